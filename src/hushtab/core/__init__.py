@@ -1,0 +1,1 @@
+"""The trusted core. The privacy claim rests on these files and on the row limit in sources."""

@@ -1,0 +1,31 @@
+"""What a user's mistake raises. The command line prints these without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HushtabError(ValueError):
+    """A request that cannot be met. The message names the cause and the remedy."""
+
+
+class SpecError(HushtabError):
+    """The spec is wrong, or asks for something past a limit."""
+
+
+class DataError(HushtabError):
+    """The data cannot be read. The message may quote the data, so it is confidential."""
+
+
+class BudgetError(HushtabError):
+    """The request costs more than what remains of the budget."""
+
+
+class ConfidentialWarning(UserWarning):
+    """A fact about the private data, for the curator alone."""
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """Return ' Did you mean "x"?' for the nearest known word, or nothing."""
+    by_fold = {word.casefold(): word for word in known}
+    near = get_close_matches(wrong.casefold(), by_fold, n=1)
+    return f' Did you mean "{by_fold[near[0]]}"?' if near else ""

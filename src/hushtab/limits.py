@@ -1,0 +1,16 @@
+"""The stated limits, in one place. docs/limits.md gives the reason for each."""
+
+COLUMNS = 10_000
+LEVELS = 1_000_000
+TABLE_COLUMNS = 27
+TABLE_CELLS = 2**27
+TABLES = 5_000_000
+SUBTABLES = 50_000_000
+RELEASE_CELLS = 400_000_000
+FIELD_CHARACTERS = 10_000_000
+ROWS = 2**35
+ROWS_PER_UNIT = 1_000_000
+WHOLE_NUMBER = 10**15
+EPSILON = (1e-5, 1e9)
+RHO = (1e-12, 1e9)
+WEIGHT = (1e-6, 1e6)

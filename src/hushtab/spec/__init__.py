@@ -1,0 +1,1 @@
+"""Everything public and fixed before the data is read: columns, tables and privacy terms."""

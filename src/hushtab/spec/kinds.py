@@ -1,0 +1,81 @@
+"""The four kinds of column. Each finds the position of a value among its levels."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushtab.spec.text import fold, whole_number
+
+NO_LEVEL = -1
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Levels named one by one."""
+
+    spellings: Mapping[str, int]
+    numbers: Mapping[float, int]
+    exact: bool
+
+    def of_text(self, text: str) -> int:
+        key = text if self.exact else fold(text)
+        found = self.spellings.get(key, NO_LEVEL)
+        if found == NO_LEVEL and (number := whole_number(key)) is not None:
+            return self.of_number(number)  # a spreadsheet turns 01001 into 1001
+        return found
+
+    def of_number(self, number: float) -> int:
+        return self.numbers.get(number, NO_LEVEL)
+
+
+@dataclass(frozen=True)
+class WholeNumbers:
+    """Every whole number from low to high, both included."""
+
+    low: int
+    high: int
+
+    def of_number(self, number: float) -> int:
+        inside = self.low <= number <= self.high and number == int(number)
+        return int(number) - self.low if inside else NO_LEVEL
+
+    def of_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        inside = (numbers >= self.low) & (numbers <= self.high) & (numbers == np.floor(numbers))
+        return np.where(inside, numbers - self.low, NO_LEVEL).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Finite numbers, in bands [low, high)."""
+
+    edges: tuple[float, ...]
+
+    def of_number(self, number: float) -> int:
+        if not (self.edges[0] <= number < self.edges[-1] and abs(number) != math.inf):
+            return NO_LEVEL
+        return bisect_right(self.edges, number) - 1
+
+    def of_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        inside = np.isfinite(numbers) & (numbers >= self.edges[0]) & (numbers < self.edges[-1])
+        band = np.searchsorted(self.edges, numbers, side="right") - 1
+        return np.where(inside, band, NO_LEVEL).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Dates:
+    """Calendar years or months. A period is counted from the start of year 0."""
+
+    months: int
+    periods: WholeNumbers
+
+    def of_month(self, year: int, month: int) -> int:
+        return self.periods.of_number((12 * year + month - 1) // self.months)
+
+    def of_months(self, years: np.ndarray, months: np.ndarray) -> np.ndarray:
+        return self.periods.of_numbers((12 * years + months - 1) // self.months)
+
+
+Kind = Listed | WholeNumbers | Bands | Dates

@@ -1,0 +1,164 @@
+"""Where the cells of many tables lie in one flat array.
+
+Holding a million small tables as arrays, not objects, is what keeps wide specs fast.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+PAD = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One dimension of a table: a column's levels, or, given `view`, groups of them.
+
+    `groups` gives each position's level on the coarser axis `parent`. An axis with no parent
+    is one group.
+    """
+
+    column: int
+    size: int
+    view: np.ndarray | None = None
+    parent: int = PAD
+    groups: np.ndarray | None = None
+
+    @cached_property
+    def group_of(self) -> np.ndarray:
+        return np.zeros(self.size, np.int64) if self.groups is None else self.groups
+
+    @cached_property
+    def group_size(self) -> np.ndarray:
+        """The size of each position's group."""
+        return np.bincount(self.group_of)[self.group_of]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Row t of `tables` lists the axes of table t, padded on the right with PAD."""
+
+    axes: tuple[Axis, ...]
+    tables: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.tables)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each axis's size, then a 1 for PAD to index."""
+        return np.array([*(axis.size for axis in self.axes), 1], np.int64)
+
+    @cached_property
+    def table_cells(self) -> np.ndarray:
+        return self.sizes[self.tables].prod(axis=1)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.table_cells)])
+
+    @property
+    def cells(self) -> int:
+        return int(self.offsets[-1])
+
+    @cached_property
+    def axis_offsets(self) -> np.ndarray:
+        """Where each axis starts in an array with one entry for every position of every axis."""
+        return np.concatenate([[0], np.cumsum(self.sizes[:-1])])
+
+    @cached_property
+    def group_of(self) -> np.ndarray:
+        return np.concatenate([axis.group_of for axis in self.axes])
+
+    def axes_of(self, table: int | np.integer) -> tuple[int, ...]:
+        return tuple(axis for axis in self.tables[table].tolist() if axis != PAD)
+
+    def cut(self, values: np.ndarray, table: int | np.integer) -> np.ndarray:
+        """One table's part of a flat array, in its shape, not copied."""
+        shape = [self.axes[axis].size for axis in self.axes_of(table)]
+        return values[self.offsets[table] : self.offsets[table + 1]].reshape(shape)
+
+    def cells_of(self, tables: np.ndarray) -> np.ndarray:
+        """The flat positions of these tables' cells, table after table."""
+        cells = self.table_cells[tables]
+        shifts = self.offsets[tables] - (np.cumsum(cells) - cells)
+        return np.repeat(shifts, cells) + np.arange(cells.sum())
+
+    def take(self, values: np.ndarray, tables: np.ndarray) -> np.ndarray:
+        """A copy of these tables' parts of a flat array, joined."""
+        if self.table_cells[tables].sum() <= 64 * len(tables):
+            return values[self.cells_of(tables)]
+        return np.concatenate([values[self.offsets[t] : self.offsets[t + 1]] for t in tables])
+
+    def with_tables(self, tables: np.ndarray) -> "Layout":
+        return Layout(self.axes, tables)
+
+    def find_all(self, rows: np.ndarray) -> np.ndarray:
+        """The table for each row of axes, or PAD where there is none."""
+        if 200 * len(rows) <= len(self) or len(rows) == 1:
+            found = (self.find([axis for axis in row if axis != PAD]) for row in rows.tolist())
+            return np.array([PAD if at is None else at for at in found], np.int64)
+        width = max(rows.shape[1], self.tables.shape[1])
+        _, rank = distinct_rows(np.vstack([widened(self.tables, width), widened(rows, width)]))
+        table_of_rank = np.full(rank.max() + 1, PAD)
+        table_of_rank[rank[: len(self)]] = np.arange(len(self))
+        return table_of_rank[rank[len(self) :]]
+
+    def find(self, axes: Sequence[int]) -> int | None:
+        """The table with these axes. The rows must be in the order that `distinct_rows` gives."""
+        at = bisect_left(range(len(self)), tuple(axes), key=self.axes_of)
+        return at if at < len(self) and self.axes_of(at) == tuple(axes) else None
+
+
+def plain_axes(sizes: Iterable[int]) -> tuple[Axis, ...]:
+    return tuple(Axis(column, size) for column, size in enumerate(sizes))
+
+
+def padded(rows: Sequence[Sequence[int]], width: int = 1) -> np.ndarray:
+    width = max([width, *map(len, rows)])
+    return np.array([[*row, *[PAD] * (width - len(row))] for row in rows], np.int32).reshape(
+        -1, width
+    )
+
+
+def widened(rows: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(rows, ((0, 0), (0, width - rows.shape[1])), constant_values=PAD)
+
+
+def ascending(rows: np.ndarray) -> np.ndarray:
+    """Sort within each row, keeping PAD last: unsigned, it is the largest number."""
+    return np.sort(rows.astype(np.int32).view(np.uint32), axis=1).view(np.int32)
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Index one of each distinct row, in dictionary order, and give each row's rank."""
+    key, span = np.zeros(len(rows), np.int64), 1
+    for column in rows.T:
+        radix = int(column.max(initial=0)) + 2
+        if span * radix >= 2**62:
+            key, span = np.unique(key, return_inverse=True)[1], len(rows)
+        key, span = key * radix + (column.astype(np.int64) + 1), span * radix
+    distinct, rank = np.unique(key, return_inverse=True)
+    example = np.empty(len(distinct), np.int64)
+    example[rank] = np.arange(len(rows))
+    return example, rank
+
+
+def combinations(items: int, order: int) -> np.ndarray:
+    """Every ascending choice of `order` from range(items), one a row."""
+    rows = np.zeros((1, 0), np.int32)
+    for place in range(order):
+        first = rows[:, -1] + 1 if place else np.zeros(1, np.int32)
+        choices = items - (order - place - 1) - first
+        last = np.repeat(first, choices) + ramps(choices)
+        rows = np.column_stack([np.repeat(rows, choices, axis=0), last]).astype(np.int32)
+    return rows.reshape(math.comb(items, order), order)
+
+
+def ramps(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, ..., n - 1 for each n, joined."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

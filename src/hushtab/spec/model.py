@@ -1,0 +1,152 @@
+"""The Spec: a checked, immutable reading of the user's TOML or dictionary."""
+
+import codecs
+import copy
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.spec.columns import Column, column_from
+from hushtab.spec.nesting import Nesting, derivations, fine_first
+from hushtab.spec.privacy import Privacy, privacy_from
+from hushtab.spec.schema import InputKeys, ReleaseKeys, SpecKeys, checked, plain
+from hushtab.spec.tables import Request, positions_of, request_from, require_small_table
+from hushtab.spec.text import Level, fold
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a spec says, in the form that the rest of the package uses."""
+
+    privacy: Privacy
+    columns: tuple[Column, ...]
+    nestings: tuple[Nesting, ...]
+    requests: tuple[Request, ...]
+    input: InputKeys
+    release: ReleaseKeys
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {column.name: at for at, column in enumerate(self.columns)}
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(column.size for column in self.columns)
+
+    def table(self, names: Sequence[str]) -> tuple[int, ...]:
+        """The positions of a table's columns, in the order asked."""
+        found = positions_of(names, self.positions, "The table")
+        require_small_table([self.columns[at] for at in found], "The table")
+        return found
+
+    def names(self, table: Sequence[int]) -> tuple[str, ...]:
+        return tuple(self.columns[at].name for at in table)
+
+
+class Spec:
+    """The public description of a release: privacy terms, columns and tables."""
+
+    def __init__(self, document: Mapping[str, Any], *, _source: str = "spec") -> None:
+        try:
+            self._document: dict[str, Any] = plain(document)
+            self._terms = _terms_from(checked(self._document))
+        except SpecError as error:
+            raise SpecError(f"{_source}: {error}") from None
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> "Spec":
+        """Make a spec from a dictionary with the same keys as the TOML file."""
+        return cls(document)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Spec":
+        """Read a TOML spec."""
+        try:
+            raw = Path(path).read_bytes()
+            utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            document = tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        except OSError as error:
+            raise SpecError(f"{path}: cannot read the spec: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise SpecError(f"{path}: the spec is not UTF-8 text. Save it as UTF-8.") from None
+        except (ValueError, RecursionError) as error:
+            raise SpecError(f"{path}: the spec is not valid TOML: {error}.") from None
+        return cls(document, _source=str(path))
+
+    def to_dict(self) -> dict[str, Any]:
+        """A copy of the spec's keys, to change and pass to `from_dict`."""
+        return copy.deepcopy(self._document)
+
+    @property
+    def columns(self) -> dict[str, tuple[Level, ...]]:
+        """Each column's levels, in declared order."""
+        return {column.name: column.levels for column in self._terms.columns}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self._terms == other._terms
+
+    def __hash__(self) -> int:
+        return hash((self._terms.privacy, self._terms.sizes, self._terms.requests))
+
+    def __repr__(self) -> str:
+        tables = sum(request.count for request in self._terms.requests)
+        return f"<Spec: {len(self._terms.columns):,} columns, {tables:,} tables>"
+
+
+def terms_of(spec: Spec) -> Terms:
+    if not isinstance(spec, Spec):
+        raise SpecError(
+            f"Expected a Spec, not {type(spec).__name__}. Use Spec.load(path) or "
+            "Spec.from_dict({...})."
+        )
+    return spec._terms
+
+
+def _terms_from(keys: SpecKeys) -> Terms:
+    privacy = privacy_from(keys.privacy)
+    if not 1 <= len(keys.columns) <= limits.COLUMNS:
+        raise SpecError(
+            f"[columns] has {len(keys.columns):,} columns, but it needs from 1 to the limit of "
+            f"{limits.COLUMNS:,}."
+        )
+    if not keys.tables:
+        raise SpecError("it has no tables. Add [[tables]] with by = [...] or all = 2.")
+    columns = tuple(column_from(name, column) for name, column in keys.columns.items())
+    _require_distinct_names(columns)
+    _require_readable(keys.input)
+    positions = {column.name: at for at, column in enumerate(columns)}
+    nestings = derivations(columns, list(keys.columns.values()))
+    requests = tuple(
+        request_from(table, columns, positions, f"table {number}")
+        for number, table in enumerate(keys.tables, 1)
+    )
+    return Terms(
+        privacy, columns, fine_first(columns, nestings), requests, keys.input, keys.release
+    )
+
+
+def _require_distinct_names(columns: Sequence[Column]) -> None:
+    seen: dict[str, str] = {}
+    for column in columns:
+        first = seen.setdefault(fold(column.name), column.name)
+        if first != column.name:
+            raise SpecError(
+                f'columns "{first}" and "{column.name}" match the same header. Rename one.'
+            )
+
+
+def _require_readable(options: InputKeys) -> None:
+    if options.delimiter in ('"', "\n", "\r"):
+        raise SpecError("[input] delimiter cannot be a quote or a line break.")
+    try:
+        b"\0\0\0\0".decode(options.encoding or "utf-8", "replace")
+    except (LookupError, ValueError):
+        raise SpecError(
+            f'[input] encoding "{options.encoding}" is unknown. Use a name such as "cp1250".'
+        ) from None

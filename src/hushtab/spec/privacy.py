@@ -1,0 +1,67 @@
+"""The privacy terms, as the exact decimals that the user wrote."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.spec.schema import PrivacyKeys
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """Either rho, or epsilon with delta. One unit adds at most `max_rows` rows."""
+
+    epsilon: Fraction | None
+    delta: Fraction | None
+    rho: Fraction | None
+    unit: str | None
+    max_rows: int
+
+
+def privacy_from(keys: PrivacyKeys) -> Privacy:
+    if keys.rho is not None and (keys.epsilon is not None or keys.delta is not None):
+        raise SpecError("[privacy] gives rho with epsilon or delta. Give rho alone, or the pair.")
+    epsilon = _within("epsilon", keys.epsilon, limits.EPSILON)
+    rho = _within("rho", keys.rho, limits.RHO)
+    if rho is None and epsilon is None:
+        raise SpecError("[privacy] has no budget. Give epsilon and delta, or rho.")
+    if rho is None and keys.delta is None:
+        raise SpecError("[privacy] gives epsilon without delta. Add one, such as delta = 1e-9.")
+    if keys.delta is not None and not 0 <= keys.delta < 1:
+        raise SpecError(
+            f"delta is {keys.delta}, but it must be at least 0 and below 1. Choose one far "
+            "below 1 / (number of people), such as 1e-9."
+        )
+    delta = None if keys.delta is None else Fraction(str(keys.delta))
+    return Privacy(epsilon, delta, rho, keys.unit, _max_rows(keys))
+
+
+def _within(name: str, value: float | None, bounds: tuple[float, float]) -> Fraction | None:
+    if value is None:
+        return None
+    if not bounds[0] <= value <= bounds[1]:
+        raise SpecError(f"{name} is {value}, but it must be from {bounds[0]:g} to {bounds[1]:g}.")
+    return Fraction(str(value))
+
+
+def _max_rows(keys: PrivacyKeys) -> int:
+    if keys.unit is None:
+        if keys.max_rows is not None:
+            raise SpecError(
+                "[privacy] gives max_rows without unit. Name the column that identifies a "
+                'person, such as unit = "person_id".'
+            )
+        return 1
+    if not keys.unit.strip():
+        raise SpecError("unit is blank. Name the column that identifies a person.")
+    if keys.max_rows is None:
+        raise SpecError(
+            f'[privacy] gives unit without max_rows. Say how many rows of each "{keys.unit}" '
+            "to keep, such as max_rows = 2."
+        )
+    if not 1 <= keys.max_rows <= limits.ROWS_PER_UNIT:
+        raise SpecError(
+            f"max_rows is {keys.max_rows}, but it must be from 1 to {limits.ROWS_PER_UNIT:,}."
+        )
+    return keys.max_rows

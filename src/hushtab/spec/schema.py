@@ -1,0 +1,166 @@
+"""The keys a spec may have, and the type of each."""
+
+import datetime
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+
+from hushtab.errors import SpecError, suggestion
+from hushtab.spec.text import Level
+
+FORMAT_VERSION = 1
+
+
+def _level(value: Any) -> Level:
+    if isinstance(value, str | int | float):
+        return value
+    raise ValueError("a level must be text, a number, true or false")
+
+
+def _number(value: Any) -> int | float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError("it must be a number, without quotes")
+    if isinstance(value, int) and abs(value) > 10**300:
+        raise ValueError("it is too large")
+    return value
+
+
+AnyLevel = Annotated[Level, PlainValidator(_level)]
+Number = Annotated[int | float, PlainValidator(_number)]
+Objective = Literal["cells", "tables", "worst"]
+
+
+class _Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class PrivacyKeys(_Keys):
+    epsilon: Number | None = None
+    delta: Number | None = None
+    rho: Number | None = None
+    unit: str | None = None
+    max_rows: int | None = None
+
+
+class ColumnKeys(_Keys):
+    values: list[AnyLevel] | None = None
+    min: AnyLevel | None = None
+    max: AnyLevel | None = None
+    edges: list[Number] | None = None
+    dates: Literal["year", "month"] | None = None
+    ordered: bool | None = None
+    other: str | None = None
+    labels: list[str] | dict[str, str] | None = None
+    recode: dict[str, list[AnyLevel]] | None = None
+    missing: list[AnyLevel] = []
+    exact: bool = False
+    origin: str | None = Field(default=None, alias="from")
+
+
+class TableKeys(_Keys):
+    by: list[str] | None = None
+    all: int | None = None
+    of: list[str] | None = None
+    weight: Number = 1
+
+
+class InputKeys(_Keys):
+    names: list[str] | None = None
+    skip: int = Field(default=0, ge=0)
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    catalog: str | None = None
+    missing: list[AnyLevel] = []
+    dates: Literal["day-first", "month-first"] | None = None
+
+
+class ReleaseKeys(_Keys):
+    mechanism: str | None = None
+    objective: Objective = "cells"
+    whole: bool = False
+
+
+class SpecKeys(_Keys):
+    format_version: int = FORMAT_VERSION
+    privacy: PrivacyKeys
+    columns: dict[str, ColumnKeys]
+    tables: list[TableKeys]
+    input: InputKeys = InputKeys()
+    release: ReleaseKeys = ReleaseKeys()
+
+
+_SECTIONS: dict[object, type[_Keys]] = {
+    "privacy": PrivacyKeys,
+    "columns": ColumnKeys,
+    "tables": TableKeys,
+    "input": InputKeys,
+    "release": ReleaseKeys,
+}
+_EXAMPLES: dict[object, str] = {
+    "privacy": "[privacy] with epsilon = 1.0 and delta = 1e-9",
+    "columns": '[columns] with a line such as sex = { values = ["Female", "Male"] }',
+    "tables": '[[tables]] with by = ["sex", "age"] or all = 2',
+}
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """Copy nested input into the types that JSON can hold."""
+    if depth > 8:
+        raise SpecError("its values are nested too deeply to be a spec.")
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return plain(value.tolist(), depth + 1) if hasattr(value, "tolist") else value
+
+
+def checked(document: Any) -> SpecKeys:
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise SpecError(
+            f"its format_version is {version}, and this hushtab reads up to {FORMAT_VERSION}. "
+            "Upgrade hushtab."
+        )
+    try:
+        return SpecKeys.model_validate(document)
+    except ValidationError as invalid:
+        # A misspelt key also shows as a missing one; the misspelling is the cause.
+        first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise SpecError(_explain(first)) from None
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    path = error["loc"]
+    if error["type"] == "extra_forbidden":
+        keys = _SECTIONS[path[0]] if len(path) > 1 else SpecKeys
+        known = [field.alias or name for name, field in keys.model_fields.items()]
+        hint = suggestion(path[-1], known) or f" The keys are: {', '.join(known)}."
+        return f'{_place(path[:-1])} has an unknown key "{path[-1]}".{hint}'
+    if error["type"] == "missing" and len(path) == 1:
+        return f"it has no {path[0]}. Add {_EXAMPLES[path[0]]}."
+    if error["type"] == "missing":
+        return f"{_place(path[:-1])} needs {path[-1]}."
+    if error["type"] in ("model_type", "dict_type", "list_type") and len(path) <= 2:
+        example = _EXAMPLES.get(path[0]) if path else "a mapping of sections"
+        if example:
+            return f"{_place(path)} has the wrong form. Write {example}."
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{_place(path)} is {repr(error['input'])[:60]}, but {reason}."
+
+
+def _place(path: tuple[Any, ...]) -> str:
+    if not path:
+        return "the spec"
+    if len(path) > 1 and path[0] == "columns":
+        section, rest = f'column "{path[1]}"', path[2:]
+    elif len(path) > 1 and isinstance(path[1], int):
+        noun = "table" if path[0] == "tables" else f"[[{path[0]}]] rule"
+        section, rest = f"{noun} {path[1] + 1}", path[2:]
+    else:
+        section, rest = f"[{path[0]}]", path[1:]
+    return f"{rest[0]} in {section}" if rest else section

@@ -1,0 +1,74 @@
+"""The tables a spec asks for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from hushtab import limits
+from hushtab.errors import SpecError, suggestion
+from hushtab.spec.columns import Column
+from hushtab.spec.schema import TableKeys
+
+
+@dataclass(frozen=True)
+class Request:
+    """Every table of `order` of these columns. One named table has all of them."""
+
+    columns: tuple[int, ...]
+    order: int
+    weight: float
+    named: bool
+
+    @property
+    def count(self) -> int:
+        return math.comb(len(self.columns), self.order)
+
+
+def positions_of(names: Sequence[str], positions: Mapping[str, int], who: str) -> tuple[int, ...]:
+    seen = set()
+    for name in names:
+        if not isinstance(name, str):
+            raise SpecError(f'{who} uses {name!r}. Name each column by itself: "sex", "age".')
+        if name not in positions:
+            hint = suggestion(name, positions)
+            raise SpecError(f'{who} uses "{name}", which is not in [columns].{hint}')
+        if name in seen:
+            raise SpecError(f'{who} uses "{name}" twice. Remove one.')
+        seen.add(name)
+    return tuple(positions[name] for name in names)
+
+
+def require_small_table(columns: Sequence[Column], who: str) -> None:
+    cells = math.prod(column.size for column in columns)
+    if cells > limits.TABLE_CELLS:
+        size = f"{cells:,}" if cells < 10**18 else f"about 10^{math.log10(cells):.0f}"
+        raise SpecError(
+            f"{who} has {size} cells, and the limit for one table is {limits.TABLE_CELLS:,}. "
+            "Use fewer columns or coarser levels."
+        )
+    if len(columns) > limits.TABLE_COLUMNS:
+        raise SpecError(
+            f"{who} has {len(columns)} columns, and the limit is {limits.TABLE_COLUMNS}. Use fewer."
+        )
+
+
+def request_from(
+    keys: TableKeys, columns: Sequence[Column], positions: Mapping[str, int], who: str
+) -> Request:
+    low, high = limits.WEIGHT
+    if not low <= keys.weight <= high:
+        raise SpecError(f"{who} has weight {keys.weight}, but it must be from {low:g} to {high:g}.")
+    if (keys.by is None) == (keys.all is None):
+        raise SpecError(f'{who} needs either by = ["column", ...] or all = 2, and not both.')
+    if keys.by is not None and keys.of is not None:
+        raise SpecError(f"{who} has of, which goes only with all. Remove it.")
+    names = keys.by if keys.by is not None else keys.of
+    chosen = tuple(range(len(columns))) if names is None else positions_of(names, positions, who)
+    order = len(chosen) if keys.all is None else keys.all
+    if not 0 <= order <= len(chosen):
+        raise SpecError(
+            f"{who} has all = {order}, but it must be from 0 to its {len(chosen)} columns."
+        )
+    largest = sorted((columns[at] for at in chosen), key=lambda column: -column.size)[:order]
+    require_small_table(largest, who if keys.all is None else f"the largest of {who}")
+    return Request(chosen, order, float(keys.weight), named=keys.by is not None)

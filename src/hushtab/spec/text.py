@@ -1,0 +1,37 @@
+"""When two pieces of text are the same name or level."""
+
+import re
+import unicodedata
+
+Level = str | int | float | bool
+
+_LOOKALIKES = str.maketrans(
+    dict.fromkeys("\u200b\u200e\u200f\u2060\ufeff\u00ad")
+    | dict.fromkeys("\u2018\u2019", "'")
+    | dict.fromkeys("\u201c\u201d", '"')
+    | dict.fromkeys("\u2010\u2011\u2013\u2014\u2212", "-")
+)
+_POINT_ZERO = re.compile(r"(-?[0-9]+)\.0+")
+_WHOLE = re.compile(r"[+-]?[0-9]{1,40}")
+
+
+def as_text(level: Level) -> str:
+    """Write a level or a number as a person would: 34.0 is "34", True is "true"."""
+    if isinstance(level, bool):
+        return str(level).lower()
+    if isinstance(level, float) and level.is_integer() and abs(level) < 1e18:
+        return str(int(level))
+    return str(level)
+
+
+def fold(text: str) -> str:
+    """Drop what typing and saving change: case, spacing, Unicode forms and a final ".0"."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
+    text = " ".join(text.casefold().split())
+    whole = _POINT_ZERO.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def whole_number(folded: str) -> int | None:
+    return int(folded) if _WHOLE.fullmatch(folded) else None

@@ -1,0 +1,38 @@
+"""Plain threads over code that releases the GIL.
+
+A pool lives for one call, so a process may fork between calls, which Numba's own pools forbid.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_WORTH_A_THREAD = 200_000
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    if len(tasks) < 2 or cores() == 1:
+        return [work(task) for task in tasks]
+    with ThreadPoolExecutor(min(cores(), len(tasks))) as pool:
+        return list(pool.map(work, tasks))
+
+
+def over_ranges(work: Callable[[int, int], object], running_cost: np.ndarray) -> None:
+    """Call work(start, stop) on ranges of about equal cost. Item i starts at running_cost[i]."""
+    total = int(running_cost[-1])
+    pieces = 1 if total < _WORTH_A_THREAD else 2 * cores()
+    inner = np.searchsorted(running_cost, np.arange(1, pieces) * (total / pieces))
+    cuts = sorted({0, *inner.tolist(), len(running_cost) - 1})
+    each(lambda i: work(cuts[i], cuts[i + 1]), range(len(cuts) - 1))
