@@ -1,0 +1,120 @@
+"""The `hushtab` command. Each command imports what it needs, so that help appears at once."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushtab import progress
+from hushtab.cli import output
+from hushtab.errors import BudgetError, HushtabError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would print local variables, which hold private data
+    rich_markup_mode=None,
+)
+
+SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a TOML file.")]
+DataPaths = Annotated[list[str], typer.Argument(metavar="DATA...", help="Data files or patterns.")]
+MechanismName = Annotated[
+    str | None, typer.Option("--mechanism", metavar="NAME", help="Overrides the spec's mechanism.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        output.say(f"hushtab {version('hushtab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Accurate tables about people, under differential privacy.
+
+    Start with: hushtab demo
+    """
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new release folder.")] = None,
+) -> None:
+    """Plan and release tables of a simulated population.
+
+    Example: hushtab demo --out my-demo
+    """
+    from hushtab.cli.demo import run_demo
+
+    run_demo(out)
+
+
+@app.command()
+def plan(
+    spec: SpecPath,
+    rows: Annotated[
+        int | None, typer.Option(min=1, max=10**15, metavar="N", help="A public, rough row count.")
+    ] = None,
+    mechanism: MechanismName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Predict the error of each table. Reads no data.
+
+    Example: hushtab plan spec.toml --rows 50000
+    """
+    from hushtab.cli import summaries
+    from hushtab.planning.plan import plan as make_plan
+    from hushtab.spec.model import Spec
+
+    made = make_plan(Spec.load(spec), mechanism)
+    summaries.warn_if_weak(made.rho)
+    if as_json:
+        typer.echo(json.dumps(summaries.plan_document(made)))
+    else:
+        summaries.show_plan(made, rows)
+
+
+@app.command()
+def release(
+    spec: SpecPath,
+    data: DataPaths,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new release folder.")],
+    mechanism: MechanismName = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse if any row would be left out.")
+    ] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Leave rows out without asking first.")
+    ] = False,
+) -> None:
+    """Publish the spec's tables, spending its budget.
+
+    Example: hushtab release spec.toml people.csv --out release
+    """
+    from hushtab.cli.releasing import release_to_folder
+    from hushtab.spec.model import Spec
+
+    release_to_folder(Spec.load(spec), data, out, mechanism, strict, ask=not yes)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        with progress.shown(lines_when_piped=True):
+            app(prog_name="hushtab")
+    except HushtabError as error:
+        output.fail(str(error), 3 if isinstance(error, BudgetError) else 2)
+    except MemoryError:
+        output.fail("Out of memory. Ask for fewer cells, or use a larger machine.", 2)

@@ -1,0 +1,42 @@
+"""Printing. Users' text is never read as markup or as terminal control codes."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+import typer
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    typer.echo(printable(text))
+
+
+def warn(text: str) -> None:
+    typer.secho(printable(text), err=True, fg="yellow")
+
+
+def fail(text: str, status: int) -> None:
+    typer.secho(printable(f"Error: {text}"), err=True, fg="red")
+    sys.exit(status)
+
+
+def grid(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    """A table whose first columns are text, and the rest numbers."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for at, name in enumerate(header):
+        justify = "left" if at < text_columns else "right"
+        table.add_column(Text(printable(name)), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 120).print(table)

@@ -1,0 +1,52 @@
+"""`hushtab release`: review what was read, release, and write the folder."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from hushtab import pipeline
+from hushtab.cli import output, summaries
+from hushtab.errors import HushtabError
+from hushtab.releases import folder
+from hushtab.releases.atomic import new_folder
+from hushtab.releases.contents import Contents
+from hushtab.sources.reading import Reading
+from hushtab.spec.model import Spec
+
+
+def show_warnings(reading: Reading) -> None:
+    if warnings := reading.warnings():
+        output.warn("CONFIDENTIAL, for the curator only. Do not publish or log these lines:")
+        for warning in warnings:
+            output.warn(f"  {warning}")
+
+
+def release_to_folder(
+    spec: Spec,
+    data: Any,
+    out: Path,
+    mechanism: str | None = None,
+    strict: bool = False,
+    ask: bool = False,
+) -> Contents:
+    def review(reading: Reading) -> None:
+        show_warnings(reading)
+        on_terminal = sys.stdin is not None and sys.stdin.isatty()
+        if ask and on_terminal and reading.is_lossy and not _confirmed():
+            raise HushtabError("Stopped at your request. Nothing was spent.")
+
+    with new_folder(out) as staging:  # first, so that a bad folder costs nothing
+        contents = pipeline.run(spec, data, mechanism, strict, review)
+        folder.write(contents, staging)
+    summaries.warn_if_weak(float(contents.rho))
+    summaries.show_release(contents, out)
+    return contents
+
+
+def _confirmed() -> bool:
+    try:
+        return typer.confirm("Release anyway?", default=False, err=True)
+    except typer.Abort:
+        return False

@@ -1,0 +1,1 @@
+"""Post-processing: everything worked out from noisy measurements and the spec."""

@@ -1,0 +1,57 @@
+"""What a mechanism hands back: a source of counts, and what is known about their error.
+
+Every reader takes a layout whose axes are the spec's columns, and returns a flat array.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from hushtab.spec.layout import Layout
+from hushtab.spec.model import Terms
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Stored(Protocol):
+    """Something that a release folder keeps as named arrays."""
+
+    kind: ClassVar[str]
+
+    def arrays(self) -> Arrays: ...
+
+    @classmethod
+    def restore(cls, terms: Terms, arrays: Arrays) -> Self: ...
+
+
+class Counts(Stored, Protocol):
+    def read(self, tables: Layout) -> np.ndarray: ...
+
+
+class Errors(Stored, Protocol):
+    def variances(self, tables: Layout) -> np.ndarray:
+        """The variance of each cell."""
+        ...
+
+    def table_variances(self, tables: Layout) -> np.ndarray:
+        """The sum of those over each table."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """`errors` describes `unbiased` where that is given, and otherwise `counts` itself."""
+
+    counts: Counts
+    errors: Errors | None = None
+    unbiased: Counts | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+def require_shape(array: np.ndarray, *shape: int) -> np.ndarray:
+    """Stored arrays reach compiled loops, which do not check bounds."""
+    if array.shape != shape:
+        raise ValueError(f"an array has shape {array.shape}, not {shape}")
+    return array

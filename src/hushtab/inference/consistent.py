@@ -1,0 +1,63 @@
+"""Tables that agree with each other, held with all their margins, and their errors."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from hushtab.inference.answers import Arrays, require_shape
+from hushtab.inference.domain import Domain
+from hushtab.inference.variance import Variance
+from hushtab.spec.layout import PAD, Layout
+from hushtab.spec.model import Terms
+
+
+@dataclass(frozen=True, eq=False)
+class ConsistentTables:
+    kind: ClassVar[str] = "consistent tables"
+    domain: Domain
+    layout: Layout
+    values: np.ndarray
+
+    def read(self, tables: Layout) -> np.ndarray:
+        return self.domain.read(self.layout, self.values, tables)
+
+    def arrays(self) -> Arrays:
+        return {"columns": self.domain.column_of[self.layout.tables], "values": self.values}
+
+    @classmethod
+    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+        domain = Domain(terms)
+        layout = _layout(domain, arrays["columns"])
+        return cls(domain, layout, require_shape(arrays["values"], layout.cells))
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualErrors:
+    kind: ClassVar[str] = "residual errors"
+    variance: Variance
+    residuals: Layout
+    noise: np.ndarray
+
+    def variances(self, tables: Layout) -> np.ndarray:
+        return self.variance.of_cells(tables, self.residuals, self.noise)
+
+    def table_variances(self, tables: Layout) -> np.ndarray:
+        loads = self.variance.loads(tables)
+        return loads.on_tables(self.noise[self.residuals.find_all(loads.residuals.tables)])
+
+    def arrays(self) -> Arrays:
+        columns = self.variance.domain.column_of[self.residuals.tables]
+        return {"columns": columns, "noise": self.noise}
+
+    @classmethod
+    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+        domain = Domain(terms)
+        layout = _layout(domain, arrays["columns"])
+        return cls(Variance(domain), layout, require_shape(arrays["noise"], len(layout)))
+
+
+def _layout(domain: Domain, columns: np.ndarray) -> Layout:
+    axis_of = np.full(len(domain.columns) + 1, PAD, np.int32)
+    axis_of[domain.column_of[:-1]] = np.arange(len(domain.axes))
+    return Layout(domain.axes, axis_of[columns])

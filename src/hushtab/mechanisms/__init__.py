@@ -1,0 +1,24 @@
+"""The mechanisms, one a file. Each gets a Curator and a Job, never rows or true counts."""
+
+from hushtab.errors import SpecError, suggestion
+from hushtab.mechanisms.base import Job, Mechanism
+from hushtab.mechanisms.gaussian import Gaussian
+from hushtab.mechanisms.optimal import Optimal
+
+REGISTRY: dict[str, type[Mechanism]] = {
+    "gaussian": Gaussian,
+    "optimal": Optimal,
+}
+DEFAULT = "optimal"
+
+
+def chosen(job: Job, name: str | None) -> tuple[str, Mechanism]:
+    """The mechanism named by the caller, or else by the spec, or else the default."""
+    if name is None:
+        name = DEFAULT if job.terms.release.mechanism is None else job.terms.release.mechanism
+    if name not in REGISTRY:
+        raise SpecError(
+            f'There is no mechanism "{name}".{suggestion(str(name), REGISTRY)} The mechanisms '
+            f"are: {', '.join(REGISTRY)}."
+        )
+    return name, REGISTRY[name](job)

@@ -1,0 +1,46 @@
+"""Unbiased, consistent tables with the least Gaussian noise.
+
+Each margin of each requested table is centred along its axes and measured once. The tables are
+sums of those residuals. The costs add, and the Curator derives each from the margin's shape.
+This is ResidualPlanner's basis (Xiao et al. 2023), with an integer form that takes exact noise.
+"""
+
+import numpy as np
+
+from hushtab import progress
+from hushtab.core.curator import Curator
+from hushtab.core.queries import Query
+from hushtab.inference.allocation import best_shares
+from hushtab.inference.answers import Answers
+from hushtab.inference.consistent import ConsistentTables, ResidualErrors
+from hushtab.mechanisms.base import Job, require_measurable
+
+
+class Optimal:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        shares = best_shares(job.loads, job.workload, job.terms.release.objective)
+        self.query = Query(job.loads.residuals, job.rho, shares, centred=True)
+        self.errors = ResidualErrors(job.variance, self.query.layout, job.unit_noise / shares)
+
+    def check(self) -> None:
+        require_measurable(self.query, self._job)
+
+    def run(self, curator: Curator) -> Answers:
+        return Answers(*self.measure(curator))
+
+    def measure(self, curator: Curator) -> tuple[ConsistentTables, ResidualErrors]:
+        from hushtab.inference.residuals import Residuals  # planning need not load the compiler
+
+        layout, contrasts = self.query.layout, self.query.contrasts
+        measured = curator.measure(self.query)
+        with progress.step("Building tables"):
+            algebra = Residuals(layout)
+            gain = np.concatenate([contrast.gain for contrast in contrasts])
+            values = algebra.to_tables(algebra.centre(measured.values, gain))
+        lengths = np.array([*(contrast.squared_sensitivity or 1 for contrast in contrasts), 1.0])
+        noise = measured.variances / lengths[layout.tables].prod(axis=1)
+        return (
+            ConsistentTables(self._job.domain, layout, values),
+            ResidualErrors(self._job.variance, layout, noise),
+        )

@@ -1,0 +1,51 @@
+"""The one place where data meets a mechanism: spec, sources, Curator, mechanism, release."""
+
+import warnings
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from hushtab import mechanisms, progress
+from hushtab.core.curator import Curator
+from hushtab.errors import ConfidentialWarning, DataError
+from hushtab.mechanisms.base import Job
+from hushtab.releases.contents import Contents
+from hushtab.releases.release import Release
+from hushtab.sources.engines import opened
+from hushtab.sources.reading import Reading
+from hushtab.spec.model import Spec, terms_of
+
+
+def release(
+    spec: Spec, data: Any, mechanism: str | None = None, *, strict: bool = False
+) -> Release:
+    """Publish the spec's tables from `data`: a path, several paths, or a frame.
+
+    Each call draws new noise and spends the spec's whole budget. Rows that are left out, and
+    values that match no level, raise a ConfidentialWarning. With `strict`, rows left out raise
+    DataError instead, before anything is spent.
+    """
+
+    def warn(reading: Reading) -> None:
+        for message in reading.warnings():
+            warnings.warn(f"CONFIDENTIAL: {message}", ConfidentialWarning, stacklevel=4)
+
+    with progress.shown():
+        return Release(run(spec, data, mechanism, strict, warn))
+
+
+def run(
+    spec: Spec, data: Any, mechanism: str | None, strict: bool, review: Callable[[Reading], None]
+) -> Contents:
+    """`review` sees how the data was read, and may raise to stop before anything is spent."""
+    job = Job.of(terms_of(spec))
+    name, prepared = mechanisms.chosen(job, mechanism)
+    prepared.check()
+    with opened(job.terms, data) as (rows, reading):
+        if strict and reading.is_lossy:
+            causes = " ".join(reading.warnings())
+            raise DataError(f"Refused in strict mode, with nothing spent. CONFIDENTIAL: {causes}")
+        review(reading)
+        answers = prepared.run(Curator(rows, job.rho))
+    created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return Contents(spec, name, job.rho, answers, created)

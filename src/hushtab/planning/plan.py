@@ -1,0 +1,70 @@
+"""The Plan: the accuracy that a spec will get."""
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushtab import mechanisms
+from hushtab.inference.answers import Errors
+from hushtab.mechanisms.base import Job
+from hushtab.planning.floors import unbiased_floor
+from hushtab.spec.layout import Layout, padded
+from hushtab.spec.model import Spec, terms_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Plan:
+    """Predicted error, in counts. Made by `hushtab.plan`, which reads no data."""
+
+    def __init__(self, job: Job, mechanism: str, errors: Errors) -> None:
+        self._job, self._errors = job, errors
+        self.mechanism = mechanism
+        self.rho = float(job.rho)
+
+    @cached_property
+    def _table_variances(self) -> np.ndarray:
+        return self._errors.table_variances(self._job.workload.layout)
+
+    @property
+    def rmse(self) -> float:
+        """The root mean squared error over all cells of the requested tables."""
+        return math.sqrt(self._table_variances.sum() / self._job.workload.layout.cells)
+
+    @cached_property
+    def floor_rmse(self) -> float:
+        """An `rmse` that no unbiased mechanism can beat at this rho."""
+        return unbiased_floor(self._job)
+
+    def stderr(self, *by: str) -> np.ndarray:
+        """The standard error of each cell of a table, with axes in the order asked."""
+        table = Layout(self._job.domain.columns, padded([self._job.terms.table(by)]))
+        return table.cut(np.sqrt(self._errors.variances(table)), 0)
+
+    def tables(self) -> "pd.DataFrame":
+        """One row for each requested table: `by`, `cells`, `weight` and `rmse`."""
+        import pandas as pd
+
+        layout = self._job.workload.layout
+        return pd.DataFrame(
+            {
+                "by": [self._job.terms.names(layout.axes_of(t)) for t in range(len(layout))],
+                "cells": layout.table_cells,
+                "weight": self._job.workload.weights,
+                "rmse": np.sqrt(self._table_variances / layout.table_cells),
+            }
+        )
+
+    def __repr__(self) -> str:
+        return f"<Plan: {self.mechanism}, rho {self.rho:.4g}, RMSE {self.rmse:.4g}>"
+
+
+def plan(spec: Spec, mechanism: str | None = None) -> Plan:
+    """Predict the error of a release, without reading any data."""
+    job = Job.of(terms_of(spec))
+    name, prepared = mechanisms.chosen(job, mechanism)
+    assert prepared.errors is not None
+    return Plan(job, name, prepared.errors)

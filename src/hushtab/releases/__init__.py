@@ -1,0 +1,1 @@
+"""The Release, its folder and its report. Everything here is safe to publish."""

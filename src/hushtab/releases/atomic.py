@@ -1,0 +1,48 @@
+"""Writing a folder so that it appears whole or not at all, and replaces nothing."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hushtab.errors import HushtabError
+
+
+@contextmanager
+def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a hidden folder beside `path`, and rename it to `path` if the block succeeds."""
+    target = Path(path).expanduser().resolve()
+    staging = target.parent / f".hushtab-{uuid.uuid4().hex}"
+    made_parents = [parent for parent in target.parents if not parent.exists()]
+    try:
+        _require_free(target, path)
+        staging.mkdir(parents=True)
+        yield staging
+        for file in staging.rglob("*"):
+            if file.is_file():
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+        _require_free(target, path)
+        if target.exists():
+            target.rmdir()  # fails, as the rename does, if another writer has filled it since
+        staging.rename(target)
+    except OSError as error:
+        raise HushtabError(
+            f"Cannot write {path}: {error.strerror or error}. Choose another folder."
+        ) from None
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+        for parent in made_parents:
+            if parent.is_dir() and not any(parent.iterdir()):
+                parent.rmdir()
+
+
+def _require_free(target: Path, shown: object) -> None:
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise HushtabError(
+            f"{shown} already exists, and a release never replaces anything. Choose a new folder."
+        )
+    if target == Path.cwd() or target.is_mount():
+        raise HushtabError(f"{shown} cannot be renamed into place. Name a new folder inside it.")

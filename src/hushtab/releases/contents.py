@@ -1,0 +1,54 @@
+"""What a release holds, and the figures for each cell that follow from it."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from hushtab.inference.answers import Answers
+from hushtab.spec.layout import Layout, padded, plain_axes
+from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.workload import Workload, workload_of
+
+Z_95 = 1.959963984540054
+FIGURES = ("count", "low", "high", "stderr")
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    spec: Spec
+    mechanism: str
+    rho: Fraction
+    answers: Answers
+    created: str
+
+    @property
+    def terms(self) -> Terms:
+        return terms_of(self.spec)
+
+    @cached_property
+    def workload(self) -> Workload:
+        return workload_of(self.terms)
+
+    @cached_property
+    def _no_tables(self) -> Layout:
+        return Layout(plain_axes(self.terms.sizes), padded([]))
+
+    def one_table(self, names: tuple[str, ...]) -> Layout:
+        return self._no_tables.with_tables(padded([self.terms.table(names)]))
+
+    def figures(self, tables: Layout) -> dict[str, np.ndarray]:
+        """Each cell's count and 95% interval, and its standard error where that is known."""
+        count = self.answers.counts.read(tables)
+        assert self.answers.errors is not None
+        stderr = np.sqrt(self.answers.errors.variances(tables))
+        margin = Z_95 * stderr
+        return {"count": count, "low": count - margin, "high": count + margin, "stderr": stderr}
+
+    def table_rmse(self) -> np.ndarray | None:
+        """The error of each requested table's unbiased counts, where it is known."""
+        if self.answers.errors is None:
+            return None
+        layout = self.workload.layout
+        return np.sqrt(self.answers.errors.table_variances(layout) / layout.table_cells)

@@ -1,0 +1,128 @@
+"""The release folder's format. docs/release-format.md describes it."""
+
+import json
+import math
+import os
+from fractions import Fraction
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hushtab.errors import HushtabError
+from hushtab.inference.answers import Answers, Stored
+from hushtab.inference.consistent import ConsistentTables, ResidualErrors
+from hushtab.inference.separate import SeparateErrors, SeparateTables
+from hushtab.releases.contents import Contents
+from hushtab.releases.report import write_report
+from hushtab.releases.table_files import write_tables
+from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
+
+FORMAT_VERSION = 1
+_PARTS = ("counts", "errors", "unbiased")
+_STORED: tuple[type[Stored], ...] = (
+    ConsistentTables,
+    ResidualErrors,
+    SeparateErrors,
+    SeparateTables,
+)
+
+
+def write(contents: Contents, folder: Path) -> None:
+    """Fill an empty folder."""
+    (folder / "arrays").mkdir()
+    parts = {}
+    for role in _PARTS:
+        if (part := getattr(contents.answers, role)) is not None:
+            arrays = part.arrays()
+            parts[role] = {"kind": part.kind, "arrays": list(arrays)}
+            for name, array in arrays.items():
+                np.save(folder / "arrays" / f"{role}-{name}.npy", array, allow_pickle=False)
+    privacy = contents.terms.privacy
+    files = write_tables(contents, folder)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "hushtab_version": version("hushtab"),
+        "created": contents.created,
+        "mechanism": contents.mechanism,
+        "privacy": {
+            "rho": float(contents.rho),
+            "exact_rho": str(contents.rho),
+            "epsilon": None if privacy.epsilon is None else float(privacy.epsilon),
+            "delta": None if privacy.delta is None else float(privacy.delta),
+            "unit": privacy.unit,
+            "max_rows": privacy.max_rows,
+        },
+        "facts": contents.answers.facts,
+        "tables": files,
+        "parts": parts,
+        "spec": _stored_spec(contents.spec),
+    }
+    text = json.dumps(manifest, indent=1, allow_nan=False)
+    (folder / "release.json").write_text(text + "\n", encoding="utf-8")
+    write_report(contents, files, folder / "report.html")
+
+
+def _stored_spec(spec: Spec) -> dict[str, Any]:
+    """The spec without `[input]`, which describes the private files."""
+
+    def finite(value: Any) -> Any:  # JSON has no infinity
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [finite(item) for item in value]
+        return [str(value)] if isinstance(value, float) and not math.isfinite(value) else value
+
+    document = {"format_version": SPEC_VERSION} | spec.to_dict()
+    document.pop("input", None)
+    return finite(document)
+
+
+def _restored_spec(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _restored_spec(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [
+            float(item[0]) if isinstance(item, list) else _restored_spec(item) for item in value
+        ]
+    return value
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    folder = Path(path).expanduser()
+    if not (folder / "release.json").is_file():
+        raise HushtabError(f"{path} is not a release folder: it has no release.json.")
+    try:
+        manifest = json.loads((folder / "release.json").read_text(encoding="utf-8"))
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise HushtabError(
+                f"{path} has format_version {manifest['format_version']}, and this hushtab reads "
+                f"up to {FORMAT_VERSION}. Upgrade hushtab."
+            )
+        return _contents(folder, manifest)
+    except HushtabError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, EOFError, AttributeError) as error:
+        raise HushtabError(
+            f"{path} is damaged ({type(error).__name__}: {error}). Restore it from a copy: "
+            "releasing again would spend the budget again."
+        ) from None
+
+
+def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
+    spec = Spec(_restored_spec(manifest["spec"]), _source=str(folder / "release.json"))
+    kinds = {stored.kind: stored for stored in _STORED}
+    parts: dict[str, Any] = {}
+    for role, part in manifest["parts"].items():
+        if role not in _PARTS or not all(name.isidentifier() for name in part["arrays"]):
+            raise ValueError(f"unknown part {role}")
+        arrays = {
+            name: np.load(folder / "arrays" / f"{role}-{name}.npy", allow_pickle=False)
+            for name in part["arrays"]
+        }
+        parts[role] = kinds[part["kind"]].restore(terms_of(spec), arrays)
+    answers = Answers(**parts, facts=manifest["facts"])
+    rho = Fraction(manifest["privacy"]["exact_rho"])
+    return Contents(spec, manifest["mechanism"], rho, answers, manifest["created"])

@@ -1,0 +1,74 @@
+"""The Release: published counts, read as often as wanted at no further cost."""
+
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushtab import progress
+from hushtab.releases import folder as folder_format
+from hushtab.releases import tidy, wording
+from hushtab.releases.atomic import new_folder
+from hushtab.releases.contents import Contents
+from hushtab.spec.model import Spec
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Release:
+    """The result of `hushtab.release` or `hushtab.load`. All of it is safe to publish."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @property
+    def spec(self) -> Spec:
+        return self._contents.spec
+
+    @property
+    def mechanism(self) -> str:
+        return self._contents.mechanism
+
+    @property
+    def rho(self) -> float:
+        """The budget that was spent."""
+        return float(self._contents.rho)
+
+    @property
+    def tables(self) -> list[tuple[str, ...]]:
+        """The columns of each requested table."""
+        layout = self._contents.workload.layout
+        return [self._contents.terms.names(layout.axes_of(at)) for at in range(len(layout))]
+
+    def counts(self, *by: str) -> np.ndarray:
+        """A table's counts, with axes in the order asked and levels in declared order."""
+        table = self._contents.one_table(by)
+        return table.cut(self._contents.answers.counts.read(table), 0)
+
+    def stderr(self, *by: str) -> np.ndarray:
+        """The standard error of each of those counts."""
+        table = self._contents.one_table(by)
+        errors = self._contents.answers.errors
+        assert errors is not None
+        return table.cut(np.sqrt(errors.variances(table)), 0)
+
+    def table(self, *by: str) -> "pd.DataFrame":
+        """One row for each cell: its labels, `count`, `low` and `high` (95%), and `stderr`."""
+        table = self._contents.one_table(by)
+        columns = [self._contents.terms.columns[at] for at in table.axes_of(0)]
+        return tidy.frame(columns, self._contents.figures(table))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a new release folder. It appears whole or not at all, and replaces nothing."""
+        with progress.shown(), new_folder(folder) as staging:
+            folder_format.write(self._contents, staging)
+
+    def __repr__(self) -> str:
+        tables = wording.counted(len(self._contents.workload), "table")
+        return f"<Release: {tables}, {self.mechanism}, rho {self.rho:.4g}>"
+
+
+def load(folder: str | os.PathLike[str]) -> Release:
+    """Open a release folder."""
+    return Release(folder_format.read(folder))

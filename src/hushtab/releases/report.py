@@ -1,0 +1,40 @@
+"""report.html: one page, with no scripts or outside requests, that says what was published."""
+
+from importlib.resources import files as package_files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from hushtab.releases import wording
+from hushtab.releases.contents import Z_95, Contents
+
+_MOST_LISTED = 500
+
+
+def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) -> None:
+    from jinja2 import Environment, StrictUndefined
+
+    layout, terms = contents.workload.layout, contents.terms
+    rmse = contents.table_rmse()
+    rows = [
+        {
+            "title": wording.title(terms.names(layout.axes_of(table))),
+            "link": quote(files[min(table, len(files) - 1)]["file"]),
+            "cells": f"{layout.table_cells[table]:,}",
+            "margin": "" if rmse is None else f"±{Z_95 * rmse[table]:,.1f}",
+        }
+        for table in range(min(len(layout), _MOST_LISTED))
+    ]
+    source = package_files("hushtab.releases").joinpath("report.html").read_text(encoding="utf-8")
+    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
+    html = page.render(
+        created=contents.created,
+        mechanism=contents.mechanism,
+        budget=wording.budget(terms.privacy, contents.rho),
+        protected=wording.protected(terms.privacy),
+        tables=wording.counted(len(layout), "table"),
+        cells=wording.counted(layout.cells, "cell"),
+        rows=rows,
+        unlisted=len(layout) - len(rows),
+    )
+    path.write_text(html, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""From files and frames to rows of level codes, limited per unit, and their counts."""

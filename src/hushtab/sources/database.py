@@ -1,0 +1,40 @@
+"""A DuckDB connection that stays on this machine and cleans up after itself."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MEMORY_LIMIT = "800MB"
+
+
+@contextmanager
+def connection() -> Iterator["DuckDBPyConnection"]:
+    """What does not fit in memory goes to a temporary folder that only this user can open."""
+    import duckdb
+
+    with tempfile.TemporaryDirectory(prefix="hushtab-") as spill:
+        settings = {
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": spill,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+        }
+        with duckdb.connect(config=settings) as database:  # type: ignore[arg-type]
+            database.execute("SET enable_progress_bar = false")
+            yield database
+
+
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def literal_path(path: Path) -> str:
+    """SQL for exactly this file. DuckDB would read * ? and [ as a pattern."""
+    return quoted(re.sub(r"([*?\[])", r"[\1]", str(path.absolute())))

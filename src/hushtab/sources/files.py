@@ -1,0 +1,86 @@
+"""Finding the files that the user means, and the reader for each."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from hushtab.errors import DataError
+from hushtab.sources.batch import Batch
+from hushtab.spec.schema import InputKeys
+
+PathLike = str | os.PathLike[str]
+
+_BY_FIRST_BYTES = {b"PAR1": "parquet"}
+_BY_SUFFIX = {".parquet": "parquet"}
+
+
+def paths_in(patterns: Sequence[PathLike]) -> list[Path]:
+    if not patterns:
+        raise DataError("No data was given. Pass at least one file.")
+    paths = [path for pattern in patterns for path in _matches(Path(pattern).expanduser())]
+    seen: dict[object, Path] = {}
+    for path in paths:
+        if not path.is_file():
+            raise DataError(f"{path} is not a regular file. Save the data to a file first.")
+        status = path.stat()
+        identity = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+        if identity in seen:
+            raise DataError(
+                f"{path} is given twice, so its people would be counted twice and protected "
+                "half as well. Give it once."
+            )
+        seen[identity] = path
+    return paths
+
+
+def _matches(pattern: Path) -> list[Path]:
+    try:
+        if pattern.is_dir():
+            found = [
+                path
+                for path in sorted(pattern.rglob("*.parquet"))
+                if path.is_file()
+                and not any(part[0] in "._" for part in path.relative_to(pattern).parts)
+            ]
+            if not found:
+                raise DataError(
+                    f"{pattern} is a folder with no Parquet files. Name the files, or use a "
+                    f'pattern such as "{pattern / "*.csv"}".'
+                )
+            return found
+        if pattern.exists():
+            return [pattern]
+        found = [Path(name) for name in sorted(glob.glob(str(pattern), recursive=True))]
+    except (OSError, ValueError) as error:
+        if isinstance(error, DataError):
+            raise
+        raise DataError(f"Cannot look for {str(pattern)[:200]!r}: {error}.") from None
+    if not found:
+        raise DataError(f"{pattern}: no such file. Check the path.")
+    return found
+
+
+def reader_for(path: Path) -> ModuleType:
+    """The module for this format, by the file's first bytes, or else its name."""
+    with path.open("rb") as file:
+        start = file.read(16)
+    suffixes = [s for s in path.name.lower().split(".")[1:] if s not in ("gz", "bz2", "xz")]
+    name = next((name for magic, name in _BY_FIRST_BYTES.items() if start.startswith(magic)), None)
+    name = name or _BY_SUFFIX.get("." + "".join(suffixes[-1:]), "delimited")
+    return import_module(f"hushtab.sources.{name}")
+
+
+def read(
+    paths: Sequence[Path], fields: list[str], options: InputKeys, careful: bool, notes: list[str]
+) -> Iterator[Batch]:
+    """Yield every file's rows, adding to `notes` how each file was read."""
+    for path in paths:
+        try:
+            how, batches = reader_for(path).read(path, fields, options, careful)
+            notes.append(f"{path}: {how}")
+            yield from batches
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None

@@ -1,0 +1,117 @@
+"""How the data was read. This is confidential: it goes to the curator, and nowhere else."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+_EXAMPLES_KEPT = 200
+_EXAMPLES_SHOWN = 5
+_COLUMNS_SHOWN = 20
+
+
+@dataclass
+class ColumnReading:
+    other: str | None = None
+    blank: int = 0
+    unmatched: int = 0
+    ambiguous: int = 0
+    examples: Counter[str] = field(default_factory=Counter)
+    ambiguous_example: str = ""
+    is_date: bool = False
+
+    def add(self, more: "ColumnReading") -> None:
+        self.blank += more.blank
+        self.unmatched += more.unmatched
+        self.ambiguous += more.ambiguous
+        self.ambiguous_example = self.ambiguous_example or more.ambiguous_example
+        self.examples = Counter(dict((self.examples + more.examples).most_common(_EXAMPLES_KEPT)))
+
+    def problems(self) -> list[str]:
+        """What was odd in this column. Blanks that `other` takes are expected."""
+        fate = "left out" if self.other is None else f'counted as "{self.other}"'
+        found = []
+        if self.unmatched:
+            shown = self.examples.most_common(_EXAMPLES_SHOWN)
+            examples = ", ".join(f"{value!r} ({count:,})" for value, count in shown)
+            more = ", ..." if sum(count for _, count in shown) < self.unmatched else ""
+            found.append(f"{_rows(self.unmatched)} matched no level, {fate}: {examples}{more}.")
+        if self.ambiguous:
+            remedy = (
+                'dates = "day-first" or "month-first"' if self.is_date else 'decimal = "." or ","'
+            )
+            found.append(
+                f"{_rows(self.ambiguous)} ambiguous, such as {self.ambiguous_example!r}, {fate}. "
+                f"Set {remedy} under [input]."
+            )
+        if self.blank and self.other is None:
+            found.append(f"{_rows(self.blank)} blank, left out.")
+        if self.other is None and (self.blank or self.unmatched):
+            found.append('To keep them, declare the values or add other = "Not stated".')
+        return found
+
+
+@dataclass
+class Reading:
+    columns: dict[str, ColumnReading]
+    sources: list[str] = field(default_factory=list)
+    rows_read: int = 0
+    short_rows: int = 0
+    without_level: int = 0
+    breaking_rule: Counter[str] = field(default_factory=Counter)
+    without_unit: int = 0
+    over_limit: int = 0
+
+    @property
+    def left_out(self) -> int:
+        return self.unusable + self.over_limit
+
+    @property
+    def unusable(self) -> int:
+        """Rows left out by a fault in the data. The row limit removes others by design."""
+        return self.without_level + self.breaking_rule.total() + self.without_unit
+
+    @property
+    def kept(self) -> int:
+        return self.rows_read - self.left_out
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.left_out > 0 or any(column.ambiguous for column in self.columns.values())
+
+    def add(self, more: "Reading") -> None:
+        self.rows_read += more.rows_read
+        self.short_rows += more.short_rows
+        self.without_level += more.without_level
+        self.breaking_rule += more.breaking_rule
+        self.without_unit += more.without_unit
+        self.over_limit += more.over_limit
+        for name, column in more.columns.items():
+            self.columns[name].add(column)
+
+    def warnings(self) -> list[str]:
+        found = [
+            f'Column "{name}": {" ".join(problems)}'
+            for name, column in self.columns.items()
+            if (problems := column.problems())
+        ]
+        if len(found) > _COLUMNS_SHOWN:
+            found[_COLUMNS_SHOWN:] = [
+                f"{len(found) - _COLUMNS_SHOWN:,} more columns had odd values."
+            ]
+        if self.short_rows:
+            found.append(
+                f"{_rows(self.short_rows)} had too few fields; the rest were read as blank."
+            )
+        found += [f"{_rows(n)} broke {rule}, left out." for rule, n in self.breaking_rule.items()]
+        if self.without_unit:
+            found.append(f"{_rows(self.without_unit)} had a blank unit id, left out.")
+        if self.over_limit:
+            found.append(f"{_rows(self.over_limit)} removed at random by the max_rows limit.")
+        if self.left_out:
+            found.append(f"In all, {self.left_out:,} of {_rows(self.rows_read)} left out.")
+        if not self.rows_read:
+            found.append("The data has no rows, so every count is noise alone.")
+        return found
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'' if count == 1 else 's'}"
