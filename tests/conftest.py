@@ -1,0 +1,22 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import SeededStream
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """Statistical tests draw from a seeded stream, so that they never fail by chance."""
+    seeds = itertools.count()
+    monkeypatch.setattr("hushtab.core.curator.Stream", lambda: SeededStream(next(seeds)))

@@ -1,0 +1,103 @@
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+from replay import assert_replays
+from support import simulated, spec_of
+
+from hushtab.core import contrasts, queries
+from hushtab.mechanisms import REGISTRY
+from hushtab.mechanisms.optimal import Optimal
+
+COLUMNS = {
+    "c0": {"min": 0, "max": 6},
+    "c1": {"values": [0, 1, 2], "other": "Other"},
+    "c2": {"values": [0, 1]},
+    "band": {"from": "c0", "edges": [0, 2, 7]},
+}
+TABLES = [{"all": 2}, {"by": ["c2", "c0", "c1"], "weight": 3}]
+SPEC = spec_of(COLUMNS, TABLES)
+PEOPLE = spec_of(COLUMNS, TABLES, {"rho": 0.5, "unit": "id", "max_rows": 3})
+DATA = simulated([6, 3, 2], 400).assign(id=np.arange(400) // 2)
+
+
+def plus(rows=1, **values):
+    row = {"c0": 1, "c1": 1, "c2": 1, "id": "new"} | values
+    return pd.concat([DATA, pd.DataFrame([row] * rows)])
+
+
+NEIGHBOURS = {
+    "one more": (SPEC, DATA, plus()),
+    "one fewer": (SPEC, DATA, DATA[1:]),
+    "a level that nobody had": (SPEC, DATA, plus(c0=6)),
+    "an undeclared value": (SPEC, DATA, plus(c1="9876543")),
+    "a row that is left out": (SPEC, DATA, plus(c0="90+")),
+    "the only row": (SPEC, DATA[:0], DATA[:1]),
+    "a person with many rows": (PEOPLE, DATA, plus(1000)),
+    "many rows with no id": (PEOPLE, DATA, plus(1000, id=None)),
+}
+
+
+@pytest.mark.parametrize("case", NEIGHBOURS)
+@pytest.mark.parametrize("mechanism", REGISTRY)
+def test_every_mechanism_replays(mechanism, case):
+    assert_replays(*NEIGHBOURS[case], mechanism)
+
+
+class PublishesRowCount(Optimal):
+    def run(self, curator):
+        return dataclasses.replace(super().run(curator), facts={"rows": curator._rows.rows})
+
+
+class PlansFromRowCount(Optimal):
+    def run(self, curator):
+        shares = self.query.shares + 1 / curator._rows.rows
+        self.query = dataclasses.replace(self.query, shares=shares)
+        return super().run(curator)
+
+
+class ClipsToRowCount(Optimal):
+    def run(self, curator):
+        answers = super().run(curator)
+        answers.counts.values[0] = curator._rows.rows
+        return answers
+
+
+@pytest.mark.parametrize(
+    ("faulty", "message"),
+    [
+        (PublishesRowCount, "output differs"),
+        (ClipsToRowCount, "output differs"),
+        (PlansFromRowCount, "different call"),
+    ],
+)
+def test_replay_catches_a_mechanism_that_peeks(monkeypatch, faulty, message):
+    monkeypatch.setitem(REGISTRY, "faulty", faulty)
+    with pytest.raises(AssertionError, match=message):
+        assert_replays(SPEC, DATA, plus(), "faulty")
+
+
+def test_replay_catches_an_understated_sensitivity(monkeypatch):
+    def understated(axis):
+        true = contrasts.contrast_of(axis)
+        return dataclasses.replace(true, squared_sensitivity=true.squared_sensitivity - 1)
+
+    monkeypatch.setattr(queries, "contrast_of", understated)
+    with pytest.raises(AssertionError, match="sensitivity"):
+        assert_replays(SPEC, DATA, plus(), "optimal")
+
+
+def test_replay_catches_a_scale_rounded_down(monkeypatch):
+    rounded_up = queries.scale_at_least
+    monkeypatch.setattr(queries, "scale_at_least", lambda variance: rounded_up(variance) - 64)
+    with pytest.raises(AssertionError, match="sensitivity"):
+        assert_replays(SPEC, DATA, plus(), "gaussian")
+
+
+def test_replay_catches_a_row_limit_that_is_one_too_loose(monkeypatch):
+    from hushtab.sources.row_limit import limit_query
+
+    monkeypatch.setattr("hushtab.sources.local.limit_query", lambda t, k: limit_query(t, k + 1))
+    with pytest.raises(AssertionError, match="sensitivity"):
+        assert_replays(PEOPLE, DATA, plus(1000), "optimal")

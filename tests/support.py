@@ -1,0 +1,109 @@
+"""Helpers that many tests share: specs, simulated rows and plain counting."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hushtab
+from hushtab.core.randomness import Stream
+from hushtab.sources.engines import opened
+from hushtab.spec.layout import Layout, padded, plain_axes
+from hushtab.spec.model import terms_of
+
+ROOT = Path(__file__).parent.parent
+
+
+class SeededStream(Stream):
+    def __init__(self, seed=0):
+        self._generator = np.random.default_rng(seed)
+
+    def _bytes(self, count):
+        return self._generator.bytes(count)
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"needs the public data in ../shared/{name}")
+    return path
+
+
+def reference_cases(name):
+    return json.loads(shared("data/reference_values.json").read_text())[name]["cases"]
+
+
+def spec_of(columns, tables=None, privacy=None, **sections):
+    """Columns are given by their keys, or as a list of sizes for columns c0, c1, ..."""
+    if not isinstance(columns, dict):
+        columns = {f"c{at}": {"min": 0, "max": size - 1} for at, size in enumerate(columns)}
+    tables = tables or [{"all": min(2, len(columns))}]
+    privacy = privacy or {"rho": 0.5}
+    return hushtab.Spec.from_dict(
+        {"privacy": privacy, "columns": columns, "tables": tables, **sections}
+    )
+
+
+def simulated(sizes, rows, seed=0, classes=3):
+    """Rows from a few latent classes, so that columns depend on each other."""
+    rng = np.random.default_rng(seed)
+    member = rng.integers(classes, size=rows)
+    columns = {}
+    for at, size in enumerate(sizes):
+        chances = rng.dirichlet(np.full(size, 0.5), classes).cumsum(axis=1)
+        columns[f"c{at}"] = np.minimum((rng.random((rows, 1)) > chances[member]).sum(1), size - 1)
+    return pd.DataFrame(columns)
+
+
+def true_counts(spec, frame, *by):
+    """Count a frame of declared levels, without the package's readers or loops."""
+    levels = spec.columns
+    counts = np.zeros([len(levels[name]) for name in by], np.int64)
+    if not by:
+        return counts + len(frame)
+    np.add.at(counts, tuple(pd.Index(levels[name]).get_indexer(frame[name]) for name in by), 1)
+    return counts
+
+
+def engine_counts(spec, data, *tables):
+    """True counts of each table as the package's engine makes them, and how it read the data."""
+    terms = terms_of(spec)
+    layout = Layout(plain_axes(terms.sizes), padded([terms.table(by) for by in tables]))
+    with opened(terms, data) as (rows, reading):
+        counts = rows.count(layout)
+    return [layout.cut(counts, at) for at in range(len(tables))], reading
+
+
+def errors_of(release, frame):
+    """Each requested table's error."""
+    return [release.counts(*by) - true_counts(release.spec, frame, *by) for by in release.tables]
+
+
+def rmse(errors):
+    return np.sqrt(np.mean(np.concatenate([error.ravel() for error in errors]) ** 2))
+
+
+def acs_levels(spec):
+    """The ACS file with each value replaced by its level, by pandas alone."""
+    frame = pd.read_csv(shared("data/acs/national2019.csv"), dtype=str)
+    for name, keys in spec.to_dict()["columns"].items():
+        if "edges" in keys:
+            labels = spec.columns[name]
+            frame[name] = pd.cut(frame[name].astype(int), keys["edges"], right=False, labels=labels)
+        elif "min" in keys:
+            frame[name] = [int(text) if text != "N" else text for text in frame[name]]
+    return frame
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "hushtab", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        **options,
+    )
