@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all test-extras java lint bench
 
 demo: .venv/has-base
 	$(BIN)/hushtab demo
 
 test: .venv/has-dev
 	$(BIN)/pytest -q -n 2 -m "not spark"
+
+test-all: test test-extras
+
+test-extras: .venv/has-dev .venv/has-spark java
+	$(BIN)/pytest -q -m spark
+
+# Spark needs Java 17 or later.
+java:
+	@java -version 2>/dev/null || { \
+		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+		$$sudo apt-get update && $$sudo apt-get install -y default-jre-headless; }
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -4,9 +4,9 @@ import re
 import tomllib
 
 import pytest
+from support import ROOT
 
 import hushtab
-from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

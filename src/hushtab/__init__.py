@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from hushtab.errors import BudgetError, ConfidentialWarning, DataError, HushtabError, SpecError
 
 if TYPE_CHECKING:
-    from hushtab.pipeline import release
+    from hushtab.pipeline import check, release
     from hushtab.planning.plan import Plan, plan
     from hushtab.releases.release import Release, load
     from hushtab.spec.model import Spec
@@ -23,6 +23,7 @@ __all__ = [
     "Release",
     "Spec",
     "SpecError",
+    "check",
     "load",
     "plan",
     "release",
@@ -33,6 +34,7 @@ _HOMES = {
     "Plan": "planning.plan",
     "Release": "releases.release",
     "Spec": "spec.model",
+    "check": "pipeline",
     "load": "releases.release",
     "plan": "planning.plan",
     "release": "pipeline",

@@ -5,15 +5,18 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+
 from hushtab import mechanisms, progress
 from hushtab.core.curator import Curator
 from hushtab.errors import ConfidentialWarning, DataError
 from hushtab.mechanisms.base import Job
 from hushtab.releases.contents import Contents
 from hushtab.releases.release import Release
-from hushtab.sources.engines import opened
+from hushtab.sources.engines import inspected, opened
 from hushtab.sources.reading import Reading
-from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.text import as_text
 
 
 def release(
@@ -25,13 +28,31 @@ def release(
     values that match no level, raise a ConfidentialWarning. With `strict`, rows left out raise
     DataError instead, before anything is spent.
     """
-
-    def warn(reading: Reading) -> None:
-        for message in reading.warnings():
-            warnings.warn(f"CONFIDENTIAL: {message}", ConfidentialWarning, stacklevel=4)
-
     with progress.shown():
-        return Release(run(spec, data, mechanism, strict, warn))
+        return Release(run(spec, data, mechanism, strict, _warn))
+
+
+def check(spec: Spec, data: Any) -> dict[str, Any]:
+    """See how `data` reads, spending nothing. The result holds true counts: it is confidential."""
+    with progress.shown():
+        counts, reading = inspected(terms_of(spec), data)
+    _warn(reading)
+    return check_document(terms_of(spec), counts, reading)
+
+
+def check_document(terms: Terms, counts: list[np.ndarray], reading: Reading) -> dict[str, Any]:
+    columns = {
+        column.name: dict(zip(map(as_text, column.levels), tally.tolist(), strict=True))
+        for column, tally in zip(terms.columns, counts, strict=True)
+    }
+    return {"rows": reading.kept, "left_out": reading.left_out, "columns": columns}
+
+
+def _warn(reading: Reading) -> None:
+    if messages := reading.warnings():
+        text = "\n  ".join(["CONFIDENTIAL, for the curator only:", *messages])
+        # With no registry, the warning is given every time, and not just the first.
+        warnings.warn_explicit(text, ConfidentialWarning, "hushtab", 0, "hushtab")
 
 
 def run(

@@ -60,6 +60,64 @@ def demo(
 
 
 @app.command()
+def init(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A data file.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new spec file.")] = None,
+    public: Annotated[
+        bool, typer.Option("--public", help="The rows are public: take levels from them.")
+    ] = False,
+    names: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="For a file with no header.")
+    ] = None,
+    skip: Annotated[int, typer.Option(min=0, metavar="N", help="Lines above the header.")] = 0,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet.")] = None,
+    catalog: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A SAS format catalog beside the data.")
+    ] = None,
+) -> None:
+    """Draft a spec from a header or value labels. Takes nothing from private rows.
+
+    Example: hushtab init survey.sav --out spec.toml
+    """
+    from hushtab.cli.drafting import draft
+    from hushtab.spec.schema import InputKeys
+
+    listed = None if names is None else [name.strip() for name in names.split(",")]
+    text = draft(data, InputKeys(names=listed, skip=skip, sheet=sheet, catalog=catalog), public)
+    if out is None:
+        typer.echo(text.encode(), nl=False)
+        return
+    try:
+        with out.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise HushtabError(f"Cannot write {out}: {error.strerror}. Choose a new name.") from None
+    output.say(f"Drafted {out}. Edit it, then run: hushtab check {out} {data}")
+
+
+@app.command()
+def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
+    """Show how the data reads under a spec. Spends nothing; the output is confidential.
+
+    Example: hushtab check spec.toml people.csv
+    """
+    from hushtab.cli.checking import show_check
+    from hushtab.cli.releasing import show_warnings
+    from hushtab.pipeline import check_document
+    from hushtab.sources.engines import inspected
+    from hushtab.spec.model import Spec, terms_of
+
+    terms = terms_of(Spec.load(spec))
+    counts, reading = inspected(terms, data)
+    if as_json:
+        output.warn("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.")
+        typer.echo(json.dumps(check_document(terms, counts, reading)))
+    else:
+        show_check(terms, counts, reading)
+    show_warnings(reading)
+
+
+@app.command()
 def plan(
     spec: SpecPath,
     rows: Annotated[

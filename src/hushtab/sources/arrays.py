@@ -10,11 +10,12 @@ from hushtab.spec.kinds import Bands, Dates, WholeNumbers
 
 _SMALL_RANGE = 4096
 _FEW_VALUES = 300
-# Text that means the same number whatever else the file holds, by the decimal mark in force.
+# Text that needs no guess, by the decimal mark in force and whether the spec declared it.
 _PLAIN_NUMBER = {
-    ".": r"^-?[0-9]{1,15}(\.[0-9]{1,20})?$",
-    ",": r"^-?[0-9]{1,15}$",
-    None: r"^-?[0-9]{1,15}(\.([0-9]{1,2}|[0-9]{4,20}))?$",
+    (".", True): r"^-?[0-9]{1,15}(\.[0-9]{1,20})?$",
+    (".", False): r"^-?[0-9]{1,15}(\.([0-9]{1,2}|[0-9]{4,20}))?$",
+    (",", True): r"^-?[0-9]{1,15}$",
+    (",", False): r"^-?[0-9]{1,15}$",
 }
 
 
@@ -106,11 +107,10 @@ def _of_values(matcher: Matcher, values: pa.Array) -> np.ndarray:
         and isinstance(kind, WholeNumbers | Bands)
         and len(values) > _FEW_VALUES
     ):
-        plain = _mask(pc.match_substring_regex(values, _PLAIN_NUMBER[matcher.decimal]))
-        if matcher.column.other is None or not any(map(str.isdigit, matcher.column.other[-1:])):
-            found[plain] = _of_numbers(matcher, values.filter(plain))
-        else:  # `other` is itself spelt like a number
-            plain[:] = False
+        plain = _mask(
+            pc.match_substring_regex(values, _PLAIN_NUMBER[matcher.decimal, matcher.declared])
+        )
+        found[plain] = _of_numbers(matcher, values.filter(plain))
     found[~plain] = [matcher.level(cell) for cell in python_values(values.filter(~plain))]
     return found
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from hushtab.errors import DataError, suggestion
 from hushtab.spec.model import Terms
-from hushtab.spec.text import fold
+from hushtab.spec.text import as_text, fold
 
 Cells = Any  # an Arrow array, or a list of Python values of any mix of types
 
@@ -15,10 +15,10 @@ _CELLS_IN_A_BATCH = 4_000_000
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows, by field. `decimal` is the mark that the format implies, if it implies one."""
+    """Some rows, by field. `decimal` is the mark that the format suggests."""
 
     cells: Mapping[str, Cells]
-    decimal: str | None = "."
+    decimal: str = "."
     value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     short_rows: int = 0
 
@@ -39,9 +39,9 @@ def batch_rows(width: int) -> int:
     return min(1 << 18, max(1024, _CELLS_IN_A_BATCH // width))
 
 
-def locate(fields: Sequence[str], header: Sequence[object], where: str) -> list[int]:
+def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int]:
     """Each field's position in a header, ignoring case and stray spaces."""
-    names = ["" if name is None else str(name) for name in header]
+    names = ["" if name is None else as_text(name) for name in header]
     positions: dict[str, list[int]] = {}
     for at, name in enumerate(names):
         positions.setdefault(fold(name), []).append(at)
@@ -63,7 +63,7 @@ def locate(fields: Sequence[str], header: Sequence[object], where: str) -> list[
     return [positions[fold(name)][0] for name in fields]
 
 
-def fields_named(fields: Sequence[str], row: Sequence[object]) -> int:
+def fields_named(fields: Sequence[str], row: Sequence[Any]) -> int:
     """How many of the fields a row names: the header is the first row that names them all."""
-    names = {fold(str(cell)) for cell in row if cell is not None}
+    names = {fold(as_text(cell)) for cell in row if cell is not None}
     return sum(fold(name) in names for name in fields)

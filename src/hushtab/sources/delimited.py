@@ -9,7 +9,8 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,51 +41,77 @@ class Dialect:
         return f"text separated by {self.delimiter!r}, {header}, {encoding}"
 
 
+def header_of(path: Path, options: InputKeys) -> list[str]:
+    rows = [dialect.header for dialect in _candidates(path, [], options)]
+    return rows[grids.first_wide_row(rows)] if rows else []
+
+
 def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
-    """Without fields to look for, the header is the first line with the most cells filled."""
+    encoding = text_files.encoding_of(path, options.encoding)
+    if options.names is not None:
+        default = "\t" if ".tsv" in path.name.lower() else ","
+        return Dialect(encoding, options.delimiter or default, options.names, options.skip, False)
+    nearest = Dialect(encoding, ",", [], 0)
+    for dialect in _candidates(path, fields, options):
+        named = fields_named(fields, dialect.header)
+        if named == len(fields):
+            return dialect
+        if not nearest.header or named > fields_named(fields, nearest.header):
+            nearest = dialect
+    return nearest
+
+
+def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[Dialect]:
+    """The dialect that each of the first lines would imply, if it were the header."""
     encoding = text_files.encoding_of(path, options.encoding)
     with text_files.open_text(path, encoding) as file:
         lines = iter(lambda: file.readline(limits.FIELD_CHARACTERS), "")
         start = list(islice(lines, options.skip, options.skip + grids.HEADER_SEARCH))
-    if options.names is not None:
-        default = "\t" if ".tsv" in path.name.lower() else ","
-        return Dialect(encoding, options.delimiter or default, options.names, options.skip, False)
     if not "".join(start).strip():
         raise DataError(f"{path} is empty. It needs at least a header line.")
     if "\0" in start[0]:
-        raise DataError(
-            f"{path} is not a text file, nor a format that hushtab reads. Save it as CSV."
+        raise DataError(f"{path} is not text, nor a format that hushtab reads. Save it as CSV.")
+    for at, line in enumerate(start):
+        splits = [(*_first_record(start[at:], d), d) for d in options.delimiter or _DELIMITERS]
+        row, lines_used, delimiter = max(
+            splits, key=lambda s: (fields_named(fields, s[0]), len(s[0]))
         )
-    best, most = Dialect(encoding, ",", [], 0), -1
-    for at in range(len(start)):
-        splits = [(_first_record(start[at:], d), d) for d in options.delimiter or _DELIMITERS]
-        (row, lines_used), delimiter = max(
-            splits, key=lambda split: (fields_named(fields, split[0][0]), len(split[0][0]))
-        )
-        score = fields_named(fields, row) if fields else sum(map(bool, row))
-        if score > most and not start[at].lower().startswith("sep="):
-            best, most = Dialect(encoding, delimiter, row, options.skip + at + lines_used), score
-        if fields and most == len(fields):
-            break
-    return best
+        if not line.lower().startswith("sep="):
+            yield Dialect(encoding, delimiter, row, options.skip + at + lines_used)
 
 
 def _first_record(lines: list[str], delimiter: str) -> tuple[list[str], int]:
-    reader = _reader(lines, delimiter)
     try:
-        return [text_files.mended(cell) for cell in next(reader)], reader.line_num
+        row, lines_used = next(_parsed(lines, delimiter))
     except csv.Error:
         return [], 1
+    return [text_files.mended(cell) for cell in row], lines_used
 
 
-def _reader(lines: Iterable[str], delimiter: str) -> "csv.Reader":  # type: ignore[name-defined]
+def _parsed(lines: Iterable[str], delimiter: str) -> Iterator[tuple[list[str], int]]:
+    """Each record, and how many lines it took. Spaces after a closing quote are forgiven."""
     if csv.field_size_limit() < limits.FIELD_CHARACTERS:
         csv.field_size_limit(limits.FIELD_CHARACTERS)
     padding = re.compile(f'" +(?={re.escape(delimiter)}|\r|\n|$)')
-    unpadded = (
-        padding.sub('"', line) if '" ' in line and delimiter != " " else line for line in lines
-    )
-    return csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True)
+    records = partial(csv.reader, delimiter=delimiter, skipinitialspace=True, strict=True)
+    taken: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    source = remembered()
+    reader = records(source)
+    while True:
+        try:
+            row = next(reader, None)
+        except csv.Error:
+            row = next(records(padding.sub('"', line) for line in chain(taken[:], source)))
+        if row is None:
+            return
+        yield row, len(taken)
+        taken.clear()
 
 
 def read(
@@ -94,8 +121,7 @@ def read(
     positions = locate(fields, dialect.header, str(path) if dialect.has_header else "[input] names")
     quick = not careful and _suits_duckdb(path, dialect)
     columns = (quick_columns if quick else careful_columns)(path, dialect, positions)
-    # Files with other separators come from places where 1.234 may be over a thousand.
-    decimal = "." if dialect.delimiter == "," else None
+    decimal = "," if dialect.delimiter == ";" else "."
     return str(dialect), (
         Batch(dict(zip(fields, cells, strict=True)), decimal, short_rows=short)
         for cells, short in columns
@@ -108,20 +134,22 @@ def careful_columns(
     rows = _numbered_rows(path, dialect)
     for columns, short in grids.columns_of(rows, dialect.header, positions, str(path)):
         yield (
-            [pa.array(map(text_files.mended, cells), pa.large_string()) for cells in columns],
+            [
+                pa.array([text_files.mended(cell).lstrip(" ") for cell in cells], pa.large_string())
+                for cells in columns
+            ],
             short,
         )
 
 
 def _numbered_rows(path: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     with text_files.open_text(path, dialect.encoding) as file:
-        reader = _reader(islice(file, dialect.lines_before_rows, None), dialect.delimiter)
-        line = dialect.lines_before_rows + 1
+        lines, line = islice(file, dialect.lines_before_rows, None), dialect.lines_before_rows + 1
         try:
-            for row in reader:
+            for row, lines_used in _parsed(lines, dialect.delimiter):
                 if row != ["\x1a"]:  # the end-of-file mark of old programs
                     yield line, row
-                line = dialect.lines_before_rows + reader.line_num + 1
+                line += lines_used
         except csv.Error as error:
             too_long = f", or a field is over the limit of {limits.FIELD_CHARACTERS:,} characters"
             raise DataError(
@@ -162,7 +190,10 @@ def quick_columns(
     import duckdb
 
     names = [f"c{at}" for at in range(len(dialect.header))]
-    first, first_name = names[positions[0]], database.quoted(dialect.header[positions[0]])
+    first, first_name = (
+        names[positions[0]],
+        database.quoted(dialect.header[positions[0]].lstrip(" ")),
+    )
     # A row is looked at whole only if it might be empty, or might repeat the header.
     might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
     query = f"""

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hushtab.sources import arrays
 from hushtab.sources.batch import Batch, Cells
-from hushtab.sources.matching import AMBIGUOUS, BLANK, Matcher, plain_value
+from hushtab.sources.matching import AMBIGUOUS, BLANK, GUESSED, Matcher, plain_value
 from hushtab.sources.reading import ColumnReading, Reading
 from hushtab.sources.units import unit_ids
 from hushtab.spec.kinds import NO_LEVEL, Dates, Listed
@@ -44,7 +44,7 @@ class Encoder:
         self._terms = terms
         self._type = code_type(terms)
         self._derived = {nesting.coarse for nesting in terms.nestings if nesting.derived}
-        self._matchers: dict[tuple[int, str | None], Matcher] = {}
+        self._matchers: dict[tuple[int, str], Matcher] = {}
         self.reading = blank_reading(terms)
 
     def encode(self, batch: Batch) -> Coded:
@@ -78,12 +78,12 @@ class Encoder:
             cells = _as_the_spec_has_them(cells, labels, matcher)
         found, index = arrays.levels(matcher, cells)
         fallback = 0 if column.other is None else column.size - 1
-        stored = np.where(found < 0, fallback, found).astype(self._type)
+        stored = np.where(found < 0, fallback, found % GUESSED).astype(self._type)
         if index is None:
             codes[:] = stored
         else:
             stored.take(index, out=codes, mode="clip")
-        if found.min(initial=0) < 0:
+        if found.min(initial=0) < 0 or found.max(initial=0) >= GUESSED:
             found = found if index is None else found.take(index)
             self.reading.columns[column.name].add(_oddities(cells, found))
             if column.other is None:
@@ -110,7 +110,8 @@ def _oddities(cells: Cells, found: np.ndarray) -> ColumnReading:
             values = arrays.python_values(chosen.take(rows))
         return [as_text(plain_value(value))[:60] for value in values]
 
-    unmatched, ambiguous = np.flatnonzero(found == NO_LEVEL), np.flatnonzero(found == AMBIGUOUS)
+    unmatched = np.flatnonzero(found == NO_LEVEL)
+    ambiguous = np.flatnonzero((found == AMBIGUOUS) | (found >= GUESSED))
     return ColumnReading(
         blank=int(np.count_nonzero(found == BLANK)),
         unmatched=unmatched.size,

@@ -1,13 +1,31 @@
-"""One way in for every kind of data."""
+"""One way in for every kind of data, on one machine or on Spark."""
 
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from hushtab.sources import local
 from hushtab.sources.reading import Reading
+from hushtab.spec.layout import Layout, plain_axes
 from hushtab.spec.model import Terms
 
 
 def opened(terms: Terms, data: Any) -> AbstractContextManager[tuple[Any, Reading]]:
     """Read and limit all the rows. Gives something that counts them, and how they were read."""
+    if type(data).__module__.startswith("pyspark.pandas"):
+        data = data.to_spark()
+    if hasattr(type(data), "mapInArrow"):
+        from hushtab.sources import spark
+
+        return spark.opened(terms, data)
     return local.opened(terms, data)
+
+
+def inspected(terms: Terms, data: Any) -> tuple[list[np.ndarray], Reading]:
+    """Each column's true counts, for the curator's eyes. No release uses this."""
+    columns = np.arange(len(terms.columns), dtype=np.int32)
+    layout = Layout(plain_axes(terms.sizes), columns[:, None])
+    with opened(terms, data) as (rows, reading):
+        counts = rows.count(layout)
+    return [layout.cut(counts, column) for column in columns], reading

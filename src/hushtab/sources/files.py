@@ -3,18 +3,21 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 from hushtab.errors import DataError
+from hushtab.sources import delimited, json_lines, parquet, surveys, workbooks
 from hushtab.sources.batch import Batch
 from hushtab.spec.schema import InputKeys
 
 PathLike = str | os.PathLike[str]
 
-_BY_FIRST_BYTES = {b"PAR1": "parquet"}
-_BY_SUFFIX = {".parquet": "parquet"}
+_BY_FIRST_BYTES = {b"PAR1": parquet, b"PK\x03\x04": workbooks, b"\xd0\xcf\x11\xe0": workbooks}
+_BY_SUFFIX = {".parquet": parquet, ".xlsx": workbooks} | dict.fromkeys(
+    (".jsonl", ".ndjson", ".json"), json_lines
+)
 
 
 def paths_in(patterns: Sequence[PathLike]) -> list[Path]:
@@ -65,12 +68,17 @@ def _matches(pattern: Path) -> list[Path]:
 
 def reader_for(path: Path) -> ModuleType:
     """The module for this format, by the file's first bytes, or else its name."""
-    with path.open("rb") as file:
-        start = file.read(16)
-    suffixes = [s for s in path.name.lower().split(".")[1:] if s not in ("gz", "bz2", "xz")]
-    name = next((name for magic, name in _BY_FIRST_BYTES.items() if start.startswith(magic)), None)
-    name = name or _BY_SUFFIX.get("." + "".join(suffixes[-1:]), "delimited")
-    return import_module(f"hushtab.sources.{name}")
+    with _readable(path), path.open("rb") as file:
+        start = file.read(4)
+    if path.suffix.lower() in surveys.SUFFIXES:
+        return surveys
+    unpacked = path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz") else path
+    return _BY_FIRST_BYTES.get(start) or _BY_SUFFIX.get(unpacked.suffix.lower(), delimited)
+
+
+def header_of(path: Path, options: InputKeys) -> list[str]:
+    with _readable(path):
+        return reader_for(path).header_of(path, options)
 
 
 def read(
@@ -78,9 +86,15 @@ def read(
 ) -> Iterator[Batch]:
     """Yield every file's rows, adding to `notes` how each file was read."""
     for path in paths:
-        try:
+        with _readable(path):
             how, batches = reader_for(path).read(path, fields, options, careful)
             notes.append(f"{path}: {how}")
             yield from batches
-        except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None

@@ -15,6 +15,12 @@ def is_empty(row: Sequence[Any]) -> bool:
     return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in row)
 
 
+def first_wide_row(rows: Sequence[Sequence[str]]) -> int:
+    """Where the header is when its names are unknown: below any titles, which fill one cell."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    return max(range(len(rows)), key=lambda at: min(filled[at], 2))
+
+
 def columns_of(
     rows: Iterable[tuple[int, Sequence[Any]]],
     header: Sequence[Any],
@@ -26,6 +32,7 @@ def columns_of(
     Rows come with their line numbers. Empty rows, and repeats of the header, are not records.
     """
     width, first = len(header), positions[0]
+    first_name = str(header[first]).lstrip(" ")
     names = [fold(str(name)) for name in header]
     numbered = iter(rows)
     while block := list(islice(numbered, min(50_000, batch_rows(width) // 4))):
@@ -40,6 +47,7 @@ def columns_of(
                 )
             if len(row) < width:
                 row, short = [*row, *[""] * (width - len(row))], short + 1
-            if row[first] != header[first] or [fold(str(cell)) for cell in row[:width]] != names:
+            same_start = str(row[first]).lstrip(" ") == first_name
+            if not same_start or [fold(str(cell)) for cell in row[:width]] != names:
                 records.append(row)
         yield [[row[at] for row in records] for at in positions], short

@@ -11,9 +11,10 @@ from hushtab.sources import notation
 from hushtab.spec.columns import Column
 from hushtab.spec.kinds import NO_LEVEL, Dates, Listed
 from hushtab.spec.schema import InputKeys
-from hushtab.spec.text import as_text, fold
+from hushtab.spec.text import as_text, fold, tidied
 
 BLANK, AMBIGUOUS = -2, -3  # and NO_LEVEL: the three ways to have no level
+GUESSED = 1 << 24  # added to a level if the other decimal mark would give another
 BLANK_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "."})
 
 _FORCED_TEXT = re.compile(r"""="(.*)"|'(.*?)'?""")
@@ -54,11 +55,13 @@ def _is_whole(number: Decimal) -> bool:
 
 
 class Matcher:
-    def __init__(self, column: Column, options: InputKeys, decimal: str | None) -> None:
+    def __init__(self, column: Column, options: InputKeys, decimal: str) -> None:
         self.column, self.kind, self._options = column, column.kind, options
-        self.decimal = options.decimal or decimal
-        self._missing = {fold(as_text(value)) for value in (*options.missing, *column.missing)}
-        self.missing_numbers = [n for text in self._missing for n in notation.numbers(text, ".")]
+        self.decimal, self.declared = options.decimal or decimal, options.decimal is not None
+        self._missing = {tidied(as_text(value)) for value in (*options.missing, *column.missing)}
+        self.missing_numbers = [n for text in self._missing for n in notation.numbers(text)[:1]]
+        other = None if column.other is None else fold(column.other)
+        self._other = None if other is None or notation.numbers(other) else other
         self._known: dict[tuple[type, Any], int] = {}
 
     def level(self, cell: Any) -> int:
@@ -86,38 +89,42 @@ class Matcher:
             words = ("true", "1", "yes") if cell else ("false", "0", "no")
             return max(self._of_text(word) for word in words)
         if isinstance(self.kind, Listed | Dates):
-            return self._of_text(as_text(cell), decimal=".")
+            return self._of_text(as_text(cell), typed=True)
         return BLANK if cell in self.missing_numbers else self.kind.of_number(float(cell))
 
-    def _of_text(self, text: str, decimal: str | None = None) -> int:
+    def _of_text(self, text: str, typed: bool = False) -> int:
         if isinstance(self.kind, Listed) and (found := self.kind.of_text(text)) != NO_LEVEL:
             return found
         folded = fold(text)
-        if self.column.other is not None and folded == fold(self.column.other):
+        if folded == self._other:
             return self.column.size - 1
-        if folded in BLANK_WORDS or folded in self._missing:
+        if folded in BLANK_WORDS or tidied(text) in self._missing:
             return self._blank()
         if isinstance(self.kind, Listed) and self.kind.exact:
             return NO_LEVEL
-        if forced := _FORCED_TEXT.fullmatch(folded):  # how spreadsheets keep 01001 as text
-            folded = fold(forced[1] or forced[2] or "")
-            if isinstance(self.kind, Listed) and (found := self.kind.of_text(folded)) != NO_LEVEL:
+        text = tidied(text)
+        if forced := _FORCED_TEXT.fullmatch(text):  # how spreadsheets keep 01001 as text
+            text = (forced[1] or forced[2] or "").strip()
+            if isinstance(self.kind, Listed) and (found := self.kind.of_text(text)) != NO_LEVEL:
                 return found
-        levels = set(self._readings(folded, decimal)) - {NO_LEVEL}
-        return AMBIGUOUS if len(levels) > 1 else levels.pop() if levels else NO_LEVEL
+        if isinstance(self.kind, Dates):
+            return self._of_date_text(self.kind, fold(text))
+        numbers = notation.numbers(text, "." if typed else self.decimal, typed or self.declared)
+        levels = [
+            self._blank() if number in self.missing_numbers else self.kind.of_number(number)
+            for number in numbers
+        ] or [NO_LEVEL]
+        doubtful = min(levels) >= 0 and len(set(levels)) > 1
+        return levels[0] + GUESSED * doubtful
 
     def _blank(self) -> int:
         recoded = self.kind.of_text("") if isinstance(self.kind, Listed) else NO_LEVEL
         return BLANK if recoded == NO_LEVEL else recoded
 
-    def _readings(self, folded: str, decimal: str | None) -> list[int]:
-        kind = self.kind
-        if isinstance(kind, Dates):
-            return [
-                kind.of_month(year, month or 1)
-                for year, month in notation.months(folded, self._options.dates)
-                if month or kind.months == 12
-            ]
-        declared = decimal is None and self._options.decimal is not None
-        numbers = notation.numbers(folded, decimal or self.decimal, declared)
-        return [self._blank() if n in self.missing_numbers else kind.of_number(n) for n in numbers]
+    def _of_date_text(self, kind: Dates, folded: str) -> int:
+        levels = {
+            kind.of_month(year, month or 1)
+            for year, month in notation.months(folded, self._options.dates)
+            if month or kind.months == 12
+        }
+        return AMBIGUOUS if len(levels) > 1 else levels.pop() if levels else NO_LEVEL

@@ -6,8 +6,8 @@ import unicodedata
 
 _CURRENCY = re.compile(r"^(?:[a-z]{1,2}(?=\$)|usd|eur|gbp|chf)|(?:usd|eur|gbp|chf|kr\.?)$")
 _NUMBER = re.compile(
-    r"(?:[1-9][0-9]{0,2}([, '])[0-9]{3}(?:\1[0-9]{3})*|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}|[0-9]+)"
-    r"(?:\.[0-9]*)?(?:e[+-]?[0-9]{1,3})?|\.[0-9]+(?:e[+-]?[0-9]{1,3})?"
+    r"(?:[1-9][0-9]{0,2}([, '])[0-9]{3}(?:\1[0-9]{3})*|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})"
+    r"(?:\.[0-9]*)?|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]{1,3})?"
 )
 _UNGROUP = str.maketrans("", "", ", '")
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -22,23 +22,21 @@ _TIME = re.compile(r"(?:t|,? |:)[0-9]{1,2}:[0-9]{2}.*$")
 _DATE_PARTS = re.compile(r"([0-9]+)(?:st|nd|rd|th)?|([a-z]+)|[ ,./-]+|(.)")
 
 
-def numbers(folded: str, decimal: str | None, declared: bool = False) -> list[float]:
-    """The numbers that text could be. Where both marks make sense, `decimal` decides.
+def numbers(tidy: str, decimal: str = ".", declared: bool = False) -> list[float]:
+    """The numbers that text could be, first by this decimal mark and then by the other.
 
     A `declared` mark is the only one tried.
     """
-    text = "".join(c for c in _CURRENCY.sub("", folded) if unicodedata.category(c) != "Sc").strip()
+    text = "".join(c for c in _CURRENCY.sub("", tidy) if unicodedata.category(c) != "Sc").strip()
     negative = text.startswith("-") or (text.startswith("(") and text.endswith(")"))
     text = (text[1:-1] if text.startswith("(") and negative else text).strip()
     text = (text[1:] if text.startswith(("+", "-")) else text).strip()
-    readings = {
-        mark: float(spelt.translate(_UNGROUP)) * (-1 if negative else 1)
-        for mark, spelt in ((".", text), (",", text.translate(_SWAP_MARKS)))
+    spellings = [text, text.translate(_SWAP_MARKS)][:: 1 if decimal == "." else -1]
+    return [
+        float(spelt.translate(_UNGROUP)) * (-1 if negative else 1)
+        for spelt in spellings[: 1 if declared else 2]
         if _NUMBER.fullmatch(spelt)
-    }
-    if decimal is not None and decimal in readings:
-        return [readings[decimal]]
-    return [] if declared else list(readings.values())
+    ]
 
 
 def months(folded: str, order: str | None) -> list[tuple[int, int | None]]:

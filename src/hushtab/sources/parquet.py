@@ -14,7 +14,7 @@ from hushtab.spec.schema import InputKeys
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def header_of(path: Path) -> list[str]:
+def header_of(path: Path, options: InputKeys) -> list[str]:
     """The file's own names. DuckDB would rename a repeated one, and so hide it."""
     import pyarrow.parquet as pq
 
@@ -28,7 +28,7 @@ def header_of(path: Path) -> list[str]:
 def read(
     path: Path, fields: list[str], options: InputKeys, careful: bool
 ) -> tuple[str, Iterator[Batch]]:
-    header = header_of(path)
+    header = header_of(path, options)
     partitions = {name: value for name, value in _partitions(path) if name not in header}
     positions = locate(fields, [*header, *partitions], str(path))
     constants = ["NULL" if v == _HIVE_NULL else database.quoted(v) for v in partitions.values()]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 _EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5
@@ -33,15 +34,17 @@ class ColumnReading:
             shown = self.examples.most_common(_EXAMPLES_SHOWN)
             examples = ", ".join(f"{value!r} ({count:,})" for value, count in shown)
             more = ", ..." if sum(count for _, count in shown) < self.unmatched else ""
-            found.append(f"{_rows(self.unmatched)} matched no level, {fate}: {examples}{more}.")
+            listed = f": {examples}{more}" if shown else ""
+            found.append(f"{_rows(self.unmatched)} matched no level, {fate}{listed}.")
         if self.ambiguous:
-            remedy = (
-                'dates = "day-first" or "month-first"' if self.is_date else 'decimal = "." or ","'
+            example = f", such as {self.ambiguous_example!r}" if self.ambiguous_example else ""
+            outcome = (
+                f'{fate}. Set dates = "day-first" or "month-first"'
+                if self.is_date
+                else "read with a decimal comma if the file has semicolons, and otherwise a "
+                'decimal point. Set decimal = "." or ","'
             )
-            found.append(
-                f"{_rows(self.ambiguous)} ambiguous, such as {self.ambiguous_example!r}, {fate}. "
-                f"Set {remedy} under [input]."
-            )
+            found.append(f"{_rows(self.ambiguous)} ambiguous{example}, {outcome} under [input].")
         if self.blank and self.other is None:
             found.append(f"{_rows(self.blank)} blank, left out.")
         if self.other is None and (self.blank or self.unmatched):
@@ -86,6 +89,17 @@ class Reading:
         self.over_limit += more.over_limit
         for name, column in more.columns.items():
             self.columns[name].add(column)
+
+    def tallies(self) -> dict[str, Any]:
+        """The numbers alone, without any value from the data."""
+        numbers = {name: value for name, value in vars(self).items() if isinstance(value, int)}
+        columns = {name: [c.blank, c.unmatched, c.ambiguous] for name, c in self.columns.items()}
+        return {"numbers": numbers, "columns": columns, "rules": self.breaking_rule}
+
+    @classmethod
+    def from_tallies(cls, tallies: dict[str, Any]) -> "Reading":
+        columns = {name: ColumnReading(None, *odd) for name, odd in tallies["columns"].items()}
+        return cls(columns, breaking_rule=Counter(tallies["rules"]), **tallies["numbers"])
 
     def warnings(self) -> list[str]:
         found = [

@@ -71,4 +71,7 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
 
 
 def mended(text: str) -> str:
-    return text if text.isascii() else decoded(text.encode(errors="surrogateescape"))
+    try:
+        return text if text.isascii() else decoded(text.encode(errors="surrogateescape"))
+    except UnicodeEncodeError:  # half of an escaped pair, as JSON allows
+        return text.encode(errors="replace").decode()

@@ -110,10 +110,12 @@ def terms_of(spec: Spec) -> Terms:
 
 def _terms_from(keys: SpecKeys) -> Terms:
     privacy = privacy_from(keys.privacy)
-    if not 1 <= len(keys.columns) <= limits.COLUMNS:
+    if not keys.columns:
+        raise SpecError('[columns] is empty. Add a line such as sex = { values = ["F", "M"] }.')
+    if len(keys.columns) > limits.COLUMNS:
         raise SpecError(
-            f"[columns] has {len(keys.columns):,} columns, but it needs from 1 to the limit of "
-            f"{limits.COLUMNS:,}."
+            f"it has {len(keys.columns):,} columns, and the limit is {limits.COLUMNS:,}. Declare "
+            "only those that the tables use."
         )
     if not keys.tables:
         raise SpecError("it has no tables. Add [[tables]] with by = [...] or all = 2.")

@@ -24,11 +24,16 @@ def as_text(level: Level) -> str:
     return str(level)
 
 
-def fold(text: str) -> str:
-    """Drop what typing and saving change: case, spacing, Unicode forms and a final ".0"."""
+def tidied(text: str) -> str:
+    """Drop what typing and saving change: case, spacing, padding and Unicode forms."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
-    text = " ".join(text.casefold().split())
+    return " ".join(text.casefold().strip("\0").split())
+
+
+def fold(text: str) -> str:
+    """Tidied, and without a final ".0"."""
+    text = tidied(text)
     whole = _POINT_ZERO.fullmatch(text)
     return whole[1] if whole else text
 

@@ -1,0 +1,50 @@
+"""`hushtab check`: how the data reads under a spec. All of it is confidential."""
+
+import numpy as np
+
+from hushtab.cli.output import say
+from hushtab.releases.wording import counted
+from hushtab.sources.reading import Reading
+from hushtab.spec.columns import Column
+from hushtab.spec.kinds import Bands, Dates, Listed, WholeNumbers
+from hushtab.spec.model import Terms
+from hushtab.spec.text import as_text
+
+_KINDS = {Listed: "listed values", WholeNumbers: "whole numbers", Bands: "bands", Dates: "dates"}
+_MOST_LEVELS = 12
+_BAR = 30
+
+
+def show_check(terms: Terms, counts: list[np.ndarray], reading: Reading) -> None:
+    say("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.\n")
+    for source in reading.sources[:_MOST_LEVELS]:
+        say(source)
+    say(f"Rows: {reading.rows_read:,} read, {reading.kept:,} kept, {reading.left_out:,} left out")
+    if terms.privacy.unit is not None:
+        limit = counted(terms.privacy.max_rows, "row")
+        say(f'The limit of {limit} for each "{terms.privacy.unit}" removes {reading.over_limit:,}')
+    for column, tally in zip(terms.columns, counts, strict=True):
+        origin = "" if column.field == column.name else f' from "{column.field}"'
+        kind = f"{_KINDS[type(column.kind)]}{origin}, {counted(column.size, 'level')}"
+        say(f"\n{column.name}: {kind}, {np.count_nonzero(tally == 0):,} with no rows")
+        _show_bars(column, tally)
+
+
+def _show_bars(column: Column, tally: np.ndarray) -> None:
+    labels, declared = [as_text(level) for level in column.levels], len(column.values)
+    bars = list(zip(labels, tally.tolist(), strict=True))
+    if declared > _MOST_LEVELS and column.ordered:
+        runs = np.array_split(np.arange(declared), _MOST_LEVELS - 2)
+        spans = (" to ".join(dict.fromkeys([labels[run[0]], labels[run[-1]]])) for run in runs)
+        bars[:declared] = zip(spans, (int(tally[run].sum()) for run in runs), strict=True)
+    elif declared > _MOST_LEVELS:
+        largest = sorted(bars[:declared], key=lambda bar: -bar[1])
+        rest = largest[_MOST_LEVELS - 1 :]
+        bars[:declared] = [
+            *largest[: _MOST_LEVELS - 1],
+            (f"({len(rest):,} more)", sum(n for _, n in rest)),
+        ]
+    width, most = min(32, max(len(label) for label, _ in bars)), max(1, *(n for _, n in bars))
+    for label, number in bars:
+        bar = "\u2588" * round(_BAR * number / most)
+        say(f"  {label[:width]:<{width}} {number:>{len(f'{most:,}')},} {bar}".rstrip())
