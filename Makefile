@@ -26,7 +26,7 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-bench
+bench: .venv/has-dev .venv/has-bench
 	$(BIN)/python benchmarks/speed.py
 
 $(BIN)/python:

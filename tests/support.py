@@ -59,6 +59,25 @@ def simulated(sizes, rows, seed=0, classes=3):
     return pd.DataFrame(columns)
 
 
+def planted(columns, rows=5000, seed=0):
+    """Yes/no columns from 8 equally likely classes, with chances drawn from Beta(0.3, 0.3)."""
+    rng = np.random.default_rng(seed)
+    chances = rng.beta(0.3, 0.3, (8, columns))[rng.integers(8, size=rows)]
+    bits = (rng.random((rows, columns)) < chances).astype(np.int8)
+    return pd.DataFrame(bits, columns=[f"c{at}" for at in range(columns)])
+
+
+def real(name):
+    """A shared spec, its data file, and that file as a frame of levels."""
+    spec = hushtab.Spec.load(shared(f"specs/{name}.toml"))
+    path = shared("data/acs/national2019.csv" if "acs" in name else "data/adult/adult-coded.csv")
+    return spec, path, acs_levels(spec) if "acs" in name else pd.read_csv(path)
+
+
+def made_whole(spec):
+    return hushtab.Spec.from_dict(spec.to_dict() | {"release": {"whole": True}})
+
+
 def true_counts(spec, frame, *by):
     """Count a frame of declared levels, without the package's readers or loops."""
     levels = spec.columns
@@ -85,6 +104,10 @@ def errors_of(release, frame):
 
 def rmse(errors):
     return np.sqrt(np.mean(np.concatenate([error.ravel() for error in errors]) ** 2))
+
+
+def mean_l1(errors, rows):
+    return np.mean([np.abs(error).sum() for error in errors]) / rows
 
 
 def acs_levels(spec):

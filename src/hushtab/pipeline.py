@@ -11,6 +11,7 @@ from hushtab import mechanisms, progress
 from hushtab.core.curator import Curator
 from hushtab.errors import ConfidentialWarning, DataError
 from hushtab.mechanisms.base import Job
+from hushtab.releases import wording
 from hushtab.releases.contents import Contents
 from hushtab.releases.release import Release
 from hushtab.sources.engines import inspected, opened
@@ -29,7 +30,10 @@ def release(
     DataError instead, before anything is spent.
     """
     with progress.shown():
-        return Release(run(spec, data, mechanism, strict, _warn))
+        contents = run(spec, data, mechanism, strict, _warn)
+    for caveat in wording.caveats(contents.answers.facts):
+        warnings.warn(caveat, RuntimeWarning, stacklevel=2)
+    return Release(contents)
 
 
 def check(spec: Spec, data: Any) -> dict[str, Any]:
@@ -68,5 +72,9 @@ def run(
             raise DataError(f"Refused in strict mode, with nothing spent. CONFIDENTIAL: {causes}")
         review(reading)
         answers = prepared.run(Curator(rows, job.rho))
+    if job.terms.release.whole:
+        from hushtab.inference.whole import made_whole
+
+        answers = made_whole(job.domain, job.workload, answers)
     created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return Contents(spec, name, job.rho, answers, created)

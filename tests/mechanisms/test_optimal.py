@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import acs_levels, errors_of, rmse, shared, simulated, spec_of, true_counts
+from support import errors_of, real, rmse, simulated, spec_of, true_counts
 
 import hushtab
 
@@ -82,9 +82,7 @@ def test_a_table_that_is_not_implied_is_refused():
 @pytest.mark.parametrize("mechanism", ["optimal", "gaussian"])
 @pytest.mark.parametrize("name", ["adult-2way", "acs-office"])
 def test_error_and_coverage_on_real_data(name, mechanism, seeded_noise):
-    spec = hushtab.Spec.load(shared(f"specs/{name}.toml"))
-    path = shared("data/acs/national2019.csv" if "acs" in name else "data/adult/adult-coded.csv")
-    truth = acs_levels(spec) if "acs" in name else pd.read_csv(path)
+    spec, path, truth = real(name)
     errors, covered = [], []
     for _ in range(8 if "acs" in name else 2):
         out = hushtab.release(spec, path, mechanism)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from replay import assert_replays
-from support import simulated, spec_of
+from support import planted, simulated, spec_of
 
 from hushtab.core import contrasts, queries
 from hushtab.mechanisms import REGISTRY
@@ -19,6 +19,8 @@ COLUMNS = {
 TABLES = [{"all": 2}, {"by": ["c2", "c0", "c1"], "weight": 3}]
 SPEC = spec_of(COLUMNS, TABLES)
 PEOPLE = spec_of(COLUMNS, TABLES, {"rho": 0.5, "unit": "id", "max_rows": 3})
+RULE = {"where": {"band": "[0, 2)", "c2": 0}}
+WHOLE = spec_of(COLUMNS, TABLES, impossible=[RULE], release={"whole": True})
 DATA = simulated([6, 3, 2], 400).assign(id=np.arange(400) // 2)
 
 
@@ -33,6 +35,8 @@ NEIGHBOURS = {
     "a level that nobody had": (SPEC, DATA, plus(c0=6)),
     "an undeclared value": (SPEC, DATA, plus(c1="9876543")),
     "a row that is left out": (SPEC, DATA, plus(c0="90+")),
+    "whole counts": (WHOLE, DATA, plus()),
+    "a row that breaks a rule": (WHOLE, DATA, plus(c2=0)),
     "the only row": (SPEC, DATA[:0], DATA[:1]),
     "a person with many rows": (PEOPLE, DATA, plus(1000)),
     "many rows with no id": (PEOPLE, DATA, plus(1000, id=None)),
@@ -43,6 +47,11 @@ NEIGHBOURS = {
 @pytest.mark.parametrize("mechanism", REGISTRY)
 def test_every_mechanism_replays(mechanism, case):
     assert_replays(*NEIGHBOURS[case], mechanism)
+
+
+def test_the_yes_no_path_replays():
+    data = planted(50, 300)
+    assert_replays(spec_of([2] * 50), data, data[1:], "projection")
 
 
 class PublishesRowCount(Optimal):

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,6 +17,16 @@ from hushtab.sources import local
 def test_counts_equal_plain_counting(sizes, rows):
     spec, data = spec_of(sizes), simulated(sizes, rows)
     tables = [(), tuple(data)[:2], tuple(data)[:-3:-1], ("c0",)]
+    counts, _ = engine_counts(spec, data, *tables)
+    assert all(
+        (c == true_counts(spec, data, *by)).all() for c, by in zip(counts, tables, strict=True)
+    )
+
+
+def test_the_matrix_product_for_yes_no_pairs_equals_plain_counting():
+    sizes = [2] * 35 + [4, 1]
+    spec, data = spec_of(sizes), simulated(sizes, 20_000)
+    tables = [*itertools.combinations(data, 2), ("c35",), ("c1", "c0"), ("c0", "c1", "c36")]
     counts, _ = engine_counts(spec, data, *tables)
     assert all(
         (c == true_counts(spec, data, *by)).all() for c, by in zip(counts, tables, strict=True)

@@ -18,7 +18,8 @@ _WEAK_RHO = 10
 def show_plan(plan: Plan, rows: int | None) -> None:
     job = plan._job
     _show_terms(job.terms, job.workload, plan.mechanism, wording.budget(job.terms.privacy, job.rho))
-    say(f"RMSE       {plan.rmse:,.3f} counts a cell")
+    adjusted = plan.mechanism == "projection" or job.terms.release.whole
+    say(f"RMSE       {plan.rmse:,.3f} counts a cell{', before projection or rounding' * adjusted}")
     say(f"Floor      {plan.floor_rmse:,.3f}, for any unbiased method")
     say()
     layout = job.workload.layout
@@ -50,6 +51,10 @@ def show_release(contents: Contents, folder: Path) -> None:
     if (rmse := contents.table_rmse()) is not None:
         low, high = (f"±{Z_95 * value:,.1f}" for value in (rmse.min(), rmse.max()))
         say(f"95% margin {low if low == high else f'{low} to {high}, by table'}")
+    for note in wording.notes(contents.answers.facts):
+        say(note)
+    for caveat in wording.caveats(contents.answers.facts):
+        warn(f"Warning: {caveat}")
     say(f"Written to {folder} (start with report.html)")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from hushtab.inference.answers import Arrays, require_shape
 from hushtab.inference.domain import Domain
 from hushtab.inference.variance import Variance
-from hushtab.spec.layout import PAD, Layout
+from hushtab.spec.layout import Layout
 from hushtab.spec.model import Terms
 
 
@@ -28,7 +28,7 @@ class ConsistentTables:
     @classmethod
     def restore(cls, terms: Terms, arrays: Arrays) -> Self:
         domain = Domain(terms)
-        layout = _layout(domain, arrays["columns"])
+        layout = domain.layout_of(arrays["columns"])
         return cls(domain, layout, require_shape(arrays["values"], layout.cells))
 
 
@@ -53,11 +53,5 @@ class ResidualErrors:
     @classmethod
     def restore(cls, terms: Terms, arrays: Arrays) -> Self:
         domain = Domain(terms)
-        layout = _layout(domain, arrays["columns"])
+        layout = domain.layout_of(arrays["columns"])
         return cls(Variance(domain), layout, require_shape(arrays["noise"], len(layout)))
-
-
-def _layout(domain: Domain, columns: np.ndarray) -> Layout:
-    axis_of = np.full(len(domain.columns) + 1, PAD, np.int32)
-    axis_of[domain.column_of[:-1]] = np.arange(len(domain.axes))
-    return Layout(domain.axes, axis_of[columns])

@@ -15,6 +15,7 @@ import numpy as np
 from hushtab.errors import SpecError
 from hushtab.spec.layout import PAD, Axis, Layout, ascending, plain_axes
 from hushtab.spec.model import Terms
+from hushtab.spec.records import Records
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +32,8 @@ class Domain:
     def __init__(self, terms: Terms, nested: bool = True) -> None:
         self.terms = terms
         self.columns = plain_axes(terms.sizes)
-        self.finest = np.arange(len(terms.sizes))
-        self.from_finest = [np.arange(size) for size in terms.sizes]
-        for nesting in terms.nestings if nested else ():
-            self.finest[nesting.coarse] = self.finest[nesting.fine]
-            parents = np.array(nesting.parents)
-            self.from_finest[nesting.coarse] = parents[self.from_finest[nesting.fine]]
+        records = terms.records if nested else Records(terms.sizes, (), ())
+        self.finest, self.from_finest = records.finest, records.from_finest
         families: dict[int, list[int]] = {}
         for column, finest in enumerate(self.finest.tolist()):
             families.setdefault(finest, []).append(column)
@@ -119,6 +116,16 @@ class Domain:
         """Each axis's column, then PAD for PAD to index."""
         return np.array([*(axis.column for axis in self.axes), PAD], np.int32)
 
+    def layout_of(self, columns: np.ndarray) -> Layout:
+        """The inverse of `column_of`, for stored tables."""
+        axis_of = np.full(len(self.columns) + 1, PAD, np.int32)
+        axis_of[self.column_of[:-1]] = np.arange(len(self.axes))
+        return Layout(self.axes, axis_of[columns])
+
+    def at_or_below(self, axis: int) -> range:
+        """An axis, and the finer ones of its chain."""
+        return range(axis, self._chains[self.finest[self.axes[axis].column]].stop)
+
     def in_asked_order(self, values: np.ndarray, table: Sequence[int]) -> np.ndarray:
         """Turn one dimension for each factor into one for each column, as the table has them."""
         columns = [c for number in self.factors_of(table) for c in self.factors[number].columns]
@@ -137,10 +144,10 @@ class Domain:
         result[tables.cells_of(np.flatnonzero(direct))] = source.take(values, found[direct])
         for table in np.flatnonzero(~direct):
             carried = source.cut(values, found[table])
-            tables.cut(result, table)[...] = self._added_up(carried, tables.axes_of(table))
+            tables.cut(result, table)[...] = self.added_up(carried, tables.axes_of(table))
         return result
 
-    def _added_up(self, carried: np.ndarray, table: Sequence[int]) -> np.ndarray:
+    def added_up(self, carried: np.ndarray, table: Sequence[int]) -> np.ndarray:
         for place, number in enumerate(self.factors_of(table)):
             factor = self.factors[number]
             if factor.cell_of is not None:

@@ -50,6 +50,38 @@ class Residuals:
         _spread(residuals, self._steps, self.layout.group_of, self._share)
         return residuals
 
+    def margins(self, tables: np.ndarray) -> np.ndarray:
+        """Add to each table the margins of all the tables that hold it, in place."""
+        _gather(tables, self._steps, self.layout.group_of, self._ones)
+        return tables
+
+    def per_cell(self, weights: np.ndarray) -> np.ndarray:
+        """Give each table's weight to its cells, in a way that keeps the residuals orthogonal.
+
+        That is evenly, but for nested groups of unequal size.
+        """
+        return np.repeat(weights / self.layout.table_cells, self.layout.table_cells) / self._even
+
+    @cached_property
+    def _even(self) -> np.ndarray:
+        """The tables of one record, shared evenly at each step down."""
+        one = np.zeros(self.layout.cells)
+        one[0] = 1
+        return self.to_tables(one)
+
+    @cached_property
+    def orders(self) -> np.ndarray:
+        return (self.layout.tables != PAD).sum(axis=1)
+
+    @cached_property
+    def depths(self) -> np.ndarray:
+        """The most steps down to each table from one that holds it."""
+        fine, coarse = np.searchsorted(self.layout.offsets, self._steps[:, :2]).T
+        depths = np.zeros(len(self.layout), np.int64)
+        while (depths[coarse] <= depths[fine]).any():
+            np.maximum.at(depths, coarse, depths[fine] + 1)
+        return depths
+
     def pull_back(self, tables: np.ndarray) -> np.ndarray:
         """The transpose of `to_tables`, then `centre`, in place."""
         _gather(tables, self._steps, self.layout.group_of, self._share)

@@ -1,14 +1,13 @@
 """Tables measured one by one. They need not agree; a margin comes from the best that holds it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
 from hushtab.inference.answers import Arrays, require_shape
-from hushtab.inference.domain import Domain
-from hushtab.spec.layout import PAD, Layout, ascending, plain_axes
+from hushtab.inference.domain import Domain, merged
+from hushtab.spec.layout import PAD, Layout
 from hushtab.spec.model import Terms
 
 
@@ -17,39 +16,52 @@ class SeparateErrors:
     """Every cell of measured table t has independent noise of variance `noise[t]`."""
 
     kind: ClassVar[str] = "separate errors"
-    terms: Terms
+    domain: Domain
     layout: Layout
     noise: np.ndarray
 
-    @cached_property
-    def domain(self) -> Domain:
-        return Domain(self.terms, nested=False)
-
     def sources(self, tables: Layout) -> np.ndarray:
         """For each table, itself if it was measured, or else the least noisy one that holds it."""
-        found = self.layout.find_all(ascending(tables.tables))
+        carriers = self.domain.carriers(tables)
+        found = self.layout.find_all(carriers)
         for table in np.flatnonzero(found == PAD):
-            wanted = tables.axes_of(table)
-            holders = np.flatnonzero(np.isin(self.layout.tables, wanted).sum(1) == len(wanted))
+            wanted = carriers[table][carriers[table] != PAD]
+            serving = [finer for axis in wanted for finer in self.domain.at_or_below(axis)]
+            holders = np.flatnonzero(np.isin(self.layout.tables, serving).sum(1) == len(wanted))
             if holders.size:
                 found[table] = holders[(self.noise * self.layout.table_cells)[holders].argmin()]
         self.domain.require_found(tables, np.flatnonzero(found == PAD))
         return found
+
+    def summed(self, values: np.ndarray, source: int, table: tuple[int, ...]) -> np.ndarray:
+        """Add up a measured table's values into a table that it holds."""
+        wanted = [self.domain.factors[number].axis for number in self.domain.factors_of(table)]
+        for place, at in reversed(list(enumerate(self.layout.axes_of(source)))):
+            while at != PAD and at not in wanted:
+                group_of, at = self.layout.axes[at].group_of, self.layout.axes[at].parent
+                values = merged(values, place, group_of, int(self.layout.sizes[at]))
+            values = values.squeeze(place) if at == PAD else values
+        return self.domain.added_up(values, table)
 
     def table_variances(self, tables: Layout) -> np.ndarray:
         sources = self.sources(tables)
         return self.noise[sources] * self.layout.table_cells[sources]
 
     def variances(self, tables: Layout) -> np.ndarray:
-        return np.repeat(self.table_variances(tables) / tables.table_cells, tables.table_cells)
+        result = np.repeat(self.table_variances(tables) / tables.table_cells, tables.table_cells)
+        for table, source in enumerate(self.sources(tables) if self.domain.has_families else ()):
+            each = np.full(self.layout.sizes[list(self.layout.axes_of(source))], self.noise[source])
+            tables.cut(result, table)[...] = self.summed(each, source, tables.axes_of(table))
+        return result
 
     def arrays(self) -> Arrays:
-        return {"columns": self.layout.tables, "noise": self.noise}
+        return {"columns": self.domain.column_of[self.layout.tables], "noise": self.noise}
 
     @classmethod
     def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        layout = Layout(plain_axes(terms.sizes), arrays["columns"])
-        return cls(terms, layout, require_shape(arrays["noise"], len(layout)))
+        domain = Domain(terms)
+        layout = domain.layout_of(arrays["columns"])
+        return cls(domain, layout, require_shape(arrays["noise"], len(layout)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +71,19 @@ class SeparateTables:
     values: np.ndarray
 
     def read(self, tables: Layout) -> np.ndarray:
-        measured, sources = self.errors.layout, self.errors.sources(tables)
-        if (measured.find_all(ascending(tables.tables)) != PAD).all():
-            return self.errors.domain.read(measured, self.values, tables)
-        result = np.empty(tables.cells)
-        for table, source in enumerate(sources):
-            held = measured.axes_of(source)
-            kept = [held.index(column) for column in tables.axes_of(table)]
-            margin = np.einsum(measured.cut(self.values, source), list(range(len(held))), kept)
+        domain, measured = self.errors.domain, self.errors.layout
+        direct = measured.find_all(domain.carriers(tables)) != PAD
+        if direct.all():
+            return domain.read(measured, self.values, tables)
+        result, rest = np.empty(tables.cells), np.flatnonzero(~direct)
+        if direct.any():
+            own = self.read(tables.with_tables(tables.tables[direct]))
+            result[tables.cells_of(np.flatnonzero(direct))] = own
+        sources = self.errors.sources(tables.with_tables(tables.tables[rest]))
+        for table, source in zip(rest, sources, strict=True):
+            margin = self.errors.summed(
+                measured.cut(self.values, source), source, tables.axes_of(table)
+            )
             tables.cut(result, table)[...] = margin
         return result
 

@@ -4,10 +4,12 @@ from hushtab.errors import SpecError, suggestion
 from hushtab.mechanisms.base import Job, Mechanism
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.optimal import Optimal
+from hushtab.mechanisms.projection import Projection
 
 REGISTRY: dict[str, type[Mechanism]] = {
     "gaussian": Gaussian,
     "optimal": Optimal,
+    "projection": Projection,
 }
 DEFAULT = "optimal"
 
@@ -15,7 +17,9 @@ DEFAULT = "optimal"
 def chosen(job: Job, name: str | None) -> tuple[str, Mechanism]:
     """The mechanism named by the caller, or else by the spec, or else the default."""
     if name is None:
-        name = DEFAULT if job.terms.release.mechanism is None else job.terms.release.mechanism
+        name = job.terms.release.mechanism
+    if name is None:
+        name = "projection" if job.terms.release.whole or job.terms.rules else DEFAULT
     if name not in REGISTRY:
         raise SpecError(
             f'There is no mechanism "{name}".{suggestion(str(name), REGISTRY)} The mechanisms '

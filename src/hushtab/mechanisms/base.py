@@ -5,6 +5,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
+
 from hushtab import limits
 from hushtab.core.accounting import budget_of
 from hushtab.core.curator import Curator
@@ -13,6 +15,7 @@ from hushtab.errors import SpecError
 from hushtab.inference.answers import Answers, Errors
 from hushtab.inference.domain import Domain
 from hushtab.inference.variance import Loads, Variance
+from hushtab.spec.layout import Layout, padded
 from hushtab.spec.model import Terms
 from hushtab.spec.workload import Workload, workload_of
 
@@ -63,6 +66,11 @@ class Mechanism(Protocol):
         ...
 
     def run(self, curator: Curator) -> Answers: ...
+
+
+def noisy_total(curator: Curator, job: Job, rho: Fraction) -> float:
+    total = Layout(job.domain.columns, padded([[]]))
+    return float(curator.measure(Query(total, rho, np.ones(1))).values[0])
 
 
 def require_measurable(query: Query, job: Job, most_cells: int = limits.RELEASE_CELLS) -> None:

@@ -27,13 +27,13 @@ class Optimal:
         require_measurable(self.query, self._job)
 
     def run(self, curator: Curator) -> Answers:
-        return Answers(*self.measure(curator))
+        return Answers(*self.measure(curator, self.query))
 
-    def measure(self, curator: Curator) -> tuple[ConsistentTables, ResidualErrors]:
+    def measure(self, curator: Curator, query: Query) -> tuple[ConsistentTables, ResidualErrors]:
         from hushtab.inference.residuals import Residuals  # planning need not load the compiler
 
-        layout, contrasts = self.query.layout, self.query.contrasts
-        measured = curator.measure(self.query)
+        layout, contrasts = query.layout, query.contrasts
+        measured = curator.measure(query)
         with progress.step("Building tables"):
             algebra = Residuals(layout)
             gain = np.concatenate([contrast.gain for contrast in contrasts])

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hushtab.inference.answers import Answers
+from hushtab.inference.possible import interior
 from hushtab.spec.layout import Layout, padded, plain_axes
 from hushtab.spec.model import Spec, Terms, terms_of
 from hushtab.spec.workload import Workload, workload_of
@@ -40,11 +41,26 @@ class Contents:
 
     def figures(self, tables: Layout) -> dict[str, np.ndarray]:
         """Each cell's count and 95% interval, and its standard error where that is known."""
-        count = self.answers.counts.read(tables)
-        assert self.answers.errors is not None
-        stderr = np.sqrt(self.answers.errors.variances(tables))
+        answers, count = self.answers, self.answers.counts.read(tables)
+        assert answers.errors is not None
+        stderr = np.sqrt(answers.errors.variances(tables))
         margin = Z_95 * stderr
-        return {"count": count, "low": count - margin, "high": count + margin, "stderr": stderr}
+        if answers.unbiased is None:
+            return {"count": count, "low": count - margin, "high": count + margin, "stderr": stderr}
+        # The unbiased interval, less what no true count could be, stretched to hold the count.
+        centre, possible = answers.unbiased.read(tables), interior(self.terms, tables) > 0
+        low = np.clip(np.ceil(centre - margin), 0, np.floor(count))
+        high = np.maximum(np.floor(centre + margin), np.ceil(count))
+        return {
+            "count": count,
+            "low": (low * possible).astype(np.int64),
+            "high": (high * possible).astype(np.int64),
+        }
+
+    def counts(self, tables: Layout) -> np.ndarray:
+        if self.answers.unbiased is not None:
+            self.answers.unbiased.read(tables)  # refuses a table that was never measured
+        return self.answers.counts.read(tables)
 
     def table_rmse(self) -> np.ndarray | None:
         """The error of each requested table's unbiased counts, where it is known."""

@@ -13,6 +13,7 @@ import numpy as np
 from hushtab.errors import HushtabError
 from hushtab.inference.answers import Answers, Stored
 from hushtab.inference.consistent import ConsistentTables, ResidualErrors
+from hushtab.inference.rows import Rows
 from hushtab.inference.separate import SeparateErrors, SeparateTables
 from hushtab.releases.contents import Contents
 from hushtab.releases.report import write_report
@@ -25,6 +26,7 @@ _PARTS = ("counts", "errors", "unbiased")
 _STORED: tuple[type[Stored], ...] = (
     ConsistentTables,
     ResidualErrors,
+    Rows,
     SeparateErrors,
     SeparateTables,
 )

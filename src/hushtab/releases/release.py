@@ -1,11 +1,15 @@
 """The Release: published counts, read as often as wanted at no further cost."""
 
+import copy
 import os
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hushtab import progress
+from hushtab.errors import HushtabError
+from hushtab.inference.answers import Answers
 from hushtab.releases import folder as folder_format
 from hushtab.releases import tidy, wording
 from hushtab.releases.atomic import new_folder
@@ -44,17 +48,34 @@ class Release:
     def counts(self, *by: str) -> np.ndarray:
         """A table's counts, with axes in the order asked and levels in declared order."""
         table = self._contents.one_table(by)
-        return table.cut(self._contents.answers.counts.read(table), 0)
+        return table.cut(self._contents.counts(table), 0)
 
     def stderr(self, *by: str) -> np.ndarray:
         """The standard error of each of those counts."""
         table = self._contents.one_table(by)
-        errors = self._contents.answers.errors
-        assert errors is not None
-        return table.cut(np.sqrt(errors.variances(table)), 0)
+        answers = self._contents.answers
+        if answers.errors is None or answers.unbiased is not None:
+            raise HushtabError(
+                "These counts are not unbiased, so they have no standard error. Use the "
+                "intervals in table(), or the counts in .unbiased."
+            )
+        return table.cut(np.sqrt(answers.errors.variances(table)), 0)
+
+    @property
+    def unbiased(self) -> "Release":
+        """The same release before projection or rounding: unbiased, with standard errors."""
+        answers = self._contents.answers
+        if answers.unbiased is None:
+            return self
+        return Release(replace(self._contents, answers=Answers(answers.unbiased, answers.errors)))
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """How the run went, such as which set was projected onto and whether that converged."""
+        return copy.deepcopy(dict(self._contents.answers.facts))
 
     def table(self, *by: str) -> "pd.DataFrame":
-        """One row for each cell: its labels, `count`, `low` and `high` (95%), and `stderr`."""
+        """One row for each cell: its labels, `count`, `low` and `high` (95%), and any `stderr`."""
         table = self._contents.one_table(by)
         columns = [self._contents.terms.columns[at] for at in table.axes_of(0)]
         return tidy.frame(columns, self._contents.figures(table))

@@ -34,6 +34,8 @@ def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) ->
         protected=wording.protected(terms.privacy),
         tables=wording.counted(len(layout), "table"),
         cells=wording.counted(layout.cells, "cell"),
+        notes=[*wording.notes(contents.answers.facts), *wording.caveats(contents.answers.facts)],
+        adjusted=contents.answers.unbiased is not None,
         rows=rows,
         unlisted=len(layout) - len(rows),
     )

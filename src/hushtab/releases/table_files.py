@@ -9,7 +9,7 @@ import numpy as np
 from hushtab import progress, threads
 from hushtab.releases import tidy
 from hushtab.releases.contents import Contents
-from hushtab.spec.layout import PAD, Layout, ramps
+from hushtab.spec.layout import PAD, Layout
 from hushtab.spec.text import as_text
 
 MOST_CSV_CELLS = 1_000_000
@@ -37,7 +37,7 @@ def write_tables(contents: Contents, folder: Path) -> list[dict[str, Any]]:
             advance(layout.table_cells[table])
             return {"file": file, "by": list(names)}
 
-        if as_csv or contents.terms.nestings:  # nested columns share caches that grow on reading
+        if as_csv or contents.terms.nestings or contents.terms.rules:  # these grow shared caches
             return [write(table) for table in range(len(layout))]
         return [write(0), *threads.each(write, range(1, len(layout)))]
 
@@ -73,10 +73,10 @@ def _long_rows(contents: Contents, part: Layout, numbers: np.ndarray) -> Any:
     columns = contents.terms.columns
     names = pa.array([column.name for column in columns])
     labels = pa.array([as_text(level) for column in columns for level in column.levels])
-    rest, fields = ramps(part.table_cells), {}
-    for place in reversed(range(part.tables.shape[1])):
-        column = np.repeat(part.tables[:, place], part.table_cells)
-        rest, level = np.divmod(rest, part.sizes[column])
+    fields = {}
+    for place, (column, level) in zip(
+        reversed(range(part.tables.shape[1])), part.positions(), strict=True
+    ):
         label = part.axis_offsets[column] + level
         fields[f"level_{place + 1}"] = labels.take(pa.array(label, mask=column == PAD))
         fields[f"column_{place + 1}"] = names.take(pa.array(column, mask=column == PAD))

@@ -1,6 +1,8 @@
 """Sentences that the terminal and the report share."""
 
+from collections.abc import Mapping
 from fractions import Fraction
+from typing import Any
 
 from hushtab.core.accounting import epsilon_for
 from hushtab.spec.privacy import Privacy
@@ -19,6 +21,28 @@ def protected(privacy: Privacy) -> str:
     if privacy.unit is None:
         return "each row"
     return f'each "{privacy.unit}", counted in at most {counted(privacy.max_rows, "row")}'
+
+
+def notes(facts: Mapping[str, Any]) -> list[str]:
+    """How the counts were made, where the mechanism's name does not say it all."""
+    found = []
+    if projection := facts.get("projection"):
+        found.append(
+            f"Projected onto the {projection['set']} set, to within {projection['gap']:.2g} "
+            f"counts, in {projection['iterations']:,} steps."
+        )
+    return found
+
+
+def caveats(facts: Mapping[str, Any]) -> list[str]:
+    projection = facts.get("projection")
+    if not projection or projection["converged"]:
+        return []
+    return [
+        f"The projection did not converge: it stopped {projection['gap']:.2g} counts short, and "
+        f"cells were clipped by up to {projection['largest_clip']:.2g}, so margins may disagree. "
+        "The intervals hold, and the noisy measurements are kept as the release's `unbiased`."
+    ]
 
 
 def counted(number: int, noun: str) -> str:

@@ -58,8 +58,12 @@ class Encoder:
         self.reading.short_rows += batch.short_rows
         self.reading.without_level += rows - int(np.count_nonzero(keep))
         for nesting in terms.nestings:
-            if nesting.derived:
-                codes[nesting.coarse] = np.array(nesting.parents)[codes[nesting.fine]]
+            parents = np.array(nesting.parents)[codes[nesting.fine]]
+            if nesting.rule is not None:
+                self._leave_out(nesting.rule, codes[nesting.coarse] != parents, keep)
+            codes[nesting.coarse] = parents
+        for rule, broken in zip(terms.rules, terms.records.broken(codes), strict=True):
+            self._leave_out(rule.name, broken, keep)
         units = None
         if terms.privacy.unit is not None:
             units = unit_ids(batch.cells[terms.privacy.unit], terms.input.missing)
@@ -68,6 +72,10 @@ class Encoder:
             keep &= known
             units = units.filter(keep)
         return Coded(codes if keep.all() else np.compress(keep, codes, axis=1), units)
+
+    def _leave_out(self, rule: str, broken: np.ndarray, keep: np.ndarray) -> None:
+        self.reading.breaking_rule += Counter({rule: int(np.count_nonzero(keep & broken))})
+        keep &= ~broken
 
     def _encode_column(self, at: int, batch: Batch, codes: np.ndarray, keep: np.ndarray) -> None:
         column = self._terms.columns[at]

@@ -9,10 +9,10 @@ from typing import IO, Any
 import numpy as np
 
 from hushtab import progress
+from hushtab.counting import add_counts
 from hushtab.errors import DataError
 from hushtab.sources import database, files, frames
 from hushtab.sources.batch import Batch, NeedsCareError, batch_rows, fields_of
-from hushtab.sources.counting import add_counts
 from hushtab.sources.encoding import Coded, Encoder, code_type
 from hushtab.sources.packing import packed, unpacked
 from hushtab.sources.reading import Reading

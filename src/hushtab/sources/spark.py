@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from hushtab import progress
+from hushtab.counting import add_counts
 from hushtab.errors import DataError
 from hushtab.sources.batch import Batch, fields_of, locate
-from hushtab.sources.counting import add_counts
 from hushtab.sources.encoding import Encoder, blank_reading, code_type
 from hushtab.sources.packing import packed, unpacked
 from hushtab.sources.reading import Reading

@@ -5,7 +5,7 @@ Holding a million small tables as arrays, not objects, is what keeps wide specs 
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -87,6 +87,14 @@ class Layout:
         cells = self.table_cells[tables]
         shifts = self.offsets[tables] - (np.cumsum(cells) - cells)
         return np.repeat(shifts, cells) + np.arange(cells.sum())
+
+    def positions(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each place in a table, last first: each cell's axis there, and its position."""
+        rest = ramps(self.table_cells)
+        for place in self.tables.T[::-1]:
+            axis = np.repeat(place, self.table_cells)
+            rest, position = np.divmod(rest, self.sizes[axis])
+            yield axis, position
 
     def take(self, values: np.ndarray, tables: np.ndarray) -> np.ndarray:
         """A copy of these tables' parts of a flat array, joined."""

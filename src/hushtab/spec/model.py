@@ -5,7 +5,7 @@ import copy
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from hushtab.errors import SpecError
 from hushtab.spec.columns import Column, column_from
 from hushtab.spec.nesting import Nesting, derivations, fine_first
 from hushtab.spec.privacy import Privacy, privacy_from
+from hushtab.spec.records import Records
+from hushtab.spec.rules import Rule, nesting_from, rule_from
 from hushtab.spec.schema import InputKeys, ReleaseKeys, SpecKeys, checked, plain
 from hushtab.spec.tables import Request, positions_of, request_from, require_small_table
 from hushtab.spec.text import Level, fold
@@ -27,9 +29,11 @@ class Terms:
     privacy: Privacy
     columns: tuple[Column, ...]
     nestings: tuple[Nesting, ...]
+    rules: tuple[Rule, ...]
     requests: tuple[Request, ...]
     input: InputKeys
     release: ReleaseKeys
+    records: Records = field(compare=False)
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -123,14 +127,15 @@ def _terms_from(keys: SpecKeys) -> Terms:
     _require_distinct_names(columns)
     _require_readable(keys.input)
     positions = {column.name: at for at, column in enumerate(columns)}
-    nestings = derivations(columns, list(keys.columns.values()))
+    declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
+    nestings = fine_first(columns, derivations(columns, list(keys.columns.values())) + declared)
+    rules = tuple(rule_from(k, n, columns, positions) for n, k in enumerate(keys.impossible, 1))
+    records = Records([column.size for column in columns], nestings, rules)
     requests = tuple(
         request_from(table, columns, positions, f"table {number}")
         for number, table in enumerate(keys.tables, 1)
     )
-    return Terms(
-        privacy, columns, fine_first(columns, nestings), requests, keys.input, keys.release
-    )
+    return Terms(privacy, columns, nestings, rules, requests, keys.input, keys.release, records)
 
 
 def _require_distinct_names(columns: Sequence[Column]) -> None:

@@ -15,13 +15,17 @@ from hushtab.spec.text import as_text
 class Nesting:
     """Level i of column `fine` lies in level `parents[i]` of column `coarse`.
 
-    A derived column is worked out from the fine one, and is not read from the data.
+    Under a `rule`, the coarse column is read from the data and checked. Otherwise it is derived.
     """
 
     fine: int
     coarse: int
     parents: tuple[int, ...]
-    derived: bool
+    rule: str | None = None
+
+    @property
+    def derived(self) -> bool:
+        return self.rule is None
 
 
 def derivations(columns: Sequence[Column], keys: Sequence[ColumnKeys]) -> list[Nesting]:
@@ -31,7 +35,7 @@ def derivations(columns: Sequence[Column], keys: Sequence[ColumnKeys]) -> list[N
         fine = positions.get(column.field, coarse)
         if fine != coarse:
             _require_known_recodes(columns[fine], column, keys[coarse])
-            found.append(Nesting(fine, coarse, _parents(columns[fine], column), derived=True))
+            found.append(Nesting(fine, coarse, _parents(columns[fine], column)))
     return found
 
 

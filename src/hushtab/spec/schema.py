@@ -65,6 +65,30 @@ class TableKeys(_Keys):
     weight: Number = 1
 
 
+class RangeKeys(_Keys):
+    min: Number | None = None
+    max: Number | None = None
+
+
+def _choice(value: Any) -> RangeKeys | list[Level]:
+    if not isinstance(value, dict):
+        return [_level(level) for level in (value if isinstance(value, list) else [value])]
+    if not value or value.keys() - {"min", "max"}:
+        raise ValueError("a range takes only min and max")
+    return RangeKeys(**{key: _number(bound) for key, bound in value.items()})
+
+
+class ImpossibleKeys(_Keys):
+    where: dict[str, Annotated[RangeKeys | list[Level], PlainValidator(_choice)]]
+    name: str | None = None
+
+
+class NestedKeys(_Keys):
+    column: str
+    within: str
+    levels: dict[str, list[AnyLevel]]
+
+
 class InputKeys(_Keys):
     names: list[str] | None = None
     skip: int = Field(default=0, ge=0)
@@ -88,6 +112,8 @@ class SpecKeys(_Keys):
     privacy: PrivacyKeys
     columns: dict[str, ColumnKeys]
     tables: list[TableKeys]
+    impossible: list[ImpossibleKeys] = []
+    nested: list[NestedKeys] = []
     input: InputKeys = InputKeys()
     release: ReleaseKeys = ReleaseKeys()
 
@@ -96,6 +122,8 @@ _SECTIONS: dict[object, type[_Keys]] = {
     "privacy": PrivacyKeys,
     "columns": ColumnKeys,
     "tables": TableKeys,
+    "impossible": ImpossibleKeys,
+    "nested": NestedKeys,
     "input": InputKeys,
     "release": ReleaseKeys,
 }

@@ -1,0 +1,31 @@
+"""The peer: dpmm's AIM on all 3-way tables. It runs in an environment of its own.
+
+Its default model size and iterations do not finish in hours here, so both are reduced.
+"""
+
+import json
+import sys
+import time
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from dpmm.models.aim import AIM
+
+stored, epsilon = np.load(sys.argv[1]), float(sys.argv[2])
+codes, sizes = stored["codes"].astype(int), stored["sizes"].tolist()
+names = [f"c{at}" for at in range(len(sizes))]
+tables = list(combinations(range(len(sizes)), 3))
+domain = dict(zip(names, sizes, strict=True))
+aim = AIM(epsilon, 1e-9, max_model_size=1, n_iters=200, degree=3, domain=domain, n_jobs=1)
+start = time.process_time()
+aim.fit(pd.DataFrame(codes.T, columns=names), W=[(tuple(names[c] for c in t), 1.0) for t in tables])
+cpu = time.process_time() - start
+errors = []
+for table in tables:
+    shape = [sizes[at] for at in table]
+    true = np.bincount(np.ravel_multi_index(codes[list(table)], shape), minlength=np.prod(shape))
+    errors.append(
+        np.abs(aim.model.project(tuple(names[at] for at in table)).datavector() - true).sum()
+    )
+print(json.dumps({"l1": np.mean(errors) / codes.shape[1], "cpu": cpu}))

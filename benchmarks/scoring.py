@@ -1,0 +1,38 @@
+"""True counts beside a release's, for measuring its error."""
+
+import sys
+
+import numpy as np
+from harness import ACS, ADULT, HERE, SHARED
+
+import hushtab
+from hushtab.sources.engines import opened
+
+sys.path.append(str(HERE.parent / "tests"))  # for the simulated data in support.py
+
+
+def real(name, **sections):
+    spec = hushtab.Spec.load(SHARED / f"specs/{name}.toml")
+    return hushtab.Spec.from_dict(spec.to_dict() | sections), ACS if "acs" in name else ADULT
+
+
+def true_cells(out, data):
+    """The true counts of every requested table, flat."""
+    with opened(out._contents.terms, data) as (rows, _):
+        return rows.count(out._contents.workload.layout)
+
+
+def figures(out):
+    return out._contents.figures(out._contents.workload.layout)
+
+
+def counts(out):
+    return out._contents.counts(out._contents.workload.layout)
+
+
+def rmse(estimate, true):
+    return float(np.sqrt(np.mean((estimate - true) ** 2)))
+
+
+def l1(estimate, true):
+    return float(np.abs(estimate - true).sum() / true.sum())

@@ -1,0 +1,53 @@
+"""Optimal noise, then the nearest possible answers (Nikolov, Talwar and Zhang 2013).
+
+The noise is that of `optimal`, and the projection sees only noisy values and the spec, so it
+costs nothing more.
+"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.core.curator import Curator
+from hushtab.core.queries import Query
+from hushtab.inference.answers import Answers
+from hushtab.mechanisms.base import Job, noisy_total, require_measurable
+from hushtab.mechanisms.optimal import Optimal
+from hushtab.spec.layout import PAD
+
+_FOR_THE_TOTAL = Fraction(1, 500)
+
+
+class Projection:
+    def __init__(self, job: Job) -> None:
+        self._job, self._optimal = job, Optimal(job)
+        self.errors = self._optimal.errors
+
+    def check(self) -> None:
+        require_measurable(self._optimal.query, self._job, limits.PROJECTED_CELLS)
+
+    def run(self, curator: Curator) -> Answers:
+        from hushtab.inference.correlation import is_yes_no_pairs
+        from hushtab.inference.projection import project
+
+        query = self._optimal.query
+        if is_yes_no_pairs(query.layout):
+            query = self._tilted(query, curator)
+        unbiased, errors = self._optimal.measure(curator, query)
+        projected = project(unbiased, errors, self._job.workload.layout)
+        return Answers(projected.tables, errors, unbiased, {"projection": projected.facts})
+
+    def _tilted(self, query: Query, curator: Curator) -> Query:
+        """With few rows, projection removes most of the pairs' noise but little of the singles'.
+
+        A correlation with noise s keeps a variance of about s / (2 sqrt(columns)), by the set's
+        Gaussian width. So the pairs' share is cut to suit the variance that will be left.
+        """
+        rows = noisy_total(curator, self._job, query.rho * _FOR_THE_TOTAL)
+        pairs = query.layout.tables[:, 1] != PAD
+        noise = math.sqrt(self.errors.noise[pairs].mean()) / max(rows, 1)
+        kept = np.clip(1 / (2 * noise * (2 * pairs.sum()) ** 0.25), 0.01, 1)
+        shares = np.where(pairs, math.sqrt(kept), 1) * query.shares
+        return Query(query.layout, query.rho * (1 - _FOR_THE_TOTAL), shares, centred=True)
