@@ -28,6 +28,14 @@ class Recorder(Curator):
         super().__init__(rows, budget)
         self.log = log
 
+    def measure(self, query):
+        self.request = described(query)
+        return super().measure(query)
+
+    def select(self, selection):
+        self.request = described(selection)
+        return super().select(selection)
+
     def _charge(self, rho):
         super()._charge(rho)
         self.charged = rho
@@ -35,8 +43,13 @@ class Recorder(Curator):
     def _noisy(self, exact, layout, noises):
         true = exact.copy()
         noisy = super()._noisy(exact, layout, noises)
-        self.log.append((described([self.charged, layout, noises]), true, noisy.copy()))
+        self.log.append((described([self.request, self.charged, noises]), true, noisy.copy()))
         return noisy
+
+    def _chosen(self, scores, rate):
+        chosen = super()._chosen(scores, rate)
+        self.log.append(([self.request, self.charged, rate], scores, chosen))
+        return chosen
 
 
 class Replayer(Recorder):
@@ -47,7 +60,7 @@ class Replayer(Recorder):
         return true, answer
 
     def _noisy(self, exact, layout, noises):
-        true, noisy = self._next([self.charged, layout, noises])
+        true, noisy = self._next([self.request, self.charged, noises])
         squares = np.add.reduceat((exact - true).astype(object) ** 2, layout.offsets[:-1])
         cost = Fraction(0)
         for noise in noises:
@@ -57,6 +70,12 @@ class Replayer(Recorder):
                 cost += noise.rho
         assert cost <= self.charged, "the noise costs more than was charged"
         return noisy
+
+    def _chosen(self, scores, rate):
+        true, chosen = self._next([self.request, self.charged, rate])
+        epsilon = 2 * rate * int(np.abs(scores - true).max())
+        assert epsilon**2 / 8 <= self.charged, "a score moved by more than its sensitivity"
+        return chosen
 
 
 def _files(spec, data, mechanism, curator, log):

@@ -10,6 +10,7 @@ import numpy as np
 from hushtab import mechanisms, progress
 from hushtab.core.curator import Curator
 from hushtab.errors import ConfidentialWarning, DataError
+from hushtab.inference import whole
 from hushtab.mechanisms.base import Job
 from hushtab.releases import wording
 from hushtab.releases.contents import Contents
@@ -66,6 +67,8 @@ def run(
     job = Job.of(terms_of(spec))
     name, prepared = mechanisms.chosen(job, mechanism)
     prepared.check()
+    if job.terms.release.whole:
+        whole.tables_to_fit(job.domain, job.workload)  # refuses what is too large, while it is free
     with opened(job.terms, data) as (rows, reading):
         if strict and reading.is_lossy:
             causes = " ".join(reading.warnings())
@@ -73,8 +76,7 @@ def run(
         review(reading)
         answers = prepared.run(Curator(rows, job.rho))
     if job.terms.release.whole:
-        from hushtab.inference.whole import made_whole
-
-        answers = made_whole(job.domain, job.workload, answers)
+        answers = whole.made_whole(job.domain, job.workload, answers)
+    name = answers.facts["auto"]["mechanism"] if "auto" in answers.facts else name
     created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return Contents(spec, name, job.rho, answers, created)

@@ -85,6 +85,20 @@ def test_impossible_cells_are_zero_and_parents_are_sums(whole, rows, small_domai
     assert (out.counts("age").dtype.kind == "i") == whole
 
 
+@pytest.mark.parametrize("rho", [1e-4, 0.5])
+def test_the_adaptive_model_and_its_rows_obey_the_rules(rho):
+    data = people(3000)
+    out = hushtab.release(structured(privacy={"rho": rho}), data, "adaptive")
+    assert not out.counts("age", "marital")[[0, 0, 1, 2], [1, 2, 0, 0]].any()
+    by_county = np.add.reduceat(out.counts("tract", "age"), [0, 1, 5])
+    assert by_county == pytest.approx(out.counts("county", "age"))
+    rows = out.synthesize()
+    assert ((rows.age == "[0, 15)") == (rows.marital == "Child")).all()
+    assert (rows.county.str[0] == rows.state).all()
+    by = ("tract", "marital")
+    assert rho < 0.5 or mean_l1([out.counts(*by) - true_counts(out.spec, data, *by)], 3000) < 0.03
+
+
 def test_nesting_costs_nothing_extra():
     tracts = [{"by": ["tract", "age"]}]
     alone = hushtab.plan(spec_of(COLUMNS, tracts), "optimal")

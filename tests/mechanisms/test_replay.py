@@ -7,6 +7,7 @@ from replay import assert_replays
 from support import planted, simulated, spec_of
 
 from hushtab.core import contrasts, queries
+from hushtab.core.distances import Selection
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.optimal import Optimal
 
@@ -95,6 +96,13 @@ def test_replay_catches_an_understated_sensitivity(monkeypatch):
     monkeypatch.setattr(queries, "contrast_of", understated)
     with pytest.raises(AssertionError, match="sensitivity"):
         assert_replays(SPEC, DATA, plus(), "optimal")
+
+
+def test_replay_catches_selection_without_the_factor_two(monkeypatch):
+    rate = Selection.rate
+    monkeypatch.setattr(Selection, "rate", lambda self, max_rows: 2 * rate(self, max_rows))
+    with pytest.raises(AssertionError, match="score moved"):
+        assert_replays(SPEC, DATA, plus(), "adaptive")
 
 
 def test_replay_catches_a_scale_rounded_down(monkeypatch):

@@ -31,7 +31,7 @@ def test_a_saved_release_loads_whole(mechanism, tmp_path):
         made = hushtab.release(spec, simulated(SIZES, 100), mechanism)
     made.save(tmp_path / "r")
     loaded = hushtab.load(tmp_path / "r")
-    assert (loaded.spec, loaded.rho, loaded.mechanism) == (spec, 0.5, mechanism)
+    assert (loaded.spec, loaded.rho, loaded.mechanism) == (spec, 0.5, made.mechanism)
     for by in [*made.tables, ("c2", "c0"), ("c1",), ()]:
         pd.testing.assert_frame_equal(loaded.table(*by), made.table(*by), check_exact=True)
 

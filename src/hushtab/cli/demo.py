@@ -45,7 +45,7 @@ def run_demo(out: Path | None) -> None:
     text = files("hushtab.cli").joinpath("demo.toml").read_text(encoding="utf-8")
     spec, people = Spec.from_dict(tomllib.loads(text)), population(_PEOPLE)
     output.say(f"1. The spec\n\n{text}\n2. The plan, made without any data\n")
-    summaries.show_plan(plan(spec), _PEOPLE)
+    summaries.show_plan(plan(spec, rows=_PEOPLE), _PEOPLE)
     output.say(f"\n3. The release, from {_PEOPLE:,} simulated people\n")
     released = Release(release_to_folder(spec, people, out))
     output.say("\n4. One of its tables, beside the truth that a real release would hide\n")

@@ -80,6 +80,7 @@ def init(
     Example: hushtab init survey.sav --out spec.toml
     """
     from hushtab.cli.drafting import draft
+    from hushtab.releases.atomic import new_file
     from hushtab.spec.schema import InputKeys
 
     listed = None if names is None else [name.strip() for name in names.split(",")]
@@ -87,11 +88,8 @@ def init(
     if out is None:
         typer.echo(text.encode(), nl=False)
         return
-    try:
-        with out.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise HushtabError(f"Cannot write {out}: {error.strerror}. Choose a new name.") from None
+    with new_file(out) as staging:
+        staging.write_text(text, encoding="utf-8")
     output.say(f"Drafted {out}. Edit it, then run: hushtab check {out} {data}")
 
 
@@ -134,7 +132,7 @@ def plan(
     from hushtab.planning.plan import plan as make_plan
     from hushtab.spec.model import Spec
 
-    made = make_plan(Spec.load(spec), mechanism)
+    made = make_plan(Spec.load(spec), mechanism, rows=rows)
     summaries.warn_if_weak(made.rho)
     if as_json:
         typer.echo(json.dumps(summaries.plan_document(made)))
@@ -163,6 +161,31 @@ def release(
     from hushtab.spec.model import Spec
 
     release_to_folder(Spec.load(spec), data, out, mechanism, strict, ask=not yes)
+
+
+@app.command()
+def synth(
+    folder: Annotated[Path, typer.Argument(metavar="RELEASE", help="A release folder.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .parquet file.")],
+    rows: Annotated[
+        int | None, typer.Option(metavar="N", help="By default, the release's own total.")
+    ] = None,
+) -> None:
+    """Write made-up rows that keep a release's tables. Spends nothing.
+
+    Example: hushtab synth release --out synthetic.csv
+    """
+    from hushtab.releases import synthesis, wording
+    from hushtab.releases.atomic import new_file
+    from hushtab.releases.folder import read
+
+    if out.suffix.lower() not in (".csv", ".parquet"):
+        raise HushtabError(f"--out is {out}, but it must end in .csv or .parquet.")
+    contents = read(folder)
+    with new_file(out) as staging:
+        records = synthesis.records_of(contents, rows)
+        synthesis.write(contents, records, staging, as_parquet=out.suffix.lower() == ".parquet")
+    output.say(f"Wrote {wording.counted(int(records.weights.sum()), 'synthetic row')} to {out}")
 
 
 def main() -> None:

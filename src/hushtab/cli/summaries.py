@@ -18,8 +18,9 @@ _WEAK_RHO = 10
 def show_plan(plan: Plan, rows: int | None) -> None:
     job = plan._job
     _show_terms(job.terms, job.workload, plan.mechanism, wording.budget(job.terms.privacy, job.rho))
-    adjusted = plan.mechanism == "projection" or job.terms.release.whole
-    say(f"RMSE       {plan.rmse:,.3f} counts a cell{', before projection or rounding' * adjusted}")
+    if plan.reason:
+        say(f"Why        {plan.reason}")
+    say(f"RMSE       {plan.rmse:,.3f} counts a cell ({plan.basis})")
     say(f"Floor      {plan.floor_rmse:,.3f}, for any unbiased method")
     say()
     layout = job.workload.layout
@@ -51,6 +52,9 @@ def show_release(contents: Contents, folder: Path) -> None:
     if (rmse := contents.table_rmse()) is not None:
         low, high = (f"±{Z_95 * value:,.1f}" for value in (rmse.min(), rmse.max()))
         say(f"95% margin {low if low == high else f'{low} to {high}, by table'}")
+    if (bounds := contents.answers.bounds) is not None:
+        low, high = bounds.values.min(), bounds.values.max()
+        say(f"L1 error   at most {low:,.0f} to {high:,.0f} counts, by table (95%)")
     for note in wording.notes(contents.answers.facts):
         say(note)
     for caveat in wording.caveats(contents.answers.facts):
@@ -78,6 +82,8 @@ def plan_document(plan: Plan) -> dict[str, object]:
     tables = zip(layout.tables.tolist(), layout.table_cells.tolist(), rmse.tolist(), strict=True)
     return {
         "mechanism": plan.mechanism,
+        "reason": plan.reason,
+        "basis": plan.basis,
         "rho": plan.rho,
         "rmse": plan.rmse,
         "floor_rmse": plan.floor_rmse,

@@ -10,6 +10,8 @@ from typing import Protocol
 import numpy as np
 
 from hushtab import progress, threads
+from hushtab.core.distances import DistanceQuery, Selection
+from hushtab.core.exponential import choose
 from hushtab.core.gaussian import discrete_gaussian
 from hushtab.core.queries import Noise, Query
 from hushtab.core.randomness import Stream
@@ -41,12 +43,13 @@ class Curator:
     def __init__(self, rows: PrivateRows, budget: Fraction) -> None:
         self._rows = rows
         self._remaining = budget
+        self._candidates: tuple[Layout, np.ndarray] | None = None
 
     @property
     def remaining(self) -> Fraction:
         return self._remaining
 
-    def measure(self, query: Query) -> Measurement:
+    def measure(self, query: Query | DistanceQuery) -> Measurement:
         """Answer a query with exact discrete Gaussian noise, at a cost of `query.rho`."""
         noises = query.noise(self._rows.max_rows)
         self._charge(query.rho)
@@ -55,6 +58,17 @@ class Curator:
             variances[noise.tables] = float(noise.scale / noise.multiplier) ** 2
         return Measurement(self._noisy(self._exact(query), query.layout, noises), variances)
 
+    def select(self, selection: Selection) -> int:
+        """Choose a table by the exponential mechanism, at a cost of `selection.rho`."""
+        rate, layout = selection.rate(self._rows.max_rows), selection.guess.layout
+        self._charge(selection.rho)
+        if self._candidates is None or self._candidates[0] is not layout:
+            self._candidates = layout, self._rows.count(layout)
+        return int(selection.eligible[self._chosen(selection.scores(self._candidates[1]), rate)])
+
+    def _chosen(self, scores: np.ndarray, rate: Fraction) -> int:
+        return choose(Stream(), scores, rate)
+
     def _charge(self, rho: Fraction) -> None:
         if not 0 < rho <= self._remaining:
             raise BudgetError(
@@ -62,8 +76,8 @@ class Curator:
             )
         self._remaining -= rho
 
-    def _exact(self, query: Query) -> np.ndarray:
-        return query.answers(self._rows.count(query.layout))
+    def _exact(self, query: Query | DistanceQuery) -> np.ndarray:
+        return query.answers(self._rows.count(query.counted))
 
     def _noisy(self, exact: np.ndarray, layout: Layout, noises: list[Noise]) -> np.ndarray:
         """Overwrite the exact answers with noisy ones.

@@ -39,6 +39,10 @@ class Query:
     shares: np.ndarray
     centred: bool = False
 
+    @property
+    def counted(self) -> Layout:
+        return self.layout
+
     @cached_property
     def contrasts(self) -> list[Contrast]:
         return [contrast_of(axis) for axis in self.layout.axes]
@@ -74,11 +78,11 @@ class Query:
             squared_sensitivity = max_rows**2 * max(1, math.prod(length for length, _ in own))
             rho = rho_per_part * int(parts[tables[0]])
             gain = math.prod(gain for _, gain in own)
-            noises.append(Noise(tables, *_calibrated(squared_sensitivity / (2 * rho), gain), rho))
+            noises.append(Noise(tables, *calibrated(squared_sensitivity / (2 * rho), gain), rho))
         return noises
 
 
-def _calibrated(variance: Fraction, gain: int) -> tuple[int, Fraction]:
+def calibrated(variance: Fraction, gain: int) -> tuple[int, Fraction]:
     """Multiply the answers up, as far as 64 bits allow, so that the scale rounds for free."""
     multiplier = max(1, min(_HEADROOM // gain, math.ceil(_FINE_SCALE / math.sqrt(variance))))
     scale = scale_at_least(variance * multiplier**2)

@@ -5,12 +5,15 @@ Every reader takes a layout whose axes are the spec's columns, and returns a fla
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from hushtab.spec.layout import Layout
 from hushtab.spec.model import Terms
+
+if TYPE_CHECKING:
+    from hushtab.inference.bounds import Bounds
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -48,6 +51,7 @@ class Answers:
     errors: Errors | None = None
     unbiased: Counts | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
+    bounds: "Bounds | None" = None
 
 
 def require_shape(array: np.ndarray, *shape: int) -> np.ndarray:

@@ -25,6 +25,7 @@ def fitted_rows(
     targets: np.ndarray,
     table_weights: np.ndarray,
     start: Rows,
+    effort: float = _EFFORT,
 ) -> Rows:
     """Improve `start`, keeping its total. The result breaks no rule."""
     count = len(start.weights)
@@ -37,25 +38,26 @@ def fitted_rows(
     records[:count], weights[:count] = start.codes.T, start.weights
     looks, spent = 1 + np.diff(wiring.starts) @ (wiring.sizes + 4), 0
     errors, last = start.read(layout) - targets, np.inf
-    soft = _SOFT_SWEEPS if terms.rules else 0
+    soft = _SOFT_SWEEPS * any(broken.any() for broken in terms.records.broken(start.codes))
     least_part = int(start.weights.max())  # it halves, so that coarse errors go with few splits
     with progress.step("Fitting rows"):
         for done in range(_MOST_SWEEPS):
             # Rules start soft, so that a record can cross a forbidden state to an allowed one.
             rule_cost = float(10 * done * least_part if done < soft else _FORBIDDEN)
-            if done == soft and _mended(terms, records[:count]):
+            if done == soft and mend(terms, records[:count]):
                 errors = _rows(terms, records[:count], weights[:count]).read(layout) - targets
-            state = (records, weights, count, errors, table_weights)
+            visits = min(count, max(_ONE_ROW_EACH, int(effort / looks)))
+            state = (records, weights, count, visits, errors, table_weights)
             count = sweep(wiring, *state, rule_cost, least_part, done)
             count = _merged(records, weights, count) if splits else count
             loss = table_weights @ np.add.reduceat(errors**2, layout.offsets[:-1])
-            spent += count * looks
+            spent += visits * looks
             progress_made, last = 1 - loss / max(last, 1e-300), loss
-            if done <= soft:
+            if done < soft:
                 continue
-            if least_part > 1 and (progress_made < _SLOW or spent > _EFFORT):
+            if least_part > 1 and (progress_made < _SLOW or spent > effort):
                 least_part //= 2
-            elif least_part == 1 and (progress_made < _STALLED or spent > _EFFORT):
+            elif least_part == 1 and (progress_made < _STALLED or spent > effort):
                 break
     count = _merged(records, weights, count)
     return _rows(terms, records[:count], weights[:count].copy())
@@ -76,16 +78,15 @@ def independent_rows(terms: Terms, layout: Layout, targets: np.ndarray, total: i
         codes[finest] = rng.permutation(
             np.repeat(np.arange(len(shares)), apportioned(shares, count))
         )
-    weights = apportioned(np.ones(count), total) if count else np.zeros(0, np.int64)
-    return Rows(with_coarse_columns(terms, codes), weights)
+    return Rows(with_coarse_columns(terms, codes), apportioned(np.ones(count), total))
 
 
 def _rows(terms: Terms, records: np.ndarray, weights: np.ndarray) -> Rows:
     return Rows(with_coarse_columns(terms, records.T), weights)
 
 
-def _mended(terms: Terms, records: np.ndarray) -> bool:
-    """Replace any record that breaks a rule by a copy of one that does not."""
+def mend(terms: Terms, records: np.ndarray) -> bool:
+    """Replace any record that breaks a rule by a copy of one that does not, in place."""
     broken = np.logical_or.reduce([np.zeros(len(records), bool), *terms.records.broken(records.T)])
     if broken.any():
         sound = terms.records.example()[None] if broken.all() else records[~broken]

@@ -62,6 +62,7 @@ def sweep(
     records: np.ndarray,
     weights: np.ndarray,
     used: int,
+    visits: int,
     errors: np.ndarray,
     table_weights: np.ndarray,
     rule_cost: float,
@@ -77,7 +78,7 @@ def sweep(
     cells, targets = np.empty(len(offsets) - 1, np.int64), np.empty(len(offsets) - 1, np.int64)
     slopes, curves = np.empty(sizes.max()), np.empty(sizes.max())
     ruled = wiring.ruled
-    for row in np.random.permutation(used):
+    for row in np.random.permutation(used)[:visits]:
         record = records[row]
         _locate(wiring, record, cells)
         for column in range(len(sizes)):

@@ -45,8 +45,10 @@ def with_coarse_columns(terms: Terms, codes: np.ndarray) -> np.ndarray:
     return result
 
 
-def apportioned(shares: np.ndarray, total: int, offset: float = 0.5) -> np.ndarray:
+def apportioned(shares: np.ndarray, total: int) -> np.ndarray:
     """Whole numbers in proportion to the shares, each within one, with this sum."""
+    if not len(shares):
+        return np.zeros(0, np.int64)
     running = np.cumsum(shares if shares.sum() > 0 else np.ones(len(shares)), dtype=float)
-    ends = np.minimum(np.floor(running / running[-1] * total + offset), total).astype(np.int64)
+    ends = np.minimum(np.floor(running / running[-1] * total + 0.5), total).astype(np.int64)
     return np.diff(ends, prepend=0)

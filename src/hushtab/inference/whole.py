@@ -4,15 +4,20 @@ import dataclasses
 
 import numpy as np
 
+from hushtab import limits
+from hushtab.errors import SpecError
 from hushtab.inference.answers import Answers, Counts
 from hushtab.inference.domain import Domain
+from hushtab.inference.mixture import Mixture
+from hushtab.inference.possible import interior
 from hushtab.inference.row_fitting import fitted_rows, independent_rows
-from hushtab.inference.rows import Rows
+from hushtab.inference.rows import Rows, apportioned
 from hushtab.inference.variance import Variance
-from hushtab.spec.layout import PAD, Layout, ascending, distinct_rows, padded, widened
+from hushtab.spec.layout import Layout, ascending, distinct_rows, padded, widened
 from hushtab.spec.workload import Workload
 
 _MARGIN_WEIGHT = 0.5
+_POLISH = 1.5e9  # a model's own rows start close, and need less effort
 
 
 def total_of(domain: Domain, counts: Counts) -> int:
@@ -21,19 +26,29 @@ def total_of(domain: Domain, counts: Counts) -> int:
 
 def rows_like(domain: Domain, workload: Workload, counts: Counts, total: int) -> Rows:
     """`total` records whose requested tables, and their margins, are in proportion to `counts`."""
-    layout, weights = _tables_to_fit(domain, workload)
+    layout, weights = tables_to_fit(domain, workload)
     targets = counts.read(layout).astype(float)
-    targets *= total / targets[0] if targets[0] > 0 else 0
-    start = independent_rows(domain.terms, layout, targets, total)
+    targets = targets if targets[0] > 0 else interior(domain.terms, layout)
+    targets *= total / targets[0]
+    if isinstance(counts, Mixture):
+        return fitted_rows(domain.terms, layout, targets, weights, counts.rounded(total), _POLISH)
+    if isinstance(counts, Rows) and len(counts.weights):
+        copies = apportioned(counts.weights, total)
+        start = Rows(np.compress(copies > 0, counts.codes, axis=1), copies[copies > 0])
+    else:
+        start = independent_rows(domain.terms, layout, targets, total)
     return fitted_rows(domain.terms, layout, targets, weights, start)
 
 
 def made_whole(domain: Domain, workload: Workload, answers: Answers) -> Answers:
+    if isinstance(answers.counts, Rows):
+        return answers
     rows = rows_like(domain, workload, answers.counts, total_of(domain, answers.counts))
     return dataclasses.replace(answers, counts=rows, unbiased=answers.unbiased or answers.counts)
 
 
-def _tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarray]:
+def tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarray]:
+    """The requested tables and their margins, the grand total first, with a weight for each."""
     margins = domain.column_of[Variance(domain).loads(workload.layout).residuals.tables]
     requested = domain.column_of[domain.carriers(workload.layout)]
     width = max(margins.shape[1], requested.shape[1])
@@ -41,5 +56,10 @@ def _tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarr
     example, rank = distinct_rows(tables)
     weights = np.full(len(example), _MARGIN_WEIGHT)
     np.maximum.at(weights, rank[len(margins) :], np.sqrt(workload.weights / workload.weights.min()))
-    assert (tables[example[0]] == PAD).all()
-    return Layout(domain.columns, tables[example]), weights
+    layout = Layout(domain.columns, tables[example])
+    if layout.cells > limits.FITTED_CELLS:
+        raise SpecError(
+            f"The tables and their margins have {layout.cells:,} cells, and the limit for whole "
+            f"counts and synthetic rows is {limits.FITTED_CELLS:,}. Ask for less."
+        )
+    return layout, weights

@@ -73,10 +73,14 @@ def noisy_total(curator: Curator, job: Job, rho: Fraction) -> float:
     return float(curator.measure(Query(total, rho, np.ones(1))).values[0])
 
 
-def require_measurable(query: Query, job: Job, most_cells: int = limits.RELEASE_CELLS) -> None:
-    if query.layout.cells > most_cells:
+def require_cells(cells: int, most: int) -> None:
+    if cells > most:
         raise SpecError(
-            f"The release would measure {query.layout.cells:,} cells, and the limit is "
-            f"{most_cells:,}. Ask for fewer tables or coarser levels."
+            f"The release would hold {cells:,} cells, and the limit is {most:,}. Ask for fewer "
+            "tables or coarser levels."
         )
+
+
+def require_measurable(query: Query, job: Job, most_cells: int = limits.RELEASE_CELLS) -> None:
+    require_cells(query.layout.cells, most_cells)
     query.noise(job.terms.privacy.max_rows)

@@ -8,7 +8,9 @@ import numpy as np
 
 from hushtab import mechanisms
 from hushtab.inference.answers import Errors
+from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.base import Job
+from hushtab.mechanisms.optimal import Optimal
 from hushtab.planning.floors import unbiased_floor
 from hushtab.spec.layout import Layout, padded
 from hushtab.spec.model import Spec, terms_of
@@ -20,9 +22,10 @@ if TYPE_CHECKING:
 class Plan:
     """Predicted error, in counts. Made by `hushtab.plan`, which reads no data."""
 
-    def __init__(self, job: Job, mechanism: str, errors: Errors) -> None:
+    def __init__(self, job: Job, mechanism: str, errors: Errors, basis: str, reason: str) -> None:
         self._job, self._errors = job, errors
         self.mechanism = mechanism
+        self.basis, self.reason = basis, reason
         self.rho = float(job.rho)
 
     @cached_property
@@ -62,9 +65,21 @@ class Plan:
         return f"<Plan: {self.mechanism}, rho {self.rho:.4g}, RMSE {self.rmse:.4g}>"
 
 
-def plan(spec: Spec, mechanism: str | None = None) -> Plan:
-    """Predict the error of a release, without reading any data."""
+def plan(spec: Spec, mechanism: str | None = None, *, rows: int | None = None) -> Plan:
+    """Predict the error of a release, without reading any data.
+
+    `rows` is a public, rough number of rows, which lets `auto` say what it will choose.
+    """
     job = Job.of(terms_of(spec))
-    name, prepared = mechanisms.chosen(job, mechanism)
-    assert prepared.errors is not None
-    return Plan(job, name, prepared.errors)
+    (name, prepared), reason = mechanisms.chosen(job, mechanism), ""
+    if isinstance(prepared, Auto):
+        choice = prepared.choice(job.terms.release.rows if rows is None else rows)
+        name, prepared = mechanisms.chosen(job, choice.mechanism or name)
+        reason = choice.reason
+    if prepared.errors is None:
+        basis = "if `optimal` measured every table; a model's own error depends on the data"
+        return Plan(job, name, Optimal(job).errors, basis, reason)
+    adjusted = name == "projection" or job.terms.release.whole
+    return Plan(
+        job, name, prepared.errors, "before projection or rounding" if adjusted else "exact", reason
+    )

@@ -1,10 +1,10 @@
-"""Writing a folder so that it appears whole or not at all, and replaces nothing."""
+"""Writing a folder or file so that it appears whole or not at all, and replaces nothing."""
 
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hushtab.errors import HushtabError
@@ -37,6 +37,26 @@ def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
         for parent in made_parents:
             if parent.is_dir() and not any(parent.iterdir()):
                 parent.rmdir()
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """The same, for one file."""
+    staging = path.parent / f".hushtab-{uuid.uuid4().hex}"
+    taken = HushtabError(f"{path} already exists, and is never replaced. Choose a new name.")
+    try:
+        if os.path.lexists(path):
+            raise taken
+        staging.touch()
+        yield staging
+        if os.path.lexists(path):
+            raise taken
+        staging.rename(path)
+    except OSError as error:
+        raise HushtabError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        with suppress(OSError):
+            staging.unlink()
 
 
 def _require_free(target: Path, shown: object) -> None:

@@ -36,13 +36,23 @@ class Contents:
     def _no_tables(self) -> Layout:
         return Layout(plain_axes(self.terms.sizes), padded([]))
 
+    @cached_property
+    def table_numbers(self) -> dict[frozenset[int], int]:
+        layout = self.workload.layout
+        return {frozenset(layout.axes_of(at)): at for at in range(len(layout))}
+
     def one_table(self, names: tuple[str, ...]) -> Layout:
         return self._no_tables.with_tables(padded([self.terms.table(names)]))
 
     def figures(self, tables: Layout) -> dict[str, np.ndarray]:
         """Each cell's count and 95% interval, and its standard error where that is known."""
         answers, count = self.answers, self.answers.counts.read(tables)
-        assert answers.errors is not None
+        if answers.errors is None:  # a model's cells have no valid interval
+            return {
+                "count": count,
+                "low": np.full(count.shape, np.nan),
+                "high": np.full(count.shape, np.nan),
+            }
         stderr = np.sqrt(answers.errors.variances(tables))
         margin = Z_95 * stderr
         if answers.unbiased is None:

@@ -12,7 +12,9 @@ import numpy as np
 
 from hushtab.errors import HushtabError
 from hushtab.inference.answers import Answers, Stored
+from hushtab.inference.bounds import Bounds
 from hushtab.inference.consistent import ConsistentTables, ResidualErrors
+from hushtab.inference.mixture import Mixture
 from hushtab.inference.rows import Rows
 from hushtab.inference.separate import SeparateErrors, SeparateTables
 from hushtab.releases.contents import Contents
@@ -22,9 +24,11 @@ from hushtab.spec.model import Spec, terms_of
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
 FORMAT_VERSION = 1
-_PARTS = ("counts", "errors", "unbiased")
+_PARTS = ("counts", "errors", "unbiased", "bounds")
 _STORED: tuple[type[Stored], ...] = (
+    Bounds,
     ConsistentTables,
+    Mixture,
     ResidualErrors,
     Rows,
     SeparateErrors,

@@ -11,7 +11,7 @@ from hushtab import progress
 from hushtab.errors import HushtabError
 from hushtab.inference.answers import Answers
 from hushtab.releases import folder as folder_format
-from hushtab.releases import tidy, wording
+from hushtab.releases import synthesis, tidy, wording
 from hushtab.releases.atomic import new_folder
 from hushtab.releases.contents import Contents
 from hushtab.spec.model import Spec
@@ -55,9 +55,12 @@ class Release:
         table = self._contents.one_table(by)
         answers = self._contents.answers
         if answers.errors is None or answers.unbiased is not None:
+            remedy = (
+                "error_bound()" if answers.errors is None else "table()'s intervals, or .unbiased"
+            )
             raise HushtabError(
-                "These counts are not unbiased, so they have no standard error. Use the "
-                "intervals in table(), or the counts in .unbiased."
+                f"These counts are not unbiased, so they have no standard error. Use {remedy}; "
+                'or release with mechanism="optimal".'
             )
         return table.cut(np.sqrt(answers.errors.variances(table)), 0)
 
@@ -65,6 +68,8 @@ class Release:
     def unbiased(self) -> "Release":
         """The same release before projection or rounding: unbiased, with standard errors."""
         answers = self._contents.answers
+        if answers.errors is None:
+            raise HushtabError(f"A release by `{self.mechanism}` has no unbiased counts.")
         if answers.unbiased is None:
             return self
         return Release(replace(self._contents, answers=Answers(answers.unbiased, answers.errors)))
@@ -79,6 +84,26 @@ class Release:
         table = self._contents.one_table(by)
         columns = [self._contents.terms.columns[at] for at in table.axes_of(0)]
         return tidy.frame(columns, self._contents.figures(table))
+
+    def error_bound(self, *by: str) -> float:
+        """After `adaptive`: a 95% upper bound on a requested table's L1 error, in counts."""
+        bounds, table = self._contents.answers.bounds, self._contents.terms.table(by)
+        if bounds is None:
+            raise HushtabError("This release has an interval for every cell instead: see table().")
+        number = self._contents.table_numbers.get(frozenset(table))
+        if number is None:
+            raise HushtabError(
+                f"The table by {list(by)} was not requested, so its error was not measured."
+            )
+        return float(bounds.values[number])
+
+    def synthesize(self, rows: int | None = None) -> "pd.DataFrame":
+        """Made-up rows of declared levels that keep the release's tables. Spends nothing.
+
+        By default there are as many as the release's own total. The same call gives the same rows.
+        """
+        with progress.shown():
+            return synthesis.frame(self._contents, rows)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a new release folder. It appears whole or not at all, and replaces nothing."""

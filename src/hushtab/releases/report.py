@@ -1,5 +1,6 @@
 """report.html: one page, with no scripts or outside requests, that says what was published."""
 
+import math
 from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,19 @@ def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) ->
     from jinja2 import Environment, StrictUndefined
 
     layout, terms = contents.workload.layout, contents.terms
-    rmse = contents.table_rmse()
+    rmse, bounds = contents.table_rmse(), contents.answers.bounds
+
+    def margin(table: int) -> str:
+        if bounds is not None:
+            return f"{math.ceil(bounds.values[table]):,}"
+        return "" if rmse is None else f"±{Z_95 * rmse[table]:,.1f}"
+
     rows = [
         {
             "title": wording.title(terms.names(layout.axes_of(table))),
             "link": quote(files[min(table, len(files) - 1)]["file"]),
             "cells": f"{layout.table_cells[table]:,}",
-            "margin": "" if rmse is None else f"±{Z_95 * rmse[table]:,.1f}",
+            "margin": margin(table),
         }
         for table in range(min(len(layout), _MOST_LISTED))
     ]
@@ -36,6 +43,7 @@ def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) ->
         cells=wording.counted(layout.cells, "cell"),
         notes=[*wording.notes(contents.answers.facts), *wording.caveats(contents.answers.facts)],
         adjusted=contents.answers.unbiased is not None,
+        modelled=bounds is not None,
         rows=rows,
         unlisted=len(layout) - len(rows),
     )

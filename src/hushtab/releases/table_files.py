@@ -1,6 +1,8 @@
 """The `tables/` part of a release folder."""
 
+import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,9 @@ def write_tables(contents: Contents, folder: Path) -> list[dict[str, Any]]:
             figures = contents.figures(contents.one_table(names))
             (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, figures)
             advance(layout.table_cells[table])
-            return {"file": file, "by": list(names)}
+            bounds = contents.answers.bounds
+            bound = {} if bounds is None else {"l1_bound": math.ceil(bounds.values[table])}
+            return {"file": file, "by": list(names), **bound}
 
         if as_csv or contents.terms.nestings or contents.terms.rules:  # these grow shared caches
             return [write(table) for table in range(len(layout))]
@@ -49,21 +53,12 @@ def _stem(names: tuple[str, ...]) -> str:
 
 
 def _write_together(contents: Contents, path: Path, advance: progress.Advance) -> None:
-    import pyarrow.parquet as pq
-
-    layout = contents.workload.layout
-    cuts = np.flatnonzero(np.diff(layout.offsets[:-1] // _CELLS_AT_ONCE)) + 1
-    writer = None
-    try:
-        for tables in np.split(np.arange(len(layout)), cuts):
-            part = layout.with_tables(layout.tables[tables])
-            rows = _long_rows(contents, part, tables + 1)
-            writer = writer or pq.ParquetWriter(path, rows.schema)
-            writer.write_table(rows)
+    def parts() -> Iterator[Any]:
+        for tables, part in contents.workload.layout.in_parts(_CELLS_AT_ONCE):
+            yield _long_rows(contents, part, tables + 1)
             advance(part.cells)
-    finally:
-        if writer:
-            writer.close()
+
+    tidy.write_parquet_parts(path, parts())
 
 
 def _long_rows(contents: Contents, part: Layout, numbers: np.ndarray) -> Any:

@@ -3,8 +3,8 @@
 import csv
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,3 +97,12 @@ def write_parquet(path: Path, columns: Sequence[Column], figures: Mapping[str, n
     labels = dict(zip(names, map(label_array, columns, _cell_codes(columns)), strict=True))
     table = pa.table(labels | {k: pa.array(v, from_pandas=True) for k, v in figures.items()})
     pq.write_table(table, path, use_dictionary=[*names, "stderr"], write_statistics=False)
+
+
+def write_parquet_parts(path: Path, parts: Iterator["pa.Table"]) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(parts)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)

@@ -26,6 +26,13 @@ def protected(privacy: Privacy) -> str:
 def notes(facts: Mapping[str, Any]) -> list[str]:
     """How the counts were made, where the mechanism's name does not say it all."""
     found = []
+    if auto := facts.get("auto"):
+        found.append(f"`{auto['mechanism']}` was chosen because {auto['reason']}.")
+    if adaptive := facts.get("adaptive"):
+        found.append(
+            f"The counts come from a model, fitted to {adaptive['measurements']:,} small tables. "
+            "Cells have no intervals; each requested table has a bound on its total error."
+        )
     if projection := facts.get("projection"):
         found.append(
             f"Projected onto the {projection['set']} set, to within {projection['gap']:.2g} "

@@ -105,6 +105,12 @@ class Layout:
     def with_tables(self, tables: np.ndarray) -> "Layout":
         return Layout(self.axes, tables)
 
+    def in_parts(self, cells: int) -> Iterator[tuple[np.ndarray, "Layout"]]:
+        """Runs of whole tables with about this many cells: their numbers, and their layout."""
+        cuts = np.flatnonzero(np.diff(self.offsets[:-1] // cells)) + 1
+        for tables in np.split(np.arange(len(self)), cuts):
+            yield tables, self.with_tables(self.tables[tables])
+
     def find_all(self, rows: np.ndarray) -> np.ndarray:
         """The table for each row of axes, or PAD where there is none."""
         if 200 * len(rows) <= len(self) or len(rows) == 1:

@@ -102,9 +102,10 @@ class InputKeys(_Keys):
 
 
 class ReleaseKeys(_Keys):
-    mechanism: str | None = None
+    mechanism: str = "auto"
     objective: Objective = "cells"
     whole: bool = False
+    rows: int | None = Field(default=None, ge=1, le=10**15)
 
 
 class SpecKeys(_Keys):

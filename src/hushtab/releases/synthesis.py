@@ -1,0 +1,93 @@
+"""Synthetic rows: records fitted to a release, listed in a fixed, shuffled order."""
+
+import csv
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushtab import limits, progress
+from hushtab.errors import HushtabError
+from hushtab.inference.domain import Domain
+from hushtab.inference.rows import Rows
+from hushtab.releases import tidy
+from hushtab.releases.contents import Contents
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CELLS_AT_ONCE = 5_000_000
+
+
+def records_of(contents: Contents, rows: int | None, most: int = limits.SYNTHETIC_ROWS) -> Rows:
+    from hushtab.inference.whole import rows_like, total_of
+
+    domain, counts = Domain(contents.terms), contents.answers.counts
+    own = total_of(domain, counts)
+    rows = own if rows is None else rows
+    if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or not 0 <= rows <= most:
+        hint = " `hushtab synth` writes more to a file." * (most < limits.SYNTHETIC_ROWS)
+        raise HushtabError(
+            f"rows is {rows!r}, but it must be a whole number from 0 to {most:,}.{hint}"
+        )
+    if isinstance(counts, Rows) and rows == own:
+        return counts
+    return rows_like(domain, contents.workload, counts, int(rows))
+
+
+def _shuffled(records: Rows, step: int) -> Iterator[np.ndarray]:
+    """codes[column, row], in parts. A stride prime to the total visits every row once."""
+    order = np.random.default_rng(0).permutation(len(records.weights))
+    ends = np.cumsum(records.weights[order])
+    total = int(records.weights.sum())
+    stride = int(total * (math.sqrt(5) - 1) / 2)
+    while math.gcd(stride, max(total, 1)) != 1:
+        stride += 1
+    for start in range(0, max(total, 1), step):
+        places = np.arange(start, min(start + step, total)) * stride % max(total, 1)
+        yield records.codes[:, order[np.searchsorted(ends, places, side="right")]]
+
+
+def frame(contents: Contents, rows: int | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    columns = contents.terms.columns
+    most = limits.SYNTHETIC_FRAME_CELLS // len(columns)
+    (codes,) = _shuffled(records_of(contents, rows, most), most)
+    return pd.DataFrame(
+        {c.name: tidy.label_series(c, own) for c, own in zip(columns, codes, strict=True)}
+    )
+
+
+def write(contents: Contents, records: Rows, path: Path, as_parquet: bool) -> None:
+    columns = contents.terms.columns
+    parts = _shuffled(records, _CELLS_AT_ONCE // len(columns))
+    with progress.step("Writing rows", int(records.weights.sum())) as advance:
+        if as_parquet:
+            import pyarrow as pa
+
+            def tables() -> Iterator[pa.Table]:
+                for codes in parts:
+                    yield pa.table(
+                        {
+                            c.name: tidy.label_array(c, own)
+                            for c, own in zip(columns, codes, strict=True)
+                        }
+                    )
+                    advance(codes.shape[1])
+
+            tidy.write_parquet_parts(path, tables())
+            return
+        texts = [
+            np.array([tidy.spreadsheet_text(level) for level in c.levels], object) for c in columns
+        ]
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(tidy.spreadsheet_text(column.name) for column in columns)
+            for codes in parts:
+                writer.writerows(
+                    zip(*(own[at] for own, at in zip(texts, codes, strict=True)), strict=True)
+                )
+                advance(codes.shape[1])
