@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import planted, simulated, spec_of
 
 import hushtab
-from hushtab.inference import admm, correlation, projection
+from hushtab.inference import admm, projection, yes_no
 from hushtab.inference.residuals import Residuals
 from hushtab.sources.engines import opened
 
@@ -73,7 +73,7 @@ def test_the_relaxation_agrees_with_cvxpy(monkeypatch):
 
 
 def test_the_yes_no_path_agrees_with_cvxpy(monkeypatch):
-    monkeypatch.setattr(correlation, "FEWEST_COLUMNS", 2)
+    monkeypatch.setattr(yes_no, "FEWEST_COLUMNS", 2)
     case = Case(spec_of([2] * 6, privacy={"rho": 0.02}), planted(6, 40))
     assert case.noisy.min() < -5
     assert case.ours == pytest.approx(case.by_cvxpy(relaxation), abs=0.1)

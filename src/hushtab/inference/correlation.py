@@ -12,25 +12,12 @@ from scipy import optimize
 from hushtab import progress
 from hushtab.inference.admm import Solution
 from hushtab.inference.residuals import Residuals
-from hushtab.spec.layout import PAD, Layout
 
-FEWEST_COLUMNS, MOST_COLUMNS = 50, 3000
 _ROUNDS, _STEPS = 4, 20
 _SMALL_EFFORT = 300**3
 _TRUST_IN_TOTAL = 1e5  # a larger total loosens every constraint, so it is held almost fixed
 _MOST_EMPHASIS = 3.0
 _FIRST, _SECOND = np.array([1.0, 1, -1, -1]), np.array([1.0, -1, 1, -1])
-
-
-def is_yes_no_pairs(layout: Layout) -> bool:
-    """Is this closed layout that of every pair of many yes/no columns, and nothing else?"""
-    axes = np.unique(layout.tables[layout.tables != PAD])
-    return bool(
-        FEWEST_COLUMNS <= len(axes) <= MOST_COLUMNS
-        and layout.tables.shape[1] == 2
-        and (layout.sizes[axes] == 2).all()
-        and len(layout) == 1 + len(axes) * (len(axes) + 1) // 2
-    )
 
 
 class Correlations:

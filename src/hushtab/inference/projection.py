@@ -15,6 +15,7 @@ from hushtab.inference.moments import moments_of
 from hushtab.inference.possible import interior
 from hushtab.inference.residuals import Residuals
 from hushtab.inference.variance import Variance
+from hushtab.inference.yes_no import is_yes_no_pairs
 from hushtab.spec.layout import Layout, padded
 
 SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its margins
@@ -36,7 +37,7 @@ def project(unbiased: ConsistentTables, errors: ResidualErrors, requested: Layou
     algebra, inside = Residuals(layout), interior(domain.terms, layout)
     stderr = np.sqrt(errors.variances(Layout(domain.columns, domain.column_of[layout.tables])))
     unit = float(np.sqrt(np.mean(stderr**2)))
-    if correlation.is_yes_no_pairs(layout) and inside.all() and not domain.has_families:
+    if is_yes_no_pairs(layout) and inside.all() and not domain.has_families:
         fast = correlation.Correlations(algebra, noisy, errors.noise)
         name, solved, distance = "non-negative and semidefinite", fast.nearest(), fast.squared
     else:

@@ -24,7 +24,7 @@ from hushtab.spec.layout import PAD, Layout
 if TYPE_CHECKING:
     from hushtab.inference.candidates import Candidates
 
-_FOR_COLUMNS, _FOR_BOUNDS = Fraction(15, 100), Fraction(3, 100)
+_FOR_COLUMNS = Fraction(15, 100)
 _FOR_SELECTION = Fraction(17, 100)  # of each round
 _MOST_ROUNDS, _MOST_MEASUREMENTS = 24, 2000
 _STEPS, _LAST_STEPS = 15, 120
@@ -70,20 +70,22 @@ class Adaptive:
         counts, facts = self._learn(curator)
         if job.terms.release.whole:  # here, so that the bounds describe what is published
             counts = rows_like(job.domain, job.workload, counts, total_of(job.domain, counts))
-        bounds = measured_bounds(curator, counts, job.workload.layout, job.rho * _FOR_BOUNDS)
+        bounds = measured_bounds(curator, counts, job.workload.layout, curator.remaining)
         return Answers(counts, bounds=bounds, facts={"adaptive": facts})
 
     def _learn(self, curator: Curator) -> tuple[Counts, dict[str, int]]:
         from hushtab.inference import views
         from hushtab.inference.candidates import candidates_for, groups_for, ladder
         from hushtab.inference.mixture_fitting import Evidence, Fitter
+        from hushtab.mechanisms.error_bounds import share_for_bounds
 
         job, domain, first = self._job, self._job.domain, self._first.layout
         measured, totals = curator.measure(self._first), _Totals()
         totals.add(first, measured.values, measured.variances)
         total, signal = totals.rows, min(totals.rows / math.sqrt(job.unit_noise), _MOST_SIGNAL)
         rounds, each_round = _schedule(len(first), signal)
-        rho = job.rho * (1 - _FOR_COLUMNS - _FOR_BOUNDS) / (rounds * each_round)
+        for_rounds = 1 - _FOR_COLUMNS - share_for_bounds(len(job.workload), signal)
+        rho = job.rho * for_rounds / (rounds * each_round)
         stderr = math.sqrt(job.unit_noise * job.rho / (rho * (1 - _FOR_SELECTION)))
         floor = (total / _MOST_SIGNAL) ** 2
 

@@ -61,6 +61,8 @@ class Auto:
             return Choice(direct, "the tables are too large for a model")
         if len(self._job.workload) < _FEWEST_TABLES:
             return Choice(direct, "there are so few tables that each can be measured")
+        if direct == "projection" and self._job.is_yes_no_pairs:
+            return Choice(direct, "it is the most accurate on all pairs of many yes/no columns")
         line = f"{self._l1(direct) / _TOO_NOISY:,.0f} rows"
         if rows is None:
             return Choice(None, f"`{direct}` from about {line}, and `adaptive` below that")

@@ -15,6 +15,7 @@ from hushtab.errors import SpecError
 from hushtab.inference.answers import Answers, Errors
 from hushtab.inference.domain import Domain
 from hushtab.inference.variance import Loads, Variance
+from hushtab.inference.yes_no import is_yes_no_pairs
 from hushtab.spec.layout import Layout, padded
 from hushtab.spec.model import Terms
 from hushtab.spec.workload import Workload, workload_of
@@ -46,6 +47,10 @@ class Job:
     @cached_property
     def loads(self) -> Loads:
         return self.variance.loads(self.workload.layout)
+
+    @property
+    def is_yes_no_pairs(self) -> bool:
+        return is_yes_no_pairs(self.loads.residuals)
 
     @property
     def unit_noise(self) -> float:

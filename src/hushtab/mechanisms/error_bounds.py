@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+from scipy import special
 
 from hushtab import progress
 from hushtab.core.curator import Curator
@@ -11,9 +12,20 @@ from hushtab.inference.answers import Counts
 from hushtab.inference.bounds import Bounds
 from hushtab.spec.layout import Layout
 
-# Each bound fails one time in a hundred, so that 95% of them hold in nearly every release.
-_DEVIATIONS = 2.33
 _CELLS_AT_ONCE = 2_000_000
+
+
+def deviations(tables: int) -> float:
+    """A margin, in standard errors, at which 95% of the bounds hold in 99 releases of 100."""
+    allowed = tables // 20
+    return float(-special.ndtri(special.betaincinv(allowed + 1, tables - allowed, 0.01)))
+
+
+def share_for_bounds(tables: int, signal: float) -> Fraction:
+    """Enough budget, within reason, for that margin to be about as large as a model's error."""
+    likely_error = 0.09 * (signal / 1000) ** -0.35
+    wanted = tables * (deviations(tables) / (signal * likely_error)) ** 2
+    return Fraction(round(np.clip(100 * wanted, 2, 8)), 100)
 
 
 def measured_bounds(curator: Curator, counts: Counts, tables: Layout, rho: Fraction) -> Bounds:
@@ -26,7 +38,7 @@ def measured_bounds(curator: Curator, counts: Counts, tables: Layout, rho: Fract
                 np.abs(guess.grains / GRAIN - guess.values), part.offsets[:-1]
             )
             deviation = np.sqrt(measured.variances)
-            distance = np.maximum(measured.values + _DEVIATIONS * deviation, deviation)
+            distance = np.maximum(measured.values + deviations(len(tables)) * deviation, deviation)
             bounds[chosen] = distance / GRAIN + rounding
             advance(part.cells)
     return Bounds(bounds)

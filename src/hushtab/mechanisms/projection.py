@@ -29,11 +29,10 @@ class Projection:
         require_measurable(self._optimal.query, self._job, limits.PROJECTED_CELLS)
 
     def run(self, curator: Curator) -> Answers:
-        from hushtab.inference.correlation import is_yes_no_pairs
         from hushtab.inference.projection import project
 
         query = self._optimal.query
-        if is_yes_no_pairs(query.layout):
+        if self._job.is_yes_no_pairs:
             query = self._tilted(query, curator)
         unbiased, errors = self._optimal.measure(curator, query)
         projected = project(unbiased, errors, self._job.workload.layout)
