@@ -73,9 +73,10 @@ def plot():
 
     epsilons, (_, axes) = [0.1, 1.0, 10.0, 100.0], plt.subplots(figsize=(6.5, 4.2), layout="tight")
     for mechanism in ("gaussian", "optimal", "projection", "adaptive"):
-        errors = [mean_l1(survey("adult-3way", e)[0], ADULT, mechanism, 1) for e in epsilons]
+        tried = epsilons[:3] if mechanism == "projection" else epsilons  # it takes minutes here
+        errors = [mean_l1(survey("adult-3way", e)[0], ADULT, mechanism, 1) for e in tried]
         print(mechanism, np.round(errors, 3))
-        axes.loglog(epsilons, errors, "o-", label=mechanism)
+        axes.loglog(tried, errors, "o-", label=mechanism)
     done = [e for e in epsilons if (RESULTS / f"adult-3way-{e}.json").exists()]
     axes.loglog(done, [aim("adult-3way", e)["l1"] for e in done], "ks--", label="AIM (dpmm)")
     axes.set(xlabel="epsilon", ylabel="L1 error / rows", title="Adult, all 3-way tables")

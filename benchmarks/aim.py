@@ -1,6 +1,8 @@
 """The peer: dpmm's AIM on all 3-way tables. It runs in an environment of its own.
 
-Its default model size and iterations do not finish in hours here, so both are reduced.
+Its default model size and iterations are too slow for a benchmark, so both are reduced. Its
+final fit would then start afresh and stop far short, so instead its last model gets 1,500 more
+iterations, which are not counted in its time.
 """
 
 import json
@@ -19,13 +21,14 @@ tables = list(combinations(range(len(sizes)), 3))
 domain = dict(zip(names, sizes, strict=True))
 aim = AIM(epsilon, 1e-9, max_model_size=1, n_iters=200, degree=3, domain=domain, n_jobs=1)
 start = time.process_time()
-aim.fit(pd.DataFrame(codes.T, columns=names), W=[(tuple(names[c] for c in t), 1.0) for t in tables])
+workload = [(tuple(names[at] for at in table), 1.0) for table in tables]
+aim.fit(pd.DataFrame(codes.T, columns=names), marginals_only=True, W=workload)
 cpu = time.process_time() - start
+aim.engine.iters = 1500
+model = aim.engine.estimate(aim.measures)
 errors = []
 for table in tables:
     shape = [sizes[at] for at in table]
     true = np.bincount(np.ravel_multi_index(codes[list(table)], shape), minlength=np.prod(shape))
-    errors.append(
-        np.abs(aim.model.project(tuple(names[at] for at in table)).datavector() - true).sum()
-    )
+    errors.append(np.abs(model.project(tuple(names[at] for at in table)).datavector() - true).sum())
 print(json.dumps({"l1": np.mean(errors) / codes.shape[1], "cpu": cpu}))

@@ -4,6 +4,7 @@ import dataclasses
 import tempfile
 import warnings
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -18,14 +19,16 @@ def described(value):
     """A request as plain values that can be compared."""
     if dataclasses.is_dataclass(value):
         return [described(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if hasattr(value, "indptr"):
+        return described([value.data, value.indices, value.indptr])
     if isinstance(value, tuple | list):
         return [described(item) for item in value]
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 class Recorder(Curator):
-    def __init__(self, rows, budget, log):
-        super().__init__(rows, budget)
+    def __init__(self, *arguments, log, **keywords):
+        super().__init__(*arguments, **keywords)
         self.log = log
 
     def measure(self, query):
@@ -36,9 +39,18 @@ class Recorder(Curator):
         self.request = described(selection)
         return super().select(selection)
 
-    def _charge(self, rho):
-        super()._charge(rho)
-        self.charged = rho
+    def exceeds(self, comparison):
+        self.request = described(comparison)
+        return super().exceeds(comparison)
+
+    def _charge(self, cost, pure):
+        super()._charge(cost, pure)
+        self.charged = cost
+
+    def _compared(self, excess, scale, run):
+        above = super()._compared(excess, scale, run)
+        self.log.append(([self.request, scale, self.remaining], excess, above))
+        return above
 
     def _noisy(self, exact, layout, noises):
         true = exact.copy()
@@ -61,26 +73,37 @@ class Replayer(Recorder):
 
     def _noisy(self, exact, layout, noises):
         true, noisy = self._next([self.request, self.charged, noises])
-        squares = np.add.reduceat((exact - true).astype(object) ** 2, layout.offsets[:-1])
+        moves = np.abs(exact - true).astype(object) ** (1 if self._pure else 2)
+        moved = np.add.reduceat(moves, layout.offsets[:-1])
         cost = Fraction(0)
         for noise in noises:
             for table in noise.tables:
-                own = squares[table] * noise.multiplier**2 / (2 * noise.scale**2)
-                assert own <= noise.rho, "an answer moved by more than its sensitivity"
-                cost += noise.rho
+                rate = noise.multiplier / noise.scale
+                own = moved[table] * (rate if self._pure else rate**2 / 2)
+                assert noise.pure == self._pure
+                assert own <= noise.cost, "an answer moved by more than its sensitivity"
+                cost += noise.cost
         assert cost <= self.charged, "the noise costs more than was charged"
         return noisy
 
     def _chosen(self, scores, rate):
         true, chosen = self._next([self.request, self.charged, rate])
         epsilon = 2 * rate * int(np.abs(scores - true).max())
-        assert epsilon**2 / 8 <= self.charged, "a score moved by more than its sensitivity"
+        cost = epsilon if self._pure else epsilon**2 / 8
+        assert cost <= self.charged, "a score moved by more than its sensitivity"
         return chosen
+
+    def _compared(self, excess, scale, run):
+        true, above = self._next([self.request, scale, self.remaining])
+        assert 2 * abs(excess - true) <= run.epsilon * scale, (
+            "an error moved by more than its sensitivity"
+        )
+        return above
 
 
 def _files(spec, data, mechanism, curator, log):
     with (
-        mock.patch("hushtab.pipeline.Curator", lambda rows, budget: curator(rows, budget, log)),
+        mock.patch("hushtab.pipeline.Curator", partial(curator, log=log)),
         warnings.catch_warnings(action="ignore", category=hushtab.ConfidentialWarning),
         tempfile.TemporaryDirectory() as folder,
     ):

@@ -1,6 +1,7 @@
 """Helpers that many tests share: specs, simulated rows and plain counting."""
 
 import json
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -20,10 +21,7 @@ ROOT = Path(__file__).parent.parent
 
 class SeededStream(Stream):
     def __init__(self, seed=0):
-        self._generator = np.random.default_rng(seed)
-
-    def _bytes(self, count):
-        return self._generator.bytes(count)
+        self._bytes = random.Random(seed).randbytes
 
 
 def shared(name):
@@ -65,6 +63,20 @@ def planted(columns, rows=5000, seed=0):
     chances = rng.beta(0.3, 0.3, (8, columns))[rng.integers(8, size=rows)]
     bits = (rng.random((rows, columns)) < chances).astype(np.int8)
     return pd.DataFrame(bits, columns=[f"c{at}" for at in range(columns)])
+
+
+def conjunctions(bits, number, seed=0):
+    """Random conjunctions of 2 to 5 yes/no columns, as [[queries]], and their true answers."""
+    rng, queries, true = np.random.default_rng(seed), [], []
+    packed = bits.to_numpy().astype(np.int64) @ (1 << np.arange(bits.shape[1]))
+    records, copies = np.unique(packed, return_counts=True)
+    for order in rng.integers(2, 6, number):
+        columns = np.sort(rng.choice(bits.shape[1], order, replace=False))
+        values = rng.integers(2, size=order)
+        where = " AND ".join(f"c{c} = {v}" for c, v in zip(columns, values, strict=True))
+        queries.append({"sql": f"SELECT COUNT(*) FROM data WHERE {where}"})
+        true.append(copies @ (records & (1 << columns).sum() == (values << columns).sum()))
+    return queries, np.array(true)
 
 
 def real(name):

@@ -6,31 +6,52 @@ The names in `__all__` are the whole public interface. Every submodule is privat
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from hushtab.errors import BudgetError, ConfidentialWarning, DataError, HushtabError, SpecError
+from hushtab.errors import (
+    BudgetError,
+    ConfidentialWarning,
+    DataError,
+    HushtabError,
+    LedgerError,
+    SpecError,
+)
 
 if TYPE_CHECKING:
+    from hushtab.interactive import Session
+    from hushtab.ledgers import create_ledger, read_ledger
     from hushtab.pipeline import check, release
     from hushtab.planning.plan import Plan, plan
     from hushtab.releases.release import Release, load
     from hushtab.spec.model import Spec
+    from hushtab.statistics import quantiles, robust_mean
 
 __all__ = [
     "BudgetError",
     "ConfidentialWarning",
     "DataError",
     "HushtabError",
+    "LedgerError",
     "Plan",
     "Release",
+    "Session",
     "Spec",
     "SpecError",
     "check",
+    "create_ledger",
     "load",
     "plan",
+    "quantiles",
+    "read_ledger",
     "release",
+    "robust_mean",
 ]
 
 # Imported on first use, so that planning does not wait for the readers and the compiler.
 _HOMES = {
+    "Session": "interactive",
+    "create_ledger": "ledgers",
+    "read_ledger": "ledgers",
+    "quantiles": "statistics",
+    "robust_mean": "statistics",
     "Plan": "planning.plan",
     "Release": "releases.release",
     "Spec": "spec.model",

@@ -20,6 +20,10 @@ class BudgetError(HushtabError):
     """The request costs more than what remains of the budget."""
 
 
+class LedgerError(HushtabError):
+    """The ledger is missing, damaged, too new, or cannot be written."""
+
+
 class ConfidentialWarning(UserWarning):
     """A fact about the private data, for the curator alone."""
 

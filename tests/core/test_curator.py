@@ -62,7 +62,7 @@ def test_noise_covers_the_largest_change_any_unit_can_make(groups, max_rows, cen
     largest = max(int(change @ change) for change in changes)
     (noise,) = asked.noise(max_rows)
     cost = largest * noise.multiplier**2 / (2 * noise.scale**2)
-    assert cost <= noise.rho <= Fraction(3, 7)
+    assert cost <= noise.cost <= Fraction(3, 7)
     assert largest == 0 or cost > Fraction(3, 7) * (1 - 1e-5)
 
 

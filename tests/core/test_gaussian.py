@@ -12,6 +12,7 @@ from support import SeededStream
 
 from hushtab.core import gaussian, inversion
 from hushtab.core.gaussian import discrete_gaussian, scale_at_least
+from hushtab.core.laplace import discrete_laplace, one_laplace
 from hushtab.core.randomness import Stream
 
 FALSE_ALARM = 1e-6  # and the streams are seeded
@@ -174,6 +175,28 @@ def test_bernoulli_exp(x):
     stream = SeededStream()
     hits = sum(stream.bernoulli_exp(Fraction(x)) for _ in range(10_000))
     assert stats.binomtest(hits, 10_000, math.exp(-Fraction(x))).pvalue > FALSE_ALARM
+
+
+@pytest.mark.parametrize("scale", [1, 7, 10**12])
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_discrete_laplace(scale, one_by_one):
+    stream, wrong = SeededStream(), 1.15 if one_by_one else 1.03
+    draws = (
+        [one_laplace(stream, scale) for _ in range(15_000)]
+        if one_by_one
+        else discrete_laplace(stream, scale, 300_000)
+    )
+    cuts = np.unique(np.round(np.linspace(-8, 8, 200) * scale))
+    observed = np.bincount(np.searchsorted(cuts, draws), minlength=len(cuts) + 1)
+
+    def chances(scale):
+        return np.diff([0, *stats.dlaplace.cdf(cuts, 1 / scale), 1])
+
+    assert (
+        chi_square(observed, chances(scale))
+        > FALSE_ALARM
+        > chi_square(observed, chances(wrong * scale))
+    )
 
 
 def test_the_real_stream_is_uniform():

@@ -1,16 +1,18 @@
+import itertools
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import sparse, stats
 from support import SeededStream
 
 from hushtab import BudgetError
 from hushtab.core import exponential
 from hushtab.core.curator import Curator
 from hushtab.core.distances import GRAIN, DistanceQuery, Guess, Selection
+from hushtab.core.linear import Comparison, Linear
 from hushtab.spec.layout import Layout, padded, plain_axes
 
 LAYOUT = Layout(plain_axes([2, 3]), padded([[0], [1], [0, 1]]))
@@ -51,6 +53,20 @@ class Rows:
 
     def count(self, layout):
         return np.array([9, 0, 90, 0, 0, 900, 0, 0, 0, 0, 0])
+
+
+def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_noise):
+    linear = Linear(LAYOUT, sparse.csr_array(np.eye(1, 11, dtype=np.int64)))
+    curator, comparison = Curator(Rows(), Fraction(10**6)), Comparison(linear, 0.0, 13, Fraction(1))
+    lengths = [
+        next(n for n in itertools.count(1) if curator.exceeds(comparison)) for _ in range(2000)
+    ]
+    assert curator.remaining == 10**6 - 2000 / 2
+    secrets = np.arange(-200, 201)
+    yes = stats.dlaplace.sf(secrets + 13 - 9 - 1, 1 / 4)
+    for length in (1, 10):  # a threshold drawn afresh each time would end long runs sooner
+        chance = stats.dlaplace.pmf(secrets, 1 / 2) @ (1 - yes) ** length
+        assert stats.binomtest(sum(n > length for n in lengths), 2000, chance).pvalue > 1e-6
 
 
 def test_selection_is_charged_and_honours_weights():

@@ -1,13 +1,18 @@
 import dataclasses
+from contextlib import nullcontext
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from replay import assert_replays
+from replay import Recorder, Replayer, assert_replays
 from support import planted, simulated, spec_of
 
+import hushtab
 from hushtab.core import contrasts, queries
 from hushtab.core.distances import Selection
+from hushtab.core.linear import Comparison
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.optimal import Optimal
 
@@ -22,6 +27,12 @@ SPEC = spec_of(COLUMNS, TABLES)
 PEOPLE = spec_of(COLUMNS, TABLES, {"rho": 0.5, "unit": "id", "max_rows": 3})
 RULE = {"where": {"band": "[0, 2)", "c2": 0}}
 WHOLE = spec_of(COLUMNS, TABLES, impossible=[RULE], release={"whole": True})
+SQL = [
+    "SELECT COUNT(*) FROM data WHERE c0 >= 1 AND NOT c1 = 2",
+    "SELECT c2, AVG(c0) FROM data GROUP BY c2",
+    "SELECT SUM(c0) FROM data WHERE band = '[0, 2)' OR c1 IS NULL",
+]
+QUERIES = spec_of(COLUMNS, [{"all": 1}], queries=[{"sql": sql} for sql in SQL])
 DATA = simulated([6, 3, 2], 400).assign(id=np.arange(400) // 2)
 
 
@@ -36,6 +47,7 @@ NEIGHBOURS = {
     "a level that nobody had": (SPEC, DATA, plus(c0=6)),
     "an undeclared value": (SPEC, DATA, plus(c1="9876543")),
     "a row that is left out": (SPEC, DATA, plus(c0="90+")),
+    "queries": (QUERIES, DATA, plus(c0=6)),
     "whole counts": (WHOLE, DATA, plus()),
     "a row that breaks a rule": (WHOLE, DATA, plus(c2=0)),
     "the only row": (SPEC, DATA[:0], DATA[:1]),
@@ -48,6 +60,52 @@ NEIGHBOURS = {
 @pytest.mark.parametrize("mechanism", REGISTRY)
 def test_every_mechanism_replays(mechanism, case):
     assert_replays(*NEIGHBOURS[case], mechanism)
+
+
+@pytest.mark.parametrize("mechanism", ["auto", "laplace", "mwem"])
+def test_pure_dp_replays(mechanism):
+    privacy = {"epsilon": 1, "delta": 0, "unit": "id", "max_rows": 3}
+    spec = hushtab.Spec.from_dict(QUERIES.to_dict() | {"privacy": privacy})
+    assert_replays(spec, DATA, plus(1000, c0=6), mechanism)
+
+
+def session(data, tmp_path, curator, log):
+    ledger = tmp_path / curator.__name__
+    hushtab.create_ledger(ledger, rho=1)
+    questions = [
+        f"SELECT COUNT(*) FROM data WHERE c0 <= {a} AND c1 = {b}"
+        for a in range(7)
+        for b in range(3)
+    ]
+    with (
+        mock.patch("hushtab.interactive.Curator", partial(curator, log=log)),
+        hushtab.Session(PEOPLE, data, ledger, corrections=3, questions=1) as asking,
+    ):
+        return asking.ask(questions)
+
+
+@pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning", "ignore:The corrections")
+@pytest.mark.parametrize("faulty", [False, True])
+def test_the_sparse_vector_replays(tmp_path, monkeypatch, seeded_noise, faulty):
+    if faulty:  # the noise forgets max_rows
+        scale = Comparison.scale
+        monkeypatch.setattr(Comparison, "scale", lambda self, max_rows: scale(self, 1))
+    log = []
+    recorded = session(DATA, tmp_path, Recorder, log)
+    assert set(recorded.source) >= {"measured", "model, checked"}
+    with pytest.raises(AssertionError, match="error moved") if faulty else nullcontext():
+        assert session(plus(1000, c0=0, c1=0), tmp_path, Replayer, log).equals(recorded)
+        assert not log
+
+
+@pytest.mark.parametrize("statistic", [hushtab.quantiles, hushtab.robust_mean])
+@pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
+def test_statistics_replay(statistic):
+    log, results = [], []
+    for curator, data in [(Recorder, DATA), (Replayer, plus(1000, c0=6))]:
+        with mock.patch("hushtab.pipeline.Curator", partial(curator, log=log)):
+            results.append(statistic(PEOPLE, data, "c0"))
+    assert (results[0], log) == (results[1], [])
 
 
 def test_the_yes_no_path_replays():

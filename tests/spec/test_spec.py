@@ -53,7 +53,7 @@ def test_levels_are_those_declared(keys, levels):
         ({"min": 5, "max": 1}, "min above its max"),
         ({"min": 0, "max": 1.5}, "whole numbers"),
         ({"min": 0, "max": INF}, "whole numbers"),
-        ({"min": 0, "max": 10**12}, "limit is 1,000,000"),
+        ({"min": 0, "max": 10**12}, "limit is 2,000,000"),
         ({"edges": [0, 5, 5]}, "each above the last"),
         ({"edges": [0, math.nan]}, "each above the last"),
         ({"values": [1, 2], "labels": ["a"]}, "2 levels but 1 labels"),

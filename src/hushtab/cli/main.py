@@ -2,13 +2,22 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hushtab import progress
-from hushtab.cli import output
+from hushtab.cli import asking, ledger, output
+from hushtab.cli.options import (
+    AsJson,
+    DataPaths,
+    LedgerOption,
+    MechanismName,
+    ReleasePath,
+    SpecPath,
+)
 from hushtab.errors import BudgetError, HushtabError
 
 app = typer.Typer(
@@ -17,13 +26,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, which hold private data
     rich_markup_mode=None,
 )
-
-SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a TOML file.")]
-DataPaths = Annotated[list[str], typer.Argument(metavar="DATA...", help="Data files or patterns.")]
-MechanismName = Annotated[
-    str | None, typer.Option("--mechanism", metavar="NAME", help="Overrides the spec's mechanism.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -146,6 +148,7 @@ def release(
     data: DataPaths,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new release folder.")],
     mechanism: MechanismName = None,
+    books: LedgerOption = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Refuse if any row would be left out.")
     ] = False,
@@ -160,12 +163,12 @@ def release(
     from hushtab.cli.releasing import release_to_folder
     from hushtab.spec.model import Spec
 
-    release_to_folder(Spec.load(spec), data, out, mechanism, strict, ask=not yes)
+    release_to_folder(Spec.load(spec), data, out, mechanism, strict, not yes, books)
 
 
 @app.command()
 def synth(
-    folder: Annotated[Path, typer.Argument(metavar="RELEASE", help="A release folder.")],
+    folder: ReleasePath,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .parquet file.")],
     rows: Annotated[
         int | None, typer.Option(metavar="N", help="By default, the release's own total.")
@@ -188,7 +191,13 @@ def synth(
     output.say(f"Wrote {wording.counted(int(records.weights.sum()), 'synthetic row')} to {out}")
 
 
+for _command in (asking.query, asking.ask, asking.quantiles, asking.mean):
+    app.command()(_command)
+app.add_typer(ledger.app, name="ledger")
+
+
 def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

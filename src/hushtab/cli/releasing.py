@@ -1,6 +1,7 @@
 """`hushtab release`: review what was read, release, and write the folder."""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def release_to_folder(
     mechanism: str | None = None,
     strict: bool = False,
     ask: bool = False,
+    ledger: Path | None = None,
 ) -> Contents:
     def review(reading: Reading) -> None:
         show_warnings(reading)
@@ -37,8 +39,10 @@ def release_to_folder(
         if ask and on_terminal and reading.is_lossy and not _confirmed():
             raise HushtabError("Stopped at your request. Nothing was spent.")
 
-    with new_folder(out) as staging:  # first, so that a bad folder costs nothing
-        contents = pipeline.run(spec, data, mechanism, strict, review)
+    # The folder is tried first, so a bad one costs nothing; the charge closes once it is in place.
+    with ExitStack() as charge, new_folder(out) as staging:
+        access = pipeline.Access(data, ledger, strict, review)
+        contents = charge.enter_context(pipeline.released(spec, access, mechanism))
         folder.write(contents, staging)
     summaries.warn_if_weak(float(contents.rho))
     summaries.show_release(contents, out)

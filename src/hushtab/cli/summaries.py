@@ -7,7 +7,7 @@ import numpy as np
 from hushtab.cli.output import grid, say, warn
 from hushtab.planning.plan import Plan
 from hushtab.releases import wording
-from hushtab.releases.contents import Z_95, Contents
+from hushtab.releases.contents import Contents, critical_value
 from hushtab.spec.model import Terms
 from hushtab.spec.workload import Workload
 
@@ -36,7 +36,7 @@ def show_plan(plan: Plan, rows: int | None) -> None:
                 wording.title(job.terms.names(layout.axes_of(at))),
                 f"{layout.table_cells[at]:,}",
                 f"{rmse[at]:,.1f}",
-                f"±{Z_95 * rmse[at]:,.1f}",
+                f"±{critical_value(job.is_pure) * rmse[at]:,.1f}",
                 *([f"{rows / layout.table_cells[at]:,.1f}"] if rows else []),
             ]
             for at in shown
@@ -50,7 +50,9 @@ def show_release(contents: Contents, folder: Path) -> None:
     terms, workload = contents.terms, contents.workload
     _show_terms(terms, workload, contents.mechanism, wording.budget(terms.privacy, contents.rho))
     if (rmse := contents.table_rmse()) is not None:
-        low, high = (f"±{Z_95 * value:,.1f}" for value in (rmse.min(), rmse.max()))
+        low, high = (
+            f"±{contents.critical_value * value:,.1f}" for value in (rmse.min(), rmse.max())
+        )
         say(f"95% margin {low if low == high else f'{low} to {high}, by table'}")
     if (bounds := contents.answers.bounds) is not None:
         low, high = bounds.values.min(), bounds.values.max()
@@ -70,6 +72,8 @@ def warn_if_weak(rho: float) -> None:
 def _show_terms(terms: Terms, workload: Workload, mechanism: str, budget: str) -> None:
     cells = wording.counted(workload.layout.cells, "cell")
     say(f"Tables     {len(workload):,}, with {cells}")
+    if terms.queries:
+        say(f"Queries    {len(terms.queries):,}")
     say(f"Mechanism  {mechanism}")
     say(f"Budget     {budget}")
     say(f"Protects   {wording.protected(terms.privacy)}")

@@ -14,22 +14,17 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
 from fractions import Fraction
 from functools import lru_cache
 
-from hushtab.errors import SpecError
 from hushtab.spec.privacy import Privacy
 
 _WORKING_ERROR = Fraction(1, 10**50)
 
 
 def budget_of(privacy: Privacy) -> Fraction:
-    """The rho that a spec allows."""
-    if privacy.rho is not None:
+    """The rho that a spec allows. Pure epsilon-DP implies (epsilon^2 / 2)-zCDP."""
+    if privacy.epsilon is None or privacy.delta is None:
+        assert privacy.rho is not None
         return privacy.rho
-    if not privacy.delta or privacy.epsilon is None:
-        raise SpecError(
-            "delta = 0 asks for pure DP, which Gaussian noise cannot give. Set a small delta, "
-            "such as 1e-9."
-        )
-    return rho_for(privacy.epsilon, privacy.delta)
+    return rho_for(privacy.epsilon, privacy.delta) if privacy.delta else privacy.epsilon**2 / 2
 
 
 @lru_cache(maxsize=64)
@@ -43,6 +38,11 @@ def epsilon_for(rho: Fraction, delta: Fraction) -> Fraction:
     """An epsilon that rho-zCDP implies at this delta, as small as the bound allows."""
     order = _best_order(lambda a: a * rho + _rough_overhead(a, delta))
     return _rounded(max(Fraction(0), order * rho + _overhead(order, delta)), ROUND_CEILING)
+
+
+def root_below(x: Fraction) -> Fraction:
+    """A fraction at most, and very nearly, the square root."""
+    return Fraction(math.isqrt(int(x * 4**60)), 2**60)
 
 
 def _rough_overhead(order: float, delta: Fraction) -> float:

@@ -3,9 +3,10 @@
 It works out each request's sensitivity, charges the budget, and only then touches the data.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -13,10 +14,18 @@ from hushtab import progress, threads
 from hushtab.core.distances import DistanceQuery, Selection
 from hushtab.core.exponential import choose
 from hushtab.core.gaussian import discrete_gaussian
+from hushtab.core.laplace import discrete_laplace, one_laplace
+from hushtab.core.linear import Comparison, LinearQuery, Quantile, WorstAnswer
 from hushtab.core.queries import Noise, Query
 from hushtab.core.randomness import Stream
 from hushtab.errors import BudgetError
 from hushtab.spec.layout import Layout
+
+if TYPE_CHECKING:
+    from hushtab.core.journal import Journal
+
+Measurable = Query | DistanceQuery | LinearQuery
+Selectable = Selection | WorstAnswer | Quantile
 
 _PIECE = 1 << 19
 
@@ -39,44 +48,90 @@ class Measurement:
     variances: np.ndarray
 
 
+@dataclass(frozen=True)
+class Run:
+    """An open run of comparisons. Its threshold noise is secret: never show or publish it."""
+
+    epsilon: Fraction
+    secret: int = field(repr=False)
+
+
 class Curator:
-    def __init__(self, rows: PrivateRows, budget: Fraction) -> None:
-        self._rows = rows
-        self._remaining = budget
+    """The budget is in rho, or in epsilon if `pure`. It takes only requests of that kind."""
+
+    def __init__(
+        self,
+        rows: PrivateRows,
+        budget: Fraction,
+        pure: bool = False,
+        journal: "Journal | None" = None,
+        run: Run | None = None,
+    ) -> None:
+        self._rows, self._remaining, self._pure = rows, budget, pure
+        self._journal, self._run = journal, run
         self._candidates: tuple[Layout, np.ndarray] | None = None
 
     @property
     def remaining(self) -> Fraction:
         return self._remaining
 
-    def measure(self, query: Query | DistanceQuery) -> Measurement:
-        """Answer a query with exact discrete Gaussian noise, at a cost of `query.rho`."""
+    @property
+    def run(self) -> Run | None:
+        """For the ledger alone, so that a run can outlive its process."""
+        return self._run
+
+    def measure(self, query: Measurable) -> Measurement:
+        """Answer a query with exact noise."""
         noises = query.noise(self._rows.max_rows)
-        self._charge(query.rho)
+        self._charge(query.cost, query.pure)
         variances = np.empty(len(query.layout))
         for noise in noises:
-            variances[noise.tables] = float(noise.scale / noise.multiplier) ** 2
-        return Measurement(self._noisy(self._exact(query), query.layout, noises), variances)
+            variances[noise.tables] = noise.variance
+        values = self._once(query, lambda: self._noisy(self._exact(query), query.layout, noises))
+        return Measurement(values, variances)
 
-    def select(self, selection: Selection) -> int:
-        """Choose a table by the exponential mechanism, at a cost of `selection.rho`."""
-        rate, layout = selection.rate(self._rows.max_rows), selection.guess.layout
-        self._charge(selection.rho)
-        if self._candidates is None or self._candidates[0] is not layout:
-            self._candidates = layout, self._rows.count(layout)
-        return int(selection.eligible[self._chosen(selection.scores(self._candidates[1]), rate)])
+    def select(self, selection: Selectable) -> int:
+        """Choose a candidate by the exponential mechanism."""
+        rate, layout = selection.rate(self._rows.max_rows), selection.counted
+        self._charge(selection.cost, selection.pure)
+
+        def draw() -> np.ndarray:
+            if self._candidates is None or self._candidates[0] is not layout:
+                self._candidates = layout, self._rows.count(layout)
+            return np.array([self._chosen(selection.scores(self._candidates[1]), rate)], float)
+
+        return int(selection.eligible[int(self._once(selection, draw)[0])])
+
+    def exceeds(self, comparison: Comparison) -> bool:
+        """Test an error against a threshold. A run is charged once, and ends at its first yes."""
+        scale, epsilon = comparison.scale(self._rows.max_rows), comparison.epsilon
+        if self._run is None or self._run.epsilon != epsilon:
+            self._charge(epsilon if self._pure else epsilon**2 / 2, self._pure)
+            self._run = Run(epsilon, one_laplace(Stream(), scale))
+        excess = comparison.excess(self._rows.count(comparison.linear.counted))
+        above = self._compared(excess, scale, self._run)
+        self._run = None if above else self._run
+        return above
+
+    def _compared(self, excess: int, scale: int, run: Run) -> bool:
+        return excess + one_laplace(Stream(), 2 * scale) >= run.secret
 
     def _chosen(self, scores: np.ndarray, rate: Fraction) -> int:
         return choose(Stream(), scores, rate)
 
-    def _charge(self, rho: Fraction) -> None:
-        if not 0 < rho <= self._remaining:
-            raise BudgetError(
-                f"The request costs rho {float(rho):.6g}, and {float(self._remaining):.6g} remains."
-            )
-        self._remaining -= rho
+    def _once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
+        return draw() if self._journal is None else self._journal.once(request, draw)
 
-    def _exact(self, query: Query | DistanceQuery) -> np.ndarray:
+    def _charge(self, cost: Fraction, pure: bool) -> None:
+        if pure != self._pure:
+            raise ValueError("the request and the budget are in different units")
+        if not 0 < cost <= self._remaining:
+            raise BudgetError(
+                f"The request costs {float(cost):.6g}, and {float(self._remaining):.6g} remains."
+            )
+        self._remaining -= cost
+
+    def _exact(self, query: Measurable) -> np.ndarray:
         return query.answers(self._rows.count(query.counted))
 
     def _noisy(self, exact: np.ndarray, layout: Layout, noises: list[Noise]) -> np.ndarray:
@@ -90,7 +145,10 @@ class Curator:
         def add(piece: tuple[Noise, slice | np.ndarray]) -> None:
             noise, cells = piece
             answers = exact[cells] * noise.multiplier
-            answers += discrete_gaussian(Stream(), noise.scale, answers.size)
+            if noise.pure:
+                answers += discrete_laplace(Stream(), int(noise.scale), answers.size)
+            else:
+                answers += discrete_gaussian(Stream(), noise.scale, answers.size)
             noisy[cells] = answers / noise.multiplier
             advance(answers.size)
 

@@ -4,15 +4,16 @@ One row changes one cell of a table by one, so it changes that table's distance 
 Guesses are rounded to whole multiples of 1 / GRAIN, which makes every distance an integer.
 """
 
-import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.queries import Noise, calibrated
+from hushtab.core.accounting import root_below
+from hushtab.core.queries import Noise, noise_for
 from hushtab.spec.layout import PAD, Layout
 
 GRAIN = 1 << 10
@@ -39,10 +40,11 @@ class Guess:
 
 @dataclass(frozen=True, eq=False)
 class DistanceQuery:
-    """Measure each table's distance, in grains. The tables share `rho` equally."""
+    """Measure each table's distance, in grains. The tables share `cost` equally."""
 
     guess: Guess
-    rho: Fraction
+    cost: Fraction
+    pure: ClassVar[bool] = False
 
     @property
     def counted(self) -> Layout:
@@ -56,9 +58,8 @@ class DistanceQuery:
         return self.guess.distances(counts)
 
     def noise(self, max_rows: int) -> list[Noise]:
-        rho = self.rho / len(self.counted)
-        variance = (max_rows * GRAIN) ** 2 / (2 * rho)
-        return [Noise(np.arange(len(self.counted)), *calibrated(variance, 4 * GRAIN), rho)]
+        tables, sensitivity = np.arange(len(self.counted)), Fraction((max_rows * GRAIN) ** 2)
+        return [noise_for(tables, sensitivity, 4 * GRAIN, self.cost / len(tables), pure=False)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,12 @@ class Selection:
     guess: Guess
     allowances: np.ndarray
     weights: np.ndarray
-    rho: Fraction
+    cost: Fraction
+    pure: ClassVar[bool] = False
+
+    @property
+    def counted(self) -> Layout:
+        return self.guess.layout
 
     @cached_property
     def eligible(self) -> np.ndarray:
@@ -82,10 +88,14 @@ class Selection:
         return (self.weights * excess)[self.eligible]
 
     def rate(self, max_rows: int) -> Fraction:
-        """Chances go as exp(rate * score).
+        heaviest = int(self.weights[self.eligible].max())
+        return selection_rate(self.cost, self.pure, heaviest * GRAIN * max_rows)
 
-        With rate = epsilon / (2 sensitivity) this is the exponential mechanism, which costs
-        epsilon^2 / 8 in rho (Cesar and Rogers 2021). Scores can move both ways, hence the 2.
-        """
-        epsilon = Fraction(math.isqrt(int(8 * self.rho * 4**60)), 2**60)
-        return epsilon / (2 * int(self.weights[self.eligible].max()) * GRAIN * max_rows)
+
+def selection_rate(cost: Fraction, pure: bool, sensitivity: int) -> Fraction:
+    """Chances go as exp(rate * score).
+
+    With rate = epsilon / (2 sensitivity) this is the exponential mechanism, which costs
+    epsilon^2 / 8 in rho (Cesar and Rogers 2021). Scores can move both ways, hence the 2.
+    """
+    return (cost if pure else root_below(8 * cost)) / (2 * sensitivity)

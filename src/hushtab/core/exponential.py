@@ -24,17 +24,8 @@ def choose(stream: Stream, scores: np.ndarray, rate: Fraction) -> int:
             facing = np.flatnonzero(units[proposals] > unit)
             if not facing.size:
                 break
-            proposals = np.delete(proposals, facing[~_one_over_e(stream, facing.size)])
+            passed = stream.each_bernoulli_exp(np.ones(facing.size, np.int64), 1)
+            proposals = np.delete(proposals, facing[~passed])
         for at in proposals.tolist():
             if stream.bernoulli_exp(rate * int(gaps[at]) - int(units[at])):
                 return at
-
-
-def _one_over_e(stream: Stream, size: int) -> np.ndarray:
-    """Stream.bernoulli_exp(1), many times. The first trial of a run always passes."""
-    result, running, n = np.zeros(size, bool), np.arange(size), 2
-    while running.size:
-        running = running[stream.each_below(n, running.size) == 0]
-        result[running] = n % 2 == 0
-        n += 1
-    return result

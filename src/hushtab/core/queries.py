@@ -27,17 +27,24 @@ class Noise:
     tables: np.ndarray
     multiplier: int
     scale: Fraction
-    rho: Fraction  # what each of the tables costs at most
+    cost: Fraction  # of each of the tables, at most
+    pure: bool  # Laplace noise and a cost in epsilon, not Gaussian noise and a cost in rho
+
+    @property
+    def variance(self) -> float:
+        """In the units of the answers. The discrete noise has no more than this."""
+        return (2 if self.pure else 1) * float(self.scale / self.multiplier) ** 2
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """The tables of a layout, as they are or centred, sharing `rho` in proportion to `shares`."""
+    """The tables of a layout, as they are or centred, sharing `cost` in proportion to `shares`."""
 
     layout: Layout
-    rho: Fraction
+    cost: Fraction
     shares: np.ndarray
     centred: bool = False
+    pure: bool = False
 
     @property
     def counted(self) -> Layout:
@@ -59,10 +66,12 @@ class Query:
 
     def noise(self, max_rows: int) -> list[Noise]:
         """The noise for units of up to `max_rows` rows, with tables that are alike together."""
-        if self.rho <= 0 or not np.all((self.shares > 0) & np.isfinite(self.shares)):
+        if self.cost <= 0 or not np.all((self.shares > 0) & np.isfinite(self.shares)):
             raise ValueError("every table needs a positive share of a positive budget")
+        if self.pure and self.centred:
+            raise ValueError("centred tables take only Gaussian noise")
         parts = np.ceil(self.shares / self.shares.sum() * 2**52).astype(np.int64)
-        rho_per_part = self.rho / int(parts.sum())
+        cost_per_part = self.cost / int(parts.sum())
         # Per axis: its squared sensitivity, and the most it can multiply a count by.
         factors = [(1, 1)] * len(self.layout.axes)
         if self.centred:
@@ -75,24 +84,30 @@ class Query:
         noises = []
         for tables in np.split(np.argsort(rank, kind="stable"), np.cumsum(np.bincount(rank))[:-1]):
             own = [factors[axis] for axis in self.layout.axes_of(tables[0])]
-            squared_sensitivity = max_rows**2 * max(1, math.prod(length for length, _ in own))
-            rho = rho_per_part * int(parts[tables[0]])
-            gain = math.prod(gain for _, gain in own)
-            noises.append(Noise(tables, *calibrated(squared_sensitivity / (2 * rho), gain), rho))
+            length = max(1, math.prod(length for length, _ in own))
+            sensitivity = Fraction(max_rows if self.pure else max_rows**2 * length)
+            cost, gain = cost_per_part * int(parts[tables[0]]), math.prod(gain for _, gain in own)
+            noises.append(noise_for(tables, sensitivity, gain, cost, self.pure))
         return noises
 
 
-def calibrated(variance: Fraction, gain: int) -> tuple[int, Fraction]:
-    """Multiply the answers up, as far as 64 bits allow, so that the scale rounds for free."""
-    multiplier = max(1, min(_HEADROOM // gain, math.ceil(_FINE_SCALE / math.sqrt(variance))))
-    scale = scale_at_least(variance * multiplier**2)
+def noise_for(
+    tables: np.ndarray, sensitivity: Fraction, gain: int, cost: Fraction, pure: bool
+) -> Noise:
+    """`sensitivity` is L1 if pure, and otherwise squared L2. An answer is at most gain * rows.
+
+    The answers are multiplied up, as far as 64 bits allow, so that the scale rounds for free.
+    """
+    if cost <= 0:
+        raise ValueError("a request needs a positive budget")
     if gain > _HEADROOM:
-        raise SpecError(
-            "A table of nested columns is too large to measure in 64 bits. Use coarser levels."
-        )
+        raise SpecError("A table of nested columns is too large for 64 bits. Use coarser levels.")
+    squared_scale = (sensitivity / cost) ** 2 if pure else sensitivity / (2 * cost)
+    multiplier = max(1, min(_HEADROOM // gain, math.ceil(_FINE_SCALE / math.sqrt(squared_scale))))
+    scale = scale_at_least(squared_scale * multiplier**2)
     if scale > LARGEST_SCALE:
         raise SpecError(
             "The budget is spread so thin that the noise would not fit in 64 bits. Raise the "
             "budget, lower max_rows, or ask for fewer tables with more even weights."
         )
-    return multiplier, scale
+    return Noise(tables, multiplier, Fraction(math.ceil(scale)) if pure else scale, cost, pure)

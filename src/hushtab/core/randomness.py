@@ -58,3 +58,13 @@ class Stream:
         while self.bernoulli(x / (passed + 1)):
             passed += 1
         return passed % 2 == 0
+
+    def each_bernoulli_exp(self, numerators: np.ndarray, denominator: int) -> np.ndarray:
+        """The same, for many x = numerator / denominator, each at most 1."""
+        result, running, n = np.ones(len(numerators), bool), np.arange(len(numerators)), 1
+        while running.size:
+            passed = self.each_below(denominator, running.size) < numerators[running]
+            running = running[passed & (self.each_below(n, running.size) == 0)]
+            result[running] = n % 2 == 0
+            n += 1
+        return result

@@ -3,7 +3,7 @@
 Every reader takes a layout whose axes are the spec's columns, and returns a flat array.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -14,6 +14,7 @@ from hushtab.spec.model import Terms
 
 if TYPE_CHECKING:
     from hushtab.inference.bounds import Bounds
+    from hushtab.inference.listed import Listed
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -42,6 +43,13 @@ class Errors(Stored, Protocol):
         """The sum of those over each table."""
         ...
 
+    def whitener(self, table: Layout) -> Callable[[np.ndarray], np.ndarray]:
+        """Maps weights on one table's cells to a vector. Their dot products are covariances.
+
+        The table's columns must be those of axes, in the order of the axes.
+        """
+        ...
+
 
 @dataclass(frozen=True, eq=False)
 class Answers:
@@ -52,6 +60,7 @@ class Answers:
     unbiased: Counts | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     bounds: "Bounds | None" = None
+    listed: "Listed | None" = None
 
 
 def require_shape(array: np.ndarray, *shape: int) -> np.ndarray:

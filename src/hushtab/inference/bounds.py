@@ -22,4 +22,4 @@ class Bounds:
 
     @classmethod
     def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        return cls(require_shape(arrays["values"], len(workload_of(terms))))
+        return cls(require_shape(arrays["values"], len(workload_of(terms.with_query_tables))))

@@ -67,6 +67,11 @@ class Domain:
         link[self.from_finest[fine]] = self.from_finest[coarse]
         return link if (link[self.from_finest[fine]] == self.from_finest[coarse]).all() else None
 
+    def level_map(self, fine: int, coarse: int) -> np.ndarray:
+        link = np.arange(self.terms.sizes[fine]) if fine == coarse else self._function(fine, coarse)
+        assert link is not None
+        return link
+
     def factor_number(self, columns: tuple[int, ...]) -> int:
         if columns not in self._factor_numbers:
             self._factor_numbers[columns] = len(self.factors)

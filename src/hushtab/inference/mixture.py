@@ -5,6 +5,7 @@ agree. It works on groups of each finest column's levels; within a group, shares
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -14,7 +15,7 @@ import numpy as np
 from hushtab.inference.answers import Arrays, require_shape
 from hushtab.inference.domain import Domain, merged
 from hushtab.inference.rows import Rows, apportioned, with_coarse_columns
-from hushtab.spec.layout import Layout, ramps
+from hushtab.spec.layout import Axis, Layout, ramps
 from hushtab.spec.model import Terms
 
 _AT_ONCE = 1 << 22
@@ -67,6 +68,23 @@ class Mixture:
                     values = values.take(self.groups.of_level[column], place) * shares
             tables.cut(result, at)[...] = self.domain.added_up(values, table)
         return result
+
+    def viewed(self, axes: Sequence[Axis]) -> np.ndarray:
+        """One table, on axes that may merge levels."""
+        factors = []
+        for axis in axes:
+            finest, levels = (
+                int(self.domain.finest[axis.column]),
+                self.domain.from_finest[axis.column],
+            )
+            own, positions = (
+                self.chances[self.groups.rows[finest]],
+                levels if axis.view is None else axis.view[levels],
+            )
+            cells = positions * len(own) + self.groups.of_level[finest]
+            shares = np.bincount(cells, self.groups.shares[finest], axis.size * len(own))
+            factors.append(shares.reshape(axis.size, -1) @ own)
+        return self.total * _mean_product(factors)
 
     def _chances_of(self, column: int) -> np.ndarray:
         finest = int(self.domain.finest[column])

@@ -47,12 +47,12 @@ class Residuals:
 
     def to_tables(self, residuals: np.ndarray) -> np.ndarray:
         """Turn centred residuals into the consistent tables that have them, in place."""
-        _spread(residuals, self._steps, self.layout.group_of, self._share)
+        spread(residuals, self._steps, self.layout.group_of, self._share)
         return residuals
 
     def margins(self, tables: np.ndarray) -> np.ndarray:
         """Add to each table the margins of all the tables that hold it, in place."""
-        _gather(tables, self._steps, self.layout.group_of, self._ones)
+        gather(tables, self._steps, self.layout.group_of, self._ones)
         return tables
 
     def per_cell(self, weights: np.ndarray) -> np.ndarray:
@@ -84,12 +84,12 @@ class Residuals:
 
     def pull_back(self, tables: np.ndarray) -> np.ndarray:
         """The transpose of `to_tables`, then `centre`, in place."""
-        _gather(tables, self._steps, self.layout.group_of, self._share)
+        gather(tables, self._steps, self.layout.group_of, self._share)
         return self.centre(tables)
 
 
 @njit(cache=True, nogil=True)
-def _spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
+def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
     for step in range(len(steps)):
         fine, coarse, first, outer, size, groups, inner = steps[step]
         for _ in range(outer):
@@ -110,7 +110,7 @@ def _spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: 
 
 
 @njit(cache=True, nogil=True)
-def _gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
+def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
     for step in range(len(steps) - 1, -1, -1):
         fine, coarse, first, outer, size, groups, inner = steps[step]
         for _ in range(outer):

@@ -1,5 +1,6 @@
 """Tables measured one by one. They need not agree; a margin comes from the best that holds it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -53,6 +54,10 @@ class SeparateErrors:
             each = np.full(self.layout.sizes[list(self.layout.axes_of(source))], self.noise[source])
             tables.cut(result, table)[...] = self.summed(each, source, tables.axes_of(table))
         return result
+
+    def whitener(self, table: Layout) -> Callable[[np.ndarray], np.ndarray]:
+        stderr = np.sqrt(self.variances(table))
+        return lambda weights: weights * stderr
 
     def arrays(self) -> Arrays:
         return {"columns": self.domain.column_of[self.layout.tables], "noise": self.noise}

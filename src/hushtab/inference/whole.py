@@ -8,6 +8,7 @@ from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.inference.answers import Answers, Counts
 from hushtab.inference.domain import Domain
+from hushtab.inference.histogram import Histogram
 from hushtab.inference.mixture import Mixture
 from hushtab.inference.possible import interior
 from hushtab.inference.row_fitting import fitted_rows, independent_rows
@@ -30,7 +31,7 @@ def rows_like(domain: Domain, workload: Workload, counts: Counts, total: int) ->
     targets = counts.read(layout).astype(float)
     targets = targets if targets[0] > 0 else interior(domain.terms, layout)
     targets *= total / targets[0]
-    if isinstance(counts, Mixture):
+    if isinstance(counts, Mixture | Histogram):
         return fitted_rows(domain.terms, layout, targets, weights, counts.rounded(total), _POLISH)
     if isinstance(counts, Rows) and len(counts.weights):
         copies = apportioned(counts.weights, total)

@@ -18,7 +18,7 @@ from hushtab.core.distances import Guess, Selection
 from hushtab.core.queries import Query
 from hushtab.errors import SpecError
 from hushtab.inference.answers import Answers, Counts
-from hushtab.mechanisms.base import Job, require_cells, require_measurable
+from hushtab.mechanisms.base import Job, Mechanism, require_cells, require_measurable
 from hushtab.spec.layout import PAD, Layout
 
 if TYPE_CHECKING:
@@ -35,11 +35,10 @@ _MEASURED_CELLS, _MODEL_SIZE, _FEWEST_COMPONENTS = 400_000, 2**23, 64
 _MOST_SIGNAL = 1e7  # beyond it single precision, not noise, limits the fit
 
 
-class Adaptive:
-    errors = None
-
+class Adaptive(Mechanism):
     def __init__(self, job: Job) -> None:
-        self._job, domain = job, job.domain
+        self.job = job = job.tabled
+        domain = job.domain
         self._margins = job.loads.residuals
         used = np.unique(domain.column_of[self._margins.tables[self._margins.tables != PAD]])
         columns = np.union1d(used, domain.finest).astype(np.int32)
@@ -48,16 +47,16 @@ class Adaptive:
         self._first = Query(layout, job.rho * _FOR_COLUMNS, shares)
 
     def check(self) -> None:
-        require_cells(self._job.workload.layout.cells, limits.RELEASE_CELLS)
-        require_measurable(self._first, self._job)
+        require_cells(self.job.workload.layout.cells, limits.RELEASE_CELLS)
+        require_measurable(self._first, self.job)
         if self._first.layout.cells > limits.MODEL_LEVELS:
             raise SpecError(
                 f"The columns have {self._first.layout.cells:,} levels between them, and the limit "
                 f"for `adaptive` is {limits.MODEL_LEVELS:,}. Use coarser levels, or `projection`."
             )
         # No later request gets less than this, so none can overflow once the budget is being spent.
-        least = self._job.rho / (100 * max(len(self._job.workload), _MOST_MEASUREMENTS))
-        if self._job.unit_noise * self._job.rho / least > limits.LARGEST_MODEL_NOISE**2:
+        least = self.job.rho / (100 * max(len(self.job.workload), _MOST_MEASUREMENTS))
+        if self.job.unit_noise * self.job.rho / least > limits.LARGEST_MODEL_NOISE**2:
             raise SpecError(
                 "The noise would not fit in 64 bits. Raise the budget, or lower max_rows."
             )
@@ -66,7 +65,7 @@ class Adaptive:
         from hushtab.inference.whole import rows_like, total_of
         from hushtab.mechanisms.error_bounds import measured_bounds
 
-        job = self._job
+        job = self.job
         counts, facts = self._learn(curator)
         if job.terms.release.whole:  # here, so that the bounds describe what is published
             counts = rows_like(job.domain, job.workload, counts, total_of(job.domain, counts))
@@ -79,7 +78,7 @@ class Adaptive:
         from hushtab.inference.mixture_fitting import Evidence, Fitter
         from hushtab.mechanisms.error_bounds import share_for_bounds
 
-        job, domain, first = self._job, self._job.domain, self._first.layout
+        job, domain, first = self.job, self.job.domain, self._first.layout
         measured, totals = curator.measure(self._first), _Totals()
         totals.add(first, measured.values, measured.variances)
         total, signal = totals.rows, min(totals.rows / math.sqrt(job.unit_noise), _MOST_SIGNAL)

@@ -14,22 +14,27 @@ import numpy as np
 
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
-from hushtab.inference.answers import Answers, Errors
+from hushtab.inference.answers import Answers
+from hushtab.inference.histogram import is_small
 from hushtab.mechanisms.adaptive import Adaptive
 from hushtab.mechanisms.base import Job, Mechanism, noisy_total
 from hushtab.mechanisms.gaussian import Gaussian
+from hushtab.mechanisms.laplace import Laplace
+from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.projection import Projection
 
 _FOR_THE_TOTAL = Fraction(1, 500)
 _TOO_NOISY = 0.1  # mean L1 error over rows, if every table is measured
 _FEWEST_TABLES = 3
-_KINDS: dict[str, type[Mechanism]] = {
+_WORST_OF_MANY = 4  # standard errors
+# In order of preference: those that measure everything, and those that fit a model.
+_DIRECT: dict[str, type[Mechanism]] = {
     "projection": Projection,
-    "adaptive": Adaptive,
     "optimal": Optimal,
     "gaussian": Gaussian,
 }
+_PURE_DIRECT: dict[str, type[Mechanism]] = {"laplace": Laplace}
 
 
 @dataclass(frozen=True)
@@ -38,67 +43,83 @@ class Choice:
     reason: str
 
 
-class Auto:
+class Auto(Mechanism):
+    purity = "either"
+
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self.job = job
+        self._kinds = _PURE_DIRECT if job.is_pure else _DIRECT
+        by_record = job.is_pure or (
+            job.has_queries and is_small(job.terms) and not job.terms.release.whole
+        )
+        self._model_name = "mwem" if by_record else "adaptive"
+        self._model: type[Mechanism] = Mwem if by_record else Adaptive
 
     @cached_property
-    def _prepared(self) -> dict[str, Mechanism | SpecError]:
-        return {name: _feasible(kind, self._job) for name, kind in _KINDS.items()}
+    def direct(self) -> tuple[str, Mechanism | SpecError]:
+        """The best mechanism that can measure everything, or the last one's refusal."""
+        for name, kind in self._kinds.items():
+            if not isinstance(made := _feasible(kind, self.job), SpecError):
+                return name, made
+        return name, made
 
-    @property
-    def errors(self) -> Errors | None:
-        return None
+    @cached_property
+    def _model_refusal(self) -> SpecError | None:
+        made = _feasible(self._model, self.job)
+        return made if isinstance(made, SpecError) else None
 
     def choice(self, rows: float | None) -> Choice:
-        able = [name for name, made in self._prepared.items() if not isinstance(made, SpecError)]
-        direct = next((name for name in able if name != "adaptive"), None)
-        if not able:
-            return Choice(None, f"no mechanism can run it. {self._prepared['optimal']}")
-        if direct is None:
-            return Choice("adaptive", "the tables are too large to measure one by one")
-        if "adaptive" not in able:
-            return Choice(direct, "the tables are too large for a model")
-        if len(self._job.workload) < _FEWEST_TABLES:
+        (direct, made), model = self.direct, self._model_name
+        if isinstance(made, SpecError):
+            if self._model_refusal:
+                return Choice(None, f"no mechanism can run it. {made}")
+            return Choice(model, "the tables are too large to measure one by one")
+        if len(made.job.workload) + len(made.query_variances) < _FEWEST_TABLES:
             return Choice(direct, "there are so few tables that each can be measured")
-        if direct == "projection" and self._job.is_yes_no_pairs:
+        if isinstance(made, Projection) and made.job.is_yes_no_pairs:
             return Choice(direct, "it is the most accurate on all pairs of many yes/no columns")
-        line = f"{self._l1(direct) / _TOO_NOISY:,.0f} rows"
+        if self._model_refusal:
+            return Choice(direct, "the columns are too large for a model")
         if rows is None:
-            return Choice(None, f"`{direct}` from about {line}, and `adaptive` below that")
-        share = self._l1(direct) / max(rows, 1)
-        measured = f"measuring every table would give an L1 error of about {share:,.0%} of the rows"
+            line = f"{_error(made) / _TOO_NOISY:,.0f} rows"
+            return Choice(None, f"`{direct}` from about {line}, and `{model}` below that")
+        share = _error(made) / max(rows, 1)
+        measured = f"measuring everything would give an L1 error of about {share:,.0%} of the rows"
         if share > _TOO_NOISY:
-            return Choice("adaptive", f"{measured}, so a model should do better")
+            return Choice(model, f"{measured}, so a model should do better")
         return Choice(direct, f"{measured}, and gives every cell an interval")
 
-    def _l1(self, name: str) -> float:
-        made, workload = self._prepared[name], self._job.workload
-        assert not isinstance(made, SpecError)
-        assert made.errors is not None
-        variances = made.errors.table_variances(workload.layout)
-        errors = np.sqrt(variances * workload.layout.table_cells * 2 / math.pi)
-        return float(np.average(errors, weights=workload.weights))
-
     def check(self) -> None:
-        if all(isinstance(made, SpecError) for made in self._prepared.values()):
-            raise SpecError(str(self._prepared["optimal"]))
+        if isinstance(self.direct[1], SpecError) and self._model_refusal:
+            raise self.direct[1]
 
     def run(self, curator: Curator) -> Answers:
-        job, choice = self._job, self.choice(self._job.terms.release.rows)
+        job, choice = self.job, self.choice(self.job.terms.release.rows)
         if choice.mechanism is None:
-            choice = self.choice(noisy_total(curator, job, job.rho * _FOR_THE_TOTAL))
-            job = dataclasses.replace(job, rho=job.rho * (1 - _FOR_THE_TOTAL))
-        assert choice.mechanism is not None
-        answers = _KINDS[choice.mechanism](job).run(curator)
+            share = _FOR_THE_TOTAL * (10 if job.is_pure else 1)
+            choice = self.choice(noisy_total(curator, job, job.budget * share))
+            job = dataclasses.replace(job, budget=curator.remaining)
+        kind = self._kinds.get(choice.mechanism or "", self._model)
+        answers = kind.for_job(job).run(curator)
         return dataclasses.replace(
             answers, facts={"auto": dataclasses.asdict(choice), **answers.facts}
         )
 
 
+def _error(made: Mechanism) -> float:
+    """In counts: the mean L1 error of a table, or about the worst error of a counting query."""
+    assert made.errors is not None
+    if len(made.query_variances):
+        return _WORST_OF_MANY * math.sqrt(made.query_variances.min())
+    workload = made.job.workload
+    variances = made.errors.table_variances(workload.layout)
+    errors = np.sqrt(variances * workload.layout.table_cells * 2 / math.pi)
+    return float(np.average(errors, weights=workload.weights))
+
+
 def _feasible(kind: type[Mechanism], job: Job) -> Mechanism | SpecError:
     try:
-        made = kind(job)
+        made = kind.for_job(job)
         made.check()
     except SpecError as refusal:
         return refusal

@@ -1,14 +1,15 @@
 """What every mechanism is given, and what it must offer."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.accounting import budget_of
+from hushtab.core.accounting import budget_of, root_below
 from hushtab.core.curator import Curator
 from hushtab.core.queries import Query
 from hushtab.errors import SpecError
@@ -20,17 +21,62 @@ from hushtab.spec.layout import Layout, padded
 from hushtab.spec.model import Terms
 from hushtab.spec.workload import Workload, workload_of
 
+if TYPE_CHECKING:
+    from hushtab.inference.linear import Batch
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A spec and what follows from it. All of it is public."""
+    """A spec and what follows from it. All of it is public.
+
+    `budget` is epsilon if the job `is_pure`, and otherwise rho.
+    """
 
     terms: Terms
-    rho: Fraction
+    budget: Fraction
+    is_pure: bool = False
+    matrix: Any = None
 
     @classmethod
-    def of(cls, terms: Terms) -> "Job":
-        return cls(terms, budget_of(terms.privacy))
+    def of(cls, terms: Terms, pure: bool = False, matrix: Any = None) -> "Job":
+        privacy = terms.privacy
+        if not pure and privacy.delta != 0:
+            return cls(terms, budget_of(privacy), False, matrix)
+        return cls(terms, privacy.epsilon or root_below(2 * budget_of(privacy)), True, matrix)
+
+    @property
+    def rho(self) -> Fraction:
+        return self.budget**2 / 2 if self.is_pure else self.budget
+
+    @property
+    def has_queries(self) -> bool:
+        return bool(self.terms.statements) or self.matrix is not None
+
+    @cached_property
+    def tabled(self) -> "Job":
+        """The job for a mechanism that answers each query from a table of the columns it uses."""
+        if self.matrix is not None:
+            raise SpecError(
+                "A query matrix needs `gaussian` or `laplace`; or `mwem` or `projection`, with at "
+                f"most {limits.EXPLICIT_DOMAIN:,} possible records."
+            )
+        return replace(self, terms=self.terms.with_query_tables) if self.has_queries else self
+
+    @cached_property
+    def batch(self) -> "Batch":
+        from hushtab.inference.linear import batch_of
+
+        return batch_of(self.domain, self.matrix, explicit=False)
+
+    @cached_property
+    def explicit_batch(self) -> "Batch":
+        """The queries, then the tables' cells, in the form that a histogram can answer."""
+        from hushtab.inference.linear import batch_of
+
+        layout = self.workload.layout
+        return batch_of(
+            self.domain, self.matrix, True, [layout.axes_of(t) for t in range(len(layout))]
+        )
 
     @cached_property
     def workload(self) -> Workload:
@@ -55,27 +101,42 @@ class Job:
     @property
     def unit_noise(self) -> float:
         """The variance that the whole budget would give one count."""
-        return self.terms.privacy.max_rows**2 / (2 * float(self.rho))
+        return (2 if self.is_pure else 1) * self.terms.privacy.max_rows**2 / (2 * float(self.rho))
+
+    def require_no_whole_queries(self) -> None:
+        if self.has_queries and self.terms.release.whole:
+            raise SpecError(
+                "whole = true needs queries to be answered from tables. Use `optimal`, "
+                "`projection` or `adaptive`, with queries in SQL."
+            )
 
 
-class Mechanism(Protocol):
+class Mechanism(ABC):
+    """`errors` and `query_variances` describe the unbiased answers, if known in advance."""
+
+    purity: ClassVar[Literal["never", "either", "always"]] = "never"
+    job: Job
+    errors: Errors | None = None
+    query_variances: np.ndarray = np.empty(0)
+
+    @abstractmethod
     def __init__(self, job: Job) -> None: ...
 
-    @property
-    def errors(self) -> Errors | None:
-        """The error of the unbiased counts, where it is known before any data is read."""
-        ...
+    @classmethod
+    def for_job(cls, job: Job) -> "Mechanism":
+        return cls(job)
 
+    @abstractmethod
     def check(self) -> None:
         """Raise SpecError if the job cannot be run. Called before the data is read."""
-        ...
 
+    @abstractmethod
     def run(self, curator: Curator) -> Answers: ...
 
 
-def noisy_total(curator: Curator, job: Job, rho: Fraction) -> float:
+def noisy_total(curator: Curator, job: Job, cost: Fraction) -> float:
     total = Layout(job.domain.columns, padded([[]]))
-    return float(curator.measure(Query(total, rho, np.ones(1))).values[0])
+    return float(curator.measure(Query(total, cost, np.ones(1), pure=job.is_pure)).values[0])
 
 
 def require_cells(cells: int, most: int) -> None:

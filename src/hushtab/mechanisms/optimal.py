@@ -13,18 +13,20 @@ from hushtab.core.queries import Query
 from hushtab.inference.allocation import best_shares
 from hushtab.inference.answers import Answers
 from hushtab.inference.consistent import ConsistentTables, ResidualErrors
-from hushtab.mechanisms.base import Job, require_measurable
+from hushtab.mechanisms.base import Job, Mechanism, require_measurable
 
 
-class Optimal:
+class Optimal(Mechanism):
+    errors: ResidualErrors
+
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self.job = job = job.tabled
         shares = best_shares(job.loads, job.workload, job.terms.release.objective)
         self.query = Query(job.loads.residuals, job.rho, shares, centred=True)
         self.errors = ResidualErrors(job.variance, self.query.layout, job.unit_noise / shares)
 
     def check(self) -> None:
-        require_measurable(self.query, self._job)
+        require_measurable(self.query, self.job)
 
     def run(self, curator: Curator) -> Answers:
         return Answers(*self.measure(curator, self.query))
@@ -41,6 +43,6 @@ class Optimal:
         lengths = np.array([*(contrast.squared_sensitivity or 1 for contrast in contrasts), 1.0])
         noise = measured.variances / lengths[layout.tables].prod(axis=1)
         return (
-            ConsistentTables(self._job.domain, layout, values),
-            ResidualErrors(self._job.variance, layout, noise),
+            ConsistentTables(self.job.domain, layout, values),
+            ResidualErrors(self.job.variance, layout, noise),
         )

@@ -13,29 +13,39 @@ from hushtab import limits
 from hushtab.core.curator import Curator
 from hushtab.core.queries import Query
 from hushtab.inference.answers import Answers
-from hushtab.mechanisms.base import Job, noisy_total, require_measurable
+from hushtab.inference.consistent import ResidualErrors
+from hushtab.inference.histogram import is_small
+from hushtab.mechanisms.base import Job, Mechanism, noisy_total, require_measurable
 from hushtab.mechanisms.optimal import Optimal
+from hushtab.mechanisms.query_projection import QueryProjection
 from hushtab.spec.layout import PAD
 
 _FOR_THE_TOTAL = Fraction(1, 500)
 
 
-class Projection:
+class Projection(Mechanism):
+    errors: ResidualErrors
+
     def __init__(self, job: Job) -> None:
-        self._job, self._optimal = job, Optimal(job)
-        self.errors = self._optimal.errors
+        self._optimal = Optimal(job)
+        self.job, self.errors = self._optimal.job, self._optimal.errors
+
+    @classmethod
+    def for_job(cls, job: Job) -> Mechanism:
+        direct = job.has_queries and is_small(job.terms) and not job.terms.release.whole
+        return QueryProjection(job) if direct else cls(job)
 
     def check(self) -> None:
-        require_measurable(self._optimal.query, self._job, limits.PROJECTED_CELLS)
+        require_measurable(self._optimal.query, self.job, limits.PROJECTED_CELLS)
 
     def run(self, curator: Curator) -> Answers:
         from hushtab.inference.projection import project
 
         query = self._optimal.query
-        if self._job.is_yes_no_pairs:
+        if self.job.is_yes_no_pairs:
             query = self._tilted(query, curator)
         unbiased, errors = self._optimal.measure(curator, query)
-        projected = project(unbiased, errors, self._job.workload.layout)
+        projected = project(unbiased, errors, self.job.workload.layout)
         return Answers(projected.tables, errors, unbiased, {"projection": projected.facts})
 
     def _tilted(self, query: Query, curator: Curator) -> Query:
@@ -44,9 +54,9 @@ class Projection:
         A correlation with noise s keeps a variance of about s / (2 sqrt(columns)), by the set's
         Gaussian width. So the pairs' share is cut to suit the variance that will be left.
         """
-        rows = noisy_total(curator, self._job, query.rho * _FOR_THE_TOTAL)
+        rows = noisy_total(curator, self.job, query.cost * _FOR_THE_TOTAL)
         pairs = query.layout.tables[:, 1] != PAD
         noise = math.sqrt(self.errors.noise[pairs].mean()) / max(rows, 1)
         kept = np.clip(1 / (2 * noise * (2 * pairs.sum()) ** 0.25), 0.01, 1)
         shares = np.where(pairs, math.sqrt(kept), 1) * query.shares
-        return Query(query.layout, query.rho * (1 - _FOR_THE_TOTAL), shares, centred=True)
+        return Query(query.layout, query.cost * (1 - _FOR_THE_TOTAL), shares, centred=True)

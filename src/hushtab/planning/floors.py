@@ -16,7 +16,9 @@ def unbiased_floor(job: Job) -> float:
     if loads is None:
         return 0.0
     shares = least_total(loads, np.ones(loads.table.max() + 1))
-    least_gaussian = job.unit_noise * loads.on_tables(1 / shares).sum()
+    least_gaussian = (
+        job.terms.privacy.max_rows**2 / (2 * float(job.rho)) * loads.on_tables(1 / shares).sum()
+    )
     twice = 2 * float(job.rho)
     ratio = twice * math.exp(-twice) / -math.expm1(-twice)
     return math.sqrt(ratio * least_gaussian / job.workload.layout.cells)

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hushtab import mechanisms
-from hushtab.inference.answers import Errors
 from hushtab.mechanisms.auto import Auto
-from hushtab.mechanisms.base import Job
-from hushtab.mechanisms.optimal import Optimal
+from hushtab.mechanisms.base import Mechanism
 from hushtab.planning.floors import unbiased_floor
 from hushtab.spec.layout import Layout, padded
 from hushtab.spec.model import Spec, terms_of
@@ -22,11 +20,13 @@ if TYPE_CHECKING:
 class Plan:
     """Predicted error, in counts. Made by `hushtab.plan`, which reads no data."""
 
-    def __init__(self, job: Job, mechanism: str, errors: Errors, basis: str, reason: str) -> None:
-        self._job, self._errors = job, errors
+    def __init__(self, mechanism: str, measured: Mechanism, basis: str, reason: str) -> None:
+        assert measured.errors is not None
+        self._job, self._errors = measured.job, measured.errors
+        self._query_variances = measured.query_variances
         self.mechanism = mechanism
         self.basis, self.reason = basis, reason
-        self.rho = float(job.rho)
+        self.rho = float(measured.job.rho)
 
     @cached_property
     def _table_variances(self) -> np.ndarray:
@@ -34,13 +34,21 @@ class Plan:
 
     @property
     def rmse(self) -> float:
-        """The root mean squared error over all cells of the requested tables."""
-        return math.sqrt(self._table_variances.sum() / self._job.workload.layout.cells)
+        """The root mean squared error over all cells of the requested tables, and any queries."""
+        return math.sqrt(
+            (self._table_variances.sum() + self._query_variances.sum()) / self._answers
+        )
+
+    @property
+    def _answers(self) -> int:
+        return self._job.workload.layout.cells + len(self._query_variances)
 
     @cached_property
     def floor_rmse(self) -> float:
         """An `rmse` that no unbiased mechanism can beat at this rho."""
-        return unbiased_floor(self._job)
+        return unbiased_floor(self._job) * math.sqrt(
+            self._job.workload.layout.cells / self._answers
+        )
 
     def stderr(self, *by: str) -> np.ndarray:
         """The standard error of each cell of a table, with axes in the order asked."""
@@ -70,16 +78,16 @@ def plan(spec: Spec, mechanism: str | None = None, *, rows: int | None = None) -
 
     `rows` is a public, rough number of rows, which lets `auto` say what it will choose.
     """
-    job = Job.of(terms_of(spec))
-    (name, prepared), reason = mechanisms.chosen(job, mechanism), ""
+    terms, reason = terms_of(spec), ""
+    name, prepared = mechanisms.chosen(terms, mechanism)
     if isinstance(prepared, Auto):
-        choice = prepared.choice(job.terms.release.rows if rows is None else rows)
-        name, prepared = mechanisms.chosen(job, choice.mechanism or name)
+        choice = prepared.choice(terms.release.rows if rows is None else rows)
+        name, prepared = mechanisms.chosen(terms, choice.mechanism or name)
         reason = choice.reason
     if prepared.errors is None:
-        basis = "if `optimal` measured every table; a model's own error depends on the data"
-        return Plan(job, name, Optimal(job).errors, basis, reason)
-    adjusted = name == "projection" or job.terms.release.whole
-    return Plan(
-        job, name, prepared.errors, "before projection or rounding" if adjusted else "exact", reason
-    )
+        job = prepared.job
+        reference = "laplace" if job.is_pure else "gaussian" if job.has_queries else "optimal"
+        basis = f"if `{reference}` measured everything; a model's own error depends on the data"
+        return Plan(name, mechanisms.chosen(terms, reference)[1], basis, reason)
+    adjusted = name == "projection" or terms.release.whole
+    return Plan(name, prepared, "before projection or rounding" if adjusted else "exact", reason)

@@ -49,9 +49,12 @@ def new_file(path: Path) -> Iterator[Path]:
             raise taken
         staging.touch()
         yield staging
-        if os.path.lexists(path):
-            raise taken
-        staging.rename(path)
+        try:
+            os.link(staging, path)  # unlike a rename, this cannot replace a rival's file
+        except OSError:
+            if os.path.lexists(path):
+                raise taken from None
+            staging.rename(path)  # a file system with no links
     except OSError as error:
         raise HushtabError(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:

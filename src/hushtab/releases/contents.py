@@ -1,5 +1,6 @@
 """What a release holds, and the figures for each cell that follow from it."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -7,13 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from hushtab.inference.answers import Answers
+from hushtab.inference.domain import Domain
 from hushtab.inference.possible import interior
 from hushtab.spec.layout import Layout, padded, plain_axes
 from hushtab.spec.model import Spec, Terms, terms_of
 from hushtab.spec.workload import Workload, workload_of
 
-Z_95 = 1.959963984540054
 FIGURES = ("count", "low", "high", "stderr")
+
+
+def critical_value(laplace: bool) -> float:
+    """The standard errors in a 95% margin. A sum of Laplace noises needs no more than one does."""
+    return math.log(20) / math.sqrt(2) if laplace else 1.959963984540054
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +32,28 @@ class Contents:
 
     @property
     def terms(self) -> Terms:
-        return terms_of(self.spec)
+        terms = terms_of(self.spec)
+        return terms.with_query_tables if self.answers.listed is None else terms
+
+    @cached_property
+    def domain(self) -> Domain:
+        return Domain(self.terms)
+
+    @property
+    def critical_value(self) -> float:
+        return critical_value(self.mechanism == "laplace")
+
+    @cached_property
+    def listed_starts(self) -> dict[str | None, int]:
+        """Where each statement's answers start among the listed ones; under None, the matrix's."""
+        starts: dict[str | None, int] = {}
+        start = 0
+        for statement in self.terms.statements:
+            starts.setdefault(statement.text, start)
+            start += len(statement.totals) * math.prod(
+                self.terms.sizes[c] for c in statement.groups
+            )
+        return starts | {None: start}
 
     @cached_property
     def workload(self) -> Workload:
@@ -54,7 +81,7 @@ class Contents:
                 "high": np.full(count.shape, np.nan),
             }
         stderr = np.sqrt(answers.errors.variances(tables))
-        margin = Z_95 * stderr
+        margin = self.critical_value * stderr
         if answers.unbiased is None:
             return {"count": count, "low": count - margin, "high": count + margin, "stderr": stderr}
         # The unbiased interval, less what no true count could be, stretched to hold the count.

@@ -14,20 +14,25 @@ from hushtab.errors import HushtabError
 from hushtab.inference.answers import Answers, Stored
 from hushtab.inference.bounds import Bounds
 from hushtab.inference.consistent import ConsistentTables, ResidualErrors
+from hushtab.inference.histogram import Histogram
+from hushtab.inference.listed import Listed
 from hushtab.inference.mixture import Mixture
 from hushtab.inference.rows import Rows
 from hushtab.inference.separate import SeparateErrors, SeparateTables
 from hushtab.releases.contents import Contents
 from hushtab.releases.report import write_report
 from hushtab.releases.table_files import write_tables
+from hushtab.releases.tidy import spreadsheet_text
 from hushtab.spec.model import Spec, terms_of
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
 FORMAT_VERSION = 1
-_PARTS = ("counts", "errors", "unbiased", "bounds")
+_PARTS = ("counts", "errors", "unbiased", "bounds", "listed")
 _STORED: tuple[type[Stored], ...] = (
     Bounds,
     ConsistentTables,
+    Histogram,
+    Listed,
     Mixture,
     ResidualErrors,
     Rows,
@@ -48,6 +53,12 @@ def write(contents: Contents, folder: Path) -> None:
                 np.save(folder / "arrays" / f"{role}-{name}.npy", array, allow_pickle=False)
     privacy = contents.terms.privacy
     files = write_tables(contents, folder)
+    if contents.answers.listed is not None or contents.terms.queries:
+        from hushtab.releases.querying import listed_answers
+
+        answers = listed_answers(contents)
+        answers[["query", "group"]] = answers[["query", "group"]].map(spreadsheet_text)
+        answers.round(6).to_csv(folder / "tables" / "queries.csv", index=False)
     manifest = {
         "format_version": FORMAT_VERSION,
         "hushtab_version": version("hushtab"),

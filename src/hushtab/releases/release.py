@@ -72,7 +72,12 @@ class Release:
             raise HushtabError(f"A release by `{self.mechanism}` has no unbiased counts.")
         if answers.unbiased is None:
             return self
-        return Release(replace(self._contents, answers=Answers(answers.unbiased, answers.errors)))
+        listed = answers.listed and replace(answers.listed, values=answers.listed.unbiased)
+        return Release(
+            replace(
+                self._contents, answers=Answers(answers.unbiased, answers.errors, listed=listed)
+            )
+        )
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -85,11 +90,24 @@ class Release:
         columns = [self._contents.terms.columns[at] for at in table.axes_of(0)]
         return tidy.frame(columns, self._contents.figures(table))
 
+    def query(self, sql: str) -> "pd.DataFrame":
+        """Answer a COUNT, SUM, AVG or ratio, as `table` does, in `count`. Spends nothing."""
+        from hushtab.releases.querying import query
+
+        return query(self._contents, sql)
+
+    def answers(self) -> "pd.DataFrame":
+        """The spec's queries, then the query matrix's rows: `query`, `group` and the figures."""
+        from hushtab.releases.querying import listed_answers
+
+        with progress.shown():
+            return listed_answers(self._contents)
+
     def error_bound(self, *by: str) -> float:
         """After `adaptive`: a 95% upper bound on a requested table's L1 error, in counts."""
         bounds, table = self._contents.answers.bounds, self._contents.terms.table(by)
         if bounds is None:
-            raise HushtabError("This release has an interval for every cell instead: see table().")
+            raise HushtabError("Only `adaptive` gives error bounds. See table() for intervals.")
         number = self._contents.table_numbers.get(frozenset(table))
         if number is None:
             raise HushtabError(

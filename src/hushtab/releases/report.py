@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from hushtab.releases import wording
-from hushtab.releases.contents import Z_95, Contents
+from hushtab.releases.contents import Contents
 
 _MOST_LISTED = 500
 
@@ -21,7 +21,7 @@ def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) ->
     def margin(table: int) -> str:
         if bounds is not None:
             return f"{math.ceil(bounds.values[table]):,}"
-        return "" if rmse is None else f"±{Z_95 * rmse[table]:,.1f}"
+        return "" if rmse is None else f"±{contents.critical_value * rmse[table]:,.1f}"
 
     rows = [
         {
@@ -43,7 +43,9 @@ def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) ->
         cells=wording.counted(layout.cells, "cell"),
         notes=[*wording.notes(contents.answers.facts), *wording.caveats(contents.answers.facts)],
         adjusted=contents.answers.unbiased is not None,
-        modelled=bounds is not None,
+        modelled=rmse is None,
+        bounded=bounds is not None,
+        has_queries=contents.answers.listed is not None or bool(terms.queries),
         rows=rows,
         unlisted=len(layout) - len(rows),
     )

@@ -10,7 +10,6 @@ import numpy as np
 
 from hushtab import limits, progress
 from hushtab.errors import HushtabError
-from hushtab.inference.domain import Domain
 from hushtab.inference.rows import Rows
 from hushtab.releases import tidy
 from hushtab.releases.contents import Contents
@@ -24,7 +23,7 @@ _CELLS_AT_ONCE = 5_000_000
 def records_of(contents: Contents, rows: int | None, most: int = limits.SYNTHETIC_ROWS) -> Rows:
     from hushtab.inference.whole import rows_like, total_of
 
-    domain, counts = Domain(contents.terms), contents.answers.counts
+    domain, counts = contents.domain, contents.answers.counts
     own = total_of(domain, counts)
     rows = own if rows is None else rows
     if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or not 0 <= rows <= most:

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -66,6 +66,12 @@ def _cell_codes(columns: Sequence[Column]) -> Iterable[np.ndarray]:
         yield np.tile(run, math.prod(sizes[:place]))
 
 
+def cell_labels(
+    columns: Sequence[Column], spelt: Callable[[Level], str]
+) -> Iterator[tuple[str, ...]]:
+    return product(*([spelt(level) for level in column.levels] for column in columns))
+
+
 def frame(columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> "pd.DataFrame":
     import pandas as pd
 
@@ -74,7 +80,7 @@ def frame(columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> "pd.D
 
 
 def write_csv(path: Path, columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> None:
-    labels = product(*([spreadsheet_text(level) for level in c.levels] for c in columns))
+    labels = cell_labels(columns, spreadsheet_text)
     numbers = zip(*map(_written, figures.values()), strict=True)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)

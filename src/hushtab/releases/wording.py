@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from hushtab.core.accounting import epsilon_for
+from hushtab.spec.model import Terms
 from hushtab.spec.privacy import Privacy
 
 
@@ -54,6 +55,10 @@ def caveats(facts: Mapping[str, Any]) -> list[str]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def asked_for(terms: Terms, tables: int) -> str:
+    return counted(tables, "table") + f" and {len(terms.queries):,} queries" * bool(terms.queries)
 
 
 def title(names: tuple[str, ...]) -> str:

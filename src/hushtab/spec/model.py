@@ -5,8 +5,8 @@ import copy
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,16 @@ from hushtab.spec.nesting import Nesting, derivations, fine_first
 from hushtab.spec.privacy import Privacy, privacy_from
 from hushtab.spec.records import Records
 from hushtab.spec.rules import Rule, nesting_from, rule_from
-from hushtab.spec.schema import InputKeys, ReleaseKeys, SpecKeys, checked, plain
+from hushtab.spec.schema import (
+    InputKeys,
+    QueryKeys,
+    ReleaseKeys,
+    SpecKeys,
+    TableKeys,
+    checked,
+    plain,
+)
+from hushtab.spec.statements import Statement
 from hushtab.spec.tables import Request, positions_of, request_from, require_small_table
 from hushtab.spec.text import Level, fold
 
@@ -34,6 +43,17 @@ class Terms:
     input: InputKeys
     release: ReleaseKeys
     records: Records = field(compare=False)
+    queries: tuple[QueryKeys, ...]
+    statements: tuple[Statement, ...] = field(compare=False)
+
+    @cached_property
+    def with_query_tables(self) -> "Terms":
+        """The spec for mechanisms that answer a query from a table of the columns it uses."""
+        tables = {frozenset(s.columns): s.columns for s in self.statements}.values()
+        for table in tables:
+            require_small_table([self.columns[at] for at in table], "The table behind a query")
+        extra = tuple(Request(table, len(table), 1.0, named=False) for table in tables)
+        return replace(self, requests=self.requests + extra) if extra else self
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -121,7 +141,7 @@ def _terms_from(keys: SpecKeys) -> Terms:
             f"it has {len(keys.columns):,} columns, and the limit is {limits.COLUMNS:,}. Declare "
             "only those that the tables use."
         )
-    if not keys.tables:
+    if not keys.tables and not keys.queries:
         raise SpecError("it has no tables. Add [[tables]] with by = [...] or all = 2.")
     columns = tuple(column_from(name, column) for name, column in keys.columns.items())
     _require_distinct_names(columns)
@@ -133,9 +153,34 @@ def _terms_from(keys: SpecKeys) -> Terms:
     records = Records([column.size for column in columns], nestings, rules)
     requests = tuple(
         request_from(table, columns, positions, f"table {number}")
-        for number, table in enumerate(keys.tables, 1)
+        for number, table in enumerate(keys.tables or [TableKeys(all=0)], 1)
     )
-    return Terms(privacy, columns, nestings, rules, requests, keys.input, keys.release, records)
+    return Terms(
+        privacy,
+        columns,
+        nestings,
+        rules,
+        requests,
+        keys.input,
+        keys.release,
+        records,
+        tuple(keys.queries),
+        _statements(keys.queries, columns),
+    )
+
+
+def _statements(queries: Sequence[QueryKeys], columns: Sequence[Column]) -> tuple[Statement, ...]:
+    if not queries:
+        return ()
+    from hushtab.spec.sql import SqlReader
+
+    read, statements = cache(SqlReader(columns).read), []
+    for number, query in enumerate(queries, 1):
+        try:
+            statements.append(read(query.sql))
+        except SpecError as error:
+            raise SpecError(f"query {number}: {error}") from None
+    return tuple(statements)
 
 
 def _require_distinct_names(columns: Sequence[Column]) -> None:

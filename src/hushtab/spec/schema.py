@@ -65,6 +65,11 @@ class TableKeys(_Keys):
     weight: Number = 1
 
 
+class QueryKeys(_Keys):
+    sql: str
+    name: str | None = None
+
+
 class RangeKeys(_Keys):
     min: Number | None = None
     max: Number | None = None
@@ -112,7 +117,8 @@ class SpecKeys(_Keys):
     format_version: int = FORMAT_VERSION
     privacy: PrivacyKeys
     columns: dict[str, ColumnKeys]
-    tables: list[TableKeys]
+    tables: list[TableKeys] = []
+    queries: list[QueryKeys] = []
     impossible: list[ImpossibleKeys] = []
     nested: list[NestedKeys] = []
     input: InputKeys = InputKeys()
@@ -123,6 +129,7 @@ _SECTIONS: dict[object, type[_Keys]] = {
     "privacy": PrivacyKeys,
     "columns": ColumnKeys,
     "tables": TableKeys,
+    "queries": QueryKeys,
     "impossible": ImpossibleKeys,
     "nested": NestedKeys,
     "input": InputKeys,
@@ -188,7 +195,7 @@ def _place(path: tuple[Any, ...]) -> str:
     if len(path) > 1 and path[0] == "columns":
         section, rest = f'column "{path[1]}"', path[2:]
     elif len(path) > 1 and isinstance(path[1], int):
-        noun = "table" if path[0] == "tables" else f"[[{path[0]}]] rule"
+        noun = {"tables": "table", "queries": "query"}.get(path[0], f"[[{path[0]}]] rule")
         section, rest = f"{noun} {path[1] + 1}", path[2:]
     else:
         section, rest = f"[{path[0]}]", path[1:]

@@ -1,0 +1,125 @@
+"""The commands that answer questions: `query`, `ask`, `quantiles` and `mean`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hushtab.cli import output
+from hushtab.cli.options import AsJson, DataPaths, LedgerOption, ReleasePath, SpecPath
+from hushtab.errors import SpecError
+
+ColumnName = Annotated[str, typer.Option("--column", metavar="NAME", help="An ordered column.")]
+
+
+def _show(frame: Any, as_json: bool) -> None:
+    from hushtab.releases.contents import FIGURES
+
+    if as_json:
+        typer.echo(frame.to_json(orient="records"))
+        return
+    columns = [
+        ["" if x != x else f"{x:,.{1 if abs(x) >= 10 else 3}f}" for x in frame[name]]
+        if name in FIGURES
+        else list(map(str, frame[name]))
+        for name in frame
+    ]
+    output.grid(list(frame), zip(*columns, strict=True), list(frame).index("count"))
+
+
+def query(
+    folder: ReleasePath,
+    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT on the table `data`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Answer a query from a release. Spends nothing.
+
+    Example: hushtab query release "SELECT sex, COUNT(*) FROM data WHERE age >= 65 GROUP BY sex"
+    """
+    from hushtab.releases.release import load
+
+    _show(load(folder).query(sql), as_json)
+
+
+def ask(
+    spec: SpecPath,
+    data: DataPaths,
+    ledger: Annotated[Path, typer.Option(metavar="FILE", help="Holds the session and its charge.")],
+    sql: Annotated[
+        list[str] | None,
+        typer.Option("--sql", metavar="SQL", help="Without it, each line of input is a question."),
+    ] = None,
+    start: Annotated[Path | None, typer.Option(metavar="RELEASE", help="Build on this.")] = None,
+    corrections: Annotated[int, typer.Option(metavar="N", help="For a new session.")] = 50,
+    questions: Annotated[int, typer.Option(metavar="N", help="How many you expect.")] = 10_000,
+    as_json: AsJson = False,
+) -> None:
+    """Ask counts one at a time. The first use of a spec spends its budget; later ones are free.
+
+    Example: hushtab ask spec.toml people.csv --ledger books --sql "SELECT COUNT(*) FROM data"
+    """
+    from hushtab.cli.releasing import show_warnings
+    from hushtab.interactive import Session, question_of
+    from hushtab.mechanisms.base import Job
+    from hushtab.releases.release import load
+    from hushtab.spec.model import Spec, terms_of
+    from hushtab.spec.sql import SqlReader
+
+    loaded, earlier = Spec.load(spec), None if start is None else load(start)
+    job, reader = Job.of(terms_of(loaded)), SqlReader(terms_of(loaded).columns)
+    typed = not sql and sys.stdin.isatty()
+    session = None
+    if typed:
+        output.warn("Type one SELECT COUNT(*) a line. End with Ctrl-D.")
+    try:
+        for text in sql or filter(str.strip, sys.stdin):
+            try:
+                for waiting in sql if sql and session is None else [text]:
+                    question_of(job, reader, waiting)  # a wrong question must not open a session
+            except SpecError as error:
+                if not typed:
+                    raise
+                output.warn(str(error))
+                continue
+            session = session or Session(
+                loaded,
+                data,
+                ledger,
+                start=earlier,
+                corrections=corrections,
+                questions=questions,
+                _review=show_warnings,
+            )
+            _show(session.ask(text), as_json)
+    finally:
+        if session is not None:
+            session.close()
+
+
+def quantiles(
+    spec: SpecPath,
+    data: DataPaths,
+    column: ColumnName,
+    at: Annotated[list[float] | None, typer.Option(metavar="SHARE", help="0.5 by default.")] = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Publish a column's median or quantiles, spending the spec's budget.
+
+    Example: hushtab quantiles spec.toml people.csv --column income --at 0.25 --at 0.75
+    """
+    import hushtab
+
+    shares = at or [0.5]
+    levels = hushtab.quantiles(hushtab.Spec.load(spec), data, column, shares, ledger)
+    output.grid(["Share", column], ([str(s), str(x)] for s, x in zip(shares, levels, strict=True)))
+
+
+def mean(spec: SpecPath, data: DataPaths, column: ColumnName, ledger: LedgerOption = None) -> None:
+    """Publish a column's mean without its far outliers, spending the spec's budget.
+
+    Example: hushtab mean spec.toml people.csv --column income
+    """
+    import hushtab
+
+    output.say(f"{hushtab.robust_mean(hushtab.Spec.load(spec), data, column, ledger):.6g}")

@@ -1,0 +1,59 @@
+"""`hushtab ledger`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushtab.cli import output
+from hushtab.cli.options import AsJson
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a data set's budget.")
+LedgerPath = Annotated[
+    Path, typer.Argument(metavar="FILE", help="The ledger, one for each data set.")
+]
+
+
+@app.command()
+def create(
+    path: LedgerPath,
+    rho: Annotated[float | None, typer.Option(metavar="R", help="The total budget.")] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(metavar="E", help="Or this, with --delta.")
+    ] = None,
+    delta: Annotated[float | None, typer.Option(metavar="D", help="0 for pure DP.")] = None,
+) -> None:
+    """Make a new ledger.
+
+    Example: hushtab ledger create census.ledger --epsilon 3 --delta 1e-9
+    """
+    from hushtab.ledgers import create_ledger, read_ledger
+
+    create_ledger(path, rho=rho, epsilon=epsilon, delta=delta)
+    output.say(f"Made {path}, with a budget of rho {read_ledger(path)['total_rho']:.6g}")
+
+
+@app.command()
+def show(path: LedgerPath, as_json: AsJson = False) -> None:
+    """Show what has been spent, and on what.
+
+    Example: hushtab ledger show census.ledger
+    """
+    from hushtab.ledgers import read_ledger
+
+    books = read_ledger(path)
+    if as_json:
+        typer.echo(json.dumps(books))
+        return
+    unit, total, spent = "rho", books["total_rho"], books["spent_rho"]
+    if books["delta"] == 0:
+        unit, total, spent = (
+            "epsilon",
+            books["epsilon"],
+            sum(c["epsilon"] for c in books["charges"]),
+        )
+    filled = round(30 * spent / total)
+    output.say(f"[{'#' * filled}{'.' * (30 - filled)}] {unit} {spent:.6g} spent of {total:.6g}\n")
+    rows = ([c["time"], c["what"], c["status"], f"{c[unit]:.6g}"] for c in books["charges"])
+    output.grid(["Time", "What", "Status", unit], rows, text_columns=3)

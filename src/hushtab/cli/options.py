@@ -1,0 +1,17 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a TOML file.")]
+DataPaths = Annotated[list[str], typer.Argument(metavar="DATA...", help="Data files or patterns.")]
+ReleasePath = Annotated[Path, typer.Argument(metavar="RELEASE", help="A release folder.")]
+MechanismName = Annotated[
+    str | None, typer.Option("--mechanism", metavar="NAME", help="Overrides the spec's mechanism.")
+]
+LedgerOption = Annotated[
+    Path | None, typer.Option("--ledger", metavar="FILE", help="Charge the budget to this ledger.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -1,0 +1,184 @@
+"""Sessions of questions, asked one at a time. All their state lives in the ledger."""
+
+import dataclasses
+import json
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Self
+
+from hushtab import limits, progress
+from hushtab.core.curator import Curator, Run
+from hushtab.core.ledger import Ledger
+from hushtab.errors import HushtabError, LedgerError, SpecError
+from hushtab.inference.linear import Weighed, weighed
+from hushtab.mechanisms.base import Job
+from hushtab.mechanisms.corrections import UNCHECKED, Corrector, Knowledge
+from hushtab.pipeline import job_key, warn_of
+from hushtab.releases.contents import critical_value
+from hushtab.releases.release import Release
+from hushtab.sources.engines import opened
+from hushtab.sources.reading import Reading
+from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.sql import SqlReader
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def question_of(job: Job, reader: SqlReader, sql: str) -> tuple[str, Weighed]:
+    statement = reader.read(sql)
+    (total, *others) = statement.totals
+    if statement.groups or others or total.column is not None or statement.factor != 1:
+        raise SpecError(
+            "A session answers one COUNT at a time, with no GROUP BY, SUM or AVG. List such "
+            "queries in the spec's [[queries]], and release them."
+        )
+    return statement.text, weighed(job.domain, statement, merge=True)
+
+
+class Session:
+    """Answers counting queries one at a time, far more of them than noise alone could.
+
+    The first session with a spec charges that spec's budget to the ledger. Opening it again with
+    the same spec continues it, at no further cost, with its first `corrections`, `questions` and
+    `start`. `questions` is how many you expect to ask; `start` is an earlier release to build on.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        data: Any,
+        ledger: str | os.PathLike[str],
+        *,
+        start: Release | None = None,
+        corrections: int = 50,
+        questions: int = 10_000,
+        _review: Callable[[Reading], None] = warn_of,
+    ) -> None:
+        self._job = job = Job.of(terms_of(spec))
+        self._reader, self._version = SqlReader(job.terms.columns), None
+        if not (1 <= corrections <= 10_000 and questions >= 1):
+            raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
+        if sum(job.terms.sizes) > limits.SESSION_LEVELS:
+            raise SpecError(
+                f"A session takes at most {limits.SESSION_LEVELS:,} levels in all. Use bands."
+            )
+        if start is not None and list(start.spec.columns.items()) != list(spec.columns.items()):
+            raise SpecError(
+                "The earlier release has other columns or levels. Use the same [columns]."
+            )
+        fresh = Corrector(job, Knowledge(corrections, questions))
+        fresh.check()
+        with ExitStack() as stack, progress.shown():
+            self._ledger = Ledger(ledger)
+            stack.callback(self._ledger.close)
+            key, epsilon = job_key(spec, "session"), job.budget if job.is_pure else None
+            if all(charge.job != key for charge in self._ledger.books().charges):
+                self._ledger.books().require(job.rho, epsilon)
+            self._rows, reading = stack.enter_context(opened(job.terms, data))
+            _review(reading)
+            with self._ledger.transaction():
+                own = [charge.id for charge in self._ledger.books().charges if charge.job == key]
+                what = "session of questions"
+                self._charge = (
+                    own[0] if own else self._ledger.charge(what, key, job.rho, epsilon, "open")
+                )
+            with self._ledger.transaction():
+                if not self._ledger.run("SELECT 1 FROM sessions WHERE charge = ?", self._charge):
+                    self._corrector, self._curator = (
+                        fresh,
+                        Curator(self._rows, job.budget, job.is_pure),
+                    )
+                    fresh.begin(self._curator, start._contents.answers.counts if start else None)
+                    self._store()
+            self._close = stack.pop_all().close
+
+    @property
+    def corrections_left(self) -> int:
+        self._refresh()
+        return self._corrector.knowledge.corrections - self._corrector.knowledge.used
+
+    def ask(self, sql: str | Sequence[str]) -> "pd.DataFrame":
+        """A row for each question: `count`, `low`, `high` (95%, if measured) and `source`."""
+        import pandas as pd
+
+        texts = [sql] if isinstance(sql, str) else sql
+        with progress.shown(), progress.step("Answering", len(texts)) as advance:
+            questions = [question_of(self._job, self._reader, text) for text in texts]
+            answers = []
+            try:
+                with self._ledger.transaction():  # nothing is returned until it is on disk
+                    self._refresh()
+                    before = self._curator.remaining
+                    for question in questions:
+                        answers.append(self._answer(*question))
+                        advance(1)
+                    if self._curator.remaining != before:
+                        self._store()
+            except BaseException:
+                self._version = None
+                raise
+        frame = pd.DataFrame(answers, columns=["count", "stderr", "source"])
+        if (frame.source == UNCHECKED).any():
+            text = (
+                "The corrections have run out, so new answers come from the model alone, unchecked."
+            )
+            warnings.warn(text, RuntimeWarning, stacklevel=2)
+        margin = critical_value(self._job.is_pure) * frame.pop("stderr").astype(float)
+        frame.insert(1, "low", frame["count"] - margin)
+        frame.insert(2, "high", frame["count"] + margin)
+        return frame
+
+    def _answer(self, text: str, question: Weighed) -> list[Any]:
+        asked = self._ledger.run(
+            "SELECT answer FROM questions WHERE charge = ? AND question = ?", self._charge, text
+        )
+        if asked:
+            return json.loads(asked[0][0])
+        answer = list(self._corrector.answer(self._curator, question))
+        self._ledger.run(
+            "INSERT INTO questions VALUES (?, ?, ?)", self._charge, text, json.dumps(answer)
+        )
+        return answer
+
+    def _store(self) -> None:
+        run = self._curator.run
+        state = {
+            "remaining": str(self._curator.remaining),
+            "run": run and [str(run.epsilon), run.secret],
+            "knowledge": dataclasses.asdict(self._corrector.knowledge),
+        }
+        self._ledger.run(
+            "INSERT OR REPLACE INTO sessions VALUES (?, ?)", self._charge, json.dumps(state)
+        )
+
+    def _refresh(self) -> None:
+        """Catch up with the ledger, if another process has written to it or a write has failed."""
+        version = self._ledger.run("PRAGMA data_version")
+        if version == self._version:
+            return
+        try:
+            ((text,),) = self._ledger.run(
+                "SELECT state FROM sessions WHERE charge = ?", self._charge
+            )
+            state = json.loads(text)
+            run = state["run"] and Run(Fraction(state["run"][0]), state["run"][1])
+            remaining, knowledge = Fraction(state["remaining"]), Knowledge(**state["knowledge"])
+        except (ValueError, LookupError, TypeError):
+            raise LedgerError(
+                f"The session in {self._ledger.path} is damaged. Restore the ledger."
+            ) from None
+        self._curator = Curator(self._rows, remaining, self._job.is_pure, run=run)
+        self._corrector, self._version = Corrector(self._job, knowledge), version  # type: ignore[assignment]
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,69 @@
+"""A query, once read: which records it counts, and what it adds up."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """With a `column`, the levels that pass. Otherwise all, or any, of its parts."""
+
+    column: int | None = None
+    passes: np.ndarray | None = None
+    parts: tuple["Condition", ...] = ()
+    needs_all: bool = True
+
+    def leaves(self) -> list["Condition"]:
+        return (
+            [self] if self.column is not None else [x for part in self.parts for x in part.leaves()]
+        )
+
+    def holds(self, levels: dict[int, np.ndarray]) -> np.ndarray:
+        if self.column is not None and self.passes is not None:
+            return self.passes[levels[self.column]]
+        join = np.logical_and if self.needs_all else np.logical_or
+        return reduce(join, (part.holds(levels) for part in self.parts), np.array(self.needs_all))
+
+
+@dataclass(frozen=True, eq=False)
+class Total:
+    """The sum, over records that meet a condition, of one or of a column's value."""
+
+    condition: Condition
+    column: int | None = None
+    values: np.ndarray | None = None
+
+    def by_level(self) -> list[tuple[int, np.ndarray]]:
+        """Every function of a column's levels that the total depends on."""
+        pairs = [(leaf.column, leaf.passes) for leaf in self.condition.leaves()]
+        return [
+            (c, v)
+            for c, v in [*pairs, (self.column, self.values)]
+            if c is not None and v is not None
+        ]
+
+    def weights(self, levels: dict[int, np.ndarray]) -> np.ndarray:
+        held = self.condition.holds(levels).astype(np.int64)
+        return (
+            held
+            if self.column is None or self.values is None
+            else held * self.values[levels[self.column]]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """`factor` times one total, or times the ratio of two, for each group."""
+
+    text: str  # spelt one way, whatever the spacing and case it came in
+    groups: tuple[int, ...]
+    totals: tuple[Total, ...]
+    factor: float = 1.0
+    span: tuple[float, float] = (-np.inf, np.inf)  # what a ratio could possibly be
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        used = (column for total in self.totals for column, _ in total.by_level())
+        return tuple(dict.fromkeys([*self.groups, *used]))
