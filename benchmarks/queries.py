@@ -1,4 +1,4 @@
-"""Batches of queries, sessions of questions, and robust statistics. Name parts to run only those."""
+"""Batches of queries, sessions, and robust statistics. Name parts to run only those."""
 
 import sys
 import tempfile
@@ -87,32 +87,35 @@ def questions(spec, data, number):
         yield f"SELECT COUNT(*) FROM data WHERE {' AND '.join(parts)}", np.count_nonzero(held)
 
 
-def session(number=100_000):
+def session(number=100_000, timed=200):
     spec, data = real("adult-2way")[0], pd.read_csv(ADULT)
     sql, true = zip(*questions(spec, data, number), strict=True)
     with tempfile.TemporaryDirectory() as folder:
         hushtab.create_ledger(Path(folder) / "books", **PRIVACY)
         with hushtab.Session(spec, data, Path(folder) / "books", questions=number) as asking:
-            answers = [asking.ask(sql[at : at + 1000]) for at in range(0, number - 1000, 1000)]
+            answers = [asking.ask(sql[:timed])]
             database = duckdb.connect()
             database.from_df(data).create("data")
-            ours = theirs = 0
-            for text in sql[-1000:]:
+            times = []
+            for text in sql[timed : 2 * timed]:
                 start = time.perf_counter()
                 answers.append(asking.ask(text))
                 middle = time.perf_counter()
                 database.execute(text).fetchall()
-                ours, theirs = ours + middle - start, theirs + time.perf_counter() - middle
-    answers = pd.concat(answers)
+                times.append((middle - start, time.perf_counter() - middle))
+            answers.append(asking.ask(sql[2 * timed :]))
+    answers, (ours, theirs) = pd.concat(answers), np.median(times, axis=0)
     error, gaussian = (
         rmse(answers["count"].to_numpy(), np.array(true)),
         (number / 2 / hushtab.plan(spec).rho) ** 0.5,
     )
     print(
         f"{number:,} questions: RMSE {error:.0f}, Gaussian {gaussian:.0f};",
-        dict(answers.source.value_counts()),
+        answers.source.value_counts().to_dict(),
     )
-    print(f"one question, written to disk: {ours:.1f} ms = {ours / theirs:.1f} x a DuckDB count")
+    print(
+        f"the median question, written to disk: {1000 * ours:.1f} ms = {ours / theirs:.1f} x a DuckDB count"
+    )
 
 
 def robust():

@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from hushtab import limits, progress
 from hushtab.core.curator import Curator, Run
 from hushtab.core.ledger import Ledger
@@ -60,6 +62,7 @@ class Session:
     ) -> None:
         self._job = job = Job.of(terms_of(spec))
         self._reader, self._version = SqlReader(job.terms.columns), None
+        self._warned = False
         if not (1 <= corrections <= 10_000 and questions >= 1):
             raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
         if sum(job.terms.sizes) > limits.SESSION_LEVELS:
@@ -121,16 +124,18 @@ class Session:
             except BaseException:
                 self._version = None
                 raise
-        frame = pd.DataFrame(answers, columns=["count", "stderr", "source"])
-        if (frame.source == UNCHECKED).any():
-            text = (
-                "The corrections have run out, so new answers come from the model alone, unchecked."
-            )
+        count, stderr = np.array([answer[:2] for answer in answers], float).reshape(-1, 2).T
+        source, margin = (
+            [answer[2] for answer in answers],
+            critical_value(self._job.is_pure) * stderr,
+        )
+        if UNCHECKED in source and not self._warned:
+            self._warned = True
+            text = "The corrections have run out, so new answers come from the model alone."
             warnings.warn(text, RuntimeWarning, stacklevel=2)
-        margin = critical_value(self._job.is_pure) * frame.pop("stderr").astype(float)
-        frame.insert(1, "low", frame["count"] - margin)
-        frame.insert(2, "high", frame["count"] + margin)
-        return frame
+        return pd.DataFrame(
+            {"count": count, "low": count - margin, "high": count + margin, "source": source}
+        )
 
     def _answer(self, text: str, question: Weighed) -> list[Any]:
         asked = self._ledger.run(

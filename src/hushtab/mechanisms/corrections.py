@@ -59,10 +59,10 @@ class Corrector:
         run = job.budget * _FOR_CHECKS / knowledge.corrections
         self._epsilon = run if job.is_pure else root_below(2 * run)
         self._cost = job.budget * _FOR_CORRECTIONS / knowledge.corrections
-        # High enough that noise alone sets off about a third of the corrections.
+        # High enough that noise alone sets off about a tenth of the corrections.
         noise = 4 * job.terms.privacy.max_rows / float(self._epsilon)
         self.threshold = math.ceil(
-            noise * max(1, math.log(2 * knowledge.questions / knowledge.corrections))
+            noise * max(1, math.log(7 * knowledge.questions / knowledge.corrections))
         )
         self._finest = np.unique(job.domain.finest).tolist()
         columns = Layout(job.domain.columns, padded([[column] for column in self._finest]))
