@@ -26,8 +26,13 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-dev .venv/has-bench
-	$(BIN)/python benchmarks/speed.py
+bench: .venv/has-dev .venv/has-bench .venv-aim/installed
+	for name in speed scale projection adaptive queries; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+.venv-aim/installed:
+	$(PYTHON) -m venv .venv-aim
+	.venv-aim/bin/python -m pip install --quiet dpmm==0.1.9
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

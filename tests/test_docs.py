@@ -4,7 +4,7 @@ import re
 import tomllib
 
 import pytest
-from support import ROOT
+from support import ROOT, spec_of
 
 import hushtab
 
@@ -18,6 +18,13 @@ def blocks(page, language):
 @pytest.mark.parametrize("text", [t for p in PAGES for t in blocks(p, "toml") if "[privacy]" in t])
 def test_specs_can_be_planned(text):
     assert hushtab.plan(hushtab.Spec.from_dict(tomllib.loads(text))).rho > 0
+
+
+def test_the_sql_examples_are_understood():
+    columns = {name: {"min": 0, "max": 99} for name in ("age", "hours")}
+    columns |= {"sex": {"values": ["Male"]}, "region": {"values": ["North", "East"]}}
+    queries = [{"sql": sql} for sql in blocks(ROOT / "docs/queries.md", "sql")[0].splitlines()]
+    assert hushtab.plan(spec_of(columns, queries=queries), "gaussian").rmse > 0
 
 
 def test_the_readme_runs(tmp_path, monkeypatch, capsys):
@@ -36,6 +43,6 @@ def test_links(page):
 
 def test_every_public_name_is_in_the_reference():
     text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    members = [n for c in (hushtab.Spec, hushtab.Plan, hushtab.Release) for n in dir(c)]
+    members = [n for c in (hushtab.Spec, hushtab.Plan, hushtab.Release, hushtab.Session) for n in dir(c)]
     public = [name for name in [*hushtab.__all__, *members] if not name.startswith("_")]
     assert not [name for name in public if not re.search(rf"[`.]{name}\b", text)]
