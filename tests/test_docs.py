@@ -43,6 +43,8 @@ def test_links(page):
 
 def test_every_public_name_is_in_the_reference():
     text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    members = [n for c in (hushtab.Spec, hushtab.Plan, hushtab.Release, hushtab.Session) for n in dir(c)]
+    members = [
+        n for c in (hushtab.Spec, hushtab.Plan, hushtab.Release, hushtab.Session) for n in dir(c)
+    ]
     public = [name for name in [*hushtab.__all__, *members] if not name.startswith("_")]
     assert not [name for name in public if not re.search(rf"[`.]{name}\b", text)]

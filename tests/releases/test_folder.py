@@ -26,7 +26,8 @@ def out():
 @pytest.mark.parametrize("mechanism", REGISTRY)
 def test_a_saved_release_loads_whole(mechanism, tmp_path):
     columns = {"c0": {"edges": [-math.inf, 1, math.inf]}, "c1": {"min": 0, "max": 0, "other": "?"}}
-    spec = spec_of(columns | {"c2": {"values": [0, 1, 2, 3]}})
+    rule = {"where": {"c2": {"min": 3, "max": math.inf}, "c1": 0}}
+    spec = spec_of(columns | {"c2": {"values": [0, 1, 2, 3]}}, impossible=[rule])
     with pytest.warns(hushtab.ConfidentialWarning):
         made = hushtab.release(spec, simulated(SIZES, 100), mechanism)
     made.save(tmp_path / "r")

@@ -27,6 +27,7 @@ from hushtab.spec.model import Spec, terms_of
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
 FORMAT_VERSION = 1
+_NOT_FINITE = ""  # a key that no spec can have
 _PARTS = ("counts", "errors", "unbiased", "bounds", "listed")
 _STORED: tuple[type[Stored], ...] = (
     Bounds,
@@ -90,7 +91,8 @@ def _stored_spec(spec: Spec) -> dict[str, Any]:
             return {key: finite(item) for key, item in value.items()}
         if isinstance(value, list):
             return [finite(item) for item in value]
-        return [str(value)] if isinstance(value, float) and not math.isfinite(value) else value
+        is_finite = not isinstance(value, float) or math.isfinite(value)
+        return value if is_finite else {_NOT_FINITE: str(value)}
 
     document = {"format_version": SPEC_VERSION} | spec.to_dict()
     document.pop("input", None)
@@ -98,13 +100,13 @@ def _stored_spec(spec: Spec) -> dict[str, Any]:
 
 
 def _restored_spec(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _restored_spec(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [
-            float(item[0]) if isinstance(item, list) else _restored_spec(item) for item in value
-        ]
-    return value
+        return [_restored_spec(item) for item in value]
+    if isinstance(value, dict) and list(value) == [_NOT_FINITE]:
+        return float(value[_NOT_FINITE])
+    return (
+        {k: _restored_spec(item) for k, item in value.items()} if isinstance(value, dict) else value
+    )
 
 
 def read(path: str | os.PathLike[str]) -> Contents:
