@@ -3,8 +3,8 @@
 import sys
 
 import numpy as np
-from harness import ADULT, HERE, SHARED, all_counts, baseline, run
-from scoring import counts, l1, real, true_cells
+from harness import ADULT, SHARED, all_counts, baseline, run
+from scoring import counts, l1, real, save_figure, subplots, true_cells
 from surveys import RESULTS, SETTINGS, SMALL, aim, survey
 
 import hushtab
@@ -69,9 +69,7 @@ def auto():
 
 
 def plot():
-    import matplotlib.pyplot as plt
-
-    epsilons, (_, axes) = [0.1, 1.0, 10.0, 100.0], plt.subplots(figsize=(6.5, 4.2), layout="tight")
+    epsilons, (figure, axes) = [0.1, 1.0, 10.0, 100.0], subplots(figsize=(6.5, 4.2))
     for mechanism in ("gaussian", "optimal", "projection", "adaptive"):
         tried = epsilons[:3] if mechanism == "projection" else epsilons  # it takes minutes here
         errors = [mean_l1(survey("adult-3way", e)[0], ADULT, mechanism, 1) for e in tried]
@@ -81,8 +79,7 @@ def plot():
     axes.loglog(done, [aim("adult-3way", e)["l1"] for e in done], "ks--", label="AIM (dpmm)")
     axes.set(xlabel="epsilon", ylabel="L1 error / rows", title="Adult, all 3-way tables")
     axes.legend()
-    axes.grid(alpha=0.3)
-    plt.savefig(HERE.parent / "docs/figures/error-by-epsilon.png", dpi=110)
+    save_figure(figure, "error-by-epsilon")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
-from harness import ACS, ADULT, HERE
-from scoring import real, rmse
+from harness import ACS, ADULT
+from scoring import real, rmse, save_figure, subplots
 
 import hushtab
 
@@ -29,9 +29,7 @@ def worst_errors(queries, rows):
 
 
 def batch():
-    import matplotlib.pyplot as plt
-
-    _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), layout="tight", sharey=True)
+    figure, (left, right) = subplots(1, 2, figsize=(9, 3.8), sharey=True)
     k, n = np.array([100, 1000, 10_000, 100_000]), np.array([5000, 50_000, 500_000])
     panels = [
         (
@@ -60,9 +58,8 @@ def batch():
             )
         axes.set(xlabel=label)
         axes.legend()
-        axes.grid(alpha=0.3)
     left.set(ylabel="worst error / rows")
-    plt.savefig(HERE.parent / "docs/figures/queries.png", dpi=110)
+    save_figure(figure, "queries")
 
 
 def questions(spec, data, number):
@@ -113,9 +110,7 @@ def session(number=100_000, timed=200):
         f"{number:,} questions: RMSE {error:.0f}, Gaussian {gaussian:.0f};",
         answers.source.value_counts().to_dict(),
     )
-    print(
-        f"the median question, written to disk: {1000 * ours:.1f} ms = {ours / theirs:.1f} x a DuckDB count"
-    )
+    print(f"median question: {1000 * ours:.1f} ms = {ours / theirs:.1f} x a DuckDB count")
 
 
 def robust():

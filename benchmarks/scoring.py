@@ -36,3 +36,16 @@ def rmse(estimate, true):
 
 def l1(estimate, true):
     return float(np.abs(estimate - true).sum() / true.sum())
+
+
+def subplots(*shape, figsize, **shared):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize, layout="constrained")
+    return figure, figure.subplots(*shape, **shared)
+
+
+def save_figure(figure, name):
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+    figure.savefig(HERE.parent / f"docs/figures/{name}.png", dpi=110)

@@ -12,11 +12,14 @@ import pytest
 
 import hushtab
 from hushtab.core.randomness import Stream
+from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines import opened
 from hushtab.spec.layout import Layout, padded, plain_axes
 from hushtab.spec.model import terms_of
 
 ROOT = Path(__file__).parent.parent
+FOR_YES_NO = ["completion", "polynomial"]
+FOR_ANY_COLUMNS = [name for name in REGISTRY if name not in FOR_YES_NO]
 
 
 class SeededStream(Stream):
@@ -63,6 +66,16 @@ def planted(columns, rows=5000, seed=0):
     chances = rng.beta(0.3, 0.3, (8, columns))[rng.integers(8, size=rows)]
     bits = (rng.random((rows, columns)) < chances).astype(np.int8)
     return pd.DataFrame(bits, columns=[f"c{at}" for at in range(columns)])
+
+
+def chained(columns, rows=5000, seed=0):
+    """Yes/no columns with no low rank: each copies or negates an earlier one, 85% of the time."""
+    rng, bits = np.random.default_rng(seed), np.empty((columns, rows), np.int8)
+    parents, negated = rng.integers(1, 4, columns), rng.integers(2, size=columns)
+    for at in range(columns):
+        source = bits[at - parents[at]] if at >= parents[at] else rng.integers(2, size=rows)
+        bits[at] = source ^ negated[at] ^ (rng.random(rows) < 0.15)
+    return pd.DataFrame(bits.T, columns=[f"c{at}" for at in range(columns)])
 
 
 def conjunctions(bits, number, seed=0):

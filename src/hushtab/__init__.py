@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hushtab.ledgers import create_ledger, read_ledger
     from hushtab.pipeline import check, release
     from hushtab.planning.plan import Plan, plan
+    from hushtab.rehearsal import rehearse
     from hushtab.releases.release import Release, load
     from hushtab.spec.model import Spec
     from hushtab.statistics import quantiles, robust_mean
@@ -41,6 +42,7 @@ __all__ = [
     "plan",
     "quantiles",
     "read_ledger",
+    "rehearse",
     "release",
     "robust_mean",
 ]
@@ -58,6 +60,7 @@ _HOMES = {
     "check": "pipeline",
     "load": "releases.release",
     "plan": "planning.plan",
+    "rehearse": "rehearsal",
     "release": "pipeline",
 }
 

@@ -8,6 +8,7 @@ from hushtab.spec.layout import PAD, Layout
 
 _BLOCK = 4096
 _MANY_TABLES = 500
+_MOST_BIT_CELLS = 64
 _EXACT_IN_FLOAT32 = 1 << 14  # rows in one matrix product; any number up to 2^24 is exact
 
 
@@ -18,6 +19,7 @@ def add_counts(
     positions, tables = _positions(codes, layout), np.arange(len(layout))
     if weights is None and len(layout) > _MANY_TABLES:
         tables = _count_yes_no_pairs(positions, layout, counts)
+        tables = _count_yes_no_tables(positions, layout, counts, tables)
     shape = (layout.tables, layout.sizes, layout.offsets)
     weights = np.empty(0, np.int64) if weights is None else weights
     threads.over_ranges(
@@ -53,6 +55,69 @@ def _count_yes_no_pairs(positions: np.ndarray, layout: Layout, counts: np.ndarra
     for place, cell in enumerate(cells):
         counts[layout.offsets[:-1][is_pair] + place] += cell
     return np.flatnonzero(~is_pair)
+
+
+def _count_yes_no_tables(
+    positions: np.ndarray, layout: Layout, counts: np.ndarray, tables: np.ndarray
+) -> np.ndarray:
+    """Count small tables of yes/no columns 64 rows at a time. Return the other tables."""
+    is_small = layout.table_cells[tables] <= _MOST_BIT_CELLS
+    is_small &= ((layout.sizes[layout.tables[tables]] == 2) | (layout.tables[tables] == PAD)).all(1)
+    chosen, rows = tables[is_small], positions.shape[1]
+    if len(chosen) <= _MANY_TABLES:
+        return tables
+    bits = np.zeros((len(positions) + 1, -(-rows // 64) * 8), np.uint8)
+    bits[:-1, : -(-rows // 8)] = np.packbits(positions == 1, axis=1)
+    bits[-1, : -(-rows // 8)] = np.packbits(np.ones(rows, bool))
+    words = bits.view(np.uint64)
+    threads.over_ranges(
+        lambda a, b: _count_bits(words, layout.tables, layout.offsets, counts, chosen[a:b]),
+        np.arange(len(chosen) + 1) * rows,
+    )
+    return tables[~is_small]
+
+
+@njit(cache=True, nogil=True)
+def _count_bits(
+    words: np.ndarray,
+    tables: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    chosen: np.ndarray,
+) -> None:
+    """The last row of `words` has a bit for every row. Each column splits every cell in two."""
+    members = np.empty((_MOST_BIT_CELLS, 64), np.uint64)
+    for table in chosen:
+        for first in range(0, words.shape[1], 64):
+            block, cells = min(64, words.shape[1] - first), 1
+            for i in range(block):
+                members[0, i] = words[-1, first + i]
+            for axis in tables[table]:
+                if axis < 0:
+                    break
+                yes = words[axis, first : first + block]
+                for cell in range(cells - 1, -1, -1):
+                    whole, low, high = members[cell], members[2 * cell], members[2 * cell + 1]
+                    for i in range(block):
+                        high[i] = whole[i] & yes[i]
+                    for i in range(block):
+                        low[i] = whole[i] ^ high[i]
+                cells *= 2
+            for cell in range(cells):
+                total = 0
+                for i in range(block):
+                    total += _ones(members[cell, i])
+                counts[offsets[table] + cell] += total
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _ones(word: np.uint64) -> int:
+    """The compiler turns this into one instruction."""
+    word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
+    pairs = np.uint64(0x3333333333333333)
+    word = (word & pairs) + ((word >> np.uint64(2)) & pairs)
+    word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return int(np.int64((word * np.uint64(0x0101010101010101)) >> np.uint64(56)))
 
 
 @njit(cache=True, nogil=True)

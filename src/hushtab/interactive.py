@@ -15,11 +15,11 @@ from hushtab import limits, progress
 from hushtab.core.curator import Curator, Run
 from hushtab.core.ledger import Ledger
 from hushtab.errors import HushtabError, LedgerError, SpecError
+from hushtab.inference.answers import critical_value
 from hushtab.inference.linear import Weighed, weighed
 from hushtab.mechanisms.base import Job
 from hushtab.mechanisms.corrections import UNCHECKED, Corrector, Knowledge
 from hushtab.pipeline import job_key, warn_of
-from hushtab.releases.contents import critical_value
 from hushtab.releases.release import Release
 from hushtab.sources.engines import opened
 from hushtab.sources.reading import Reading

@@ -17,7 +17,8 @@ from hushtab.core.curator import Curator
 from hushtab.core.ledger import Ledger
 from hushtab.errors import ConfidentialWarning, DataError
 from hushtab.inference import whole
-from hushtab.mechanisms.base import Job
+from hushtab.mechanisms import targets
+from hushtab.mechanisms.base import Job, Mechanism
 from hushtab.releases import wording
 from hushtab.releases.contents import Contents
 from hushtab.releases.release import Release
@@ -73,21 +74,31 @@ def released(
     spec: Spec, access: Access, mechanism: str | None, matrix: Any = None
 ) -> Iterator[Contents]:
     """Until the block ends well, the ledger keeps the noise, so that the release can resume."""
-    name, prepared = mechanisms.chosen(terms_of(spec), mechanism, matrix)
-    prepared.check()
+    name, prepared = checked(terms_of(spec), mechanism, matrix)
     job = prepared.job
-    if job.terms.release.whole:
-        whole.tables_to_fit(job.tabled.domain, job.tabled.workload)  # refuse while it is free
-    what = f"release by {name}: {wording.asked_for(job.terms, len(job.workload))}"
+    targets.require_met(prepared)
+    what = f"release by {name}: {wording.asked_for(job.terms, job.table_count)}"
     key = job_key(spec, name, None if matrix is None else job.batch.linear)
     with curated(job, access, what, key) as curator:
-        answers = prepared.run(curator)
-        if job.terms.release.whole:
-            answers = whole.made_whole(job.tabled.domain, job.tabled.workload, answers)
-        name = answers.facts["auto"]["mechanism"] if "auto" in answers.facts else name
-        yield Contents(
-            spec, name, job.rho, answers, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        )
+        yield contents_of(spec, name, prepared, curator)
+
+
+def checked(terms: Terms, mechanism: str | None, matrix: Any = None) -> tuple[str, Mechanism]:
+    """Refuse whatever can be refused while that is free."""
+    name, prepared = mechanisms.chosen(terms, mechanism, matrix)
+    prepared.check()
+    if terms.release.whole:
+        whole.tables_to_fit(prepared.job.tabled.domain, prepared.job.tabled.workload)
+    return name, prepared
+
+
+def contents_of(spec: Spec, name: str, prepared: Mechanism, curator: Curator) -> Contents:
+    job, answers = prepared.job, prepared.run(curator)
+    if job.terms.release.whole:
+        answers = whole.made_whole(job.tabled.domain, job.tabled.workload, answers)
+    name = answers.facts["auto"]["mechanism"] if "auto" in answers.facts else name
+    created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return Contents(spec, name, job.rho, answers, created, job.is_summary)
 
 
 @contextmanager

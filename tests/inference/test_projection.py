@@ -73,7 +73,7 @@ def test_the_relaxation_agrees_with_cvxpy(monkeypatch):
 
 
 def test_the_yes_no_path_agrees_with_cvxpy(monkeypatch):
-    monkeypatch.setattr(yes_no, "FEWEST_COLUMNS", 2)
+    monkeypatch.setitem(yes_no.COLUMNS, 2, range(2, 100))
     case = Case(spec_of([2] * 6, privacy={"rho": 0.02}), planted(6, 40))
     assert case.noisy.min() < -5
     assert case.ours == pytest.approx(case.by_cvxpy(relaxation), abs=0.1)

@@ -1,7 +1,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import errors_of, made_whole, mean_l1, real, simulated, spec_of, true_counts
+from support import (
+    FOR_YES_NO,
+    errors_of,
+    made_whole,
+    mean_l1,
+    real,
+    simulated,
+    spec_of,
+    true_counts,
+)
 
 import hushtab
 from hushtab.core.curator import Curator
@@ -84,7 +93,8 @@ def test_exactly_the_budget_is_spent(mechanism, monkeypatch):
         return curators[-1]
 
     monkeypatch.setattr("hushtab.pipeline.Curator", remembered)
-    hushtab.release(spec_of(SIZES, privacy={"rho": 0.01}), simulated(SIZES, 500), mechanism)
+    sizes = [2] * 5 if mechanism in FOR_YES_NO else SIZES
+    hushtab.release(spec_of(sizes, privacy={"rho": 0.01}), simulated(sizes, 500), mechanism)
     assert [curator.remaining for curator in curators] == [0]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from replay import Recorder, Replayer, assert_replays
-from support import planted, simulated, spec_of
+from support import FOR_ANY_COLUMNS, planted, simulated, spec_of
 
 import hushtab
 from hushtab.core import contrasts, queries
@@ -57,9 +57,18 @@ NEIGHBOURS = {
 
 
 @pytest.mark.parametrize("case", NEIGHBOURS)
-@pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
 def test_every_mechanism_replays(mechanism, case):
     assert_replays(*NEIGHBOURS[case], mechanism)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("mechanism", REGISTRY)
+def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
+    privacy = {"rho": 0.5, "unit": "id", "max_rows": 3}
+    spec = spec_of([2] * 11, [{"all": 3}], privacy, release={"whole": whole})
+    data = simulated([2] * 11, 400).assign(id=np.arange(400) // 2)
+    assert_replays(spec, data, pd.concat([data, *[data[:1].assign(id=-1)] * 50]), mechanism)
 
 
 @pytest.mark.parametrize("mechanism", ["auto", "laplace", "mwem"])

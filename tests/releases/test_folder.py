@@ -7,11 +7,10 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from support import simulated, spec_of
+from support import FOR_ANY_COLUMNS, simulated, spec_of
 
 import hushtab
 from hushtab import HushtabError
-from hushtab.mechanisms import REGISTRY
 from hushtab.releases import table_files
 
 SIZES = [3, 2, 4]
@@ -23,7 +22,7 @@ def out():
     return hushtab.release(spec_of(SIZES), simulated(SIZES, 100), "optimal")
 
 
-@pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
 def test_a_saved_release_loads_whole(mechanism, tmp_path):
     columns = {"c0": {"edges": [-math.inf, 1, math.inf]}, "c1": {"min": 0, "max": 0, "other": "?"}}
     rule = {"where": {"c2": {"min": 3, "max": math.inf}, "c1": 0}}

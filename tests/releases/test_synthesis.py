@@ -1,9 +1,8 @@
 import pandas as pd
 import pytest
-from support import command, made_whole, mean_l1, simulated, spec_of, true_counts
+from support import FOR_ANY_COLUMNS, command, made_whole, mean_l1, simulated, spec_of, true_counts
 
 import hushtab
-from hushtab.mechanisms import REGISTRY
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
@@ -18,7 +17,7 @@ SPEC = spec_of(
 DATA = simulated([20, 3, 2], 3000)
 
 
-@pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
 @pytest.mark.parametrize("rows", [None, 1000, 250_000])
 def test_rows_keep_the_tables(mechanism, rows):
     out = hushtab.release(SPEC, DATA, mechanism)
@@ -32,7 +31,7 @@ def test_rows_keep_the_tables(mechanism, rows):
     assert mean_l1(errors, total) < 0.02  # independent draws would be about 0.07 away
 
 
-@pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
 def test_whole_tables_are_exactly_those_of_the_rows(mechanism, tmp_path):
     hushtab.release(made_whole(SPEC), DATA, mechanism).save(tmp_path / "r")
     out = hushtab.load(tmp_path / "r")

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from replay import assert_replays
-from support import engine_counts, shared, simulated, spec_of
+from support import FOR_YES_NO, engine_counts, shared, simulated, spec_of
 
 import hushtab
 from hushtab.mechanisms import REGISTRY
@@ -75,7 +75,11 @@ def test_every_mechanism_replays_on_spark(spark, mechanism):
     rows = spark.range(2000, numPartitions=2).selectExpr(
         "id % 3 AS c0", "id % 2 AS c1", "least(id, 1000) AS id"
     )
-    assert_replays(PEOPLE, rows.where("id < 1000"), rows, mechanism)
+    bits = hushtab.Spec.from_dict(
+        PEOPLE.to_dict() | {"columns": spec_of([2, 2]).to_dict()["columns"]}
+    )
+    spec = bits if mechanism in FOR_YES_NO else PEOPLE
+    assert_replays(spec, rows.where("id < 1000"), rows, mechanism)
 
 
 def test_no_rows_and_a_missing_column(spark):

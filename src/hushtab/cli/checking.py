@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hushtab.cli import output
 from hushtab.cli.output import say
 from hushtab.releases.wording import counted
 from hushtab.sources.reading import Reading
@@ -46,5 +47,5 @@ def _show_bars(column: Column, tally: np.ndarray) -> None:
         ]
     width, most = min(32, max(len(label) for label, _ in bars)), max(1, *(n for _, n in bars))
     for label, number in bars:
-        bar = "\u2588" * round(_BAR * number / most)
+        bar = output.bar(number / most, _BAR)
         say(f"  {label[:width]:<{width}} {number:>{len(f'{most:,}')},} {bar}".rstrip())

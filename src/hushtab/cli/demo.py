@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hushtab.cli import output, summaries
+from hushtab.cli import output, plan_summary
 from hushtab.cli.releasing import release_to_folder
 from hushtab.planning.plan import plan
 from hushtab.releases.release import Release
@@ -45,7 +45,7 @@ def run_demo(out: Path | None) -> None:
     text = files("hushtab.cli").joinpath("demo.toml").read_text(encoding="utf-8")
     spec, people = Spec.from_dict(tomllib.loads(text)), population(_PEOPLE)
     output.say(f"1. The spec\n\n{text}\n2. The plan, made without any data\n")
-    summaries.show_plan(plan(spec, rows=_PEOPLE), _PEOPLE)
+    plan_summary.show_briefly(plan(spec, rows=_PEOPLE))
     output.say(f"\n3. The release, from {_PEOPLE:,} simulated people\n")
     released = Release(release_to_folder(spec, people, out))
     output.say("\n4. One of its tables, beside the truth that a real release would hide\n")

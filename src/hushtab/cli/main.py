@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from hushtab import progress
-from hushtab.cli import asking, ledger, output
+from hushtab.cli import asking, ledger, output, planning
 from hushtab.cli.options import (
     AsJson,
     DataPaths,
@@ -118,31 +118,6 @@ def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def plan(
-    spec: SpecPath,
-    rows: Annotated[
-        int | None, typer.Option(min=1, max=10**15, metavar="N", help="A public, rough row count.")
-    ] = None,
-    mechanism: MechanismName = None,
-    as_json: AsJson = False,
-) -> None:
-    """Predict the error of each table. Reads no data.
-
-    Example: hushtab plan spec.toml --rows 50000
-    """
-    from hushtab.cli import summaries
-    from hushtab.planning.plan import plan as make_plan
-    from hushtab.spec.model import Spec
-
-    made = make_plan(Spec.load(spec), mechanism, rows=rows)
-    summaries.warn_if_weak(made.rho)
-    if as_json:
-        typer.echo(json.dumps(summaries.plan_document(made)))
-    else:
-        summaries.show_plan(made, rows)
-
-
-@app.command()
 def release(
     spec: SpecPath,
     data: DataPaths,
@@ -191,7 +166,14 @@ def synth(
     output.say(f"Wrote {wording.counted(int(records.weights.sum()), 'synthetic row')} to {out}")
 
 
-for _command in (asking.query, asking.ask, asking.quantiles, asking.mean):
+for _command in (
+    planning.plan,
+    planning.rehearse,
+    asking.query,
+    asking.ask,
+    asking.quantiles,
+    asking.mean,
+):
     app.command()(_command)
 app.add_typer(ledger.app, name="ledger")
 

@@ -26,6 +26,10 @@ def fail(text: str, status: int) -> None:
     sys.exit(status)
 
 
+def bar(share: float, width: int = 20) -> str:
+    return "\u2588" * round(width * share)
+
+
 def grid(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
     """A table whose first columns are text, and the rest numbers."""
     from rich import box

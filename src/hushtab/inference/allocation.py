@@ -26,6 +26,31 @@ def least_total(loads: Loads, weights: np.ndarray) -> np.ndarray:
     return shares / shares.sum()
 
 
+def within_limits(loads: Loads, weights: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """Keep each table's total variance, at unit noise, to its `most`; then serve the weights.
+
+    If that cannot be done, or every table has a limit, minimise the largest ratio to a limit.
+    """
+    limited = most < np.inf
+    safest = _least_worst(loads, np.maximum(1 / most, _LEAST_SHARE**2 / most.min()))
+
+    def ratios(shares: np.ndarray) -> np.ndarray:
+        return loads.on_tables(1 / shares) / most
+
+    if limited.all() or ratios(safest).max() >= 1:
+        return safest
+    prices = weights * limited  # Lagrange multipliers, raised where a limit is broken
+    for _ in range(int(np.clip(_WORST_EFFORT // 10 // len(loads.load), 200, 2000))):
+        shares = least_total(loads, weights * ~limited + prices)
+        prices = np.clip(prices * ratios(shares), 1e-100, 1e100) * limited
+    low, high = 0.0, 1.0  # variance is convex in the shares, so a blend removes what is left over
+    for _ in range(40):
+        blend = (low + high) / 2
+        is_met = ratios(blend * safest + (1 - blend) * shares).max() <= 1
+        low, high = (low, blend) if is_met else (blend, high)
+    return high * safest + (1 - high) * shares
+
+
 def _least_worst(loads: Loads, weights: np.ndarray) -> np.ndarray:
     """Minimise the largest weighted error, by moving attention to the tables that have it.
 

@@ -3,6 +3,7 @@
 Every reader takes a layout whose axes are the spec's columns, and returns a flat array.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
@@ -34,7 +35,7 @@ class Counts(Stored, Protocol):
     def read(self, tables: Layout) -> np.ndarray: ...
 
 
-class Errors(Stored, Protocol):
+class Variances(Protocol):
     def variances(self, tables: Layout) -> np.ndarray:
         """The variance of each cell."""
         ...
@@ -43,6 +44,8 @@ class Errors(Stored, Protocol):
         """The sum of those over each table."""
         ...
 
+
+class Errors(Stored, Variances, Protocol):
     def whitener(self, table: Layout) -> Callable[[np.ndarray], np.ndarray]:
         """Maps weights on one table's cells to a vector. Their dot products are covariances.
 
@@ -61,6 +64,11 @@ class Answers:
     facts: Mapping[str, Any] = field(default_factory=dict)
     bounds: "Bounds | None" = None
     listed: "Listed | None" = None
+
+
+def critical_value(laplace: bool) -> float:
+    """The standard errors in a 95% margin. A sum of Laplace noises needs no more than one does."""
+    return math.log(20) / math.sqrt(2) if laplace else 1.959963984540054
 
 
 def require_shape(array: np.ndarray, *shape: int) -> np.ndarray:

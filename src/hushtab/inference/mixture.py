@@ -1,4 +1,4 @@
-"""The adaptive mechanism's model: an even mixture of distributions with independent columns.
+"""The model of `adaptive` and `completion`: a mixture of distributions with independent columns.
 
 It is a real distribution over possible records, so every table it gives is non-negative, and all
 agree. It works on groups of each finest column's levels; within a group, shares are fixed.
@@ -51,7 +51,15 @@ class Mixture:
     domain: Domain
     groups: Groups
     chances: np.ndarray  # [group, component]
-    total: float
+    masses: np.ndarray  # the rows in each component
+
+    @classmethod
+    def of_bits(cls, domain: Domain, means: np.ndarray, masses: np.ndarray) -> Self:
+        """From means[column, component], with a yes/no column's levels coded as +1 and -1."""
+        columns = range(len(means))
+        groups = Groups(dict.fromkeys(columns, np.arange(2)), dict.fromkeys(columns, np.ones(2)))
+        chances = np.stack([1 + means, 1 - means], axis=1).reshape(len(groups), -1) / 2
+        return cls(domain, groups, chances, masses)
 
     def read(self, tables: Layout) -> np.ndarray:
         result = np.empty(tables.cells)
@@ -59,7 +67,7 @@ class Mixture:
             table = tables.axes_of(at)
             factors = [self.domain.factors[number] for number in self.domain.factors_of(table)]
             columns = [self.domain.axes[factor.axis].column for factor in factors]
-            values = self.total * _mean_product([self._chances_of(column) for column in columns])
+            values = _sum_of_products([self._chances_of(column) for column in columns], self.masses)
             for place, column in enumerate(columns):
                 if column in self.groups.of_level:
                     shares = self.groups.shares[column].reshape(
@@ -84,7 +92,7 @@ class Mixture:
             cells = positions * len(own) + self.groups.of_level[finest]
             shares = np.bincount(cells, self.groups.shares[finest], axis.size * len(own))
             factors.append(shares.reshape(axis.size, -1) @ own)
-        return self.total * _mean_product(factors)
+        return _sum_of_products(factors, self.masses)
 
     def _chances_of(self, column: int) -> np.ndarray:
         finest = int(self.domain.finest[column])
@@ -98,7 +106,8 @@ class Mixture:
         """Records that have each component's share of each level to within one."""
         terms, rng = self.domain.terms, np.random.default_rng(0)
         count = min(total, 2_000_000, _MOST_DRAWN_CELLS // len(terms.sizes))
-        members = rng.permutation(apportioned(np.ones(self.chances.shape[1]), count))
+        shuffle = rng.permutation(len(self.masses))
+        members = apportioned(self.masses[shuffle], count)[np.argsort(shuffle)]
         component = np.repeat(np.arange(len(members)), members)
         codes = np.zeros((len(terms.sizes), count), np.min_scalar_type(max(terms.sizes)))
         for column, rows in self.groups.rows.items():
@@ -125,7 +134,7 @@ class Mixture:
             "groups": np.concatenate(list(self.groups.of_level.values())),
             "shares": np.concatenate(list(self.groups.shares.values())),
             "chances": self.chances,
-            "total": np.array(self.total),
+            "masses": self.masses,
         }
 
     @classmethod
@@ -139,14 +148,14 @@ class Mixture:
             for name in ("groups", "shares")
         )
         groups = Groups(of_level, shares)
-        chances = require_shape(arrays["chances"], len(groups), arrays["chances"].shape[-1])
-        return cls(Domain(terms), groups, chances, float(arrays["total"]))
+        chances = require_shape(arrays["chances"], len(groups), len(arrays["masses"]))
+        return cls(Domain(terms), groups, chances, arrays["masses"])
 
 
-def _mean_product(factors: list[np.ndarray]) -> np.ndarray:
-    """Average, over components, the outer product of each factor[level, component]."""
+def _sum_of_products(factors: list[np.ndarray], masses: np.ndarray) -> np.ndarray:
+    """Add up each component's mass times the outer product of each factor[level, component]."""
     if len(factors) < 2:
-        return factors[0].mean(axis=1) if factors else np.ones(())
+        return factors[0] @ masses if factors else np.array(masses.sum())
     shape, components = [len(factor) for factor in factors], factors[0].shape[1]
     lines, step = math.prod(shape[:-1]), max(1, _AT_ONCE // components)
     result = np.empty((lines, shape[-1]))
@@ -155,5 +164,5 @@ def _mean_product(factors: list[np.ndarray]) -> np.ndarray:
         lead = factors[0][levels[0]]
         for factor, at in zip(factors[1:-1], levels[1:], strict=True):
             lead *= factor[at]
-        result[start : start + step] = lead @ factors[-1].T
-    return result.reshape(shape) / components
+        result[start : start + step] = lead @ (factors[-1] * masses).T
+    return result.reshape(shape)

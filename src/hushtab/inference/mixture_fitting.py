@@ -135,7 +135,8 @@ class Fitter:
     def mixture(self, total: float) -> Mixture:
         chances = self._chances.astype(float)
         chances /= (self._sum_by_column @ chances)[self._owner]
-        return Mixture(self._domain, self._groups, chances, total)
+        masses = np.full(chances.shape[1], total / chances.shape[1])
+        return Mixture(self._domain, self._groups, chances, masses)
 
 
 def _adder(targets: np.ndarray, sources: np.ndarray, *shape: int) -> sparse.csr_array:

@@ -8,20 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.inference import admm, correlation
+from hushtab.inference import admm, correlation, parities
 from hushtab.inference.consistent import ConsistentTables, ResidualErrors
 from hushtab.inference.metric import Metric, metric_for
 from hushtab.inference.moments import moments_of
 from hushtab.inference.possible import interior
+from hushtab.inference.relaxation import Relaxation
 from hushtab.inference.residuals import Residuals
 from hushtab.inference.variance import Variance
-from hushtab.inference.yes_no import is_yes_no_pairs
-from hushtab.spec.layout import Layout, padded
+from hushtab.inference.yes_no import yes_no_order
+from hushtab.spec.layout import PAD, Layout, padded
 
 SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its margins
 _PENALTY = 15
 _TOLERANCE = 1e-8  # of the noise; the solver stops there, or when its effort is spent
 _CONVERGED = 1e-2
+_USABLE_GAP = 0.2
 _HARMLESS_SHIFT = 0.03
 
 
@@ -37,7 +39,12 @@ def project(unbiased: ConsistentTables, errors: ResidualErrors, requested: Layou
     algebra, inside = Residuals(layout), interior(domain.terms, layout)
     stderr = np.sqrt(errors.variances(Layout(domain.columns, domain.column_of[layout.tables])))
     unit = float(np.sqrt(np.mean(stderr**2)))
-    if is_yes_no_pairs(layout) and inside.all() and not domain.has_families:
+    order = yes_no_order(layout) if inside.all() and not domain.has_families else 0
+    relaxed: dict[str, Any] = {}
+    if order > 2:
+        noisy, relaxed = _relaxed(algebra, noisy, unit)
+        unbiased = ConsistentTables(domain, layout, noisy)
+    if order == 2:
         fast = correlation.Correlations(algebra, noisy, errors.noise)
         name, solved, distance = "non-negative and semidefinite", fast.nearest(), fast.squared
     else:
@@ -53,8 +60,29 @@ def project(unbiased: ConsistentTables, errors: ResidualErrors, requested: Layou
         "gap": float(f"{solved.gap:.3g}"),
         "largest_clip": float(f"{disagreement:.3g}"),
         "converged": bool(solved.gap <= _CONVERGED * unit and disagreement <= 1e-4 * unit),
+        **relaxed,
     }
     return Projected(ConsistentTables(domain, layout, values), distance, facts)
+
+
+def _relaxed(
+    algebra: Residuals, noisy: np.ndarray, unit: float
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The nearest tables whose 3-way or 4-way parities are dot products of unit vectors."""
+    layout, rows = algebra.layout, max(float(noisy[0]), unit)
+    axes = np.unique(layout.tables[layout.tables != PAD])
+    subsets = np.where(layout.tables == PAD, PAD, np.searchsorted(axes, layout.tables))
+    number, means = parities.numbered(subsets, len(axes)), np.empty(len(layout))
+    means[number] = parities.of_tables(layout, noisy) / rows
+    found = Relaxation(len(axes), subsets.shape[1]).nearest(means, _CONVERGED * unit / rows)
+    if (
+        found.gap * rows > _USABLE_GAP * unit
+    ):  # with very many rows, its error would exceed the noise
+        return noisy, {}
+    tables = algebra.to_tables(parities.as_residuals(layout, rows * found.means[number]))
+    return tables, {
+        "relaxation": {"iterations": found.steps, "gap": float(f"{found.gap * rows:.3g}")}
+    }
 
 
 def _solve(

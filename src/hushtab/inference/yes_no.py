@@ -1,18 +1,15 @@
-"""Recognising the workload that has a fast path, without loading its solver."""
+"""Recognising the workloads that have solvers of their own, without loading those."""
 
 import numpy as np
 
+from hushtab.inference.parities import count_up_to
 from hushtab.spec.layout import PAD, Layout
 
-FEWEST_COLUMNS, MOST_COLUMNS = 50, 3000
+COLUMNS = {2: range(50, 3001), 3: range(11, 121), 4: range(11, 51)}  # by the order of the tables
 
 
-def is_yes_no_pairs(layout: Layout) -> bool:
-    """Is this closed layout that of every pair of many yes/no columns, and nothing else?"""
-    axes = np.unique(layout.tables[layout.tables != PAD])
-    return bool(
-        FEWEST_COLUMNS <= len(axes) <= MOST_COLUMNS
-        and layout.tables.shape[1] == 2
-        and (layout.sizes[axes] == 2).all()
-        and len(layout) == 1 + len(axes) * (len(axes) + 1) // 2
-    )
+def yes_no_order(layout: Layout) -> int:
+    """m, if this closed layout is that of all m-way tables of many yes/no columns. Otherwise 0."""
+    axes, order = np.unique(layout.tables[layout.tables != PAD]), layout.tables.shape[1]
+    fits = len(axes) in COLUMNS.get(order, ()) and (layout.sizes[axes] == 2).all()
+    return order if fits and len(layout) == count_up_to(len(axes), order) else 0

@@ -1,25 +1,33 @@
 """The mechanisms, one a file. Each gets a Curator and a Job, never rows or true counts."""
 
+import math
+from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.mechanisms.adaptive import Adaptive
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.base import Job, Mechanism
+from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
+from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
+from hushtab.mechanisms.targets import least_budget
 from hushtab.spec.model import Terms
 
 REGISTRY: dict[str, type[Mechanism]] = {
     "auto": Auto,
     "adaptive": Adaptive,
+    "completion": Completion,
     "gaussian": Gaussian,
     "laplace": Laplace,
     "mwem": Mwem,
     "optimal": Optimal,
+    "polynomial": Polynomial,
     "projection": Projection,
 }
 
@@ -32,11 +40,24 @@ def chosen(terms: Terms, name: str | None, matrix: Any = None) -> tuple[str, Mec
             f'There is no mechanism "{name}".{suggestion(str(name), REGISTRY)} The mechanisms '
             f"are: {', '.join(REGISTRY)}."
         )
+    if terms.has_targets and name == "auto":
+        name = "laplace" if terms.privacy.delta == 0 else "optimal"
     kind = REGISTRY[name]
-    job = Job.of(terms, kind.purity == "always", matrix)
+    if terms.has_targets and not kind.meets_targets:
+        number = next(n for n, request in enumerate(terms.requests, 1) if request.margin < math.inf)
+        raise SpecError(
+            f"table {number} has a target margin, which `{name}` cannot promise. Use `optimal` or "
+            "`projection`, or remove the margins."
+        )
+    if terms.privacy.has_budget:
+        job = Job.of(terms, kind.purity == "always", matrix)
+    else:
+        job = Job(terms, Fraction(1), kind.purity == "always" or terms.privacy.delta == 0, matrix)
     if job.is_pure and kind.purity == "never":
         raise SpecError(
             f"delta = 0 asks for pure DP, which `{name}` cannot give. Use `laplace` or `mwem`, or "
             "set a small delta, such as 1e-9."
         )
+    if not terms.privacy.has_budget:
+        job = replace(job, budget=least_budget(kind, job))
     return name, kind.for_job(job)

@@ -36,6 +36,8 @@ _MOST_SIGNAL = 1e7  # beyond it single precision, not noise, limits the fit
 
 
 class Adaptive(Mechanism):
+    is_model = True
+
     def __init__(self, job: Job) -> None:
         self.job = job = job.tabled
         domain = job.domain

@@ -18,6 +18,7 @@ from hushtab.inference.answers import Answers
 from hushtab.inference.histogram import is_small
 from hushtab.mechanisms.adaptive import Adaptive
 from hushtab.mechanisms.base import Job, Mechanism, noisy_total
+from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
 from hushtab.mechanisms.mwem import Mwem
@@ -27,6 +28,7 @@ from hushtab.mechanisms.projection import Projection
 _FOR_THE_TOTAL = Fraction(1, 500)
 _TOO_NOISY = 0.1  # mean L1 error over rows, if every table is measured
 _FEWEST_TABLES = 3
+_MOST_SELECTED = 1_000_000  # tables of three or more columns, for `adaptive`
 _WORST_OF_MANY = 4  # standard errors
 # In order of preference: those that measure everything, and those that fit a model.
 _DIRECT: dict[str, type[Mechanism]] = {
@@ -45,6 +47,7 @@ class Choice:
 
 class Auto(Mechanism):
     purity = "either"
+    is_model = True
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -54,6 +57,10 @@ class Auto(Mechanism):
         )
         self._model_name = "mwem" if by_record else "adaptive"
         self._model: type[Mechanism] = Mwem if by_record else Adaptive
+        if job.terms.table_count > _MOST_SELECTED and job.terms.order > 2 and not job.is_pure:
+            summary = _feasible(Completion, job)
+            if not isinstance(summary, SpecError):
+                self.job, self._model_name, self._model = summary.job, "completion", Completion
 
     @cached_property
     def direct(self) -> tuple[str, Mechanism | SpecError]:
@@ -69,6 +76,8 @@ class Auto(Mechanism):
         return made if isinstance(made, SpecError) else None
 
     def choice(self, rows: float | None) -> Choice:
+        if self.job.is_summary:
+            return Choice("completion", "there are too many tables to measure, or to choose among")
         (direct, made), model = self.direct, self._model_name
         if isinstance(made, SpecError):
             if self._model_refusal:
@@ -90,7 +99,11 @@ class Auto(Mechanism):
         return Choice(direct, f"{measured}, and gives every cell an interval")
 
     def check(self) -> None:
-        if isinstance(self.direct[1], SpecError) and self._model_refusal:
+        if (
+            not self.job.is_summary
+            and isinstance(self.direct[1], SpecError)
+            and self._model_refusal
+        ):
             raise self.direct[1]
 
     def run(self, curator: Curator) -> Answers:

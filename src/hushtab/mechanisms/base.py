@@ -13,13 +13,13 @@ from hushtab.core.accounting import budget_of, root_below
 from hushtab.core.curator import Curator
 from hushtab.core.queries import Query
 from hushtab.errors import SpecError
-from hushtab.inference.answers import Answers, Errors
+from hushtab.inference.answers import Answers, Variances, critical_value
 from hushtab.inference.domain import Domain
 from hushtab.inference.variance import Loads, Variance
-from hushtab.inference.yes_no import is_yes_no_pairs
+from hushtab.inference.yes_no import yes_no_order
 from hushtab.spec.layout import Layout, padded
 from hushtab.spec.model import Terms
-from hushtab.spec.workload import Workload, workload_of
+from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
 
 if TYPE_CHECKING:
     from hushtab.inference.linear import Batch
@@ -36,10 +36,13 @@ class Job:
     budget: Fraction
     is_pure: bool = False
     matrix: Any = None
+    is_summary: bool = False  # if so, `workload` lists only a few small tables
 
     @classmethod
     def of(cls, terms: Terms, pure: bool = False, matrix: Any = None) -> "Job":
         privacy = terms.privacy
+        if not privacy.has_budget:
+            raise SpecError("This needs a budget in [privacy]. Give epsilon and delta, or rho.")
         if not pure and privacy.delta != 0:
             return cls(terms, budget_of(privacy), False, matrix)
         return cls(terms, privacy.epsilon or root_below(2 * budget_of(privacy)), True, matrix)
@@ -47,6 +50,10 @@ class Job:
     @property
     def rho(self) -> Fraction:
         return self.budget**2 / 2 if self.is_pure else self.budget
+
+    @property
+    def table_count(self) -> int:
+        return self.terms.table_count if self.is_summary else len(self.workload)
 
     @property
     def has_queries(self) -> bool:
@@ -61,6 +68,11 @@ class Job:
                 f"most {limits.EXPLICIT_DOMAIN:,} possible records."
             )
         return replace(self, terms=self.terms.with_query_tables) if self.has_queries else self
+
+    @property
+    def summarised(self) -> "Job":
+        """The job for a mechanism that answers tables on demand, without listing them."""
+        return replace(self, is_summary=True) if is_long(self.terms) else self
 
     @cached_property
     def batch(self) -> "Batch":
@@ -80,7 +92,7 @@ class Job:
 
     @cached_property
     def workload(self) -> Workload:
-        return workload_of(self.terms)
+        return (summary_workload if self.is_summary else workload_of)(self.terms)
 
     @cached_property
     def domain(self) -> Domain:
@@ -96,12 +108,24 @@ class Job:
 
     @property
     def is_yes_no_pairs(self) -> bool:
-        return is_yes_no_pairs(self.loads.residuals)
+        return yes_no_order(self.loads.residuals) == 2
 
     @property
     def unit_noise(self) -> float:
         """The variance that the whole budget would give one count."""
         return (2 if self.is_pure else 1) * self.terms.privacy.max_rows**2 / (2 * float(self.rho))
+
+    @property
+    def target_variances(self) -> np.ndarray:
+        """The most that a cell of each table may have."""
+        return (self.workload.margins / critical_value(self.is_pure)) ** 2
+
+    def peak_variances(self, errors: Variances) -> np.ndarray:
+        """Each table's largest. Only with nested columns can its cells differ."""
+        layout = self.workload.layout
+        if not self.domain.has_families:
+            return errors.table_variances(layout) / layout.table_cells
+        return np.maximum.reduceat(errors.variances(layout), layout.offsets[:-1])
 
     def require_no_whole_queries(self) -> None:
         if self.has_queries and self.terms.release.whole:
@@ -116,7 +140,10 @@ class Mechanism(ABC):
 
     purity: ClassVar[Literal["never", "either", "always"]] = "never"
     job: Job
-    errors: Errors | None = None
+    is_model: ClassVar[bool] = False  # if so, its error depends on the data
+    meets_targets: ClassVar[bool] = False
+    errors: Variances | None = None
+    approximation = 0.0  # the most that a cell is off by, besides noise, as a share of the rows
     query_variances: np.ndarray = np.empty(0)
 
     @abstractmethod

@@ -15,10 +15,12 @@ from hushtab.inference.answers import Answers
 from hushtab.inference.listed import Listed
 from hushtab.inference.separate import SeparateErrors, SeparateTables
 from hushtab.mechanisms.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.targets import SLACK
 from hushtab.spec.layout import Layout, distinct_rows
 
 
 class Gaussian(Mechanism):
+    meets_targets = True
     errors: SeparateErrors
 
     def __init__(self, job: Job) -> None:
@@ -40,6 +42,13 @@ class Gaussian(Mechanism):
             self.query_variances = (
                 self._listed.noise(job.terms.privacy.max_rows)[0].variance / scales**2
             )
+        if job.terms.has_targets:
+            unit = SeparateErrors(job.domain, layout, np.full(len(layout), job.unit_noise))
+            needs = np.zeros(len(layout))
+            np.maximum.at(needs, rank, job.peak_variances(unit) * SLACK / job.target_variances)
+            needs = needs ** (1 / power) * float(job.budget / cost)
+            others = shares * (needs == 0)
+            shares = needs + others / max(others.sum(), 1e-300) * max(1 - needs.sum(), 1e-9)
         self._query = Query(layout, cost, shares, pure=job.is_pure)
         thinning = float(job.budget / cost) * shares.sum() / shares
         self.errors = SeparateErrors(job.domain, layout, job.unit_noise * thinning**power)

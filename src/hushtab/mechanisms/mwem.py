@@ -30,6 +30,7 @@ _SMALL_TABLE = 256  # measured whole, for the same cost as one of its answers
 
 
 class Mwem(Mechanism):
+    is_model = True
     purity = "either"
 
     def __init__(self, job: Job) -> None:

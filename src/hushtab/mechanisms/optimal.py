@@ -10,18 +10,26 @@ import numpy as np
 from hushtab import progress
 from hushtab.core.curator import Curator
 from hushtab.core.queries import Query
-from hushtab.inference.allocation import best_shares
+from hushtab.inference.allocation import best_shares, within_limits
 from hushtab.inference.answers import Answers
 from hushtab.inference.consistent import ConsistentTables, ResidualErrors
 from hushtab.mechanisms.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.targets import SLACK
+
+_UNEVEN_ROUNDS = 3
 
 
 class Optimal(Mechanism):
+    meets_targets = True
     errors: ResidualErrors
 
     def __init__(self, job: Job) -> None:
         self.job = job = job.tabled
-        shares = best_shares(job.loads, job.workload, job.terms.release.objective)
+        shares = (
+            _for_targets(job)
+            if job.terms.has_targets
+            else best_shares(job.loads, job.workload, job.terms.release.objective)
+        )
         self.query = Query(job.loads.residuals, job.rho, shares, centred=True)
         self.errors = ResidualErrors(job.variance, self.query.layout, job.unit_noise / shares)
 
@@ -46,3 +54,15 @@ class Optimal(Mechanism):
             ConsistentTables(self.job.domain, layout, values),
             ResidualErrors(self.job.variance, layout, noise),
         )
+
+
+def _for_targets(job: Job) -> np.ndarray:
+    layout, weights = job.workload.layout, job.workload.weights
+    weights = weights if job.terms.release.objective == "cells" else weights / layout.table_cells
+    most = job.target_variances * layout.table_cells / job.unit_noise / SLACK
+    shares = within_limits(job.loads, weights, most)
+    for _ in range(_UNEVEN_ROUNDS * job.domain.has_families):  # a target is for the noisiest cell
+        errors = ResidualErrors(job.variance, job.loads.residuals, 1 / shares)
+        evenness = errors.table_variances(layout) / layout.table_cells / job.peak_variances(errors)
+        shares = within_limits(job.loads, weights, most * evenness / SLACK)
+    return shares

@@ -24,6 +24,7 @@ _FOR_THE_TOTAL = Fraction(1, 500)
 
 
 class Projection(Mechanism):
+    meets_targets = True
     errors: ResidualErrors
 
     def __init__(self, job: Job) -> None:
@@ -33,7 +34,7 @@ class Projection(Mechanism):
     @classmethod
     def for_job(cls, job: Job) -> Mechanism:
         direct = job.has_queries and is_small(job.terms) and not job.terms.release.whole
-        return QueryProjection(job) if direct else cls(job)
+        return QueryProjection(job) if direct and not job.terms.has_targets else cls(job)
 
     def check(self) -> None:
         require_measurable(self._optimal.query, self.job, limits.PROJECTED_CELLS)
@@ -42,7 +43,7 @@ class Projection(Mechanism):
         from hushtab.inference.projection import project
 
         query = self._optimal.query
-        if self.job.is_yes_no_pairs:
+        if self.job.is_yes_no_pairs and not self.job.terms.has_targets:
             query = self._tilted(query, curator)
         unbiased, errors = self._optimal.measure(curator, query)
         projected = project(unbiased, errors, self.job.workload.layout)

@@ -1,34 +1,127 @@
-"""Errors that no mechanism of a given kind can beat."""
+"""Errors that no mechanism of a given kind can beat. docs/floors.md derives each.
+
+Every function gives a total squared error, in expectation, on the worst data set. It counts
+units: with max_rows = r, the caller divides the rows by r and multiplies the result by r^2.
+"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.inference.allocation import least_total
-from hushtab.inference.domain import Domain
-from hushtab.inference.variance import Loads, Variance
 from hushtab.mechanisms.base import Job
+from hushtab.planning.risk import Promise
+from hushtab.planning.spectrum import Spectrum
+
+_TRIVIAL = 0.5  # counts
 
 
-def unbiased_floor(job: Job) -> float:
-    """The least RMSE over all cells of any unbiased rho-zCDP mechanism (docs/mathematics.md)."""
-    loads = _without_coarse_columns(job) if job.domain.has_families else job.loads
-    if loads is None:
+@dataclass(frozen=True)
+class Floor:
+    name: str
+    rmse: float
+    covers: str
+    note: str
+
+
+def unbiased(spectrum: Spectrum, rho: float) -> float:
+    roots = spectrum.copies @ np.sqrt(spectrum.lengths * spectrum.dimensions)
+    return float(roots**2 * math.exp(-2 * rho) / -math.expm1(-2 * rho))
+
+
+def reconstruction(spectrum: Spectrum, promise: Promise, units: int) -> float:
+    """Each of some random records is there k times, or not at all, and no one can tell which."""
+    if not len(spectrum.lengths):
         return 0.0
-    shares = least_total(loads, np.ones(loads.table.max() + 1))
-    least_gaussian = (
-        job.terms.privacy.max_rows**2 / (2 * float(job.rho)) * loads.on_tables(1 / shares).sum()
-    )
-    twice = 2 * float(job.rho)
-    ratio = twice * math.exp(-twice) / -math.expm1(-twice)
-    return math.sqrt(ratio * least_gaussian / job.workload.layout.cells)
+    order = np.argsort(spectrum.lengths / spectrum.dimensions)  # parts that are spread most thinly
+    each = (spectrum.copies * spectrum.lengths)[order]
+    steps = np.flatnonzero(np.diff((spectrum.lengths / spectrum.dimensions)[order], append=np.inf))
+    last = steps[-_some_of(len(steps))]
+    a = np.cumsum(each)[last, None]
+    b = np.cumsum(each * (spectrum.lengths / spectrum.dimensions)[order])[last, None]
+    best = 0.0
+    for k in _some_of(units).tolist():
+        hidden, records = _hidden(promise, k), _some_of(units // k).astype(float)
+        left = hidden * a - np.sqrt((records - 1) * b * hidden * (1 - hidden))
+        best = max(best, float((k**2 * records / 4 * left).max()))
+    return best
 
 
-def _without_coarse_columns(job: Job) -> Loads | None:
-    """The closed form needs free columns. Leaving tables out can only lower the total error."""
-    layout = job.workload.layout
-    free = np.append(job.domain.finest == np.arange(len(job.terms.sizes)), True)
-    tables = layout.tables[free[layout.tables].all(axis=1)]
-    if not len(tables):
-        return None
-    return Variance(Domain(job.terms, nested=False)).loads(layout.with_tables(tables))
+def _hidden(promise: Promise, k: int) -> float:
+    """The least share of a fair bit's variance that is left, if the bit adds k units."""
+    if promise.epsilon is None:
+        assert promise.rho is not None
+        return 2 / (1 + math.exp(min(2 * promise.rho * k**2, 700)))
+    if k * promise.epsilon > 100:
+        return 0.0
+    delta = promise.delta * math.expm1(k * promise.epsilon) / math.expm1(promise.epsilon)
+    return max(0, 1 - delta) / math.cosh(k * promise.epsilon / 2) ** 2
+
+
+def fingerprinting(spectrum: Spectrum, promise: Promise, units: int) -> float:
+    """Accurate means of many columns would correlate with the rows more than privacy allows."""
+    d, weight = _columns(spectrum)
+    n = _some_of(units).astype(float)
+    if promise.epsilon is None:
+        assert promise.rho is not None
+        allowed = math.sqrt(math.expm1(min(2 * promise.rho, 100))) * np.sqrt(2 * d / 3)
+    else:
+        allowed = math.sinh(min(promise.epsilon, 100)) * np.sqrt(2 * d / 3) + 4 * promise.delta * d
+    spread = np.sqrt((n + 2) / (3 * n))
+    error = np.maximum(spread - allowed * (n + 2) / (2 * d * spread), 0)
+    return float((weight * d * (n * error) ** 2).max(initial=0))
+
+
+def packing(spectrum: Spectrum, epsilon: float, units: int) -> float:
+    """k copies of one secret record can reveal only k epsilon nats about it."""
+    d, weight = _columns(spectrum)
+    k = np.clip(np.round(d / (3 * epsilon)), 1, units)
+    return float((weight * k**2 * (d - 2 * k * epsilon)).max(initial=0))
+
+
+def _columns(spectrum: Spectrum) -> tuple[np.ndarray, np.ndarray]:
+    """Choices of how many of the weightiest columns to use, and the least weight among them."""
+    weights = np.sort(spectrum.columns)[::-1]
+    last = np.flatnonzero(np.diff(weights, append=-1))
+    return last[:, None] + 1.0, weights[last, None]
+
+
+def _some_of(most: int) -> np.ndarray:
+    """Whole numbers from 1 to `most`, spaced ever wider."""
+    return np.unique(np.geomspace(1, most, 120).round().astype(np.int64).clip(1, most))
+
+
+def class_of(job: Job) -> tuple[Promise, str]:
+    """The widest class of mechanisms that the spec's budget admits."""
+    privacy = job.terms.privacy
+    if job.is_pure:
+        return Promise(epsilon=float(job.budget)), f"every {float(job.budget):.4g}-DP mechanism"
+    if privacy.epsilon is None or privacy.delta is None:
+        return Promise(float(job.rho)), f"every {float(job.rho):.4g}-zCDP mechanism"
+    epsilon, delta = float(privacy.epsilon), float(privacy.delta)
+    return Promise(None, epsilon, delta), f"every ({epsilon:g}, {delta:g})-DP mechanism"
+
+
+def floors_of(job: Job, spectrum: Spectrum, cells: float, rows: int | None) -> list[Floor]:
+    """As RMSE over `cells` answers. The first is for unbiased mechanisms; the rest need `rows`."""
+    each, rho = job.terms.privacy.max_rows, float(job.rho)
+    squares = {"unbiased": unbiased(spectrum, rho)}
+    promise, covered = class_of(job)
+    if rows is not None and (units := rows // each):
+        squares["reconstruction"] = reconstruction(spectrum, promise, units)
+        squares["fingerprinting"] = fingerprinting(spectrum, promise, units)
+        if job.is_pure:
+            squares["packing"] = packing(spectrum, float(job.budget), units)
+    found = []
+    for name, total in squares.items():
+        rmse, note = (
+            each * math.sqrt(total / cells),
+            f"on the worst data set of up to {rows or 0:,} rows",
+        )
+        if name == "unbiased":
+            found.append(
+                Floor(name, rmse, f"every unbiased {rho:.4g}-zCDP mechanism", "at any size")
+            )
+        else:
+            found.append(Floor(name, rmse, covered, note if rmse >= _TRIVIAL else "trivial here"))
+    return found

@@ -1,17 +1,27 @@
-"""The Plan: the accuracy that a spec will get."""
+"""The Plan: the accuracy that a spec will get, and what no method can beat."""
 
 import math
+from dataclasses import asdict, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hushtab import mechanisms
+from hushtab.errors import HushtabError
+from hushtab.mechanisms import targets
 from hushtab.mechanisms.auto import Auto
-from hushtab.mechanisms.base import Mechanism
-from hushtab.planning.floors import unbiased_floor
+from hushtab.mechanisms.base import Job, Mechanism
+from hushtab.mechanisms.polynomial import Polynomial
+from hushtab.planning import verdict
+from hushtab.planning.comparison import Option, options_for
+from hushtab.planning.floors import Floor, floors_of
+from hushtab.planning.forecast import Forecast
+from hushtab.planning.risk import Promise
+from hushtab.planning.spectrum import spectrum_of
 from hushtab.spec.layout import Layout, padded
-from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.model import Spec, Terms, terms_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,74 +30,160 @@ if TYPE_CHECKING:
 class Plan:
     """Predicted error, in counts. Made by `hushtab.plan`, which reads no data."""
 
-    def __init__(self, mechanism: str, measured: Mechanism, basis: str, reason: str) -> None:
-        assert measured.errors is not None
-        self._job, self._errors = measured.job, measured.errors
-        self._query_variances = measured.query_variances
-        self.mechanism = mechanism
-        self.basis, self.reason = basis, reason
-        self.rho = float(measured.job.rho)
-
-    @cached_property
-    def _table_variances(self) -> np.ndarray:
-        return self._errors.table_variances(self._job.workload.layout)
+    def __init__(
+        self,
+        terms: Terms,
+        mechanism: str,
+        made: Mechanism,
+        basis: str,
+        reason: str,
+        rows: int | None,
+    ) -> None:
+        self._terms, self._forecast, self._job, self._rows = terms, Forecast(made), made.job, rows
+        self.mechanism, self.basis, self.reason = mechanism, basis, reason
+        self.rho = float(made.job.rho)
+        self.epsilon = verdict.epsilon_of(made.job, made.job.budget)
+        self.approximation = made.approximation
 
     @property
     def rmse(self) -> float:
         """The root mean squared error over all cells of the requested tables, and any queries."""
-        return math.sqrt(
-            (self._table_variances.sum() + self._query_variances.sum()) / self._answers
+        return self._forecast.rmse
+
+    @property
+    def floor_rmse(self) -> float:
+        """An `rmse` that no unbiased mechanism can beat at this rho."""
+        return self._floors[0].rmse
+
+    @cached_property
+    def _floors(self) -> list[Floor]:
+        return floors_of(self._job, spectrum_of(self._job), self._forecast.answers, self._rows)
+
+    @cached_property
+    def _options(self) -> list[Option]:
+        return options_for(self._terms, self._rows)
+
+    @cached_property
+    def _needed(self) -> Fraction | None:
+        made = self._forecast.made
+        return targets.least_budget(type(made), made.job) if self._terms.has_targets else None
+
+    @property
+    def needed_rho(self) -> float | None:
+        """The least rho that meets the spec's target margins, if it has any."""
+        needed = self._needed
+        return None if needed is None else float(replace(self._job, budget=needed).rho)
+
+    @property
+    def needed_epsilon(self) -> float | None:
+        return None if self._needed is None else verdict.epsilon_of(self._job, self._needed)
+
+    @property
+    def verdict(self) -> str:
+        if self._needed is not None:
+            return verdict.on_targets(self._forecast, self._needed, self._rows) + "."
+        said = verdict.closeness(self.rmse, self.floor_rmse, verdict.is_loose(self._job))
+        is_model = mechanisms.REGISTRY[self.mechanism].is_model
+        return (
+            f"If everything were measured: {said[0].lower()}{said[1:]}." if is_model else said + "."
         )
 
     @property
-    def _answers(self) -> int:
-        return self._job.workload.layout.cells + len(self._query_variances)
+    def advice(self) -> list[str]:
+        """What would make the tables more accurate."""
+        return verdict.advice(self._forecast)
 
-    @cached_property
-    def floor_rmse(self) -> float:
-        """An `rmse` that no unbiased mechanism can beat at this rho."""
-        return unbiased_floor(self._job) * math.sqrt(
-            self._job.workload.layout.cells / self._answers
-        )
+    def rows_needed(self, relative: float) -> int:
+        """The rows at which every table's 95% margin is this share of its mean cell."""
+        _require_share("relative", relative)
+        cells = self._forecast.workload.layout.table_cells
+        return math.ceil((self._forecast.margins * cells).max() / relative)
+
+    def detectable(self, fpr: float = 0.01) -> float:
+        """The most members that any test can find, as a share, at this false-positive rate."""
+        return promise_of(self._job).detectable(_require_share("fpr", fpr))
+
+    def belief(self, prior: float = 0.5) -> float:
+        """The most that a belief about one person can rise to, but for one release in a million."""
+        return promise_of(self._job).belief(_require_share("prior", prior))
 
     def stderr(self, *by: str) -> np.ndarray:
         """The standard error of each cell of a table, with axes in the order asked."""
         table = Layout(self._job.domain.columns, padded([self._job.terms.table(by)]))
-        return table.cut(np.sqrt(self._errors.variances(table)), 0)
+        return table.cut(np.sqrt(self._forecast.errors.variances(table)), 0)
 
     def tables(self) -> "pd.DataFrame":
-        """One row for each requested table: `by`, `cells`, `weight` and `rmse`."""
+        """One row for each requested table: `by`, `cells`, `weight`, `rmse`, `margin`, `target`."""
         import pandas as pd
 
-        layout = self._job.workload.layout
+        workload = self._forecast.workload
         return pd.DataFrame(
             {
-                "by": [self._job.terms.names(layout.axes_of(t)) for t in range(len(layout))],
-                "cells": layout.table_cells,
-                "weight": self._job.workload.weights,
-                "rmse": np.sqrt(self._table_variances / layout.table_cells),
+                "by": [self._forecast.names(table) for table in range(len(workload))],
+                "cells": workload.layout.table_cells,
+                "weight": workload.weights,
+                "rmse": self._forecast.table_rmse,
+                "margin": self._forecast.margins,
+                "target": np.where(workload.margins < np.inf, workload.margins, np.nan),
             }
         )
+
+    def floors(self) -> "pd.DataFrame":
+        """Lower bounds on `rmse`: each one's `name`, `rmse`, whom it `covers`, and a `note`."""
+        import pandas as pd
+
+        return pd.DataFrame(map(asdict, self._floors))
+
+    def compare(self) -> "pd.DataFrame":
+        """Each `mechanism` that applies: `rmse`, `basis`, and rough `seconds` and `gigabytes`."""
+        import pandas as pd
+
+        return pd.DataFrame(map(asdict, self._options))
 
     def __repr__(self) -> str:
         return f"<Plan: {self.mechanism}, rho {self.rho:.4g}, RMSE {self.rmse:.4g}>"
 
 
+def promise_of(job: Job) -> Promise:
+    return Promise(float(job.rho), float(job.budget) if job.is_pure else None)
+
+
+def _require_share(name: str, value: float) -> float:
+    if not 0 < value < 1:
+        raise HushtabError(f"{name} is {value}, but it must be between 0 and 1, such as 0.05.")
+    return value
+
+
 def plan(spec: Spec, mechanism: str | None = None, *, rows: int | None = None) -> Plan:
     """Predict the error of a release, without reading any data.
 
-    `rows` is a public, rough number of rows, which lets `auto` say what it will choose.
+    `rows` is a public, rough number of rows. It lets `auto` say what it will choose, and gives the
+    floors that hold for every mechanism.
     """
     terms, reason = terms_of(spec), ""
-    name, prepared = mechanisms.chosen(terms, mechanism)
-    if isinstance(prepared, Auto):
-        choice = prepared.choice(terms.release.rows if rows is None else rows)
-        name, prepared = mechanisms.chosen(terms, choice.mechanism or name)
+    if rows is not None and not (isinstance(rows, int | np.integer) and 1 <= rows <= 10**15):
+        raise HushtabError(f"rows is {rows!r}, but it must be a whole number from 1 to 10^15.")
+    rows = terms.release.rows if rows is None else int(rows)
+    name, made = mechanisms.chosen(terms, mechanism)
+    if isinstance(made, Auto):
+        choice = made.choice(rows)
+        name, made = mechanisms.chosen(terms, choice.mechanism or name)
         reason = choice.reason
-    if prepared.errors is None:
-        job = prepared.job
-        reference = "laplace" if job.is_pure else "gaussian" if job.has_queries else "optimal"
+    elif (mechanism or terms.release.mechanism) == "auto":
+        reason = "its margins are known in advance, so it can promise the targets"
+    if made.errors is None:
+        reference, made = _reference(terms, made.job)
         basis = f"if `{reference}` measured everything; a model's own error depends on the data"
-        return Plan(name, mechanisms.chosen(terms, reference)[1], basis, reason)
-    adjusted = name == "projection" or terms.release.whole
-    return Plan(name, prepared, "before projection or rounding" if adjusted else "exact", reason)
+    elif name == "polynomial":
+        basis = "noise alone"
+    else:
+        adjusted = name == "projection" or terms.release.whole
+        basis = "before projection or rounding" if adjusted else "exact"
+    return Plan(terms, name, made, basis, reason, rows)
+
+
+def _reference(terms: Terms, job: Job) -> tuple[str, Mechanism]:
+    if job.is_summary:  # the same noise as `optimal`, with no need to list the tables
+        return "optimal", Polynomial(job, job.terms.order)
+    name = "laplace" if job.is_pure else "gaussian" if job.has_queries else "optimal"
+    return mechanisms.chosen(terms, name)

@@ -7,19 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
-from hushtab.inference.answers import Answers
+from hushtab.inference.answers import Answers, critical_value
+from hushtab.inference.approximation import Approximation
 from hushtab.inference.domain import Domain
 from hushtab.inference.possible import interior
 from hushtab.spec.layout import Layout, padded, plain_axes
 from hushtab.spec.model import Spec, Terms, terms_of
-from hushtab.spec.workload import Workload, workload_of
+from hushtab.spec.workload import Workload, summary_workload, workload_of
 
 FIGURES = ("count", "low", "high", "stderr")
-
-
-def critical_value(laplace: bool) -> float:
-    """The standard errors in a 95% margin. A sum of Laplace noises needs no more than one does."""
-    return math.log(20) / math.sqrt(2) if laplace else 1.959963984540054
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +25,7 @@ class Contents:
     rho: Fraction
     answers: Answers
     created: str
+    is_summary: bool = False
 
     @property
     def terms(self) -> Terms:
@@ -57,7 +54,18 @@ class Contents:
 
     @cached_property
     def workload(self) -> Workload:
-        return workload_of(self.terms)
+        """The tables that are listed. A summary answers its requested ones on demand."""
+        return (summary_workload if self.is_summary else workload_of)(self.terms)
+
+    @property
+    def table_count(self) -> int:
+        return self.terms.table_count if self.is_summary else len(self.workload)
+
+    @property
+    def cell_count(self) -> int:
+        if not self.is_summary:
+            return self.workload.layout.cells
+        return sum(request.count << request.order for request in self.terms.requests)
 
     @cached_property
     def _no_tables(self) -> Layout:
@@ -74,6 +82,9 @@ class Contents:
     def figures(self, tables: Layout) -> dict[str, np.ndarray]:
         """Each cell's count and 95% interval, and its standard error where that is known."""
         answers, count = self.answers, self.answers.counts.read(tables)
+        if isinstance(answers.counts, Approximation):
+            margin = answers.counts.margins(tables, self.critical_value)
+            return {"count": count, "low": count - margin, "high": count + margin}
         if answers.errors is None:  # a model's cells have no valid interval
             return {
                 "count": count,

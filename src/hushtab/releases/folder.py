@@ -12,6 +12,7 @@ import numpy as np
 
 from hushtab.errors import HushtabError
 from hushtab.inference.answers import Answers, Stored
+from hushtab.inference.approximation import Approximation
 from hushtab.inference.bounds import Bounds
 from hushtab.inference.consistent import ConsistentTables, ResidualErrors
 from hushtab.inference.histogram import Histogram
@@ -30,6 +31,7 @@ FORMAT_VERSION = 1
 _NOT_FINITE = ""  # a key that no spec can have
 _PARTS = ("counts", "errors", "unbiased", "bounds", "listed")
 _STORED: tuple[type[Stored], ...] = (
+    Approximation,
     Bounds,
     ConsistentTables,
     Histogram,
@@ -74,6 +76,7 @@ def write(contents: Contents, folder: Path) -> None:
             "max_rows": privacy.max_rows,
         },
         "facts": contents.answers.facts,
+        "summary": contents.is_summary,
         "tables": files,
         "parts": parts,
         "spec": _stored_spec(contents.spec),
@@ -144,4 +147,6 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
         parts[role] = kinds[part["kind"]].restore(terms_of(spec), arrays)
     answers = Answers(**parts, facts=manifest["facts"])
     rho = Fraction(manifest["privacy"]["exact_rho"])
-    return Contents(spec, manifest["mechanism"], rho, answers, manifest["created"])
+    return Contents(
+        spec, manifest["mechanism"], rho, answers, manifest["created"], manifest["summary"]
+    )

@@ -7,6 +7,7 @@ import numpy as np
 
 from hushtab import limits, progress
 from hushtab.errors import SpecError
+from hushtab.inference.approximation import Approximation
 from hushtab.inference.histogram import Histogram
 from hushtab.inference.linear import Weighed, weighed
 from hushtab.inference.mixture import Mixture
@@ -33,7 +34,7 @@ class Totals:
 def query(contents: Contents, sql: str) -> "pd.DataFrame":
     statement = SqlReader(contents.terms.columns).read(sql)
     columns = [contents.terms.columns[at] for at in statement.groups]
-    return tidy.frame(columns, _figures(contents, statement, _totals(contents, statement)))
+    return tidy.frame(columns, _answered(contents, statement))
 
 
 def listed_answers(contents: Contents) -> "pd.DataFrame":
@@ -45,7 +46,7 @@ def listed_answers(contents: Contents) -> "pd.DataFrame":
     with progress.step("Answering queries", len(terms.statements)) as advance:
         for keys, statement in zip(terms.queries, terms.statements, strict=True):
             if statement.text not in known:
-                known[statement.text] = _figures(contents, statement, _totals(contents, statement))
+                known[statement.text] = _answered(contents, statement)
             parts.append(known[statement.text])
             labels = tidy.cell_labels([terms.columns[at] for at in statement.groups], as_text)
             groups += ["; ".join(cell) for cell in labels]
@@ -57,6 +58,38 @@ def listed_answers(contents: Contents) -> "pd.DataFrame":
         names, groups = names + [f"matrix row {row}" for row in range(rest)], groups + [""] * rest
     figures = {key: np.concatenate([part[key] for part in parts]) for key in (parts or [{}])[0]}
     return pd.DataFrame({"query": names, "group": groups, **figures})
+
+
+def _answered(contents: Contents, statement: Statement) -> dict[str, np.ndarray]:
+    summary = contents.answers.counts
+    if not isinstance(summary, Approximation):
+        return _figures(contents, statement, _totals(contents, statement))
+    table = weighed(contents.domain, statement)
+    layout = Layout(contents.domain.columns, padded([[axis.column for axis in table.axes]]))
+    _require_few(table.groups, layout)
+    values, margins = np.array(
+        [
+            [
+                summary.total(layout, weights * (table.group_of == group), contents.critical_value)
+                for group in range(table.groups)
+            ]
+            for weights in table.weights
+        ]
+    ).transpose(2, 0, 1)
+    unknown = np.full((len(values), *values.shape), np.nan)
+    figures = _figures(contents, statement, Totals(values, values * np.nan, unknown))
+    if len(values) == 1:
+        figures["low"], figures["high"] = (
+            figures["count"] + side * margins[0] * statement.factor for side in (-1, 1)
+        )
+    return figures
+
+
+def _require_few(groups: int, table: Layout) -> None:
+    if groups * table.cells > limits.QUERY_EFFORT:
+        raise SpecError(
+            "The query has too many groups to work out each one's error. Read the table instead."
+        )
 
 
 def _totals(contents: Contents, statement: Statement) -> Totals:
@@ -99,10 +132,7 @@ def _measured(contents: Contents, statement: Statement, table: Weighed) -> Total
     # Groups differ in their error only if the query, or a nesting, treats their levels differently.
     alike = not others & set(statement.groups) and not contents.domain.has_families
     groups = 1 if alike else table.groups
-    if groups * layout.cells > limits.QUERY_EFFORT:
-        raise SpecError(
-            "The query has too many groups to work out each one's error. Read the table instead."
-        )
+    _require_few(groups, layout)
     whiten, covariances = answers.errors.whitener(layout), []
     for group in range(groups):
         noises = np.array(

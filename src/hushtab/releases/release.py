@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from hushtab import progress
 from hushtab.errors import HushtabError
+from hushtab.inference import parities
 from hushtab.inference.answers import Answers
 from hushtab.releases import folder as folder_format
 from hushtab.releases import synthesis, tidy, wording
 from hushtab.releases.atomic import new_folder
 from hushtab.releases.contents import Contents
 from hushtab.spec.model import Spec
+from hushtab.spec.workload import TableNames
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,8 +43,10 @@ class Release:
         return float(self._contents.rho)
 
     @property
-    def tables(self) -> list[tuple[str, ...]]:
-        """The columns of each requested table."""
+    def tables(self) -> Sequence[tuple[str, ...]]:
+        """The columns of each requested table. A summary works them out on demand."""
+        if self._contents.is_summary:
+            return TableNames(self._contents.terms)
         layout = self._contents.workload.layout
         return [self._contents.terms.names(layout.axes_of(at)) for at in range(len(layout))]
 
@@ -50,14 +55,24 @@ class Release:
         table = self._contents.one_table(by)
         return table.cut(self._contents.counts(table), 0)
 
+    def parity(self, *by: str) -> float:
+        """Of yes/no columns: rows with an even number at their second level, less those with odd.
+
+        Divide by `parity()`, the number of rows, for the moment of the columns coded as +1 and -1.
+        """
+        table = self._contents.one_table(by)
+        for name, at in zip(by, table.axes_of(0), strict=True):
+            if table.sizes[at] != 2:
+                raise HushtabError(f'A parity needs yes/no columns, and "{name}" is not one.')
+        return float(parities.of_tables(table, self._contents.counts(table))[0])
+
     def stderr(self, *by: str) -> np.ndarray:
         """The standard error of each of those counts."""
         table = self._contents.one_table(by)
         answers = self._contents.answers
         if answers.errors is None or answers.unbiased is not None:
-            remedy = (
-                "error_bound()" if answers.errors is None else "table()'s intervals, or .unbiased"
-            )
+            remedy = "table()'s intervals, if any" if answers.bounds is None else "error_bound()"
+            remedy += ", or .unbiased" * (answers.errors is not None)
             raise HushtabError(
                 f"These counts are not unbiased, so they have no standard error. Use {remedy}; "
                 'or release with mechanism="optimal".'
@@ -129,7 +144,7 @@ class Release:
             folder_format.write(self._contents, staging)
 
     def __repr__(self) -> str:
-        tables = wording.counted(len(self._contents.workload), "table")
+        tables = wording.counted(self._contents.table_count, "table")
         return f"<Release: {tables}, {self.mechanism}, rho {self.rho:.4g}>"
 
 

@@ -1,20 +1,37 @@
 """Sentences that the terminal and the report share."""
 
+import math
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
 from hushtab.core.accounting import epsilon_for
+from hushtab.planning.risk import Promise
+from hushtab.planning.verdict import USUAL_DELTA
 from hushtab.spec.model import Terms
 from hushtab.spec.privacy import Privacy
 
 
 def budget(privacy: Privacy, rho: Fraction) -> str:
+    if privacy.epsilon is None and privacy.delta == 0:
+        return f"epsilon {float(2 * rho) ** 0.5:.5g}, delta 0 (rho {float(rho):.6g})"
     if privacy.epsilon is None or privacy.delta is None:
-        epsilon = epsilon_for(rho, Fraction(1, 10**9))
-        return f"rho {float(rho):.6g} (epsilon {float(epsilon):.3g} at delta 1e-09)"
+        delta = privacy.delta or USUAL_DELTA
+        epsilon = float(epsilon_for(rho, delta))
+        return f"rho {float(rho):.6g} (epsilon {epsilon:.3g} at delta {float(delta):g})"
     return (
         f"epsilon {float(privacy.epsilon):g}, delta {float(privacy.delta):g} (rho {float(rho):.6g})"
+    )
+
+
+def risk(promise: Promise) -> str:
+    found, belief = (
+        math.ceil(1000 * x) / 10 for x in (promise.detectable(0.01), promise.belief(0.5))
+    )
+    return (
+        f"A test that wrongly flags 1% of outsiders can flag at most {found:g}% of the people in "
+        f"the data. A 50% belief about one person can rise to at most {belief:g}%, but for one "
+        "release in a million."
     )
 
 
@@ -33,6 +50,22 @@ def notes(facts: Mapping[str, Any]) -> list[str]:
         found.append(
             f"The counts come from a model, fitted to {adaptive['measurements']:,} small tables. "
             "Cells have no intervals; each requested table has a bound on its total error."
+        )
+    if completion := facts.get("completion"):
+        found.append(
+            f"The counts come from a model of rank {completion['rank']}, fitted to "
+            f"{completion['parities']:,} parities. Cells have no intervals."
+        )
+        if "rmse" in completion:
+            found.append(
+                f"Held-out parities put a cell's RMSE at about {completion['rmse']:,}, and below "
+                f"{completion['rmse_bound']:,} with about 95% confidence."
+            )
+    if polynomial := facts.get("polynomial"):
+        found.append(
+            f"The counts come from parities of up to {counted(polynomial['degree'], 'column')}. "
+            f"Besides noise, a cell may be off by {polynomial['approximation']:.2%} of the rows; "
+            "its interval covers both."
         )
     if projection := facts.get("projection"):
         found.append(

@@ -2,6 +2,7 @@
 
 import codecs
 import copy
+import math
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,13 @@ from hushtab.spec.schema import (
     plain,
 )
 from hushtab.spec.statements import Statement
-from hushtab.spec.tables import Request, positions_of, request_from, require_small_table
+from hushtab.spec.tables import (
+    Request,
+    positions_of,
+    request_from,
+    require_small_table,
+    require_sound_targets,
+)
 from hushtab.spec.text import Level, fold
 
 
@@ -62,6 +69,20 @@ class Terms:
     @cached_property
     def sizes(self) -> tuple[int, ...]:
         return tuple(column.size for column in self.columns)
+
+    @property
+    def order(self) -> int:
+        """The number of columns in the widest table."""
+        return max(request.order for request in self.requests)
+
+    @property
+    def table_count(self) -> int:
+        """A table that is asked for twice counts twice."""
+        return sum(request.count for request in self.requests)
+
+    @property
+    def has_targets(self) -> bool:
+        return any(request.margin < math.inf for request in self.requests)
 
     def table(self, names: Sequence[str]) -> tuple[int, ...]:
         """The positions of a table's columns, in the order asked."""
@@ -119,8 +140,7 @@ class Spec:
         return hash((self._terms.privacy, self._terms.sizes, self._terms.requests))
 
     def __repr__(self) -> str:
-        tables = sum(request.count for request in self._terms.requests)
-        return f"<Spec: {len(self._terms.columns):,} columns, {tables:,} tables>"
+        return f"<Spec: {len(self._terms.columns):,} columns, {self._terms.table_count:,} tables>"
 
 
 def terms_of(spec: Spec) -> Terms:
@@ -133,7 +153,9 @@ def terms_of(spec: Spec) -> Terms:
 
 
 def _terms_from(keys: SpecKeys) -> Terms:
-    privacy = privacy_from(keys.privacy)
+    privacy = privacy_from(keys.privacy, any(table.margin is not None for table in keys.tables))
+    if keys.queries and not privacy.has_budget:
+        raise SpecError("queries have no target margins, so [privacy] needs a budget.")
     if not keys.columns:
         raise SpecError('[columns] is empty. Add a line such as sex = { values = ["F", "M"] }.')
     if len(keys.columns) > limits.COLUMNS:
@@ -155,6 +177,7 @@ def _terms_from(keys: SpecKeys) -> Terms:
         request_from(table, columns, positions, f"table {number}")
         for number, table in enumerate(keys.tables or [TableKeys(all=0)], 1)
     )
+    require_sound_targets(requests, list(positions), privacy.has_budget)
     return Terms(
         privacy,
         columns,

@@ -18,15 +18,20 @@ class Privacy:
     unit: str | None
     max_rows: int
 
+    @property
+    def has_budget(self) -> bool:
+        """If not, the budget is the least that meets the tables' target margins."""
+        return self.epsilon is not None or self.rho is not None
 
-def privacy_from(keys: PrivacyKeys) -> Privacy:
+
+def privacy_from(keys: PrivacyKeys, has_targets: bool = False) -> Privacy:
     if keys.rho is not None and (keys.epsilon is not None or keys.delta is not None):
         raise SpecError("[privacy] gives rho with epsilon or delta. Give rho alone, or the pair.")
     epsilon = _within("epsilon", keys.epsilon, limits.EPSILON)
     rho = _within("rho", keys.rho, limits.RHO)
-    if rho is None and epsilon is None:
+    if rho is None and epsilon is None and not has_targets:
         raise SpecError("[privacy] has no budget. Give epsilon and delta, or rho.")
-    if rho is None and keys.delta is None:
+    if epsilon is not None and keys.delta is None:
         raise SpecError("[privacy] gives epsilon without delta. Add one, such as delta = 1e-9.")
     if keys.delta is not None and not 0 <= keys.delta < 1:
         raise SpecError(

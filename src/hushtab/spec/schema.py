@@ -63,6 +63,7 @@ class TableKeys(_Keys):
     all: int | None = None
     of: list[str] | None = None
     weight: Number = 1
+    margin: Number | None = None
 
 
 class QueryKeys(_Keys):
@@ -111,6 +112,7 @@ class ReleaseKeys(_Keys):
     objective: Objective = "cells"
     whole: bool = False
     rows: int | None = Field(default=None, ge=1, le=10**15)
+    degree: int | None = Field(default=None, ge=0)
 
 
 class SpecKeys(_Keys):

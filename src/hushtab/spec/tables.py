@@ -18,6 +18,7 @@ class Request:
     order: int
     weight: float
     named: bool
+    margin: float = math.inf  # the target for each cell, at 95%
 
     @property
     def count(self) -> int:
@@ -58,6 +59,12 @@ def request_from(
     low, high = limits.WEIGHT
     if not low <= keys.weight <= high:
         raise SpecError(f"{who} has weight {keys.weight}, but it must be from {low:g} to {high:g}.")
+    low, high = limits.MARGIN
+    if keys.margin is not None and not low <= keys.margin <= high:
+        raise SpecError(
+            f"{who}{f' (by {keys.by})' * (keys.by is not None)} has margin {keys.margin}, but it "
+            f"must be from {low:g} to {high:g} counts: some noise is always needed."
+        )
     if (keys.by is None) == (keys.all is None):
         raise SpecError(f'{who} needs either by = ["column", ...] or all = 2, and not both.')
     if keys.by is not None and keys.of is not None:
@@ -71,4 +78,27 @@ def request_from(
         )
     largest = sorted((columns[at] for at in chosen), key=lambda column: -column.size)[:order]
     require_small_table(largest, who if keys.all is None else f"the largest of {who}")
-    return Request(chosen, order, float(keys.weight), named=keys.by is not None)
+    margin = math.inf if keys.margin is None else float(keys.margin)
+    return Request(chosen, order, float(keys.weight), keys.by is not None, margin)
+
+
+def require_sound_targets(
+    requests: Sequence[Request], names: Sequence[str], has_budget: bool
+) -> None:
+    first: dict[object, tuple[int, float]] = {}
+    for number, request in enumerate(requests, 1):
+        by = f" (by {[names[at] for at in request.columns]})" * request.named
+        if request.margin == math.inf:
+            if not has_budget:
+                raise SpecError(
+                    f"table {number}{by} has no margin. With no budget in [privacy], every table "
+                    "needs one."
+                )
+            continue
+        same = frozenset(request.columns), request.order
+        earlier, margin = first.setdefault(same, (number, request.margin))
+        if margin != request.margin:
+            raise SpecError(
+                f"table {number}{by} has margin {request.margin:g}, but table {earlier} gives the "
+                f"same cells margin {margin:g}. Keep one."
+            )

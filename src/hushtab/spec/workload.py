@@ -1,13 +1,28 @@
 """The requested tables, listed once each with their weights."""
 
-from dataclasses import dataclass
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from hushtab import limits
 from hushtab.errors import SpecError
-from hushtab.spec.layout import PAD, Layout, ascending, combinations, distinct_rows, plain_axes
+from hushtab.spec.layout import (
+    PAD,
+    Layout,
+    ascending,
+    combinations,
+    distinct_rows,
+    padded,
+    plain_axes,
+)
 from hushtab.spec.model import Terms
+from hushtab.spec.tables import Request
+
+_FEW_PAIRS = _SAMPLED_TABLES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,19 +31,61 @@ class Workload:
 
     layout: Layout
     weights: np.ndarray
+    margins: np.ndarray  # targets; infinite where there is none
 
     def __len__(self) -> int:
         return len(self.layout)
 
 
+class TableNames(Sequence[tuple[str, ...]]):
+    """The columns of each requested table, worked out on demand."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
+
+    def __len__(self) -> int:
+        return self._terms.table_count
+
+    def __getitem__(self, at: Any) -> Any:
+        number = range(self._terms.table_count)[at]
+        if isinstance(number, range):
+            return [self[each] for each in number]
+        for request in self._terms.requests:
+            if number < request.count:
+                break
+            number -= request.count
+        chosen: list[int] = []
+        for place, column in enumerate(request.columns):
+            if wanted := request.order - len(chosen):
+                with_it = math.comb(len(request.columns) - place - 1, wanted - 1)
+                chosen += [column] * (number < with_it)
+                number -= with_it * (number >= with_it)
+        return self._terms.names(chosen)
+
+
+def is_long(terms: Terms) -> bool:
+    """Would a summary of yes/no columns leave these tables unlisted?"""
+    cells = sum(request.count * 2**request.order for request in terms.requests)
+    return terms.table_count > limits.SUMMARY_TABLES or cells > limits.SUMMARY_CELLS
+
+
+def summary_workload(terms: Terms) -> Workload:
+    """What a summary lists: its total, its columns, and their pairs if those are few."""
+    columns = tuple(range(len(terms.columns)))
+    orders = range(3 if 1 <= math.comb(len(columns), 2) <= _FEW_PAIRS else 2)
+    return workload_of(
+        replace(terms, requests=tuple(Request(columns, k, 1, False) for k in orders))
+    )
+
+
 def workload_of(terms: Terms) -> Workload:
-    total = sum(request.count for request in terms.requests)
+    total = terms.table_count
     if total > limits.TABLES:
         raise SpecError(
             f"The spec asks for {total:,} tables, and the limit is {limits.TABLES:,}. Lower "
-            "`all`, or narrow it with of = [...]."
+            "`all`, or narrow it with of = [...]. For yes/no columns, use `completion`."
         )
-    tables = np.full((total, max(1, *(r.order for r in terms.requests))), PAD, np.int32)
+    tables = np.full((total, max(1, terms.order)), PAD, np.int32)
     start = 0
     for request in terms.requests:
         columns = np.array(request.columns, np.int32)
@@ -42,4 +99,21 @@ def workload_of(terms: Terms) -> Workload:
     _, rank = distinct_rows(ascending(tables))
     best_first = np.lexsort((-weights, ~named, rank))
     kept = np.sort(best_first[np.diff(rank[best_first], prepend=-1) > 0])
-    return Workload(Layout(plain_axes(terms.sizes), tables[kept]), weights[kept])
+    margins = np.full(rank.max() + 1, np.inf)
+    if terms.has_targets:  # the narrowest, but that `by` overrides `all`
+        asked = np.repeat([request.margin for request in terms.requests], counts)
+        np.minimum.at(margins, rank, asked)
+        margins[rank[named & (asked < np.inf)]] = asked[named & (asked < np.inf)]
+    return Workload(
+        Layout(plain_axes(terms.sizes), tables[kept]), weights[kept], margins[rank[kept]]
+    )
+
+
+def scored_tables(terms: Terms) -> Layout:
+    """The requested tables, or an even sample of them if there are very many."""
+    if terms.table_count <= limits.SUMMARY_TABLES and 2**terms.order * terms.table_count <= 10**7:
+        return workload_of(terms).layout
+    names, count = TableNames(terms), max(1, min(_SAMPLED_TABLES, 10**7 >> terms.order))
+    picker = random.Random(0)
+    tables = [terms.table(names[picker.randrange(terms.table_count)]) for _ in range(count)]
+    return Layout(plain_axes(terms.sizes), padded(tables))

@@ -1,0 +1,129 @@
+"""A plan, for the terminal and as JSON."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from hushtab.cli.output import grid, say
+from hushtab.cli.summaries import show_terms
+from hushtab.planning.comparison import Option
+from hushtab.planning.plan import Plan, promise_of
+from hushtab.releases import wording
+
+_MOST_SHOWN = 20
+_KEYS = (
+    *("mechanism", "reason", "basis", "rho", "epsilon", "rmse", "floor_rmse"),
+    *("approximation", "needed_rho", "needed_epsilon", "verdict", "advice"),
+)
+
+
+def show_briefly(plan: Plan) -> None:
+    job = plan._job
+    cells = int(plan._forecast.answers) - len(plan._forecast.made.query_variances)
+    show_terms(job.terms, job.table_count, cells, plan.mechanism, job.rho)
+    if plan.reason:
+        say(f"Why        {plan.reason}")
+    say(f"RMSE       {plan.rmse:,.3f} counts a cell ({plan.basis})")
+    if plan.mechanism == "polynomial":
+        say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
+    say(f"Floor      {plan.floor_rmse:,.3f}, for any unbiased method")
+    say(f"Verdict    {plan.verdict}")
+    say(f"Risk       {wording.risk(promise_of(job))}\n")
+    _show_tables(plan)
+
+
+def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
+    show_briefly(plan)
+    say(
+        f"\nFor every margin to be within {100 * relative:g}% of its table's mean cell, you need "
+        f"{plan.rows_needed(relative):,} rows.\n"
+    )
+    grid(
+        ["Mechanism", "Error is", "RMSE", "Rough time", "Memory"],
+        (
+            [
+                o.mechanism,
+                o.basis,
+                "" if o.rmse is None else f"{o.rmse:,.1f}",
+                f"{o.seconds:,.0f} s",
+                f"{o.gigabytes:.1f} GB",
+            ]
+            for o in _options(plan, simulated)
+        ),
+        text_columns=2,
+    )
+    say()
+    grid(
+        ["Floor", "Holds for", "", "RMSE"],
+        ([f.name, f.covers, f.note, f"{f.rmse:,.2f}"] for f in plan._floors),
+        text_columns=3,
+    )
+    if plan._rows is None:
+        say("--rows N adds the floors for every private method, biased or not.")
+    say("\nWhat would help")
+    for line in plan.advice:
+        say(f"- {line}")
+
+
+def _options(plan: Plan, simulated: Mapping[str, float]) -> list[Option]:
+    return [
+        replace(o, rmse=simulated[o.mechanism], basis="simulation")
+        if o.mechanism in simulated
+        else o
+        for o in plan._options
+    ]
+
+
+def _show_tables(plan: Plan) -> None:
+    forecast, rows = plan._forecast, plan._rows
+    cells, targets, margins = (
+        forecast.workload.layout.table_cells,
+        forecast.workload.margins,
+        forecast.margins,
+    )
+    has_targets, shown = plan._terms.has_targets, np.arange(len(cells))
+    if len(cells) > _MOST_SHOWN:
+        shown = np.lexsort((-margins, -margins / targets))[:_MOST_SHOWN]
+
+    def row(at: np.integer) -> list[str]:
+        others = f" and {forecast.copies[at] - 1:,.0f} like it" * bool(forecast.copies[at] > 1)
+        return [
+            wording.title(forecast.names(at)) + others,
+            f"{cells[at]:,}",
+            f"{forecast.table_rmse[at]:,.1f}",
+            f"±{margins[at]:,.1f}",
+            *[f"±{targets[at]:,.1f}" if targets[at] < np.inf else ""] * has_targets,
+            *([f"{rows / cells[at]:,.1f}"] if rows else []),
+        ]
+
+    header = ["Table", "Cells", "RMSE", "95% margin", *["Target"] * has_targets]
+    grid(header + ["Mean count"] * bool(rows), map(row, shown))
+    if len(shown) < len(cells):
+        say(f"These are the {len(shown)} noisiest tables. --json lists them all.")
+
+
+def document(plan: Plan, relative: float, simulated: Mapping[str, float]) -> dict[str, object]:
+    forecast, names = plan._forecast, [column.name for column in plan._terms.columns]
+    layout = forecast.workload.layout
+    columns = layout.tables, layout.table_cells, forecast.table_rmse, forecast.margins
+    return {
+        **{key: getattr(plan, key) for key in _KEYS},
+        "relative": relative,
+        "rows_needed": plan.rows_needed(relative),
+        "detectable": plan.detectable(),
+        "belief": plan.belief(),
+        "floors": [asdict(floor) for floor in plan._floors],
+        "mechanisms": [asdict(option) for option in _options(plan, simulated)],
+        "tables": [
+            {
+                "by": [names[at] for at in by if at >= 0],
+                "cells": cells,
+                "rmse": rmse,
+                "margin": margin,
+            }
+            for by, cells, rmse, margin in zip(
+                *(column.tolist() for column in columns), strict=True
+            )
+        ],
+    }

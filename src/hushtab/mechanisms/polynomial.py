@@ -1,0 +1,79 @@
+"""Measure every low-order parity, and answer high-order tables by a polynomial in them (Thaler,
+Ullman and Vadhan 2012).
+
+The parities are measured once, with Gaussian noise. The degree follows from the spec alone.
+"""
+
+import math
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.core.curator import Curator
+from hushtab.core.queries import Query
+from hushtab.errors import SpecError
+from hushtab.inference import parities
+from hushtab.inference.answers import Answers
+from hushtab.inference.approximation import Approximation, ParityNoise, cell_variance, polynomial
+from hushtab.mechanisms.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.yes_no import measured_parities, parity_query, require_yes_no
+
+_CLOSE_ENOUGH = 0.05  # of the rows, if their number is not stated
+_LEAST_WEIGHT = 1e-8
+
+
+class Polynomial(Mechanism):
+    def __init__(self, job: Job, degree: int | None = None) -> None:
+        require_yes_no(job, "polynomial")
+        self.job = job.tabled.summarised
+        self.degree = self._degree() if degree is None else degree
+        self.approximation = polynomial(self.job.terms.order, self.degree)[1]
+        self.noise = least_noise(self.job, self.degree)
+        self.errors = ParityNoise(self.noise)
+
+    def _degree(self) -> int:
+        terms, stated = self.job.terms, self.job.terms.release.degree
+        columns, order = len(terms.columns), terms.order
+        cells = np.cumsum([float(math.comb(columns, k)) * 2**k for k in range(order + 1)])
+        highest = int(np.count_nonzero(cells <= limits.PARITY_CELLS)) - 1
+        if stated is not None:
+            if min(stated, order) > highest:
+                raise SpecError(
+                    f"degree = {stated} needs more than the limit of {limits.PARITY_CELLS:,} "
+                    f"cells. With {columns:,} columns it can be at most {highest}."
+                )
+            return min(stated, order)
+        miscounts = [polynomial(order, degree)[1] for degree in range(highest + 1)]
+        if terms.release.rows is None:
+            return next((t for t, off in enumerate(miscounts) if off <= _CLOSE_ENOUGH), highest)
+        noises = [cell_variance(order, least_noise(self.job, t)) for t in range(highest + 1)]
+        return int(np.argmin(np.array(miscounts) * terms.release.rows + 2 * np.sqrt(noises)))
+
+    def _query(self) -> Query:
+        subsets = parities.subsets_up_to(len(self.job.terms.columns), self.degree)
+        return parity_query(self.job, subsets, 1 / self.noise[parities.orders_of(subsets)])
+
+    def check(self) -> None:
+        require_measurable(self._query(), self.job)
+
+    def run(self, curator: Curator) -> Answers:
+        query, terms = self._query(), self.job.terms
+        values, variances = measured_parities(curator, query)
+        noise = np.zeros(self.degree + 1)
+        np.maximum.at(noise, parities.orders_of(query.layout.tables), variances)
+        facts = {"degree": self.degree, "approximation": self.approximation}
+        return Answers(
+            Approximation(len(terms.columns), values, noise), facts={"polynomial": facts}
+        )
+
+
+def least_noise(job: Job, degree: int) -> np.ndarray:
+    """The variance of a parity of each order that gives the requested cells the least noise."""
+    counts = np.array([float(math.comb(len(job.terms.columns), k)) for k in range(degree + 1)])
+    loads = np.zeros(degree + 1)
+    for request in job.terms.requests:
+        for k, weight in enumerate(polynomial(request.order, degree)[0]):
+            reach = request.count * 2**request.order * math.comb(request.order, k)
+            loads[k] += request.weight * float(reach) * weight**2
+    shares = np.sqrt(np.maximum(loads, _LEAST_WEIGHT * loads.max()) * counts)
+    return job.unit_noise * counts * shares.sum() / shares

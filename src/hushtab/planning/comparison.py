@@ -1,0 +1,88 @@
+"""Every mechanism that can run a spec, side by side."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushtab import mechanisms
+from hushtab.errors import SpecError
+from hushtab.inference.parities import count_up_to, orders_of
+from hushtab.mechanisms.base import Mechanism
+from hushtab.mechanisms.polynomial import Polynomial
+from hushtab.mechanisms.projection import Projection
+from hushtab.planning.forecast import Forecast
+from hushtab.spec.model import Terms
+
+_START = (1.0, 0.25)  # seconds and gigabytes, before any work
+
+
+@dataclass(frozen=True)
+class Option:
+    """Time and memory are rough, for two cores, and leave out reading and writing files."""
+
+    mechanism: str
+    rmse: float | None
+    basis: str
+    seconds: float
+    gigabytes: float
+
+
+def options_for(terms: Terms, rows: int | None) -> list[Option]:
+    found = []
+    for name, kind in mechanisms.REGISTRY.items():
+        if name == "auto" or (kind.purity == "always" and terms.privacy.delta != 0):
+            continue
+        try:
+            made = mechanisms.chosen(terms, name)[1]
+            made.check()
+        except SpecError:
+            continue
+        seconds, gigabytes = _cost(name, made, rows or 0)
+        found.append(Option(name, *_error(made, rows), _START[0] + seconds, _START[1] + gigabytes))
+    return found
+
+
+def _error(made: Mechanism, rows: int | None) -> tuple[float | None, str]:
+    if made.errors is None:
+        return None, "depends on the data"
+    rmse = Forecast(made).rmse
+    if off := made.approximation:
+        return (
+            (rmse + off * rows, "bound") if rows else (rmse, f"noise, plus {off:.2%} of the rows")
+        )
+    if isinstance(made, Projection) and rows and (width := width_bound(made, rows)) < rmse:
+        return width, "bound, by Gaussian width"
+    return rmse, "bound, before projection" if "Projection" in type(made).__name__ else "exact"
+
+
+def width_bound(made: Mechanism, rows: int) -> float:
+    """On the RMSE of the Euclidean projection: its square is at most rows times the set's width."""
+    forecast, job = Forecast(made), made.job
+    cells, peaks = job.workload.layout.table_cells, np.sqrt(job.peak_variances(forecast.errors))
+    width = float(peaks @ np.sqrt(2 * np.log(cells)))
+    if isinstance(made, Projection) and job.is_yes_no_pairs and (cells == 4).all():
+        orders = orders_of(made.errors.residuals.tables)
+        single, pair = (math.sqrt(made.errors.noise[orders == k].max()) for k in (1, 2))
+        d = np.count_nonzero(orders == 1)
+        width = min(width, (pair * d**1.5 + single * d * (d - 1) * math.sqrt(2 / math.pi)) / 4)
+    return math.sqrt(rows * width / forecast.answers)
+
+
+def _cost(name: str, made: Mechanism, rows: int) -> tuple[float, float]:
+    """Fitted to the runs in docs/benchmarks.md."""
+    job = made.job
+    tables, cells, columns = len(job.workload), job.workload.layout.cells, len(job.terms.columns)
+    counting = 1e-9 * rows * min(tables, 20 * columns**2)
+    if isinstance(made, Polynomial):
+        cells = count_up_to(columns, made.degree) * 2**made.degree
+    if name == "completion":
+        return 0.03 * columns + 2e-8 * rows * columns, 1e-3 * columns
+    if name == "mwem":
+        records = min(math.prod(job.terms.sizes), 2**20)
+        return 2 + 1e-4 * records + counting, 1e-7 * records + 5e-8 * cells
+    if name == "adaptive":
+        return 0.2 * columns + 1e-4 * tables + 1e-7 * cells + 10 * counting, 0.1 + 2e-8 * cells
+    if name == "projection":
+        return min(3e-5 * cells, 25 + 1e-5 * cells) + counting, 0.05 + 1.3e-7 * cells
+    return 8e-8 * cells + counting, 2e-8 * cells

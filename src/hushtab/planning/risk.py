@@ -1,0 +1,47 @@
+"""What a budget allows anyone to learn about one person, whatever else they know."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+_ORDERS = 1 + np.geomspace(1e-3, 1e5, 200)
+RARELY = 1e-6
+
+
+@dataclass(frozen=True)
+class Promise:
+    """A rho-zCDP guarantee, an (epsilon, delta) one, or both."""
+
+    rho: float | None = None
+    epsilon: float | None = None
+    delta: float = 0.0
+
+    def detectable(self, fpr: float) -> float:
+        """The highest true-positive rate of any membership test with this false-positive rate."""
+        most = 1.0
+        if self.epsilon is not None:
+            odds = math.exp(min(self.epsilon, 700))
+            most = min(1.0, odds * fpr + self.delta, 1 - (1 - fpr - self.delta) / odds)
+        if self.rho is None or not 0 < fpr < 1:
+            return most if self.rho is None or fpr > 0 else 0.0
+        least = fpr
+        for _ in range(40):  # a test's yes or no is itself an output, so it obeys the same bound
+            middle = (least + most) / 2
+            far = np.maximum(_divergences(middle, fpr), _divergences(fpr, middle))
+            least, most = (middle, most) if (far <= _ORDERS * self.rho).all() else (least, middle)
+        return most
+
+    def belief(self, prior: float) -> float:
+        """The most that a belief about one person can rise to, but for one release in a million."""
+        losses = [math.inf if self.epsilon is None or self.delta else self.epsilon]
+        if self.rho is not None:
+            losses.append(self.rho + 2 * math.sqrt(-self.rho * math.log(RARELY)))
+        return prior / (prior + (1 - prior) * math.exp(-min(losses)))
+
+
+def _divergences(p: float, q: float) -> np.ndarray:
+    """The Renyi divergence of each order between coins with these chances."""
+    yes = _ORDERS * math.log(p) + (1 - _ORDERS) * math.log(q)
+    no = _ORDERS * math.log1p(-min(p, 1 - 1e-16)) + (1 - _ORDERS) * math.log1p(-min(q, 1 - 1e-16))
+    return np.logaddexp(yes, no) / (_ORDERS - 1)

@@ -1,0 +1,73 @@
+"""The workload as the floors see it: orthogonal parts, over columns that vary freely.
+
+A floor needs only some hard data sets, so it may leave out levels and tables. It keeps levels
+that can break no rule, and tables that use no coarser column of a nesting.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushtab.inference.domain import Domain
+from hushtab.inference.variance import Variance
+from hushtab.mechanisms.base import Job
+from hushtab.spec.layout import PAD
+from hushtab.spec.model import Terms
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """Part i stands for `copies[i]` residuals, each with `dimensions[i]` degrees of freedom.
+
+    One record's answers have squared length `lengths[i]` in each. Were every column cut to two
+    levels, an error e in column j's parity would force a squared error of `columns[j]` e^2.
+    """
+
+    lengths: np.ndarray
+    dimensions: np.ndarray
+    copies: np.ndarray
+    columns: np.ndarray
+
+
+def spectrum_of(job: Job, weights: np.ndarray | None = None) -> Spectrum:
+    """`weights` multiply each listed table's squared error."""
+    if job.is_summary:
+        return _of_largest_request(job.terms)
+    layout, sizes = job.workload.layout, np.append(_free_sizes(job.terms), 1)
+    weights = np.ones(len(layout)) if weights is None else weights
+    kept = np.append(job.domain.finest == np.arange(len(sizes) - 1), True)[layout.tables].all(1)
+    if not kept.any() or not sizes.all():
+        return Spectrum(*np.empty((4, 0)))
+    tables, weights = layout.tables[kept], weights[kept]
+    loads = job.loads
+    if job.domain.has_families:
+        loads = Variance(Domain(job.terms, nested=False)).loads(layout.with_tables(tables))
+    spare = np.append(sizes[:-1] - 1.0, 1)[loads.residuals.tables].prod(axis=1)
+    per_cell = weights / sizes[tables].prod(axis=1)
+    lengths = np.bincount(loads.residual, per_cell[loads.table]) * spare
+    halved = weights / np.minimum(sizes, 2)[tables].prod(axis=1)
+    table, place = np.nonzero((tables != PAD) & (sizes[tables] > 1))
+    columns = np.bincount(tables[table, place], halved[table])
+    real = lengths > 0
+    return Spectrum(lengths[real], spare[real], np.ones(real.sum()), columns[columns > 0])
+
+
+def _of_largest_request(terms: Terms) -> Spectrum:
+    request = max(terms.requests, key=lambda request: request.count * 2**request.order)
+    d, m = len(request.columns), request.order
+    lengths = np.array([math.comb(d - k, m - k) / 2**m for k in range(m + 1)])
+    copies = np.array([float(math.comb(d, k)) for k in range(m + 1)])
+    return Spectrum(lengths, np.ones(m + 1), copies, np.full(d, lengths[1]))
+
+
+def _free_sizes(terms: Terms) -> np.ndarray:
+    """For each rule, the column that loses the smallest share of its levels gives up the rule's."""
+    allowed = [np.ones(size, bool) for size in terms.sizes]
+    for masks in terms.records.masks:
+        lost = {
+            c: (mask & allowed[c]).sum() / max(allowed[c].sum(), 1) for c, mask in masks.items()
+        }
+        column = min(lost, key=lost.__getitem__)
+        allowed[column] &= ~masks[column]
+    return np.array([levels.sum() for levels in allowed])
