@@ -76,7 +76,7 @@ def polynomial():
         )
 
 
-def rows_needed(make, columns, order, mechanism, most=1_024_000):
+def rows_needed(make, columns, order, mechanism, most=300_000):
     """Where the cells' RMSE falls to 1% of the rows, between sizes a factor of two apart."""
     spec, last = spec_of([2] * columns, [{"all": order}], PRIVACY), None
     unbiased = 100 * hushtab.plan(spec, "optimal").rmse
@@ -104,9 +104,13 @@ def growth():
             for mechanism in ("optimal", "projection", "completion", "adaptive"):
                 rows = np.array([rows_needed(make, d, order, mechanism) for d in columns])
                 known = ~np.isnan(rows)
-                slope = np.polyfit(np.log(columns[known]), np.log(rows[known]), 1)[0]
+                slope = np.nan
+                if known.sum() > 1:
+                    slope = np.polyfit(np.log(columns[known]), np.log(rows[known]), 1)[0]
                 print(kind, order, mechanism, rows.round(), f"exponent {slope:.2f}", flush=True)
-                axes.loglog(columns, rows, "o-", label=f"{mechanism}: {slope:.2f}")
+                axes.loglog(
+                    columns, rows, "o-", label=f"{mechanism}: {slope:.2f}".replace("nan", "none")
+                )
             axes.set(title=f"{kind}, {order}-way", xlabel="columns", ylabel="rows for 1% error")
             axes.set_xticks(columns, columns)
             axes.minorticks_off()

@@ -16,6 +16,7 @@ from hushtab.errors import (
 )
 
 if TYPE_CHECKING:
+    from hushtab import audit
     from hushtab.interactive import Session
     from hushtab.ledgers import create_ledger, read_ledger
     from hushtab.pipeline import check, release
@@ -36,6 +37,7 @@ __all__ = [
     "Session",
     "Spec",
     "SpecError",
+    "audit",
     "check",
     "create_ledger",
     "load",
@@ -66,6 +68,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "audit":
+        return _import_module("hushtab.audit")
     if name not in _HOMES:
         raise AttributeError(f"module 'hushtab' has no attribute {name!r}")
     return getattr(_import_module(f"hushtab.{_HOMES[name]}"), name)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from hushtab import progress
-from hushtab.cli import asking, ledger, output, planning
+from hushtab.cli import asking, auditing, ledger, output, planning
 from hushtab.cli.options import (
     AsJson,
     DataPaths,
@@ -175,6 +175,7 @@ for _command in (
     asking.mean,
 ):
     app.command()(_command)
+app.add_typer(auditing.app, name="audit")
 app.add_typer(ledger.app, name="ledger")
 
 

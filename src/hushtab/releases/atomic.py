@@ -11,14 +11,17 @@ from hushtab.errors import HushtabError
 
 
 @contextmanager
-def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a hidden folder beside `path`, and rename it to `path` if the block succeeds."""
+def new_folder(path: str | os.PathLike[str], private: bool = False) -> Iterator[Path]:
+    """Yield a hidden folder beside `path`, and rename it to `path` if the block succeeds.
+
+    A `private` one is for its owner's eyes alone, and never goes inside a release.
+    """
     target = Path(path).expanduser().resolve()
     staging = target.parent / f".hushtab-{uuid.uuid4().hex}"
     made_parents = [parent for parent in target.parents if not parent.exists()]
     try:
-        _require_free(target, path)
-        staging.mkdir(parents=True)
+        require_usable(path, private)
+        staging.mkdir(0o700 if private else 0o777, parents=True)
         yield staging
         for file in staging.rglob("*"):
             if file.is_file():
@@ -62,10 +65,20 @@ def new_file(path: Path) -> Iterator[Path]:
             staging.unlink()
 
 
+def require_usable(path: str | os.PathLike[str], private: bool) -> None:
+    target = Path(path).expanduser().resolve()
+    _require_free(target, path)
+    if private and any((parent / "release.json").exists() for parent in target.parents):
+        raise HushtabError(
+            f"{path} is inside a release folder, which is meant to be published. Choose a folder "
+            "outside it."
+        )
+
+
 def _require_free(target: Path, shown: object) -> None:
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise HushtabError(
-            f"{shown} already exists, and a release never replaces anything. Choose a new folder."
+            f"{shown} already exists, and hushtab never replaces anything. Choose a new folder."
         )
     if target == Path.cwd() or target.is_mount():
         raise HushtabError(f"{shown} cannot be renamed into place. Name a new folder inside it.")

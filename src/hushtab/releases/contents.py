@@ -11,6 +11,7 @@ from hushtab.inference.answers import Answers, critical_value
 from hushtab.inference.approximation import Approximation
 from hushtab.inference.domain import Domain
 from hushtab.inference.possible import interior
+from hushtab.planning.risk import Promise
 from hushtab.spec.layout import Layout, padded, plain_axes
 from hushtab.spec.model import Spec, Terms, terms_of
 from hushtab.spec.workload import Workload, summary_workload, workload_of
@@ -35,6 +36,14 @@ class Contents:
     @cached_property
     def domain(self) -> Domain:
         return Domain(self.terms)
+
+    @property
+    def promise(self) -> Promise:
+        privacy = self.terms.privacy
+        if privacy.delta == 0 or self.mechanism == "laplace":
+            return Promise(float(self.rho), math.sqrt(2 * self.rho))
+        epsilon = None if privacy.epsilon is None else float(privacy.epsilon)
+        return Promise(float(self.rho), epsilon, float(privacy.delta or 0))
 
     @property
     def critical_value(self) -> float:

@@ -1,19 +1,17 @@
 """report.html: one page, with no scripts or outside requests, that says what was published."""
 
 import math
-from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from hushtab.releases import wording
+from hushtab.releases import pages, wording
 from hushtab.releases.contents import Contents
 
 _MOST_LISTED = 500
 
 
 def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) -> None:
-    from jinja2 import Environment, StrictUndefined
 
     layout, terms = contents.workload.layout, contents.terms
     rmse, bounds = contents.table_rmse(), contents.answers.bounds
@@ -32,9 +30,8 @@ def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) ->
         }
         for table in range(min(len(layout), _MOST_LISTED))
     ]
-    source = package_files("hushtab.releases").joinpath("report.html").read_text(encoding="utf-8")
-    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
-    html = page.render(
+    html = pages.rendered(
+        "report.html",
         created=contents.created,
         mechanism=contents.mechanism,
         budget=wording.budget(terms.privacy, contents.rho),

@@ -1,0 +1,138 @@
+"""Membership scores from a model's fit to each record, beside the fits of its shadows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import special
+
+from hushtab.audit.inputs import imported
+from hushtab.audit.models import Kind
+from hushtab.audit.roc import Roc
+
+_SMOOTHINGS = (1e-15, 1e-6, 1e-3, 5e-3, 0.03, 0.2, 1.0)
+_POOLINGS = (2, 20)  # the typical record's variance counts as this many shadows
+_FREEDOM = 6  # of Student's t
+_REHEARSALS, _MOST_LEARNED = 6, 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`target` is [record, figure] and `shadows` [shadow, record, figure]. Figure 0 is the fit."""
+
+    kind: Kind
+    target: np.ndarray
+    shadows: np.ndarray
+    included: np.ndarray
+    labels: np.ndarray | None = None
+
+    def loss(self, fits: np.ndarray) -> np.ndarray:
+        if self.kind in ("logit", "margin"):
+            return -special.log_expit(fits)
+        return fits**2 if self.kind == "residual" else fits
+
+    def smoothed(self, fits: np.ndarray, by: float, signed: bool) -> np.ndarray:
+        """Made roughly normal, and higher where the fit is better, unless `signed`."""
+        if self.kind in ("logit", "margin"):
+            return np.log(special.expit(fits) + by) - np.log(special.expit(-fits) + by)
+        every = self.shadows[..., 0]
+        if self.kind == "loss":
+            least = min(every.min(), self.target[:, 0].min(), 0)
+            return -np.log(fits - least + by * (every - least).mean() + 1e-300)
+        stretched = np.arcsinh(fits / (by * np.abs(every).mean() + 1e-300))
+        return stretched if signed else -np.abs(stretched)
+
+
+def loss_threshold(evidence: Evidence) -> np.ndarray:
+    """Yeom et al. (2018): members have low loss."""
+    fits = evidence.target[:, 0]
+    return fits if evidence.kind in ("logit", "margin") else -evidence.loss(fits)
+
+
+def attack_model(evidence: Evidence) -> np.ndarray:
+    """Shokri et al. (2017): learn from the shadows what a member's outputs look like."""
+    people = len(evidence.target)
+    labels = (
+        np.zeros(people)
+        if evidence.labels is None
+        else np.unique(evidence.labels, return_inverse=True)[1]
+    )
+    rows = np.random.default_rng(0).permutation(evidence.included.size)[:_MOST_LEARNED]
+    shadow, person = np.divmod(rows, people)
+    learner = imported("sklearn.ensemble", "audit").HistGradientBoostingClassifier(
+        max_depth=4, random_state=0
+    )
+    learner.fit(
+        np.column_stack([evidence.shadows[shadow, person], labels[person]]),
+        evidence.included[shadow, person],
+    )
+    return learner.decision_function(np.column_stack([evidence.target, labels]))
+
+
+def rmia(evidence: Evidence) -> np.ndarray:
+    """Zarifzadeh, Liu and Shokri (2024): the share of records whose chance rises less."""
+    own, others = (evidence.loss(x[..., 0]) for x in (evidence.target, evidence.shadows))
+    if evidence.kind in ("residual", "loss"):
+        least = min(own.min(), others.min())
+        own, others = ((x - least) / (np.median(others - least) + 1e-300) for x in (own, others))
+    usual = (
+        sum(
+            _moments(np.exp(-others), side, 0)[0]
+            for side in (evidence.included, ~evidence.included)
+        )
+        / 2
+    )
+    ratios = (np.exp(-own) + 1e-3) / (usual + 1e-3)
+    return np.searchsorted(np.sort(ratios), ratios) / len(ratios)
+
+
+def lira(evidence: Evidence, online: bool = True) -> np.ndarray:
+    """Carlini et al. (2022): is the fit more like those of shadows with the record, or without?
+
+    The smoothing and pooling are those that best find the members of a few of the shadows.
+    """
+    fits, included = evidence.shadows[..., 0], evidence.included
+    tried = min(_REHEARSALS, len(fits) // 4)
+
+    def scores(target: np.ndarray, first: int, smoothing: float, pooling: int) -> np.ndarray:
+        own, others = (evidence.smoothed(x, smoothing, online) for x in (target, fits[first:]))
+        mean, spread = _moments(others, ~included[first:], pooling)
+        if not online:
+            return (own - mean) / spread
+        return _log_density(own, *_moments(others, included[first:], pooling)) - _log_density(
+            own, mean, spread
+        )
+
+    def merit(setting: tuple[float, int]) -> float:
+        found, truth = scores(fits[:tried], tried, *setting), included[:tried]
+        roc = Roc(np.sort(found[truth]), np.sort(found[~truth]))
+        return roc.auc + roc.tpr(0.01) / 2
+
+    return scores(evidence.target[:, 0], 0, *max(product(_SMOOTHINGS, _POOLINGS), key=merit))
+
+
+def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each record's mean and spread over the shadows used. With none, it borrows from all."""
+    counts = used.sum(axis=0)
+    mean = np.where(
+        counts > 0, (values * used).sum(axis=0) / np.maximum(counts, 1), values.mean(axis=0)
+    )
+    squares, freedom = ((values - mean) ** 2 * used).sum(axis=0), np.maximum(counts - 1, 0)
+    typical = np.median(squares / np.maximum(freedom, 1)) + 1e-4 * values.var() + 1e-200
+    return mean, np.sqrt((squares + pooling * typical) / np.maximum(freedom + pooling, 1))
+
+
+def _log_density(values: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return -np.log(spread) - (_FREEDOM + 1) / 2 * np.log1p(
+        ((values - mean) / spread) ** 2 / _FREEDOM
+    )
+
+
+ATTACKS: dict[str, Callable[[Evidence], np.ndarray]] = {
+    "loss": loss_threshold,
+    "shadow": attack_model,
+    "lira": lira,
+    "lira-offline": lambda evidence: lira(evidence, online=False),
+    "rmia": rmia,
+}

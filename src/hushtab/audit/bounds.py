@@ -1,0 +1,80 @@
+"""Confidence bounds on rates, and the lower bounds on epsilon that follow from them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from hushtab.audit.inputs import require_count
+from hushtab.errors import HushtabError
+
+_MOST = 10**9
+
+
+def at_least(hits: Any, trials: int, risk: float) -> Any:
+    """The Clopper-Pearson lower bound on a rate, wrong with chance at most `risk`."""
+    return np.where(hits > 0, special.betaincinv(np.maximum(hits, 1), trials - hits + 1, risk), 0.0)
+
+
+def at_most(hits: Any, trials: int, risk: float) -> Any:
+    return 1 - at_least(trials - hits, trials, risk)
+
+
+def interval(hits: int, trials: int) -> tuple[float, float]:
+    return float(at_least(hits, trials, 0.025)), float(at_most(hits, trials, 0.025))
+
+
+def epsilon_from_rates(tpr: Any, fpr: Any, delta: float) -> Any:
+    """The least epsilon that allows a test with these rates."""
+    odds = np.maximum((tpr - delta) / fpr, (1 - fpr - delta) / (1 - tpr))
+    return np.log(np.maximum(odds, 1))
+
+
+def epsilon_clopper_pearson(
+    tp: int, fn: int, fp: int, tn: int, delta: float = 0.0, confidence: float = 0.95
+) -> float:
+    """A lower bound on epsilon from a test fixed in advance, and run in independent trials."""
+    for name, count in {"tp": tp, "fn": fn, "fp": fp, "tn": tn}.items():
+        require_count(name, count, 0, _MOST)
+    require_levels(delta, confidence)
+    risk = (1 - confidence) / 2
+    return float(epsilon_from_rates(at_least(tp, tp + fn, risk), at_most(fp, fp + tn, risk), delta))
+
+
+def epsilon_one_run(
+    canaries: int, guesses: int, correct: int, delta: float = 0.0, confidence: float = 0.95
+) -> float:
+    """A lower bound on epsilon from one run (Steinke, Nasr and Jagielski 2023).
+
+    Each canary must have been included by a fair coin, and `guesses` fixed without the coins.
+    """
+    require_count("canaries", canaries, 1, _MOST)
+    require_count("guesses", guesses, 0, canaries)
+    require_count("correct", correct, 0, guesses)
+    require_levels(delta, confidence)
+    short = np.arange(1, correct + 1)
+
+    def chance(epsilon: float) -> float:
+        """Of so many right guesses, at most, if the run was (epsilon, delta)-DP."""
+        right = guesses, special.expit(epsilon)
+        near = (
+            (np.cumsum(stats.binom.pmf(correct - short, *right)) / short).max(initial=0)
+            if delta
+            else 0
+        )
+        return stats.binom.sf(correct - 1, *right) + 2 * canaries * delta * near
+
+    low, high = 0.0, math.log(guesses + 1) - math.log(min(confidence, 0.5)) + 2
+    for _ in range(32):
+        middle = (low + high) / 2
+        low, high = (middle, high) if chance(middle) < 1 - confidence else (low, middle)
+    return low
+
+
+def require_levels(delta: float, confidence: float) -> None:
+    if not 0 <= delta < 1 or not 0 < confidence < 1:
+        raise HushtabError(
+            f"delta is {delta} and confidence {confidence}, but they must be from 0 to below 1, "
+            "such as 1e-9 and 0.95."
+        )

@@ -1,0 +1,95 @@
+"""Checks that every audit makes of what it is given."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from hushtab.errors import DataError, HushtabError, suggestion
+from hushtab.planning.risk import Promise
+
+Budget = Mapping[str, float] | Promise | None
+_UNIQUE_WIDTH = 50  # rows this wide do not repeat by chance
+
+
+class MissingExtraError(HushtabError):
+    """An optional package is not installed."""
+
+
+def imported(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise MissingExtraError(
+            f'This needs the extra `{extra}`. In a clone of hushtab, run: pip install ".[{extra}]"'
+        ) from None
+
+
+def numbers(values: Any, name: str, dimensions: Collection[int], gaps: bool = False) -> np.ndarray:
+    """As floats. With `gaps`, NaN is allowed and means not known."""
+    try:
+        array = np.asarray(values, float)
+    except (ValueError, TypeError):
+        raise DataError(f"{name} must be an array of numbers, with rows of one length.") from None
+    if array.ndim not in dimensions or not array.size:
+        wanted = " or ".join(map(str, dimensions))
+        raise DataError(
+            f"{name} has shape {array.shape}, but needs {wanted} dimensions, none empty."
+        )
+    bad = np.isinf(array) if gaps else ~np.isfinite(array)
+    if bad.any():
+        raise DataError(
+            f"{name} holds {bad.sum():,} values that are NaN or infinite, the first at position "
+            f"{', '.join(map(str, np.argwhere(bad)[0]))}. Remove or mend them."
+        )
+    return array
+
+
+def require_choice(name: str, value: str, known: Collection[str]) -> None:
+    if value not in known:
+        hint = suggestion(str(value), known)
+        raise HushtabError(f'There is no {name} "{value}".{hint} Choose from: {", ".join(known)}.')
+
+
+def require_count(name: str, value: Any, least: int, most: int) -> None:
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise HushtabError(
+            f"{name} is {value!r}, but it must be a whole number from {least:,} to {most:,}."
+        )
+
+
+def require_apart(first: Sequence, second: Sequence, names: tuple[str, str], width: int) -> None:
+    """Refuse groups, of hashable rows, that share more than the repeats within them explain."""
+    counts = Counter(first), Counter(second)
+    shared = sum(min(n, counts[1][key]) for key, n in counts[0].items())
+    repeats = [sum(n for n in own.values() if n > 1) / max(own.total(), 1) for own in counts]
+    fewer, more = sorted([len(first), len(second)])
+    by_chance = max(repeats) * more * 3
+    allowed = by_chance + (0 if width >= _UNIQUE_WIDTH and not by_chance else max(3, fewer // 100))
+    if shared > allowed or (shared == fewer and max(repeats) < 0.5):
+        raise DataError(
+            f"{shared:,} of the {names[0]} are also among the {names[1]}. The groups must be "
+            "different people: remove them from one."
+        )
+
+
+def promise_from(budget: Budget) -> Promise | None:
+    if budget is None or isinstance(budget, Promise):
+        return budget
+    is_sound = isinstance(budget, Mapping) and set(budget) in (
+        {"rho"},
+        {"epsilon"},
+        {"epsilon", "delta"},
+    )
+    if (
+        not is_sound
+        or not all(0 <= x < np.inf for x in budget.values())
+        or budget.get("delta", 0) >= 1
+    ):
+        raise HushtabError(
+            f'budget is {budget!r}. Give {{"epsilon": 1, "delta": 1e-9}} or {{"rho": 0.1}}, with '
+            "nothing negative and delta below 1."
+        )
+    return Promise(budget.get("rho"), budget.get("epsilon"), budget.get("delta", 0.0))
