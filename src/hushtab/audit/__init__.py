@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hushtab.audit.dp_training import training
     from hushtab.audit.empirical import epsilon_by_canaries, epsilon_by_trials
     from hushtab.audit.model_membership import losses, membership
+    from hushtab.audit.pack import review
     from hushtab.audit.records import reconstruct_records
     from hushtab.audit.result import Risk
     from hushtab.audit.tabular import trace_rows, trace_tables
@@ -33,6 +34,7 @@ __all__ = [
     "reconstruct_bits",
     "reconstruct_column",
     "reconstruct_records",
+    "review",
     "text_scorer",
     "trace",
     "trace_rows",
@@ -54,6 +56,7 @@ _HOMES = {
     "reconstruct_bits": "bits",
     "reconstruct_column": "column",
     "reconstruct_records": "records",
+    "review": "pack",
     "text_scorer": "canaries",
     "trace": "tracing",
     "trace_rows": "tabular",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hushtab.releases import pages
+from hushtab import pages
 from hushtab.releases.tidy import spreadsheet_text
 
 if TYPE_CHECKING:
@@ -108,13 +108,14 @@ def _chart(draw: Any, risk: "Risk") -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def section(risk: "Risk") -> str:
+def section(risk: "Risk", of: str = "") -> str:
     lists = {"Most exposed": risk.exposed()} | (
         {} if risk._groups is None else {"Groups": risk.groups()}
     )
     return pages.rendered(
         "risk.html",
         risk=risk,
+        of=of,
         explanation=risk._explanation,
         figures=figures(risk),
         scores=_chart(draw_scores, risk),

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hushtab import pages
 from hushtab.audit import bounds
 from hushtab.audit.inputs import Budget, numbers, promise_from
 from hushtab.audit.roc import Roc
 from hushtab.errors import HushtabError
-from hushtab.releases import pages
 
 if TYPE_CHECKING:
     import pandas as pd

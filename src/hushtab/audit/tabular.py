@@ -31,7 +31,7 @@ def trace_tables(
             seen.people(nonmembers, "non-members"),
         )
         others = None if reference is None else seen.people(reference, "reference")
-        return tables_risk(seen, inside, *_control_and_reference(inside, outside, others))
+        return tables_risk(seen, inside, *control_and_reference(inside, outside, others))
 
 
 def tables_risk(
@@ -76,7 +76,7 @@ def trace_rows(
             codes_of(terms, nonmembers, "non-members"),
         )
         others = None if reference is None else codes_of(terms, reference, "reference")
-        return rows_risk(made, inside, *_control_and_reference(inside, outside, others), budget)
+        return rows_risk(made, inside, *control_and_reference(inside, outside, others), budget)
 
 
 def rows_risk(
@@ -132,7 +132,7 @@ def _nearest(
         best[person] = shared.max()
 
 
-def _control_and_reference(
+def control_and_reference(
     inside: np.ndarray, outside: np.ndarray, others: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     for name, own in {"non-members": outside, "reference": others}.items():

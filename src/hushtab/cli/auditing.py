@@ -9,7 +9,7 @@ import typer
 
 from hushtab import audit
 from hushtab.cli import output
-from hushtab.cli.options import AsJson, SpecPath
+from hushtab.cli.options import AsJson, DataPaths, ReleasePath, SpecPath
 
 if TYPE_CHECKING:
     from hushtab.audit import Risk
@@ -230,3 +230,50 @@ def losses(
     Example: hushtab audit losses losses.csv --out audit
     """
     _show(lambda: audit.losses(table, method, budget=_budget(epsilon, delta)), out, as_json)
+
+
+def review(
+    release: ReleasePath,
+    data: DataPaths,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, outside the release.")],
+    spec: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="If it has an [input] section.")
+    ] = None,
+    control: Annotated[Path | None, _OUTSIDERS] = None,
+    area: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Also reconstruct its areas.")
+    ] = None,
+    secret: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="By default, the last yes/no one.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(metavar="S", help="For reconstructing areas.")] = 300,
+) -> None:
+    """Make a release's confidential review pack: true errors, rows lost, and audits.
+
+    Example: hushtab review release people.csv --out review
+    """
+    from hushtab.spec.model import Spec
+
+    loaded = None if spec is None else Spec.load(spec)
+    found = audit.review(
+        release, data, out, spec=loaded, control=control, area=area, secret=secret, seconds=seconds
+    )
+    output.say(
+        f"CONFIDENTIAL. True RMSE {found['rmse']:,.1f}; "
+        f"{found['rows']['kept']:,} of {found['rows']['read']:,} rows were counted.\n"
+    )
+    output.grid(
+        ["Test", "Exact data", "The release"],
+        (
+            [
+                a["exact"]["test"],
+                *(f"{own['verdict']} (AUC {own['auc']:.3f})" for own in a.values()),
+            ]
+            for a in found["audits"]
+        ),
+        text_columns=3,
+    )
+    output.say("\n".join(["", *found["notes"], f"Written to {out} (start with review.html)"]))
+    output.warn(
+        "Choosing among releases by this pack is itself a leak. Use it only to find faults."
+    )

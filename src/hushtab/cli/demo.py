@@ -1,33 +1,41 @@
-"""`hushtab demo`: a plan and a release, on a simulated population."""
+"""`hushtab demo`: the whole story, on a simulated town."""
 
 import tomllib
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
+from hushtab import audit
+from hushtab.audit.inputs import MissingExtraError, imported
+from hushtab.audit.published import Published, codes_of
 from hushtab.cli import output, plan_summary
 from hushtab.cli.releasing import release_to_folder
+from hushtab.inference.rows import Rows
 from hushtab.planning.plan import plan
+from hushtab.releases.atomic import require_usable
 from hushtab.releases.release import Release
-from hushtab.spec.model import Spec
+from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.workload import workload_of
 
-_PEOPLE = 50_000
+_BLOCKS, _EACH, _AUDITED = 160, 30, 40
 
 
-def population(people: int) -> pa.Table:
+def population() -> pd.DataFrame:
     """Simulated people. The seed fixes who they are; it has no bearing on the privacy noise."""
-    rng = np.random.default_rng(2026)
-    region = rng.choice(4, people, p=[0.34, 0.28, 0.23, 0.15])
-    age = np.floor(rng.beta(1.25 + 0.08 * region, 1.8) * 96)
+    rng, people = np.random.default_rng(2026), _BLOCKS * _EACH
+    block = np.arange(people) // _EACH
+    district = block // (_BLOCKS // 4)
+    age = np.floor(rng.beta(1.25 + 0.2 * district, 1.8, people) * 96)
     employed = rng.random(people) < np.interp(age, [15, 25, 55, 72], [0, 0.82, 0.8, 0])
     seeking = ~employed & (age >= 18) & (age < 65) & (rng.random(people) < 0.25)
-    income = rng.lognormal(np.where(employed, 10.5, 9.3) - 0.06 * region, 0.55) * (age >= 16)
-    return pa.table(
+    income = rng.lognormal(np.where(employed, 10.5, 9.3) - 0.06 * district, 0.55) * (age >= 16)
+    return pd.DataFrame(
         {
-            "region": np.array(["North", "East", "South", "West"])[region],
+            "block": block + 1,
             "sex": np.where(rng.random(people) < 0.49 + age / 1500, "Female", "Male"),
             "age": age,
             "work": np.select(
@@ -42,25 +50,52 @@ def run_demo(out: Path | None) -> None:
     if out is None:
         names = (Path("hushtab-demo" if n == 1 else f"hushtab-demo-{n}") for n in count(1))
         out = next(name for name in names if not name.exists())
+    require_usable(out, private=False)
     text = files("hushtab.cli").joinpath("demo.toml").read_text(encoding="utf-8")
-    spec, people = Spec.from_dict(tomllib.loads(text)), population(_PEOPLE)
+    spec, people = Spec.from_dict(tomllib.loads(text)), population()
     output.say(f"1. The spec\n\n{text}\n2. The plan, made without any data\n")
-    plan_summary.show_briefly(plan(spec, rows=_PEOPLE))
-    output.say(f"\n3. The release, from {_PEOPLE:,} simulated people\n")
+    plan_summary.show_briefly(plan(spec, rows=len(people)))
+    output.say(f"\n3. What exact tables would give away, in {_AUDITED} of the blocks\n")
+    terms = terms_of(spec)
+    everyone = Rows(codes_of(terms, people, "people"), np.ones(len(people), np.int64))
+    layout = workload_of(terms).layout
+    _attack(Published.exact(terms, layout, everyone.read(layout)), people)
+    output.say(f"\n4. A private release, from {len(people):,} simulated people\n")
     released = Release(release_to_folder(spec, people, out))
-    output.say("\n4. One of its tables, beside the truth that a real release would hide\n")
-    region, work = people["region"].to_numpy(), people["work"].to_numpy()
+    output.say("\nOne of its tables, beside the truth that a real release would hide:\n")
+    table = released.table("district", "work")
+    table["true"] = everyone.read(released._contents.one_table(("district", "work")))
     output.grid(
-        ["region", "work", "count", "95% interval", "true"],
+        ["district", "work", "count", "95% interval", "true"],
         (
             [
-                cell.region,
-                cell.work,
-                f"{cell.count:,.0f}",
-                f"{cell.low:,.0f} to {cell.high:,.0f}",
-                f"{np.sum((region == cell.region) & (work == cell.work)):,}",
+                x.district,
+                x.work,
+                f"{x.count:,}",
+                f"{x.low:,} to {x.high:,}",
+                f"{x.true:,}",
             ]
-            for cell in released.table("region", "work").itertuples()
+            for x in table.itertuples()
         ),
         text_columns=2,
     )
+    output.say("\n5. The same attack on the private release\n")
+    _attack(released, people)
+    output.say(f"\n6. The report for a review board is {out / 'report.html'}")
+
+
+def _attack(tables: Any, people: pd.DataFrame) -> None:
+    try:
+        imported("ortools", "audit")
+    except MissingExtraError as error:
+        output.say(f"Skipped. {error}")
+        return
+    risk = audit.reconstruct_records(tables, people[people.block <= _AUDITED], area="block")
+    for key, label in [
+        ("recovered", "Records rebuilt"),
+        ("certain", "Known for certain"),
+        ("matched_in_control", "Outsiders matched"),
+    ]:
+        share = risk.facts[key]["share"]
+        output.say(f"{label:<18}{share:>5.0%} {output.bar(share, 40)}".rstrip())
+    output.say(f"{risk.verdict.capitalize()}. {risk.to_dict()['explanation']}")

@@ -52,7 +52,7 @@ def _about(
 def demo(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new release folder.")] = None,
 ) -> None:
-    """Plan and release tables of a simulated population.
+    """Plan, attack, release and attack again, on a simulated town.
 
     Example: hushtab demo --out my-demo
     """
@@ -166,7 +166,23 @@ def synth(
     output.say(f"Wrote {wording.counted(int(records.weights.sum()), 'synthetic row')} to {out}")
 
 
+@app.command()
+def excel(
+    folder: ReleasePath,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .xlsx file.")],
+) -> None:
+    """Write a release's tables as cross-tabs, with totals and margins. Spends nothing.
+
+    Example: hushtab excel release --out tables.xlsx
+    """
+    from hushtab.releases.release import load
+
+    load(folder).to_excel(out)
+    output.say(f"Wrote {out}")
+
+
 for _command in (
+    auditing.review,
     planning.plan,
     planning.rehearse,
     asking.query,

@@ -29,7 +29,7 @@ def show_briefly(plan: Plan) -> None:
         say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
     say(f"Floor      {plan.floor_rmse:,.3f}, for any unbiased method")
     say(f"Verdict    {plan.verdict}")
-    say(f"Risk       {wording.risk(promise_of(job))}\n")
+    say("Risk       {}\n           {}\n".format(*promise_of(job).in_words()))
     _show_tables(plan)
 
 

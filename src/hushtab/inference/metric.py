@@ -17,6 +17,7 @@ _LARGE = 30  # standard errors: a cell expected to be this large gets half the f
 _TOP_RESIDUAL = 0.003
 _MARGIN = 0.002
 _PER_ORDER = 4.0
+_MOST_WEIGHT = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,19 @@ class Metric:
 
 
 def metric_for(
-    algebra: Residuals, noisy: np.ndarray, stderr: np.ndarray, requested: np.ndarray
+    algebra: Residuals,
+    noisy: np.ndarray,
+    stderr: np.ndarray,
+    requested: np.ndarray,
+    weights: np.ndarray,
 ) -> Metric:
-    """`requested` lists the tables of the layout whose cells count."""
+    """`requested` lists the tables of the layout whose cells count, and `weights` how much."""
     layout = algebra.layout
     expected = _if_independent(layout, noisy, stderr)
-    counted = np.repeat(np.isin(np.arange(len(layout)), requested), layout.table_cells)
+    usual = np.exp(np.average(np.log(weights), weights=layout.table_cells[requested]))
+    by_table = np.zeros(len(layout))
+    np.maximum.at(by_table, requested, np.clip(weights / usual, 1 / _MOST_WEIGHT, _MOST_WEIGHT))
+    counted = np.repeat(by_table, layout.table_cells)
     depth = algebra.depths
     per_table = np.where(depth > 0, _MARGIN * _PER_ORDER**depth, _TOP_RESIDUAL)
     per_table[0] = max(100 * per_table[0], len(requested))  # all else would lean on the total

@@ -18,6 +18,7 @@ from hushtab.inference.residuals import Residuals
 from hushtab.inference.variance import Variance
 from hushtab.inference.yes_no import yes_no_order
 from hushtab.spec.layout import PAD, Layout, padded
+from hushtab.spec.workload import Workload
 
 SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its margins
 _PENALTY = 15
@@ -34,7 +35,7 @@ class Projected:
     facts: dict[str, Any]
 
 
-def project(unbiased: ConsistentTables, errors: ResidualErrors, requested: Layout) -> Projected:
+def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Workload) -> Projected:
     domain, layout, noisy = unbiased.domain, unbiased.layout, unbiased.values
     algebra, inside = Residuals(layout), interior(domain.terms, layout)
     stderr = np.sqrt(errors.variances(Layout(domain.columns, domain.column_of[layout.tables])))
@@ -48,7 +49,8 @@ def project(unbiased: ConsistentTables, errors: ResidualErrors, requested: Layou
         fast = correlation.Correlations(algebra, noisy, errors.noise)
         name, solved, distance = "non-negative and semidefinite", fast.nearest(), fast.squared
     else:
-        metric = metric_for(algebra, noisy, stderr, layout.find_all(domain.carriers(requested)))
+        requested = layout.find_all(domain.carriers(workload.layout))
+        metric = metric_for(algebra, noisy, stderr, requested, workload.weights)
         name, solved = _solve(
             unbiased, algebra, metric, inside > 0, errors.variance, _TOLERANCE * unit
         )

@@ -46,7 +46,7 @@ class Projection(Mechanism):
         if self.job.is_yes_no_pairs and not self.job.terms.has_targets:
             query = self._tilted(query, curator)
         unbiased, errors = self._optimal.measure(curator, query)
-        projected = project(unbiased, errors, self.job.workload.layout)
+        projected = project(unbiased, errors, self.job.workload)
         return Answers(projected.tables, errors, unbiased, {"projection": projected.facts})
 
     def _tilted(self, query: Query, curator: Curator) -> Query:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab import mechanisms
+from hushtab import mechanisms, pages
 from hushtab.errors import HushtabError
 from hushtab.mechanisms import targets
 from hushtab.mechanisms.auto import Auto
@@ -139,6 +139,34 @@ class Plan:
         import pandas as pd
 
         return pd.DataFrame(map(asdict, self._options))
+
+    def _repr_html_(self) -> str:
+        forecast, margins = self._forecast, self._forecast.margins
+        details = [
+            ("Mechanism", self.mechanism + f": {self.reason}" * bool(self.reason)),
+            ("Budget", f"epsilon {self.epsilon:.4g} (rho {self.rho:.4g})"),
+            ("RMSE", f"{self.rmse:,.2f} counts a cell ({self.basis})"),
+            ("Verdict", self.verdict),
+            ("Risk", " ".join(promise_of(self._job).in_words())),
+        ]
+        tables = [
+            [
+                " \u00d7 ".join(forecast.names(at)) or "total",
+                f"{forecast.workload.layout.table_cells[at]:,}",
+                f"±{margins[at]:,.1f}",
+            ]
+            for at in np.argsort(-margins, kind="stable")[: pages.MOST_ROWS]
+        ]
+        grids = [
+            (["Table (noisiest first)", "Cells", "95% margin"], tables),
+            (
+                ["Floor", "Holds for", "RMSE"],
+                [[f.name, f.covers, f"{f.rmse:,.2f}"] for f in self._floors],
+            ),
+        ]
+        return pages.in_notebook(
+            "summary.html", title="Plan", details=details, notes=[], grids=grids, charts=[]
+        )
 
     def __repr__(self) -> str:
         return f"<Plan: {self.mechanism}, rho {self.rho:.4g}, RMSE {self.rmse:.4g}>"

@@ -39,6 +39,17 @@ class Promise:
             losses.append(self.rho + 2 * math.sqrt(-self.rho * math.log(RARELY)))
         return prior / (prior + (1 - prior) * math.exp(-min(losses)))
 
+    def in_words(self) -> list[str]:
+        found, belief = (
+            math.ceil(1000 * x) / 10 for x in (self.detectable(0.01), self.belief(0.5))
+        )
+        return [
+            f"A test that wrongly flags 1% of outsiders can flag at most {found:g}% of the people "
+            "in the data.",
+            f"A 50% belief about one person can rise to at most {belief:g}%, in all but one "
+            "release in a million.",
+        ]
+
 
 def _divergences(p: float, q: float) -> np.ndarray:
     """The Renyi divergence of each order between coins with these chances."""

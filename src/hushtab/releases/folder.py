@@ -20,6 +20,7 @@ from hushtab.inference.listed import Listed
 from hushtab.inference.mixture import Mixture
 from hushtab.inference.rows import Rows
 from hushtab.inference.separate import SeparateErrors, SeparateTables
+from hushtab.releases import workbook
 from hushtab.releases.contents import Contents
 from hushtab.releases.report import write_report
 from hushtab.releases.table_files import write_tables
@@ -83,7 +84,9 @@ def write(contents: Contents, folder: Path) -> None:
     }
     text = json.dumps(manifest, indent=1, allow_nan=False)
     (folder / "release.json").write_text(text + "\n", encoding="utf-8")
-    write_report(contents, files, folder / "report.html")
+    if workbook.is_small(contents):
+        workbook.write_workbook(contents, folder / "tables.xlsx")
+    write_report(contents, files, folder)
 
 
 def _stored_spec(spec: Spec) -> dict[str, Any]:

@@ -4,17 +4,18 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hushtab import progress
+from hushtab import pages, progress
 from hushtab.errors import HushtabError
 from hushtab.inference import parities
 from hushtab.inference.answers import Answers
+from hushtab.releases import charts, report, synthesis, tidy, wording, workbook
 from hushtab.releases import folder as folder_format
-from hushtab.releases import synthesis, tidy, wording
-from hushtab.releases.atomic import new_folder
+from hushtab.releases.atomic import new_file, new_folder
 from hushtab.releases.contents import Contents
 from hushtab.spec.model import Spec
 from hushtab.spec.workload import TableNames
@@ -142,6 +143,21 @@ class Release:
         """Write a new release folder. It appears whole or not at all, and replaces nothing."""
         with progress.shown(), new_folder(folder) as staging:
             folder_format.write(self._contents, staging)
+
+    def to_excel(self, path: str | os.PathLike[str]) -> None:
+        """Write the tables as cross-tabs, with totals and margins of error, to a new .xlsx file."""
+        if Path(path).suffix.lower() != ".xlsx":
+            raise HushtabError(f"The workbook's name is {path}, but it must end in .xlsx.")
+        with progress.shown(), new_file(Path(path).expanduser()) as staging:
+            workbook.write_workbook(self._contents, staging)
+
+    def _repr_html_(self) -> str:
+        overview = report.overview(self._contents)
+        overview["notes"] += overview["caveats"]
+        drawn = charts.main_charts(self._contents)[:2]
+        return pages.in_notebook(
+            "summary.html", title="Release", grids=[], charts=drawn, **overview
+        )
 
     def __repr__(self) -> str:
         tables = wording.counted(self._contents.table_count, "table")

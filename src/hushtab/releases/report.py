@@ -1,49 +1,114 @@
-"""report.html: one page, with no scripts or outside requests, that says what was published."""
+"""report.html: one page for a review board. It is made from public and noisy values alone."""
 
 import math
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from hushtab.releases import pages, wording
+import numpy as np
+
+from hushtab import pages
+from hushtab.mechanisms.base import Job
+from hushtab.planning import floors, verdict
+from hushtab.planning.spectrum import spectrum_of
+from hushtab.releases import charts, wording
 from hushtab.releases.contents import Contents
+from hushtab.spec.layout import Layout
 
-_MOST_LISTED = 500
+_MOST_LISTED = 100
+_MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
 
 
-def write_report(contents: Contents, files: list[dict[str, Any]], path: Path) -> None:
-
-    layout, terms = contents.workload.layout, contents.terms
-    rmse, bounds = contents.table_rmse(), contents.answers.bounds
-
-    def margin(table: int) -> str:
-        if bounds is not None:
-            return f"{math.ceil(bounds.values[table]):,}"
-        return "" if rmse is None else f"±{contents.critical_value * rmse[table]:,.1f}"
-
+def write_report(contents: Contents, files: list[dict[str, Any]], folder: Path) -> None:
+    terms, layout, answers = contents.terms, contents.workload.layout, contents.answers
+    total = float(contents.counts(contents.one_table(()))[0])
+    heading, margins = _margins(contents, total)
     rows = [
         {
             "title": wording.title(terms.names(layout.axes_of(table))),
             "link": quote(files[min(table, len(files) - 1)]["file"]),
-            "cells": f"{layout.table_cells[table]:,}",
-            "margin": margin(table),
+            "figures": [
+                f"{layout.table_cells[table]:,}",
+                f"{max(total, 0) / layout.table_cells[table]:,.1f}",
+                *margins[table : table + 1],
+            ],
         }
         for table in range(min(len(layout), _MOST_LISTED))
     ]
     html = pages.rendered(
         "report.html",
-        created=contents.created,
-        mechanism=contents.mechanism,
-        budget=wording.budget(terms.privacy, contents.rho),
+        **overview(contents),
+        total=f"{max(round(total), 0):,}",
+        promise=contents.promise,
         protected=wording.protected(terms.privacy),
-        tables=wording.counted(len(layout), "table"),
-        cells=wording.counted(layout.cells, "cell"),
-        notes=[*wording.notes(contents.answers.facts), *wording.caveats(contents.answers.facts)],
-        adjusted=contents.answers.unbiased is not None,
-        modelled=rmse is None,
-        bounded=bounds is not None,
-        has_queries=contents.answers.listed is not None or bool(terms.queries),
+        unit=terms.privacy.unit,
+        floor=_against_floor(contents),
+        kind="model"
+        if answers.errors is None
+        else "unbiased"
+        if answers.unbiased is None
+        else "adjusted",
+        agree=contents.mechanism not in ("gaussian", "laplace", "polynomial")
+        or terms.release.whole,
+        has_intervals=answers.errors is not None
+        or ("polynomial" in answers.facts and not terms.release.whole),
+        bounded=answers.bounds is not None,
+        is_summary=contents.is_summary,
+        has_queries=answers.listed is not None or bool(terms.queries),
+        has_workbook=(folder / "tables.xlsx").exists(),
+        header=["Table", "Cells", "Mean count", *heading],
         rows=rows,
         unlisted=len(layout) - len(rows),
+        charts=charts.main_charts(contents),
+        columns=pages.column_rows(terms.columns),
+        rules=[rule.name for rule in terms.rules[:_MOST_LISTED]],
     )
-    path.write_text(html, encoding="utf-8")
+    (folder / "report.html").write_text(html, encoding="utf-8")
+
+
+def overview(contents: Contents) -> dict[str, Any]:
+    facts = contents.answers.facts
+    return {
+        "tables": wording.counted(contents.table_count, "table"),
+        "details": [
+            (
+                "Tables",
+                f"{contents.table_count:,}, with {wording.counted(contents.cell_count, 'cell')}",
+            ),
+            ("Budget", wording.budget(contents.terms.privacy, contents.rho)),
+            ("Mechanism", contents.mechanism),
+            ("Made", contents.created),
+        ],
+        "notes": [note.replace("`", "") for note in wording.notes(facts)],
+        "caveats": wording.caveats(facts),
+    }
+
+
+def _margins(contents: Contents, total: float) -> tuple[list[str], list[str]]:
+    """A heading, and each listed table's figure, if its error is known."""
+    if (bounds := contents.answers.bounds) is not None:
+        return ["Total error, at most"], [
+            f"{math.ceil(x):,} ({min(x / max(total, 1), 9.99):.0%})"
+            for x in bounds.values[:_MOST_LISTED]
+        ]
+    if (rmse := contents.table_rmse()) is not None:
+        return ["95% margin"], [f"±{contents.critical_value * x:,.1f}" for x in rmse[:_MOST_LISTED]]
+    return [], []
+
+
+def _against_floor(contents: Contents) -> str:
+    job = Job(contents.terms, contents.rho, is_summary=contents.is_summary)
+    layout: Layout = contents.workload.layout
+    if len(layout) * 2.0 ** layout.tables.shape[1] > _MOST_MARGINS:
+        return "Run hushtab plan on the spec to compare this with the least possible error."
+    least = floors.floors_of(job, spectrum_of(job), contents.cell_count, None)[0].rmse
+    if (rmse := contents.table_rmse()) is None:
+        return (
+            f"For comparison, any unbiased method on this budget has a typical error (RMSE) of at "
+            f"least {least:,.1f} in a cell. A model can do better, at the price of some bias."
+        )
+    own = math.sqrt(np.average(rmse**2, weights=layout.table_cells))
+    return (
+        f"The noise in a typical cell (RMSE) is {own:,.1f}. "
+        f"{verdict.closeness(own, least, verdict.is_loose(job))}."
+    )

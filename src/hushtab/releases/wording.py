@@ -1,12 +1,10 @@
 """Sentences that the terminal and the report share."""
 
-import math
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
 from hushtab.core.accounting import epsilon_for
-from hushtab.planning.risk import Promise
 from hushtab.planning.verdict import USUAL_DELTA
 from hushtab.spec.model import Terms
 from hushtab.spec.privacy import Privacy
@@ -21,17 +19,6 @@ def budget(privacy: Privacy, rho: Fraction) -> str:
         return f"rho {float(rho):.6g} (epsilon {epsilon:.3g} at delta {float(delta):g})"
     return (
         f"epsilon {float(privacy.epsilon):g}, delta {float(privacy.delta):g} (rho {float(rho):.6g})"
-    )
-
-
-def risk(promise: Promise) -> str:
-    found, belief = (
-        math.ceil(1000 * x) / 10 for x in (promise.detectable(0.01), promise.belief(0.5))
-    )
-    return (
-        f"A test that wrongly flags 1% of outsiders can flag at most {found:g}% of the people in "
-        f"the data. A 50% belief about one person can rise to at most {belief:g}%, but for one "
-        "release in a million."
     )
 
 

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from hushtab import limits
+from hushtab import limits, pages
 from hushtab.errors import SpecError
 from hushtab.spec.columns import Column, column_from
 from hushtab.spec.nesting import Nesting, derivations, fine_first
@@ -138,6 +138,19 @@ class Spec:
 
     def __hash__(self) -> int:
         return hash((self._terms.privacy, self._terms.sizes, self._terms.requests))
+
+    def _repr_html_(self) -> str:
+        terms, privacy = self._terms, self._document["privacy"]
+        details = [
+            ("Privacy", ", ".join(f"{key} {value}" for key, value in privacy.items())),
+            ("Tables", f"{terms.table_count:,}, of up to {terms.order} columns"),
+            *[("Queries", f"{len(terms.queries):,}")] * bool(terms.queries),
+            ("Mechanism", terms.release.mechanism),
+        ]
+        grids = [(["Column", "Levels", "Which"], pages.column_rows(terms.columns))]
+        return pages.in_notebook(
+            "summary.html", title="Spec", details=details, notes=[], grids=grids, charts=[]
+        )
 
     def __repr__(self) -> str:
         return f"<Spec: {len(self._terms.columns):,} columns, {self._terms.table_count:,} tables>"

@@ -1,0 +1,235 @@
+"""The review pack: a release's true errors and its audits, beside those of the exact tables."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hushtab import pages, pipeline, progress
+from hushtab.audit import page
+from hushtab.audit.column import column_risk
+from hushtab.audit.inputs import MissingExtraError, imported
+from hushtab.audit.published import Published, codes_of, of_contents
+from hushtab.audit.records import records_risk
+from hushtab.audit.result import Risk
+from hushtab.audit.tabular import control_and_reference, rows_risk, tables_risk
+from hushtab.core.curator import Curator
+from hushtab.errors import DataError, HushtabError
+from hushtab.inference.rows import Rows
+from hushtab.releases import report, synthesis, wording
+from hushtab.releases.atomic import new_folder
+from hushtab.releases.contents import Contents
+from hushtab.releases.release import Release, load
+from hushtab.sources import local
+from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.workload import scored_tables
+
+_FEWEST_ROWS, _MOST_ROWS, _MOST_SYNTHETIC_CELLS = 8, 2_000_000, 1_000_000
+_MOST_LISTED = 25
+
+
+@dataclass(frozen=True, eq=False)
+class _Study:
+    """A release, the people behind it, and two groups of people who are not."""
+
+    contents: Contents
+    members: np.ndarray
+    control: np.ndarray
+    reference: np.ndarray
+
+
+def review(
+    release: Release | str | os.PathLike[str],
+    data: Any,
+    folder: str | os.PathLike[str],
+    *,
+    spec: Spec | None = None,
+    control: Any = None,
+    area: str | None = None,
+    secret: str | None = None,
+    seconds: float = 300.0,
+) -> dict[str, Any]:
+    """Write a confidential folder for the review board, and return what its review.json holds.
+
+    `spec` is needed only for its [input], which a release does not store. Without `control`, the
+    membership tests run on a trial release of a random half of the data.
+    """
+    contents = (release if isinstance(release, Release) else load(release))._contents
+    terms = terms_of(spec or contents.spec)
+    if (terms.columns, terms.privacy, terms.rules) != (
+        contents.terms.columns,
+        contents.terms.privacy,
+        contents.terms.rules,
+    ):
+        raise HushtabError("The spec is not the one that this release was made from.")
+    terms.table([name for name in (area, secret) if name is not None])
+    with progress.shown(), new_folder(folder, private=True) as staging:
+        with local.opened(terms, data) as (rows, reading):
+            people = np.hstack([np.empty((len(terms.sizes), 0), np.uint8), *rows.batches()])
+        if people.shape[1] < _FEWEST_ROWS:
+            raise DataError(
+                f"A review needs at least {_FEWEST_ROWS} rows. {' '.join(reading.warnings())}"
+            )
+        errors = _true_errors(contents, people)
+        others = None if control is None else codes_of(terms, control, "control")
+        audits, notes = _audits(contents, people, others, area, secret, seconds)
+        if reading.over_limit:
+            notes.append(
+                "The row limit chose its rows afresh, so the true errors include that chance."
+            )
+        document = {
+            "confidential": True,
+            "rows": {
+                "read": reading.rows_read,
+                "kept": reading.kept,
+                "unusable": reading.unusable,
+                "over_limit": reading.over_limit,
+            },
+            "rmse": float(np.sqrt(np.average(errors.rmse**2, weights=errors.cells))),
+            "l1": float(errors.l1.mean()),
+            "coverage": None
+            if errors.coverage.isna().any()
+            else float(np.average(errors.coverage, weights=errors.cells)),
+            "audits": [
+                {"exact": exact.to_dict(), "release": own.to_dict()} for exact, own in audits
+            ],
+            "notes": notes,
+        }
+        worst = errors.sort_values("l1", ascending=False)[:_MOST_LISTED]
+        html = pages.rendered(
+            "review.html",
+            **report.overview(contents) | {"review": document, "warnings": reading.warnings()},
+            errors=[
+                [
+                    x.table,
+                    f"{x.cells:,}",
+                    f"{x.rmse:,.1f}",
+                    f"{x.worst:,.0f}",
+                    f"{x.l1:.1%}",
+                    "" if x.coverage != x.coverage else f"{x.coverage:.0%}",
+                ]
+                for x in worst.itertuples()
+            ],
+            audits=[
+                (exact, own, page.section(exact, "Exact data"), page.section(own, "The release"))
+                for exact, own in audits
+            ],
+        )
+        (staging / "review.html").write_text(html, encoding="utf-8")
+        (staging / "review.json").write_text(json.dumps(document, indent=1) + "\n")
+        page.as_text(errors).to_csv(staging / "errors.csv", index=False)
+    return document
+
+
+def _counted(people: np.ndarray, layout: Any) -> np.ndarray:
+    return Rows(people, np.ones(people.shape[1], np.int64)).read(layout)
+
+
+def _true_errors(contents: Contents, people: np.ndarray) -> pd.DataFrame:
+    layout = scored_tables(contents.terms)
+    figures, true = contents.figures(layout), _counted(people, layout)
+    errors, starts, cells = np.abs(figures["count"] - true), layout.offsets[:-1], layout.table_cells
+    covered = np.where(
+        np.isnan(figures["low"]), np.nan, (figures["low"] <= true) & (true <= figures["high"])
+    )
+    return pd.DataFrame(
+        {
+            "table": [
+                wording.title(contents.terms.names(layout.axes_of(t))) for t in range(len(layout))
+            ],
+            "cells": cells,
+            "rmse": np.sqrt(np.add.reduceat(errors**2.0, starts) / cells),
+            "worst": np.maximum.reduceat(errors, starts),
+            "l1": np.add.reduceat(errors, starts) / people.shape[1],
+            "coverage": np.add.reduceat(covered, starts) / cells,
+        }
+    )
+
+
+def _study(contents: Contents, people: np.ndarray, others: np.ndarray | None) -> _Study:
+    if others is not None:
+        return _Study(contents, people, *control_and_reference(people, others, None))
+    shuffled = np.random.default_rng().permutation(people, axis=1)[:, : 2 * _MOST_ROWS]
+    members, control, reference = (
+        np.ascontiguousarray(shuffled[:, at::step]) for at, step in [(0, 2), (1, 4), (3, 4)]
+    )
+    name, made = pipeline.checked(terms_of(contents.spec), contents.mechanism)
+    rows = local.LocalRows(contents.terms)
+    rows.add(members)
+    trial = pipeline.contents_of(
+        contents.spec, name, made, Curator(rows, made.job.budget, made.job.is_pure)
+    )
+    return _Study(trial, members, control, reference)
+
+
+def _both(
+    contents: Contents, people: np.ndarray, test: Callable[[Published], Risk]
+) -> tuple[Risk, Risk]:
+    seen = of_contents(contents)
+    return test(Published.exact(seen.terms, seen.layout, _counted(people, seen.layout))), test(seen)
+
+
+def _audits(
+    contents: Contents,
+    people: np.ndarray,
+    others: np.ndarray | None,
+    area: str | None,
+    secret: str | None,
+    seconds: float,
+) -> tuple[list[tuple[Risk, Risk]], list[str]]:
+    """Each audit that applies, on the exact data and then on the release; and notes on them."""
+    study, notes, terms = _study(contents, people, others), [], contents.terms
+    if others is None:
+        notes.append(
+            "No control group was given. So the membership and secret-column tests use a trial "
+            "release of a random half of the rows, which was not kept. The rest are the control."
+        )
+    groups = study.members, study.control, study.reference
+    found = [_both(study.contents, study.members, lambda seen: tables_risk(seen, *groups))]
+    used = set(scored_tables(terms).tables.ravel().tolist())
+    secret = secret or next(
+        (
+            c.name
+            for at, c in reversed(list(enumerate(terms.columns)))
+            if c.size == 2 and at in used
+        ),
+        None,
+    )
+    if secret is not None:
+        found.append(
+            _both(
+                study.contents, study.members, lambda seen: column_risk(seen, *groups[:2], secret)
+            )
+        )
+    if (
+        contents.mechanism in ("adaptive", "completion", "mwem")
+        or contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
+    ):
+        records = synthesis.records_of(study.contents, study.members.shape[1])
+        made = np.random.default_rng(0).permutation(
+            records.codes.repeat(records.weights, axis=1), axis=1
+        )
+        found.append(
+            (rows_risk(study.members, *groups, None), rows_risk(made, *groups, contents.promise))
+        )
+    try:
+        if area is None:
+            notes.append(
+                "Records were not reconstructed. To try that, name the column of small areas."
+            )
+        else:
+            imported("ortools", "audit")
+            found.append(
+                _both(
+                    contents,
+                    people,
+                    lambda seen: records_risk(seen, people, others, area, seconds / 2),
+                )
+            )
+    except MissingExtraError as error:
+        notes.append(f"Records were not reconstructed. {error}")
+    return found, notes
