@@ -1,24 +1,28 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# The release of PyTorch that the tests and benchmarks are run with. A CPU build is enough.
+TORCH = torch==2.13.0
+APT = sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y
 
-.PHONY: demo test test-all test-extras java lint bench
+.PHONY: demo test test-all test-extras java chromium lint docs bench figures
 
-demo: .venv/has-base
+demo: .venv/has-audit
 	$(BIN)/hushtab demo
 
 test: .venv/has-dev
-	$(BIN)/pytest -q -n 2 -m "not spark"
+	$(BIN)/pytest -q -n 2 -m "not spark and not torch and not browser"
 
 test-all: test test-extras
 
-test-extras: .venv/has-dev .venv/has-spark java
-	$(BIN)/pytest -q -m spark
+test-extras: .venv/has-dev .venv/has-spark .venv/has-torch java chromium
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "spark or torch or browser"
 
 # Spark needs Java 17 or later.
 java:
-	@java -version 2>/dev/null || { \
-		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
-		$$sudo apt-get update && $$sudo apt-get install -y default-jre-headless; }
+	@java -version 2>/dev/null || { $(APT) default-jre-headless; }
+
+chromium:
+	@command -v chromium || command -v chromium-browser || { $(APT) chromium; }
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -26,19 +30,34 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-dev .venv/has-bench .venv-aim/installed
-	for name in speed scale projection adaptive queries; do $(BIN)/python benchmarks/$$name.py || exit; done
+docs: .venv/has-dev
+	$(BIN)/mkdocs build --strict
+
+bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed
+	for name in speed scale projection adaptive queries yes_no planner audits models; do \
+		$(BIN)/python benchmarks/$$name.py || exit; done
+
+figures: .venv/has-dev .venv-aim/installed
+	for part in "adaptive.py peer plot" "queries.py batch" "yes_no.py growth" "planner.py floors" \
+		"audits.py recovery tracing" "models.py squares"; do $(BIN)/python benchmarks/$$part || exit; done
 
 .venv-aim/installed:
 	$(PYTHON) -m venv .venv-aim
 	.venv-aim/bin/python -m pip install --quiet dpmm==0.1.9
 	touch $@
 
+.venv-sacro/installed:
+	$(PYTHON) -m venv .venv-sacro
+	.venv-sacro/bin/python -m pip install --quiet $(TORCH)
+	.venv-sacro/bin/python -m pip install --quiet sacroml==2.0.1
+	touch $@
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/has-base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+.venv/has-torch: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(TORCH)
+	$(BIN)/python -m pip install --quiet --editable ".[torch]"
 	touch $@
 
 .venv/has-%: pyproject.toml | $(BIN)/python

@@ -92,6 +92,17 @@ def conjunctions(bits, number, seed=0):
     return queries, np.array(true)
 
 
+NASTY = ["<script>alert(1)</script>", "=1+1", "../x", "<r><t>a</t></r>", "{{7*7}}", "w" * 90]
+
+
+def nasty_release(mechanism):
+    """A spec whose names and labels would be read as code somewhere; its data; and its release."""
+    names = ["<script>", "=1+1", "../x"]
+    spec = spec_of({name: {"values": NASTY} for name in names})
+    data = simulated([len(NASTY)] * 3, 500).map(NASTY.__getitem__).set_axis(names, axis=1)
+    return spec, data, hushtab.release(spec, data, mechanism)
+
+
 def real(name):
     """A shared spec, its data file, and that file as a frame of levels."""
     spec = hushtab.Spec.load(shared(f"specs/{name}.toml"))

@@ -1,10 +1,14 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import shutil
 import tomllib
 
+import pandas as pd
 import pytest
-from support import ROOT, spec_of
+from interface import commands, public_names
+from support import ROOT, command, shared, spec_of
 
 import hushtab
 
@@ -43,8 +47,38 @@ def test_links(page):
 
 def test_every_public_name_is_in_the_reference():
     text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    members = [
-        n for c in (hushtab.Spec, hushtab.Plan, hushtab.Release, hushtab.Session) for n in dir(c)
-    ]
-    public = [name for name in [*hushtab.__all__, *members] if not name.startswith("_")]
+    public = [line.split("(")[0].split(".")[-1] for line in public_names()]
     assert not [name for name in public if not re.search(rf"[`.]{name}\b", text)]
+    assert not [name for name, _ in commands() if f"`hushtab {name}" not in text]
+
+
+def test_every_command_has_an_example_that_parses():
+    for name, own in commands():
+        (example,) = re.findall(r"Example: hushtab (.*)", own.help)
+        assert example.startswith(name)
+        if not hasattr(own, "commands"):
+            own.make_context(name, shlex.split(example.removeprefix(name)))
+
+
+def test_the_tutorial_runs_from_the_raw_adult_file(tmp_path):
+    page = ROOT / "docs/tutorial.md"
+    shutil.copy(shared("data/adult/adult.data"), tmp_path)
+    (tmp_path / "spec.toml").write_text(blocks(page, "toml")[0])
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("hushtab "):
+            done = command(*shlex.split(line, comments=True)[1:], cwd=tmp_path)
+            assert done.returncode == 0, done.stderr
+    out, rows = hushtab.load(tmp_path / "release"), pd.read_csv(tmp_path / "synthetic.csv")
+    assert abs(len(rows) - 32_561) < 500  # over ten standard errors
+    assert rows.sex.value_counts(sort=False).sort_index().tolist() == out.counts("sex").tolist()
+    assert (tmp_path / "review/review.html").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    blocks(ROOT / "docs/audits.md", "python") + blocks(ROOT / "docs/model-audits.md", "python")[:1],
+)
+def test_the_audit_examples_run(text, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(text, {})
+    assert "CONFIDENTIAL" in capsys.readouterr().out

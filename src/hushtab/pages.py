@@ -15,12 +15,7 @@ _MOST_LEVELS = 8
 def _environment() -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    return Environment(
-        loader=PackageLoader("hushtab"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
+    return Environment(loader=PackageLoader("hushtab"), autoescape=True, undefined=StrictUndefined)
 
 
 def rendered(template: str, **values: Any) -> str:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from support import command, shared
@@ -25,9 +26,14 @@ def folder(tmp_path):
 
 
 def test_demo_runs_twice(tmp_path):
+    """The second time as on a base install, where OR-Tools cannot be imported."""
+    first = command("demo", cwd=tmp_path).stdout
+    exact, private = (int(share) for share in re.findall(r"Records rebuilt +([0-9]+)%", first))
+    assert exact > 90 > 30 > private
+    (tmp_path / "ortools.py").write_text("raise ImportError")
+    assert command("demo", cwd=tmp_path).stdout.count("needs the extra `audit`") == 2
     for name in ("hushtab-demo", "hushtab-demo-2"):
-        assert command("demo", cwd=tmp_path).returncode == 0
-        assert len(hushtab.load(tmp_path / name).tables) == 11
+        assert len(hushtab.load(tmp_path / name).tables) == 5
 
 
 def test_plan_json(folder):

@@ -20,9 +20,7 @@ class Case:
         contents = hushtab.release(spec, data, "optimal")._contents
         unbiased = contents.answers.counts
         self.layout, self.noisy = unbiased.layout, unbiased.values
-        self.result = projection.project(
-            unbiased, contents.answers.errors, contents.workload.layout
-        )
+        self.result = projection.project(unbiased, contents.answers.errors, contents.workload)
         self.ours, self.squared = self.result.tables.values, self.result.squared_distance
         with opened(contents.terms, data) as (rows, _):
             self.true = rows.count(self.layout)

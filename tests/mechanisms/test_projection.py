@@ -99,6 +99,20 @@ def test_the_adaptive_model_and_its_rows_obey_the_rules(rho):
     assert rho < 0.5 or mean_l1([out.counts(*by) - true_counts(out.spec, data, *by)], 3000) < 0.03
 
 
+def test_weighty_tables_are_not_sacrificed_to_sparse_ones(seeded_noise):
+    tables = [{"by": ["c0"], "weight": 3000}, {"by": ["c0", "c1", "c2"]}]
+    spec, data = (
+        spec_of([4, 60, 60], tables, {"rho": 0.01}),
+        simulated([4, 60, 60], 1500, classes=2),
+    )
+    data.loc[20:, "c0"] %= 3
+    outs = [hushtab.release(spec, data, "projection") for _ in range(3)]
+    moved = [
+        (out.counts("c0") - out.unbiased.counts("c0")) / out.unbiased.stderr("c0") for out in outs
+    ]
+    assert np.abs(moved).mean() < 0.3
+
+
 def test_nesting_costs_nothing_extra():
     tracts = [{"by": ["tract", "age"]}]
     alone = hushtab.plan(spec_of(COLUMNS, tracts), "optimal")

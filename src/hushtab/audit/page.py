@@ -112,6 +112,8 @@ def section(risk: "Risk", of: str = "") -> str:
     lists = {"Most exposed": risk.exposed()} | (
         {} if risk._groups is None else {"Groups": risk.groups()}
     )
+    if of and risk._exposed is None:  # in a review pack, row numbers would be those of a sample
+        lists = {}
     return pages.rendered(
         "risk.html",
         risk=risk,

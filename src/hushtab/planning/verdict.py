@@ -35,8 +35,10 @@ def closeness(rmse: float, floor: float, is_loose: bool) -> str:
     if rmse <= _NEAR * floor:
         excess = math.ceil(1000 * (rmse / floor - 1)) / 10
         return f"The noise is within {excess:g}% of the best any unbiased method can do"
-    loose = ", which is loose with nested columns, rules or queries" * is_loose
-    return f"The noise is {rmse / floor:,.1f} times the floor for unbiased methods{loose}"
+    loose = (
+        ", though with nested columns, rules or queries that floor may be out of reach" * is_loose
+    )
+    return f"The noise is {rmse / floor:,.1f} times the floor for any unbiased method{loose}"
 
 
 def is_loose(job: Job) -> bool:

@@ -13,7 +13,6 @@ from hushtab.planning import floors, verdict
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import charts, wording
 from hushtab.releases.contents import Contents
-from hushtab.spec.layout import Layout
 
 _MOST_LISTED = 100
 _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
@@ -22,7 +21,10 @@ _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
 def write_report(contents: Contents, files: list[dict[str, Any]], folder: Path) -> None:
     terms, layout, answers = contents.terms, contents.workload.layout, contents.answers
     total = float(contents.counts(contents.one_table(()))[0])
-    heading, margins = _margins(contents, total)
+    rmse = contents.table_rmse()
+    heading, margins = _margins(contents, rmse, total)
+    widths = 0 if rmse is None else contents.critical_value * rmse * layout.table_cells
+    drowned = int(np.count_nonzero(widths > max(total, 0)))
     rows = [
         {
             "title": wording.title(terms.names(layout.axes_of(table))),
@@ -42,7 +44,7 @@ def write_report(contents: Contents, files: list[dict[str, Any]], folder: Path) 
         promise=contents.promise,
         protected=wording.protected(terms.privacy),
         unit=terms.privacy.unit,
-        floor=_against_floor(contents),
+        floor=_against_floor(contents, rmse),
         kind="model"
         if answers.errors is None
         else "unbiased"
@@ -58,6 +60,7 @@ def write_report(contents: Contents, files: list[dict[str, Any]], folder: Path) 
         has_workbook=(folder / "tables.xlsx").exists(),
         header=["Table", "Cells", "Mean count", *heading],
         rows=rows,
+        drowned=drowned and wording.counted(drowned, "table"),
         unlisted=len(layout) - len(rows),
         charts=charts.main_charts(contents),
         columns=pages.column_rows(terms.columns),
@@ -84,31 +87,33 @@ def overview(contents: Contents) -> dict[str, Any]:
     }
 
 
-def _margins(contents: Contents, total: float) -> tuple[list[str], list[str]]:
+def _margins(
+    contents: Contents, rmse: np.ndarray | None, total: float
+) -> tuple[list[str], list[str]]:
     """A heading, and each listed table's figure, if its error is known."""
     if (bounds := contents.answers.bounds) is not None:
         return ["Total error, at most"], [
             f"{math.ceil(x):,} ({min(x / max(total, 1), 9.99):.0%})"
             for x in bounds.values[:_MOST_LISTED]
         ]
-    if (rmse := contents.table_rmse()) is not None:
+    if rmse is not None:
         return ["95% margin"], [f"±{contents.critical_value * x:,.1f}" for x in rmse[:_MOST_LISTED]]
     return [], []
 
 
-def _against_floor(contents: Contents) -> str:
+def _against_floor(contents: Contents, rmse: np.ndarray | None) -> str:
     job = Job(contents.terms, contents.rho, is_summary=contents.is_summary)
-    layout: Layout = contents.workload.layout
+    layout = contents.workload.layout
     if len(layout) * 2.0 ** layout.tables.shape[1] > _MOST_MARGINS:
         return "Run hushtab plan on the spec to compare this with the least possible error."
     least = floors.floors_of(job, spectrum_of(job), contents.cell_count, None)[0].rmse
-    if (rmse := contents.table_rmse()) is None:
+    if rmse is None:
         return (
             f"For comparison, any unbiased method on this budget has a typical error (RMSE) of at "
             f"least {least:,.1f} in a cell. A model can do better, at the price of some bias."
         )
     own = math.sqrt(np.average(rmse**2, weights=layout.table_cells))
     return (
-        f"The noise in a typical cell (RMSE) is {own:,.1f}. "
+        f"A typical cell got noise of about {own:,.1f} (RMSE). "
         f"{verdict.closeness(own, least, verdict.is_loose(job))}."
     )

@@ -1,0 +1,32 @@
+site_name: hushtab
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - planning.md
+      - mechanisms.md
+      - data.md
+      - queries.md
+      - ledger.md
+      - audits.md
+      - model-audits.md
+  - privacy.md
+  - Reference:
+      - spec.md
+      - reference.md
+      - release-format.md
+      - limits.md
+  - Evidence:
+      - mathematics.md
+      - floors.md
+      - benchmarks.md
+      - comparison.md
+  - Development:
+      - architecture.md
+      - contributing.md

@@ -1,0 +1,37 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import command, errors_of, rmse, simulated, spec_of
+
+import hushtab
+from hushtab import audit
+
+SIZES = [10, 40, 30, 2]
+SPEC = spec_of(SIZES, [{"all": 3}], {"rho": 0.001})
+PEOPLE = simulated(SIZES, 600, classes=100)
+
+
+@pytest.mark.parametrize("control", [None, PEOPLE[300:]], ids=["trial", "control"])
+def test_the_pack_sets_the_release_beside_the_exact_tables(control, tmp_path, seeded_noise):
+    data = PEOPLE[:300]
+    out, messy = hushtab.release(SPEC, data, "optimal"), pd.concat([data, data[:3].assign(c1=99)])
+    found = audit.review(out, messy, tmp_path / "p", control=control, area="c0")
+    assert found["rows"] == {"read": 303, "kept": 300, "unusable": 3, "over_limit": 0}
+    assert found["rmse"] == pytest.approx(rmse(errors_of(out, data)))
+    assert found["coverage"] == pytest.approx(0.95, abs=0.01)
+    assert [a["exact"]["verdict"] for a in found["audits"]] == ["leak found"] * 4
+    assert np.mean([a["release"]["auc"] for a in found["audits"]]) < 0.56
+    assert "is itself a leak" in (tmp_path / "p/review.html").read_text(encoding="utf-8")
+
+
+def test_the_command_keeps_the_pack_out_of_the_release(tmp_path):
+    hushtab.release(SPEC, PEOPLE, "gaussian").save(tmp_path / "r")
+    PEOPLE.to_csv(tmp_path / "d.csv", index=False)
+    inside = command("review", "r", "d.csv", "--out", "r/p", cwd=tmp_path)
+    assert (inside.returncode, "inside a release" in inside.stderr) == (2, True)
+    assert "itself a leak" in command("review", "r", "d.csv", "--out", "p", cwd=tmp_path).stderr
+    assert json.loads((tmp_path / "p/review.json").read_text())["confidential"]
+    with pytest.raises(hushtab.HushtabError, match="not the one"):
+        audit.review(tmp_path / "r", PEOPLE, tmp_path / "q", spec=spec_of(SIZES))
