@@ -113,8 +113,11 @@ def growth():
                 )
             axes.set(title=f"{kind}, {order}-way", xlabel="columns", ylabel="rows for 1% error")
             axes.set_xticks(columns, columns)
+            axes.set_yticks(
+                ticks := [2000, 5000, 10_000, 20_000, 40_000], [f"{n:,}" for n in ticks]
+            )
             axes.minorticks_off()
-            axes.legend(title="fitted exponent")
+            axes.legend(title="fitted exponent", fontsize=8, title_fontsize=8)
             axes.label_outer()
     save_figure(figure, "yes-no")
 

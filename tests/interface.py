@@ -18,7 +18,11 @@ def commands(group=None, prefix=""):
 def _spelt(name, value):
     """Its name, and then a line for each argument: how it can be passed, and its default."""
     yield name
-    if inspect.isfunction(value) or inspect.ismethod(value) or (inspect.isclass(value) and value.__name__ in _CONSTRUCTED):
+    if (
+        inspect.isfunction(value)
+        or inspect.ismethod(value)
+        or (inspect.isclass(value) and value.__name__ in _CONSTRUCTED)
+    ):
         for place, own in enumerate(inspect.signature(value).parameters.values()):
             if not own.name.startswith("_") and own.name != "self":
                 how = "keyword" if own.kind == own.KEYWORD_ONLY else place

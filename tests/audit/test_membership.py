@@ -162,6 +162,7 @@ def test_bad_input():
         ),
         (Ridge(), (x, y), outside, "cannot score"),
         (fitted, (x, y), (x[::-1], y[::-1]), "40 of the members are also"),
+        (fitted, (x[:21], y[:21]), (x[20:], y[20:]), "1 of the members are also"),
         (fitted, (x, y[1:]), outside, "40 records and 39 labels"),
         (fitted, (x, y), (outside[0][:, 1:], y), "shape"),
         (fitted, (x, y * np.nan), outside, "NaN"),

@@ -24,7 +24,8 @@ def puzzle(n, k, noise, seed=0):
 def test_bits_from_four_n_answers(wild, least):
     bits, queries, answers = puzzle(1000, 4000, 1000**0.5 / 4)
     answers[:200] = answers[:200] if wild is None else wild
-    assert np.mean(audit.reconstruct_bits(queries, answers) == bits) >= least
+    for unit in (1, 1000):  # as counts, and as shares
+        assert np.mean(audit.reconstruct_bits(queries / unit, answers / unit) == bits) >= least
 
 
 @pytest.mark.parametrize(("n", "k", "noise"), [(300, 6000, 0.5), (60, 30_000, np.log(500) ** 0.5)])

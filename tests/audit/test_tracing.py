@@ -73,6 +73,7 @@ FRAME = pd.DataFrame(BITS).add_prefix("v")
     [
         ((BITS[0, 1:], BITS[:30], BITS[30:60], BITS[60:]), "600 columns, but there are 599"),
         ((BITS[0], BITS[:30], BITS[30:60], BITS[[3, *range(60, 90)]]), "1 of the members are also"),
+        ((BITS[0], [[1], [0, 1]], BITS[30:60], BITS[60:]), "rows of one length"),
         ((BITS[0], 2 * BITS[:30], BITS[30:60], BITS[60:]), "outside 0 to 1"),
         (
             (FRAME.mean(), FRAME[:30].add_suffix("x"), FRAME[30:60], FRAME[60:]),

@@ -1,20 +1,18 @@
 """Solving for the records of one area, from the cells that count them."""
 
-import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from hushtab.audit.inputs import imported
+from hushtab.audit.area_solver import Solver
 from hushtab.audit.published import Published
-from hushtab.errors import DataError
 
 _MOST_CANDIDATES, _FEWEST_NOISY = 200_000, 3_000
 _MOST_FOR_SOLVER, _MOST_NOISY_FOR_SOLVER = 5_000, 200
 _MOST_PEOPLE_FOR_SOLVER = 1_000
 _STEPS = 120
+_WIDEST_GUESS = 5  # a suppressed count is taken to be small
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +30,7 @@ class Guess:
 class Area:
     def __init__(self, seen: Published, tables: list[int], column: int | None, level: int) -> None:
         self._seen, self._tables, self._is_noisy = seen, tables, bool(seen.noise.any())
-        self.name = (
+        self._name = (
             "the data" if column is None else f'area "{seen.terms.columns[column].levels[level]}"'
         )
         self._first = np.zeros((len(seen.terms.sizes), 1), np.int32)
@@ -48,19 +46,14 @@ class Area:
         if column is not None:
             self._first[column] = level
         self._cells = np.concatenate(parts)
-        sums = np.array(
-            [
-                (seen.low[p] + np.where(seen.high[p] < np.inf, seen.high[p], seen.low[p])).sum() / 2
-                for p in parts
-            ]
-        )
-        doubts = np.array(
-            [
-                (seen.noise[p] + np.minimum(seen.high[p] - seen.low[p], 10) ** 2).sum() + 1e-9
-                for p in parts
-            ]
-        )
-        self._people = max(1, round(float(np.average(sums, weights=1 / doubts**2))))
+        self._published = seen.low[self._cells], seen.high[self._cells], seen.noise[self._cells]
+        # The area's size is read from the tables that are surest of it.
+        sums, doubts = [], []
+        for own in parts:
+            low, width = seen.low[own], np.minimum(seen.high[own] - seen.low[own], _WIDEST_GUESS)
+            sums.append((low + width / 2).sum())
+            doubts.append((seen.noise[own] + width**2).sum() + 1e-9)
+        self._people = max(1, round(float(np.average(sums, weights=np.array(doubts) ** -2))))
 
     def _candidates(self) -> tuple[np.ndarray, bool]:
         """Records in no empty cell, built column by column; and whether none had to be dropped."""
@@ -97,8 +90,8 @@ class Area:
         soft, timed_out = self._convex_fit(matrix), False
         most = _MOST_NOISY_FOR_SOLVER if self._is_noisy else _MOST_FOR_SOLVER
         if is_whole and count <= most and self._people <= _MOST_PEOPLE_FOR_SOLVER:
-            solver = _Solver(self, matrix, time.monotonic() + seconds)
-            if (copies := solver.best(soft)) is not None:
+            solver = Solver(matrix, *self._published, seconds)
+            if (copies := solver.best(soft, self._name)) is not None:
                 certain, solutions = solver.certain(copies)
                 agreed = (np.array(solutions) > 0).mean(axis=0)
                 confidence = np.where(certain > 0, 1, 0.495 * (agreed + np.minimum(soft, 1)))
@@ -113,9 +106,7 @@ class Area:
 
     def _convex_fit(self, matrix: sparse.csr_array) -> np.ndarray:
         """Least squares to each cell's range, over non-negative copies, with momentum."""
-        low, high, noise = (
-            own[self._cells] for own in (self._seen.low, self._seen.high, self._seen.noise)
-        )
+        low, high, noise = self._published
         sizes, back = matrix.sum(axis=1), matrix.T.tocsr()
         # Exact tables are met in any metric, so they take the one that converges fastest.
         weights = 1 / noise if self._is_noisy else 1 / np.maximum(sizes, 1)
@@ -128,71 +119,3 @@ class Area:
             )
             copies, ahead = moved, moved + at / (at + 3) * (moved - copies)
         return copies
-
-
-class _Solver:
-    """The area as an integer programme. With noise it minimises the cells' absolute error."""
-
-    def __init__(self, area: Area, matrix: sparse.csr_array, deadline: float) -> None:
-        self._sat, seen = imported("ortools.sat.python.cp_model", "audit"), area._seen
-        self._area, self._deadline, self.timed_out = area, deadline, False
-        self._model, most = self._sat.CpModel(), 10 * _MOST_PEOPLE_FOR_SOLVER
-        self._copies = [self._model.new_int_var(0, most, "") for _ in range(matrix.shape[1])]
-        self._misfit, least_noise = [], seen.noise[area._cells].min()
-        for row, cell in enumerate(area._cells.tolist()):
-            holders = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist()
-            low, high = (round(min(own[cell], 10**9)) for own in (seen.low, seen.high))
-            if not holders and (low <= 0 or area._is_noisy):
-                continue
-            total = self._sat.LinearExpr.sum([self._copies[at] for at in holders])
-            if area._is_noisy:
-                slack = self._model.new_int_var(0, 10**10, "")
-                self._model.add(total + slack >= low)
-                self._model.add(total - slack <= high)
-                self._misfit.append(
-                    slack * max(1, round(10 * (least_noise / seen.noise[cell]) ** 0.5))
-                )
-            else:
-                self._model.add_linear_constraint(total, low, high)
-
-    def _solution(self, share: float = 1) -> tuple[Any, np.ndarray | None]:
-        solver = self._sat.CpSolver()
-        solver.parameters.max_time_in_seconds = share * max(self._deadline - time.monotonic(), 0)
-        solver.parameters.num_workers = 1
-        status = solver.solve(self._model)
-        self.timed_out |= status not in (self._sat.OPTIMAL, self._sat.INFEASIBLE)
-        found = status in (self._sat.OPTIMAL, self._sat.FEASIBLE)
-        return status, np.array(
-            [solver.value(x) for x in self._copies], np.int64
-        ) if found else None
-
-    def best(self, soft: np.ndarray) -> np.ndarray | None:
-        """Of the solutions, the one most like the convex fit."""
-        if self._misfit:
-            self._model.minimize(sum(self._misfit))
-        else:
-            costs = np.rint(-20 * np.log(np.clip(soft, 0.01, 1))).astype(int).tolist()
-            self._model.minimize(self._sat.LinearExpr.weighted_sum(self._copies, costs))
-        status, copies = self._solution(0.5)
-        if status == self._sat.INFEASIBLE:
-            raise DataError(
-                f"The tables contradict each other for {self._area.name}: no records give them "
-                "all. If they are rounded or noisy, say so with `rounded` or `noise`."
-            )
-        return copies
-
-    def certain(self, best: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Ask for a solution that lacks something all earlier ones had, until there is none."""
-        common, solutions = best * (not self._misfit), [best]
-        self._model.clear_objective()
-        while common.any():
-            lacks = [self._model.new_bool_var("") for _ in range(np.count_nonzero(common))]
-            for flag, at in zip(lacks, np.flatnonzero(common).tolist(), strict=True):
-                self._model.add(self._copies[at] < int(common[at])).only_enforce_if(flag)
-            self._model.add_bool_or(lacks)
-            status, other = self._solution()
-            if other is None:
-                return common * (status == self._sat.INFEASIBLE), solutions
-            common = np.minimum(common, other)
-            solutions.append(other)
-        return common, solutions

@@ -13,6 +13,8 @@ from hushtab.audit.roc import Roc
 
 _SMOOTHINGS = (1e-15, 1e-6, 1e-3, 5e-3, 0.03, 0.2, 1.0)
 _POOLINGS = (2, 20)  # the typical record's variance counts as this many shadows
+_Moments = tuple[np.ndarray, np.ndarray]
+_WILD = 4  # standard deviations
 _FREEDOM = 6  # of Student's t
 _REHEARSALS, _MOST_LEARNED = 6, 100_000
 
@@ -97,12 +99,11 @@ def lira(evidence: Evidence, online: bool = True) -> np.ndarray:
 
     def scores(target: np.ndarray, first: int, smoothing: float, pooling: int) -> np.ndarray:
         own, others = (evidence.smoothed(x, smoothing, online) for x in (target, fits[first:]))
-        mean, spread = _moments(others, ~included[first:], pooling)
+        outside = _moments(others, ~included[first:], pooling)
         if not online:
-            return (own - mean) / spread
-        return _log_density(own, *_moments(others, included[first:], pooling)) - _log_density(
-            own, mean, spread
-        )
+            return (own - outside[0]) / outside[1]
+        inside = _moments(others, included[first:], pooling)
+        return _log_ratios(own, others, included[first:], inside, outside)
 
     def merit(setting: tuple[float, int]) -> float:
         found, truth = scores(fits[:tried], tried, *setting), included[:tried]
@@ -112,7 +113,33 @@ def lira(evidence: Evidence, online: bool = True) -> np.ndarray:
     return scores(evidence.target[:, 0], 0, *max(product(_SMOOTHINGS, _POOLINGS), key=merit))
 
 
-def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> tuple[np.ndarray, np.ndarray]:
+def _log_ratios(
+    own: np.ndarray, others: np.ndarray, included: np.ndarray, inside: _Moments, outside: _Moments
+) -> np.ndarray:
+    """Similar records stray from their means together. So each record's fit is first rid of the
+    part that a ridge regression on all other records predicts.
+    """
+
+    def strays(fits: np.ndarray, chance: np.ndarray) -> np.ndarray:
+        return (
+            chance * (fits - inside[0]) / inside[1]
+            + (1 - chance) * (fits - outside[0]) / outside[1]
+        )
+
+    def ratios(shared: np.ndarray | float) -> np.ndarray:
+        return _log_density(own, *inside, shared) - _log_density(own, *outside, shared)
+
+    known = strays(others, included)
+    gram = known @ known.T
+    inverse = np.linalg.solve(gram + (np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram)), known)
+    leverage, found = (inverse * known).sum(axis=0), ratios(0)
+    for _ in range(2):
+        seen = strays(own, special.expit(found)).clip(-_WILD, _WILD)
+        found = ratios((seen @ inverse.T @ known - leverage * seen) / (1 - leverage))
+    return found
+
+
+def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> _Moments:
     """Each record's mean and spread over the shadows used. With none, it borrows from all."""
     counts = used.sum(axis=0)
     mean = np.where(
@@ -123,9 +150,11 @@ def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> tuple[np.nda
     return mean, np.sqrt((squares + pooling * typical) / np.maximum(freedom + pooling, 1))
 
 
-def _log_density(values: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _log_density(
+    values: np.ndarray, mean: np.ndarray, spread: np.ndarray, shared: np.ndarray | float
+) -> np.ndarray:
     return -np.log(spread) - (_FREEDOM + 1) / 2 * np.log1p(
-        ((values - mean) / spread) ** 2 / _FREEDOM
+        ((values - mean) / spread - shared) ** 2 / _FREEDOM
     )
 
 

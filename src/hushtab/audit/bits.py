@@ -39,16 +39,18 @@ def _least_squares(matrix: Any, answers: np.ndarray) -> np.ndarray:
     sizes = np.asarray(matrix.sum(axis=1)).ravel()
     share = np.median(answers[sizes != 0] / sizes[sizes != 0]) if sizes.any() else 0.5
     bits, kept = np.full(matrix.shape[1], np.clip(share, 0, 1)), None
+    least = max(matrix.max(), -matrix.min()) / 2  # an error below one person's weight is never wild
+    unit = 4 * least**2 or 1
     for _ in range(_MOST_PASSES):
         errors = np.abs(matrix @ bits - answers)
-        sound = errors <= _WILD * max(1.4826 * float(np.median(errors)), 0.5)
+        sound = errors <= _WILD * max(1.4826 * float(np.median(errors)), least)
         if kept is not None and np.count_nonzero(sound != kept) <= len(kept) // 2000:
             break
         kept = sound
 
         def loss(x: np.ndarray, kept: np.ndarray = kept) -> tuple[float, np.ndarray]:
             left = np.where(kept, matrix @ x - answers, 0)
-            return left @ left / 2, left @ matrix
+            return left @ left / 2 / unit, left @ matrix / unit
 
         bits = optimize.minimize(
             loss,

@@ -76,7 +76,7 @@ def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret:
 
     with progress.step("Solving for the secret"):
         found = optimize.minimize(
-            dual, 0 * scale, jac=True, method="L-BFGS-B", options={"maxiter": 2000, "ftol": 1e-12}
+            dual, 0 * scale, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-9}
         )
     weights = np.zeros(seen.layout.cells)
     weights[used] = found.x * scale

@@ -11,7 +11,7 @@ from hushtab.errors import DataError, HushtabError, suggestion
 from hushtab.planning.risk import Promise
 
 Budget = Mapping[str, float] | Promise | None
-_UNIQUE_WIDTH = 50  # rows this wide do not repeat by chance
+UNIQUE_WIDTH = 50  # rows this wide do not repeat by chance
 
 
 class MissingExtraError(HushtabError):
@@ -60,19 +60,25 @@ def require_count(name: str, value: Any, least: int, most: int) -> None:
         )
 
 
-def require_apart(first: Sequence, second: Sequence, names: tuple[str, str], width: int) -> None:
-    """Refuse groups, of hashable rows, that share more than the repeats within them explain."""
+def require_apart(
+    first: Sequence, second: Sequence, names: tuple[str, str], is_unique: bool = False
+) -> int:
+    """Refuse groups, of hashable rows, that share more than the repeats within them explain.
+
+    Rows that `is_unique` do not repeat by chance. Returns the number that are shared.
+    """
     counts = Counter(first), Counter(second)
     shared = sum(min(n, counts[1][key]) for key, n in counts[0].items())
     repeats = [sum(n for n in own.values() if n > 1) / max(own.total(), 1) for own in counts]
     fewer, more = sorted([len(first), len(second)])
     by_chance = max(repeats) * more * 3
-    allowed = by_chance + (0 if width >= _UNIQUE_WIDTH and not by_chance else max(3, fewer // 100))
+    allowed = by_chance + (0 if is_unique and not by_chance else max(3, fewer // 100))
     if shared > allowed or (shared == fewer and max(repeats) < 0.5):
         raise DataError(
             f"{shared:,} of the {names[0]} are also among the {names[1]}. The groups must be "
             "different people: remove them from one."
         )
+    return shared
 
 
 def promise_from(budget: Budget) -> Promise | None:

@@ -1,6 +1,7 @@
 """Membership inference on a trained model, or on a table of its losses."""
 
 import os
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,10 @@ def _pooled(members: Any, nonmembers: Any) -> tuple[int, Any, Any]:
             )
     count, (x, y) = len(members[1]), map(models.joined, members, nonmembers)
     keys = models.keys_of(x, y)
-    require_apart(keys[:count], keys[count:], ("members", "non-members"), 0)
+    names, is_unique = ("members", "non-members"), models.is_detailed(x)
+    if shared := require_apart(keys[:count], keys[count:], names, is_unique):
+        text = f"{shared:,} records are in both groups. Unless that is chance, it hides some leak."
+        warnings.warn(text, RuntimeWarning, stacklevel=3)
     return count, x, y
 
 

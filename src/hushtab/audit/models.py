@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse, special
 
-from hushtab.audit.inputs import imported
+from hushtab.audit.inputs import UNIQUE_WIDTH, imported
 from hushtab.errors import DataError
 
 Kind = Literal["logit", "margin", "residual", "loss"]
@@ -57,6 +57,15 @@ def keys_of(x: Any, y: Any) -> list[Any]:
             for row in values.reshape(len(values), -1)
         )
     return list(zip(rows, labels, strict=True))
+
+
+def is_detailed(x: Any) -> bool:
+    """Are these records too wide, or too finely measured, to repeat by chance?"""
+    if sparse.issparse(x):
+        return False
+    values = np.asarray(x).reshape(len(x), -1)
+    is_fine = values.dtype.kind == "f" and np.mean(np.abs(values.round(3) - values) > 1e-5) > 0.5
+    return bool(is_fine and len(np.unique(values)) > len(values)) or values.shape[1] >= UNIQUE_WIDTH
 
 
 def outputs_of(model: Any, x: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from hushtab.errors import DataError
 from hushtab.spec.model import Spec, terms_of
 
 _MOST_SCORED, _MOST_SEARCHED = 10_000, 200_000
+_MOST_STEPS = 60_000
 _PRIOR_COUNT, _RULED_OUT = 0.5, 10
 
 
@@ -88,9 +89,9 @@ def rows_risk(
         np.bincount(own, minlength=int(all_.max()) + 1)[all_]
         for own, all_ in zip(others, people, strict=True)
     )
-    surprise = np.log((others.shape[1] + 1) / (np.array(list(tallies)) + _PRIOR_COUNT)).astype(
-        np.float32
-    )
+    surprise = np.log((others.shape[1] + 1) / (np.array(list(tallies)) + _PRIOR_COUNT))
+    steps = _MOST_STEPS / surprise.sum(axis=0).max()  # small whole numbers are added far faster
+    weights = (surprise * steps).astype(np.uint16)
 
     def likeness(rows: np.ndarray) -> np.ndarray:
         best, searched = (
@@ -98,13 +99,13 @@ def rows_risk(
             np.ascontiguousarray(rows[:, :_MOST_SEARCHED], people.dtype),
         )
         threads.over_ranges(
-            lambda a, b: _nearest(people, surprise, searched, best, a, b),
+            lambda a, b: _nearest(people, weights, searched, best, a, b),
             np.arange(len(best) + 1) * searched.size,
         )
         return best
 
     with progress.step("Finding the nearest rows"):
-        scores = likeness(made) - likeness(others)
+        scores = (likeness(made) - likeness(others)) / steps
     members, control = np.split(scores, [min(inside.shape[1], _MOST_SCORED)])
     cut = max(inside.shape[1], outside.shape[1]) > _MOST_SCORED or made.shape[1] > _MOST_SEARCHED
     notes = [
@@ -117,19 +118,23 @@ def rows_risk(
 @njit(cache=True, nogil=True)
 def _nearest(
     people: np.ndarray,
-    surprise: np.ndarray,
+    weights: np.ndarray,
     rows: np.ndarray,
     best: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
+    shared = np.empty(rows.shape[1], np.uint16)
     for person in range(start, stop):
-        shared = np.zeros(rows.shape[1], np.float32)
+        shared[:] = 0
         for column in range(len(rows)):
-            level, weight, levels = people[column, person], surprise[column, person], rows[column]
+            level, weight, levels = people[column, person], weights[column, person], rows[column]
             for row in range(len(shared)):
-                shared[row] += weight * (levels[row] == level)
-        best[person] = shared.max()
+                shared[row] += weight if levels[row] == level else np.uint16(0)
+        most = np.uint16(0)
+        for row in range(len(shared)):
+            most = max(most, shared[row])
+        best[person] = most
 
 
 def control_and_reference(
@@ -138,7 +143,7 @@ def control_and_reference(
     for name, own in {"non-members": outside, "reference": others}.items():
         if own is not None:
             keys = [list(map(tuple, group.T.tolist())) for group in (inside, own)]
-            require_apart(keys[0], keys[1], ("members", name), 0)
+            require_apart(keys[0], keys[1], ("members", name))
     if others is not None:
         return outside, others
     if outside.shape[1] < 2:

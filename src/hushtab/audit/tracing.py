@@ -7,13 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import Budget, numbers, require_apart, require_choice, require_count
+from hushtab.audit.inputs import (
+    UNIQUE_WIDTH,
+    Budget,
+    numbers,
+    require_apart,
+    require_choice,
+    require_count,
+)
 from hushtab.audit.result import Risk, rate_fact
 from hushtab.errors import DataError
 
 _MOST_COMPONENTS = 20
 _PROVEN_FPR = 0.01
-_LONG_RECORD = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,14 +117,14 @@ def trace(
     require_choice("method", method, _TESTS)
     groups = {"members": members, "nonmembers": nonmembers, "reference": reference}
     means, arrays = _aligned(released_means, groups)
-    if len(means) >= _LONG_RECORD:
+    if len(means) >= UNIQUE_WIDTH:
         keys = {name: [row.tobytes() for row in own] for name, own in arrays.items()}
         for pair in [
             ("members", "reference"),
             ("members", "nonmembers"),
             ("nonmembers", "reference"),
         ]:
-            require_apart(keys[pair[0]], keys[pair[1]], pair, len(means))
+            require_apart(keys[pair[0]], keys[pair[1]], pair, is_unique=True)
     seen = (~np.isnan(arrays["reference"])).sum(axis=0)
     usual = np.where(seen > 0, np.nansum(arrays["reference"], axis=0) / np.maximum(seen, 1), 0.5)
     inside, outside, others = (np.where(np.isnan(own), usual, own) for own in arrays.values())
@@ -135,10 +141,8 @@ def _aligned(means: Any, groups: dict[str, Any]) -> tuple[np.ndarray, dict[str, 
     """Frames and series are matched by their labels, and plain arrays by position."""
     labels = None
     for name, own in {"released_means": means, **groups}.items():
-        index = (
-            getattr(own, "columns", None) if np.ndim(own) == 2 else getattr(own, "axes", [None])[0]
-        )
-        if index is not None and hasattr(own, "loc"):
+        if hasattr(own, "loc"):
+            index = own.axes[-1]
             labels = index if labels is None else labels
             if odd := [*set(labels) ^ set(index), *index[index.duplicated()]]:
                 raise DataError(

@@ -61,7 +61,12 @@ def completed(noisy: Noisy, held_out: np.ndarray, columns: int) -> Completed:
         for rank in ranks:
             state, average = _sampled(train, _split(state, rank, rng), _SWEEPS, rng)
             excess = (average.parities(test.subsets) - test.values) ** 2 - test.variances
-            tried.append((float((excess / test.variances).sum()), state, excess))
+            misfit = np.mean(
+                (average.parities(train.subsets) - train.values) ** 2 / train.variances
+            )
+            # Parities that were measured are answered too, so a fit that misses them also counts.
+            score = (excess / test.variances).sum() + max(misfit - 1, 0) * (len(excess) / 3 + 1)
+            tried.append((float(score), state, excess))
             best = min(range(len(tried)), key=lambda at: (tried[at][0], -at))
             advance(1)
             if len(tried) - 1 - best >= _PATIENCE:

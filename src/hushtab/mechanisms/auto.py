@@ -85,8 +85,8 @@ class Auto(Mechanism):
             return Choice(model, "the tables are too large to measure one by one")
         if len(made.job.workload) + len(made.query_variances) < _FEWEST_TABLES:
             return Choice(direct, "there are so few tables that each can be measured")
-        if isinstance(made, Projection) and made.job.is_yes_no_pairs:
-            return Choice(direct, "it is the most accurate on all pairs of many yes/no columns")
+        if isinstance(made, Projection) and made.job.workload.layout.table_cells.max() <= 4:
+            return Choice(direct, "a model seldom beats it on pairs of yes/no columns")
         if self._model_refusal:
             return Choice(direct, "the columns are too large for a model")
         if rows is None:

@@ -13,7 +13,7 @@ from hushtab.planning.forecast import Forecast
 from hushtab.planning.spectrum import spectrum_of
 
 USUAL_DELTA = Fraction(1, 10**9)
-_NEAR = 1.25
+_NEAR, _LOOSE_RHO = 1.25, 0.25
 _MOST_NAMED = 3
 
 
@@ -35,14 +35,12 @@ def closeness(rmse: float, floor: float, is_loose: bool) -> str:
     if rmse <= _NEAR * floor:
         excess = math.ceil(1000 * (rmse / floor - 1)) / 10
         return f"The noise is within {excess:g}% of the best any unbiased method can do"
-    loose = (
-        ", though with nested columns, rules or queries that floor may be out of reach" * is_loose
-    )
+    loose = ", though for this spec that floor may be out of reach" * is_loose
     return f"The noise is {rmse / floor:,.1f} times the floor for any unbiased method{loose}"
 
 
 def is_loose(job: Job) -> bool:
-    return bool(job.terms.nestings or job.terms.rules or job.has_queries)
+    return bool(job.terms.nestings or job.terms.rules or job.has_queries or job.rho > _LOOSE_RHO)
 
 
 def on_targets(forecast: Forecast, needed: Fraction, rows: int | None) -> str:

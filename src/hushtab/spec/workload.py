@@ -46,6 +46,9 @@ class TableNames(Sequence[tuple[str, ...]]):
     def __len__(self) -> int:
         return self._terms.table_count
 
+    def __repr__(self) -> str:
+        return f"<{self._terms.table_count:,} tables, from {self[0]} to {self[-1]}>"
+
     def __getitem__(self, at: Any) -> Any:
         number = range(self._terms.table_count)[at]
         if isinstance(number, range):

@@ -1,0 +1,86 @@
+"""One area's records as an integer programme, in OR-Tools."""
+
+import time
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hushtab.audit.inputs import imported
+from hushtab.errors import DataError
+
+_MOST_COPIES = 10_000
+
+
+class Solver:
+    """`matrix` takes copies of each candidate to cells. With noise, it minimises their error."""
+
+    def __init__(
+        self,
+        matrix: sparse.csr_array,
+        low: np.ndarray,
+        high: np.ndarray,
+        noise: np.ndarray,
+        seconds: float,
+    ) -> None:
+        self._sat = imported("ortools.sat.python.cp_model", "audit")
+        self._deadline, self.timed_out = time.monotonic() + seconds, False
+        self._model, self._misfit, is_noisy = self._sat.CpModel(), [], noise.any()
+        self._copies = [
+            self._model.new_int_var(0, _MOST_COPIES, "") for _ in range(matrix.shape[1])
+        ]
+        for cell in range(len(low)):
+            holders = matrix.indices[matrix.indptr[cell] : matrix.indptr[cell + 1]].tolist()
+            least, most = (round(min(own[cell], 10**9)) for own in (low, high))
+            if not holders and (least <= 0 or is_noisy):
+                continue
+            total = self._sat.LinearExpr.sum([self._copies[at] for at in holders])
+            if is_noisy:
+                slack = self._model.new_int_var(0, 10**10, "")
+                self._model.add(total + slack >= least)
+                self._model.add(total - slack <= most)
+                self._misfit.append(slack * max(1, round(10 * (noise.min() / noise[cell]) ** 0.5)))
+            else:
+                self._model.add_linear_constraint(total, least, most)
+
+    def _solution(self, share: float = 1) -> tuple[Any, np.ndarray | None]:
+        solver = self._sat.CpSolver()
+        solver.parameters.max_time_in_seconds = share * max(self._deadline - time.monotonic(), 0)
+        solver.parameters.num_workers = 1
+        status = solver.solve(self._model)
+        self.timed_out |= status not in (self._sat.OPTIMAL, self._sat.INFEASIBLE)
+        found = status in (self._sat.OPTIMAL, self._sat.FEASIBLE)
+        return status, np.array(
+            [solver.value(x) for x in self._copies], np.int64
+        ) if found else None
+
+    def best(self, soft: np.ndarray, name: str) -> np.ndarray | None:
+        """Of the solutions, the one most like the convex fit."""
+        if self._misfit:
+            self._model.minimize(sum(self._misfit))
+        else:
+            costs = np.rint(-20 * np.log(np.clip(soft, 0.01, 1))).astype(int).tolist()
+            self._model.minimize(self._sat.LinearExpr.weighted_sum(self._copies, costs))
+        status, copies = self._solution(0.5)
+        if status == self._sat.INFEASIBLE:
+            raise DataError(
+                f"The tables contradict each other for {name}: no records give them "
+                "all. If they are rounded or noisy, say so with `rounded` or `noise`."
+            )
+        return copies
+
+    def certain(self, best: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Ask for a solution that lacks something all earlier ones had, until there is none."""
+        common, solutions = best * (not self._misfit), [best]
+        self._model.clear_objective()
+        while common.any():
+            lacks = [self._model.new_bool_var("") for _ in range(np.count_nonzero(common))]
+            for flag, at in zip(lacks, np.flatnonzero(common).tolist(), strict=True):
+                self._model.add(self._copies[at] < int(common[at])).only_enforce_if(flag)
+            self._model.add_bool_or(lacks)
+            status, other = self._solution()
+            if other is None:
+                return common * (status == self._sat.INFEASIBLE), solutions
+            common = np.minimum(common, other)
+            solutions.append(other)
+        return common, solutions
