@@ -9,6 +9,7 @@ import hushtab
 from hushtab.counting import add_counts
 from hushtab.spec.layout import Layout, padded, plain_axes
 
+pytestmark = pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
 PRIVACY = {"epsilon": 1, "delta": 1e-9}
 NO_NOISE = {"rho": 1e9}
 

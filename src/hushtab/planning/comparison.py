@@ -70,7 +70,7 @@ def width_bound(made: Mechanism, rows: int) -> float:
 
 
 def _cost(name: str, made: Mechanism, rows: int) -> tuple[float, float]:
-    """Fitted to the runs in docs/benchmarks.md."""
+    """Rules of thumb, set by eye from runs of the benchmarks."""
     job = made.job
     tables, cells, columns = len(job.workload), job.workload.layout.cells, len(job.terms.columns)
     counting = 1e-9 * rows * min(tables, 20 * columns**2)
