@@ -169,3 +169,13 @@ def test_bad_input():
     ]:
         with pytest.raises(hushtab.DataError, match=said):
             audit.membership(model, members, nonmembers, "loss")
+
+
+@pytest.mark.parametrize("text", ["1;1,234\n0;0,5", "1;1.234\n0;0.5", "1;1,234\n0;5"])
+def test_decimal_marks_are_never_guessed(text, tmp_path):
+    (tmp_path / "l.csv").write_text(f"Member;Loss\n{text}\n")
+    if text.endswith(";5"):
+        with pytest.raises(hushtab.DataError, match="could be two numbers"):
+            audit.losses(tmp_path / "l.csv")
+    else:
+        assert audit.losses(tmp_path / "l.csv").facts["loss_of_members"] == 1.234

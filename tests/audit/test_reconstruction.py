@@ -159,7 +159,8 @@ def test_a_secret_column_and_membership_from_tables(seeded_noise):
         (lambda t: t.assign(count=t["count"] + (t.index == 0)), "contradict each other for area"),
         (lambda t: t.drop(columns="count"), 'no column "count"'),
         (lambda t: pd.concat([t, t]), "one cell twice"),
-        (lambda t: t.assign(count="many"), 'the count "many"'),
+        (lambda t: t.assign(count="many"), '"many", which is not a number'),
+        (lambda t: t.assign(c1=t.c1.replace({0: "Total"})), 'labelled "Total"'),
     ],
 )
 def test_bad_tables(change, said):
@@ -187,7 +188,9 @@ def test_the_command(tmp_path):
     people = PEOPLE.assign(c1=PEOPLE.c1.map({0: "=1+1", 1: "<b>"}))
     (tmp_path / "t").mkdir()
     for number, table in enumerate(tidy(people)):
-        table.to_csv(tmp_path / f"t/{number}.csv", index=False)
+        table.rename(columns={"count": "Count"}).to_csv(
+            tmp_path / f"t/{number}.csv", sep=",;"[number % 2], index=False
+        )
     people.to_csv(tmp_path / "d.csv", index=False)
     run = command(
         "audit",

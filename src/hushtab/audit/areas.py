@@ -72,6 +72,9 @@ class Area:
             codes, scores = codes.repeat(sizes[column], 1), scores.repeat(sizes[column])
             codes[column] = np.arange(codes.shape[1]) % sizes[column]
             done.add(column)
+            for nesting in (n for n in seen.terms.nestings if {n.fine, n.coarse} <= done):
+                agrees = np.take(nesting.parents, codes[nesting.fine]) == codes[nesting.coarse]
+                codes, scores = codes[:, agrees], scores[agrees]
             for table in (t for t in self._tables if column in axes[t] and axes[t] <= done):
                 cells = seen.cells_of(codes, table)
                 room = np.clip(seen.high[cells], 0, self._people) + np.sqrt(seen.noise[cells])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hushtab.audit.inputs import imported
-from hushtab.audit.published import text_frame
+from hushtab.audit.text_tables import numbers_in, text_frame
 from hushtab.errors import DataError
 
 
@@ -16,7 +16,8 @@ def people_in(path: Path) -> Any:
     if path.suffix == ".npy":
         return _array(path)
     if path.suffix != ".bed":
-        return numeric(text_frame(path), path)
+        table = text_frame(path, [], str(path))
+        return pd.DataFrame(numbers_in(table, str(path)), columns=table.columns)
     reader = imported("bed_reader", "audit")
     try:
         with reader.open_bed(path) as bed:
@@ -37,12 +38,12 @@ def means_in(path: Path) -> Any:
             ).iloc[0]
         except (OSError, ValueError, AttributeError) as error:
             raise DataError(f"Cannot read {path} as PLINK frequencies: {error}") from None
-    table = text_frame(path)
-    if len(table) > 1 and table.shape[1] == 2:
-        table = table.set_index(table.columns[0]).T
-    if len(table) != 1:
+    table = text_frame(path, [], str(path))
+    if len(table) == 1:
+        return pd.Series(numbers_in(table, str(path))[0], table.columns)
+    if table.shape[1] != 2:
         raise DataError(f"{path} needs one row of means, or a name and a mean on each line.")
-    return numeric(table, path).iloc[0]
+    return pd.Series(numbers_in(table.iloc[:, 1:], str(path))[:, 0], table.iloc[:, 0])
 
 
 def _oriented(shares: pd.DataFrame, variants: Any, first: Any, second: Any) -> pd.DataFrame:
@@ -53,15 +54,6 @@ def _oriented(shares: pd.DataFrame, variants: Any, first: Any, second: Any) -> p
         f"{variant}_{min(pair)}_{max(pair)}" for variant, pair in zip(variants, pairs, strict=True)
     ]
     return pd.DataFrame(np.where(flipped, 1 - shares, shares), columns=names)
-
-
-def numeric(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    text = table.to_numpy(str)
-    try:
-        values = np.where(np.isin(text, ["", "NA"]), "nan", text).astype(float)
-    except ValueError as error:
-        raise DataError(f"{path} must hold only numbers and blanks: {error}.") from None
-    return pd.DataFrame(values, columns=table.columns)
 
 
 def _array(path: Path) -> np.ndarray:

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import pandas as pd
 from hushtab import limits, progress
 from hushtab.audit import models
 from hushtab.audit.attacks import ATTACKS, Evidence
-from hushtab.audit.files import numeric
 from hushtab.audit.inputs import (
     Budget,
     numbers,
@@ -21,12 +19,16 @@ from hushtab.audit.inputs import (
     require_choice,
     require_count,
 )
-from hushtab.audit.published import text_frame
 from hushtab.audit.result import Risk
 from hushtab.audit.shadows import inclusions, shadow_scores
+from hushtab.audit.text_tables import numbers_in, text_frame
 from hushtab.errors import DataError
+from hushtab.spec.text import fold
 
 _FEWEST_SHADOWS, _MOST_GROUPS = 4, 200
+_TRUTH = dict.fromkeys(["true", "True", "TRUE"], "1") | dict.fromkeys(
+    ["false", "False", "FALSE"], "0"
+)
 
 
 def membership(
@@ -95,7 +97,7 @@ def losses(table: Any, method: str | None = None, *, budget: Budget = None) -> R
     It needs `member` (1 or 0) and `loss`. Shadow k adds `member_k` and `loss_k`; with those the
     default method is "lira". `group` is optional.
     """
-    frame = table if isinstance(table, pd.DataFrame) else text_frame(table)
+    frame = text_frame(table, ["member", "loss"], "The table of losses").rename(columns=fold)
     endings = ["", *(name[4:] for name in map(str, frame) if name.startswith("loss_"))]
     method = method or ("lira" if len(endings) > 1 else "loss")
     require_choice("method", method, ATTACKS)
@@ -106,13 +108,9 @@ def losses(table: Any, method: str | None = None, *, budget: Budget = None) -> R
         raise DataError(
             f'"{method}" needs at least {_FEWEST_SHADOWS} shadows, as member_1, loss_1, and so on.'
         )
-    text = (
-        frame[wanted]
-        .astype(str)
-        .fillna("")
-        .replace({"True": "1", "False": "0", "true": "1", "false": "0"})
+    values = pd.DataFrame(
+        numbers_in(frame[wanted].replace(_TRUTH), "The table of losses"), columns=wanted
     )
-    values = numeric(text, Path("The table of losses"))
     flags, fits = (
         np.array([numbers(values[name], f'"{name}"', [1]) for name in wanted[at::2]])
         for at in (0, 1)

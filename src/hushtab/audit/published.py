@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hushtab.audit.inputs import Budget, promise_from, require_count
+from hushtab.audit.text_tables import BLANKS, numbers_in, text_frame
 from hushtab.errors import DataError
 from hushtab.planning.risk import Promise
 from hushtab.releases.contents import FIGURES, Contents
@@ -16,10 +17,10 @@ from hushtab.releases.release import Release, load
 from hushtab.sources import local
 from hushtab.spec.layout import Layout, padded, plain_axes
 from hushtab.spec.model import Spec, Terms, terms_of
-from hushtab.spec.text import as_text
+from hushtab.spec.text import fold
 from hushtab.spec.workload import scored_tables
 
-_SUPPRESSED = {"", "x", "*", "s", "c", "-", "..", "...", "na", "n/a", "nan", "none", "suppressed"}
+_SUPPRESSED = {"x", "*", "s", "c", "-", "..", "...", "suppressed"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,43 +112,23 @@ def published(
     return found if budget is None else replace(found, promise=promise_from(budget))
 
 
-def text_frame(path: Any) -> pd.DataFrame:
-    try:
-        return pd.read_csv(
-            path, dtype=str, keep_default_na=False, encoding="utf-8-sig", index_col=False
-        )
-    except (OSError, ValueError) as error:
-        raise DataError(f"Cannot read {path} as a UTF-8 CSV file: {error}") from None
-
-
 def _frame(table: Any, number: int) -> pd.DataFrame:
-    """With labels as text, and each count as the range `low` to `high`."""
+    """The labels as text; `count`, NaN if it is suppressed; and then its stated `high`, if any."""
     name = f"Table {number}" if isinstance(table, pd.DataFrame) else str(table)
-    frame = (
-        table.astype(object).fillna("").map(as_text)
-        if isinstance(table, pd.DataFrame)
-        else text_frame(table)
-    )
-    if "count" not in frame:
-        raise DataError(
-            f'{name} has no column "count". Give one row for each cell, with its labels.'
-        )
-    labels, text = frame[[c for c in frame if c not in FIGURES]], frame["count"].str.strip()
+    frame = text_frame(table, ["count"], name)
+    labels = frame[[own for own in frame if own not in FIGURES]]
     if len(frame) > 1 and (labels.empty or labels.duplicated().any()):
         raise DataError(
             f"{name} lists one cell twice. Remove the repeat, or add the missing label."
         )
-    counts, below = (
-        pd.to_numeric(text, errors="coerce"),
-        text.str.extract(r"^< *([0-9]+)$")[0].astype(float),
-    )
-    odd = ~np.isfinite(counts) & below.isna() & ~text.str.casefold().isin(_SUPPRESSED)
-    if odd.any():
-        raise DataError(
-            f'{name} has the count "{text[odd].iloc[0]}". Use a number, "<5" or a blank.'
-        )
-    stderr = pd.to_numeric(frame["stderr"], errors="coerce").fillna(0) if "stderr" in frame else 0
-    return labels.assign(count=counts, high=below - 1, stderr=stderr)
+    if len(frame) > 1 and labels.map(fold).isin(["total"]).any(axis=None):
+        raise DataError(f'{name} has rows labelled "Total". Give totals as tables of their own.')
+    below = frame["count"].str.extract(r"^< *([0-9]+)$")[0].astype(float)
+    frame.loc[below.notna(), "count"] = ""
+    stderr = numbers_in(frame[["stderr"]], name)[:, 0] if "stderr" in frame else 0
+    counts = numbers_in(frame[["count"]], name, BLANKS | _SUPPRESSED)[:, 0]
+    is_note = (labels == "").any(axis=1) & np.isnan(counts) & below.isna()  # such as a footnote
+    return labels.assign(count=counts, high=below - 1, stderr=np.nan_to_num(stderr))[~is_note]
 
 
 def _of_frames(
