@@ -31,7 +31,7 @@ def shown(lines_when_piped: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def _muted() -> Iterator[None]:
+def muted() -> Iterator[None]:
     """Steps inside a step would only flicker."""
     token = _listener.set(lambda name, total: nullcontext(lambda amount: None))
     try:
@@ -47,7 +47,7 @@ def _bar(name: str, total: float | None) -> Iterator[Advance]:
     from rich.progress import Progress, TimeElapsedColumn
 
     columns = [*Progress.get_default_columns()[:3], TimeElapsedColumn()]
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bars, _muted():
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bars, muted():
         task = bars.add_task(escape(name), total=total)
         yield lambda amount: bars.advance(task, amount)
 
@@ -55,5 +55,5 @@ def _bar(name: str, total: float | None) -> Iterator[Advance]:
 @contextmanager
 def _line(name: str, total: float | None) -> Iterator[Advance]:
     print(f"{name}...", file=sys.stderr, flush=True)
-    with _muted():
+    with muted():
         yield lambda amount: None

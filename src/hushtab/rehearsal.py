@@ -109,6 +109,7 @@ def _answers(contents: Contents) -> np.ndarray:
 def draw(results: "pd.DataFrame", path: Path) -> None:
     """Each run as a dot, with a line through the means."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     by_epsilon = results.epsilon.nunique() > 1
@@ -121,6 +122,10 @@ def draw(results: "pd.DataFrame", path: Path) -> None:
             axes.plot(own[across], own[key], ".", color=line.get_color(), alpha=0.5)
         if by_epsilon:
             axes.set(xscale="log", yscale="log", xlabel="epsilon")
+            axes.set_xticks(ticks := results.epsilon.unique(), [f"{x:.3g}" for x in ticks])
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
             axes.legend()
         axes.set_ylabel(label)
         axes.set_ylim(bottom=None if by_epsilon else 0)

@@ -121,4 +121,5 @@ class Area:
                 ahead - step * (back @ (weights * (counts - counts.clip(low, high)))), 0
             )
             copies, ahead = moved, moved + at / (at + 3) * (moved - copies)
-        return copies
+        # Noise in many empty cells would add up to far more people than there are.
+        return copies * min(1, self._people / max(copies.sum(), 1e-9))

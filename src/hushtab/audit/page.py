@@ -81,9 +81,9 @@ def draw_scores(axes: Any, risk: "Risk") -> None:
 def _draw_roc(axes: Any, risk: "Risk") -> None:
     least = min(0.1, 1 / len(risk.control))
     rates = np.geomspace(least, 1, 120)
-    axes.loglog(
-        rates, [max(risk._roc.tpr(r), least / 9) for r in rates], color=_MEMBERS, label="This test"
-    )
+    members, control = risk._roc.flagged(np.arange(len(risk.control) + 1))
+    found = np.interp(rates, control / len(risk.control), members / len(risk.members))
+    axes.loglog(rates, np.maximum(found, least / 9), color=_MEMBERS, label="This test")
     axes.loglog(rates, rates, ":", color="grey", label="Guessing")
     if risk.ceiling(0.5) is not None:
         axes.loglog(

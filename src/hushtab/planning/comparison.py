@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab import mechanisms
+from hushtab import mechanisms, progress
 from hushtab.errors import SpecError
 from hushtab.inference.parities import count_up_to, orders_of
 from hushtab.mechanisms.base import Mechanism
@@ -34,8 +34,9 @@ def options_for(terms: Terms, rows: int | None) -> list[Option]:
         if name == "auto" or (kind.purity == "always" and terms.privacy.delta != 0):
             continue
         try:
-            made = mechanisms.chosen(terms, name)[1]
-            made.check()
+            with progress.muted():
+                made = mechanisms.chosen(terms, name)[1]
+                made.check()
         except SpecError:
             continue
         seconds, gigabytes = _cost(name, made, rows or 0)

@@ -32,7 +32,7 @@ def notes(facts: Mapping[str, Any]) -> list[str]:
     """How the counts were made, where the mechanism's name does not say it all."""
     found = []
     if auto := facts.get("auto"):
-        found.append(f"`{auto['mechanism']}` was chosen because {auto['reason']}.")
+        found.append(f"The mechanism `{auto['mechanism']}` was chosen because {auto['reason']}.")
     if adaptive := facts.get("adaptive"):
         found.append(
             f"The counts come from a model, fitted to {adaptive['measurements']:,} small tables. "
