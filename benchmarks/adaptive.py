@@ -69,13 +69,13 @@ def auto():
 
 
 def plot():
-    epsilons, (figure, axes) = [0.1, 1.0, 10.0, 100.0], subplots(figsize=(6.5, 4.2))
+    epsilons, (figure, axes) = [0.1, 1.0, 10.0, 100.0, 1000.0], subplots(figsize=(6.5, 4.2))
     for mechanism in ("gaussian", "optimal", "projection", "adaptive"):
         tried = epsilons[:3] if mechanism == "projection" else epsilons  # it takes minutes here
         errors = [mean_l1(survey("adult-3way", e)[0], ADULT, mechanism, 1) for e in tried]
         print(mechanism, np.round(errors, 3))
         axes.loglog(tried, errors, "o-", label=mechanism)
-    done = [e for e in epsilons if (RESULTS / f"adult-3way-{e}.json").exists()]
+    done = [e for e in epsilons[:3] if (RESULTS / f"adult-3way-{e}.json").exists()]
     axes.loglog(done, [aim("adult-3way", e)["l1"] for e in done], "ks--", label="AIM (dpmm)")
     axes.set(xlabel="epsilon", ylabel="L1 error / rows", title="Adult, all 3-way tables")
     axes.legend()

@@ -84,6 +84,21 @@ def test_extremes_still_give_a_valid_release(mechanism, order, rows, rho):
     assert len(out.synthesize(7)) == 7
 
 
+def test_the_model_puts_no_floor_under_the_error(tmp_path, seeded_noise):
+    sizes, found = [30] * 4, []
+    data = simulated(sizes, 3000, classes=3000)
+    for rho in (0.1, 10, 1e5):
+        out = hushtab.release(spec_of(sizes, [{"all": 3}], {"rho": rho}), data, "adaptive")
+        found.append(mean_l1(errors_of(out, data), len(data)))
+    assert found[0] > found[1] > 0.02 > found[2]
+    out.save(tmp_path / "r")
+    out = hushtab.load(tmp_path / "r")
+    assert out.counts(*data).sum() == pytest.approx(len(data), abs=1)
+    for where, slack in [("c0 < 9 and c1 > 3", 1), ("c0 < 9 and c1 > 3 and c2 > 3 and c3 > 3", 30)]:
+        answer = out.query(f"SELECT COUNT(*) FROM data WHERE {where}")["count"][0]
+        assert answer == pytest.approx(len(data.query(where)), abs=slack)
+
+
 @pytest.mark.parametrize("mechanism", REGISTRY)
 def test_exactly_the_budget_is_spent(mechanism, monkeypatch):
     curators = []

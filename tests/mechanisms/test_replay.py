@@ -47,6 +47,7 @@ NEIGHBOURS = {
     "a level that nobody had": (SPEC, DATA, plus(c0=6)),
     "an undeclared value": (SPEC, DATA, plus(c1="9876543")),
     "a row that is left out": (SPEC, DATA, plus(c0="90+")),
+    "a large budget": (spec_of(COLUMNS, TABLES, {"rho": 50}), DATA, plus()),
     "queries": (QUERIES, DATA, plus(c0=6)),
     "whole counts": (WHOLE, DATA, plus()),
     "a row that breaks a rule": (WHOLE, DATA, plus(c2=0)),

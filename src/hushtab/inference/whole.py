@@ -7,6 +7,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.inference.answers import Answers, Counts
+from hushtab.inference.backed import Backed
 from hushtab.inference.domain import Domain
 from hushtab.inference.histogram import Histogram
 from hushtab.inference.mixture import Mixture
@@ -31,7 +32,7 @@ def rows_like(domain: Domain, workload: Workload, counts: Counts, total: int) ->
     targets = counts.read(layout).astype(float)
     targets = targets if targets[0] > 0 else interior(domain.terms, layout)
     targets *= total / targets[0]
-    if isinstance(counts, Mixture | Histogram):
+    if isinstance(counts, Mixture | Histogram | Backed):
         return fitted_rows(domain.terms, layout, targets, weights, counts.rounded(total), _POLISH)
     if isinstance(counts, Rows) and len(counts.weights):
         copies = apportioned(counts.weights, total)

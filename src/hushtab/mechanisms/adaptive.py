@@ -7,6 +7,7 @@ choice depends only on the spec and on earlier noisy answers, and the Curator ch
 """
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -18,12 +19,16 @@ from hushtab.core.distances import Guess, Selection
 from hushtab.core.queries import Query
 from hushtab.errors import SpecError
 from hushtab.inference.answers import Answers, Counts
+from hushtab.inference.consistent import ConsistentTables
 from hushtab.mechanisms.base import Job, Mechanism, require_cells, require_measurable
+from hushtab.mechanisms.projection import Projection
 from hushtab.spec.layout import PAD, Layout
 
 if TYPE_CHECKING:
     from hushtab.inference.candidates import Candidates
+    from hushtab.inference.mixture import Mixture
 
+_FOR_TABLES = Fraction(4, 5)
 _FOR_COLUMNS = Fraction(15, 100)
 _FOR_SELECTION = Fraction(17, 100)  # of each round
 _MOST_ROUNDS, _MOST_MEASUREMENTS = 24, 2000
@@ -64,17 +69,37 @@ class Adaptive(Mechanism):
             )
 
     def run(self, curator: Curator) -> Answers:
+        from hushtab.inference.backed import Backed
         from hushtab.inference.whole import rows_like, total_of
         from hushtab.mechanisms.error_bounds import measured_bounds
 
         job = self.job
-        counts, facts = self._learn(curator)
+        counts: Counts
+        if (direct := self._direct()) is None:
+            counts, facts = self._learn(curator)
+        else:
+            model, facts = Adaptive(replace(job, budget=job.budget - direct.job.budget))._learn(
+                curator
+            )
+            tables = direct.run(curator).counts
+            assert isinstance(tables, ConsistentTables)
+            counts, facts = Backed(tables, model), facts | {"direct": True}
         if job.terms.release.whole:  # here, so that the bounds describe what is published
             counts = rows_like(job.domain, job.workload, counts, total_of(job.domain, counts))
         bounds = measured_bounds(curator, counts, job.workload.layout, curator.remaining)
         return Answers(counts, bounds=bounds, facts={"adaptive": facts})
 
-    def _learn(self, curator: Curator) -> tuple[Counts, dict[str, int]]:
+    def _direct(self) -> Projection | None:
+        """With noise below a count, no model could keep up, so the tables are measured as well."""
+        made = Projection(replace(self.job, budget=self.job.budget * _FOR_TABLES))
+        layout = self.job.workload.layout
+        try:
+            made.check()
+        except SpecError:
+            return None
+        return made if made.errors.table_variances(layout).sum() <= layout.cells else None
+
+    def _learn(self, curator: Curator) -> tuple["Mixture", dict[str, int]]:
         from hushtab.inference import views
         from hushtab.inference.candidates import candidates_for, groups_for, ladder
         from hushtab.inference.mixture_fitting import Evidence, Fitter

@@ -13,6 +13,7 @@ import numpy as np
 from hushtab.errors import HushtabError
 from hushtab.inference.answers import Answers, Stored
 from hushtab.inference.approximation import Approximation
+from hushtab.inference.backed import Backed
 from hushtab.inference.bounds import Bounds
 from hushtab.inference.consistent import ConsistentTables, ResidualErrors
 from hushtab.inference.histogram import Histogram
@@ -33,6 +34,7 @@ _NOT_FINITE = ""  # a key that no spec can have
 _PARTS = ("counts", "errors", "unbiased", "bounds", "listed")
 _STORED: tuple[type[Stored], ...] = (
     Approximation,
+    Backed,
     Bounds,
     ConsistentTables,
     Histogram,

@@ -8,6 +8,7 @@ import numpy as np
 from hushtab import limits, progress
 from hushtab.errors import SpecError
 from hushtab.inference.approximation import Approximation
+from hushtab.inference.backed import Backed
 from hushtab.inference.histogram import Histogram
 from hushtab.inference.linear import Weighed, weighed
 from hushtab.inference.mixture import Mixture
@@ -65,7 +66,7 @@ def _answered(contents: Contents, statement: Statement) -> dict[str, np.ndarray]
     if not isinstance(summary, Approximation):
         return _figures(contents, statement, _totals(contents, statement))
     table = weighed(contents.domain, statement)
-    layout = Layout(contents.domain.columns, padded([[axis.column for axis in table.axes]]))
+    layout = _plain(contents, table)
     _require_few(table.groups, layout)
     values, margins = np.array(
         [
@@ -83,6 +84,10 @@ def _answered(contents: Contents, statement: Statement) -> dict[str, np.ndarray]
             figures["count"] + side * margins[0] * statement.factor for side in (-1, 1)
         )
     return figures
+
+
+def _plain(contents: Contents, table: Weighed) -> Layout:
+    return Layout(contents.domain.columns, padded([[axis.column for axis in table.axes]]))
 
 
 def _require_few(groups: int, table: Layout) -> None:
@@ -105,11 +110,21 @@ def _totals(contents: Contents, statement: Statement) -> Totals:
         except SpecError:
             if not isinstance(answers.counts, Histogram):
                 raise
-    table = weighed(domain, statement, merge=True)
-    model = answers.counts
-    values = table.totals(
-        model.viewed(table.axes).ravel() if isinstance(model, Mixture) else model.read(table.layout)
-    )
+    model, used = answers.counts, Layout(domain.columns, padded([statement.columns]))
+    if isinstance(model, Backed) and model.holds(used)[0]:
+        table = weighed(domain, statement)
+        cells = model.read(_plain(contents, table))
+    else:
+        model, table = (
+            model.model if isinstance(model, Backed) else model,
+            weighed(domain, statement, merge=True),
+        )
+        cells = (
+            model.viewed(table.axes).ravel()
+            if isinstance(model, Mixture)
+            else model.read(table.layout)
+        )
+    values = table.totals(cells)
     return Totals(values, values * np.nan, np.full((len(values), *values.shape), np.nan))
 
 
@@ -126,7 +141,7 @@ def _listed(contents: Contents, start: int, totals: int, groups: int) -> Totals:
 def _measured(contents: Contents, statement: Statement, table: Weighed) -> Totals:
     answers = contents.answers
     assert answers.errors is not None
-    layout = Layout(contents.domain.columns, padded([[axis.column for axis in table.axes]]))
+    layout = _plain(contents, table)
     unbiased = table.totals((answers.unbiased or answers.counts).read(layout))
     others = {column for total in statement.totals for column, _ in total.by_level()}
     # Groups differ in their error only if the query, or a nesting, treats their levels differently.

@@ -34,9 +34,10 @@ def notes(facts: Mapping[str, Any]) -> list[str]:
     if auto := facts.get("auto"):
         found.append(f"The mechanism `{auto['mechanism']}` was chosen because {auto['reason']}.")
     if adaptive := facts.get("adaptive"):
+        rest = "The requested tables were measured whole. Other" if "direct" in adaptive else "The"
         found.append(
-            f"The counts come from a model, fitted to {adaptive['measurements']:,} small tables. "
-            "Cells have no intervals; each requested table has a bound on its total error."
+            f"{rest} counts come from a model, fitted to {adaptive['measurements']:,} small "
+            "tables. Cells have no intervals; each requested table has a bound on its total error."
         )
     if completion := facts.get("completion"):
         found.append(
