@@ -30,22 +30,18 @@ def test_bounds_seldom_exceed_the_true_epsilon():
         assert np.median(found) > 0.5
 
 
-RNG = np.random.default_rng(0)
-FAULTS = {
-    "none": lambda rows: np.bincount(rows, minlength=3) + RNG.laplace(0, 1, 3),
-    "noise too small": lambda rows: np.bincount(rows, minlength=3) + RNG.laplace(0, 0.4, 3),
-    "a reused seed": lambda rows: (
-        np.bincount(rows, minlength=3) + np.random.default_rng(1).laplace(0, 1, 3)
-    ),
-    "levels from the data": lambda rows: [
-        n + RNG.laplace() for n in np.unique(rows, return_counts=True)[1]
-    ],
-}
-
-
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "fault", ["none", "noise too small", "a reused seed", "levels from the data"]
+)
 def test_planted_faults_are_caught(fault):
-    risk = audit.epsilon_by_trials(FAULTS[fault], [0, 1, 1, 2], [0, 1, 1], budget=CLAIM)
+    rng = np.random.default_rng(0)
+
+    def histogram(rows):
+        counts = np.bincount(rows, minlength=0 if fault == "levels from the data" else 3)
+        source = np.random.default_rng(1) if fault == "a reused seed" else rng
+        return counts + source.laplace(0, 0.4 if fault == "noise too small" else 1, len(counts))
+
+    risk = audit.epsilon_by_trials(histogram, [0, 1, 1, 2], [0, 1, 1], budget=CLAIM)
     assert risk.verdict == ("leak found" if fault == "none" else "budget refuted")
 
 

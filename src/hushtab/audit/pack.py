@@ -153,7 +153,7 @@ def _true_errors(contents: Contents, people: np.ndarray) -> pd.DataFrame:
 def _study(contents: Contents, people: np.ndarray, others: np.ndarray | None) -> _Study:
     if others is not None:
         return _Study(contents, people, *control_and_reference(people, others, None))
-    shuffled = np.random.default_rng().permutation(people, axis=1)[:, : 2 * _MOST_ROWS]
+    shuffled = np.random.default_rng(0).permutation(people, axis=1)[:, : 2 * _MOST_ROWS]
     members, control, reference = (
         np.ascontiguousarray(shuffled[:, at::step]) for at, step in [(0, 2), (1, 4), (3, 4)]
     )

@@ -9,7 +9,11 @@ import typer
 from hushtab.cli import output
 from hushtab.cli.options import AsJson
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep a data set's budget.")
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Keep a data set's budget.\n\nExample: hushtab ledger show books",
+)
 LedgerPath = Annotated[
     Path, typer.Argument(metavar="FILE", help="The ledger, one for each data set.")
 ]
