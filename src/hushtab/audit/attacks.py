@@ -47,13 +47,13 @@ class Evidence:
 
 
 def loss_threshold(evidence: Evidence) -> np.ndarray:
-    """Yeom et al. (2018): members have low loss."""
+    """Yeom et al.: members have low loss."""
     fits = evidence.target[:, 0]
     return fits if evidence.kind in ("logit", "margin") else -evidence.loss(fits)
 
 
 def attack_model(evidence: Evidence) -> np.ndarray:
-    """Shokri et al. (2017): learn from the shadows what a member's outputs look like."""
+    """Shokri et al.: learn from the shadows what a member's outputs look like."""
     people = len(evidence.target)
     labels = (
         np.zeros(people)
@@ -73,7 +73,7 @@ def attack_model(evidence: Evidence) -> np.ndarray:
 
 
 def rmia(evidence: Evidence) -> np.ndarray:
-    """Zarifzadeh, Liu and Shokri (2024): the share of records whose chance rises less."""
+    """RMIA: the share of records whose chance rises less."""
     own, others = (evidence.loss(x[..., 0]) for x in (evidence.target, evidence.shadows))
     if evidence.kind in ("residual", "loss"):
         least = min(own.min(), others.min())
@@ -90,7 +90,7 @@ def rmia(evidence: Evidence) -> np.ndarray:
 
 
 def lira(evidence: Evidence, online: bool = True) -> np.ndarray:
-    """Carlini et al. (2022): is the fit more like those of shadows with the record, or without?
+    """LiRA: is the fit more like those of shadows with the record, or without?
 
     The smoothing and pooling are those that best find the members of a few of the shadows.
     """

@@ -1,4 +1,4 @@
-"""Reconstructing secret bits from noisy counts of subsets (Dinur and Nissim 2003)."""
+"""Reconstructing secret bits from noisy counts of subsets."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def reconstruct_bits(queries: Any, answers: Any, method: str = "least-squares") 
     """Guess x, of zeros and ones, from answers that are about `queries @ x`.
 
     "least-squares" keeps x between 0 and 1, and sets wild answers aside. "l1" is the slower linear
-    programme of Dwork, McSherry and Talwar. "exhaustive" finds the x with the least worst error.
+    programme. "exhaustive" finds the x with the least worst error.
     """
     solvers = {"least-squares": _least_squares, "l1": _least_absolute, "exhaustive": _exhaustive}
     require_choice("method", method, solvers)

@@ -45,7 +45,7 @@ def epsilon_clopper_pearson(
 def epsilon_one_run(
     canaries: int, guesses: int, correct: int, delta: float = 0.0, confidence: float = 0.95
 ) -> float:
-    """A lower bound on epsilon from one run (Steinke, Nasr and Jagielski 2023).
+    """A lower bound on epsilon from one run (Steinke, Nasr and Jagielski).
 
     Each canary must have been included by a fair coin, and `guesses` fixed without the coins.
     """

@@ -26,7 +26,7 @@ def training(
     """Test the `budget` claimed for `train(X, y)`, which returns a classifier.
 
     "one-run" trains once, with a random half of the `canaries`. "poisoning" trains `trials` times
-    with one canary that clipping cannot mute (Jagielski, Ullman and Oprea 2020), and as often
+    with one canary that clipping cannot mute (Jagielski, Ullman and Oprea), and as often
     without it.
     """
     require_choice("method", method, ("one-run", "poisoning"))

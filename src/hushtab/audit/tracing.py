@@ -41,13 +41,13 @@ def _inner_product(known: _Known, people: np.ndarray) -> np.ndarray:
 
 
 def _homer(known: _Known, people: np.ndarray) -> np.ndarray:
-    """Homer et al. (2008): is the person nearer to the published means than to the population's?"""
+    """Homer's distance: is the person nearer to the published means than to the population's?"""
     gains = np.abs(people - known.usual) - np.abs(people - known.means)
     return gains.mean(axis=1) / (gains.std(axis=1) + 1e-300) * math.sqrt(people.shape[1])
 
 
 def _likelihood_ratio(known: _Known, people: np.ndarray) -> np.ndarray:
-    """Sankararaman et al. (2009), with columns taken as independent."""
+    """Of the published means to the population's, with columns taken as independent."""
     edge = 0.25 / max(known.size, 1)
     inside, outside = (own.clip(edge, 1 - edge) for own in (known.means, known.usual))
     return people @ np.log(inside / outside) + (1 - people) @ np.log((1 - inside) / (1 - outside))

@@ -1,6 +1,6 @@
 """Measure a random share of the parities, fit a low-rank tensor, and answer them all.
 
-The idea of learning all answers from a few is due to Gupta, Hardt, Roth and Ullman (2011). The
+The idea of learning all answers from a few is due to Gupta et al. (2011). The
 choice of parities depends on the spec alone, they are measured once, and the fit sees only their
 noisy values.
 """
