@@ -20,12 +20,14 @@ from hushtab.audit.tabular import control_and_reference, rows_risk, tables_risk
 from hushtab.core.curator import Curator
 from hushtab.errors import DataError, HushtabError
 from hushtab.inference.rows import Rows
-from hushtab.releases import report, synthesis, wording
+from hushtab.mechanisms import REGISTRY
+from hushtab.releases import report, synthesis
 from hushtab.releases.atomic import new_folder
 from hushtab.releases.contents import Contents
 from hushtab.releases.release import Release, load
 from hushtab.sources import local
 from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.text import table_title
 from hushtab.spec.workload import scored_tables
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SYNTHETIC_CELLS = 8, 2_000_000, 1_000_000
@@ -139,7 +141,7 @@ def _true_errors(contents: Contents, people: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "table": [
-                wording.title(contents.terms.names(layout.axes_of(t))) for t in range(len(layout))
+                table_title(contents.terms.names(layout.axes_of(t))) for t in range(len(layout))
             ],
             "cells": cells,
             "rmse": np.sqrt(np.add.reduceat(errors**2.0, starts) / cells),
@@ -206,7 +208,7 @@ def _audits(
             )
         )
     if (
-        contents.mechanism in ("adaptive", "completion", "mwem")
+        REGISTRY[contents.mechanism].is_model
         or contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
     ):
         records = synthesis.records_of(study.contents, study.members.shape[1])

@@ -9,7 +9,7 @@ from hushtab.cli.output import grid, say
 from hushtab.cli.summaries import show_terms
 from hushtab.planning.comparison import Option
 from hushtab.planning.plan import Plan, promise_of
-from hushtab.releases import wording
+from hushtab.spec.text import table_title
 
 _MOST_SHOWN = 20
 _KEYS = (
@@ -89,7 +89,7 @@ def _show_tables(plan: Plan) -> None:
     def row(at: np.integer) -> list[str]:
         others = f" and {forecast.copies[at] - 1:,.0f} like it" * bool(forecast.copies[at] > 1)
         return [
-            wording.title(forecast.names(at)) + others,
+            table_title(forecast.names(at)) + others,
             f"{cells[at]:,}",
             f"{forecast.table_rmse[at]:,.1f}",
             f"±{margins[at]:,.1f}",

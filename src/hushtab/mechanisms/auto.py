@@ -60,7 +60,7 @@ class Auto(Mechanism):
         if job.terms.table_count > _MOST_SELECTED and job.terms.order > 2 and not job.is_pure:
             summary = _feasible(Completion, job)
             if not isinstance(summary, SpecError):
-                self.job, self._model_name, self._model = summary.job, "completion", Completion
+                self.job, self._model = summary.job, Completion
 
     @cached_property
     def direct(self) -> tuple[str, Mechanism | SpecError]:

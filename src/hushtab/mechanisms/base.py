@@ -22,6 +22,7 @@ from hushtab.spec.model import Terms
 from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
 
 if TYPE_CHECKING:
+    from hushtab.inference.histogram_fitting import Answerer
     from hushtab.inference.linear import Batch
 
 
@@ -89,6 +90,12 @@ class Job:
         return batch_of(
             self.domain, self.matrix, True, [layout.axes_of(t) for t in range(len(layout))]
         )
+
+    @cached_property
+    def answerer(self) -> "Answerer":
+        from hushtab.inference.histogram_fitting import Answerer
+
+        return Answerer(self.terms, self.explicit_batch.linear)
 
     @cached_property
     def workload(self) -> Workload:

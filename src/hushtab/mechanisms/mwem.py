@@ -6,8 +6,6 @@ weights get wrong, measures it, and refits. The costs of the rounds add, in rho 
 
 import math
 from fractions import Fraction
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,9 +19,6 @@ from hushtab.inference.histogram import Histogram, domain_size, is_small
 from hushtab.inference.listed import Listed
 from hushtab.mechanisms.base import Job, Mechanism, noisy_total
 
-if TYPE_CHECKING:
-    from hushtab.inference.histogram_fitting import Answerer
-
 _FOR_THE_TOTAL, _FOR_SELECTION = Fraction(2, 100), Fraction(3, 10)
 _MOST_ROUNDS, _MOST_ENTRIES = 120, 60_000_000
 _SMALL_TABLE = 256  # measured whole, for the same cost as one of its answers
@@ -35,12 +30,6 @@ class Mwem(Mechanism):
 
     def __init__(self, job: Job) -> None:
         self.job = job
-
-    @cached_property
-    def _answerer(self) -> "Answerer":
-        from hushtab.inference.histogram_fitting import Answerer
-
-        return Answerer(self.job.terms, self.job.explicit_batch.linear)
 
     def check(self) -> None:
         if not is_small(self.job.terms):
@@ -54,7 +43,7 @@ class Mwem(Mechanism):
             raise SpecError(
                 "The noise would not fit in 64 bits. Raise the budget, or lower max_rows."
             )
-        _ = self._answerer
+        _ = self.job.answerer
 
     def run(self, curator: Curator) -> Answers:
         from hushtab.inference.histogram_fitting import MultiplicativeWeights
@@ -73,7 +62,7 @@ class Mwem(Mechanism):
         model = MultiplicativeWeights(records.possible, total, 20 * (signal / 1000) ** 0.9)
         with progress.step("Selecting, measuring and fitting", rounds) as advance:
             for done in range(rounds):
-                guesses = self._answerer.answers(model.histogram)
+                guesses = self.job.answerer.answers(model.histogram)
                 worst = _row(linear, curator.select(WorstAnswer(linear, guesses, choosing, pure)))
                 cell_of = records.cell_of(worst.counted, 0)
                 if worst.counted.cells <= _SMALL_TABLE:
@@ -99,7 +88,7 @@ class Mwem(Mechanism):
                 advance(1)
         listed = None
         if job.has_queries:
-            values = (self._answerer.answers(model.histogram) / batch.scales)[
+            values = (self.job.answerer.answers(model.histogram) / batch.scales)[
                 : -job.workload.layout.cells
             ]
             listed = Listed(values, *np.full((2, len(values)), np.nan))

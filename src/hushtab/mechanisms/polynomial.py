@@ -5,6 +5,7 @@ The parities are measured once, with Gaussian noise. The degree follows from the
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -49,15 +50,16 @@ class Polynomial(Mechanism):
         noises = [cell_variance(order, least_noise(self.job, t)) for t in range(highest + 1)]
         return int(np.argmin(np.array(miscounts) * terms.release.rows + 2 * np.sqrt(noises)))
 
+    @cached_property
     def _query(self) -> Query:
         subsets = parities.subsets_up_to(len(self.job.terms.columns), self.degree)
         return parity_query(self.job, subsets, 1 / self.noise[parities.orders_of(subsets)])
 
     def check(self) -> None:
-        require_measurable(self._query(), self.job)
+        require_measurable(self._query, self.job)
 
     def run(self, curator: Curator) -> Answers:
-        query, terms = self._query(), self.job.terms
+        query, terms = self._query, self.job.terms
         values, variances = measured_parities(curator, query)
         noise = np.zeros(self.degree + 1)
         np.maximum.at(noise, parities.orders_of(query.layout.tables), variances)

@@ -1,8 +1,6 @@
 """`projection` for queries on a small domain: Gaussian noise, then the nearest histogram."""
 
 import dataclasses
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,22 +9,13 @@ from hushtab.inference.answers import Answers
 from hushtab.inference.histogram import Histogram, domain_size
 from hushtab.mechanisms.gaussian import Gaussian
 
-if TYPE_CHECKING:
-    from hushtab.inference.histogram_fitting import Answerer
-
 _CONVERGED = 1e-2  # of the noise
 
 
 class QueryProjection(Gaussian):
-    @cached_property
-    def _answerer(self) -> "Answerer":
-        from hushtab.inference.histogram_fitting import Answerer
-
-        return Answerer(self.job.terms, self.job.explicit_batch.linear)
-
     def check(self) -> None:
         super().check()
-        _ = self._answerer
+        _ = self.job.answerer
 
     def run(self, curator: Curator) -> Answers:
         from hushtab.inference.histogram_fitting import nearest_histogram
@@ -39,8 +28,8 @@ class QueryProjection(Gaussian):
         variances = np.append(listed.variances, unbiased.errors.variances(tables))
         variances[variances == 0] = variances.max()  # an impossible cell, which is zero either way
         start = Histogram(job.terms, np.zeros(domain_size(job.terms)))
-        solved = nearest_histogram(start, self._answerer, noisy * scales, variances * scales**2)
-        values = (self._answerer.answers(solved.values) / scales)[: len(listed.values)]
+        solved = nearest_histogram(start, self.job.answerer, noisy * scales, variances * scales**2)
+        values = (self.job.answerer.answers(solved.values) / scales)[: len(listed.values)]
         facts = {
             "set": "exact",
             "iterations": solved.iterations,

@@ -57,12 +57,12 @@ def _error(made: Mechanism, rows: int | None) -> tuple[float | None, str]:
     return rmse, "bound, before projection" if "Projection" in type(made).__name__ else "exact"
 
 
-def width_bound(made: Mechanism, rows: int) -> float:
+def width_bound(made: Projection, rows: int) -> float:
     """On the RMSE of the Euclidean projection: its square is at most rows times the set's width."""
     forecast, job = Forecast(made), made.job
     cells, peaks = job.workload.layout.table_cells, np.sqrt(job.peak_variances(forecast.errors))
     width = float(peaks @ np.sqrt(2 * np.log(cells)))
-    if isinstance(made, Projection) and job.is_yes_no_pairs and (cells == 4).all():
+    if job.is_yes_no_pairs and (cells == 4).all():
         orders = orders_of(made.errors.residuals.tables)
         single, pair = (math.sqrt(made.errors.noise[orders == k].max()) for k in (1, 2))
         d = np.count_nonzero(orders == 1)

@@ -22,6 +22,7 @@ from hushtab.planning.risk import Promise
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.spec.layout import Layout, padded
 from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.text import table_title
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,7 +152,7 @@ class Plan:
         ]
         tables = [
             [
-                " \u00d7 ".join(forecast.names(at)) or "total",
+                table_title(forecast.names(at)),
                 f"{forecast.workload.layout.table_cells[at]:,}",
                 f"±{margins[at]:,.1f}",
             ]

@@ -11,6 +11,7 @@ from hushtab.mechanisms.base import Job
 from hushtab.planning.floors import floors_of
 from hushtab.planning.forecast import Forecast
 from hushtab.planning.spectrum import spectrum_of
+from hushtab.spec.text import table_title
 
 USUAL_DELTA = Fraction(1, 10**9)
 _NEAR, _LOOSE_RHO = 1.25, 0.25
@@ -72,7 +73,7 @@ def advice(forecast: Forecast) -> list[str]:
             else layout.table_cells * forecast.table_rmse**2
         )
         costliest = np.lexsort((-layout.table_cells, -demand))[: min(_MOST_NAMED, len(layout) - 1)]
-        named = "; ".join(" \u00d7 ".join(forecast.names(at)) or "total" for at in costliest)
+        named = "; ".join(table_title(forecast.names(at)) for at in costliest)
         verb = "Loosen or drop" if job.terms.has_targets else "Drop"
         found.append(f"{verb} the costliest tables: {named}.")
     cells = np.repeat(layout.table_cells, layout.tables.shape[1])

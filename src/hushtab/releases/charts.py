@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.releases import wording
 from hushtab.releases.contents import Contents
 from hushtab.spec.layout import PAD
-from hushtab.spec.text import as_text
+from hushtab.spec.text import as_text, table_title
 
 _CHARTS, _MOST_BARS = 4, 24
 
@@ -63,4 +62,4 @@ def _chart(contents: Contents, table: tuple[int, ...]) -> Chart:
         interval = None if math.isnan(ends[0]) else (placed(ends[0]), placed(ends[1]))
         width = round(abs(placed(value) - placed(0)), 2)
         bars.append(Bar(label, f"{round(value):,}", placed(min(value, 0)), width, interval))
-    return Chart(wording.title(names), bars, len(figures["count"]) - len(bars))
+    return Chart(table_title(names), bars, len(figures["count"]) - len(bars))

@@ -11,10 +11,11 @@ from hushtab.inference.answers import Answers, critical_value
 from hushtab.inference.approximation import Approximation
 from hushtab.inference.domain import Domain
 from hushtab.inference.possible import interior
+from hushtab.mechanisms.base import Job
 from hushtab.planning.risk import Promise
 from hushtab.spec.layout import Layout, padded, plain_axes
 from hushtab.spec.model import Spec, Terms, terms_of
-from hushtab.spec.workload import Workload, summary_workload, workload_of
+from hushtab.spec.workload import Workload
 
 FIGURES = ("count", "low", "high", "stderr")
 
@@ -34,8 +35,12 @@ class Contents:
         return terms.with_query_tables if self.answers.listed is None else terms
 
     @cached_property
+    def job(self) -> Job:
+        return Job(self.terms, self.rho, is_summary=self.is_summary)
+
+    @property
     def domain(self) -> Domain:
-        return Domain(self.terms)
+        return self.job.domain
 
     @property
     def promise(self) -> Promise:
@@ -61,14 +66,14 @@ class Contents:
             )
         return starts | {None: start}
 
-    @cached_property
+    @property
     def workload(self) -> Workload:
         """The tables that are listed. A summary answers its requested ones on demand."""
-        return (summary_workload if self.is_summary else workload_of)(self.terms)
+        return self.job.workload
 
     @property
     def table_count(self) -> int:
-        return self.terms.table_count if self.is_summary else len(self.workload)
+        return self.job.table_count
 
     @property
     def cell_count(self) -> int:

@@ -8,11 +8,11 @@ from urllib.parse import quote
 import numpy as np
 
 from hushtab import pages
-from hushtab.mechanisms.base import Job
 from hushtab.planning import floors, verdict
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import charts, wording
 from hushtab.releases.contents import Contents
+from hushtab.spec.text import table_title
 
 _MOST_LISTED = 100
 _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
@@ -27,7 +27,7 @@ def write_report(contents: Contents, files: list[dict[str, Any]], folder: Path) 
     drowned = int(np.count_nonzero(widths > max(total, 0)))
     rows = [
         {
-            "title": wording.title(terms.names(layout.axes_of(table))),
+            "title": table_title(terms.names(layout.axes_of(table))),
             "link": quote(files[min(table, len(files) - 1)]["file"]),
             "figures": [
                 f"{layout.table_cells[table]:,}",
@@ -102,7 +102,7 @@ def _margins(
 
 
 def _against_floor(contents: Contents, rmse: np.ndarray | None) -> str:
-    job = Job(contents.terms, contents.rho, is_summary=contents.is_summary)
+    job = contents.job
     layout = contents.workload.layout
     if len(layout) * 2.0 ** layout.tables.shape[1] > _MOST_MARGINS:
         return "Run hushtab plan on the spec to compare this with the least possible error."

@@ -80,7 +80,3 @@ def counted(number: int, noun: str) -> str:
 
 def asked_for(terms: Terms, tables: int) -> str:
     return counted(tables, "table") + f" and {len(terms.queries):,} queries" * bool(terms.queries)
-
-
-def title(names: tuple[str, ...]) -> str:
-    return " \u00d7 ".join(names) or "total"

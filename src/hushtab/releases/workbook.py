@@ -11,7 +11,7 @@ from hushtab import limits, progress
 from hushtab.errors import HushtabError
 from hushtab.releases import tidy, wording
 from hushtab.releases.contents import Contents
-from hushtab.spec.text import as_text
+from hushtab.spec.text import as_text, table_title
 
 _SMALL = (100, 25_000)  # tables and cells: such a release gets a workbook without being asked
 _MOST_ACROSS = 500
@@ -56,7 +56,7 @@ def write_workbook(contents: Contents, path: Path) -> None:
                     table + 4,
                     0,
                     f"internal:'{name}'!A1",
-                    string=f"{table + 1}. {wording.title(names)}",
+                    string=f"{table + 1}. {table_title(names)}",
                 )
                 writer.table(book.add_worksheet(name), names)
                 advance(1)
@@ -80,7 +80,7 @@ class _Writer:
         down = [column for column in columns if column not in across]
         stubs = [*tidy.cell_labels(down, as_text), *[("Total",)] * bool(down)]
         heads = [*(as_text(level) for column in across for level in column.levels), "Total"]
-        self.text(sheet, 0, 0, wording.title(names))
+        self.text(sheet, 0, 0, table_title(names))
         start = 0
         for title, values in self._blocks(
             *(tuple(c.name for c in own) for own in (down, across))

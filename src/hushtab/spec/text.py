@@ -40,3 +40,7 @@ def fold(text: str) -> str:
 
 def whole_number(folded: str) -> int | None:
     return int(folded) if _WHOLE.fullmatch(folded) else None
+
+
+def table_title(names: tuple[str, ...]) -> str:
+    return " \u00d7 ".join(names) or "total"
