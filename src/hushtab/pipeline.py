@@ -86,9 +86,7 @@ def released(
 def checked(terms: Terms, mechanism: str | None, matrix: Any = None) -> tuple[str, Mechanism]:
     """Refuse whatever can be refused while that is free."""
     name, prepared = mechanisms.chosen(terms, mechanism, matrix)
-    prepared.check()
-    if terms.release.whole:
-        whole.tables_to_fit(prepared.job.tabled.domain, prepared.job.tabled.workload)
+    mechanisms.require_runnable(prepared)
     return name, prepared
 
 

@@ -32,6 +32,9 @@ def query(
     folder: ReleasePath,
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT on the table `data`.")],
     as_json: AsJson = False,
+    unbiased: Annotated[
+        bool, typer.Option("--unbiased", help="Answer from before projection or rounding.")
+    ] = False,
 ) -> None:
     """Answer a query from a release. Spends nothing.
 
@@ -39,7 +42,8 @@ def query(
     """
     from hushtab.releases.release import load
 
-    _show(load(folder).query(sql), as_json)
+    release = load(folder)
+    _show((release.unbiased if unbiased else release).query(sql), as_json)
 
 
 def ask(

@@ -4,7 +4,7 @@ Every reader takes a layout whose axes are the spec's columns, and returns a fla
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -15,6 +15,7 @@ from hushtab.spec.model import Terms
 
 if TYPE_CHECKING:
     from hushtab.inference.bounds import Bounds
+    from hushtab.inference.linear import Weighed
     from hushtab.inference.listed import Listed
 
 Arrays = Mapping[str, np.ndarray]
@@ -46,10 +47,10 @@ class Variances(Protocol):
 
 
 class Errors(Stored, Variances, Protocol):
-    def whitener(self, table: Layout) -> Callable[[np.ndarray], np.ndarray]:
-        """Maps weights on one table's cells to a vector. Their dot products are covariances.
+    def covariances(self, table: Layout, query: "Weighed") -> np.ndarray:
+        """Return the covariances of a query's totals, by [total, total, group].
 
-        The table's columns must be those of axes, in the order of the axes.
+        `table` is the query's own, with the spec's columns for axes.
         """
         ...
 
@@ -64,6 +65,7 @@ class Answers:
     facts: Mapping[str, Any] = field(default_factory=dict)
     bounds: "Bounds | None" = None
     listed: "Listed | None" = None
+    sums: "Listed | None" = None  # the listed sums and means, if they were measured apart
 
 
 def critical_value(laplace: bool) -> float:

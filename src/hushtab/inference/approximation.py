@@ -13,10 +13,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from hushtab import limits
+from hushtab.errors import SpecError
 from hushtab.inference import parities
 from hushtab.inference.answers import Arrays, require_shape
 from hushtab.spec.layout import Layout, ascending, padded
 from hushtab.spec.model import Terms
+from hushtab.spec.statements import Statement
 
 _CELLS_AT_ONCE = 1 << 22
 _SURE = 5  # standard errors: the true number of rows is below the noisy one plus these
@@ -53,6 +56,14 @@ def cell_variance(order: int, noise: np.ndarray) -> float:
     """`noise[k]` is the variance of a k-way parity."""
     weights, _ = polynomial(order, len(noise) - 1)
     return float(sum(math.comb(order, k) * w**2 * noise[k] for k, w in enumerate(weights)))
+
+
+def require_few_groups(statement: Statement) -> None:
+    """Refuse a query whose margins would take too long: each group needs a pass of its table."""
+    if 2 ** (len(statement.groups) + len(statement.columns)) > limits.QUERY_EFFORT:
+        raise SpecError(
+            "The query has too many groups to work out each one's error. Read the table instead."
+        )
 
 
 @cache

@@ -1,17 +1,18 @@
 """Tables that agree with each other, held with all their margins, and their errors."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from hushtab.core.contrasts import contrast_of
 from hushtab.inference.answers import Arrays, require_shape
 from hushtab.inference.domain import Domain
 from hushtab.inference.variance import Variance
-from hushtab.spec.layout import Layout
+from hushtab.spec.layout import PAD, Layout
 from hushtab.spec.model import Terms
+
+if TYPE_CHECKING:
+    from hushtab.inference.linear import Weighed
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,22 +49,13 @@ class ResidualErrors:
         loads = self.variance.loads(tables)
         return loads.on_tables(self.noise[self.residuals.find_all(loads.residuals.tables)])
 
-    def whitener(self, table: Layout) -> Callable[[np.ndarray], np.ndarray]:
-        from hushtab.inference.residuals import Residuals
+    def covariances(self, table: Layout, query: "Weighed") -> np.ndarray:
+        from hushtab.inference.covariance import residual_covariances
 
-        own = self.variance.loads(table).residuals
-        variances = np.repeat(self.noise[self.residuals.find_all(own.tables)], own.table_cells)
-        shapes = np.concatenate([*(contrast_of(axis).noise_shape for axis in own.axes), [1]])
-        for axes, positions in own.positions():
-            variances *= shapes[own.axis_offsets[axes] + positions]
-        algebra, top = Residuals(own), own.find_all(self.variance.domain.carriers(table))[0]
-
-        def whiten(weights: np.ndarray) -> np.ndarray:
-            spread = np.zeros(own.cells)
-            spread[own.offsets[top] : own.offsets[top + 1]] = weights
-            return algebra.pull_back(spread) * np.sqrt(variances)
-
-        return whiten
+        carriers = [axis for axis in self.variance.domain.carriers(table)[0] if axis != PAD]
+        return residual_covariances(
+            self.residuals, self.noise, carriers, query.group_of, query.weights, query.groups
+        )
 
     def arrays(self) -> Arrays:
         columns = self.variance.domain.column_of[self.residuals.tables]

@@ -1,8 +1,7 @@
 """Tables measured one by one. They need not agree; a margin comes from the best that holds it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -10,6 +9,9 @@ from hushtab.inference.answers import Arrays, require_shape
 from hushtab.inference.domain import Domain, merged
 from hushtab.spec.layout import PAD, Layout
 from hushtab.spec.model import Terms
+
+if TYPE_CHECKING:
+    from hushtab.inference.linear import Weighed
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +57,9 @@ class SeparateErrors:
             tables.cut(result, table)[...] = self.summed(each, source, tables.axes_of(table))
         return result
 
-    def whitener(self, table: Layout) -> Callable[[np.ndarray], np.ndarray]:
-        stderr = np.sqrt(self.variances(table))
-        return lambda weights: weights * stderr
+    def covariances(self, table: Layout, query: "Weighed") -> np.ndarray:
+        variances = self.variances(table)
+        return np.array([query.totals(weights * variances) for weights in query.weights])
 
     def arrays(self) -> Arrays:
         return {"columns": self.domain.column_of[self.layout.tables], "noise": self.noise}

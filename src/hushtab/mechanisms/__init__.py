@@ -16,6 +16,7 @@ from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
+from hushtab.mechanisms.sums import with_sums
 from hushtab.mechanisms.targets import least_budget
 from hushtab.spec.model import Terms
 
@@ -60,4 +61,13 @@ def chosen(terms: Terms, name: str | None, matrix: Any = None) -> tuple[str, Mec
         )
     if not terms.privacy.has_budget:
         job = replace(job, budget=least_budget(kind, job))
-    return name, kind.for_job(job)
+    return name, with_sums(kind.for_job(job))
+
+
+def require_runnable(made: Mechanism) -> None:
+    """Refuse whatever a release would refuse. It reads no data."""
+    made.check()
+    if made.job.terms.release.whole:
+        from hushtab.inference.whole import tables_to_fit
+
+        tables_to_fit(made.job.tabled.domain, made.job.tabled.workload)

@@ -42,6 +42,7 @@ _MOST_SIGNAL = 1e7  # beyond it single precision, not noise, limits the fit
 
 class Adaptive(Mechanism):
     is_model = True
+    distorts_sums = True
 
     def __init__(self, job: Job) -> None:
         self.job = job = job.tabled
@@ -56,6 +57,7 @@ class Adaptive(Mechanism):
     def check(self) -> None:
         require_cells(self.job.workload.layout.cells, limits.RELEASE_CELLS)
         require_measurable(self._first, self.job)
+        self.job.require_answerable(from_model=True)
         if self._first.layout.cells > limits.MODEL_LEVELS:
             raise SpecError(
                 f"The columns have {self._first.layout.cells:,} levels between them, and the limit "

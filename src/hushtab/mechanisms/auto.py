@@ -24,6 +24,7 @@ from hushtab.mechanisms.laplace import Laplace
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.projection import Projection
+from hushtab.mechanisms.sums import with_sums
 
 _FOR_THE_TOTAL = Fraction(1, 500)
 _TOO_NOISY = 0.1  # mean L1 error over rows, if every table is measured
@@ -113,7 +114,7 @@ class Auto(Mechanism):
             choice = self.choice(noisy_total(curator, job, job.budget * share))
             job = dataclasses.replace(job, budget=curator.remaining)
         kind = self._kinds.get(choice.mechanism or "", self._model)
-        answers = kind.for_job(job).run(curator)
+        answers = with_sums(kind.for_job(job)).run(curator)
         return dataclasses.replace(
             answers, facts={"auto": dataclasses.asdict(choice), **answers.facts}
         )
@@ -133,7 +134,7 @@ def _error(made: Mechanism) -> float:
 def _feasible(kind: type[Mechanism], job: Job) -> Mechanism | SpecError:
     try:
         made = kind.for_job(job)
-        made.check()
+        with_sums(made).check()
     except SpecError as refusal:
         return refusal
     return made

@@ -134,6 +134,14 @@ class Job:
             return errors.table_variances(layout) / layout.table_cells
         return np.maximum.reduceat(errors.variances(layout), layout.offsets[:-1])
 
+    def require_answerable(self, from_model: bool = False) -> None:
+        """Refuse now any listed query that could not be read from its table after the charge."""
+        if self.terms.statements:
+            from hushtab.inference.linear import weighed
+
+            for statement in set(self.terms.statements):
+                weighed(self.domain, statement, merge=from_model)
+
     def require_no_whole_queries(self) -> None:
         if self.has_queries and self.terms.release.whole:
             raise SpecError(
@@ -149,6 +157,7 @@ class Mechanism(ABC):
     job: Job
     is_model: ClassVar[bool] = False  # if so, its error depends on the data
     meets_targets: ClassVar[bool] = False
+    distorts_sums: ClassVar[bool] = False  # if so, listed sums are measured apart
     errors: Variances | None = None
     approximation = 0.0  # the most that a cell is off by, besides noise, as a share of the rows
     query_variances: np.ndarray = np.empty(0)
@@ -173,9 +182,13 @@ def noisy_total(curator: Curator, job: Job, cost: Fraction) -> float:
     return float(curator.measure(Query(total, cost, np.ones(1), pure=job.is_pure)).values[0])
 
 
+class TooManyCells(SpecError):
+    """The tables cannot be released on one machine, though their error can still be planned."""
+
+
 def require_cells(cells: int, most: int) -> None:
     if cells > most:
-        raise SpecError(
+        raise TooManyCells(
             f"The release would hold {cells:,} cells, and the limit is {most:,}. Ask for fewer "
             "tables or coarser levels."
         )

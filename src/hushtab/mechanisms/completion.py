@@ -29,6 +29,7 @@ _MODEL_ERROR = 1e-4  # of the rows. Trusting parities more finely only slows the
 
 class Completion(Mechanism):
     is_model = True
+    distorts_sums = True
 
     def __init__(self, job: Job) -> None:
         require_yes_no(job, "completion")
@@ -49,6 +50,7 @@ class Completion(Mechanism):
 
     def check(self) -> None:
         require_measurable(self._query, self.job)
+        self.job.require_answerable(from_model=True)
 
     def run(self, curator: Curator) -> Answers:
         from hushtab.inference.low_rank import Noisy, completed

@@ -26,6 +26,7 @@ _SMALL_TABLE = 256  # measured whole, for the same cost as one of its answers
 
 class Mwem(Mechanism):
     is_model = True
+    distorts_sums = True
     purity = "either"
 
     def __init__(self, job: Job) -> None:

@@ -35,6 +35,7 @@ class Optimal(Mechanism):
 
     def check(self) -> None:
         require_measurable(self.query, self.job)
+        self.job.require_answerable()
 
     def run(self, curator: Curator) -> Answers:
         return Answers(*self.measure(curator, self.query))

@@ -15,7 +15,13 @@ from hushtab.core.queries import Query
 from hushtab.errors import SpecError
 from hushtab.inference import parities
 from hushtab.inference.answers import Answers
-from hushtab.inference.approximation import Approximation, ParityNoise, cell_variance, polynomial
+from hushtab.inference.approximation import (
+    Approximation,
+    ParityNoise,
+    cell_variance,
+    polynomial,
+    require_few_groups,
+)
 from hushtab.mechanisms.base import Job, Mechanism, require_measurable
 from hushtab.mechanisms.yes_no import measured_parities, parity_query, require_yes_no
 
@@ -57,6 +63,9 @@ class Polynomial(Mechanism):
 
     def check(self) -> None:
         require_measurable(self._query, self.job)
+        self.job.require_answerable()
+        for statement in self.job.terms.statements:
+            require_few_groups(statement)
 
     def run(self, curator: Curator) -> Answers:
         query, terms = self._query, self.job.terms

@@ -25,6 +25,7 @@ _FOR_THE_TOTAL = Fraction(1, 500)
 
 class Projection(Mechanism):
     meets_targets = True
+    distorts_sums = True
     errors: ResidualErrors
 
     def __init__(self, job: Job) -> None:
@@ -38,6 +39,7 @@ class Projection(Mechanism):
 
     def check(self) -> None:
         require_measurable(self._optimal.query, self.job, limits.PROJECTED_CELLS)
+        self.job.require_answerable()
 
     def run(self, curator: Curator) -> Answers:
         from hushtab.inference.projection import project

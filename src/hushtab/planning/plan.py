@@ -1,6 +1,7 @@
 """The Plan: the accuracy that a spec will get, and what no method can beat."""
 
 import math
+import warnings
 from dataclasses import asdict, replace
 from fractions import Fraction
 from functools import cached_property
@@ -12,7 +13,7 @@ from hushtab import mechanisms, pages
 from hushtab.errors import HushtabError
 from hushtab.mechanisms import targets
 from hushtab.mechanisms.auto import Auto
-from hushtab.mechanisms.base import Job, Mechanism
+from hushtab.mechanisms.base import Job, Mechanism, TooManyCells
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
@@ -200,6 +201,10 @@ def plan(spec: Spec, mechanism: str | None = None, *, rows: int | None = None) -
         reason = choice.reason
     elif (mechanism or terms.release.mechanism) == "auto":
         reason = "its margins are known in advance, so it can promise the targets"
+    try:
+        mechanisms.require_runnable(made)
+    except TooManyCells as refusal:
+        warnings.warn(f"This can be planned, but not released. {refusal}", RuntimeWarning, 2)
     if made.errors is None:
         reference, made = _reference(terms, made.job)
         basis = f"if `{reference}` measured everything; a model's own error depends on the data"

@@ -15,6 +15,7 @@ from hushtab.mechanisms.base import Job
 from hushtab.planning.risk import Promise
 from hushtab.spec.layout import Layout, padded, plain_axes
 from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.statements import Statement
 from hushtab.spec.workload import Workload
 
 FIGURES = ("count", "low", "high", "stderr")
@@ -52,14 +53,22 @@ class Contents:
 
     @property
     def critical_value(self) -> float:
-        return critical_value(self.mechanism == "laplace")
+        return critical_value(self.mechanism == "laplace" or self.terms.privacy.delta == 0)
 
     @cached_property
     def listed_starts(self) -> dict[str | None, int]:
         """Where each statement's answers start among the listed ones; under None, the matrix's."""
+        return self._starts(self.terms.statements)
+
+    @cached_property
+    def sum_starts(self) -> dict[str | None, int]:
+        """Where each statement's answers start among the sums that were measured apart."""
+        return self._starts(self.terms.sums)
+
+    def _starts(self, statements: tuple[Statement, ...]) -> dict[str | None, int]:
         starts: dict[str | None, int] = {}
         start = 0
-        for statement in self.terms.statements:
+        for statement in statements:
             starts.setdefault(statement.text, start)
             start += len(statement.totals) * math.prod(
                 self.terms.sizes[c] for c in statement.groups

@@ -31,7 +31,7 @@ from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
 FORMAT_VERSION = 1
 _NOT_FINITE = ""  # a key that no spec can have
-_PARTS = ("counts", "errors", "unbiased", "bounds", "listed")
+_PARTS = ("counts", "errors", "unbiased", "bounds", "listed", "sums")
 _STORED: tuple[type[Stored], ...] = (
     Approximation,
     Backed,

@@ -1,16 +1,19 @@
 """Answering queries from a release. It spends nothing."""
 
-from dataclasses import dataclass
+import math
+import warnings
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hushtab import limits, progress
 from hushtab.errors import SpecError
-from hushtab.inference.approximation import Approximation
+from hushtab.inference.approximation import Approximation, require_few_groups
 from hushtab.inference.backed import Backed
 from hushtab.inference.histogram import Histogram
 from hushtab.inference.linear import Weighed, weighed
+from hushtab.inference.listed import Listed
 from hushtab.inference.mixture import Mixture
 from hushtab.releases import tidy
 from hushtab.releases.contents import Contents
@@ -21,6 +24,11 @@ from hushtab.spec.text import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SUM_FROM_A_MODEL = (
+    "This sum or mean was not measured. It comes from a model of the counts, and can be far off "
+    "if the column has a long tail. Do not publish it: list it under [[queries]] in the spec."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +62,7 @@ def listed_answers(contents: Contents) -> "pd.DataFrame":
             names += [keys.name or keys.sql] * (len(groups) - len(names))
             advance(1)
     if listed is not None and (rest := len(listed.values) - contents.listed_starts[None]):
-        totals = _listed(contents, contents.listed_starts[None], 1, rest)
+        totals = _listed(listed, contents.listed_starts[None], 1, rest)
         parts.append(_figures(contents, Statement("", (), (Total(Condition(), 0),)), totals))
         names, groups = names + [f"matrix row {row}" for row in range(rest)], groups + [""] * rest
     figures = {key: np.concatenate([part[key] for part in parts]) for key in (parts or [{}])[0]}
@@ -65,9 +73,9 @@ def _answered(contents: Contents, statement: Statement) -> dict[str, np.ndarray]
     summary = contents.answers.counts
     if not isinstance(summary, Approximation):
         return _figures(contents, statement, _totals(contents, statement))
+    require_few_groups(statement)
     table = weighed(contents.domain, statement)
     layout = _plain(contents, table)
-    _require_few(table.groups, layout)
     values, margins = np.array(
         [
             [
@@ -90,35 +98,41 @@ def _plain(contents: Contents, table: Weighed) -> Layout:
     return Layout(contents.domain.columns, padded([[axis.column for axis in table.axes]]))
 
 
-def _require_few(groups: int, table: Layout) -> None:
-    if groups * table.cells > limits.QUERY_EFFORT:
-        raise SpecError(
-            "The query has too many groups to work out each one's error. Read the table instead."
-        )
-
-
 def _totals(contents: Contents, statement: Statement) -> Totals:
-    answers, domain = contents.answers, contents.domain
-    if answers.listed is not None and statement.text in contents.listed_starts:
-        groups = int(np.prod([contents.terms.sizes[at] for at in statement.groups]))
-        return _listed(
-            contents, contents.listed_starts[statement.text], len(statement.totals), groups
-        )
-    if answers.errors is not None:
+    """Read a query's totals from the best source that the release has for it."""
+    answers = contents.answers
+    shape = len(statement.totals), math.prod(contents.terms.sizes[at] for at in statement.groups)
+    if answers.sums is not None and statement.text in contents.sum_starts:
+        totals = _listed(answers.sums, contents.sum_starts[statement.text], *shape)
+    elif answers.listed is not None and statement.text in contents.listed_starts:
+        totals = _listed(answers.listed, contents.listed_starts[statement.text], *shape)
+    elif answers.errors is None:
+        totals = _modelled(contents, statement)
+    else:
         try:
-            return _measured(contents, statement, weighed(domain, statement))
+            totals = _measured(contents, weighed(contents.domain, statement))
         except SpecError:
-            if not isinstance(answers.counts, Histogram):
+            if statement.is_sum or not isinstance(answers.counts, Histogram):
                 raise
-    model, used = answers.counts, Layout(domain.columns, padded([statement.columns]))
-    if isinstance(model, Backed) and model.holds(used)[0]:
+            totals = _modelled(contents, statement)
+    if not statement.is_sum:
+        return totals
+    if np.isnan(totals.unbiased).any():
+        warnings.warn(_SUM_FROM_A_MODEL, RuntimeWarning, stacklevel=1)
+        return totals
+    # Projection and rounding leave a little in empty cells, which a sum would multiply.
+    return replace(totals, values=totals.unbiased)
+
+
+def _modelled(contents: Contents, statement: Statement) -> Totals:
+    domain, model = contents.domain, contents.answers.counts
+    used = Layout(domain.columns, padded([statement.columns]))
+    if isinstance(model, Backed) and used.cells <= limits.QUERY_CELLS and model.holds(used)[0]:
         table = weighed(domain, statement)
         cells = model.read(_plain(contents, table))
     else:
-        model, table = (
-            model.model if isinstance(model, Backed) else model,
-            weighed(domain, statement, merge=True),
-        )
+        model = model.model if isinstance(model, Backed) else model
+        table = weighed(domain, statement, merge=True)
         cells = (
             model.viewed(table.axes).ravel()
             if isinstance(model, Mixture)
@@ -128,9 +142,7 @@ def _totals(contents: Contents, statement: Statement) -> Totals:
     return Totals(values, values * np.nan, np.full((len(values), *values.shape), np.nan))
 
 
-def _listed(contents: Contents, start: int, totals: int, groups: int) -> Totals:
-    listed = contents.answers.listed
-    assert listed is not None
+def _listed(listed: Listed, start: int, totals: int, groups: int) -> Totals:
     values, unbiased, variances = (
         array[start : start + totals * groups].reshape(totals, groups)
         for array in (listed.values, listed.unbiased, listed.variances)
@@ -138,31 +150,20 @@ def _listed(contents: Contents, start: int, totals: int, groups: int) -> Totals:
     return Totals(values, unbiased, np.eye(totals)[:, :, None] * variances)
 
 
-def _measured(contents: Contents, statement: Statement, table: Weighed) -> Totals:
+def _measured(contents: Contents, table: Weighed) -> Totals:
     answers = contents.answers
     assert answers.errors is not None
     layout = _plain(contents, table)
     unbiased = table.totals((answers.unbiased or answers.counts).read(layout))
-    others = {column for total in statement.totals for column, _ in total.by_level()}
-    # Groups differ in their error only if the query, or a nesting, treats their levels differently.
-    alike = not others & set(statement.groups) and not contents.domain.has_families
-    groups = 1 if alike else table.groups
-    _require_few(groups, layout)
-    whiten, covariances = answers.errors.whitener(layout), []
-    for group in range(groups):
-        noises = np.array(
-            [whiten(weights * (table.group_of == group)) for weights in table.weights]
-        )
-        covariances.append(noises @ noises.T)
-    by_group = np.repeat(np.stack(covariances, axis=-1), table.groups // groups, axis=-1)
-    return Totals(table.totals(answers.counts.read(layout)), unbiased, by_group)
+    covariances = answers.errors.covariances(layout, table)
+    return Totals(table.totals(answers.counts.read(layout)), unbiased, covariances)
 
 
 def _figures(contents: Contents, statement: Statement, totals: Totals) -> dict[str, np.ndarray]:
     z, covariances = contents.critical_value, totals.covariances
     with np.errstate(divide="ignore", invalid="ignore"):
         if len(statement.totals) == 1:
-            value, stderr = totals.values[0], np.sqrt(covariances[0, 0])
+            value, stderr = totals.values[0], np.sqrt(np.maximum(covariances[0, 0], 0))
             low, high = totals.unbiased[0] - z * stderr, totals.unbiased[0] + z * stderr
         else:
             above, below = totals.values

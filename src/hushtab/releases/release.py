@@ -89,11 +89,8 @@ class Release:
         if answers.unbiased is None:
             return self
         listed = answers.listed and replace(answers.listed, values=answers.listed.unbiased)
-        return Release(
-            replace(
-                self._contents, answers=Answers(answers.unbiased, answers.errors, listed=listed)
-            )
-        )
+        unbiased = Answers(answers.unbiased, answers.errors, listed=listed, sums=answers.sums)
+        return Release(replace(self._contents, answers=unbiased))
 
     @property
     def facts(self) -> dict[str, Any]:

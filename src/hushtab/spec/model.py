@@ -63,6 +63,11 @@ class Terms:
         return replace(self, requests=self.requests + extra) if extra else self
 
     @cached_property
+    def sums(self) -> tuple[Statement, ...]:
+        """The listed sums and means, once each."""
+        return tuple({s.text: s for s in self.statements if s.is_sum}.values())
+
+    @cached_property
     def positions(self) -> dict[str, int]:
         return {column.name: at for at, column in enumerate(self.columns)}
 

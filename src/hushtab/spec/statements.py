@@ -64,6 +64,12 @@ class Statement:
     span: tuple[float, float] = (-np.inf, np.inf)  # what a ratio could possibly be
 
     @property
+    def is_sum(self) -> bool:
+        """Whether it adds up amounts, as SUM and AVG do. A sum of ones and zeros is a count."""
+        summed = [total.values for total in self.totals if total.values is not None]
+        return any(values.min() < 0 or values.max() > 1 for values in summed)
+
+    @property
     def columns(self) -> tuple[int, ...]:
         used = (column for total in self.totals for column, _ in total.by_level())
         return tuple(dict.fromkeys([*self.groups, *used]))
