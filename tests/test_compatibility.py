@@ -5,19 +5,28 @@ The files in stored/ were made from simulated data: `people()`, and yes/no colum
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing, suppress
+from fractions import Fraction
 from pathlib import Path
 
 import interface
 import numpy as np
 import pandas as pd
 import pytest
-from support import simulated
+from support import planted, simulated
 
 import hushtab
+from hushtab import pipeline
+from hushtab.core.journal import Journal
+from hushtab.core.ledger import Claim, Ledger
 from hushtab.mechanisms import REGISTRY
+from hushtab.mechanisms.base import Job
+from hushtab.spec.model import terms_of
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("*/*/release.json"))
+UNFINISHED = json.loads((STORED / "v1-more/unfinished.json").read_text())
 
 
 def people():
@@ -54,9 +63,115 @@ def test_the_stored_spec_and_ledger(tmp_path):
     shutil.copy(STORED / "v1/ledger.sqlite", ledger)
     books = hushtab.read_ledger(ledger)
     assert books == json.loads((STORED / "v1/ledger.json").read_text())
-    with hushtab.Session(spec, people(), ledger) as session:
+    assert ledger.read_bytes() == (STORED / "v1/ledger.sqlite").read_bytes()
+    with pytest.warns(RuntimeWarning, match="cannot tell whether the data is the same"):
+        session = hushtab.Session(spec, people(), ledger)
+    assert hushtab.read_ledger(ledger) == books | {"format_version": 2}
+    with session:
         answer = session.ask("SELECT COUNT(*) FROM data WHERE c0 = 1")["count"][0]
         assert answer == float((STORED / "v1/answer.txt").read_text())
         assert len(session.ask("SELECT COUNT(*) FROM data WHERE c0 = 2")) == 1
     hushtab.release(spec, people(), "optimal", ledger)
     assert hushtab.read_ledger(ledger)["spent_rho"] == pytest.approx(1.5 * books["spent_rho"])
+    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
+        hushtab.Session(spec, people()[2:], ledger).close()
+    assert len(hushtab.read_ledger(ledger)["charges"]) == 4
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    """A ledger of format 1 with twelve unfinished charges, in the order of unfinished.json."""
+    return Path(shutil.copy(STORED / "v1-more/ledger.sqlite", tmp_path))
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Each step's answer, and whether its journal is of format 1."""
+    once, log = Journal.once, []
+
+    def logged(self, request, draw):
+        answer = once(self, request, draw)
+        log.append((answer.tobytes(), self.format_1))
+        return answer
+
+    monkeypatch.setattr(Journal, "once", logged)
+    return log
+
+
+def resumed(ledger, charge, steps, run):
+    """Check that `run` replays all of a charge's stored answers, and finishes it for nothing."""
+    with closing(sqlite3.connect(ledger)) as database:
+        sql = "SELECT answer, 1 FROM answers WHERE charge = ? ORDER BY step"
+        stored = database.execute(sql, [charge]).fetchall()
+    expected = hushtab.read_ledger(ledger) | {"format_version": 2}
+    expected["charges"][charge - 1]["status"] = "done"
+    with (
+        pytest.warns(RuntimeWarning, match="Resuming"),
+        pytest.warns(RuntimeWarning, match="cannot tell"),
+    ):
+        result = run()
+    assert stored
+    assert steps[: len(stored)] == stored
+    assert hushtab.read_ledger(ledger) == expected
+    return result
+
+
+@pytest.mark.parametrize("at", range(10), ids=lambda at: UNFINISHED["releases"][at]["mechanism"])
+def test_an_unfinished_release_of_format_1_resumes(unfinished, steps, at):
+    case = UNFINISHED["releases"][at]
+    spec, mechanism = hushtab.Spec.from_dict(case["spec"]), case["mechanism"]
+    data = planted(4, 600) if mechanism in ("polynomial", "completion") else people()
+    out = resumed(
+        unfinished, at + 1, steps, lambda: hushtab.release(spec, data, mechanism, unfinished)
+    )
+    if "c0" in case:
+        # The noisy answers are the same to the bit, but a fit to them varies between machines.
+        tolerance = {"auto": 0.05, "projection": 0.05, "completion": 2}.get(mechanism, 1e-6)
+        np.testing.assert_allclose(out.counts("c0"), case["c0"], rtol=0, atol=tolerance)
+
+
+def test_unfinished_statistics_of_format_1_resume(unfinished, steps):
+    case = UNFINISHED["statistics"]
+    given = (hushtab.Spec.from_dict(case["spec"]), people(), "c0")
+    levels = resumed(
+        unfinished, 11, steps, lambda: hushtab.quantiles(*given, [0.25, 0.5], unfinished)
+    )
+    assert levels == case["quantiles"]
+    steps.clear()
+    mean = resumed(unfinished, 12, steps, lambda: hushtab.robust_mean(*given, unfinished))
+    assert mean == pytest.approx(case["robust_mean"])
+    steps.clear()
+    hushtab.robust_mean(*given, unfinished)
+    assert {format_1 for _, format_1 in steps} == {False}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_charge_of_format_1_adopts_its_data_and_stays_of_format_1(unfinished):
+    spec = hushtab.Spec.from_dict(UNFINISHED["releases"][1]["spec"])
+    job, key = Job.of(terms_of(spec)), pipeline.job_key(spec, "gaussian", None)
+    replays = []
+
+    def interrupted(data):
+        with (
+            suppress(KeyboardInterrupt),
+            pipeline.curated(job, pipeline.Access(data, unfinished), "", key) as curator,
+        ):
+            replays.append(curator.replays_format_1)
+            raise KeyboardInterrupt
+
+    interrupted(people())
+    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
+        interrupted(people()[2:])
+    interrupted(people())
+    assert replays == [True, False, True]
+
+
+def test_a_refused_charge_leaves_a_ledger_of_format_1_as_it_was(unfinished):
+    before = unfinished.read_bytes()
+    with (
+        closing(Ledger(unfinished)) as ledger,
+        pytest.raises(hushtab.BudgetError),
+        ledger.transaction(),
+    ):
+        ledger.charge(Claim("", "", Fraction(100), None), ledger.fingerprint(0), "open")
+    assert unfinished.read_bytes() == before

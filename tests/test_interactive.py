@@ -1,5 +1,6 @@
 import json
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -45,6 +46,36 @@ def test_a_session_survives_restarts_and_repeats_itself(books):
     assert np.sqrt(np.mean((late["count"] - TRUE[80:]) ** 2)) < 500
     assert early[early.source != "measured"].low.isna().all()
     assert len(hushtab.read_ledger(books)["charges"]) == 1
+
+
+def test_threads_share_a_session(books):
+    with hushtab.Session(SPEC, DATA, books) as session, ThreadPoolExecutor(4) as pool:
+        asked = list(pool.map(session.ask, np.repeat(SQL[:12], 3).tolist()))
+        measured = sum(answer.source[0] == "measured" for answer in asked[::3])
+        assert pool.submit(lambda: session.corrections_left).result() == 50 - measured
+    assert all(answer.equals(asked[at - at % 3]) for at, answer in enumerate(asked))
+
+
+def test_other_data_gets_a_session_of_its_own(tmp_path):
+    books, total = tmp_path / "books", "SELECT COUNT(*) FROM data"
+    hushtab.create_ledger(books, rho=0.04)
+    with hushtab.Session(SPEC, DATA, books) as session:
+        first = session.ask(total)
+    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
+        session = hushtab.Session(SPEC, DATA[:10_000], books)
+    with session:
+        assert session.ask(total)["count"][0] == pytest.approx(10_000, abs=1000)
+    with hushtab.Session(SPEC, DATA[::-1], books) as session:
+        assert session.ask(total).equals(first)
+    assert len(hushtab.read_ledger(books)["charges"]) == 2
+
+
+def test_a_session_stops_if_its_charge_has_another_owner(books):
+    with hushtab.Session(SPEC, DATA, books) as session:
+        with closing(sqlite3.connect(books, isolation_level=None)) as database:
+            database.execute("UPDATE charges SET owner = 'another'")
+        with pytest.raises(hushtab.LedgerError, match="no longer holds"):
+            session.ask(SQL[0])
 
 
 def test_when_corrections_run_out_it_says_so(books):

@@ -1,6 +1,8 @@
 """What a user's mistake raises. The command line prints these without a traceback."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -26,6 +28,28 @@ class LedgerError(HushtabError):
 
 class ConfidentialWarning(UserWarning):
     """A fact about the private data, for the curator alone."""
+
+
+def warn_confidentially(messages: Iterable[str]) -> None:
+    """Tell the curator some facts about the private data."""
+    text = "\n  ".join(["CONFIDENTIAL, for the curator only:", *messages])
+    # With no registry, the warning is given every time, and not just the first.
+    warnings.warn_explicit(text, ConfidentialWarning, "hushtab", 0, "hushtab")
+
+
+@contextmanager
+def advising(advice: str, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    """Add advice to whatever the block raises: to a HushtabError's text, or else as a note."""
+    try:
+        yield
+    except unless:
+        raise
+    except HushtabError as error:
+        error.args = (f"{error} {advice}",)
+        raise
+    except BaseException as error:
+        error.add_note(advice)
+        raise
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -3,18 +3,20 @@
 import dataclasses
 import json
 import os
+import threading
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from hushtab import limits, progress
+from hushtab.core import journal
 from hushtab.core.curator import Curator, Run
-from hushtab.core.ledger import Ledger
-from hushtab.errors import HushtabError, LedgerError, SpecError
+from hushtab.core.ledger import Charge, Claim, Ledger
+from hushtab.errors import HushtabError, LedgerError, SpecError, advising
 from hushtab.inference.answers import critical_value
 from hushtab.inference.linear import Weighed, weighed
 from hushtab.mechanisms.base import Job
@@ -22,12 +24,18 @@ from hushtab.mechanisms.corrections import UNCHECKED, Corrector, Knowledge
 from hushtab.pipeline import job_key, warn_of
 from hushtab.releases.release import Release
 from hushtab.sources.engines import opened
+from hushtab.sources.fingerprint import RowSum
 from hushtab.sources.reading import Reading
 from hushtab.spec.model import Spec, terms_of
 from hushtab.spec.sql import SqlReader
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_HOW_TO_CONTINUE = (
+    "The ledger keeps the session. To continue at no further cost, open it again with the same "
+    "spec, data and ledger."
+)
 
 
 def question_of(job: Job, reader: SqlReader, sql: str) -> tuple[str, Weighed]:
@@ -45,8 +53,9 @@ class Session:
     """Answers counting queries one at a time, far more of them than noise alone could.
 
     The first session with a spec charges that spec's budget to the ledger. Opening it again with
-    the same spec continues it, at no further cost, with its first `corrections`, `questions` and
-    `start`. `questions` is how many you expect to ask; `start` is an earlier release to build on.
+    the same spec and data continues it, at no further cost, with its first `corrections`,
+    `questions` and `start`. `questions` is how many you expect to ask; `start` is an earlier
+    release to build on. Threads may share a session: they take turns.
     """
 
     def __init__(
@@ -63,6 +72,7 @@ class Session:
         self._job = job = Job.of(terms_of(spec))
         self._reader, self._version = SqlReader(job.terms.columns), None
         self._warned = False
+        self._turn = threading.RLock()
         if not (1 <= corrections <= 10_000 and questions >= 1):
             raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
         if sum(job.terms.sizes) > limits.SESSION_LEVELS:
@@ -78,19 +88,15 @@ class Session:
         with ExitStack() as stack, progress.shown():
             self._ledger = Ledger(ledger)
             stack.callback(self._ledger.close)
-            key, epsilon = job_key(spec, "session"), job.budget if job.is_pure else None
-            if all(charge.job != key for charge in self._ledger.books().charges):
-                self._ledger.books().require(job.rho, epsilon)
-            self._rows, reading = stack.enter_context(opened(job.terms, data))
+            epsilon = job.budget if job.is_pure else None
+            claim = Claim("session of questions", job_key(spec, "session"), job.rho, epsilon)
+            journal.require_affordable(self._ledger, claim)
+            row_sum = RowSum()
+            self._rows, reading = stack.enter_context(opened(job.terms, data, row_sum))
             _review(reading)
-            with self._ledger.transaction():
-                own = [charge.id for charge in self._ledger.books().charges if charge.job == key]
-                what = "session of questions"
-                self._charge = (
-                    own[0] if own else self._ledger.charge(what, key, job.rho, epsilon, "open")
-                )
-            with self._ledger.transaction():
-                if not self._ledger.run("SELECT 1 FROM sessions WHERE charge = ?", self._charge):
+            self._charge = self._joined(claim, row_sum.value)
+            with self._as_owner():
+                if not self._ledger.run("SELECT 1 FROM sessions WHERE charge = ?", self._charge.id):
                     self._corrector, self._curator = (
                         fresh,
                         Curator(self._rows, job.budget, job.is_pure),
@@ -99,21 +105,44 @@ class Session:
                     self._store()
             self._close = stack.pop_all().close
 
+    def _joined(self, claim: Claim, data_sum: int) -> Charge:
+        """Find or make the session's charge. All who have it open share its owner token."""
+        with self._ledger.transaction():
+            fingerprint = self._ledger.fingerprint(data_sum)
+            earlier = journal.candidates(self._ledger, claim.job, fingerprint)
+            if not earlier:
+                return self._ledger.charge(claim, fingerprint, "open")
+            if earlier[0].owner is None:
+                return self._ledger.take_over(earlier[0], fingerprint)
+            return earlier[0]
+
+    @contextmanager
+    def _as_owner(self) -> Iterator[None]:
+        with advising(_HOW_TO_CONTINUE), self._ledger.transaction():
+            if self._ledger.owns(self._charge):
+                yield
+                return
+        raise LedgerError(
+            f"{self._ledger.path} no longer holds this session's charge. If an older copy was put "
+            "in its place, put the newer one back."
+        )
+
     @property
     def corrections_left(self) -> int:
-        self._refresh()
-        return self._corrector.knowledge.corrections - self._corrector.knowledge.used
+        with self._turn:
+            self._refresh()
+            return self._corrector.knowledge.corrections - self._corrector.knowledge.used
 
     def ask(self, sql: str | Sequence[str]) -> "pd.DataFrame":
         """A row for each question: `count`, `low`, `high` (95%, if measured) and `source`."""
         import pandas as pd
 
         texts = [sql] if isinstance(sql, str) else sql
-        with progress.shown(), progress.step("Answering", len(texts)) as advance:
+        with self._turn, progress.shown(), progress.step("Answering", len(texts)) as advance:
             questions = [question_of(self._job, self._reader, text) for text in texts]
             answers = []
             try:
-                with self._ledger.transaction():  # nothing is returned until it is on disk
+                with self._as_owner():  # nothing is returned until it is on disk
                     self._refresh()
                     before = self._curator.remaining
                     for question in questions:
@@ -139,13 +168,13 @@ class Session:
 
     def _answer(self, text: str, question: Weighed) -> list[Any]:
         asked = self._ledger.run(
-            "SELECT answer FROM questions WHERE charge = ? AND question = ?", self._charge, text
+            "SELECT answer FROM questions WHERE charge = ? AND question = ?", self._charge.id, text
         )
         if asked:
             return json.loads(asked[0][0])
         answer = list(self._corrector.answer(self._curator, question))
         self._ledger.run(
-            "INSERT INTO questions VALUES (?, ?, ?)", self._charge, text, json.dumps(answer)
+            "INSERT INTO questions VALUES (?, ?, ?)", self._charge.id, text, json.dumps(answer)
         )
         return answer
 
@@ -157,7 +186,7 @@ class Session:
             "knowledge": dataclasses.asdict(self._corrector.knowledge),
         }
         self._ledger.run(
-            "INSERT OR REPLACE INTO sessions VALUES (?, ?)", self._charge, json.dumps(state)
+            "INSERT OR REPLACE INTO sessions VALUES (?, ?)", self._charge.id, json.dumps(state)
         )
 
     def _refresh(self) -> None:
@@ -165,22 +194,21 @@ class Session:
         version = self._ledger.run("PRAGMA data_version")
         if version == self._version:
             return
+        # Outside the `try`, since a busy ledger's LedgerError is a ValueError, and is no damage.
+        stored = self._ledger.run("SELECT state FROM sessions WHERE charge = ?", self._charge.id)
         try:
-            ((text,),) = self._ledger.run(
-                "SELECT state FROM sessions WHERE charge = ?", self._charge
-            )
+            ((text,),) = stored
             state = json.loads(text)
             run = state["run"] and Run(Fraction(state["run"][0]), state["run"][1])
             remaining, knowledge = Fraction(state["remaining"]), Knowledge(**state["knowledge"])
         except (ValueError, LookupError, TypeError):
-            raise LedgerError(
-                f"The session in {self._ledger.path} is damaged. Restore the ledger."
-            ) from None
+            raise self._ledger.damaged("a session's state is unreadable") from None
         self._curator = Curator(self._rows, remaining, self._job.is_pure, run=run)
         self._corrector, self._version = Corrector(self._job, knowledge), version  # type: ignore[assignment]
 
     def close(self) -> None:
-        self._close()
+        with self._turn:
+            self._close()
 
     def __enter__(self) -> Self:
         return self

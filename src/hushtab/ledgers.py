@@ -29,12 +29,13 @@ def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A ledger's budget and its charges, as `hushtab ledger show --json` prints them."""
     with closing(ledger.Ledger(path)) as opened:
         books = opened.books()
+        format_version = opened.format_version()
 
     def number(amount: Any) -> float | None:
         return None if amount is None else float(amount)
 
     return {
-        "format_version": ledger.FORMAT_VERSION,
+        "format_version": format_version,
         "total_rho": float(books.rho),
         "spent_rho": float(books.spent),
         "remaining_rho": float(books.rho - books.spent),

@@ -14,8 +14,9 @@ import numpy as np
 from hushtab import mechanisms, progress
 from hushtab.core import journal
 from hushtab.core.curator import Curator
-from hushtab.core.ledger import Ledger
-from hushtab.errors import ConfidentialWarning, DataError
+from hushtab.core.digests import digest
+from hushtab.core.ledger import Claim, Ledger
+from hushtab.errors import DataError, advising, warn_confidentially
 from hushtab.inference import whole
 from hushtab.mechanisms import targets
 from hushtab.mechanisms.base import Job, Mechanism
@@ -23,28 +24,36 @@ from hushtab.releases import wording
 from hushtab.releases.contents import Contents
 from hushtab.releases.release import Release
 from hushtab.sources.engines import inspected, opened
+from hushtab.sources.fingerprint import RowSum
 from hushtab.sources.reading import Reading
 from hushtab.spec.model import Spec, Terms, terms_of
 from hushtab.spec.text import as_text
 
 LedgerPath = str | os.PathLike[str] | None
 
+_WITHOUT_A_LEDGER = (
+    "With no ledger, the noise was not kept. To get the release, run it again: that costs no "
+    "more privacy, so long as no figure from this run was seen or saved."
+)
+
 
 def warn_of(reading: Reading) -> None:
     if messages := reading.warnings():
-        text = "\n  ".join(["CONFIDENTIAL, for the curator only:", *messages])
-        # With no registry, the warning is given every time, and not just the first.
-        warnings.warn_explicit(text, ConfidentialWarning, "hushtab", 0, "hushtab")
+        warn_confidentially(messages)
 
 
 @dataclass(frozen=True)
 class Access:
-    """`review` sees how the data was read, and may raise to stop before anything is spent."""
+    """`review` sees how the data was read, and may raise to stop before anything is spent.
+
+    `keep` takes a receipt for the ledger's noisy answers, if they are to outlast the run.
+    """
 
     data: Any
     ledger: LedgerPath = None
     strict: bool = False
     review: Callable[[Reading], None] = warn_of
+    keep: Callable[[journal.Receipt], None] | None = None
 
 
 def release(
@@ -63,10 +72,12 @@ def release(
     Rows that are left out, and values that match no level, give a ConfidentialWarning. With
     `strict`, rows left out raise DataError instead, before anything is spent.
     """
-    with progress.shown(), released(spec, Access(data, ledger, strict), mechanism, queries) as made:
+    receipts: list[journal.Receipt] = []
+    access = Access(data, ledger, strict, keep=receipts.append)
+    with progress.shown(), released(spec, access, mechanism, queries) as made:
         for caveat in wording.caveats(made.answers.facts):
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
-        return Release(made)
+        return Release(made, *receipts)
 
 
 @contextmanager
@@ -104,30 +115,30 @@ def contents_of(spec: Spec, name: str, prepared: Mechanism, curator: Curator) ->
 @contextmanager
 def curated(job: Job, access: Access, what: str, key: str) -> Iterator[Curator]:
     """Read the data, charge the ledger, and only then make a Curator."""
-    with ExitStack() as stack:
-        amounts = job.rho, job.budget if job.is_pure else None
-        ledger = (
-            None if access.ledger is None else stack.enter_context(closing(Ledger(access.ledger)))
-        )
-        if ledger is not None:
-            journal.require_affordable(ledger, key, *amounts)
-        rows, reading = stack.enter_context(opened(job.terms, access.data))
+    claim = Claim(what, key, job.rho, job.budget if job.is_pure else None)
+    # The data is closed first, so that a failure there too leaves the charge to be resumed.
+    with ExitStack() as books, ExitStack() as source:
+        ledger = None
+        if access.ledger is not None:
+            ledger = books.enter_context(closing(Ledger(access.ledger)))
+            journal.require_affordable(ledger, claim)
+        row_sum = None if ledger is None else RowSum()
+        rows, reading = source.enter_context(opened(job.terms, access.data, row_sum))
         if access.strict and reading.is_lossy:
             causes = " ".join(reading.warnings())
             raise DataError(f"Refused in strict mode, with nothing spent. CONFIDENTIAL: {causes}")
         access.review(reading)
-        kept = None
-        if ledger is not None:
-            kept = stack.enter_context(journal.charged(ledger, what, key, *amounts))
-        if kept and kept.resumed:
-            text = "Resuming an interrupted run from its stored noisy answers, at no further cost."
-            warnings.warn(text, RuntimeWarning, stacklevel=1)
-        yield Curator(rows, job.budget, job.is_pure, kept)
+        steps = None
+        if ledger is None or row_sum is None:
+            books.enter_context(advising(_WITHOUT_A_LEDGER))
+        else:
+            steps = books.enter_context(journal.charged(ledger, claim, row_sum.value, access.keep))
+        yield Curator(rows, job.budget, job.is_pure, steps)
 
 
 def job_key(spec: Spec, *details: object) -> str:
     """What makes two runs the same job. It is public: the data has no part in it."""
-    return journal.digest([json.dumps(spec.to_dict()), *details])
+    return digest([json.dumps(spec.to_dict()), *details])
 
 
 def check(spec: Spec, data: Any) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 import json
 import multiprocessing
 import os
+import re
 import signal
 import sqlite3
 import time
 import warnings
 from contextlib import closing
+from fractions import Fraction
+from pathlib import PurePosixPath, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -15,7 +18,7 @@ import hushtab
 from hushtab import BudgetError, LedgerError
 from hushtab.cli.releasing import release_to_folder
 from hushtab.core.journal import Journal
-from hushtab.core.ledger import Ledger
+from hushtab.core.ledger import Ledger, _uri
 
 DATA = simulated([4, 3, 2], 300)
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -40,6 +43,42 @@ def test_the_last_request_runs_and_the_next_is_refused(books, parts):
         hushtab.release(costing(1e-12), "absent.csv", "gaussian", books)
     assert hushtab.read_ledger(books)["spent_rho"] == pytest.approx(1, abs=1e-15)
     assert [path.name for path in books.parent.iterdir()] == ["books"]
+
+
+@pytest.mark.parametrize("parts", [11, 13])
+def test_a_refusal_shows_the_shortfall_and_a_budget_that_fits(books, parts):
+    for _ in range(parts - 1):
+        hushtab.release(costing(1 / parts), DATA, "gaussian", books)
+    shortfall = float(parts * Fraction(str(1 / parts)) - 1)
+    with pytest.raises(BudgetError, match=f"{shortfall:.3g} too little") as refusal:
+        hushtab.release(costing(1 / parts), DATA, "gaussian", books)
+    fits = float(re.search(r"rho = (\S+) would fit", str(refusal.value))[1])
+    hushtab.release(costing(fits), DATA, "gaussian", books)
+    assert 0 <= hushtab.read_ledger(books)["remaining_rho"] < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("path", "uri"),
+    [
+        (PureWindowsPath(r"\\server\share\a b"), "file:////server/share/a%20b"),
+        (PureWindowsPath(r"C:\data\books"), "file:///C:/data/books"),
+        (PurePosixPath("/data/50%?#"), "file:///data/50%25%3F%23"),
+    ],
+)
+def test_a_ledgers_uri_never_names_a_host(path, uri):
+    assert _uri(path) == f"{uri}?mode=rw"
+
+
+def test_a_busy_or_closed_ledger_is_not_called_damaged(books):
+    with (
+        closing(Ledger(books)) as first,
+        closing(Ledger(books, wait_seconds=0)) as second,
+        first.transaction(),
+        pytest.raises(LedgerError, match=r"locked\. Nothing in it is"),
+    ):
+        second.run("BEGIN IMMEDIATE")
+    with pytest.raises(LedgerError, match="Nothing in it is lost"):
+        first.books()
 
 
 def test_bad_input_costs_nothing(books):
@@ -167,7 +206,7 @@ def test_a_full_disk_under_the_ledger_loses_nothing(books, monkeypatch):
         (b"", "not a hushtab ledger"),
         (b"text " * 99, "damaged"),
         (5000, "damaged"),
-        ("PRAGMA user_version = 2", "Upgrade"),
+        ("PRAGMA user_version = 3", "Upgrade"),
         ("DELETE FROM charges WHERE id = 1", "do not add up"),
         ("UPDATE charges SET rho = 'x'", "unreadable"),
         ("DROP TABLE budget", "damaged"),

@@ -119,6 +119,18 @@ def test_damaged_and_newer_folders_are_refused(out, tmp_path):
         hushtab.load(tmp_path)
 
 
+def test_one_changed_bit_in_any_array_is_noticed(out, tmp_path):
+    out.save(tmp_path / "r")
+    files = list((tmp_path / "r/arrays").iterdir())
+    assert files
+    for file in files:
+        sound = file.read_bytes()
+        file.write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+        with pytest.raises(HushtabError, match=f"{file.name} does not match its checksum"):
+            hushtab.load(tmp_path / "r")
+        file.write_bytes(sound)
+
+
 def test_noise_cannot_be_seeded():
     assert not {"seed", "rng", "random_state"} & set(inspect.signature(hushtab.release).parameters)
     draws = set()

@@ -9,6 +9,9 @@ from support import FOR_YES_NO, engine_counts, shared, simulated, spec_of
 
 import hushtab
 from hushtab.mechanisms import REGISTRY
+from hushtab.sources.engines import opened
+from hushtab.sources.fingerprint import RowSum
+from hushtab.spec.model import terms_of
 
 pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")]
 
@@ -80,6 +83,18 @@ def test_every_mechanism_replays_on_spark(spark, mechanism):
     )
     spec = bits if mechanism in FOR_YES_NO else PEOPLE
     assert_replays(spec, rows.where("id < 1000"), rows, mechanism)
+
+
+def test_both_engines_give_one_fingerprint(spark, tmp_path):
+    frame = simulated([4, 3], 3000).assign(id=np.arange(3000) // 3)
+    frame.to_parquet(tmp_path / "d.parquet")
+    terms = terms_of(spec_of([4, 3], privacy={"rho": 1, "unit": "id", "max_rows": 2}))
+    here, there = RowSum(), RowSum()
+    with (
+        opened(terms, frame, here),
+        opened(terms, spark.read.parquet(str(tmp_path)).repartition(3), there),
+    ):
+        assert here.value == there.value != 0
 
 
 def test_no_rows_and_a_missing_column(spark):

@@ -205,5 +205,11 @@ def main() -> None:
             app(prog_name="hushtab")
     except HushtabError as error:
         output.fail(str(error), 3 if isinstance(error, BudgetError) else 2)
-    except MemoryError:
-        output.fail("Out of memory. Ask for fewer cells, or use a larger machine.", 2)
+    except MemoryError as error:
+        # After a charge, a smaller spec would be charged again.
+        advice = output.notes(error) or "Or ask for fewer cells."
+        output.fail(f"Out of memory. Free some, or use a larger machine. {advice}", 2)
+    except SystemExit as stop:  # Typer turns Ctrl-C into this
+        if advice := output.notes(stop):
+            output.warn(advice)
+        raise

@@ -26,6 +26,15 @@ def fail(text: str, status: int) -> None:
     sys.exit(status)
 
 
+def notes(error: BaseException | None) -> str:
+    """Gather the advice that was added to an error, or to those that led to it."""
+    found: list[str] = []
+    while error is not None:
+        found += getattr(error, "__notes__", [])
+        error = error.__context__
+    return " ".join(found)
+
+
 def bar(share: float, width: int = 20) -> str:
     return "\u2588" * round(width * share)
 

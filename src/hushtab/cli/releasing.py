@@ -9,7 +9,7 @@ import typer
 
 from hushtab import pipeline
 from hushtab.cli import output, summaries
-from hushtab.errors import HushtabError
+from hushtab.errors import HushtabError, advising
 from hushtab.releases import folder
 from hushtab.releases.atomic import new_folder
 from hushtab.releases.contents import Contents
@@ -44,8 +44,9 @@ def release_to_folder(
         access = pipeline.Access(data, ledger, strict, review)
         contents = charge.enter_context(pipeline.released(spec, access, mechanism))
         folder.write(contents, staging)
-    summaries.warn_if_weak(float(contents.rho))
-    summaries.show_release(contents, out)
+    with advising(f"The release is complete, in {out}. Do not run it again."):
+        summaries.warn_if_weak(float(contents.rho))
+        summaries.show_release(contents, out)
     return contents
 
 

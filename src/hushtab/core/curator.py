@@ -76,6 +76,11 @@ class Curator:
         return self._remaining
 
     @property
+    def replays_format_1(self) -> bool:
+        """Whether a ledger of format 1 made the charge, so that its requests must be repeated."""
+        return self._journal is not None and self._journal.format_1
+
+    @property
     def run(self) -> Run | None:
         """For the ledger alone, so that a run can outlive its process."""
         return self._run

@@ -1,128 +1,205 @@
 """A release's charge and its noisy answers, kept in the ledger until its output is safe.
 
 An answer is stored before the mechanism sees it. So a release that is interrupted, and then run
-again, replays the same answers under the same charge: its noise is drawn once.
+again on the same data, replays the same answers under the same charge: its noise is drawn once.
+
+That rests on the charge's owner token. Whoever takes a charge over replaces the token, answers are
+read and stored only in a transaction that checks it, and dropping the answers erases it for good.
 """
 
-import dataclasses
-import hashlib
-import sqlite3
+import warnings
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from fractions import Fraction
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hushtab.core.ledger import Ledger
-from hushtab.errors import LedgerError
+from hushtab.core.digests import digest
+from hushtab.core.ledger import Charge, Claim, Ledger
+from hushtab.errors import LedgerError, advising, warn_confidentially
+from hushtab.locks import try_lock
 
 _PART = 1 << 23
+_HOW_TO_RESUME = (
+    "The ledger keeps the charge and its noisy answers. To get the release at no further cost, "
+    "run it again with the same spec, mechanism, data and ledger; the folder may differ."
+)
+
+
+class _CannotResumeError(LedgerError):
+    """Running again here would not help, so the message carries its own advice."""
 
 
 class Journal:
-    def __init__(self, ledger: Ledger, charge: int, resumed: bool) -> None:
-        self._ledger, self._charge, self._step = ledger, charge, 0
-        self.resumed = resumed
+    """The steps of one release. `format_1` says that a ledger of format 1 made its charge."""
+
+    def __init__(self, ledger: Ledger, charge: Charge) -> None:
+        self._ledger = ledger
+        self._charge = charge
+        self._step = 0
+        self.format_1 = charge.format == 1
 
     def once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
         """The stored answer to the next step, or else a new one, stored first."""
-        ledger, self._step, asked = self._ledger, self._step + 1, digest(request)
-        key = (self._charge, self._step)
-        stored = ledger.run(
-            "SELECT request, answer FROM answers WHERE charge = ? AND step = ? ORDER BY part", *key
-        )
+        self._step += 1
+        key = (self._charge.id, self._step)
+        asked = digest(request)
+        with self._as_owner():
+            stored = self._ledger.run(
+                "SELECT request, answer FROM answers WHERE charge = ? AND step = ? ORDER BY part",
+                *key,
+            )
         if stored and stored[0][0] != asked:
-            self.close("abandoned")
-            raise LedgerError(
-                f"Release {self._charge} in the ledger cannot be resumed, because this version or "
-                "machine asks different questions. Its charge stands; running again starts anew."
+            raise _CannotResumeError(
+                f"Release {self._charge.id} in the ledger cannot be resumed here, because this "
+                "version or machine asks different questions. Its answers are kept: finish it "
+                "where it began, at no further cost. A changed spec would pay for a new release."
             )
         if stored:
             return np.concatenate([np.frombuffer(answer, "<f8") for _, answer in stored])
         answer = draw()
-        with ledger.transaction():
+        with self._as_owner():
             for part, start in enumerate(range(0, len(answer), _PART)):
                 raw = answer[start : start + _PART].astype("<f8").tobytes()
-                ledger.run("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", *key, part, asked, raw)
+                self._ledger.run(
+                    "INSERT INTO answers VALUES (?, ?, ?, ?, ?)", *key, part, asked, raw
+                )
         return answer
 
-    def close(self, status: str) -> None:
+    @contextmanager
+    def _as_owner(self) -> Iterator[None]:
         with self._ledger.transaction():
-            self._ledger.run("UPDATE charges SET status = ? WHERE id = ?", status, self._charge)
-            self._ledger.run("DELETE FROM answers WHERE charge = ?", self._charge)
+            if not self._ledger.owns(self._charge):
+                raise _CannotResumeError(
+                    f"Another run has taken over release {self._charge.id} in the ledger, and "
+                    "will give its output. Use that: starting again now would spend again."
+                )
+            yield
 
 
-def require_affordable(ledger: Ledger, job: str, rho: Fraction, epsilon: Fraction | None) -> None:
-    """An early refusal, to save reading the data. The binding check is made with the charge."""
+class Receipt:
+    """A hold on the answers of a release that is done, but is only in memory.
+
+    The answers are dropped when the release has been saved, or when nothing refers to this.
+    """
+
+    def __init__(self, path: Path, charge: Charge) -> None:
+        self._path = path
+        self._charge = charge
+        weakref.finalize(self, _forget, path, charge)
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """Make the charge unfinished for the block, so that a failure or a kill can be resumed."""
+        with ExitStack() as stack:
+            with suppress(LedgerError, OSError):  # a ledger out of reach must not stop the saving
+                ledger = stack.enter_context(closing(Ledger(self._path)))
+                lock = stack.enter_context(ExitStack())
+                with ledger.transaction():
+                    reopened = ledger.owns(self._charge)
+                    if reopened:
+                        _lock(ledger, self._charge, lock)
+                        ledger.set_status(self._charge, "unfinished")
+                if reopened:
+                    stack.enter_context(_finishing(ledger, self._charge, lock, keep_answers=False))
+            yield
+
+
+def require_affordable(ledger: Ledger, claim: Claim) -> None:
+    """Refuse early, to save reading the data. The binding check is made with the charge."""
     books = ledger.books()
-    if not any(charge.job == job and charge.status == "unfinished" for charge in books.charges):
-        books.require(rho, epsilon)
+    if not books.waiting(claim.job):
+        books.require(claim.rho, claim.epsilon)
 
 
 @contextmanager
 def charged(
-    ledger: Ledger, what: str, job: str, rho: Fraction, epsilon: Fraction | None
+    ledger: Ledger, claim: Claim, data_sum: int, keep: Callable[[Receipt], None] | None = None
 ) -> Iterator[Journal]:
-    """Take over this job's unfinished charge, if its process has gone; or else make a new one."""
-    with ledger.transaction():
-        waiting = (
-            c.id for c in ledger.books().charges if c.job == job and c.status == "unfinished"
+    """Take over the unfinished charge for this job and data, if its run has gone; or make one.
+
+    The charge is done when the block ends well. Its answers are then dropped, unless there is a
+    `keep` to hand a receipt for them to.
+    """
+    with ExitStack() as lock:
+        with ledger.transaction():
+            charge = _taken(ledger, claim, ledger.fingerprint(data_sum), lock)
+        with _finishing(ledger, charge, lock, keep_answers=keep is not None):
+            if keep is not None:
+                keep(Receipt(ledger.path, charge))
+            yield Journal(ledger, charge)
+
+
+def candidates(ledger: Ledger, job: str, fingerprint: str) -> list[Charge]:
+    """List the waiting charges that this data may continue, best first, and warn of a doubt."""
+    waiting = ledger.books().waiting(job)
+    same = [charge for charge in waiting if charge.fingerprint == fingerprint]
+    unknown = [charge for charge in waiting if charge.fingerprint is None]
+    if unknown and not same:
+        text = (
+            "This was begun before the ledger kept fingerprints, so it cannot tell whether the "
+            "data is the same. If it is not, the figures will describe the earlier data."
         )
-        number, lock = next(((n, held) for n in waiting if (held := _lock(ledger, n))), (0, None))
-        resumed = lock is not None
-        if lock is None:
-            number = ledger.charge(what, job, rho, epsilon, "unfinished")
-            lock = _lock(ledger, number)
-        if lock is None:
-            raise LedgerError(f"Cannot make a lock file beside {ledger.path}. Nothing was spent.")
-    with closing(lock):
-        journal = Journal(ledger, number, resumed)
-        yield journal
-        with suppress(LedgerError):  # the output is safe; at worst it can be made once more
-            journal.close("done")
+        warnings.warn(text, RuntimeWarning, stacklevel=1)
+    elif waiting and not same:
+        text = (
+            f"Charge {waiting[-1].id} in the ledger has this spec but other data, so this run "
+            "needs a new charge. The earlier one can still be continued with its own data."
+        )
+        warn_confidentially([text])
+    return same or unknown
+
+
+def _taken(ledger: Ledger, claim: Claim, fingerprint: str, lock: ExitStack) -> Charge:
+    # Warnings come before the commit, so that one which is raised as an error costs nothing.
+    for charge in candidates(ledger, claim.job, fingerprint):
+        if _lock(ledger, charge, lock):
+            text = "Resuming an interrupted run from its stored noisy answers, at no further cost."
+            warnings.warn(text, RuntimeWarning, stacklevel=1)
+            return ledger.take_over(charge, fingerprint)
+    charge = ledger.charge(claim, fingerprint, "unfinished")
+    if not _lock(ledger, charge, lock):
+        raise LedgerError(f"Cannot make a lock file beside {ledger.path}. Nothing was spent.")
+    return charge
+
+
+@contextmanager
+def _finishing(
+    ledger: Ledger, charge: Charge, lock: ExitStack, keep_answers: bool
+) -> Iterator[None]:
+    """Mark the charge done if the block ends well, and otherwise say how to resume."""
+    with advising(_HOW_TO_RESUME, unless=_CannotResumeError):
+        yield
+        # The output is safe, so a failure here means at worst that it can be made once more.
+        with suppress(LedgerError), ledger.transaction():
+            if not ledger.owns(charge):
+                return
+            ledger.set_status(charge, "done")
+            if not keep_answers:
+                ledger.drop_answers(charge)
+    lock.close()
     with suppress(OSError):
-        _lock_path(ledger, number).unlink()
+        _lock_path(ledger, charge).unlink()
 
 
-def _lock_path(ledger: Ledger, charge: int) -> Path:
-    return ledger.path.with_name(f"{ledger.path.name}.lock-{charge}")
+def _forget(path: Path, charge: Charge) -> None:
+    # The collector may call this inside another transaction of this thread, so it waits little.
+    with (
+        suppress(LedgerError, OSError),
+        closing(Ledger(path, wait_seconds=1)) as ledger,
+        ledger.transaction(),
+    ):
+        if ledger.owns(charge) and ledger.books().charges[charge.id - 1].status == "done":
+            ledger.drop_answers(charge)
 
 
-def _lock(ledger: Ledger, charge: int) -> sqlite3.Connection | None:
-    """A lock that the system frees when its process dies. SQLite has one on every platform."""
-    lock = None
-    try:
-        lock = sqlite3.connect(_lock_path(ledger, charge), timeout=0, isolation_level=None)
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
-    except sqlite3.OperationalError:
-        if lock is not None:
-            lock.close()
-        return None
-    return lock
+def _lock(ledger: Ledger, charge: Charge, stack: ExitStack) -> bool:
+    lock = try_lock(_lock_path(ledger, charge))
+    if lock is not None:
+        stack.enter_context(lock)
+    return lock is not None
 
 
-def digest(request: object) -> str:
-    """A fingerprint of a request. Requests are public: none holds any data."""
-    hashed, seen = hashlib.sha256(), dict[int, tuple[int, Any]]()
-
-    def add(value: Any) -> None:
-        if dataclasses.is_dataclass(value):
-            if id(value) not in seen:
-                seen[id(value)] = len(seen), value
-                add([getattr(value, field.name) for field in dataclasses.fields(value)])
-            add((type(value).__name__, seen[id(value)][0]))
-        elif isinstance(value, np.ndarray):
-            hashed.update(np.ascontiguousarray(value).data)
-        elif hasattr(value, "indptr"):
-            add([value.data, value.indices, value.indptr])
-        elif isinstance(value, tuple | list):
-            for item in value:
-                add(item)
-        else:
-            hashed.update(f"{value!r};".encode())
-
-    add(request)
-    return hashed.hexdigest()
+def _lock_path(ledger: Ledger, charge: Charge) -> Path:
+    return ledger.path.with_name(f"{ledger.path.name}.lock-{charge.id}")

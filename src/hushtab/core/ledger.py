@@ -4,26 +4,31 @@ A charge is checked and committed in one exclusive transaction, before any noise
 never refunded. Amounts are exact fractions, stored as text.
 """
 
+import hmac
 import os
+import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
+from hushtab import limits
 from hushtab.errors import BudgetError, LedgerError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = 0x48555348  # "HUSH"
 _WAIT_SECONDS = 600
-_SCHEMA = f"""
+_FORMAT_1 = f"""
 PRAGMA auto_vacuum = FULL;
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 CREATE TABLE budget (rho TEXT NOT NULL, epsilon TEXT, delta TEXT);
 CREATE TABLE charges (
     id INTEGER PRIMARY KEY, time TEXT NOT NULL, what TEXT NOT NULL, rho TEXT NOT NULL,
@@ -35,10 +40,32 @@ CREATE TABLE sessions (charge INTEGER PRIMARY KEY, state TEXT NOT NULL);
 CREATE TABLE questions (
     charge INTEGER, question TEXT, answer TEXT NOT NULL, PRIMARY KEY (charge, question));
 """
+_TO_FORMAT_2 = (
+    "ALTER TABLE charges ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
+    "ALTER TABLE charges ADD COLUMN fingerprint TEXT",
+    "ALTER TABLE charges ADD COLUMN owner TEXT",
+    "ALTER TABLE charges ADD COLUMN delta TEXT",
+    "ALTER TABLE charges ADD COLUMN title TEXT",
+    "CREATE TABLE fingerprint_key (key BLOB NOT NULL)",
+    "PRAGMA user_version = 2",
+)
+_TABLES = {"budget", "charges", "answers", "sessions", "questions"}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a run asks of the budget. `job` is a digest of its public terms."""
+
+    what: str
+    job: str
+    rho: Fraction
+    epsilon: Fraction | None  # set if the release is pure DP
 
 
 @dataclass(frozen=True)
 class Charge:
+    """A row of the table `charges`. The defaults are those of a ledger of format 1."""
+
     id: int
     time: str
     what: str
@@ -46,6 +73,11 @@ class Charge:
     epsilon: Fraction | None  # set if the release is pure DP
     job: str
     status: str
+    format: int = 1  # of the ledger when the charge was made
+    fingerprint: str | None = None
+    owner: str | None = None
+    delta: str | None = None
+    title: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +93,12 @@ class Books:
     def spent(self) -> Fraction:
         return sum((charge.rho for charge in self.charges), Fraction(0))
 
+    def waiting(self, job: str) -> list[Charge]:
+        """List a job's unfinished releases and open sessions."""
+        return [c for c in self.charges if c.job == job and c.status in ("unfinished", "open")]
+
     def require(self, rho: Fraction, epsilon: Fraction | None) -> None:
+        """Raise BudgetError unless the cost fits in what remains."""
         name, cost, left = "rho", rho, self.rho - self.spent
         if self.delta == 0 and self.epsilon is not None:
             if epsilon is None:
@@ -69,10 +106,18 @@ class Books:
             name, cost = "epsilon", epsilon
             left = self.epsilon - sum(charge.epsilon or 0 for charge in self.charges)
         if not 0 < cost <= left:
-            raise BudgetError(
-                f"The request costs {name} {float(cost):.12g}, but the ledger has only "
-                f"{float(left):.12g} remaining. Nothing was spent."
-            )
+            raise BudgetError(_refusal(name, cost, left))
+
+
+def _refusal(name: str, cost: Fraction, left: Fraction) -> str:
+    fits = float(Context(prec=12, rounding=ROUND_FLOOR).divide(left.numerator, left.denominator))
+    text = (
+        f"The request costs {name} {float(cost):.12g}, but the ledger has only {fits:.12g} "
+        f"remaining, which is {float(cost - left):.3g} too little. Nothing was spent."
+    )
+    if fits >= (limits.RHO if name == "rho" else limits.EPSILON)[0]:
+        text += f" A spec with {name} = {fits:.12g} would fit."
+    return text
 
 
 def create(path: Path, rho: Fraction, epsilon: Fraction | None, delta: Fraction | None) -> None:
@@ -80,7 +125,8 @@ def create(path: Path, rho: Fraction, epsilon: Fraction | None, delta: Fraction 
     path.chmod(0o600)
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as database:
-            database.executescript(_SCHEMA)
+            database.executescript(_FORMAT_1)
+            _migrate(database)
             database.execute(
                 "INSERT INTO budget VALUES (?, ?, ?)", [_text(x) for x in (rho, epsilon, delta)]
             )
@@ -89,14 +135,33 @@ def create(path: Path, rho: Fraction, epsilon: Fraction | None, delta: Fraction 
         raise LedgerError(f"Cannot write the ledger: {error}.") from None
 
 
+def _migrate(database: sqlite3.Connection) -> None:
+    for statement in _TO_FORMAT_2:
+        database.execute(statement)
+    database.execute("INSERT INTO fingerprint_key VALUES (?)", [secrets.token_bytes(32)])
+
+
+def _uri(path: PurePath) -> str:
+    """SQLite refuses a URI that names a host, so a UNC path's server goes in the path."""
+    text = path.as_posix()
+    rooted = text if text.startswith("/") else f"/{text}"
+    return f"file://{quote(os.fsencode(rooted), safe='/:')}?mode=rw"
+
+
 class Ledger:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    """An open ledger. Any thread may use it, but only one at a time."""
+
+    def __init__(self, path: str | os.PathLike[str], wait_seconds: float = _WAIT_SECONDS) -> None:
         self.path = Path(path).expanduser().resolve()
         if not self.path.is_file():
             raise LedgerError(f"{path}: no such ledger. Make one with `hushtab ledger create`.")
         with self._faults():
             self._database = sqlite3.connect(
-                f"{self.path.as_uri()}?mode=rw", _WAIT_SECONDS, uri=True, isolation_level=None
+                _uri(self.path),
+                timeout=wait_seconds,
+                uri=True,
+                isolation_level=None,
+                check_same_thread=False,
             )
         try:
             self._require_sound()
@@ -107,29 +172,44 @@ class Ledger:
     def _require_sound(self) -> None:
         self.run("PRAGMA synchronous = EXTRA")
         if self.run("PRAGMA application_id") != [(_APPLICATION_ID,)]:
-            raise self._damaged("it is not a hushtab ledger")
+            raise LedgerError(
+                f"{self.path} is not a hushtab ledger. Check the path. If it was one, restore its "
+                "latest copy; a new ledger would forget what has been spent."
+            )
+        self.format_version()
+        if self.run("PRAGMA quick_check") != [("ok",)]:
+            raise self.damaged("its pages do not check")
+        if _TABLES - {name for (name,) in self.run("SELECT name FROM sqlite_master")}:
+            raise self.damaged("a table is missing")
+        self.books()
+
+    def format_version(self) -> int:
+        """Give the file's format, or refuse one that is too new."""
         ((version,),) = self.run("PRAGMA user_version")
         if version > FORMAT_VERSION:
             raise LedgerError(
                 f"{self.path} has format version {version}, and this hushtab reads up to "
                 f"{FORMAT_VERSION}. Upgrade hushtab."
             )
-        if self.run("PRAGMA quick_check") != [("ok",)]:
-            raise self._damaged("its pages do not check")
-        self.books()
+        return version
 
     def close(self) -> None:
+        """Close the file."""
         self._database.close()
 
     def run(self, sql: str, *values: object) -> list[Any]:
+        """Run one statement, and give its rows."""
         with self._faults():
             return self._database.execute(sql, values).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """No other process writes until this is committed, or undone."""
-        self.run("BEGIN IMMEDIATE")
+        """Write alone until this is committed, or undone. The first one updates the format."""
         try:
+            self.run("BEGIN IMMEDIATE")
+            if self.format_version() == 1:
+                with self._faults():
+                    _migrate(self._database)
             yield
             self.run("COMMIT")
         except BaseException:
@@ -138,6 +218,7 @@ class Ledger:
             raise
 
     def books(self) -> Books:
+        """Read the budget and its charges, and check that they add up."""
         budgets, rows = (
             self.run("SELECT * FROM budget"),
             self.run("SELECT * FROM charges ORDER BY id"),
@@ -145,43 +226,83 @@ class Ledger:
         try:
             ((rho, epsilon, delta),) = budgets
             charges = [
-                Charge(n, t, w, Fraction(r), _fraction(e), j, s) for n, t, w, r, e, j, s in rows
+                Charge(number, time, what, Fraction(cost), _fraction(pure_cost), *rest)
+                for number, time, what, cost, pure_cost, *rest in rows
             ]
             books = Books(Fraction(rho), _fraction(epsilon), _fraction(delta), charges)
         except (ValueError, TypeError, ZeroDivisionError):
-            raise self._damaged("an amount is unreadable") from None
+            raise self.damaged("an amount is unreadable") from None
         in_order = all(c.id == at and c.rho > 0 for at, c in enumerate(charges, 1))
         if not in_order or books.spent > books.rho:
-            raise self._damaged("its charges do not add up")
+            raise self.damaged("its charges do not add up")
         return books
 
-    def charge(
-        self, what: str, job: str, rho: Fraction, epsilon: Fraction | None, status: str
-    ) -> int:
+    def fingerprint(self, data_sum: int) -> str:
+        """Hash the sum of some data's rows under this ledger's own key."""
+        keys = self.run("SELECT key FROM fingerprint_key")
+        if len(keys) != 1:
+            raise self.damaged("its key is missing")
+        return hmac.new(keys[0][0], str(data_sum).encode(), "sha256").hexdigest()
+
+    def charge(self, claim: Claim, fingerprint: str, status: str) -> Charge:
+        """Spend from the budget, or raise BudgetError. The caller owns the new charge."""
         assert self._database.in_transaction
         books = self.books()
-        books.require(rho, epsilon)
-        number, time = len(books.charges) + 1, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        values = (number, time, what, str(rho), _text(epsilon), job, status)
-        self.run("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
-        return number
+        books.require(claim.rho, claim.epsilon)
+        self.run(
+            "INSERT INTO charges (id, time, what, rho, epsilon, job, status, format) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            len(books.charges) + 1,
+            datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            claim.what,
+            str(claim.rho),
+            _text(claim.epsilon),
+            claim.job,
+            status,
+            FORMAT_VERSION,
+        )
+        return self.take_over(self.books().charges[-1], fingerprint)
+
+    def take_over(self, charge: Charge, fingerprint: str) -> Charge:
+        """Tie a charge to its data, and give it a new owner token, which ends any earlier one."""
+        owner = secrets.token_hex(16)
+        sql = "UPDATE charges SET fingerprint = ?, owner = ? WHERE id = ?"
+        self.run(sql, fingerprint, owner, charge.id)
+        return replace(charge, fingerprint=fingerprint, owner=owner)
+
+    def owns(self, charge: Charge) -> bool:
+        """Say whether the charge still has the owner token that it had when it was read."""
+        sql = "SELECT 1 FROM charges WHERE id = ? AND owner = ?"
+        return bool(self.run(sql, charge.id, charge.owner))
+
+    def set_status(self, charge: Charge, status: str) -> None:
+        """Change a charge's status. Check its owner first, in the same transaction."""
+        self.run("UPDATE charges SET status = ? WHERE id = ?", status, charge.id)
+
+    def drop_answers(self, charge: Charge) -> None:
+        """Delete a done charge's answers, and its owner token, so that nobody can reopen it."""
+        self.run("DELETE FROM answers WHERE charge = ?", charge.id)
+        self.run("UPDATE charges SET owner = NULL WHERE id = ?", charge.id)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
-            if any(word in str(error) for word in ("full", "locked", "readonly", "I/O", "unable")):
-                raise LedgerError(
-                    f"Cannot use the ledger {self.path}: {error}. Nothing in it is lost. Mend "
-                    "that, and run the same command again."
-                ) from None
-            raise self._damaged(str(error)) from None
+            primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise self.damaged(str(error)) from None
+            raise LedgerError(
+                f"Cannot use the ledger {self.path}: {error}. Nothing in it is lost. Mend "
+                "that, and run the same command again."
+            ) from None
 
-    def _damaged(self, cause: str) -> LedgerError:
+    def damaged(self, cause: str) -> LedgerError:
+        """Make the error for a fault that was found in the file's content."""
         return LedgerError(
-            f"The ledger {self.path} is damaged: {cause}. It has not been changed. Restore it from "
-            "its latest copy; a new ledger would forget what has been spent."
+            f"The ledger {self.path} is damaged: {cause}. It has not been changed. Keep it, and "
+            "restore its latest copy. Spending since that copy still counts, and a new ledger "
+            "would forget all of it."
         )
 
 

@@ -1,5 +1,6 @@
 """The release folder's format. docs/release-format.md describes it."""
 
+import hashlib
 import json
 import math
 import os
@@ -29,7 +30,7 @@ from hushtab.releases.tidy import spreadsheet_text
 from hushtab.spec.model import Spec, terms_of
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NOT_FINITE = ""  # a key that no spec can have
 _PARTS = ("counts", "errors", "unbiased", "bounds", "listed")
 _STORED: tuple[type[Stored], ...] = (
@@ -82,6 +83,7 @@ def write(contents: Contents, folder: Path) -> None:
         "summary": contents.is_summary,
         "tables": files,
         "parts": parts,
+        "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
         "spec": _stored_spec(contents.spec),
     }
     text = json.dumps(manifest, indent=1, allow_nan=False)
@@ -89,6 +91,17 @@ def write(contents: Contents, folder: Path) -> None:
     if workbook.is_small(contents):
         workbook.write_workbook(contents, folder / "tables.xlsx")
     write_report(contents, files, folder)
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _array(file: Path, manifest: dict[str, Any]) -> np.ndarray:
+    if manifest["format_version"] >= 2 and _checksum(file) != manifest["sha256"][file.name]:
+        raise ValueError(f"{file.name} does not match its checksum")
+    return np.load(file, allow_pickle=False)
 
 
 def _stored_spec(spec: Spec) -> dict[str, Any]:
@@ -146,7 +159,7 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
         if role not in _PARTS or not all(name.isidentifier() for name in part["arrays"]):
             raise ValueError(f"unknown part {role}")
         arrays = {
-            name: np.load(folder / "arrays" / f"{role}-{name}.npy", allow_pickle=False)
+            name: _array(folder / "arrays" / f"{role}-{name}.npy", manifest)
             for name in part["arrays"]
         }
         parts[role] = kinds[part["kind"]].restore(terms_of(spec), arrays)

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab import pages, progress
-from hushtab.errors import HushtabError
+from hushtab.core.journal import Receipt
+from hushtab.errors import HushtabError, advising
 from hushtab.inference import parities
 from hushtab.inference.answers import Answers
 from hushtab.releases import charts, report, synthesis, tidy, wording, workbook
@@ -27,8 +29,12 @@ if TYPE_CHECKING:
 class Release:
     """The result of `hushtab.release` or `hushtab.load`. All of it is safe to publish."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, _receipt: Receipt | None = None) -> None:
         self._contents = contents
+        self._receipt = _receipt
+
+    def __reduce__(self) -> tuple[type, tuple[Contents]]:
+        return Release, (self._contents,)  # a copy must not carry the ledger's path and token
 
     @property
     def spec(self) -> Spec:
@@ -92,7 +98,8 @@ class Release:
         return Release(
             replace(
                 self._contents, answers=Answers(answers.unbiased, answers.errors, listed=listed)
-            )
+            ),
+            self._receipt,
         )
 
     @property
@@ -141,7 +148,11 @@ class Release:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a new release folder. It appears whole or not at all, and replaces nothing."""
-        with progress.shown(), new_folder(folder) as staging:
+        advice = "This Release is unharmed: call save() on it again."
+        if self._receipt is None:
+            advice += " If it is gone, with no figure seen or saved, releasing anew is safe."
+        charge = nullcontext() if self._receipt is None else self._receipt.saving()
+        with charge, advising(advice), progress.shown(), new_folder(folder) as staging:
             folder_format.write(self._contents, staging)
 
     def to_excel(self, path: str | os.PathLike[str]) -> None:

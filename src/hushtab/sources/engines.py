@@ -6,20 +6,26 @@ from typing import Any
 import numpy as np
 
 from hushtab.sources import local
+from hushtab.sources.fingerprint import RowSum
 from hushtab.sources.reading import Reading
 from hushtab.spec.layout import Layout, plain_axes
 from hushtab.spec.model import Terms
 
 
-def opened(terms: Terms, data: Any) -> AbstractContextManager[tuple[Any, Reading]]:
-    """Read and limit all the rows. Gives something that counts them, and how they were read."""
+def opened(
+    terms: Terms, data: Any, row_sum: RowSum | None = None
+) -> AbstractContextManager[tuple[Any, Reading]]:
+    """Read and limit all the rows. Gives something that counts them, and how they were read.
+
+    Any `row_sum` is given the rows as they were before the limit, which is random.
+    """
     if type(data).__module__.startswith("pyspark.pandas"):
         data = data.to_spark()
     if hasattr(type(data), "mapInArrow"):
         from hushtab.sources import spark
 
-        return spark.opened(terms, data)
-    return local.opened(terms, data)
+        return spark.opened(terms, data, row_sum)
+    return local.opened(terms, data, row_sum)
 
 
 def inspected(terms: Terms, data: Any) -> tuple[list[np.ndarray], Reading]:

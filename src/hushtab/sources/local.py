@@ -14,6 +14,7 @@ from hushtab.errors import DataError
 from hushtab.sources import database, files, frames
 from hushtab.sources.batch import Batch, NeedsCareError, batch_rows, fields_of
 from hushtab.sources.encoding import Coded, Encoder, code_type
+from hushtab.sources.fingerprint import RowSum
 from hushtab.sources.packing import packed, unpacked
 from hushtab.sources.reading import Reading
 from hushtab.sources.row_limit import limit_query
@@ -65,19 +66,26 @@ class LocalRows:
 
 
 @contextmanager
-def opened(terms: Terms, data: Any) -> Iterator[tuple[LocalRows, Reading]]:
+def opened(
+    terms: Terms, data: Any, row_sum: RowSum | None = None
+) -> Iterator[tuple[LocalRows, Reading]]:
     with progress.step("Reading data"):
         try:
-            rows, reading = _load(terms, data, careful=False)
+            rows, reading = _load(terms, data, careful=False, row_sum=row_sum)
         except NeedsCareError:
-            rows, reading = _load(terms, data, careful=True)
+            rows, reading = _load(terms, data, careful=True, row_sum=row_sum)
     with closing(rows):
         yield rows, reading
 
 
-def _load(terms: Terms, data: Any, careful: bool) -> tuple[LocalRows, Reading]:
+def _load(
+    terms: Terms, data: Any, careful: bool, row_sum: RowSum | None
+) -> tuple[LocalRows, Reading]:
     rows, encoder = LocalRows(terms), Encoder(terms)
     coded = map(encoder.encode, _batches(terms, data, careful, encoder.reading.sources))
+    if row_sum is not None:
+        row_sum.value = 0  # an earlier attempt may have stopped part way
+        coded = map(row_sum.add, coded)
     limited = (
         (batch.codes for batch in coded) if terms.privacy.unit is None else _limit(terms, coded)
     )

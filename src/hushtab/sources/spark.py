@@ -1,7 +1,7 @@
 """The cluster engine. Encoding, row limits and counting run on the executors.
 
 Only counts reach the driver: the tables' cells, and how many rows were odd or left out. The odd
-values themselves stay on the cluster.
+values themselves stay on the cluster. For a ledger, a sum of the rows' hashes comes back too.
 """
 
 import json
@@ -17,7 +17,8 @@ from hushtab import progress
 from hushtab.counting import add_counts
 from hushtab.errors import DataError
 from hushtab.sources.batch import Batch, fields_of, locate
-from hushtab.sources.encoding import Encoder, blank_reading, code_type
+from hushtab.sources.encoding import Coded, Encoder, blank_reading, code_type
+from hushtab.sources.fingerprint import RowSum
 from hushtab.sources.packing import packed, unpacked
 from hushtab.sources.reading import Reading
 from hushtab.sources.row_limit import limit_query
@@ -42,7 +43,9 @@ class SparkRows:
 
 
 @contextmanager
-def opened(terms: Terms, frame: Any) -> Iterator[tuple[SparkRows, Reading]]:
+def opened(
+    terms: Terms, frame: Any, row_sum: RowSum | None = None
+) -> Iterator[tuple[SparkRows, Reading]]:
     if frame.isStreaming:
         raise DataError("A streaming Spark frame has no final counts. Pass a batch frame.")
     positions = locate(fields_of(terms), frame.columns, "The Spark frame")
@@ -58,6 +61,9 @@ def opened(terms: Terms, frame: Any) -> Iterator[tuple[SparkRows, Reading]]:
         with progress.step("Reading data on Spark"):
             for row in coded.where("tallies IS NOT NULL").select("tallies").collect():
                 reading.add(Reading.from_tallies(json.loads(row.tallies)))
+            if row_sum is not None:
+                for row in codes.mapInArrow(partial(_sum_rows, terms), "part string").collect():
+                    row_sum.add_sum(int(row.part))
             if terms.privacy.unit is not None:
                 query = limit_query("{candidates}", terms.privacy.max_rows)
                 codes = frame.sparkSession.sql(query, candidates=codes).persist()
@@ -81,6 +87,14 @@ def _encode(terms: Terms, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Reco
             "tallies": [json.dumps(encoder.reading.tallies())],
         }
     )
+
+
+def _sum_rows(terms: Terms, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    row_sum = RowSum()
+    for batch in batches:
+        codes = unpacked(batch.column("codes"), len(terms.columns), code_type(terms))
+        row_sum.add(Coded(codes, None if terms.privacy.unit is None else batch.column("unit")))
+    yield pa.record_batch({"part": [str(row_sum.value)]})
 
 
 def _count(
