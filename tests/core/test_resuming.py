@@ -96,12 +96,12 @@ def test_deleting_the_lock_file_never_gives_two_releases(books, first_has_drawn)
             early = drawn(first) if first_has_drawn else None
             books.with_name("books.lock-1").unlink()
             second = later.enter_context(pipeline.curated(*run))
+            if not first_has_drawn:
+                with pytest.raises(hushtab.LedgerError, match="taken over"):
+                    drawn(first)
+        assert statuses(books) == ["unfinished"]
         late = drawn(second)
-    if first_has_drawn:
-        assert early == late
-    else:
-        with pytest.raises(hushtab.LedgerError):
-            drawn(first)
+    assert early == late or not first_has_drawn
     assert statuses(books) == ["done"]
     assert list(books.parent.iterdir()) == [books]
 
