@@ -1,6 +1,7 @@
 import datetime
 import gzip
 import json
+import random
 
 import openpyxl
 import pandas as pd
@@ -8,8 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import engine_counts, shared, spec_of
 
 import hushtab
@@ -63,19 +62,13 @@ def test_one_odd_row_changes_no_other(odd, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("d.csv", 'Title\ntown,pay\n"two\nlines",1\nOslo,1,2\n', "line 5: the row has 3 fields"),
-        ("d.csv", 'town,pay\nOslo,1\n"Oslo,1\n"Oslo",2\n', "line 3: a quote opens"),
-        ("d.csv", "town,pay\n" + "Oslo,1\n" * 300_000 + 'Oslo,"1\n', "line 300002"),
-        ("d.csv", "town,pay\n" + "x" * 10_000_001 + ",1\n", "limit of 10,000,000"),
         ("d.csv", "town,pay,Town\n", '"town" twice'),
         ("d.csv", "Oslo,3\n", "names = "),
         ("d.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
         ("d.png", b"\x89PNG\0\0\n", "not text"),
         ("d.xlsx", b"PK\x03\x04", "workbook"),
         ("d.sav", b"nonsense", "cannot be read"),
-        ("d.jsonl", '{"town": 1, "pay": 1}\n{"town"\n', "line 2: not valid JSON"),
-        ("d.jsonl", '{"town": 1, "pay": 1, "pay": 2}\n', '"pay" twice'),
-        ("d.jsonl", '{"town": 1, "pai": 1}\n', 'no column "pay". Did you mean "pai"'),
+        ("d.json", '[{"town": 1, "pay": 1},\n{"town"', "line 2: not valid JSON"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -84,7 +77,82 @@ def test_faults_are_named(name, content, message, tmp_path):
         counted(tmp_path / name, content)
 
 
-CELLS = [
+@pytest.mark.parametrize(
+    ("name", "line", "message"),
+    [
+        ("d.csv", "Oslo,1,2", "more fields than the header, left out.*line 3"),
+        ("d.csv", 'Oslo,"1\n2\n3",4', "more fields than the header, left out.*line 3"),
+        ("d.csv", 'Oslo,"1', "stray quote, left out.*line 3"),
+        ("d.csv", '"Os" lo,1', "stray quote, left out.*line 3"),
+        ("d.csv", "x" * 10_000_001 + ",1", "limit of 10,000,000.*line 3"),
+        ("d.jsonl", '{"town"', "no valid JSON object, left out.*line 2"),
+        ("d.jsonl", "[" * 100_000, "no valid JSON object, left out.*line 2"),
+        ("d.jsonl", '{"town": "Oslo", "pay": 1, "Pay": 2}', "keys twice, left out.*line 2"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_malformed_record_is_left_out_and_its_line_is_named(name, line, message, tmp_path):
+    records = [{"town": "Évry", "pay": 10.5}, {"town": "Oslo", "pay": 3}, {"town": "Oslo"}]
+    lines = CLEAN.splitlines() if name == "d.csv" else list(map(json.dumps, records))
+    lines.insert(-2, line)
+    assert counted(tmp_path / name, "\n".join(lines)) == (COUNTS, 1)
+    with pytest.raises(DataError, match=f"strict mode.*{message}.*1 of 4 rows left out"):
+        hushtab.release(spec_of(COLUMNS), tmp_path / name, strict=True)
+
+
+def test_lines_are_numbered_through_titles_line_breaks_and_stray_quotes(tmp_path):
+    path = tmp_path / "d.csv"
+    path.write_text('Title\ntown,pay\n"two\nlines",1\nOslo,"1\nOslo,1\nOslo,1,2\n')
+    _, reading = engine_counts(spec_of(COLUMNS), path, ("town",))
+    assert list(reading.fault_places.values()) == [[f"{path}, line 5"], [f"{path}, line 7"]]
+
+
+def test_a_quote_that_takes_in_records_is_reported_and_can_be_ruled_out(tmp_path):
+    path = tmp_path / "d.csv"
+    path.write_text('town,note\nOslo,"Bobby\n' + "Oslo,ok\n" * 50 + "Oslo,5'11\"\nOslo,ok\n")
+    columns = {"town": COLUMNS["town"]}
+    with pytest.raises(DataError, match="strict mode.*look like records.*line 2"):
+        hushtab.release(spec_of(columns), path, strict=True)
+    found = hushtab.check(spec_of(columns, input={"line_breaks": False}), path)
+    assert (found["columns"]["town"]["Oslo"], found["left_out"]) == (52, 1)
+
+
+def test_a_quote_that_closes_in_another_column_costs_its_own_row(tmp_path):
+    content = 'town,pay,note\n"Bobby,1,\nÉvry,10.5,\nOslo,3,5\'11"\nOslo,,\n'
+    assert counted(tmp_path / "d.csv", content) == (COUNTS, 1)
+
+
+@pytest.mark.parametrize("note", ["1 High St\nLeeds, UK", "Yes, well.\r\n\r\nNo.", "a\n", "\nb"])
+def test_quoted_line_breaks_are_not_lossy(note, tmp_path):
+    frame = pd.DataFrame({"town": ["Oslo"] * 2, "note": [note, ""], "pay": 3, "zip": 1})
+    frame.to_csv(tmp_path / "d.csv", index=False)
+    (counts,), reading = engine_counts(spec_of(COLUMNS), tmp_path / "d.csv", ("town",))
+    assert (counts.tolist(), reading.is_lossy, reading.warnings()) == ([0, 2], False, [])
+
+
+def test_a_json_key_that_nobody_has_is_blank_and_lossy(tmp_path):
+    path = tmp_path / "d.jsonl"
+    assert counted(path, '{"town": "Oslo", "pai": 1}\n') == ([[0, 0, 0], [0, 0, 1]], 0)
+    with pytest.raises(DataError, match=r'strict mode.*no key "pay".*Did you mean "pai"'):
+        hushtab.release(spec_of(COLUMNS), path, strict=True)
+
+
+def test_a_header_guarded_against_spreadsheets_is_found(tmp_path):
+    (tmp_path / "d.csv").write_text("Title\n'+/- change,x\n'-5 to 0,1\n")
+    found = hushtab.check(spec_of({"+/- change": {"values": ["-5 to 0"]}}), tmp_path / "d.csv")
+    assert found["columns"] == {"+/- change": {"-5 to 0": 1}}
+
+
+def test_a_declared_encoding_outranks_a_first_record_that_looks_like_a_mark(tmp_path):
+    rows = CLEAN.partition("\n")[2]
+    path = tmp_path / "d.csv"
+    names = ["town", "pay"]
+    assert counted(path, rows.encode("utf-16"), names=names) == (COUNTS, 0)
+    odd = f"ÿþ,1\n{rows}".encode("cp1252")
+    assert counted(path, odd, names=names, encoding="cp1252") == (COUNTS, 1)
+
+
+WELL_FORMED = [
     "",
     "a",
     " a",
@@ -95,32 +163,39 @@ CELLS = [
     '"a\nb"',
     '"a""b"',
     'a"b',
-    '"',
     '" a"',
     "\xa0",
     "#",
 ]
+MALFORMED = ['"', '"a', 'a"', '"a"b', '"a"b"', "a,b", '"a,\n,b"']
 
 
-@settings(max_examples=150)
-@given(
-    st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), max_size=3),
-    st.sampled_from(["\n", "\r\n"]),
-)
-def test_both_readers_give_the_same_rows(tmp_path, rows, end):
+@pytest.mark.parametrize("line_breaks", [True, False])
+def test_both_readers_give_the_same_rows(line_breaks, tmp_path):
     path = tmp_path / "d.csv"
-    path.write_bytes(end.join(map(",".join, [["a", "b"], *rows])).encode())
-    dialect = delimited.dialect_of(path, ["a"], InputKeys())
+    rng = random.Random(0)
 
     def read(reader):
-        batches = [[cells.to_pylist() for cells in b] for b, _ in reader(path, dialect, [0, 1])]
-        return [(a or "", b or "") for batch in batches for a, b in zip(*batch, strict=True)]
+        dialect = delimited.dialect_of(path, ["a"], InputKeys(line_breaks=line_breaks))
+        blocks = list(reader(dialect, [0, 1]))
+        columns = [
+            [cell or "" for b in blocks for cell in b.columns[at].to_pylist()] for at in (0, 1)
+        ]
+        return columns, [finding for block in blocks for finding in block.findings]
 
-    try:
-        quick = read(delimited.quick_columns) if delimited._suits_duckdb(path, dialect) else None
-    except NeedsCareError:
-        return
-    assert quick is None or quick == read(delimited.careful_columns)
+    for trial in range(60):
+        rows = [rng.choices(WELL_FORMED, k=2) for _ in range(3)]
+        if trial % 2:
+            rng.choice(rows)[rng.randrange(2)] = rng.choice(MALFORMED)
+        path.write_bytes(
+            rng.choice(["\n", "\r\n"]).join(map(",".join, [["a", "b"], *rows])).encode()
+        )
+        careful = read(delimited.careful_columns)
+        try:
+            assert read(delimited.quick_columns) == careful
+        except NeedsCareError:
+            # Giving up on a well-formed file would hide any difference, and be slow.
+            assert trial % 2 or any('"a\nb"' in row for row in rows)
 
 
 def test_several_files_with_columns_in_any_order(tmp_path):

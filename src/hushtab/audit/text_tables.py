@@ -37,9 +37,13 @@ def _read(path: Path, needed: list[str]) -> tuple[pd.DataFrame, str]:
     try:
         dialect = delimited.dialect_of(path, needed, InputKeys())
         named = [at for at, own in enumerate(dialect.header) if own.strip() or not (at or needed)]
-        parts = [columns for columns, _ in delimited.careful_columns(path, dialect, named)]
+        blocks = list(delimited.careful_columns(dialect, named))
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
+    for fault, place, _ in (finding for block in blocks for finding in block.findings):
+        if fault.leaves_out:
+            raise DataError(f"{place}: an audit needs every row, but this one {fault.text}.")
+    parts = [block.columns for block in blocks]
     cells = [[text for part in parts for text in part[at].to_pylist()] for at in range(len(named))]
     frame = pd.DataFrame(np.array(cells, object).T, columns=[dialect.header[at] for at in named])
     return frame, "," if dialect.delimiter == ";" else "."

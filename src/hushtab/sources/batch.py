@@ -2,15 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hushtab.errors import DataError, suggestion
+from hushtab.sources.reading import Fault
 from hushtab.spec.model import Terms
 from hushtab.spec.text import as_text, fold
 
 Cells = Any  # an Arrow array, or a list of Python values of any mix of types
 
 _CELLS_IN_A_BATCH = 4_000_000
+
+
+class Finding(NamedTuple):
+    """A fault, where the curator can find it, and how many rows have it."""
+
+    fault: Fault
+    place: str
+    rows: int = 1
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,7 @@ class Batch:
     decimal: str = "."
     value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     short_rows: int = 0
+    findings: Sequence[Finding] = ()
 
 
 class NeedsCareError(Exception):
@@ -45,6 +55,8 @@ def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int
     positions: dict[str, list[int]] = {}
     for at, name in enumerate(names):
         positions.setdefault(fold(name), []).append(at)
+    for name, found in list(positions.items()):
+        positions.setdefault(_unguarded(name), found)
     missing = [name for name in fields if fold(name) not in positions]
     if missing:
         unused = set(names) - set(fields)
@@ -66,4 +78,10 @@ def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int
 def fields_named(fields: Sequence[str], row: Sequence[Any]) -> int:
     """How many of the fields a row names: the header is the first row that names them all."""
     names = {fold(as_text(cell)) for cell in row if cell is not None}
+    names |= set(map(_unguarded, names))
     return sum(fold(name) in names for name in fields)
+
+
+def _unguarded(name: str) -> str:
+    """A name without the apostrophe that stops a spreadsheet from running it as a formula."""
+    return name[1:].lstrip() if name.startswith(("'=", "'+", "'-", "'@", "' ")) else name

@@ -5,19 +5,19 @@ reads regular files. Anything it refuses, or could read in its own way, goes to 
 reader, which copes with more and knows the line of a fault. A test holds the two to the same rows.
 """
 
-import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, islice
+from enum import Enum, auto
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 
 from hushtab import limits
 from hushtab.errors import DataError
-from hushtab.sources import database, grids, text_files
+from hushtab.sources import csv_records, database, grids, text_files
 from hushtab.sources.batch import Batch, NeedsCareError, batch_rows, fields_named, locate
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
@@ -29,15 +29,23 @@ _WHITE_SPACE = r"[\s\x0b\x1c-\x1f\x85\p{Z}]"
 
 @dataclass(frozen=True)
 class Dialect:
-    encoding: str
+    """How a delimited file is laid out."""
+
+    file: text_files.TextFile
     delimiter: str
     header: list[str]
     lines_before_rows: int
     has_header: bool = True
+    line_breaks: bool = True
+
+    @property
+    def shape(self) -> csv_records.Shape:
+        """What each record should be like."""
+        return csv_records.Shape(self.delimiter, len(self.header), self.line_breaks)
 
     def __str__(self) -> str:
         header = f"header on line {self.lines_before_rows}" if self.has_header else "no header"
-        encoding = "UTF-8 or Windows-1252" if self.encoding == "utf-8" else self.encoding
+        encoding = "UTF-8 or Windows-1252" if self.file.encoding == "utf-8" else self.file.encoding
         return f"text separated by {self.delimiter!r}, {header}, {encoding}"
 
 
@@ -47,11 +55,12 @@ def header_of(path: Path, options: InputKeys) -> list[str]:
 
 
 def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
-    encoding = text_files.encoding_of(path, options.encoding)
+    """Find the header and the separator. With `names`, the spec and the file's name give them."""
+    file = text_files.text_file(path, options.encoding, has_header=options.names is None)
     if options.names is not None:
-        default = "\t" if ".tsv" in path.name.lower() else ","
-        return Dialect(encoding, options.delimiter or default, options.names, options.skip, False)
-    nearest = Dialect(encoding, ",", [], 0)
+        delimiter = options.delimiter or ("\t" if ".tsv" in path.name.lower() else ",")
+        return Dialect(file, delimiter, options.names, options.skip, False, options.line_breaks)
+    nearest = Dialect(file, ",", [], 0)
     for dialect in _candidates(path, fields, options):
         named = fields_named(fields, dialect.header)
         if named == len(fields):
@@ -63,9 +72,9 @@ def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
 
 def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[Dialect]:
     """The dialect that each of the first lines would imply, if it were the header."""
-    encoding = text_files.encoding_of(path, options.encoding)
-    with text_files.open_text(path, encoding) as file:
-        lines = iter(lambda: file.readline(limits.FIELD_CHARACTERS), "")
+    file = text_files.text_file(path, options.encoding, has_header=True)
+    with file.open_text() as text:
+        lines = iter(lambda: text.readline(limits.FIELD_CHARACTERS), "")
         start = list(islice(lines, options.skip, options.skip + grids.HEADER_SEARCH))
     if not "".join(start).strip():
         raise DataError(f"{path} is empty. It needs at least a header line.")
@@ -77,41 +86,13 @@ def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[D
             splits, key=lambda s: (fields_named(fields, s[0]), len(s[0]))
         )
         if not line.lower().startswith("sep="):
-            yield Dialect(encoding, delimiter, row, options.skip + at + lines_used)
+            before_rows = options.skip + at + lines_used
+            yield Dialect(file, delimiter, row, before_rows, line_breaks=options.line_breaks)
 
 
 def _first_record(lines: list[str], delimiter: str) -> tuple[list[str], int]:
-    try:
-        row, lines_used = next(_parsed(lines, delimiter))
-    except csv.Error:
-        return [], 1
+    row, lines_used = csv_records.first_record(lines, delimiter)
     return [text_files.mended(cell) for cell in row], lines_used
-
-
-def _parsed(lines: Iterable[str], delimiter: str) -> Iterator[tuple[list[str], int]]:
-    """Each record, and how many lines it took. Spaces after a closing quote are forgiven."""
-    if csv.field_size_limit() < limits.FIELD_CHARACTERS:
-        csv.field_size_limit(limits.FIELD_CHARACTERS)
-    padding = re.compile(f'" +(?={re.escape(delimiter)}|\r|\n|$)')
-    records = partial(csv.reader, delimiter=delimiter, skipinitialspace=True, strict=True)
-    taken: list[str] = []
-
-    def remembered() -> Iterator[str]:
-        for line in lines:
-            taken.append(line)
-            yield line
-
-    source = remembered()
-    reader = records(source)
-    while True:
-        try:
-            row = next(reader, None)
-        except csv.Error:
-            row = next(records(padding.sub('"', line) for line in chain(taken[:], source)))
-        if row is None:
-            return
-        yield row, len(taken)
-        taken.clear()
 
 
 def read(
@@ -119,74 +100,82 @@ def read(
 ) -> tuple[str, Iterator[Batch]]:
     dialect = dialect_of(path, fields, options)
     positions = locate(fields, dialect.header, str(path) if dialect.has_header else "[input] names")
-    quick = not careful and _suits_duckdb(path, dialect)
-    columns = (quick_columns if quick else careful_columns)(path, dialect, positions)
+    blocks = (careful_columns if careful else quick_columns)(dialect, positions)
     decimal = "," if dialect.delimiter == ";" else "."
     return str(dialect), (
-        Batch(dict(zip(fields, cells, strict=True)), decimal, short_rows=short)
-        for cells, short in columns
+        Batch(dict(zip(fields, cells, strict=True)), decimal, short_rows=short, findings=findings)
+        for cells, short, findings in blocks
     )
 
 
-def careful_columns(
-    path: Path, dialect: Dialect, positions: list[int]
-) -> Iterator[tuple[list[pa.Array], int]]:
-    rows = _numbered_rows(path, dialect)
-    for columns, short in grids.columns_of(rows, dialect.header, positions, str(path)):
-        yield (
-            [
-                pa.array([text_files.mended(cell).lstrip(" ") for cell in cells], pa.large_string())
-                for cells in columns
-            ],
-            short,
-        )
+def careful_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
+    """Yield the chosen columns of any file, with the place of each malformed record."""
+    where = str(dialect.file.path)
+    for block in grids.columns_of(_numbered_rows(dialect), dialect.header, positions, where):
+        columns = [
+            pa.array([text_files.mended(cell).lstrip(" ") for cell in cells], pa.large_string())
+            for cells in block.columns
+        ]
+        yield block._replace(columns=columns)
 
 
-def _numbered_rows(path: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
-    with text_files.open_text(path, dialect.encoding) as file:
-        lines, line = islice(file, dialect.lines_before_rows, None), dialect.lines_before_rows + 1
-        try:
-            for row, lines_used in _parsed(lines, dialect.delimiter):
-                if row != ["\x1a"]:  # the end-of-file mark of old programs
-                    yield line, row
-                line += lines_used
-        except csv.Error as error:
-            too_long = f", or a field is over the limit of {limits.FIELD_CHARACTERS:,} characters"
-            raise DataError(
-                f"{path}, line {line}: a quote opens here and is not closed at the end of its "
-                f"field{too_long if 'limit' in str(error) else ''}. Close it, and write any quote "
-                'inside a field as "".'
-            ) from None
+def _numbered_rows(dialect: Dialect) -> Iterator[grids.Numbered]:
+    with dialect.file.open_text() as file:
+        last_skipped = "".join(deque(islice(file, dialect.lines_before_rows), maxlen=1))
+        if dialect.has_header:
+            returns_end_lines = last_skipped.endswith("\r")
+        else:
+            returns_end_lines = dialect.line_breaks
+        lines = file if returns_end_lines else csv_records.ending_at_line_feeds(file, dialect.shape)
+        yield from csv_records.numbered(lines, dialect.shape, dialect.lines_before_rows + 1)
 
 
-def _suits_duckdb(path: Path, dialect: Dialect) -> bool:
-    """False if the file holds anything that the two readers treat differently."""
+class _Survey(Enum):
+    """What a pass over a file's bytes found."""
+
+    NO_QUOTES = auto()
+    QUOTES = auto()
+    IRREGULAR = auto()  # something that the two readers would treat differently
+
+
+def _survey(dialect: Dialect) -> _Survey:
     if (
-        not dialect.encoding.startswith("utf-8")
+        not dialect.file.encoding.startswith("utf-8")
         or dialect.lines_before_rows != dialect.has_header
         or dialect.delimiter not in _DELIMITERS
-        or text_files.compression_of(path) not in (None, "gzip")
+        or dialect.file.compression not in (None, "gzip")
     ):
-        return False
+        return _Survey.IRREGULAR
     ends = re.escape(dialect.delimiter.encode()) + rb"\r\n"
     padded_quote = re.compile(rb'[%s] +"|" +[%s]' % (ends, ends))
-    with text_files.open_bytes(path) as file:
+    found = _Survey.NO_QUOTES
+    with dialect.file.open_bytes() as file:
         while chunk := file.read(_CHUNK) + file.readline():
             if b"\0" in chunk or b"\x1a" in chunk:
-                return False
+                return _Survey.IRREGULAR
             if b"\r" in chunk and not chunk.count(b"\r") == chunk.count(b"\r\n") == chunk.count(
                 b"\n"
             ):
-                return False
-            spaced = b'"' in chunk and (b' "' in chunk or b'" ' in chunk)
-            if spaced and padded_quote.search(b"\n" + chunk + b"\n"):
-                return False
-    return True
+                return _Survey.IRREGULAR
+            if b'"' in chunk:
+                found = _Survey.QUOTES
+                spaced = b' "' in chunk or b'" ' in chunk
+                if spaced and padded_quote.search(b"\n" + chunk + b"\n"):
+                    return _Survey.IRREGULAR
+    return found
 
 
-def quick_columns(
-    path: Path, dialect: Dialect, positions: list[int]
-) -> Iterator[tuple[list[pa.Array], int]]:
+def quick_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
+    """Yield what `careful_columns` would, or raise NeedsCareError on meeting a malformed record."""
+    survey = _survey(dialect)
+    if survey is _Survey.IRREGULAR:
+        return careful_columns(dialect, positions)
+    return _duckdb_columns(dialect, positions, has_quotes=survey is _Survey.QUOTES)
+
+
+def _duckdb_columns(
+    dialect: Dialect, positions: list[int], has_quotes: bool
+) -> Iterator[grids.Block]:
     import duckdb
 
     names = [f"c{at}" for at in range(len(dialect.header))]
@@ -194,21 +183,24 @@ def quick_columns(
         names[positions[0]],
         database.quoted(dialect.header[positions[0]].lstrip(" ")),
     )
-    # A row is looked at whole only if it might be empty, or might repeat the header.
+    # A row is looked at whole only if it might be empty, repeat the header or take in records.
     might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
+    breaks = [f"contains({name}, chr(10))" for name in names] if has_quotes else ["false"]
     query = f"""
         SELECT {", ".join(f"ltrim({names[at]}, ' ')" for at in positions)},
                CASE WHEN {might_be_empty} OR ltrim({first}, ' ') = {first_name}
+                    OR {" OR ".join(breaks)}
                     THEN [{", ".join(names)}] END
-        FROM read_csv({database.literal_path(path)}, auto_detect = false, strict_mode = true,
+        FROM read_csv({database.literal_path(dialect.file.path)},
+            auto_detect = false, strict_mode = true,
             columns = {{{", ".join(f"{name}: 'VARCHAR'" for name in names)}}},
             header = {dialect.has_header}, delim = {database.quoted(dialect.delimiter)},
             quote = '"', escape = '"', hive_partitioning = false,
-            compression = '{text_files.compression_of(path) or "none"}')"""
+            compression = '{dialect.file.compression or "none"}')"""
     try:
         with database.connection() as connection:
             for batch in connection.sql(query).to_arrow_reader(batch_rows(len(positions))):
-                yield _records(batch, dialect).columns[:-1], 0
+                yield grids.Block(_records(batch, dialect).columns[:-1])
     except (duckdb.Error, pa.ArrowException, OSError):
         raise NeedsCareError from None
 
@@ -217,10 +209,12 @@ def _records(batch: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
     suspects = batch.columns[-1]
     if suspects.null_count == len(suspects):
         return batch
+    rows = suspects.drop_null().to_pylist()
+    if any(map(dialect.shape.takes_in_records, rows)):
+        raise NeedsCareError
     names = [fold(name) for name in dialect.header]
     keep = suspects.is_null().to_numpy(zero_copy_only=False, writable=True)
     keep[~keep] = [
-        not grids.is_empty(row) and [fold(cell or "") for cell in row] != names
-        for row in suspects.drop_null().to_pylist()
+        not grids.is_empty(row) and [fold(cell or "") for cell in row] != names for row in rows
     ]
     return batch.filter(keep)

@@ -56,6 +56,8 @@ class Encoder:
                 self._encode_column(at, batch, codes[at], keep)
         self.reading.rows_read += rows
         self.reading.short_rows += batch.short_rows
+        for finding in batch.findings:
+            self.reading.add_fault(*finding)
         self.reading.without_level += rows - int(np.count_nonzero(keep))
         for nesting in terms.nestings:
             parents = np.array(nesting.parents)[codes[nesting.fine]]

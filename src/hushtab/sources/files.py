@@ -8,16 +8,18 @@ from pathlib import Path
 from types import ModuleType
 
 from hushtab.errors import DataError
-from hushtab.sources import delimited, json_lines, parquet, surveys, workbooks
+from hushtab.sources import delimited, json_lines, parquet, surveys, text_files, workbooks
 from hushtab.sources.batch import Batch
 from hushtab.spec.schema import InputKeys
 
 PathLike = str | os.PathLike[str]
 
 _BY_FIRST_BYTES = {b"PAR1": parquet, b"PK\x03\x04": workbooks, b"\xd0\xcf\x11\xe0": workbooks}
-_BY_SUFFIX = {".parquet": parquet, ".xlsx": workbooks} | dict.fromkeys(
-    (".jsonl", ".ndjson", ".json"), json_lines
-)
+_BY_SUFFIX = {
+    ".parquet": parquet,
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".ods"), workbooks),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_lines),
+}
 
 
 def paths_in(patterns: Sequence[PathLike]) -> list[Path]:
@@ -66,19 +68,28 @@ def _matches(pattern: Path) -> list[Path]:
     return found
 
 
-def reader_for(path: Path) -> ModuleType:
-    """The module for this format, by the file's first bytes, or else its name."""
+def reader_for(path: Path, options: InputKeys | None = None) -> ModuleType:
+    """The module for this format, by the file's first bytes, or else its name.
+
+    Text with no header starts with somebody's record, so there the name alone decides.
+    """
     with _readable(path), path.open("rb") as file:
         start = file.read(4)
     if path.suffix.lower() in surveys.SUFFIXES:
         return surveys
-    unpacked = path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz") else path
-    return _BY_FIRST_BYTES.get(start) or _BY_SUFFIX.get(unpacked.suffix.lower(), delimited)
+    is_compressed = path.suffix.lower() in text_files.COMPRESSED_SUFFIXES
+    suffix = (path.with_suffix("") if is_compressed else path).suffix.lower()
+    by_name = _BY_SUFFIX.get(suffix, delimited)
+    has_header = options is None or options.names is None
+    # Many programs give the name .xls to text, so for that name the bytes must decide.
+    if by_name is json_lines or (by_name is delimited and not has_header and suffix != ".xls"):
+        return by_name
+    return _BY_FIRST_BYTES.get(start, by_name)
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
     with _readable(path):
-        return reader_for(path).header_of(path, options)
+        return reader_for(path, options).header_of(path, options)
 
 
 def read(
@@ -87,7 +98,7 @@ def read(
     """Yield every file's rows, adding to `notes` how each file was read."""
     for path in paths:
         with _readable(path):
-            how, batches = reader_for(path).read(path, fields, options, careful)
+            how, batches = reader_for(path, options).read(path, fields, options, careful)
             notes.append(f"{path}: {how}")
             yield from batches
 

@@ -2,13 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from hushtab.errors import DataError
-from hushtab.sources.batch import batch_rows
+from hushtab.sources.batch import Finding, batch_rows
+from hushtab.sources.reading import Fault
 from hushtab.spec.text import fold
 
 HEADER_SEARCH = 100
+TOO_MANY_FIELDS = Fault(
+    "had more fields than the header, left out. Put quotes around any value that holds the "
+    "separator"
+)
+
+Numbered = tuple[int, Sequence[Any] | Fault]  # a line's number, and its row or what is wrong
+
+
+class Block(NamedTuple):
+    """Some rows of the chosen columns, and what was irregular among them."""
+
+    columns: list[Any]
+    short_rows: int = 0
+    findings: Sequence[Finding] = ()
 
 
 def is_empty(row: Sequence[Any]) -> bool:
@@ -22,12 +36,12 @@ def first_wide_row(rows: Sequence[Sequence[str]]) -> int:
 
 
 def columns_of(
-    rows: Iterable[tuple[int, Sequence[Any]]],
+    rows: Iterable[Numbered],
     header: Sequence[Any],
     positions: Sequence[int],
     where: str,
-) -> Iterator[tuple[list[list[Any]], int]]:
-    """Yield the chosen columns in batches, each with its number of short rows.
+) -> Iterator[Block]:
+    """Yield the chosen columns in blocks.
 
     Rows come with their line numbers. Empty rows, and repeats of the header, are not records.
     """
@@ -37,17 +51,19 @@ def columns_of(
     numbered = iter(rows)
     while block := list(islice(numbered, min(50_000, batch_rows(width) // 4))):
         records, short = [], 0
+        findings = []
         for line, row in block:
+            if isinstance(row, Fault):
+                findings.append(Finding(row, f"{where}, line {line}"))
+                continue
             if is_empty(row):
                 continue
             if len(row) > width and not is_empty(row[width:]):
-                raise DataError(
-                    f"{where}, line {line}: the row has {len(row)} fields, but the header has "
-                    f"{width}. Put quotes around any value that holds the separator."
-                )
+                findings.append(Finding(TOO_MANY_FIELDS, f"{where}, line {line}"))
+                continue
             if len(row) < width:
                 row, short = [*row, *[""] * (width - len(row))], short + 1
             same_start = str(row[first]).lstrip(" ") == first_name
             if not same_start or [fold(str(cell)) for cell in row[:width]] != names:
                 records.append(row)
-        yield [[row[at] for row in records] for at in positions], short
+        yield Block([[row[at] for row in records] for at in positions], short, findings)

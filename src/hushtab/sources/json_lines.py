@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hushtab.errors import DataError
+from hushtab.errors import DataError, suggestion
 from hushtab.sources import text_files
-from hushtab.sources.batch import Batch, batch_rows, locate
+from hushtab.sources.batch import Batch, Finding, batch_rows
+from hushtab.sources.reading import Fault
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
 
@@ -17,10 +18,16 @@ from hushtab.spec.text import fold
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, strict=False)
 _folded = lru_cache(maxsize=100_000)(lambda key: fold(text_files.mended(key)))
 
+_NOT_AN_OBJECT = Fault("held no valid JSON object, left out. Write one whole {...} on each line")
+_REPEATED_KEY = Fault("had one of the spec's keys twice, left out")
+
+_Pairs = tuple[tuple[str, Any], ...]
+
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
     """The first record's keys."""
-    return [key for _, pairs in islice(_records(path, options), 1) for key, _ in pairs]
+    objects = (pairs for _, pairs in _records(path, options) if pairs is not None)
+    return [key for key, _ in next(objects, ())]
 
 
 def read(
@@ -30,53 +37,89 @@ def read(
 
 
 def _batches(path: Path, fields: list[str], options: InputKeys) -> Iterator[Batch]:
-    records, seen = _records(path, options), set[str]()
-    wanted = {fold(name) for name in fields}
+    records = _records(path, options)
+    keys = {name: fold(name) for name in fields}
+    wanted = set(keys.values())
+    seen: set[str] = set()
+    rows_read = 0
     while block := list(islice(records, batch_rows(len(fields)) // 8)):
         rows = []
+        findings = []
         for place, pairs in block:
+            if pairs is None:
+                findings.append(Finding(_NOT_AN_OBJECT, f"{path}, {place}"))
+                continue
             used = [(name, value) for key, value in pairs if (name := _folded(key)) in wanted]
-            rows.append(dict(used))
-            if len(rows[-1]) < len(used):
-                names = [name for name, _ in used]
-                locate([max(names, key=names.count)], [key for key, _ in pairs], f"{path}, {place}")
-            seen.update(rows[-1])
-        keys = {name: fold(name) for name in fields}
-        yield Batch({name: [_cell(row.get(key)) for row in rows] for name, key in keys.items()})
-    if seen != wanted and (first := header_of(path, options)):
-        locate(fields, [*seen, *(key for key in first if _folded(key) not in seen)], str(path))
+            row = dict(used)
+            seen.update(row)
+            if len(row) < len(used):
+                findings.append(Finding(_REPEATED_KEY, f"{path}, {place}"))
+            else:
+                rows.append(row)
+        rows_read += len(rows)
+        cells = {name: [_cell(row.get(key)) for row in rows] for name, key in keys.items()}
+        yield Batch(cells, findings=findings)
+    if rows_read and seen != wanted:
+        others = {text_files.mended(key) for key in header_of(path, options)} - set(fields)
+        findings = [
+            Finding(_absent_key(name, others), str(path), rows_read)
+            for name in fields
+            if keys[name] not in seen
+        ]
+        yield Batch({name: [] for name in fields}, findings=findings)
+
+
+def _absent_key(name: str, others: set[str]) -> Fault:
+    """No refusal, since one person who had the key would turn it into a success."""
+    return Fault(
+        f'had no key "{name}", which no record in the file has.{suggestion(name, others)} It was '
+        "read as blank",
+        leaves_out=False,
+    )
 
 
 def _cell(value: Any) -> Any:
     return text_files.mended(value) if isinstance(value, str) else value
 
 
-def _records(path: Path, options: InputKeys) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    with text_files.open_text(path, text_files.encoding_of(path, options.encoding)) as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
-        first = list(islice(lines, 1))
-        if first and first[0][1].lstrip().startswith("["):
-            items = _parsed(first[0][1] + file.read(), path, first[0][0])
-            values = ((f"record {number}", item) for number, item in enumerate(items, 1))
-        else:
-            values = (
-                (f"line {n}", _parsed(line.strip(), path, n)) for n, line in chain(first, lines)
-            )
-        for place, value in values:
-            if not isinstance(value, tuple):
-                raise DataError(
-                    f"{path}, {place}: this is not an object. Write each row as {{...}}."
-                )
-            yield place, value
+def _records(path: Path, options: InputKeys) -> Iterator[tuple[str, _Pairs | None]]:
+    """Each record's place and its pairs, or None for a record that is no object."""
+    file = text_files.text_file(path, options.encoding, has_header=False)
+    items = _array_in(file)
+    if items is not None:
+        for number, item in enumerate(items, 1):
+            yield f"record {number}", item if isinstance(item, tuple) else None
+        return
+    with file.open_text() as lines:
+        for number, line in enumerate(lines, 1):
+            if text := line.strip():
+                yield f"line {number}", _object_in(text)
 
 
-def _parsed(text: str, path: Path, line: int) -> Any:
+def _object_in(line: str) -> _Pairs | None:
     try:
-        return _DECODER.decode(text)
+        value = _DECODER.decode(line)
+    except (json.JSONDecodeError, RecursionError):
+        return None
+    return value if isinstance(value, tuple) else None
+
+
+def _array_in(file: text_files.TextFile) -> list[Any] | None:
+    """The items, if the whole file is one array. Only a .json file can be a damaged array."""
+    with file.open_text() as lines:
+        numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+        number, first = next(numbered, (0, ""))
+        if not first.lstrip().startswith("["):
+            return None
+        text = first + lines.read()
+    try:
+        return list(_DECODER.decode(text))
     except json.JSONDecodeError as error:
-        raise DataError(
-            f"{path}, line {line + error.lineno - 1}: not valid JSON ({error.msg}). Write one "
-            "whole object on each line."
-        ) from None
+        cause = f"line {number + error.lineno - 1}: not valid JSON ({error.msg})"
     except RecursionError:
-        raise DataError(f"{path}, line {line}: nested too deeply. Flatten the record.") from None
+        cause = f"line {number}: the array is nested too deeply"
+    if {".jsonl", ".ndjson"} & {suffix.lower() for suffix in file.path.suffixes}:
+        return None
+    raise DataError(
+        f"{file.path}, {cause}. Mend the array or, if each line is a record, name the file .jsonl."
+    )

@@ -9,6 +9,14 @@ _EXAMPLES_SHOWN = 5
 _COLUMNS_SHOWN = 20
 
 
+@dataclass(frozen=True)
+class Fault:
+    """A way for a record to be malformed. `text` goes on from "3 rows", and says what was done."""
+
+    text: str
+    leaves_out: bool = True
+
+
 @dataclass
 class ColumnReading:
     other: str | None = None
@@ -62,6 +70,13 @@ class Reading:
     breaking_rule: Counter[str] = field(default_factory=Counter)
     without_unit: int = 0
     over_limit: int = 0
+    faults: Counter[Fault] = field(default_factory=Counter)
+    fault_places: dict[Fault, list[str]] = field(default_factory=dict)
+
+    @property
+    def malformed(self) -> int:
+        """Rows left out because they could not be split into cells."""
+        return sum(count for fault, count in self.faults.items() if fault.leaves_out)
 
     @property
     def left_out(self) -> int:
@@ -70,7 +85,7 @@ class Reading:
     @property
     def unusable(self) -> int:
         """Rows left out by a fault in the data. The row limit removes others by design."""
-        return self.without_level + self.breaking_rule.total() + self.without_unit
+        return self.malformed + self.without_level + self.breaking_rule.total() + self.without_unit
 
     @property
     def kept(self) -> int:
@@ -78,7 +93,17 @@ class Reading:
 
     @property
     def is_lossy(self) -> bool:
-        return self.left_out > 0 or any(column.ambiguous for column in self.columns.values())
+        ambiguous = any(column.ambiguous for column in self.columns.values())
+        return self.left_out > 0 or ambiguous or bool(self.faults)
+
+    def add_fault(self, fault: Fault, place: str, rows: int = 1) -> None:
+        """Count malformed rows, and remember where the first few are."""
+        self.faults[fault] += rows
+        if fault.leaves_out:
+            self.rows_read += rows
+        places = self.fault_places.setdefault(fault, [])
+        if len(places) < _EXAMPLES_SHOWN:
+            places.append(place)
 
     def add(self, more: "Reading") -> None:
         self.rows_read += more.rows_read
@@ -111,6 +136,10 @@ class Reading:
             found[_COLUMNS_SHOWN:] = [
                 f"{len(found) - _COLUMNS_SHOWN:,} more columns had odd values."
             ]
+        for fault, count in self.faults.items():
+            places = self.fault_places[fault]
+            more = "; ..." if len(places) == _EXAMPLES_SHOWN < count else ""
+            found.append(f"{_rows(count)} {fault.text}. See {'; '.join(places)}{more}.")
         if self.short_rows:
             found.append(
                 f"{_rows(self.short_rows)} had too few fields; the rest were read as blank."

@@ -40,9 +40,10 @@ def read(
         )
     where = f'{path}, sheet "{name}"'
     positions = locate(fields, header, where)
-    columns = grids.columns_of(enumerate(rows[first:], first + 1), header, positions, where)
+    blocks = grids.columns_of(enumerate(rows[first:], first + 1), header, positions, where)
     return f'sheet "{name}", data from row {first + 1}', (
-        Batch(dict(zip(fields, cells, strict=True))) for cells, _ in columns
+        Batch(dict(zip(fields, block.columns, strict=True)), findings=block.findings)
+        for block in blocks
     )
 
 

@@ -105,6 +105,7 @@ class InputKeys(_Keys):
     catalog: str | None = None
     missing: list[AnyLevel] = []
     dates: Literal["day-first", "month-first"] | None = None
+    line_breaks: bool = True
 
 
 class ReleaseKeys(_Keys):

@@ -1,0 +1,245 @@
+"""One awkward person, put anywhere in a raw file, changes how nobody else is read.
+
+The other people are simulated, so their exact counts are known without any reader.
+"""
+
+import bz2
+import csv
+import datetime
+import gzip
+import io
+import json
+import lzma
+import random
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
+import pytest
+from support import engine_counts, spec_of
+
+NAMES = ["id", "sex", "grade", "note"]
+COLUMNS = {
+    "sex": {"values": ["F", "M"], "other": "?"},
+    "grade": {"values": [1, 2, 3], "other": "?"},
+}
+MAX_ROWS = 2
+NOTES = ["ok", "", "Smith, John", "5'11\"", "café; tea"]
+AWKWARD_TEXT = ['"Bobby', '"Bob" Smith', "a,b;c\td|e", "x\nF,1,F,1\ny", "x\ry", "Refused", "sex"]
+AWKWARD_TEXT += ["", "=1+1", "1e999", "9" * 30, "1,5", "\u2028", "PAR1", "x" * 200]
+MARKER = b"QzQz"  # written as text, then swapped for bytes that no writer would accept
+
+
+def people(rng, notes=NOTES):
+    return [[f"p{n}", rng.choice("FM"), rng.choice("123"), rng.choice(notes)] for n in range(30)]
+
+
+def inserted(rng, records, extra):
+    """The records with `extra` first, last, and somewhere between."""
+    for at in (0, len(records), rng.randrange(1, len(records))):
+        yield [*records[:at], *extra, *records[at:]]
+
+
+def assert_others_unmoved(path, others, most, unit=False, **options):
+    privacy = {"rho": 1, "unit": "id", "max_rows": MAX_ROWS} if unit else None
+    spec = spec_of(COLUMNS, privacy=privacy, input=options)
+    (counts,), _ = engine_counts(spec, path, ("sex", "grade"))
+    for _, sex, grade, _ in others:
+        counts["FM".index(sex), int(grade) - 1] -= 1
+    assert counts.min() >= 0, path.read_bytes()[:2000]
+    assert counts.sum() <= most, path.read_bytes()[:2000]
+
+
+def delimited_line(row, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerow(row)
+    return text.getvalue().removesuffix("\r\n").encode()
+
+
+AWKWARD_LINES = [
+    b'x,F,1,"Bobby',
+    b'"x,F,1,ok',
+    b'x,F,1,"Bob" Smith',
+    b'x,F,1,5"',
+    b'"',
+    b"x,F,1,Smith,John",
+    b"x,F",
+    b"x,F,1,caf\xe9\x81",
+    b"A\0l\0,F,1,\0",
+    b"\x1a",
+    b"PAR1001,F,1,ok",
+    b"PK\x03\x04,F,1,ok",
+    b"\x1f\x8b,F,1,ok",
+    b"BZh91AY,F,1,ok",
+    b"sep=:",
+    b"id,sex,grade,note",
+    b"x;y;z;w;v|u|t|s|r",
+]
+DELIMITED = {
+    "d.csv": (",", b"\n", bytes, {}),
+    "windows.csv": (";", b"\r\n", bytes, {}),
+    "d.tsv.gz": ("\t", b"\n", gzip.compress, {}),
+    "d.txt.bz2": ("|", b"\n", bz2.compress, {}),
+    "d.csv.xz": (":", b"\r", lzma.compress, {"delimiter": ":"}),
+    "headerless.csv": (",", b"\n", bytes, {"names": NAMES}),
+    "lines.csv": (",", b"\n", bytes, {"line_breaks": False}),
+    "lines.data": (",", b"\n", bytes, {"names": NAMES, "line_breaks": False}),
+}
+
+
+@pytest.mark.parametrize("name", DELIMITED)
+def test_delimited_files(name, tmp_path):
+    delimiter, end, compress, options = DELIMITED[name]
+    rng = random.Random(name)
+    path = tmp_path / name
+    header = [] if "names" in options else [delimiter.join(NAMES).encode()]
+    awkward = list(AWKWARD_LINES)
+    if "line_breaks" in options or (header and end != b"\r"):
+        awkward.append(b"x,F,1,a\rb\rc")
+    if "line_breaks" in options:
+        awkward.append(b"x,F,1,a\rx,F,1,b")
+    else:
+        awkward.append(b'x,F,1,"a\nx,F,1,b\nx,F,1,c"')
+    for line in awkward:
+        if "line_breaks" in options:
+            others = people(rng, ["ok", "5'11\""])  # unquoted, so it could close a stray quote
+            lines = [delimiter.join(row).encode() for row in others]
+        else:
+            others = people(rng, rng.choice([["ok"], NOTES, [*NOTES, "two\nlines"]]))
+            lines = [delimited_line(row, delimiter) for row in others]
+        for records in inserted(rng, lines, [line.replace(b",", delimiter.encode())]):
+            path.write_bytes(compress(end.join([*header, *records, b""])))
+            assert_others_unmoved(path, others, 1, **options)
+
+
+AWKWARD_JSON = [
+    b'{"sex": "F", "grade"',
+    b'{"sex": "F", "sex": "M", "grade": 1}',
+    b'{"sex": {"a": [1]}, "grade": 1e999, "new": NaN}',
+    b'{"sex": "\\ud800", "grade": ' + b"9" * 5000 + b"}",
+    b'{"sex": "caf\xe9\0"}',
+    b'[{"sex": "F"}, {"sex": "F"}]',
+    b"[" * 100_000,
+    b"{\0}\0",
+    b"PAR1",
+    b"\x1f\x8b",
+    b"null",
+    b"{}",
+]
+
+
+@pytest.mark.parametrize(("name", "compress"), [("d.jsonl", bytes), ("d.ndjson.gz", gzip.compress)])
+def test_json_lines(name, compress, tmp_path):
+    rng = random.Random(name)
+    for line in AWKWARD_JSON:
+        others = people(rng)
+        lines = [json.dumps(dict(zip(NAMES, row, strict=True))).encode() for row in others]
+        for records in inserted(rng, lines, [line]):
+            (tmp_path / name).write_bytes(compress(b"\n".join(records)))
+            assert_others_unmoved(tmp_path / name, others, 1)
+
+
+def test_the_only_person_with_a_json_key(tmp_path):
+    path = tmp_path / "d.jsonl"
+    found = []
+    for extra in ("", '{"sex": "M", "grade": 1}'):
+        path.write_text('{"sex": "F"}\n' * 9 + extra)
+        found += engine_counts(spec_of(COLUMNS), path, ("sex", "grade"))[0]
+    assert found[0][0, 3] == 9
+    assert np.abs(found[1] - found[0]).sum() == 1
+
+
+def frame_of(rows):
+    return pd.DataFrame(rows, columns=NAMES)
+
+
+def write_workbook(rows, path):
+    book = openpyxl.Workbook()
+    for row in [NAMES, *rows]:
+        book.active.append(row)
+    book.save(path)
+
+
+def write_parquet(rows, path):
+    table = pa.Table.from_pandas(frame_of(rows))
+    pq.write_table(table, path, compression="none", row_group_size=8)
+
+
+def write_labelled_stata(rows, path):
+    """The value labels are made from the rows, as Stata's encode makes them."""
+    frame = frame_of(rows).replace("", "blank").astype({"sex": "category", "grade": "category"})
+    frame.to_stata(path, write_index=False, version=118)
+
+
+WRITERS = {
+    "d.csv": lambda rows, path: frame_of(rows).to_csv(path, index=False, lineterminator="\r\n"),
+    "d.json": lambda rows, path: frame_of(rows).to_json(path, orient="records"),
+    "d.jsonl": lambda rows, path: frame_of(rows).to_json(path, orient="records", lines=True),
+    "d.xlsx": write_workbook,
+    "d.parquet": write_parquet,
+    "d.dta": lambda rows, path: frame_of(rows).to_stata(path, write_index=False, version=118),
+    "labelled.dta": write_labelled_stata,
+    "d.sav": lambda rows, path: pyreadstat.write_sav(frame_of(rows), str(path)),
+    "d.zsav": lambda rows, path: pyreadstat.write_sav(frame_of(rows), str(path), compress=True),
+    "d.xpt": lambda rows, path: pyreadstat.write_xport(frame_of(rows), str(path)),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_awkward_values_in_every_format(name, tmp_path):
+    rng = random.Random(name)
+    path = tmp_path / name
+    for text in AWKWARD_TEXT:
+        others = people(rng)
+        rows = rng.choice(list(inserted(rng, others, [[text] * 4])))
+        WRITERS[name](rows, path)
+        assert_others_unmoved(path, others, 1)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_person_with_many_awkward_rows_in_every_format(name, tmp_path):
+    rng = random.Random(name)
+    others = people(rng)
+    extra = [["x", rng.choice("FM"), text, text] for text in AWKWARD_TEXT]
+    for rows in inserted(rng, others, extra):
+        WRITERS[name](rows, tmp_path / name)
+        assert_others_unmoved(tmp_path / name, others, MAX_ROWS, unit=True)
+
+
+@pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("d.xlsx", "d.zsav")])
+@pytest.mark.parametrize("odd", [b"caf\xe9", b"\x81\xff\xfe\xc3"])
+def test_odd_bytes_in_every_uncompressed_format(name, odd, tmp_path):
+    rng = random.Random(name)
+    path = tmp_path / name
+    others = people(rng)
+    for rows in inserted(rng, others, [[MARKER.decode()] * 4]):
+        WRITERS[name](rows, path)
+        assert MARKER in path.read_bytes()
+        path.write_bytes(path.read_bytes().replace(MARKER, odd))
+        assert_others_unmoved(path, others, 1, unit=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"names": NAMES, "skip": 1}], ids=["header", "names"])
+def test_awkward_cells_in_a_workbook(options, tmp_path):
+    rng = random.Random(0)
+    path = tmp_path / "d.xlsx"
+    cells = ["#DIV/0!", True, 1e308, datetime.time(1), datetime.timedelta(9), datetime.date.max]
+    for row in [["x", "F", 1, "ok", "extra"], NAMES, *([cell] * 4 for cell in cells)]:
+        others = people(rng)
+        write_workbook(rng.choice(list(inserted(rng, others, [row]))), path)
+        assert_others_unmoved(path, others, 1, **options)
+
+
+@pytest.mark.parametrize("serial", [-1e15, -7e5, -1, 3e6, 1e9, 1e15, 1e300])
+@pytest.mark.parametrize("style", ["yyyy-mm-dd", "[h]:mm:ss"])
+def test_a_workbook_date_beyond_the_calendar(serial, style, tmp_path):
+    others = people(random.Random(0))
+    book = openpyxl.Workbook()
+    for row in [NAMES, ["x", "F", serial], *others]:
+        book.active.append(row)
+    book.active["C2"].number_format = style
+    book.save(tmp_path / "d.xlsx")
+    assert_others_unmoved(tmp_path / "d.xlsx", others, 1)
