@@ -13,6 +13,7 @@ from enum import Enum, auto
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from hushtab import limits
@@ -23,7 +24,7 @@ from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
 
 _DELIMITERS = ",;\t|"
-_CHUNK = 1 << 24
+_CHUNK = 1 << 18
 _WHITE_SPACE = r"[\s\x0b\x1c-\x1f\x85\p{Z}]"
 
 
@@ -159,10 +160,16 @@ def _survey(dialect: Dialect) -> _Survey:
                 return _Survey.IRREGULAR
             if b'"' in chunk:
                 found = _Survey.QUOTES
-                spaced = b' "' in chunk or b'" ' in chunk
-                if spaced and padded_quote.search(b"\n" + chunk + b"\n"):
+                if _has_space_by_quote(chunk) and padded_quote.search(b"\n" + chunk + b"\n"):
                     return _Survey.IRREGULAR
     return found
+
+
+def _has_space_by_quote(chunk: bytes) -> bool:
+    characters = np.frombuffer(chunk, np.uint8)
+    quotes = characters == ord('"')
+    spaces = characters == ord(" ")
+    return bool((quotes[1:] & spaces[:-1]).any() or (quotes[:-1] & spaces[1:]).any())
 
 
 def quick_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
@@ -185,7 +192,7 @@ def _duckdb_columns(
     )
     # A row is looked at whole only if it might be empty, repeat the header or take in records.
     might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
-    breaks = [f"contains({name}, chr(10))" for name in names] if has_quotes else ["false"]
+    breaks = [_might_take_in_records(name, dialect) for name in names] if has_quotes else ["false"]
     query = f"""
         SELECT {", ".join(f"ltrim({names[at]}, ' ')" for at in positions)},
                CASE WHEN {might_be_empty} OR ltrim({first}, ' ') = {first_name}
@@ -203,6 +210,15 @@ def _duckdb_columns(
                 yield grids.Block(_records(batch, dialect).columns[:-1])
     except (duckdb.Error, pa.ArrowException, OSError):
         raise NeedsCareError from None
+
+
+def _might_take_in_records(column: str, dialect: Dialect) -> str:
+    """SQL that is true of every cell that `Shape.takes_in_records` would find, and of few more."""
+    has_break = f"contains({column}, chr(10))"
+    if not dialect.line_breaks:
+        return has_break
+    pieces = f"len(string_split({column}, {database.quoted(dialect.delimiter)}))"
+    return f"CASE WHEN {has_break} THEN {pieces} >= {len(dialect.header)} ELSE false END"
 
 
 def _records(batch: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:

@@ -26,7 +26,11 @@ class Block(NamedTuple):
 
 
 def is_empty(row: Sequence[Any]) -> bool:
-    return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in row)
+    """Whether a row holds nothing but white space."""
+    for cell in row:  # quicker than all(), and run on every row
+        if cell is not None and (not isinstance(cell, str) or cell.strip()):
+            return False
+    return True
 
 
 def first_wide_row(rows: Sequence[Sequence[str]]) -> int:

@@ -7,10 +7,17 @@ from typing import Any
 from hushtab.errors import DataError, suggestion
 from hushtab.sources import grids
 from hushtab.sources.batch import Batch, fields_named, locate
+from hushtab.sources.reading import Fault
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text
 
 Rows = list[list[Any]]
+
+_OUT_OF_RANGE = Fault("had a date or a duration too large to read, left out")
+
+
+class _UnreadableRow(list[Any]):
+    """Blanks that keep the place of a row which the library could not convert."""
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
@@ -40,7 +47,8 @@ def read(
         )
     where = f'{path}, sheet "{name}"'
     positions = locate(fields, header, where)
-    blocks = grids.columns_of(enumerate(rows[first:], first + 1), header, positions, where)
+    records = (_OUT_OF_RANGE if isinstance(row, _UnreadableRow) else row for row in rows[first:])
+    blocks = grids.columns_of(enumerate(records, first + 1), header, positions, where)
     return f'sheet "{name}", data from row {first + 1}', (
         Batch(dict(zip(fields, block.columns, strict=True)), findings=block.findings)
         for block in blocks
@@ -81,7 +89,7 @@ def _sheets(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
             )
         for name in names:
             sheet = book.get_sheet_by_name(name)
-            rows = sheet.to_python(skip_empty_area=False)
+            rows = list(_rows_of(sheet))
             _fill_merged(rows, sheet.merged_cell_ranges or [])
             yield name, rows
     except CalamineError as error:
@@ -89,6 +97,23 @@ def _sheets(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
             f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it; "
             "if it has a password, save a copy without one."
         ) from None
+
+
+def _rows_of(sheet: Any) -> Iterator[list[Any]]:
+    """Rows from cell A1, converted one at a time so that a bad cell costs only its own row."""
+    if sheet.start is None:
+        return
+    margin = [""] * sheet.start[1]
+    rows = sheet.iter_rows()
+    for _ in range(sheet.end[0] + 1):
+        try:
+            row = margin + next(rows)
+        except BaseException as error:
+            # The library's panics are no Exception, and their class cannot be imported.
+            if not isinstance(error, OverflowError) and type(error).__name__ != "PanicException":
+                raise
+            row = _UnreadableRow([""] * (sheet.end[1] + 1))
+        yield row
 
 
 def _fill_merged(rows: Rows, ranges: list[tuple[tuple[int, int], tuple[int, int]]]) -> None:
