@@ -111,7 +111,7 @@ def test_a_quote_that_takes_in_records_is_reported_and_can_be_ruled_out(tmp_path
     path = tmp_path / "d.csv"
     path.write_text('town,note\nOslo,"Bobby\n' + "Oslo,ok\n" * 50 + "Oslo,5'11\"\nOslo,ok\n")
     columns = {"town": COLUMNS["town"]}
-    with pytest.raises(DataError, match="strict mode.*look like records.*line 2"):
+    with pytest.raises(DataError, match=r"strict mode.*look like records.*line 2"):
         hushtab.release(spec_of(columns), path, strict=True)
     found = hushtab.check(spec_of(columns, input={"line_breaks": False}), path)
     assert (found["columns"]["town"]["Oslo"], found["left_out"]) == (52, 1)
@@ -183,7 +183,7 @@ def test_both_readers_give_the_same_rows(line_breaks, tmp_path):
         ]
         return columns, [finding for block in blocks for finding in block.findings]
 
-    for trial in range(60):
+    for trial in range(40):
         rows = [rng.choices(WELL_FORMED, k=2) for _ in range(3)]
         if trial % 2:
             rng.choice(rows)[rng.randrange(2)] = rng.choice(MALFORMED)

@@ -150,19 +150,26 @@ def _survey(dialect: Dialect) -> _Survey:
     ends = re.escape(dialect.delimiter.encode()) + rb"\r\n"
     padded_quote = re.compile(rb'[%s] +"|" +[%s]' % (ends, ends))
     found = _Survey.NO_QUOTES
+    has_returns = None
     with dialect.file.open_bytes() as file:
         while chunk := file.read(_CHUNK) + file.readline():
             if b"\0" in chunk or b"\x1a" in chunk:
                 return _Survey.IRREGULAR
-            if b"\r" in chunk and not chunk.count(b"\r") == chunk.count(b"\r\n") == chunk.count(
-                b"\n"
-            ):
+            if has_returns is None:
+                has_returns = b"\r" in chunk
+            if not _ends_lines_alike(chunk, has_returns):
                 return _Survey.IRREGULAR
             if b'"' in chunk:
                 found = _Survey.QUOTES
                 if _has_space_by_quote(chunk) and padded_quote.search(b"\n" + chunk + b"\n"):
                     return _Survey.IRREGULAR
     return found
+
+
+def _ends_lines_alike(chunk: bytes, has_returns: bool) -> bool:
+    if not has_returns:
+        return b"\r" not in chunk
+    return chunk.count(b"\r") == chunk.count(b"\r\n") == chunk.count(b"\n")
 
 
 def _has_space_by_quote(chunk: bytes) -> bool:
