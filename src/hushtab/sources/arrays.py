@@ -9,7 +9,6 @@ from hushtab.sources.matching import BLANK, Matcher
 from hushtab.spec.kinds import Bands, Dates, WholeNumbers
 
 _SMALL_RANGE = 4096
-_FEW_VALUES = 300
 # Text that needs no guess, by the decimal mark in force and whether the spec declared it.
 _PLAIN_NUMBER = {
     (".", True): r"^-?[0-9]{1,15}(\.[0-9]{1,20})?$",
@@ -69,7 +68,8 @@ def levels(matcher: Matcher, cells: Cells) -> tuple[np.ndarray, np.ndarray | Non
         low, high = int(numbers.min()), int(numbers.max())
         low = 0 if low > 0 and high < _SMALL_RANGE else low
         if high - low < min(_SMALL_RANGE, len(cells)):
-            found = np.array([matcher.level(n) for n in range(low, high + 1)], np.int32)
+            # Only a short cut: each number is matched just as it would be on the paths below.
+            found = _of_values(matcher, pa.array(range(low, high + 1), pa.int64()))
             return found, np.subtract(numbers, low, dtype=np.int64) if low else numbers
     if _is_direct(matcher, kind) or pa.types.is_nested(kind):
         return _of_values(matcher, cells), None
@@ -102,11 +102,7 @@ def _of_values(matcher: Matcher, values: pa.Array) -> np.ndarray:
         return _of_numbers(matcher, values)
     found = np.empty(len(values), np.int32)
     plain = np.zeros(len(values), bool)
-    if (
-        is_text(values.type)
-        and isinstance(kind, WholeNumbers | Bands)
-        and len(values) > _FEW_VALUES
-    ):
+    if is_text(values.type) and isinstance(kind, WholeNumbers | Bands):
         plain = _mask(
             pc.match_substring_regex(values, _PLAIN_NUMBER[matcher.decimal, matcher.declared])
         )

@@ -21,6 +21,7 @@ class Batch:
     decimal: str = "."
     value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     short_rows: int = 0
+    undecodable: int = 0  # cells that were blanked because their bytes are not text
 
 
 class NeedsCareError(Exception):

@@ -1,9 +1,7 @@
 """From batches of raw cells to rows of level codes. Both engines use this."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +10,9 @@ from hushtab.sources import arrays
 from hushtab.sources.batch import Batch, Cells
 from hushtab.sources.matching import AMBIGUOUS, BLANK, GUESSED, Matcher, plain_value
 from hushtab.sources.reading import ColumnReading, Reading
-from hushtab.sources.units import unit_ids
-from hushtab.spec.kinds import NO_LEVEL, Dates, Listed
+from hushtab.sources.units import note_float_ids, unit_ids
+from hushtab.sources.value_labels import as_the_spec_has_them
+from hushtab.spec.kinds import NO_LEVEL, Dates
 from hushtab.spec.model import Terms
 from hushtab.spec.text import as_text
 
@@ -56,6 +55,7 @@ class Encoder:
                 self._encode_column(at, batch, codes[at], keep)
         self.reading.rows_read += rows
         self.reading.short_rows += batch.short_rows
+        self.reading.undecodable += batch.undecodable
         self.reading.without_level += rows - int(np.count_nonzero(keep))
         for nesting in terms.nestings:
             parents = np.array(nesting.parents)[codes[nesting.fine]]
@@ -67,6 +67,7 @@ class Encoder:
         units = None
         if terms.privacy.unit is not None:
             units = unit_ids(batch.cells[terms.privacy.unit], terms.input.missing)
+            note_float_ids(batch.cells[terms.privacy.unit], self.reading)
             known = units.is_valid().to_numpy(zero_copy_only=False)
             self.reading.without_unit += int(np.count_nonzero(keep & ~known))
             keep &= known
@@ -83,7 +84,8 @@ class Encoder:
             self._matchers[at, batch.decimal] = Matcher(column, self._terms.input, batch.decimal)
         matcher, cells = self._matchers[at, batch.decimal], batch.cells[column.field]
         if labels := batch.value_labels.get(column.field):
-            cells = _as_the_spec_has_them(cells, labels, matcher)
+            cells, doubts = as_the_spec_has_them(cells, labels, matcher, self._terms.input.labelled)
+            self.reading.columns[column.name].code_or_label += doubts
         found, index = arrays.levels(matcher, cells)
         fallback = 0 if column.other is None else column.size - 1
         stored = np.where(found < 0, fallback, found % GUESSED).astype(self._type)
@@ -96,15 +98,6 @@ class Encoder:
             self.reading.columns[column.name].add(_oddities(cells, found))
             if column.other is None:
                 keep &= found >= 0
-
-
-def _as_the_spec_has_them(cells: Cells, labels: Mapping[Any, str], matcher: Matcher) -> Cells:
-    """Swap a survey file's codes for their labels, if the spec lists more labels than codes."""
-    matched_codes = sum(matcher.level(code) >= 0 for code in labels)
-    matched_labels = sum(matcher.level(label) >= 0 for label in labels.values())
-    if not isinstance(matcher.kind, Listed) or matched_labels <= matched_codes:
-        return cells
-    return [labels.get(cell, cell) for cell in cells]
 
 
 def _oddities(cells: Cells, found: np.ndarray) -> ColumnReading:

@@ -1,18 +1,27 @@
 """One way in for every kind of data, on one machine or on Spark."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
 from hushtab.sources import local
 from hushtab.sources.reading import Reading
+from hushtab.sources.units import require_exact_ids
 from hushtab.spec.layout import Layout, plain_axes
 from hushtab.spec.model import Terms
 
 
-def opened(terms: Terms, data: Any) -> AbstractContextManager[tuple[Any, Reading]]:
+@contextmanager
+def opened(terms: Terms, data: Any) -> Iterator[tuple[Any, Reading]]:
     """Read and limit all the rows. Gives something that counts them, and how they were read."""
+    with _engine_for(terms, data) as (rows, reading):
+        require_exact_ids(terms.privacy.unit, reading)
+        yield rows, reading
+
+
+def _engine_for(terms: Terms, data: Any) -> AbstractContextManager[tuple[Any, Reading]]:
     if type(data).__module__.startswith("pyspark.pandas"):
         data = data.to_spark()
     if hasattr(type(data), "mapInArrow"):

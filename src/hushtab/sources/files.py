@@ -10,6 +10,7 @@ from types import ModuleType
 from hushtab.errors import DataError
 from hushtab.sources import delimited, json_lines, parquet, surveys, workbooks
 from hushtab.sources.batch import Batch
+from hushtab.sources.versioned import refuse_versioned_tables
 from hushtab.spec.schema import InputKeys
 
 PathLike = str | os.PathLike[str]
@@ -24,6 +25,7 @@ def paths_in(patterns: Sequence[PathLike]) -> list[Path]:
     if not patterns:
         raise DataError("No data was given. Pass at least one file.")
     paths = [path for pattern in patterns for path in _matches(Path(pattern).expanduser())]
+    refuse_versioned_tables(paths)
     seen: dict[object, Path] = {}
     for path in paths:
         if not path.is_file():
@@ -49,6 +51,7 @@ def _matches(pattern: Path) -> list[Path]:
                 and not any(part[0] in "._" for part in path.relative_to(pattern).parts)
             ]
             if not found:
+                refuse_versioned_tables([pattern])
                 raise DataError(
                     f"{pattern} is a folder with no Parquet files. Name the files, or use a "
                     f'pattern such as "{pattern / "*.csv"}".'

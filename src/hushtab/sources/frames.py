@@ -42,16 +42,19 @@ def _from_pandas(frame: Any, fields: list[str]) -> Iterator[Batch]:
 
 def _pandas_cells(series: Any) -> Cells:
     """Arrow is never left to infer a type, since one odd cell could change what it infers."""
+    pandas = sys.modules["pandas"]
+    if series.dtype == "category" and series.cat.categories.dtype.kind not in "iufb":
+        series = series.astype(object)
     loose = series.dtype == object
-    try:
-        if series.dtype == "category" and series.cat.categories.dtype.kind not in "iufb":
-            series, loose = series.astype(object), True
-        cells = pa.array(series, pa.large_string() if loose else None, from_pandas=True)
-        if not isinstance(cells.type, pa.BaseExtensionType):
-            return cells
-    except (pa.ArrowException, ValueError, TypeError, OverflowError):
-        pass
-    return series.astype(object).tolist()
+    # Arrow would also turn some other objects into text, but only when every neighbour is text.
+    if not loose or pandas.api.types.infer_dtype(series) == "string":
+        try:
+            cells = pa.array(series, pa.large_string() if loose else None, from_pandas=True)
+            if not isinstance(cells.type, pa.BaseExtensionType):
+                return cells
+        except (pa.ArrowException, ValueError, TypeError, OverflowError):
+            pass
+    return [None if cell is pandas.NA else cell for cell in series.astype(object).tolist()]
 
 
 def _from_polars(frame: Any, fields: list[str]) -> Iterator[Batch]:

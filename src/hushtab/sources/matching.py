@@ -39,8 +39,8 @@ def plain_value(cell: Any) -> Any:
         cell = cell.item()
     elif isinstance(cell, Decimal):
         cell = None if cell.is_nan() else int(cell) if _is_whole(cell) else float(cell)
-    if isinstance(cell, bytes):
-        return decoded(cell)
+    if isinstance(cell, bytes | bytearray):
+        return decoded(bytes(cell))
     if cell is None or isinstance(cell, str):
         return cell
     if isinstance(cell, int) and abs(cell) > 10**300:
@@ -90,7 +90,7 @@ class Matcher:
             return max(self._of_text(word) for word in words)
         if isinstance(self.kind, Listed | Dates):
             return self._of_text(as_text(cell), typed=True)
-        return BLANK if cell in self.missing_numbers else self.kind.of_number(float(cell))
+        return BLANK if float(cell) in self.missing_numbers else self.kind.of_number(float(cell))
 
     def _of_text(self, text: str, typed: bool = False) -> int:
         if isinstance(self.kind, Listed) and (found := self.kind.of_text(text)) != NO_LEVEL:

@@ -18,11 +18,13 @@ class ColumnReading:
     examples: Counter[str] = field(default_factory=Counter)
     ambiguous_example: str = ""
     is_date: bool = False
+    code_or_label: int = 0
 
     def add(self, more: "ColumnReading") -> None:
         self.blank += more.blank
         self.unmatched += more.unmatched
         self.ambiguous += more.ambiguous
+        self.code_or_label += more.code_or_label
         self.ambiguous_example = self.ambiguous_example or more.ambiguous_example
         self.examples = Counter(dict((self.examples + more.examples).most_common(_EXAMPLES_KEPT)))
 
@@ -45,6 +47,11 @@ class ColumnReading:
                 'decimal point. Set decimal = "." or ","'
             )
             found.append(f"{_rows(self.ambiguous)} ambiguous{example}, {outcome} under [input].")
+        if self.code_or_label:
+            found.append(
+                f"{_rows(self.code_or_label)} could be meant by code or by value label, and took "
+                'the label if it is listed. Set labelled = "codes" or "labels" under [input].'
+            )
         if self.blank and self.other is None:
             found.append(f"{_rows(self.blank)} blank, left out.")
         if self.other is None and (self.blank or self.unmatched):
@@ -62,6 +69,9 @@ class Reading:
     breaking_rule: Counter[str] = field(default_factory=Counter)
     without_unit: int = 0
     over_limit: int = 0
+    undecodable: int = 0
+    float_units: int = 0
+    inexact_units: int = 0
 
     @property
     def left_out(self) -> int:
@@ -78,6 +88,8 @@ class Reading:
 
     @property
     def is_lossy(self) -> bool:
+        if self.undecodable or any(column.code_or_label for column in self.columns.values()):
+            return True
         return self.left_out > 0 or any(column.ambiguous for column in self.columns.values())
 
     def add(self, more: "Reading") -> None:
@@ -87,6 +99,9 @@ class Reading:
         self.breaking_rule += more.breaking_rule
         self.without_unit += more.without_unit
         self.over_limit += more.over_limit
+        self.undecodable += more.undecodable
+        self.float_units += more.float_units
+        self.inexact_units += more.inexact_units
         for name, column in more.columns.items():
             self.columns[name].add(column)
 
@@ -117,7 +132,14 @@ class Reading:
             )
         found += [f"{_rows(n)} broke {rule}, left out." for rule, n in self.breaking_rule.items()]
         if self.without_unit:
-            found.append(f"{_rows(self.without_unit)} had a blank unit id, left out.")
+            found.append(f"{_rows(self.without_unit)} had a blank or inexact unit id, left out.")
+        if self.float_units:
+            found.append("The unit id is a float, which rounds long ids. Store it as text.")
+        if self.undecodable:
+            found.append(
+                f"Cells read as blank because their bytes are not text: {self.undecodable:,}. For "
+                'an SPSS, Stata or SAS file, name its encoding with encoding = "..." under [input].'
+            )
         if self.over_limit:
             found.append(f"{_rows(self.over_limit)} removed at random by the max_rows limit.")
         if self.left_out:

@@ -7,15 +7,17 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
 from hushtab.errors import DataError
-from hushtab.sources.batch import Batch, batch_rows, locate
+from hushtab.sources import survey_text
+from hushtab.sources.batch import Batch, Cells, batch_rows, locate
 from hushtab.spec.schema import InputKeys
 
 _READERS = {".sav": "sav", ".zsav": "sav", ".por": "por", ".dta": "dta", ".xpt": "xport"}
 _READERS[".sas7bdat"] = "sas7bdat"
 SUFFIXES = tuple(_READERS)
+_NUMBER_TYPES = {"float": pa.float32(), "double": pa.float64()}
 
 _SPSS_EPOCH, _EPOCH = datetime.date(1582, 10, 14), datetime.date(1960, 1, 1)
 _SAS_DAYS = r"(DATE|[YMD]{4,6}[BCDNPS]?|MONYY|YYMON|WEEKDAT.|WORDDAT.|JULIAN|(E|B|IS)8601DA)[\d.]*$"
@@ -31,38 +33,149 @@ _DATE_FORMATS = {
 }
 
 
+class _UndecodableError(DataError):
+    """The library met bytes that it cannot turn into text."""
+
+
+class _Survey:
+    """One file and its header. Columns go by the library's names, which are not yet decoded."""
+
+    def __init__(self, path: Path, options: InputKeys) -> None:
+        self._path = path
+        self._options = options
+        self._program = _READERS[path.suffix.lower()]
+        # A portable file has its own table of characters, which the library always applies.
+        self._undecoded = {} if self._program == "por" else {"encoding": survey_text.EVERY_BYTE}
+        extra = {"user_missing": True} if self._program == "sav" else {}
+        self._meta = self._read(metadataonly=True, **self._undecoded, **extra)[1]
+        self._decoder = survey_text.Decoder(
+            survey_text.known_encoding(options.encoding or self._declared_encoding(), path),
+            cuts_characters=self._program in ("sav", "sas7bdat"),
+        )
+        self.names: list[str] = self._meta.column_names
+        self.header = [self._text(name) for name in self.names]
+
+    def labels(self) -> dict[str, dict[Any, str]]:
+        """Each column's labelled codes, less those declared missing."""
+        if self._options.catalog is not None and self._program in ("sas7bdat", "xport"):
+            return self._catalog_labels(self._path.parent / self._options.catalog)
+        return {
+            name: {
+                self._text(code): self._text(label)
+                for code, label in found.items()
+                if not self._is_missing(name, code)
+            }
+            for name, found in self._meta.variable_value_labels.items()
+        }
+
+    def columns(self, names: list[str], start: int, rows: int) -> tuple[list[Cells], int]:
+        """Some rows of these columns, and how many cells were not text and so are blank."""
+        try:
+            data = self._rows(names, start, rows, **self._undecoded)
+            columns = [self._decoded(name, data[name]) for name in names]
+        except _UndecodableError:
+            columns = [self._by_halves(name, start, rows) for name in names]
+        undecodable = sum(
+            column.count(None)
+            for name, column in zip(names, columns, strict=True)
+            if self._is_text(name)
+        )
+        return list(map(self._typed, names, columns)), undecodable
+
+    def _by_halves(self, name: str, start: int, rows: int) -> list[Any]:
+        """Close in on each cell that the library fails on even in Latin-1: Stata's long text."""
+        try:
+            return self._decoded(name, self._rows([name], start, rows, **self._undecoded)[name])
+        except _UndecodableError:
+            if rows == 1:
+                return self._lone_cell(name, start)
+        half = rows // 2
+        return self._by_halves(name, start, half) + self._by_halves(name, start + half, rows - half)
+
+    def _lone_cell(self, name: str, row: int) -> list[Any]:
+        try:  # sound text may just have outgrown the library's buffer as Latin-1
+            (cells,) = self._rows([self._text(name)], row, 1).values()
+        except (_UndecodableError, ValueError):
+            return [None]
+        return list(cells)
+
+    def _decoded(self, name: str, values: Any) -> list[Any]:
+        """A column's values. In a column of text, None stands for bytes that are not text."""
+        if not self._is_text(name):
+            return [None if value != value else value for value in values]
+        texts = [value if isinstance(value, str) else "" for value in values]
+        # Stata's strL columns have no width, and the library always decodes them as UTF-8.
+        is_strl = self._program == "dta" and not self._meta.variable_storage_width[name]
+        if is_strl or not self._undecoded:
+            return texts
+        decoded = {text: self._decoder.cell(text) for text in set(texts)}
+        return [decoded[text] for text in texts]
+
+    def _typed(self, name: str, values: list[Any]) -> Cells:
+        if self._is_text(name):
+            return values
+        to_date = _date_converter(self._program, self._meta.original_variable_types.get(name) or "")
+        if to_date is not None:
+            return [None if value is None else to_date(value) for value in values]
+        storage = self._meta.readstat_variable_types[name]
+        return pa.array(values, _NUMBER_TYPES.get(storage, pa.int64()))
+
+    def _catalog_labels(self, catalog: Path) -> dict[str, dict[Any, str]]:
+        formats = _call("sas7bcat", catalog)[1].value_labels
+        formats = {name.rstrip(".0123456789"): found for name, found in formats.items()}
+        return {
+            name: {code: label for code, label in found.items() if not self._is_missing(name, code)}
+            for name, form in self._meta.variable_to_label.items()
+            if (found := formats.get(self._text(form).rstrip(".0123456789")))
+        }
+
+    def _declared_encoding(self) -> str:
+        if self._program == "dta":
+            return survey_text.stata_encoding(self._path)
+        if self._program == "sav":
+            return survey_text.spss_encoding(self._path)
+        if self._program == "sas7bdat":
+            return self._read(metadataonly=True)[1].file_encoding or "utf-8"
+        return "utf-8"
+
+    def _is_missing(self, name: str, code: Any) -> bool:
+        if isinstance(code, str) != self._is_text(name):
+            return True  # a tagged missing value, such as Stata's .a
+        return any(r["lo"] <= code <= r["hi"] for r in self._meta.missing_ranges.get(name, ()))
+
+    def _is_text(self, name: str) -> bool:
+        return self._meta.readstat_variable_types[name] == "string"
+
+    def _text(self, value: Any) -> Any:
+        """A name, code or label from the header, decoded if it is text."""
+        return self._decoder.name(value) if self._undecoded and isinstance(value, str) else value
+
+    def _rows(self, names: list[str], start: int, rows: int, **keywords: Any) -> dict[str, Any]:
+        return self._read(usecols=names, row_offset=start, row_limit=rows, **keywords)[0]
+
+    def _read(self, **keywords: Any) -> tuple[Any, Any]:
+        return _call(self._program, self._path, disable_datetime_conversion=True, **keywords)
+
+
 def header_of(path: Path, options: InputKeys) -> list[str]:
-    return _read(path, options, metadataonly=True)[1].column_names
+    """The names of the file's columns."""
+    return _Survey(path, options).header
 
 
 def value_labels(path: Path, options: InputKeys) -> dict[str, dict[Any, str]]:
-    """Each column's labelled codes, less those declared missing. These describe no row."""
-    extra = {"user_missing": True} if _program(path) == "sav" else {}
-    meta = _read(path, options, metadataonly=True, **extra)[1]
-    labels = meta.variable_value_labels
-    if options.catalog is not None and _program(path) in ("sas7bdat", "xport"):
-        formats = _call("sas7bcat", path.parent / options.catalog)[1].value_labels
-        formats = {name.rstrip(".0123456789"): found for name, found in formats.items()}
-        used = {name: form.rstrip(".0123456789") for name, form in meta.variable_to_label.items()}
-        labels = {name: formats[form] for name, form in used.items() if form in formats}
-
-    def is_missing(name: str, code: Any) -> bool:
-        if isinstance(code, str) != (meta.readstat_variable_types[name] == "string"):
-            return True  # a tagged missing value, such as Stata's .a
-        return any(r["lo"] <= code <= r["hi"] for r in meta.missing_ranges.get(name, ()))
-
-    return {
-        name: {code: label for code, label in found.items() if not is_missing(name, code)}
-        for name, found in labels.items()
-    }
+    """Each column's labelled codes. They may have been made from the rows, so they are private."""
+    survey = _Survey(path, options)
+    titles = dict(zip(survey.names, survey.header, strict=True))
+    return {titles[name]: labels for name, labels in survey.labels().items()}
 
 
 def read(
     path: Path, fields: list[str], options: InputKeys, careful: bool
 ) -> tuple[str, Iterator[Batch]]:
-    header = header_of(path, options)
-    names = [header[at] for at in locate(fields, header, str(path))]
-    labels = value_labels(path, options)
+    """Say how the file is read, and give its rows in batches."""
+    survey = _Survey(path, options)
+    names = [survey.names[at] for at in locate(fields, survey.header, str(path))]
+    labels = survey.labels()
     labelled = {
         field: labels[name] for field, name in zip(fields, names, strict=True) if name in labels
     }
@@ -70,31 +183,23 @@ def read(
     def batches() -> Iterator[Batch]:
         step = 2 * batch_rows(len(fields))
         for start in count(0, step):
-            data, meta = _read(path, options, usecols=names, row_offset=start, row_limit=step)
-            cells = [_cells(data[name], name, meta, _program(path)) for name in names]
-            yield Batch(dict(zip(fields, cells, strict=True)), value_labels=labelled)
-            if len(cells[0]) < step:
+            columns, undecodable = survey.columns(names, start, step)
+            cells = dict(zip(fields, columns, strict=True))
+            yield Batch(cells, value_labels=labelled, undecodable=undecodable)
+            if len(columns[0]) < step:
                 return
 
     return f"survey file, with value labels for {len(labelled)} of the columns read", batches()
 
 
-def _cells(values: Any, name: str, meta: Any, program: str) -> list[Any]:
-    form = meta.original_variable_types.get(name) or ""
-    if meta.readstat_variable_types[name] == "string":
-        return list(values)
-    convert = _converter(program, form, meta.readstat_variable_types[name])
-    return [None if value is None or value != value else convert(value) for value in values]
-
-
-def _converter(program: str, form: str, storage: str) -> Callable[[float], Any]:
+def _date_converter(program: str, form: str) -> Callable[[float], Any] | None:
     """Dates are worked out here, because the library fails a whole file on one impossible date."""
     for pattern, epoch, per_day in _DATE_FORMATS[program]:
         if re.match(pattern, form):
             return lambda value: _date(epoch, value // per_day)
     if program == "dta" and re.match("%-?tm", form):
         return lambda value: f"{1960 + value // 12:.0f}-{1 + value % 12:02.0f}"
-    return np.float32 if storage == "float" else lambda value: value
+    return None
 
 
 def _date(epoch: datetime.date, days: float) -> datetime.date | str:
@@ -104,23 +209,13 @@ def _date(epoch: datetime.date, days: float) -> datetime.date | str:
         return "(out of range)"
 
 
-def _program(path: Path) -> str:
-    return _READERS[path.suffix.lower()]
-
-
-def _read(path: Path, options: InputKeys, **keywords: Any) -> tuple[Any, Any]:
-    if options.encoding is not None and _program(path) != "por":
-        keywords["encoding"] = options.encoding
-    return _call(_program(path), path, disable_datetime_conversion=True, **keywords)
-
-
 def _call(reader: str, path: Path, **keywords: Any) -> tuple[Any, Any]:
     import pyreadstat
 
     try:
         return getattr(pyreadstat, f"read_{reader}")(str(path), output_format="dict", **keywords)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeDecodeError) as error:
-        raise DataError(
-            f"{path} cannot be read ({error}). Export it again, or name its text encoding with "
-            'encoding = "..." under [input].'
-        ) from None
+    except UnicodeDecodeError:
+        raise _UndecodableError(f"{path} cannot be read: its header is not text.") from None
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        kind = _UndecodableError if "convert string" in str(error) else DataError
+        raise kind(f"{path} cannot be read ({error}). Export it again.") from None

@@ -103,6 +103,7 @@ class InputKeys(_Keys):
     encoding: str | None = None
     sheet: str | None = None
     catalog: str | None = None
+    labelled: Literal["codes", "labels"] | None = None
     missing: list[AnyLevel] = []
     dates: Literal["day-first", "month-first"] | None = None
 
