@@ -31,6 +31,7 @@ class Batch:
     value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
     short_rows: int = 0
     findings: Sequence[Finding] = ()
+    undecodable: int = 0  # cells that were blanked because their bytes are not text
 
 
 class NeedsCareError(Exception):
