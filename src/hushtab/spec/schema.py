@@ -103,8 +103,10 @@ class InputKeys(_Keys):
     encoding: str | None = None
     sheet: str | None = None
     catalog: str | None = None
+    labelled: Literal["codes", "labels"] | None = None
     missing: list[AnyLevel] = []
     dates: Literal["day-first", "month-first"] | None = None
+    line_breaks: bool = True
 
 
 class ReleaseKeys(_Keys):
