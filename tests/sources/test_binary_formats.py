@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
-from support import engine_counts, spec_of
+from support import engine_counts, shared, spec_of
 
 import hushtab
 from hushtab import DataError
@@ -118,6 +118,16 @@ def test_an_odd_byte_in_a_label_spoils_no_other(name, tmp_path):
     spoil(path)
     counts, reading = read(TOWNS, path)
     assert (counts, reading.is_lossy) == ([2, 1, 1], True)
+
+
+def test_an_odd_byte_in_a_sas_data_set(tmp_path):
+    content = shared("data/formats/pyreadstat/sample.sas7bdat").read_bytes()
+    cell = np.float64(1.1).tobytes()  # the first row's number; its text, "a", is further on
+    at = content.index(b"a", content.index(cell) + 48)
+    (tmp_path / "d.sas7bdat").write_bytes(content[:at] + b"\x81" + content[at + 1 :])
+    keys = {"from": "mychar", "values": ["a", "b", "c", "d", "e"], "other": "?"}
+    counts, reading = read(keys, tmp_path / "d.sas7bdat")
+    assert (counts, reading.undecodable) == ([0, 1, 1, 1, 1, 1], 1)
 
 
 def test_long_text_and_names_keep_their_accents(tmp_path):

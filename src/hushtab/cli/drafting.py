@@ -1,4 +1,4 @@
-"""`hushtab init`: a commented spec, from a header, value labels, or a file declared public."""
+"""`hushtab init`: a commented spec, from a header, and from labels or rows declared public."""
 
 import json
 import math
@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.errors import DataError
-from hushtab.sources import arrays, files, notation, surveys
-from hushtab.sources.matching import BLANK_WORDS, plain_value
+from hushtab.cli import output
+from hushtab.cli.headers import column_names, texts_of
+from hushtab.sources import files, notation, surveys
+from hushtab.sources.matching import BLANK_WORDS
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, whole_number
 
@@ -40,17 +41,28 @@ _WHY_NO_LEVELS = """\
 #   { dates = "year", min = 2000, max = 2025 }
 # Add other = "Not stated" to keep rows that have a blank or any other value.
 """
+_WHY_NO_LABELS = (
+    "Value labels were not copied: programs often make them from the rows, so a label can reveal "
+    "the one person who has it. If this file's labels are a public codebook, add --codebook."
+)
 _CLOSING = """
 [[tables]]
 all = {order}  # every {order}-way table; or name one with by = ["first column", "second column"]
 """
 
 
-def draft(path: Path, options: InputKeys, public: bool) -> str:
+def draft(
+    path: Path, options: InputKeys, public: bool, codebook: bool = False, has_header: bool = False
+) -> str:
+    """The text of a spec. Each switch is the user's word that a part of the file is public."""
     path = files.paths_in([path])[0]
-    header = _names(path, options)
-    reader = files.reader_for(path)
-    labels = surveys.value_labels(path, options) if reader is surveys else {}
+    header = column_names(path, options, public, vouched=has_header)
+    labels = {}
+    if files.reader_for(path) is surveys:
+        if public or codebook:
+            labels = surveys.value_labels(path, options)
+        else:
+            output.warn(_WHY_NO_LABELS)
     keys = {name: _from_labels(labels[name]) for name in header if labels.get(name)}
     notes = ["# Labelled levels come from the file's value labels. Check that none is left out.\n"]
     notes = notes if keys else []
@@ -70,20 +82,6 @@ def draft(path: Path, options: InputKeys, public: bool) -> str:
     return "".join(parts) + _CLOSING.format(order=1 if len(keys) == 1 else 2)
 
 
-def _names(path: Path, options: InputKeys) -> list[str]:
-    header = [name.strip() for name in options.names or files.header_of(path, options)]
-    if any(notation.numbers(fold(n)) and not re.fullmatch(r"(19|20)\d\d", n) for n in header):
-        raise DataError(
-            f"The first row of {path} holds numbers, so it looks like a person's record and not "
-            "a header. Give the columns with --names a,b,c, or pass over a title with --skip."
-        )
-    uses = Counter(map(fold, header))
-    names = [name for name in header if name and uses[fold(name)] == 1]
-    if not names:
-        raise DataError(f"{path} has no usable header. Give the columns with --names a,b,c.")
-    return names
-
-
 def _from_labels(labels: dict[Any, str]) -> dict[str, Any]:
     codes = [int(c) if isinstance(c, float) and c.is_integer() else c for c in sorted(labels)]
     codes = [code for code in codes if fold(as_text(code))]
@@ -99,11 +97,8 @@ def _tallies(path: Path, header: list[str], options: InputKeys) -> dict[str, Cou
     tallies: dict[str, Counter[str]] = {name: Counter() for name in header}
     for batch in files.read([path], header, options, careful=True, notes=[]):
         for name, cells in batch.cells.items():
-            values = (
-                cells if isinstance(cells, list) else arrays.python_values(arrays.simplified(cells))
-            )
             if len(tallies[name]) < _MOST_TALLIED:
-                tallies[name].update(as_text(v) for v in map(plain_value, values) if v is not None)
+                tallies[name].update(texts_of(cells))
     return tallies
 
 

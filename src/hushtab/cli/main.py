@@ -76,17 +76,24 @@ def init(
     catalog: Annotated[
         str | None, typer.Option(metavar="FILE", help="A SAS format catalog beside the data.")
     ] = None,
+    codebook: Annotated[
+        bool, typer.Option("--codebook", help="The value labels are public: take levels from them.")
+    ] = False,
+    header: Annotated[
+        bool, typer.Option("--header", help="The first line is the header, and not a record.")
+    ] = False,
 ) -> None:
-    """Draft a spec from a header or value labels. Takes nothing from private rows.
+    """Draft a spec from a header. Takes levels only from labels or rows that you declare public.
 
-    Example: hushtab init survey.sav --out spec.toml
+    Example: hushtab init survey.sav --codebook --out spec.toml
     """
     from hushtab.cli.drafting import draft
     from hushtab.releases.atomic import new_file
     from hushtab.spec.schema import InputKeys
 
     listed = None if names is None else [name.strip() for name in names.split(",")]
-    text = draft(data, InputKeys(names=listed, skip=skip, sheet=sheet, catalog=catalog), public)
+    options = InputKeys(names=listed, skip=skip, sheet=sheet, catalog=catalog)
+    text = draft(data, options, public, codebook, has_header=header)
     if out is None:
         typer.echo(text.encode(), nl=False)
         return
@@ -111,7 +118,7 @@ def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
     counts, reading = inspected(terms, data)
     if as_json:
         output.warn("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.")
-        typer.echo(json.dumps(check_document(terms, counts, reading)))
+        typer.echo(json.dumps({"confidential": True} | check_document(terms, counts, reading)))
     else:
         show_check(terms, counts, reading)
     show_warnings(reading)

@@ -1,0 +1,145 @@
+"""The column names that `init` may copy into a spec.
+
+Text files and worksheets do not mark their header, so their first row may be a person's record.
+No message here quotes a cell.
+"""
+
+import csv
+import re
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+from hushtab.cli import output
+from hushtab.errors import DataError
+from hushtab.sources import (
+    arrays,
+    delimited,
+    files,
+    json_lines,
+    notation,
+    parquet,
+    surveys,
+    text_files,
+)
+from hushtab.sources.batch import Cells
+from hushtab.sources.matching import BLANK_WORDS, plain_value
+from hushtab.spec.schema import InputKeys
+from hushtab.spec.text import as_text, fold
+
+_ROWS_COMPARED = 1000
+_NO_ANSWER = {*BLANK_WORDS, "unknown", "refused", "missing", "not stated", "?", "-"}
+_YEAR = re.compile(r"(19|20)\d\d")
+
+
+def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) -> list[str]:
+    """The file's usable names. `vouched` is the user's word that the first row is the header."""
+    reader = files.reader_for(path)
+    header = [name.strip() for name in options.names or files.header_of(path, options)]
+    if options.names or reader in (parquet, surveys):
+        return _usable(header, path)
+    if reader is json_lines:
+        if not public and not vouched:
+            _caution("The names are the keys of the first record.")
+    elif vouched:
+        header = header if _is_first_row(header, path, options) else _lone_name(path, options)
+    elif public:
+        if any(notation.numbers(fold(name)) and not _YEAR.fullmatch(name) for name in header):
+            raise _doubtful(path)
+    elif _looks_like_a_header(header, path, options):
+        _caution("The first line, below any title, was taken for the header.")
+    else:
+        raise _doubtful(path)
+    return _usable(header, path)
+
+
+def texts_of(cells: Cells) -> list[str]:
+    """The cells that are not null, as text."""
+    values = cells if isinstance(cells, list) else arrays.python_values(arrays.simplified(cells))
+    return [as_text(value) for value in map(plain_value, values) if value is not None]
+
+
+def _usable(header: list[str], path: Path) -> list[str]:
+    uses = Counter(map(fold, header))
+    names = [name for name in header if name and uses[fold(name)] == 1]
+    if not names:
+        raise DataError(f"{path} has no usable header. Give the columns with --names a,b,c.")
+    return names
+
+
+def _looks_like_a_header(header: list[str], path: Path, options: InputKeys) -> bool:
+    """Whether the row is plainly unlike the rows below it."""
+    if any(name and (_is_figure(name) or fold(name) in _NO_ANSWER) for name in header):
+        return False
+    names = _usable(header, path)
+    try:
+        below = _first_cells(names, path, options)
+    except DataError:  # its message could quote the row
+        return False
+    if any(fold(name) in map(fold, cells) for name, cells in below.items()):
+        return False
+    if any(_nearly_all(list(map(_is_figure, cells))) for cells in below.values()):
+        return True
+    if len(names) == 1 or not all(map(_is_identifier, names)):
+        return False
+    has_other_style = any(
+        _nearly_all([not _is_identifier(cell) for cell in cells]) for cells in below.values()
+    )
+    return _is_first_row(header, path, options) and (has_other_style or not any(below.values()))
+
+
+def _first_cells(names: list[str], path: Path, options: InputKeys) -> dict[str, list[str]]:
+    """Each column's first cells that hold an answer."""
+    below: dict[str, list[str]] = {name: [] for name in names}
+    for batch in islice(files.read([path], names, options, careful=True, notes=[]), 1):
+        for name, cells in batch.cells.items():
+            texts = texts_of(cells[:_ROWS_COMPARED])
+            below[name] = [text.strip() for text in texts if fold(text) not in _NO_ANSWER]
+    return below
+
+
+def _is_first_row(header: list[str], path: Path, options: InputKeys) -> bool:
+    """Whether nothing was passed over to find this row: with one line more skipped, it is gone."""
+    try:
+        later = files.header_of(path, options.model_copy(update={"skip": options.skip + 1}))
+    except DataError:
+        return True
+    return [name.strip() for name in later] != header
+
+
+def _lone_name(path: Path, options: InputKeys) -> list[str]:
+    """The header of a file of one column, in which a later record holds a separator."""
+    if files.reader_for(path) is delimited:
+        with text_files.open_text(path, text_files.encoding_of(path, options.encoding)) as file:
+            line = text_files.mended(next(islice(file, options.skip, None))).strip()
+        if line and not line.lower().startswith("sep="):
+            return next(csv.reader([line]))
+    raise DataError(f"The first row of {path} is not a header. Pass over it with --skip.")
+
+
+def _is_figure(text: str) -> bool:
+    """Whether text is a number, a date, or something like "90+"."""
+    has_only_digits = any(map(str.isdigit, text)) and not any(map(str.isalpha, text))
+    is_date = any(map(str.isdigit, text)) and bool(notation.months(fold(text), None))
+    return has_only_digits or is_date or bool(notation.numbers(fold(text)))
+
+
+def _is_identifier(text: str) -> bool:
+    """Whether text is written as programs name columns."""
+    return (text[:1].islower() or "_" in text) and "@" not in text
+
+
+def _nearly_all(truths: list[bool]) -> bool:
+    return bool(truths) and sum(truths) >= 0.9 * len(truths)
+
+
+def _caution(source: str) -> None:
+    output.warn(f"{source} Before you publish the spec, check that no name is part of a record.")
+
+
+def _doubtful(path: Path) -> DataError:
+    return DataError(
+        f"The first line of {path} may be a person's record and not a header, so nothing was "
+        "drafted. If it is the header, add --header. If there is none, give the columns with "
+        "--names a,b,c. Pass over a title with --skip."
+    )
