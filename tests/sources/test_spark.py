@@ -86,3 +86,8 @@ def test_no_rows_and_a_missing_column(spark):
     assert hushtab.check(spec_of([2]), spark.range(0).toDF("c0"))["rows"] == 0
     with pytest.raises(hushtab.DataError, match='no column "c0"'):
         hushtab.release(spec_of([2]), spark.range(1))
+
+
+def test_float_ids_too_long_to_be_exact_are_refused(spark):
+    with pytest.raises(hushtab.DataError, match="too long for a float"):
+        engine_counts(PEOPLE, spark.sql("SELECT 0 AS c0, 0 AS c1, 1e17 AS id"), ())
