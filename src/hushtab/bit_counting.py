@@ -1,9 +1,9 @@
 """Quicker ways to count many tables of yes/no columns."""
 
 import numpy as np
-from numba import njit
 
 from hushtab import threads
+from hushtab.compiled import compiled
 from hushtab.spec.layout import PAD, Layout
 
 MANY_TABLES = 500
@@ -49,7 +49,7 @@ def count_small_tables(
     return tables[~is_small]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _count_bits(
     words: np.ndarray,
     tables: np.ndarray,
@@ -82,7 +82,7 @@ def _count_bits(
                 counts[offsets[table] + cell] += total
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _ones(word: np.uint64) -> int:
     """The compiler turns this into one instruction."""
     word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)

@@ -1,9 +1,9 @@
 """Counting rows of codes into tables, in compiled threads."""
 
 import numpy as np
-from numba import njit
 
 from hushtab import bit_counting, threads
+from hushtab.compiled import compiled
 from hushtab.spec.layout import PAD, Layout
 
 _BLOCK = 4096
@@ -36,7 +36,7 @@ def _positions(codes: np.ndarray, layout: Layout) -> np.ndarray:
     return positions
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _count(
     positions: np.ndarray,
     weights: np.ndarray,

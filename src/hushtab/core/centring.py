@@ -1,9 +1,9 @@
 """The compiled loop that centres every table of a layout along each of its axes."""
 
 import numpy as np
-from numba import njit
 
 from hushtab import threads
+from hushtab.compiled import compiled
 from hushtab.spec.layout import Layout
 
 
@@ -18,7 +18,7 @@ def centre(layout: Layout, values: np.ndarray, own: np.ndarray, shared: np.ndarr
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _centre(
     values: np.ndarray,
     tables: np.ndarray,

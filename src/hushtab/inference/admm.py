@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from hushtab import progress
+from hushtab.compiled import compiled
 from hushtab.inference.metric import Metric
 from hushtab.inference.moments import Moments
 from hushtab.inference.residuals import Residuals
@@ -117,7 +117,7 @@ class _Cone:
         self.gap = float(np.sqrt(np.mean(step**2)))
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _clip(
     tables: np.ndarray,
     state: np.ndarray,

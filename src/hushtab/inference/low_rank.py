@@ -10,9 +10,9 @@ post-processing and adds no privacy.
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from hushtab import progress
+from hushtab.compiled import compiled
 from hushtab.spec.layout import PAD
 
 _RANKS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -106,7 +106,7 @@ def _sampled(
     return Tensors(means, masses), average
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _products(means: np.ndarray, subsets: np.ndarray, without: int) -> np.ndarray:
     result = np.ones((len(subsets), means.shape[1]))
     for at in range(len(subsets)):
@@ -117,7 +117,7 @@ def _products(means: np.ndarray, subsets: np.ndarray, without: int) -> np.ndarra
     return result
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _sweep(
     means: np.ndarray,
     masses: np.ndarray,
@@ -137,7 +137,7 @@ def _sweep(
     _redraw(masses, design, np.ones(rank), values, scales, normals[-1], 0.05 / rank, 1.0)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _redraw(
     unknowns: np.ndarray,
     design: np.ndarray,

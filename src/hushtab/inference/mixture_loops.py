@@ -4,8 +4,8 @@
 """
 
 import numpy as np
-from numba import njit
 
+from hushtab.compiled import compiled
 from hushtab.spec.layout import Layout
 
 
@@ -24,7 +24,7 @@ def gradient_of(layout: Layout, chances: np.ndarray, slopes: np.ndarray) -> np.n
     return gradient
 
 
-@njit(cache=True, nogil=True, fastmath=True, inline="always")
+@compiled(fastmath=True, inline="always")
 def _leading(
     axes: np.ndarray, order: int, sizes: np.ndarray, starts: np.ndarray, line: int, rows: np.ndarray
 ) -> None:
@@ -34,7 +34,7 @@ def _leading(
         line //= sizes[axes[place]]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _product(
     chances: np.ndarray, rows: np.ndarray, count: int, skipped: int, out: np.ndarray
 ) -> None:
@@ -47,7 +47,7 @@ def _product(
                 out[k] *= row[k]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _forward(
     tables: np.ndarray,
     sizes: np.ndarray,
@@ -70,7 +70,7 @@ def _forward(
                 cells[offsets[table] + line * size + level] = total
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _backward(
     tables: np.ndarray,
     sizes: np.ndarray,

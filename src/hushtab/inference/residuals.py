@@ -6,8 +6,8 @@ The layout must be closed: with each table, every table made by coarsening or dr
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 
+from hushtab.compiled import compiled
 from hushtab.core.centring import centre
 from hushtab.spec.layout import PAD, Layout, ascending
 
@@ -88,7 +88,7 @@ class Residuals:
         return self.centre(tables)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
     for step in range(len(steps)):
         fine, coarse, first, outer, size, groups, inner = steps[step]
@@ -109,7 +109,7 @@ def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
             coarse += groups * inner
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
     for step in range(len(steps) - 1, -1, -1):
         fine, coarse, first, outer, size, groups, inner = steps[step]

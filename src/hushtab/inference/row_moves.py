@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from hushtab.compiled import compiled
 from hushtab.spec.layout import PAD, Layout
 from hushtab.spec.model import Terms
 
@@ -56,7 +56,7 @@ def wiring_of(terms: Terms, layout: Layout) -> Wiring:
     )
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def sweep(
     wiring: Wiring,
     records: np.ndarray,
@@ -133,7 +133,7 @@ def sweep(
     return used
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _locate(wiring: Wiring, record: np.ndarray, cells: np.ndarray) -> None:
     for table in range(len(cells)):
         cells[table] = wiring.offsets[table]
@@ -143,13 +143,13 @@ def _locate(wiring: Wiring, record: np.ndarray, cells: np.ndarray) -> None:
             cells[wiring.link_table[link]] += wiring.link_stride[link] * position
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _best_part(slope: float, curve: float, weight: int, smallest: int) -> int:
     wanted = max(0.5 - slope / (2 * curve + 1e-12), smallest)
     return weight if wanted > weight - smallest + 0.99 else int(wanted)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _leave_behind(
     records: np.ndarray, weights: np.ndarray, used: int, row: int, moving: int
 ) -> int:
@@ -162,7 +162,7 @@ def _leave_behind(
     return used + 1
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _add_rule_costs(
     wiring: Wiring, record: np.ndarray, column: int, cost: float, costs: np.ndarray
 ) -> None:
