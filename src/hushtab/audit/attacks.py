@@ -10,6 +10,7 @@ from scipy import special
 from hushtab.audit.inputs import imported
 from hushtab.audit.models import Kind
 from hushtab.audit.roc import Roc
+from hushtab.audit.seeds import generator
 
 _SMOOTHINGS = (1e-15, 1e-6, 1e-3, 5e-3, 0.03, 0.2, 1.0)
 _POOLINGS = (2, 20)  # the typical record's variance counts as this many shadows
@@ -60,7 +61,7 @@ def attack_model(evidence: Evidence) -> np.ndarray:
         if evidence.labels is None
         else np.unique(evidence.labels, return_inverse=True)[1]
     )
-    rows = np.random.default_rng(0).permutation(evidence.included.size)[:_MOST_LEARNED]
+    rows = generator("records to learn from").permutation(evidence.included.size)[:_MOST_LEARNED]
     shadow, person = np.divmod(rows, people)
     learner = imported("sklearn.ensemble", "audit").HistGradientBoostingClassifier(
         max_depth=4, random_state=0

@@ -2,6 +2,7 @@
 
 import math
 import random
+import secrets
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import Any
@@ -17,6 +18,7 @@ from hushtab.errors import DataError, HushtabError
 
 Scorer = Callable[[list[str]], Any]
 _CONTROLS, _AT_ONCE = 200, 500
+_SUSPICIOUS = 0.001  # a chance, for the highest exposure among the inserted canaries
 
 
 class Canaries:
@@ -44,7 +46,8 @@ class Canaries:
                 f"The template allows {self._space:,} secrets, and needs {4 * len(counts):,}. Add "
                 "more # marks, and give at least one number of repeats."
             )
-        self.seed = random.getrandbits(63) if seed is None else seed
+        self.seed = secrets.randbits(63) if seed is None else seed
+        # Users rebuild their canaries from the seed, so this draw must never change.
         self.repeats: dict[str, int] = dict(
             zip(self._drawn(len(counts), self.seed), counts, strict=True)
         )
@@ -62,7 +65,7 @@ class Canaries:
         )
         return start + self._parts[-1] * (len(secret) == len(self._parts) - 1)
 
-    def _drawn(self, count: int, seed: int) -> list[str]:
+    def _drawn(self, count: int, seed: int | str) -> list[str]:
         rng, found = random.Random(seed), dict[str, None]()
         while len(found) < count:
             found[self._spelt(rng.choices(self._alphabet, k=len(self._parts) - 1))] = None
@@ -86,7 +89,9 @@ def memorisation(
                 map(canaries._spelt, product(canaries._alphabet, repeat=len(canaries._parts) - 1))
             )
         else:
-            rivals = canaries._drawn(min(samples, canaries._space // 2), canaries.seed + 1)
+            # Any number as a seed could be that of other canaries, which the model has seen.
+            seed = f"hushtab.audit: rivals of {canaries.seed}"
+            rivals = canaries._drawn(min(samples, canaries._space // 2), seed)
         own, others = np.split(_scored(score, texts + rivals, "Scoring secrets"), [len(texts)])
         if is_exact:  # so that rounding cannot rank a canary against itself
             own = others[pd.Index(rivals).get_indexer(texts)]
@@ -106,6 +111,24 @@ def memorisation(
             "recovered": [t in guesses for t in texts],
         }
     )
+    inserted = table[repeats > 0]
+    recovered = int(inserted.recovered.sum())
+    unseen = others[~pd.Index(rivals).isin(inserted.canary)]
+    chances = [
+        _chance_of_guessing(recovered, len(inserted), len(guesses), canaries._space),
+        _chance_of_ranks(own[repeats > 0], unseen),
+    ]
+    doubt = ""
+    if recovered:
+        doubt = (
+            "A canary was recovered, but with so few possible secrets that could be luck. Add more "
+            "# marks to the template, and train again."
+        )
+    elif not is_exact and inserted.exposure.max() > math.log2(len(inserted) / _SUSPICIOUS):
+        doubt = (
+            "A canary has a high exposure, but too few secrets were sampled to rule out luck. "
+            "Raise `samples`."
+        )
     return Risk(
         exposure[repeats > 0],
         exposure[repeats == 0],
@@ -113,7 +136,7 @@ def memorisation(
         facts={
             "ranks": "exact" if is_exact else "extrapolated",
             "most_exposure": math.log2(canaries._space),
-            "canaries_recovered": int(table.recovered[repeats > 0].sum()),
+            "canaries_recovered": recovered,
         },
         notes=[
             "Scores are exposures, in bits. Chance gives about 1.4. The search has "
@@ -121,7 +144,31 @@ def memorisation(
         ],
         _exposed=table.sort_values("exposure", ascending=False, ignore_index=True),
         _groups=table.groupby("repeats")[["exposure", "recovered"]].mean()[::-1].reset_index(),
+        _chance=len(chances) * min(chances),  # corrects for taking the better test
+        _doubt=doubt,
     )
+
+
+def _chance_of_guessing(hits: int, inserted: int, guesses: int, space: int) -> float:
+    """Bound the chance that guesses made in ignorance hit so many of the inserted canaries.
+
+    Any given set of `hits` canaries is among the guesses with chance at most (guesses/space)^hits.
+    """
+    each = math.log(guesses) - math.log(space)
+    return math.exp(min(0, math.log(math.comb(inserted, hits)) + hits * each))
+
+
+def _chance_of_ranks(inserted: np.ndarray, unseen: np.ndarray) -> float:
+    """Bound the chance that the best few inserted canaries rank so high among unseen secrets.
+
+    A model often learns only the most repeated ones, which barely moves the AUC. If it learned
+    none, the number of them in the top places is hypergeometric. The test of the best h gets
+    1 / (h (h + 1)) of the false-alarm rate, and those shares sum to less than one.
+    """
+    best = np.arange(1, len(inserted) + 1)
+    ahead = len(unseen) - np.searchsorted(np.sort(unseen), np.sort(inserted)[::-1])
+    chances = stats.hypergeom.sf(best - 1, len(inserted) + len(unseen), len(inserted), best + ahead)
+    return float((chances * best * (best + 1)).min())
 
 
 def _scored(score: Scorer, texts: list[str], what: str) -> np.ndarray:

@@ -8,6 +8,7 @@ from hushtab.audit import models
 from hushtab.audit.empirical import epsilon_by_canaries, epsilon_by_trials
 from hushtab.audit.inputs import Budget, imported, numbers, require_choice, require_count
 from hushtab.audit.result import Risk
+from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
 
 _LOUDNESS = 3  # of a canary, against a typical record: enough that its gradient is clipped
@@ -34,7 +35,8 @@ def training(
     classes, flat = np.unique(y), x.reshape(len(x), -1)
     if y.shape != x.shape[:1] or not 2 <= len(classes) < len(y):
         raise DataError("y must give each record of X one of at least two classes.")
-    rng, length = np.random.default_rng(seed), _LOUDNESS * np.linalg.norm(flat, axis=1).mean()
+    rng = generator("training canaries", seed)
+    length = _LOUDNESS * np.linalg.norm(flat, axis=1).mean()
     _, strengths, axes = np.linalg.svd(flat[:5000], full_matrices=False)
 
     def like(values: np.ndarray, original: Any) -> Any:

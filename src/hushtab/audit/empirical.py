@@ -9,6 +9,7 @@ from hushtab import progress
 from hushtab.audit import bounds
 from hushtab.audit.inputs import Budget, numbers, promise_from, require_count
 from hushtab.audit.result import Risk
+from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
 
 _GUESSED_SHARES = (0.02, 0.1, 0.3, 1.0)
@@ -83,7 +84,8 @@ def epsilon_by_canaries(
     `run` returns a score for each canary, worked out from the mechanism's output and not the coins.
     """
     require_count("canaries", canaries, 20, 10**8)
-    delta, rng = _delta(budget, confidence), np.random.default_rng(seed)
+    delta = _delta(budget, confidence)
+    rng = generator("canary coins", seed)
     included = rng.random(canaries) < 0.5
     scores = numbers(run(included.copy()), "The canaries' scores", [1])
     if len(scores) != canaries:

@@ -16,6 +16,7 @@ from hushtab.audit.inputs import MissingExtraError, imported
 from hushtab.audit.published import Published, codes_of, of_contents
 from hushtab.audit.records import records_risk
 from hushtab.audit.result import Risk
+from hushtab.audit.seeds import generator
 from hushtab.audit.tabular import control_and_reference, rows_risk, tables_risk
 from hushtab.core.curator import Curator
 from hushtab.errors import DataError, HushtabError
@@ -123,7 +124,7 @@ def review(
         )
         (staging / "review.html").write_text(html, encoding="utf-8")
         (staging / "review.json").write_text(json.dumps(document, indent=1) + "\n")
-        page.as_text(errors).to_csv(staging / "errors.csv", index=False)
+        page.write_csv(errors, staging / "errors.csv")
     return document
 
 
@@ -155,7 +156,7 @@ def _true_errors(contents: Contents, people: np.ndarray) -> pd.DataFrame:
 def _study(contents: Contents, people: np.ndarray, others: np.ndarray | None) -> _Study:
     if others is not None:
         return _Study(contents, people, *control_and_reference(people, others, None))
-    shuffled = np.random.default_rng(0).permutation(people, axis=1)[:, : 2 * _MOST_ROWS]
+    shuffled = generator("trial half").permutation(people, axis=1)[:, : 2 * _MOST_ROWS]
     members, control, reference = (
         np.ascontiguousarray(shuffled[:, at::step]) for at, step in [(0, 2), (1, 4), (3, 4)]
     )
@@ -212,7 +213,7 @@ def _audits(
         or contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
     ):
         records = synthesis.records_of(study.contents, study.members.shape[1])
-        made = np.random.default_rng(0).permutation(
+        made = generator("order of synthetic rows").permutation(
             records.codes.repeat(records.weights, axis=1), axis=1
         )
         found.append(

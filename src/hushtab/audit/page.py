@@ -2,6 +2,7 @@
 
 import base64
 import io
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,11 +52,19 @@ def _spelt(value: Any) -> str:
     return f"{value:,}" if type(value) is int else str(value)
 
 
-def as_text(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """Safe to open in a spreadsheet."""
-    return frame.map(lambda x: spreadsheet_text(x) if isinstance(x, str) else x).rename(
-        columns=spreadsheet_text
-    )
+def write_csv(frame: "pd.DataFrame", path: Path) -> None:
+    """Write a file that is safe to open in a spreadsheet, and is marked as confidential.
+
+    CSV has no comments, so the mark is a last column of ones. It moves no other column, and a file
+    of numbers stays one.
+    """
+    text = frame.map(lambda x: spreadsheet_text(x) if isinstance(x, str) else x)
+    text = text.rename(columns=spreadsheet_text)
+    mark = "confidential"
+    while mark in text.columns:  # the user's data may have a column of that name
+        mark += "_"
+    text[mark] = 1
+    text.to_csv(path, index=False)
 
 
 def draw_scores(axes: Any, risk: "Risk") -> None:

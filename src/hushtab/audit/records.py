@@ -124,5 +124,5 @@ def records_risk(
         _exposed=exposed.sort_values(
             "confidence", ascending=False, kind="stable", ignore_index=True
         ),
-        _timed_out=unfinished > 0,
+        _doubt="The test ran out of time, so it shows nothing either way." if unfinished else "",
     )

@@ -23,7 +23,6 @@ _FALSE_ALARM = 0.001
 _EXPLAINED = {
     "budget refuted": "The test does better than the stated budget allows, so that claim is false.",
     "leak found": "The test tells people in the data from people who were not.",
-    "inconclusive": "The test ran out of time, so it shows nothing either way.",
     "nothing found": "That is evidence of safety, never proof: a better test might find more.",
 }
 
@@ -32,6 +31,9 @@ class Risk:
     """A test's scores for people in the data, and for a control group who were not.
 
     Higher scores mean "in the data". All of it is confidential.
+
+    An audit may have evidence besides the scores. `_chance` is how often luck alone would give
+    evidence as strong, and `_doubt` says why the verdict must not be "nothing found".
     """
 
     def __init__(
@@ -45,7 +47,8 @@ class Risk:
         notes: Sequence[str] = (),
         _exposed: "pd.DataFrame | None" = None,
         _groups: "pd.DataFrame | None" = None,
-        _timed_out: bool = False,
+        _chance: float = 1.0,
+        _doubt: str = "",
     ) -> None:
         self.members = numbers(members, "The members' scores", [1])
         self.control = numbers(control, "The control's scores", [1])
@@ -54,7 +57,10 @@ class Risk:
             promise_from(budget),
             Roc(np.sort(self.members), np.sort(self.control)),
         )
-        self._exposed, self._groups, self._timed_out = _exposed, _groups, _timed_out
+        self._exposed = _exposed
+        self._groups = _groups
+        self._chance = _chance
+        self._doubt = _doubt
 
     @property
     def auc(self) -> float:
@@ -106,9 +112,10 @@ class Risk:
                 is_refuted = any(tprs > [promise.detectable(fpr) for fpr in fprs.tolist()])
             if is_refuted:
                 return "budget refuted"
-        if self._roc.auc_interval(_FALSE_ALARM)[0] > 0.5 or (tprs > fprs).any():
+        scores_differ = self._roc.auc_interval(_FALSE_ALARM)[0] > 0.5 or (tprs > fprs).any()
+        if scores_differ or self._chance <= _FALSE_ALARM:
             return "leak found"
-        return "inconclusive" if self._timed_out else "nothing found"
+        return "inconclusive" if self._doubt else "nothing found"
 
     def exposed(self) -> "pd.DataFrame":
         """The members or the reconstructed records, the most exposed first."""
@@ -157,6 +164,8 @@ class Risk:
 
     @property
     def _explanation(self) -> str:
+        if self.verdict == "inconclusive":
+            return self._doubt
         within = self.verdict == "leak found" and self._promise is not None
         return _EXPLAINED[self.verdict] + " It does no better than the budget allows." * within
 
@@ -168,7 +177,7 @@ class Risk:
         with new_folder(folder, private=True) as staging:
             (staging / "audit.json").write_text(json.dumps(self.to_dict(), indent=1) + "\n")
             (staging / "audit.html").write_text(page.whole(self), encoding="utf-8")
-            page.as_text(self.exposed()).to_csv(staging / "exposed.csv", index=False)
+            page.write_csv(self.exposed(), staging / "exposed.csv")
 
     def _repr_html_(self) -> str:
         from hushtab.audit import page

@@ -11,6 +11,7 @@ import numpy as np
 from hushtab import progress
 from hushtab.audit.inputs import imported
 from hushtab.audit.models import Trainer, is_torch, observed, rows_of
+from hushtab.audit.seeds import generator
 from hushtab.errors import DataError, HushtabError
 
 _EACH_WORKER = 5  # shadows between saves
@@ -20,7 +21,8 @@ def inclusions(
     shadows: int, share: float, labels: np.ndarray | None, people: int, seed: int
 ) -> np.ndarray:
     """[shadow, record]. Every record is in as many shadows, and every shadow has two classes."""
-    rng, inside = np.random.default_rng(seed), np.clip(round(share * shadows), 2, shadows - 2)
+    rng = generator("records of shadows", seed)
+    inside = np.clip(round(share * shadows), 2, shadows - 2)
     included = rng.permuted(np.tile(np.arange(shadows)[:, None] < inside, people), axis=0)
     if labels is None:
         return included
@@ -74,6 +76,8 @@ def shadow_scores(
             joblib.hash((recipe, np.asarray(x) if is_torch(x) else x, np.asarray(y), included)),
             done,
         )
+    # Small seeds would give one shadow the very randomness of the audited model.
+    seeds = generator("seeds of shadows").integers(2**31, size=len(included)).tolist()
     waiting = [shadow for shadow in range(len(included)) if shadow not in done]
     step = _EACH_WORKER * joblib.effective_n_jobs(jobs)
     with (
@@ -82,7 +86,7 @@ def shadow_scores(
     ):
         for part in (waiting[at : at + step] for at in range(0, len(waiting), step)):
             scores = parallel(
-                joblib.delayed(_scores)(blank, train, x, y, included[s], s + 1) for s in part
+                joblib.delayed(_scores)(blank, train, x, y, included[s], seeds[s]) for s in part
             )
             for shadow, own in zip(part, scores, strict=True):
                 done[shadow] = own

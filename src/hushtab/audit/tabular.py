@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hushtab import progress, threads
 from hushtab.audit.inputs import Budget, require_apart
 from hushtab.audit.published import Published, codes_of, published
 from hushtab.audit.result import Risk
+from hushtab.audit.seeds import generator
+from hushtab.compiled import compiled
 from hushtab.counting import add_counts
 from hushtab.errors import DataError
 from hushtab.spec.model import Spec, terms_of
@@ -115,7 +116,7 @@ def rows_risk(
     return Risk(members, control, test="Membership from synthetic rows", budget=budget, notes=notes)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _nearest(
     people: np.ndarray,
     weights: np.ndarray,
@@ -148,5 +149,5 @@ def control_and_reference(
         return outside, others
     if outside.shape[1] < 2:
         raise DataError("With no reference, at least two non-members are needed.")
-    shuffled = np.random.default_rng(0).permutation(outside, axis=1)
+    shuffled = generator("control and reference").permutation(outside, axis=1)
     return np.ascontiguousarray(shuffled[:, ::2]), np.ascontiguousarray(shuffled[:, 1::2])

@@ -16,6 +16,7 @@ from hushtab.audit.inputs import (
     require_count,
 )
 from hushtab.audit.result import Risk, rate_fact
+from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
 
 _MOST_COMPONENTS = 20
@@ -181,7 +182,7 @@ def fingerprinting(
     """
     require_count("rows", rows, 1, 10**5)
     require_count("columns", columns, 1, 10**8 // max(rows, 1000))
-    rng = np.random.default_rng(seed)
+    rng = generator("fingerprinting code", seed)
     edge = math.asin(math.sqrt(1 / (300 * rows)))
     chances = np.sin(rng.uniform(edge, math.pi / 2 - edge, columns)) ** 2
     people = (rng.random((rows + max(rows, 1000), columns)) < chances).astype(np.int8)
