@@ -72,7 +72,7 @@ def polynomial():
         made = hushtab.plan(spec, "polynomial")
         print(
             f"{rows:,} rows: noise {made.rmse / rows:.2%}, approximation {made.approximation:.2%};",
-            f"any unbiased method {made.floor_rmse / rows:.2%}",
+            f"unbiased floor at this rho {made.floor_rmse / rows:.2%}",
         )
 
 

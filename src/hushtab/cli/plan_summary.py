@@ -27,7 +27,7 @@ def show_briefly(plan: Plan) -> None:
     say(f"RMSE       {plan.rmse:,.3f} counts a cell ({plan.basis})")
     if plan.mechanism == "polynomial":
         say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
-    say(f"Floor      {plan.floor_rmse:,.3f}, for any unbiased method")
+    say(f"Floor      {plan.floor_rmse:,.3f}, for {plan._floors[0].covers}")
     say(f"Verdict    {plan.verdict}")
     say("Risk       {}\n           {}\n".format(*promise_of(job).in_words()))
     _show_tables(plan)
@@ -60,7 +60,7 @@ def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
         text_columns=3,
     )
     if plan._rows is None:
-        say("--rows N adds the floors for every private method, biased or not.")
+        say("--rows N adds the floors that hold for biased mechanisms too.")
     say("\nWhat would help")
     for line in plan.advice:
         say(f"- {line}")
@@ -109,6 +109,7 @@ def document(plan: Plan, relative: float, simulated: Mapping[str, float]) -> dic
     columns = layout.tables, layout.table_cells, forecast.table_rmse, forecast.margins
     return {
         **{key: getattr(plan, key) for key in _KEYS},
+        "floor_covers": plan._floors[0].covers,
         "relative": relative,
         "rows_needed": plan.rows_needed(relative),
         "detectable": plan.detectable(),

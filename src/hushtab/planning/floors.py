@@ -18,6 +18,8 @@ _TRIVIAL = 0.5  # counts
 
 @dataclass(frozen=True)
 class Floor:
+    """An RMSE that no mechanism can beat, among those that it `covers`."""
+
     name: str
     rmse: float
     covers: str
@@ -92,36 +94,50 @@ def _some_of(most: int) -> np.ndarray:
 
 
 def class_of(job: Job) -> tuple[Promise, str]:
-    """The widest class of mechanisms that the spec's budget admits."""
+    """Give the guarantee that the floors for biased mechanisms assume, and its name."""
     privacy = job.terms.privacy
     if job.is_pure:
-        return Promise(epsilon=float(job.budget)), f"every {float(job.budget):.4g}-DP mechanism"
+        return Promise(epsilon=float(job.budget)), f"{float(job.budget):.4g}-DP"
     if privacy.epsilon is None or privacy.delta is None:
-        return Promise(float(job.rho)), f"every {float(job.rho):.4g}-zCDP mechanism"
+        return Promise(float(job.rho)), zcdp_of(job)
     epsilon, delta = float(privacy.epsilon), float(privacy.delta)
-    return Promise(None, epsilon, delta), f"every ({epsilon:g}, {delta:g})-DP mechanism"
+    return Promise(None, epsilon, delta), f"({epsilon:g}, {delta:g})-DP"
+
+
+def zcdp_of(job: Job) -> str:
+    """Name the guarantee that the floor for unbiased mechanisms assumes."""
+    return f"{float(job.rho):.4g}-zCDP"
 
 
 def floors_of(job: Job, spectrum: Spectrum, cells: float, rows: int | None) -> list[Floor]:
-    """As RMSE over `cells` answers. The first is for unbiased mechanisms; the rest need `rows`."""
-    each, rho = job.terms.privacy.max_rows, float(job.rho)
-    squares = {"unbiased": unbiased(spectrum, rho)}
-    promise, covered = class_of(job)
-    if rows is not None and (units := rows // each):
-        squares["reconstruction"] = reconstruction(spectrum, promise, units)
-        squares["fingerprinting"] = fingerprinting(spectrum, promise, units)
-        if job.is_pure:
-            squares["packing"] = packing(spectrum, float(job.budget), units)
-    found = []
+    """Give each floor as an RMSE over `cells` answers.
+
+    The first is for unbiased mechanisms with the job's rho. An (epsilon, delta) budget also admits
+    mechanisms with a larger rho, which it does not cover. The rest need `rows`.
+    """
+    privacy = job.terms.privacy
+
+    def rmse_of(total: float) -> float:
+        return privacy.max_rows * math.sqrt(total / cells)
+
+    note = "at any size"
+    if privacy.epsilon is not None and privacy.delta:
+        note += "; not proved for all (epsilon, delta)-DP"
+    least = rmse_of(unbiased(spectrum, float(job.rho)))
+    found = [Floor("unbiased", least, f"every unbiased {zcdp_of(job)} mechanism", note)]
+    if rows is None or not (units := rows // privacy.max_rows):
+        return found
+    promise, guarantee = class_of(job)
+    squares = {
+        "reconstruction": reconstruction(spectrum, promise, units),
+        "fingerprinting": fingerprinting(spectrum, promise, units),
+    }
+    if job.is_pure:
+        squares["packing"] = packing(spectrum, float(job.budget), units)
     for name, total in squares.items():
-        rmse, note = (
-            each * math.sqrt(total / cells),
-            f"on the worst data set of up to {rows or 0:,} rows",
+        rmse = rmse_of(total)
+        note = (
+            "trivial here" if rmse < _TRIVIAL else f"on the worst data set of up to {rows:,} rows"
         )
-        if name == "unbiased":
-            found.append(
-                Floor(name, rmse, f"every unbiased {rho:.4g}-zCDP mechanism", "at any size")
-            )
-        else:
-            found.append(Floor(name, rmse, covered, note if rmse >= _TRIVIAL else "trivial here"))
+        found.append(Floor(name, rmse, f"every {guarantee} mechanism", note))
     return found

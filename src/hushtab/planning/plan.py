@@ -1,4 +1,4 @@
-"""The Plan: the accuracy that a spec will get, and what no method can beat."""
+"""The Plan: the accuracy that a spec will get, and the floors under it."""
 
 import math
 from dataclasses import asdict, replace
@@ -53,7 +53,10 @@ class Plan:
 
     @property
     def floor_rmse(self) -> float:
-        """An `rmse` that no unbiased mechanism can beat at this rho."""
+        """An `rmse` that no unbiased mechanism can beat if it is zCDP at this plan's `rho`.
+
+        On an (epsilon, delta) spec, `laplace` usually has a larger rho, and may beat it.
+        """
         return self._floors[0].rmse
 
     @cached_property
@@ -82,12 +85,11 @@ class Plan:
     @property
     def verdict(self) -> str:
         if self._needed is not None:
-            return verdict.on_targets(self._forecast, self._needed, self._rows) + "."
-        said = verdict.closeness(self.rmse, self.floor_rmse, verdict.is_loose(self._job))
-        is_model = mechanisms.REGISTRY[self.mechanism].is_model
-        return (
-            f"If everything were measured: {said[0].lower()}{said[1:]}." if is_model else said + "."
-        )
+            return verdict.on_targets(self._terms, self._forecast, self._needed, self._rows) + "."
+        said = verdict.closeness(self.rmse, self._floors[0], verdict.is_loose(self._job))
+        if mechanisms.REGISTRY[self.mechanism].is_model:
+            said = f"If everything were measured: {said[0].lower()}{said[1:]}"
+        return f"{said}.{verdict.on_laplace(self._terms, self._forecast)}"
 
     @property
     def advice(self) -> list[str]:
@@ -161,8 +163,8 @@ class Plan:
         grids = [
             (["Table (noisiest first)", "Cells", "95% margin"], tables),
             (
-                ["Floor", "Holds for", "RMSE"],
-                [[f.name, f.covers, f"{f.rmse:,.2f}"] for f in self._floors],
+                ["Floor", "Holds for", "Note", "RMSE"],
+                [[f.name, f.covers, f.note, f"{f.rmse:,.2f}"] for f in self._floors],
             ),
         ]
         return pages.in_notebook(

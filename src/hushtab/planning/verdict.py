@@ -5,12 +5,16 @@ from fractions import Fraction
 
 import numpy as np
 
+from hushtab import mechanisms, progress
 from hushtab.core.accounting import epsilon_for
+from hushtab.errors import SpecError
+from hushtab.inference.answers import critical_value
 from hushtab.mechanisms import targets
-from hushtab.mechanisms.base import Job
-from hushtab.planning.floors import floors_of
+from hushtab.mechanisms.base import Job, Mechanism
+from hushtab.planning.floors import Floor, class_of, floors_of, zcdp_of
 from hushtab.planning.forecast import Forecast
 from hushtab.planning.spectrum import spectrum_of
+from hushtab.spec.model import Terms
 from hushtab.spec.text import table_title
 
 USUAL_DELTA = Fraction(1, 10**9)
@@ -28,39 +32,83 @@ def epsilon_of(job: Job, budget: Fraction) -> float:
     return float(epsilon_for(budget, privacy.delta or USUAL_DELTA))
 
 
-def closeness(rmse: float, floor: float, is_loose: bool) -> str:
-    if floor <= 0:
+def closeness(rmse: float, floor: Floor, is_loose: bool) -> str:
+    """Compare an RMSE with a floor, in a sentence that says which mechanisms the floor covers."""
+    if floor.rmse <= 0:
         return "No useful floor is known for this spec"
-    if rmse < floor:
-        return "Its bias buys less noise than any unbiased method can have"
-    if rmse <= _NEAR * floor:
-        excess = math.ceil(1000 * (rmse / floor - 1)) / 10
-        return f"The noise is within {excess:g}% of the best any unbiased method can do"
-    loose = ", though for this spec that floor may be out of reach" * is_loose
-    return f"The noise is {rmse / floor:,.1f} times the floor for any unbiased method{loose}"
+    named = f"the floor for {floor.covers}"
+    if rmse < floor.rmse:
+        return f"Its bias buys less noise than {named}"
+    if rmse <= _NEAR * floor.rmse:
+        excess = math.ceil(1000 * (rmse / floor.rmse - 1)) / 10
+        return f"The noise is within {excess:g}% of {named}"
+    loose = ", though for this spec that floor may be out of reach" if is_loose else ""
+    return f"The noise is {rmse / floor.rmse:,.1f} times {named}{loose}"
 
 
 def is_loose(job: Job) -> bool:
+    """Say whether the unbiased floor may lie well below what any mechanism can reach."""
     return bool(job.terms.nestings or job.terms.rules or job.has_queries or job.rho > _LOOSE_RHO)
 
 
-def on_targets(forecast: Forecast, needed: Fraction, rows: int | None) -> str:
+def on_laplace(terms: Terms, forecast: Forecast) -> str:
+    """Give a further sentence if `laplace`, which the unbiased floor may not cover, does better."""
+    job = forecast.job
+    if job.is_summary or Job.of(terms, pure=True).rho <= job.rho:
+        return ""
+    made = _runnable(terms, "laplace")
+    if made is None or (rmse := Forecast(made).rmse) >= forecast.rmse:
+        return ""
+    return (
+        f" `laplace` has less noise here (RMSE {rmse:,.3f}). It keeps the spec's epsilon with a "
+        f"larger rho ({float(made.job.rho):.4g}), so that floor does not cover it."
+    )
+
+
+def on_targets(terms: Terms, forecast: Forecast, needed: Fraction, rows: int | None) -> str:
+    """Say whether the targets are met; and if not, what would meet them or what is ruled out."""
     job = forecast.job
     rho = float(needed**2 / 2 if job.is_pure else needed)
     need = f"epsilon {epsilon_of(job, needed):.4g} (rho {rho:.5g})"
     if targets.misses(forecast.made).max() <= 1:
-        return f"Every target is met. The least budget that meets them is {need}"
+        return f"Every target is met. The least budget at which this mechanism meets them is {need}"
+    for name in ("optimal", "laplace"):
+        made = _runnable(terms, name)
+        if made is not None and targets.misses(made).max() <= 1:
+            return (
+                f"This mechanism needs {need} for the targets, but `{name}` meets them on the "
+                f'spec\'s budget, at rho {float(made.job.rho):.4g}. Set mechanism = "{name}" under '
+                "[release]"
+            )
+    return f"{_ruled_out(job, rows)}. This mechanism needs {need}"
+
+
+def _ruled_out(job: Job, rows: int | None) -> str:
+    """Name the widest class of mechanisms that a floor shows cannot meet the targets."""
     # Weighted by the targets, a mechanism that met them would have an RMSE of at most one.
     weights = 1 / job.target_variances
     cells = float(job.workload.layout.table_cells @ (weights > 0))
     for_unbiased, *for_all = floors_of(job, spectrum_of(job, weights), cells, rows)
+    reading = f"if a margin is {critical_value(job.is_pure):.2f} times the RMSE"
     if any(floor.rmse > 1 for floor in for_all):
-        who = "No private method can meet these targets on every data set of this size"
-    elif for_unbiased.rmse > 1:
-        who = "No unbiased method can meet these targets on this budget"
-    else:
-        who = "The targets are not met on this budget"
-    return f"{who}. They need {need}"
+        return (
+            f"No private method that is {class_of(job)[1]} can meet these targets on every data "
+            f"set of this size, {reading}"
+        )
+    if for_unbiased.rmse > 1:
+        return f"No unbiased method that is {zcdp_of(job)} can meet these targets, {reading}"
+    return "The targets are not met on this budget"
+
+
+def _runnable(terms: Terms, name: str) -> Mechanism | None:
+    """Make the named mechanism, unless it refuses the spec."""
+    try:
+        with progress.muted():
+            made = mechanisms.chosen(terms, name)[1]
+            made.check()
+    except SpecError:
+        return None
+    return made
 
 
 def advice(forecast: Forecast) -> list[str]:

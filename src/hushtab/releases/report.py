@@ -105,15 +105,18 @@ def _against_floor(contents: Contents, rmse: np.ndarray | None) -> str:
     job = contents.job
     layout = contents.workload.layout
     if len(layout) * 2.0 ** layout.tables.shape[1] > _MOST_MARGINS:
-        return "Run hushtab plan on the spec to compare this with the least possible error."
-    least = floors.floors_of(job, spectrum_of(job), contents.cell_count, None)[0].rmse
+        return "Run hushtab plan on the spec to compare this with its floors."
+    floor = floors.floors_of(job, spectrum_of(job), contents.cell_count, None)[0]
+    scope = "zCDP is the form of privacy that rho measures."
+    if job.terms.privacy.epsilon is not None and job.terms.privacy.delta:
+        scope += " A mechanism with the same epsilon and delta but a larger rho may beat the floor."
     if rmse is None:
         return (
-            f"For comparison, any unbiased method on this budget has a typical error (RMSE) of at "
-            f"least {least:,.1f} in a cell. A model can do better, at the price of some bias."
+            f"For comparison, the floor for {floor.covers} is a typical error (RMSE) of "
+            f"{floor.rmse:,.1f} in a cell. A model can do better, at the price of some bias. {scope}"
         )
     own = math.sqrt(np.average(rmse**2, weights=layout.table_cells))
     return (
         f"A typical cell got noise of about {own:,.1f} (RMSE). "
-        f"{verdict.closeness(own, least, verdict.is_loose(job))}."
+        f"{verdict.closeness(own, floor, verdict.is_loose(job))}. {scope}"
     )
