@@ -3,8 +3,11 @@ BIN = .venv/bin
 # The release of PyTorch that the tests and benchmarks are run with. A CPU build is enough.
 TORCH = torch==2.13.0
 APT = sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y
+# The tests that are run again on the newest Python, and the tools that they need.
+QUICK = tests/spec tests/core tests/releases tests/test_compatibility.py tests/test_interactive.py
+QUICK_TOOLS = hypothesis mpmath openpyxl polars pytest pytest-xdist
 
-.PHONY: demo test test-all test-extras java chromium lint docs bench figures
+.PHONY: demo test test-all test-extras test-newest java chromium lint docs bench figures
 
 demo: .venv/has-audit
 	$(BIN)/hushtab demo
@@ -16,6 +19,10 @@ test-all: test test-extras
 
 test-extras: .venv/has-dev .venv/has-spark .venv/has-torch java chromium
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "spark or torch or browser"
+
+test-newest: .venv-newest/installed
+	.venv-newest/env/bin/python --version
+	.venv-newest/env/bin/python -m pytest -q -n 2 $(QUICK)
 
 # Spark needs Java 17 or later.
 java:
@@ -40,6 +47,10 @@ bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-s
 figures: .venv/has-dev .venv-aim/installed
 	for part in "adaptive.py peer plot" "queries.py batch" "yes_no.py growth" "planner.py floors" \
 		"audits.py recovery tracing" "models.py squares"; do $(BIN)/python benchmarks/$$part || exit; done
+
+.venv-newest/installed: pyproject.toml .ci/newest-python
+	.ci/newest-python .venv-newest --editable . $(QUICK_TOOLS)
+	touch $@
 
 .venv-aim/installed:
 	$(PYTHON) -m venv .venv-aim

@@ -42,3 +42,59 @@ def test_bad_input():
         audit.Canaries("pin #")
     with pytest.raises(hushtab.DataError, match="1 numbers for a list"):
         audit.memorisation(lambda texts: [0], audit.Canaries())
+
+
+def test_a_seed_gives_the_secrets_that_it_always_gave():
+    """Users rebuild from the seed the canaries that a model was trained on."""
+    canaries = audit.Canaries("pin ######", seed=0)
+    assert [list(canaries.repeats)[at] for at in (0, 11, -1)] == [
+        "pin 874254",
+        "pin 535211",
+        "pin 504694",
+    ]
+    assert canaries.insert(["a", "b"]).index("a") == 194
+
+
+def knowing(known, is_known=str.startswith):
+    def score(texts):
+        bonus = [50 if any(is_known(secret, text) for secret in known) else 0 for text in texts]
+        return arbitrary(texts) + bonus
+
+    return score
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_few_recovered_canaries_are_a_leak(count):
+    canaries = audit.Canaries(seed=0)
+    risk = audit.memorisation(
+        knowing(list(canaries.repeats)[:count]), canaries, samples=500, beam=20
+    )
+    assert (risk.verdict, risk.facts["canaries_recovered"]) == ("leak found", count)
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(1, "inconclusive"), (3, "leak found")])
+def test_canaries_that_top_the_ranks_count_though_the_search_misses_them(count, verdict):
+    canaries = audit.Canaries(seed=0)
+    score = knowing(list(canaries.repeats)[:count], str.__eq__)
+    risk = audit.memorisation(score, canaries, samples=500, beam=2)
+    assert (risk.verdict, risk.facts["canaries_recovered"]) == (verdict, 0)
+
+
+def test_one_recovery_among_few_secrets_is_inconclusive():
+    canaries = audit.Canaries("pin ###", seed=0)
+    risk = audit.memorisation(knowing(list(canaries.repeats)[:1]), canaries)
+    assert risk.verdict == "inconclusive"
+    assert "more # marks" in " ".join(str(risk).split())
+
+
+def test_a_model_that_learned_nothing_is_not_accused():
+    """Seeded. At 3 false alarms in 1,000, two or more in 100 have a chance under 4%."""
+    every = [f"pin {number:03}" for number in range(1000)]
+    scores = dict(zip(every, arbitrary(every), strict=True))
+    verdicts = [
+        audit.memorisation(
+            lambda texts: [scores[text] for text in texts], audit.Canaries("pin ###", seed=seed)
+        ).verdict
+        for seed in range(100)
+    ]
+    assert verdicts.count("leak found") <= 1

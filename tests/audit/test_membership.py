@@ -89,16 +89,15 @@ def test_pipelines_frames_margins_and_rare_classes():
             groups=(x.a[:100] < "3", x.a[100:] < "3"),
         )
         assert (risk.auc > 0.85, len(risk.groups())) == (True, 2)
-    one = np.arange(200) == 0
+
+
+@pytest.mark.parametrize("method", ["lira", "rmia"])
+def test_a_class_with_one_member_does_not_blunt_the_attack(method):
+    """The data is seeded. Guessing has an AUC of 0.5, with a standard deviation of 0.04."""
+    x = np.random.default_rng(0).normal(size=(200, 150))
+    y = np.arange(200) == 0
     assert (
-        audited(
-            LogisticRegression(),
-            (x[:100].astype(int), one[:100]),
-            (x[100:].astype(int), one[100:]),
-            "rmia",
-            8,
-        ).auc
-        > 0.3
+        audited(LogisticRegression(), (x[:100], y[:100]), (x[100:], y[100:]), method, 8).auc > 0.7
     )
 
 

@@ -13,6 +13,19 @@ SPEC = spec_of(SIZES, [{"all": 3}], {"rho": 0.001})
 PEOPLE = simulated(SIZES, 600, classes=100)
 
 
+def unmarked_files(folder):
+    texts = {path.name: path.read_text(encoding="utf-8").lower() for path in folder.iterdir()}
+    assert len(texts) >= 3
+    return [name for name, text in texts.items() if "confidential" not in text[:500]]
+
+
+def test_every_file_of_a_saved_audit_is_marked_and_no_column_is_overwritten(tmp_path):
+    exposed = pd.DataFrame({"confidential": ["yes", "no"], "score": [2, 1]})
+    audit.Risk([1, 2], [1, 2], _exposed=exposed).save(tmp_path / "a")
+    assert unmarked_files(tmp_path / "a") == []
+    assert pd.read_csv(tmp_path / "a/exposed.csv").equals(exposed.assign(confidential_=1))
+
+
 @pytest.mark.parametrize("control", [None, PEOPLE[300:]], ids=["trial", "control"])
 def test_the_pack_sets_the_release_beside_the_exact_tables(control, tmp_path, seeded_noise):
     data = PEOPLE[:300]
@@ -33,5 +46,7 @@ def test_the_command_keeps_the_pack_out_of_the_release(tmp_path):
     assert (inside.returncode, "inside a release" in inside.stderr) == (2, True)
     assert "itself a leak" in command("review", "r", "d.csv", "--out", "p", cwd=tmp_path).stderr
     assert json.loads((tmp_path / "p/review.json").read_text())["confidential"]
+    assert unmarked_files(tmp_path / "p") == []
+    assert list(pd.read_csv(tmp_path / "p/errors.csv"))[:3] == ["table", "cells", "rmse"]
     with pytest.raises(hushtab.HushtabError, match="not the one"):
         audit.review(tmp_path / "r", PEOPLE, tmp_path / "q", spec=spec_of(SIZES))

@@ -126,9 +126,11 @@ def test_a_private_release_gives_nothing_away(seeded_noise, tmp_path):
         assert audit.reconstruct_records(tmp_path / name, PEOPLE, area="area").verdict == verdict
 
 
-def test_a_time_out_is_inconclusive():
+def test_a_time_out_is_inconclusive_unless_a_leak_was_already_found():
+    """With no time, only the first of the 15 areas is attempted."""
     risk = audit.reconstruct_records(tidy(PEOPLE), PEOPLE, area="area", seconds=1e-6)
-    assert risk.verdict in ("inconclusive", "leak found")
+    assert risk.verdict == "leak found"
+    assert risk.facts["recovered"]["share"] == pytest.approx(1 / 15)
     assert "Time ran out" in str(risk)
     one_way = audit.reconstruct_records(tidy(PEOPLE, 1), PEOPLE, area="area", seconds=1e-6)
     assert one_way.verdict == "inconclusive"

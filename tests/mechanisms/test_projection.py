@@ -209,11 +209,12 @@ def test_whole_counts_at_the_extremes(mechanism, rows, rho):
     ("name", "whole", "most_rmse", "most_l1"),
     [
         ("adult-2way", False, 13.3, 0.125),
-        ("acs-office", False, 6.7, 1),
-        ("acs-office", True, 7.0, 1),
+        ("acs-office", False, 6.7, 0.055),
+        ("acs-office", True, 7.0, 0.055),
     ],
 )
 def test_error_and_intervals_on_real_data(name, whole, most_rmse, most_l1):
+    """On the ACS file, merely clipping the unbiased counts at zero gives an L1 of 0.061."""
     spec, path, truth = real(name)
     out = hushtab.release(made_whole(spec) if whole else spec, path, "projection")
     errors = errors_of(out, truth)

@@ -28,6 +28,8 @@ def show_briefly(plan: Plan) -> None:
     if plan.mechanism == "polynomial":
         say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
     say(f"Floor      {plan.floor_rmse:,.3f}, for {plan._floors[0].covers}")
+    for note in plan._floor_notes:
+        say(f"           {note}")
     say(f"Verdict    {plan.verdict}")
     say("Risk       {}\n           {}\n".format(*promise_of(job).in_words()))
     _show_tables(plan)
@@ -110,6 +112,7 @@ def document(plan: Plan, relative: float, simulated: Mapping[str, float]) -> dic
     return {
         **{key: getattr(plan, key) for key in _KEYS},
         "floor_covers": plan._floors[0].covers,
+        "floor_notes": plan._floor_notes,
         "relative": relative,
         "rows_needed": plan.rows_needed(relative),
         "detectable": plan.detectable(),

@@ -89,7 +89,11 @@ class Plan:
         said = verdict.closeness(self.rmse, self._floors[0], verdict.is_loose(self._job))
         if mechanisms.REGISTRY[self.mechanism].is_model:
             said = f"If everything were measured: {said[0].lower()}{said[1:]}"
-        return f"{said}.{verdict.on_laplace(self._terms, self._forecast)}"
+        return said + "."
+
+    @cached_property
+    def _floor_notes(self) -> list[str]:
+        return verdict.on_laplace(self._terms, self._forecast)
 
     @property
     def advice(self) -> list[str]:
@@ -168,7 +172,12 @@ class Plan:
             ),
         ]
         return pages.in_notebook(
-            "summary.html", title="Plan", details=details, notes=[], grids=grids, charts=[]
+            "summary.html",
+            title="Plan",
+            details=details,
+            notes=self._floor_notes,
+            grids=grids,
+            charts=[],
         )
 
     def __repr__(self) -> str:

@@ -51,18 +51,18 @@ def is_loose(job: Job) -> bool:
     return bool(job.terms.nestings or job.terms.rules or job.has_queries or job.rho > _LOOSE_RHO)
 
 
-def on_laplace(terms: Terms, forecast: Forecast) -> str:
-    """Give a further sentence if `laplace`, which the unbiased floor may not cover, does better."""
+def on_laplace(terms: Terms, forecast: Forecast) -> list[str]:
+    """Give a note if `laplace`, which the unbiased floor may not cover, does better."""
     job = forecast.job
-    if job.is_summary or Job.of(terms, pure=True).rho <= job.rho:
-        return ""
+    if job.is_summary or not terms.privacy.has_budget or Job.of(terms, pure=True).rho <= job.rho:
+        return []
     made = _runnable(terms, "laplace")
     if made is None or (rmse := Forecast(made).rmse) >= forecast.rmse:
-        return ""
-    return (
-        f" `laplace` has less noise here (RMSE {rmse:,.3f}). It keeps the spec's epsilon with a "
-        f"larger rho ({float(made.job.rho):.4g}), so that floor does not cover it."
-    )
+        return []
+    return [
+        f"`laplace` has less noise here (RMSE {rmse:,.3f}). It keeps the spec's epsilon with a "
+        f"larger rho ({float(made.job.rho):.4g}), so the unbiased floor does not cover it."
+    ]
 
 
 def on_targets(terms: Terms, forecast: Forecast, needed: Fraction, rows: int | None) -> str:

@@ -113,7 +113,8 @@ def _against_floor(contents: Contents, rmse: np.ndarray | None) -> str:
     if rmse is None:
         return (
             f"For comparison, the floor for {floor.covers} is a typical error (RMSE) of "
-            f"{floor.rmse:,.1f} in a cell. A model can do better, at the price of some bias. {scope}"
+            f"{floor.rmse:,.1f} in a cell. A model can do better, at the price of some bias. "
+            + scope
         )
     own = math.sqrt(np.average(rmse**2, weights=layout.table_cells))
     return (
