@@ -1,7 +1,9 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
-from support import spec_of
+from support import SeededStream, spec_of
 
 import hushtab
 from hushtab import audit, pipeline
@@ -12,6 +14,7 @@ from hushtab.sources.local import LocalRows
 from hushtab.spec.model import terms_of
 
 CLAIM = {"epsilon": 1, "delta": 0}
+MAX_ROWS = 3
 
 
 def test_bounds_seldom_exceed_the_true_epsilon():
@@ -45,10 +48,9 @@ def test_planted_faults_are_caught(fault):
     assert risk.verdict == ("leak found" if fault == "none" else "budget refuted")
 
 
-def trials_of(mechanism, trials):
-    """The worst case: a person with the most rows allowed, all in a cell that nobody else is in."""
-    privacy = {"epsilon": 2, "delta": 1e-3, "unit": "id", "max_rows": 3}
-    spec = spec_of([2, 2], [{"all": 2}], privacy)
+def counter(mechanism, privacy):
+    """Give a function that releases a table with so many rows of one person, alone in a cell."""
+    spec = spec_of([2, 2], [{"all": 2}], privacy | {"unit": "id", "max_rows": MAX_ROWS})
     name, made = pipeline.checked(terms_of(spec), mechanism)
 
     def count(rows):
@@ -59,26 +61,63 @@ def trials_of(mechanism, trials):
         )
         return contents.counts(contents.workload.layout)
 
-    return audit.epsilon_by_trials(count, 3, 0, trials=trials, budget={"epsilon": 2, "delta": 1e-3})
+    return count
 
 
-@pytest.mark.parametrize("mechanism", REGISTRY)
-def test_no_mechanism_is_refuted_by_trials(mechanism, seeded_noise):
-    assert trials_of(mechanism, 90).verdict != "budget refuted"
-
-
-@pytest.mark.parametrize("mechanism", REGISTRY)
-def test_those_trials_refute_every_mechanism_once_its_noise_is_cut(
-    mechanism, seeded_noise, monkeypatch
-):
+def forget_max_rows(monkeypatch):
+    """Plant a realistic fault: noise that is scaled for one row a person, so a third as wide."""
     honest = queries.noise_for
 
-    def faulty(tables, sensitivity, *rest, **named):
-        return honest(tables, sensitivity / 10_000, *rest, **named)
+    def faulty(tables, sensitivity, gain, cost, pure):
+        return honest(tables, sensitivity / MAX_ROWS ** (1 if pure else 2), gain, cost, pure)
 
     for module in ("queries", "linear", "distances"):
-        monkeypatch.setattr(f"hushtab.core.{module}.noise_for", faulty, raising=False)
-    assert trials_of(mechanism, 90).verdict == "budget refuted"
+        monkeypatch.setattr(f"hushtab.core.{module}.noise_for", faulty)
+
+
+def shift_over_limit(mechanism, monkeypatch):
+    """Measure how far one person moves the table, as a share of the most that zCDP allows.
+
+    The limit is sqrt(exp(2 rho) - 1) standard deviations in any direction (see docs/floors.md).
+    Both data sets get the same seeded noise, so the share is uncertain by only about 7%.
+    """
+    rho = 0.125
+    count = counter(mechanism, {"rho": rho})
+
+    def releases(rows):
+        tables = []
+        for run in range(100):
+            streams = map(SeededStream, itertools.count(1000 * run))
+            monkeypatch.setattr("hushtab.core.curator.Stream", streams.__next__)
+            tables.append(count(rows))
+        return tables
+
+    absent, present = releases(0), releases(MAX_ROWS)
+    shift = np.mean(present, axis=0) - np.mean(absent, axis=0)
+    # The small ridge makes a shift in a direction with no noise count as huge.
+    covariance = np.cov(absent, rowvar=False) + 1e-6 * np.eye(len(shift))
+    squared = shift @ np.linalg.solve(covariance, shift)
+    return np.sqrt(squared / np.expm1(2 * rho))
+
+
+@pytest.mark.parametrize("mechanism", REGISTRY)
+def test_a_person_moves_a_table_too_far_only_if_max_rows_is_forgotten(mechanism, monkeypatch):
+    assert shift_over_limit(mechanism, monkeypatch) < 1.3
+    forget_max_rows(monkeypatch)
+    assert shift_over_limit(mechanism, monkeypatch) > 1.3
+
+
+@pytest.mark.parametrize("mechanism", ["gaussian", "laplace", "optimal"])
+def test_trials_refute_a_forgotten_max_rows(mechanism, seeded_noise, monkeypatch):
+    claim = {"epsilon": 1, "delta": 1e-2}
+
+    def verdict():
+        count = counter(mechanism, claim)
+        return audit.epsilon_by_trials(count, MAX_ROWS, 0, trials=600, budget=claim).verdict
+
+    assert verdict() == "leak found"
+    forget_max_rows(monkeypatch)
+    assert verdict() == "budget refuted"
 
 
 @pytest.mark.parametrize("mechanism", ["optimal", "laplace", "projection", "adaptive", "mwem"])
