@@ -19,6 +19,7 @@ from hushtab.spec.layout import Axis, Layout, ramps
 from hushtab.spec.model import Terms
 
 _AT_ONCE = 1 << 22
+_MOST_DRAWN = 2_000_000
 _MOST_DRAWN_CELLS = 100_000_000
 
 
@@ -103,9 +104,12 @@ class Mixture:
         return merged(own, 0, levels, self.domain.terms.sizes[column])
 
     def rounded(self, total: int) -> Rows:
-        """Records that have each component's share of each level to within one."""
+        """Records that have each component's share of each level to within one.
+
+        Past `_MOST_DRAWN` a record stands for several rows, and row fitting splits it as needed.
+        """
         terms, rng = self.domain.terms, np.random.default_rng(0)
-        count = min(total, 2_000_000, _MOST_DRAWN_CELLS // len(terms.sizes))
+        count = min(total, _MOST_DRAWN, _MOST_DRAWN_CELLS // len(terms.sizes))
         shuffle = rng.permutation(len(self.masses))
         members = apportioned(self.masses[shuffle], count)[np.argsort(shuffle)]
         component = np.repeat(np.arange(len(members)), members)

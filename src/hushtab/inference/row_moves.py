@@ -8,6 +8,8 @@ from numba import njit
 from hushtab.spec.layout import PAD, Layout
 from hushtab.spec.model import Terms
 
+LEVELS_TRIED = 128  # in one visit, so that a visit to a long column costs no more
+
 
 class Wiring(NamedTuple):
     """How records reach cells. Links starts[c] to starts[c + 1] belong to finest column c."""
@@ -76,34 +78,43 @@ def sweep(
     np.random.seed(seed)
     sizes, starts, link_table, link_stride, link_map, maps, offsets = wiring[:7]
     cells, targets = np.empty(len(offsets) - 1, np.int64), np.empty(len(offsets) - 1, np.int64)
-    slopes, curves = np.empty(sizes.max()), np.empty(sizes.max())
+    slopes, curves = np.empty(LEVELS_TRIED), np.empty(LEVELS_TRIED)
+    staying = np.empty(1)
     ruled = wiring.ruled
     for row in np.random.permutation(used)[:visits]:
         record = records[row]
         _locate(wiring, record, cells)
         for column in range(len(sizes)):
-            size, now = sizes[column], record[column]
+            now = record[column]
+            tried = min(sizes[column], LEVELS_TRIED)
+            lowest = 0
+            if tried < sizes[column]:  # try the neighbouring levels, or else a run anywhere
+                middle = now if np.random.random() < 0.5 else np.random.randint(sizes[column])
+                lowest = min(max(middle - tried // 2, 0), sizes[column] - tried)
             # Moving m rows to a level changes the objective by 2 m (slope + m curve).
-            for level in range(size):
-                slopes[level] = curves[level] = 0.0
+            for at in range(tried):
+                slopes[at] = curves[at] = 0.0
             for link in range(starts[column], starts[column + 1]):
                 table, stride, first = link_table[link], link_stride[link], link_map[link]
                 here, scale = maps[first + now], table_weights[table]
                 base, leaving = cells[table] - stride * here, errors[cells[table]]
-                for level in range(size):
-                    there = maps[first + level]
-                    slopes[level] += scale * (errors[base + stride * there] - leaving)
-                    curves[level] += scale * (there != here)
-            _add_rule_costs(wiring, record, column, rule_cost, slopes)
+                for at in range(tried):
+                    there = maps[first + lowest + at]
+                    slopes[at] += scale * (errors[base + stride * there] - leaving)
+                    curves[at] += scale * (there != here)
+            staying[0] = 0.0
+            if len(ruled):
+                _add_rule_costs(wiring, record, column, rule_cost, now, staying)
+                _add_rule_costs(wiring, record, column, rule_cost, lowest, slopes[:tried])
             smallest = least_part if used < len(weights) else weights[row]
             best, moving, least = now, 0, -1e-9
-            for level in range(size):
-                slope = slopes[level] - slopes[now]
+            for at in range(tried):
+                slope = slopes[at] - staying[0]
                 if slope < 0:
-                    part = _best_part(slope, curves[level], weights[row], smallest)
-                    change = part * (slope + part * curves[level])
+                    part = _best_part(slope, curves[at], weights[row], smallest)
+                    change = part * (slope + part * curves[at])
                     if change < least:
-                        best, moving, least = level, part, change
+                        best, moving, least = lowest + at, part, change
             if best != now:
                 used = _leave_behind(records, weights, used, row, moving)
                 record[column] = best
@@ -164,8 +175,10 @@ def _leave_behind(
 
 @njit(cache=True, nogil=True)
 def _add_rule_costs(
-    wiring: Wiring, record: np.ndarray, column: int, cost: float, costs: np.ndarray
+    wiring: Wiring, record: np.ndarray, column: int, cost: float, lowest: int, costs: np.ndarray
 ) -> None:
+    """Add the cost of each rule that would be broken, for a run of levels from `lowest`."""
+    first = wiring.level_starts[column] + lowest
     for rule in range(len(wiring.rule_columns)):
         involved, others_hit = False, True
         for other in wiring.rule_columns[rule]:
@@ -174,5 +187,6 @@ def _add_rule_costs(
             elif other != PAD:
                 others_hit &= wiring.rule_hits[rule, wiring.level_starts[other] + record[other]]
         if involved and others_hit:
-            for level in range(wiring.sizes[column]):
-                costs[level] += cost * wiring.rule_hits[rule, wiring.level_starts[column] + level]
+            for at in range(len(costs)):
+                if wiring.rule_hits[rule, first + at]:
+                    costs[at] += cost

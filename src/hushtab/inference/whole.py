@@ -12,7 +12,8 @@ from hushtab.inference.domain import Domain
 from hushtab.inference.histogram import Histogram
 from hushtab.inference.mixture import Mixture
 from hushtab.inference.possible import interior
-from hushtab.inference.row_fitting import fitted_rows, independent_rows
+from hushtab.inference.row_fitting import EFFORT, fitted_rows, loss_of
+from hushtab.inference.row_starts import independent_rows, joined_rows
 from hushtab.inference.rows import Rows, apportioned
 from hushtab.inference.variance import Variance
 from hushtab.spec.layout import Layout, ascending, distinct_rows, padded, widened
@@ -20,6 +21,7 @@ from hushtab.spec.workload import Workload
 
 _MARGIN_WEIGHT = 0.5
 _POLISH = 1.5e9  # a model's own rows start close, and need less effort
+_SMALL_TABLE = 256  # cells; the search mends such tables from any start
 
 
 def total_of(domain: Domain, counts: Counts) -> int:
@@ -32,14 +34,27 @@ def rows_like(domain: Domain, workload: Workload, counts: Counts, total: int) ->
     targets = counts.read(layout).astype(float)
     targets = targets if targets[0] > 0 else interior(domain.terms, layout)
     targets *= total / targets[0]
+    start, effort = _own_start(domain, layout, targets, counts, total)
+    if total and layout.table_cells.max() > _SMALL_TABLE:
+        joined = joined_rows(domain, layout, targets, total)
+        own_loss, joined_loss = (
+            loss_of(layout, rows.read(layout) - targets, weights) for rows in (start, joined)
+        )
+        if joined_loss < own_loss:
+            start, effort = joined, EFFORT
+    return fitted_rows(domain.terms, layout, targets, weights, start, effort)
+
+
+def _own_start(
+    domain: Domain, layout: Layout, targets: np.ndarray, counts: Counts, total: int
+) -> tuple[Rows, float]:
+    """Return the records that `counts` itself suggests, and the effort that they need."""
     if isinstance(counts, Mixture | Histogram | Backed):
-        return fitted_rows(domain.terms, layout, targets, weights, counts.rounded(total), _POLISH)
+        return counts.rounded(total), _POLISH
     if isinstance(counts, Rows) and len(counts.weights):
         copies = apportioned(counts.weights, total)
-        start = Rows(np.compress(copies > 0, counts.codes, axis=1), copies[copies > 0])
-    else:
-        start = independent_rows(domain.terms, layout, targets, total)
-    return fitted_rows(domain.terms, layout, targets, weights, start)
+        return Rows(np.compress(copies > 0, counts.codes, axis=1), copies[copies > 0]), EFFORT
+    return independent_rows(domain.terms, layout, targets, total), EFFORT
 
 
 def made_whole(domain: Domain, workload: Workload, answers: Answers) -> Answers:
