@@ -1,13 +1,14 @@
 """What a release holds, and the figures for each cell that follow from it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
-from hushtab.inference.answers import Answers, critical_value
+from hushtab.inference.answers import Answers, Variances, critical_value
 from hushtab.inference.approximation import Approximation
 from hushtab.inference.domain import Domain
 from hushtab.inference.possible import interior
@@ -95,29 +96,44 @@ class Contents:
 
     def figures(self, tables: Layout) -> dict[str, np.ndarray]:
         """Each cell's count and 95% interval, and its standard error where that is known."""
-        answers, count = self.answers, self.answers.counts.read(tables)
+        ((_, figures),) = self.figures_in_pieces(tables, max(tables.cells, 1))
+        return figures
+
+    def figures_in_pieces(
+        self, tables: Layout, most: int
+    ) -> Iterator[tuple[range, dict[str, np.ndarray]]]:
+        """Give `figures` for at most `most` cells at a time, each with the cells that it covers."""
+        answers = self.answers
+        count = answers.counts.read(tables)
+        margin = variance = centre = possible = None
         if isinstance(answers.counts, Approximation):
             margin = answers.counts.margins(tables, self.critical_value)
-            return {"count": count, "low": count - margin, "high": count + margin}
-        if answers.errors is None:  # a model's cells have no valid interval
-            return {
-                "count": count,
-                "low": np.full(count.shape, np.nan),
-                "high": np.full(count.shape, np.nan),
-            }
-        stderr = np.sqrt(answers.errors.variances(tables))
-        margin = self.critical_value * stderr
-        if answers.unbiased is None:
-            return {"count": count, "low": count - margin, "high": count + margin, "stderr": stderr}
-        # The unbiased interval, less what no true count could be, stretched to hold the count.
-        centre, possible = answers.unbiased.read(tables), interior(self.terms, tables) > 0
-        low = np.clip(np.ceil(centre - margin), 0, np.floor(count))
-        high = np.maximum(np.floor(centre + margin), np.ceil(count))
-        return {
-            "count": count,
-            "low": (low * possible).astype(np.int64),
-            "high": (high * possible).astype(np.int64),
-        }
+        elif answers.errors is not None:
+            variance = self._variances(answers.errors, tables)
+            if answers.unbiased is not None:
+                centre = answers.unbiased.read(tables)
+                possible = interior(self.terms, tables) > 0
+
+        def figures_of(cells: slice) -> dict[str, np.ndarray]:
+            own = count[cells]
+            if margin is not None:
+                return _around(own, margin[cells])
+            if variance is None:  # a model's cells have no valid interval
+                return _around(own, np.nan)
+            stderr = np.sqrt(variance[cells])
+            if centre is None or possible is None:
+                return _around(own, self.critical_value * stderr) | {"stderr": stderr}
+            unbiased = _around(centre[cells], self.critical_value * stderr)
+            return _adjusted(own, unbiased, possible[cells])
+
+        for start in range(0, max(tables.cells, 1), most):
+            stop = min(start + most, tables.cells)
+            yield range(start, stop), figures_of(slice(start, stop))
+
+    def _variances(self, errors: Variances, tables: Layout) -> np.ndarray:
+        if len(tables) == 1 and not self.domain.has_families:  # one number serves every cell
+            return np.broadcast_to(errors.table_variances(tables) / tables.cells, tables.cells)
+        return errors.variances(tables)
 
     def counts(self, tables: Layout) -> np.ndarray:
         if self.answers.unbiased is not None:
@@ -130,3 +146,20 @@ class Contents:
             return None
         layout = self.workload.layout
         return np.sqrt(self.answers.errors.table_variances(layout) / layout.table_cells)
+
+
+def _around(count: np.ndarray, margin: np.ndarray | float) -> dict[str, np.ndarray]:
+    return {"count": count, "low": count - margin, "high": count + margin}
+
+
+def _adjusted(
+    count: np.ndarray, unbiased: dict[str, np.ndarray], possible: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The unbiased interval, less what no true count could be, stretched to hold the count."""
+    low = np.clip(np.ceil(unbiased["low"]), 0, np.floor(count))
+    high = np.maximum(np.floor(unbiased["high"]), np.ceil(count))
+    return {
+        "count": count,
+        "low": np.where(possible, low, 0).astype(np.int64),
+        "high": np.where(possible, high, 0).astype(np.int64),
+    }

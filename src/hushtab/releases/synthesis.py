@@ -67,14 +67,12 @@ def write(contents: Contents, records: Rows, path: Path, as_parquet: bool) -> No
         if as_parquet:
             import pyarrow as pa
 
+            labellers = [tidy.labeller(column) for column in columns]
+
             def tables() -> Iterator[pa.Table]:
                 for codes in parts:
-                    yield pa.table(
-                        {
-                            c.name: tidy.label_array(c, own)
-                            for c, own in zip(columns, codes, strict=True)
-                        }
-                    )
+                    labelled = zip(columns, labellers, codes, strict=True)
+                    yield pa.table({column.name: label(own) for column, label, own in labelled})
                     advance(codes.shape[1])
 
             tidy.write_parquet_parts(path, tables())

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,13 @@ from hushtab.releases.contents import Contents
 from hushtab.spec.layout import PAD, Layout
 from hushtab.spec.text import as_text
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 MOST_CSV_CELLS = 1_000_000
 MOST_FILES = 5_000
-_CELLS_AT_ONCE = 1_000_000
+_CELLS_TOGETHER = 1_000_000  # small tables that share a file are read this many cells at a time
+_PIECE = 2**20  # cells written at a time: Arrow's usual size for a row group
 
 
 def write_tables(contents: Contents, folder: Path) -> list[dict[str, Any]]:
@@ -34,8 +38,8 @@ def write_tables(contents: Contents, folder: Path) -> list[dict[str, Any]]:
             columns = [contents.terms.columns[at] for at in layout.axes_of(table)]
             number = str(table + 1).zfill(len(str(len(layout))))
             file = f"tables/{number}-{_stem(names)}.{'csv' if as_csv else 'parquet'}"
-            figures = contents.figures(contents.one_table(names))
-            (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, figures)
+            pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
+            (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
             advance(layout.table_cells[table])
             bounds = contents.answers.bounds
             bound = {} if bounds is None else {"l1_bound": math.ceil(bounds.values[table])}
@@ -53,28 +57,38 @@ def _stem(names: tuple[str, ...]) -> str:
 
 
 def _write_together(contents: Contents, path: Path, advance: progress.Advance) -> None:
-    def parts() -> Iterator[Any]:
-        for tables, part in contents.workload.layout.in_parts(_CELLS_AT_ONCE):
-            yield _long_rows(contents, part, tables + 1)
-            advance(part.cells)
-
-    tidy.write_parquet_parts(path, parts())
-
-
-def _long_rows(contents: Contents, part: Layout, numbers: np.ndarray) -> Any:
-    """Rows of: table, column_1, level_1, column_2, level_2, ..., and the figures."""
     import pyarrow as pa
 
     columns = contents.terms.columns
     names = pa.array([column.name for column in columns])
     labels = pa.array([as_text(level) for column in columns for level in column.levels])
+
+    def parts() -> Iterator[Any]:
+        for tables, part in contents.workload.layout.in_parts(_CELLS_TOGETHER):
+            for cells, figures in contents.figures_in_pieces(part, _PIECE):
+                fields = _long_labels(part, tables + 1, cells, names, labels)
+                numbers = {k: pa.array(v, from_pandas=True) for k, v in figures.items()}
+                yield pa.table(fields | numbers)
+                advance(len(cells))
+
+    tidy.write_parquet_parts(path, parts())
+
+
+def _long_labels(
+    part: Layout, numbers: np.ndarray, cells: range, names: "pa.Array", labels: "pa.Array"
+) -> dict[str, "pa.Array"]:
+    """For a run of cells, the fields: table, column_1, level_1, column_2, level_2, and so on."""
+    import pyarrow as pa
+
+    places = np.arange(cells.start, cells.stop)
+    table = np.searchsorted(part.offsets, places, side="right") - 1
+    rest = places - part.offsets[table]
     fields = {}
-    for place, (column, level) in zip(
-        reversed(range(part.tables.shape[1])), part.positions(), strict=True
-    ):
+    for place in reversed(range(part.tables.shape[1])):
+        column = part.tables[table, place]
+        rest, level = np.divmod(rest, part.sizes[column])
         label = part.axis_offsets[column] + level
         fields[f"level_{place + 1}"] = labels.take(pa.array(label, mask=column == PAD))
         fields[f"column_{place + 1}"] = names.take(pa.array(column, mask=column == PAD))
-    fields["table"] = pa.array(np.repeat(numbers, part.table_cells))
-    figures = {k: pa.array(v, from_pandas=True) for k, v in contents.figures(part).items()}
-    return pa.table(dict(reversed(fields.items())) | figures)
+    fields["table"] = pa.array(numbers[table])
+    return dict(reversed(fields.items()))

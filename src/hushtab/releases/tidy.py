@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _PLAIN_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+
+Pieces = Iterable[tuple[range, Mapping[str, np.ndarray]]]  # runs of cells, each with its figures
 
 
 def headers(columns: Sequence[Column]) -> list[str]:
@@ -49,21 +51,24 @@ def label_series(column: Column, codes: np.ndarray) -> "pd.Series":
     return levels.take(codes).reset_index(drop=True)
 
 
-def label_array(column: Column, codes: np.ndarray) -> "pa.Array":
+def labeller(column: Column) -> Callable[[np.ndarray], "pa.Array"]:
+    """Return a function from codes to labels, so that the levels are converted only once."""
     import pyarrow as pa
 
     mixed = len({type(level) for level in column.levels}) > 1
     if mixed or isinstance(column.levels[0], str):
         texts = pa.array([as_text(level) for level in column.levels])
-        return pa.DictionaryArray.from_arrays(codes.astype(np.int32), texts)
-    return pa.array(column.levels).take(codes)
+        return lambda codes: pa.DictionaryArray.from_arrays(codes.astype(np.int32), texts)
+    return pa.array(column.levels).take
 
 
-def _cell_codes(columns: Sequence[Column]) -> Iterable[np.ndarray]:
-    sizes = [column.size for column in columns]
-    for place, size in enumerate(sizes):
-        run = np.repeat(np.arange(size, dtype=np.int32), math.prod(sizes[place + 1 :]))
-        yield np.tile(run, math.prod(sizes[:place]))
+def _cell_codes(columns: Sequence[Column], cells: range) -> Iterator[np.ndarray]:
+    """Each column's level in a run of a table's cells."""
+    places = np.arange(cells.start, cells.stop, dtype=np.int32)
+    stride = math.prod(column.size for column in columns)
+    for column in columns:
+        stride //= column.size
+        yield places // stride % column.size
 
 
 def cell_labels(
@@ -75,17 +80,21 @@ def cell_labels(
 def frame(columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> "pd.DataFrame":
     import pandas as pd
 
-    labels = map(label_series, columns, _cell_codes(columns))
+    labels = map(label_series, columns, _cell_codes(columns, range(len(figures["count"]))))
     return pd.DataFrame({**dict(zip(headers(columns), labels, strict=True)), **figures})
 
 
-def write_csv(path: Path, columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> None:
+def write_csv(path: Path, columns: Sequence[Column], pieces: Pieces) -> None:
+    """Write one table as CSV, a piece at a time."""
     labels = cell_labels(columns, spreadsheet_text)
-    numbers = zip(*map(_written, figures.values()), strict=True)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow([*map(spreadsheet_text, headers(columns)), *figures])
-        writer.writerows(cell + row for cell, row in zip(labels, numbers, strict=True))
+        for cells, figures in pieces:
+            if cells.start == 0:
+                writer.writerow([*map(spreadsheet_text, headers(columns)), *figures])
+            numbers = zip(*map(_written, figures.values()), strict=True)
+            rows = zip(islice(labels, len(cells)), numbers, strict=True)
+            writer.writerows(cell + row for cell, row in rows)
 
 
 def _written(numbers: np.ndarray) -> list[object]:
@@ -95,20 +104,27 @@ def _written(numbers: np.ndarray) -> list[object]:
     return ["" if x != x else x for x in (numbers.round(6) + 0.0).tolist()]
 
 
-def write_parquet(path: Path, columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> None:
+def write_parquet(path: Path, columns: Sequence[Column], pieces: Pieces) -> None:
+    """Write one table as Parquet, with a row group for each piece."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     names = headers(columns)
-    labels = dict(zip(names, map(label_array, columns, _cell_codes(columns)), strict=True))
-    table = pa.table(labels | {k: pa.array(v, from_pandas=True) for k, v in figures.items()})
-    pq.write_table(table, path, use_dictionary=[*names, "stderr"], write_statistics=False)
+    labellers = [labeller(column) for column in columns]
+
+    def parts() -> Iterator["pa.Table"]:
+        for cells, figures in pieces:
+            labelled = zip(names, labellers, _cell_codes(columns, cells), strict=True)
+            labels = {name: label(codes) for name, label, codes in labelled}
+            yield pa.table(labels | {k: pa.array(v, from_pandas=True) for k, v in figures.items()})
+
+    write_parquet_parts(path, parts(), use_dictionary=[*names, "stderr"], write_statistics=False)
 
 
-def write_parquet_parts(path: Path, parts: Iterator["pa.Table"]) -> None:
+def write_parquet_parts(path: Path, parts: Iterator["pa.Table"], **options: object) -> None:
+    """Write tables of one schema to one file. The options are those of `ParquetWriter`."""
     import pyarrow.parquet as pq
 
     first = next(parts)
-    with pq.ParquetWriter(path, first.schema) as writer:
+    with pq.ParquetWriter(path, first.schema, **options) as writer:
         for part in chain([first], parts):
             writer.write_table(part)
