@@ -34,7 +34,7 @@ docs: .venv/has-dev
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed
-	for name in speed scale projection adaptive queries yes_no planner audits models; do \
+	for name in speed scale memory projection adaptive queries yes_no planner audits models; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 figures: .venv/has-dev .venv-aim/installed

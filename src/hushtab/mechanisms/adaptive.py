@@ -75,7 +75,7 @@ class Adaptive(Mechanism):
 
         job = self.job
         counts: Counts
-        if (direct := self._direct()) is None:
+        if (direct := self.direct_tables()) is None:
             counts, facts = self._learn(curator)
         else:
             model, facts = Adaptive(replace(job, budget=job.budget - direct.job.budget))._learn(
@@ -89,7 +89,7 @@ class Adaptive(Mechanism):
         bounds = measured_bounds(curator, counts, job.workload.layout, curator.remaining)
         return Answers(counts, bounds=bounds, facts={"adaptive": facts})
 
-    def _direct(self) -> Projection | None:
+    def direct_tables(self) -> Projection | None:
         """With noise below a count, no model could keep up, so the tables are measured as well."""
         made = Projection(replace(self.job, budget=self.job.budget * _FOR_TABLES))
         layout = self.job.workload.layout

@@ -12,14 +12,15 @@ from hushtab.mechanisms.base import Mechanism
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
 from hushtab.planning.forecast import Forecast
+from hushtab.planning.memory import peak_gigabytes
 from hushtab.spec.model import Terms
 
-_START = (1.0, 0.25)  # seconds and gigabytes, before any work
+_START = 1.0  # seconds before any work
 
 
 @dataclass(frozen=True)
 class Option:
-    """Time and memory are rough, for two cores, and leave out reading and writing files."""
+    """One mechanism's error and cost. Time is rough, for two cores, and leaves out files."""
 
     mechanism: str
     rmse: float | None
@@ -37,10 +38,11 @@ def options_for(terms: Terms, rows: int | None) -> list[Option]:
             with progress.muted():
                 made = mechanisms.chosen(terms, name)[1]
                 made.check()
+                gigabytes = peak_gigabytes(made, rows)
         except SpecError:
             continue
-        seconds, gigabytes = _cost(name, made, rows or 0)
-        found.append(Option(name, *_error(made, rows), _START[0] + seconds, _START[1] + gigabytes))
+        seconds = _START + _seconds(name, made, rows or 0)
+        found.append(Option(name, *_error(made, rows), seconds, gigabytes))
     return found
 
 
@@ -70,7 +72,7 @@ def width_bound(made: Projection, rows: int) -> float:
     return math.sqrt(rows * width / forecast.answers)
 
 
-def _cost(name: str, made: Mechanism, rows: int) -> tuple[float, float]:
+def _seconds(name: str, made: Mechanism, rows: int) -> float:
     """Rules of thumb, set by eye from runs of the benchmarks."""
     job = made.job
     tables, cells, columns = len(job.workload), job.workload.layout.cells, len(job.terms.columns)
@@ -78,12 +80,12 @@ def _cost(name: str, made: Mechanism, rows: int) -> tuple[float, float]:
     if isinstance(made, Polynomial):
         cells = count_up_to(columns, made.degree) * 2**made.degree
     if name == "completion":
-        return 0.03 * columns + 2e-8 * rows * columns, 1e-3 * columns
+        return 0.03 * columns + 2e-8 * rows * columns
     if name == "mwem":
         records = min(math.prod(job.terms.sizes), 2**20)
-        return 2 + 1e-4 * records + counting, 1e-7 * records + 5e-8 * cells
+        return 2 + 1e-4 * records + counting
     if name == "adaptive":
-        return 0.2 * columns + 1e-4 * tables + 1e-7 * cells + 10 * counting, 0.1 + 2e-8 * cells
+        return 0.2 * columns + 1e-4 * tables + 1e-7 * cells + 10 * counting
     if name == "projection":
-        return min(3e-5 * cells, 25 + 1e-5 * cells) + counting, 0.05 + 1.3e-7 * cells
-    return 8e-8 * cells + counting, 2e-8 * cells
+        return min(3e-5 * cells, 25 + 1e-5 * cells) + counting
+    return 8e-8 * cells + counting
