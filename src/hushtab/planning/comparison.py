@@ -16,6 +16,7 @@ from hushtab.planning.memory import peak_gigabytes
 from hushtab.spec.model import Terms
 
 _START = 1.0  # seconds before any work
+_FITTING = 3e-5  # seconds for each distinct record behind whole counts
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def options_for(terms: Terms, rows: int | None) -> list[Option]:
         except SpecError:
             continue
         seconds = _START + _seconds(name, made, rows or 0)
+        if terms.release.whole:
+            seconds += _FITTING * min(made.job.workload.layout.cells, rows or math.inf)
         found.append(Option(name, *_error(made, rows), seconds, gigabytes))
     return found
 
