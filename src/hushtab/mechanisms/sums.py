@@ -44,6 +44,8 @@ class WithSums(Mechanism):
         self._request.noise(self.job.terms.privacy.max_rows)
 
     def run(self, curator: Curator) -> Answers:
+        if curator.replays_format_1:  # its stored answers hold no sums
+            return self._alone.run(curator)
         measured, scales = curator.measure(self._request), self._batch.scales
         values = measured.values / scales
         sums = Listed(values, values, measured.variances / scales**2)
