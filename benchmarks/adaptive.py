@@ -52,7 +52,7 @@ def speed():
 
 
 def wide():
-    from support import simulated, spec_of
+    from helpers import simulated, spec_of
 
     sizes = np.random.default_rng(0).integers(2, 21, 100).tolist()
     spec = spec_of(sizes, privacy={"epsilon": 1, "delta": 1e-9})

@@ -7,14 +7,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from harness import ACS, SHARED
+from helpers import spec_of
 from scipy import stats
 from scoring import real, save_figure, subplots
-from support import spec_of
 
 import hushtab
 from hushtab import audit
-from hushtab.audit.files import people_in
-from hushtab.audit.page import draw_scores
+from hushtab.audit.readers.files import people_in
+from hushtab.audit.results.page import draw_scores
 
 PRIVACY = {"epsilon": 1, "delta": 1e-9}
 RNG = np.random.default_rng(0)

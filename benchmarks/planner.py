@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pandas as pd
 from harness import SHARED, baseline, median
+from helpers import spec_of
 from scoring import save_figure, subplots
-from support import spec_of
 
 import hushtab
 

@@ -31,7 +31,7 @@ def accuracy(name, mechanism, whole=False):
 
 
 def yes_no(columns, seed=0):
-    from support import planted, spec_of
+    from helpers import planted, spec_of
 
     spec = spec_of([2] * int(columns), privacy={"epsilon": 1, "delta": 1e-9})
     data = planted(int(columns), seed=seed)

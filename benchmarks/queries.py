@@ -17,7 +17,7 @@ PRIVACY = {"epsilon": 1, "delta": 1e-9}
 
 
 def worst_errors(queries, rows):
-    from support import conjunctions, planted, spec_of
+    from helpers import conjunctions, planted, spec_of
 
     data = planted(16, rows)
     listed, true = conjunctions(data, queries)

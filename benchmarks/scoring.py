@@ -6,9 +6,9 @@ import numpy as np
 from harness import ACS, ADULT, HERE, SHARED
 
 import hushtab
-from hushtab.sources.engines import opened
+from hushtab.sources.engines.registry import opened
 
-sys.path.append(str(HERE.parent / "tests"))  # for the simulated data in support.py
+sys.path.append(str(HERE.parent / "tests"))  # for the simulated data in helpers.py
 
 
 def real(name, **sections):

@@ -13,7 +13,7 @@ from harness import HERE, SHARED, run
 from scoring import real
 
 import hushtab
-from hushtab.sources.engines import opened
+from hushtab.sources.engines.registry import opened
 
 PEER = HERE.parent / ".venv-aim/bin/python"
 RESULTS = HERE / ".aim-results"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 from harness import baseline, run
+from helpers import chained, planted, spec_of, true_counts
 from scoring import rmse, save_figure, subplots
-from support import chained, planted, spec_of, true_counts
 
 import hushtab
 

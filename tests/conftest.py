@@ -1,8 +1,8 @@
 import itertools
 
 import pytest
+from helpers import SeededStream
 from hypothesis import HealthCheck, settings
-from support import SeededStream
 
 settings.register_profile(
     "quick",

@@ -103,7 +103,7 @@ class Replayer(Recorder):
 
 def _files(spec, data, mechanism, curator, log):
     with (
-        mock.patch("hushtab.pipeline.Curator", partial(curator, log=log)),
+        mock.patch("hushtab.workflows.releasing.Curator", partial(curator, log=log)),
         warnings.catch_warnings(action="ignore", category=hushtab.ConfidentialWarning),
         tempfile.TemporaryDirectory() as folder,
     ):

@@ -1,8 +1,8 @@
 import shutil
 
 import pytest
+from helpers import nasty_release
 from playwright.sync_api import sync_playwright
-from support import nasty_release
 
 from hushtab import audit
 

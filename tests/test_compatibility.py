@@ -14,15 +14,15 @@ import interface
 import numpy as np
 import pandas as pd
 import pytest
-from support import planted, simulated
+from helpers import planted, simulated
 
 import hushtab
-from hushtab import pipeline
-from hushtab.core.journal import Journal
-from hushtab.core.ledger import Claim, Ledger
+from hushtab.ledger.journal import Journal
+from hushtab.ledger.store import Claim, Ledger
 from hushtab.mechanisms import REGISTRY
-from hushtab.mechanisms.base import Job
+from hushtab.mechanisms.common.base import Job
 from hushtab.spec.model import terms_of
+from hushtab.workflows import releasing as pipeline
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("*/*/release.json"))

@@ -7,8 +7,8 @@ import tomllib
 
 import pandas as pd
 import pytest
+from helpers import ROOT, command, shared, spec_of
 from interface import commands, public_names
-from support import ROOT, command, shared, spec_of
 
 import hushtab
 

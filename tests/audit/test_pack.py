@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import command, errors_of, rmse, simulated, spec_of
+from helpers import command, errors_of, rmse, simulated, spec_of
 
 import hushtab
 from hushtab import audit

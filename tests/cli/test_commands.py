@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from support import command, shared
+from helpers import command, shared
 
 import hushtab
 

@@ -9,7 +9,7 @@ import tomllib
 import pandas as pd
 import pyreadstat
 import pytest
-from support import command, shared
+from helpers import command, shared
 
 import hushtab
 from hushtab.cli.drafting import draft

@@ -2,9 +2,9 @@ from fractions import Fraction
 
 import mpmath
 import pytest
+from helpers import reference_cases
 from hypothesis import given
 from hypothesis import strategies as st
-from support import reference_cases
 
 from hushtab.core.accounting import epsilon_for, rho_for
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushtab import BudgetError, limits
+from hushtab.cells.layout import Axis, Layout, padded, plain_axes
 from hushtab.core.curator import Curator, _pieces
-from hushtab.core.queries import Query
-from hushtab.spec.layout import Axis, Layout, padded, plain_axes
+from hushtab.core.requests.tables import Query
 
 
 class Fixed:

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import (
+from helpers import (
     FOR_YES_NO,
     errors_of,
     made_whole,
@@ -107,7 +107,7 @@ def test_exactly_the_budget_is_spent(mechanism, monkeypatch):
         curators.append(Curator(*arguments))
         return curators[-1]
 
-    monkeypatch.setattr("hushtab.pipeline.Curator", remembered)
+    monkeypatch.setattr("hushtab.workflows.releasing.Curator", remembered)
     sizes = [2] * 5 if mechanism in FOR_YES_NO else SIZES
     hushtab.release(spec_of(sizes, privacy={"rho": 0.01}), simulated(sizes, 500), mechanism)
     assert [curator.remaining for curator in curators] == [0]

@@ -3,9 +3,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import errors_of, real, rmse, simulated, spec_of, true_counts
 from hypothesis import given
 from hypothesis import strategies as st
-from support import errors_of, real, rmse, simulated, spec_of, true_counts
 
 import hushtab
 

@@ -3,9 +3,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import (
+from helpers import (
     errors_of,
     made_whole,
     mean_l1,
@@ -16,10 +14,12 @@ from support import (
     spec_of,
     true_counts,
 )
+from hypothesis import given
+from hypothesis import strategies as st
 
 import hushtab
 from hushtab import SpecError
-from hushtab.inference import projection
+from hushtab.inference.projection import nearest as projection
 from hushtab.spec.model import terms_of
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")

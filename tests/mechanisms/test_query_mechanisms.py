@@ -1,7 +1,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from support import conjunctions, planted, simulated, spec_of, true_counts
+from helpers import conjunctions, planted, simulated, spec_of, true_counts
 
 import hushtab
 

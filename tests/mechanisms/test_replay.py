@@ -6,13 +6,14 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import FOR_ANY_COLUMNS, planted, simulated, spec_of
 from replay import Recorder, Replayer, assert_replays
-from support import FOR_ANY_COLUMNS, planted, simulated, spec_of
 
 import hushtab
-from hushtab.core import contrasts, queries
-from hushtab.core.distances import Selection
-from hushtab.core.linear import Comparison
+from hushtab.core.requests import contrasts
+from hushtab.core.requests import tables as queries
+from hushtab.core.requests.distances import Selection
+from hushtab.core.requests.linear import Comparison
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.optimal import Optimal
 
@@ -88,7 +89,7 @@ def session(data, tmp_path, curator, log):
         for b in range(3)
     ]
     with (
-        mock.patch("hushtab.interactive.Curator", partial(curator, log=log)),
+        mock.patch("hushtab.workflows.session.Curator", partial(curator, log=log)),
         hushtab.Session(PEOPLE, data, ledger, corrections=3, questions=1) as asking,
     ):
         return asking.ask(questions)
@@ -113,7 +114,7 @@ def test_the_sparse_vector_replays(tmp_path, monkeypatch, seeded_noise, faulty):
 def test_statistics_replay(statistic):
     log, results = [], []
     for curator, data in [(Recorder, DATA), (Replayer, plus(1000, c0=6))]:
-        with mock.patch("hushtab.pipeline.Curator", partial(curator, log=log)):
+        with mock.patch("hushtab.workflows.releasing.Curator", partial(curator, log=log)):
             results.append(statistic(PEOPLE, data, "c0"))
     assert (results[0], log) == (results[1], [])
 
@@ -181,8 +182,10 @@ def test_replay_catches_a_scale_rounded_down(monkeypatch):
 
 
 def test_replay_catches_a_row_limit_that_is_one_too_loose(monkeypatch):
-    from hushtab.sources.row_limit import limit_query
+    from hushtab.sources.engines.row_limit import limit_query
 
-    monkeypatch.setattr("hushtab.sources.local.limit_query", lambda t, k: limit_query(t, k + 1))
+    monkeypatch.setattr(
+        "hushtab.sources.engines.local.limit_query", lambda t, k: limit_query(t, k + 1)
+    )
     with pytest.raises(AssertionError, match="sensitivity"):
         assert_replays(PEOPLE, DATA, plus(1000), "optimal")

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import command, spec_of
 from replay import assert_replays
-from support import command, spec_of
 
 import hushtab
 

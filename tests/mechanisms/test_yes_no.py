@@ -3,11 +3,11 @@ from itertools import combinations, islice, product
 import numpy as np
 import pandas as pd
 import pytest
-from support import FOR_YES_NO, chained, command, made_whole, planted, spec_of, true_counts
+from helpers import FOR_YES_NO, chained, command, made_whole, planted, spec_of, true_counts
 
 import hushtab
-from hushtab.counting import add_counts
-from hushtab.spec.layout import Layout, padded, plain_axes
+from hushtab.cells.counting import add_counts
+from hushtab.cells.layout import Layout, padded, plain_axes
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
 PRIVACY = {"epsilon": 1, "delta": 1e-9}

@@ -4,7 +4,7 @@ import contextlib
 import re
 
 import pytest
-from support import command, rmse, simulated, spec_of, true_counts
+from helpers import command, rmse, simulated, spec_of, true_counts
 
 import hushtab
 from hushtab.mechanisms import REGISTRY

@@ -6,11 +6,11 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import planted, spec_of, true_counts
 from scipy import stats
-from support import planted, spec_of, true_counts
 
 import hushtab
-from hushtab.planning.risk import Promise
+from hushtab.core.guarantee import Promise
 
 
 def floors(spec, rows, mechanism=None):

@@ -3,7 +3,7 @@
 import tracemalloc
 
 import pytest
-from support import made_whole, simulated, spec_of
+from helpers import made_whole, simulated, spec_of
 
 import hushtab
 from hushtab.planning import memory
@@ -20,7 +20,7 @@ def test_the_plan_covers_a_large_table(mechanism, whole, tmp_path, monkeypatch):
     """Loading the program and filling a piece cost a fixed amount, which is set aside here."""
     monkeypatch.setattr(memory, "_PROGRAM", 0)
     monkeypatch.setattr(memory, "_PIECE", 50_000)
-    monkeypatch.setattr("hushtab.releases.table_files._PIECE", 50_000)
+    monkeypatch.setattr("hushtab.releases.output.table_files._PIECE", 50_000)
     data = simulated([5, 5], 1000)
     small, large = (spec_of([size, size], privacy={"rho": 50}) for size in (20, 1500))
     if whole:

@@ -3,7 +3,7 @@ from functools import reduce
 import cvxpy as cp
 import numpy as np
 import pytest
-from support import shared, spec_of
+from helpers import shared, spec_of
 
 import hushtab
 

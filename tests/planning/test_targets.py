@@ -4,9 +4,9 @@ from functools import reduce
 import cvxpy as cp
 import numpy as np
 import pytest
+from helpers import command, simulated, spec_of
 from hypothesis import given
 from hypothesis import strategies as st
-from support import command, simulated, spec_of
 
 import hushtab
 

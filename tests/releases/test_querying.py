@@ -2,9 +2,9 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import FOR_ANY_COLUMNS, command, simulated, spec_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FOR_ANY_COLUMNS, command, simulated, spec_of
 
 import hushtab
 from hushtab import SpecError

@@ -1,6 +1,6 @@
 import pandas as pd
 import pytest
-from support import FOR_ANY_COLUMNS, command, made_whole, mean_l1, simulated, spec_of, true_counts
+from helpers import FOR_ANY_COLUMNS, command, made_whole, mean_l1, simulated, spec_of, true_counts
 
 import hushtab
 

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
-from support import engine_counts, spec_of
+from helpers import engine_counts, spec_of
 
 NAMES = ["id", "sex", "grade", "note"]
 COLUMNS = {

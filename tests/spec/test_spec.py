@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 import pytest
+from helpers import spec_of
 from hypothesis import given
 from hypothesis import strategies as st
-from support import spec_of
 
 import hushtab
 from hushtab import Spec, SpecError
-from hushtab.spec import layout
+from hushtab.cells import layout
 
 INF = math.inf
 AGE = {"min": 0, "max": 99}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from hushtab.core.guarantee import Promise
 from hushtab.errors import DataError, HushtabError, suggestion
-from hushtab.planning.risk import Promise
 
 Budget = Mapping[str, float] | Promise | None
 UNIQUE_WIDTH = 50  # rows this wide do not repeat by chance

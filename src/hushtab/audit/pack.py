@@ -9,27 +9,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hushtab import pages, pipeline, progress
-from hushtab.audit import page
-from hushtab.audit.column import column_risk
 from hushtab.audit.inputs import MissingExtraError, imported
-from hushtab.audit.published import Published, codes_of, of_contents
-from hushtab.audit.records import records_risk
-from hushtab.audit.result import Risk
+from hushtab.audit.readers.published import Published, codes_of, of_contents
+from hushtab.audit.reconstruction.column import column_risk
+from hushtab.audit.reconstruction.records import records_risk
+from hushtab.audit.results import page
+from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
-from hushtab.audit.tabular import control_and_reference, rows_risk, tables_risk
+from hushtab.audit.tracing.tabular import control_and_reference, rows_risk, tables_risk
 from hushtab.core.curator import Curator
 from hushtab.errors import DataError, HushtabError
-from hushtab.inference.rows import Rows
+from hushtab.inference.records.weighted import Rows
 from hushtab.mechanisms import REGISTRY
-from hushtab.releases import report, synthesis
-from hushtab.releases.atomic import new_folder
-from hushtab.releases.contents import Contents
+from hushtab.releases import synthesis
+from hushtab.releases.data import Contents
+from hushtab.releases.output import report
 from hushtab.releases.release import Release, load
-from hushtab.sources import local
+from hushtab.sources.engines import local
 from hushtab.spec.model import Spec, terms_of
 from hushtab.spec.text import table_title
 from hushtab.spec.workload import scored_tables
+from hushtab.support import pages, progress
+from hushtab.support.atomic import new_folder
+from hushtab.workflows import releasing as pipeline
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SYNTHETIC_CELLS = 8, 2_000_000, 1_000_000
 _MOST_LISTED = 25

@@ -14,7 +14,7 @@ ColumnName = Annotated[str, typer.Option("--column", metavar="NAME", help="An or
 
 
 def _show(frame: Any, as_json: bool) -> None:
-    from hushtab.releases.contents import FIGURES
+    from hushtab.releases.data import FIGURES
 
     if as_json:
         typer.echo(frame.to_json(orient="records"))
@@ -64,11 +64,11 @@ def ask(
     Example: hushtab ask spec.toml people.csv --ledger books --sql "SELECT COUNT(*) FROM data"
     """
     from hushtab.cli.releasing import show_warnings
-    from hushtab.interactive import Session, question_of
-    from hushtab.mechanisms.base import Job
+    from hushtab.mechanisms.common.base import Job
     from hushtab.releases.release import load
     from hushtab.spec.model import Spec, terms_of
-    from hushtab.spec.sql import SqlReader
+    from hushtab.spec.sql.reader import SqlReader
+    from hushtab.workflows.session import Session, question_of
 
     loaded, earlier = Spec.load(spec), None if start is None else load(start)
     job, reader = Job.of(terms_of(loaded)), SqlReader(terms_of(loaded).columns)

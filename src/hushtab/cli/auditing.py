@@ -60,7 +60,7 @@ def _one_or_all(tables: list[Path]) -> Any:
 
 
 def _show(test: Callable[[], "Risk"], out: Path | None, as_json: bool) -> None:
-    from hushtab.releases.atomic import require_usable
+    from hushtab.support.atomic import require_usable
 
     if out is not None:
         require_usable(out, private=True)
@@ -206,7 +206,7 @@ def trace(
 
     Example: hushtab audit trace study.frq --data study.bed --control out.bed --reference panel.bed
     """
-    from hushtab.audit.files import means_in, people_in
+    from hushtab.audit.readers.files import means_in, people_in
 
     given = means_in(means), people_in(data), people_in(control), people_in(reference)
     _show(lambda: audit.trace(*given, method, budget=_budget(epsilon, delta)), out, as_json)

@@ -5,9 +5,9 @@ import numpy as np
 from hushtab.cli import output
 from hushtab.cli.output import say
 from hushtab.releases.wording import counted
-from hushtab.sources.reading import Reading
-from hushtab.spec.columns import Column
-from hushtab.spec.kinds import Bands, Dates, Listed, WholeNumbers
+from hushtab.sources.levels.report import Reading
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import Bands, Dates, Listed, WholeNumbers
 from hushtab.spec.model import Terms
 from hushtab.spec.text import as_text
 

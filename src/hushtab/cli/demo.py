@@ -11,15 +11,15 @@ import pandas as pd
 
 from hushtab import audit
 from hushtab.audit.inputs import MissingExtraError, imported
-from hushtab.audit.published import Published, codes_of
+from hushtab.audit.readers.published import Published, codes_of
 from hushtab.cli import output, plan_summary
 from hushtab.cli.releasing import release_to_folder
-from hushtab.inference.rows import Rows
+from hushtab.inference.records.weighted import Rows
 from hushtab.planning.plan import plan
-from hushtab.releases.atomic import require_usable
 from hushtab.releases.release import Release
 from hushtab.spec.model import Spec, terms_of
 from hushtab.spec.workload import workload_of
+from hushtab.support.atomic import require_usable
 
 _BLOCKS, _EACH, _AUDITED = 160, 30, 40
 

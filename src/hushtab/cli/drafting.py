@@ -11,8 +11,9 @@ import numpy as np
 
 from hushtab.cli import output
 from hushtab.cli.headers import column_names, texts_of
-from hushtab.sources import files, notation, surveys
-from hushtab.sources.matching import BLANK_WORDS
+from hushtab.sources.formats import files, surveys
+from hushtab.sources.levels import notation
+from hushtab.sources.levels.matching import BLANK_WORDS
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, whole_number
 

@@ -12,18 +12,10 @@ from pathlib import Path
 
 from hushtab.cli import output
 from hushtab.errors import DataError
-from hushtab.sources import (
-    arrays,
-    delimited,
-    files,
-    json_lines,
-    notation,
-    parquet,
-    surveys,
-    text_files,
-)
-from hushtab.sources.batch import Cells
-from hushtab.sources.matching import BLANK_WORDS, plain_value
+from hushtab.sources.formats import delimited, files, json_lines, parquet, surveys, text_files
+from hushtab.sources.formats.batch import Cells
+from hushtab.sources.levels import arrays, notation
+from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold
 

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from hushtab import progress
 from hushtab.cli import asking, auditing, ledger, output, planning
 from hushtab.cli.options import (
     AsJson,
@@ -19,6 +18,7 @@ from hushtab.cli.options import (
     SpecPath,
 )
 from hushtab.errors import BudgetError, HushtabError
+from hushtab.support import progress
 
 app = typer.Typer(
     add_completion=False,
@@ -88,8 +88,8 @@ def init(
     Example: hushtab init survey.sav --codebook --out spec.toml
     """
     from hushtab.cli.drafting import draft
-    from hushtab.releases.atomic import new_file
     from hushtab.spec.schema import InputKeys
+    from hushtab.support.atomic import new_file
 
     listed = None if names is None else [name.strip() for name in names.split(",")]
     options = InputKeys(names=listed, skip=skip, sheet=sheet, catalog=catalog)
@@ -110,9 +110,9 @@ def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
     """
     from hushtab.cli.checking import show_check
     from hushtab.cli.releasing import show_warnings
-    from hushtab.pipeline import check_document
-    from hushtab.sources.engines import inspected
+    from hushtab.sources.engines.registry import inspected
     from hushtab.spec.model import Spec, terms_of
+    from hushtab.workflows.releasing import check_document
 
     terms = terms_of(Spec.load(spec))
     counts, reading = inspected(terms, data)
@@ -161,8 +161,8 @@ def synth(
     Example: hushtab synth release --out synthetic.csv
     """
     from hushtab.releases import synthesis, wording
-    from hushtab.releases.atomic import new_file
-    from hushtab.releases.folder import read
+    from hushtab.releases.output.folder import read
+    from hushtab.support.atomic import new_file
 
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise HushtabError(f"--out is {out}, but it must end in .csv or .parquet.")

@@ -7,14 +7,14 @@ from typing import Any
 
 import typer
 
-from hushtab import pipeline
 from hushtab.cli import output, summaries
 from hushtab.errors import HushtabError, advising
-from hushtab.releases import folder
-from hushtab.releases.atomic import new_folder
-from hushtab.releases.contents import Contents
-from hushtab.sources.reading import Reading
+from hushtab.releases.data import Contents
+from hushtab.releases.output import folder
+from hushtab.sources.levels.report import Reading
 from hushtab.spec.model import Spec
+from hushtab.support.atomic import new_folder
+from hushtab.workflows import releasing as pipeline
 
 
 def show_warnings(reading: Reading) -> None:

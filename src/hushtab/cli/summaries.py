@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hushtab.cli.output import say, warn
 from hushtab.releases import wording
-from hushtab.releases.contents import Contents
+from hushtab.releases.data import Contents
 from hushtab.spec.model import Terms
 
 _WEAK_RHO = 10

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from hushtab import progress, threads
-from hushtab.core.distances import DistanceQuery, Selection
-from hushtab.core.exponential import choose
-from hushtab.core.gaussian import discrete_gaussian
-from hushtab.core.laplace import discrete_laplace, one_laplace
-from hushtab.core.linear import Comparison, LinearQuery, Quantile, WorstAnswer
-from hushtab.core.queries import Noise, Query
-from hushtab.core.randomness import Stream
+from hushtab.cells.layout import Layout
+from hushtab.core.noise.exponential import choose
+from hushtab.core.noise.gaussian import discrete_gaussian
+from hushtab.core.noise.laplace import discrete_laplace, one_laplace
+from hushtab.core.noise.randomness import Stream
+from hushtab.core.requests.distances import DistanceQuery, Selection
+from hushtab.core.requests.linear import Comparison, LinearQuery, Quantile, WorstAnswer
+from hushtab.core.requests.tables import Noise, Query
 from hushtab.errors import BudgetError
-from hushtab.spec.layout import Layout
+from hushtab.support import progress, threads
 
 if TYPE_CHECKING:
-    from hushtab.core.journal import Journal
+    from hushtab.ledger.journal import Journal
 
 Measurable = Query | DistanceQuery | LinearQuery
 Selectable = Selection | WorstAnswer | Quantile

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from hushtab.inference.answers import Arrays, require_shape
+from hushtab.inference.base import Arrays, require_shape
 from hushtab.spec.model import Terms
 from hushtab.spec.workload import workload_of
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hushtab.inference.parities import count_up_to
-from hushtab.spec.layout import PAD, Layout
+from hushtab.cells.layout import PAD, Layout
+from hushtab.inference.algebra.parities import count_up_to
 
 COLUMNS = {2: range(50, 3001), 3: range(11, 121), 4: range(11, 51)}  # by the order of the tables
 

@@ -8,7 +8,9 @@ from typing import Any
 from hushtab.errors import SpecError, suggestion
 from hushtab.mechanisms.adaptive import Adaptive
 from hushtab.mechanisms.auto import Auto
-from hushtab.mechanisms.base import Job, Mechanism
+from hushtab.mechanisms.common.base import Job, Mechanism
+from hushtab.mechanisms.common.sums import with_sums
+from hushtab.mechanisms.common.targets import least_budget
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
@@ -16,8 +18,6 @@ from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
-from hushtab.mechanisms.sums import with_sums
-from hushtab.mechanisms.targets import least_budget
 from hushtab.spec.model import Terms
 
 REGISTRY: dict[str, type[Mechanism]] = {
@@ -68,6 +68,6 @@ def require_runnable(made: Mechanism) -> None:
     """Refuse whatever a release would refuse. It reads no data."""
     made.check()
     if made.job.terms.release.whole:
-        from hushtab.inference.whole import tables_to_fit
+        from hushtab.inference.records.whole import tables_to_fit
 
         tables_to_fit(made.job.tabled.domain, made.job.tabled.workload)

@@ -13,20 +13,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab import limits, progress
+from hushtab import limits
+from hushtab.cells.layout import PAD, Layout
 from hushtab.core.curator import Curator
-from hushtab.core.distances import Guess, Selection
-from hushtab.core.queries import Query
+from hushtab.core.requests.distances import Guess, Selection
+from hushtab.core.requests.tables import Query
 from hushtab.errors import SpecError
-from hushtab.inference.answers import Answers, Counts
-from hushtab.inference.consistent import ConsistentTables
-from hushtab.mechanisms.base import Job, Mechanism, require_cells, require_measurable
+from hushtab.inference.base import Answers, Counts
+from hushtab.inference.measured.consistent import ConsistentTables
+from hushtab.mechanisms.common.base import Job, Mechanism, require_cells, require_measurable
 from hushtab.mechanisms.projection import Projection
-from hushtab.spec.layout import PAD, Layout
+from hushtab.support import progress
 
 if TYPE_CHECKING:
-    from hushtab.inference.candidates import Candidates
-    from hushtab.inference.mixture import Mixture
+    from hushtab.inference.models.mixture.candidates import Candidates
+    from hushtab.inference.models.mixture.model import Mixture
 
 _FOR_TABLES = Fraction(4, 5)
 _FOR_COLUMNS = Fraction(15, 100)
@@ -71,9 +72,9 @@ class Adaptive(Mechanism):
             )
 
     def run(self, curator: Curator) -> Answers:
-        from hushtab.inference.backed import Backed
-        from hushtab.inference.whole import rows_like, total_of
-        from hushtab.mechanisms.error_bounds import measured_bounds
+        from hushtab.inference.models.mixture.with_tables import Backed
+        from hushtab.inference.records.whole import rows_like, total_of
+        from hushtab.mechanisms.common.error_bounds import measured_bounds
 
         job = self.job
         counts: Counts
@@ -102,10 +103,10 @@ class Adaptive(Mechanism):
         return made if made.errors.table_variances(layout).sum() <= layout.cells else None
 
     def _learn(self, curator: Curator) -> tuple["Mixture", dict[str, int]]:
-        from hushtab.inference import views
-        from hushtab.inference.candidates import candidates_for, groups_for, ladder
-        from hushtab.inference.mixture_fitting import Evidence, Fitter
-        from hushtab.mechanisms.error_bounds import share_for_bounds
+        from hushtab.inference.models.mixture import views
+        from hushtab.inference.models.mixture.candidates import candidates_for, groups_for, ladder
+        from hushtab.inference.models.mixture.fitting import Evidence, Fitter
+        from hushtab.mechanisms.common.error_bounds import share_for_bounds
 
         job, domain, first = self.job, self.job.domain, self._first.layout
         measured, totals = curator.measure(self._first), _Totals()

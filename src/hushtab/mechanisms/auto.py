@@ -14,17 +14,17 @@ import numpy as np
 
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
-from hushtab.inference.answers import Answers
-from hushtab.inference.histogram import is_small
+from hushtab.inference.base import Answers
+from hushtab.inference.models.histogram.model import is_small
 from hushtab.mechanisms.adaptive import Adaptive
-from hushtab.mechanisms.base import Job, Mechanism, noisy_total
+from hushtab.mechanisms.common.base import Job, Mechanism, noisy_total
+from hushtab.mechanisms.common.sums import with_sums
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.projection import Projection
-from hushtab.mechanisms.sums import with_sums
 
 _FOR_THE_TOTAL = Fraction(1, 500)
 _TOO_NOISY = 0.1  # mean L1 error over rows, if every table is measured

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from hushtab import limits
+from hushtab.cells.layout import ascending, combinations, distinct_rows, widened
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
-from hushtab.inference import parities
-from hushtab.inference.answers import Answers
-from hushtab.mechanisms.base import Job, Mechanism, require_measurable
-from hushtab.mechanisms.yes_no import measured_parities, parity_query, require_yes_no
-from hushtab.spec.layout import ascending, combinations, distinct_rows, widened
+from hushtab.inference.algebra import parities
+from hushtab.inference.base import Answers
+from hushtab.mechanisms.common.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.common.yes_no import measured_parities, parity_query, require_yes_no
 from hushtab.spec.tables import Request
 
 _MEASURED_SHARE, _FEWEST_EACH, _MOST_EACH = 0.25, 3, 200  # the last two are for each column
@@ -53,8 +53,8 @@ class Completion(Mechanism):
         self.job.require_answerable(from_model=True)
 
     def run(self, curator: Curator) -> Answers:
-        from hushtab.inference.low_rank import Noisy, completed
-        from hushtab.inference.mixture import Mixture
+        from hushtab.inference.models.low_rank import Noisy, completed
+        from hushtab.inference.models.mixture.model import Mixture
 
         subsets, columns = self._query.layout.tables, len(self.job.terms.columns)
         values, variances = measured_parities(curator, self._query)

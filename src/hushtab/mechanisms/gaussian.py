@@ -8,15 +8,15 @@ from fractions import Fraction
 
 import numpy as np
 
+from hushtab.cells.layout import Layout, distinct_rows
 from hushtab.core.curator import Curator
-from hushtab.core.linear import LinearQuery
-from hushtab.core.queries import Query
-from hushtab.inference.answers import Answers
+from hushtab.core.requests.linear import LinearQuery
+from hushtab.core.requests.tables import Query
+from hushtab.inference.base import Answers
 from hushtab.inference.listed import Listed
-from hushtab.inference.separate import SeparateErrors, SeparateTables
-from hushtab.mechanisms.base import Job, Mechanism, require_measurable
-from hushtab.mechanisms.targets import SLACK
-from hushtab.spec.layout import Layout, distinct_rows
+from hushtab.inference.measured.separate import SeparateErrors, SeparateTables
+from hushtab.mechanisms.common.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.common.targets import SLACK
 
 
 class Gaussian(Mechanism):

@@ -9,15 +9,16 @@ from fractions import Fraction
 
 import numpy as np
 
-from hushtab import limits, progress
+from hushtab import limits
 from hushtab.core.curator import Curator
-from hushtab.core.linear import Linear, LinearQuery, WorstAnswer
-from hushtab.core.queries import Query
+from hushtab.core.requests.linear import Linear, LinearQuery, WorstAnswer
+from hushtab.core.requests.tables import Query
 from hushtab.errors import SpecError
-from hushtab.inference.answers import Answers
-from hushtab.inference.histogram import Histogram, domain_size, is_small
+from hushtab.inference.base import Answers
 from hushtab.inference.listed import Listed
-from hushtab.mechanisms.base import Job, Mechanism, noisy_total
+from hushtab.inference.models.histogram.model import Histogram, domain_size, is_small
+from hushtab.mechanisms.common.base import Job, Mechanism, noisy_total
+from hushtab.support import progress
 
 _FOR_THE_TOTAL, _FOR_SELECTION = Fraction(2, 100), Fraction(3, 10)
 _MOST_ROUNDS, _MOST_ENTRIES = 120, 60_000_000
@@ -47,7 +48,7 @@ class Mwem(Mechanism):
         _ = self.job.answerer
 
     def run(self, curator: Curator) -> Answers:
-        from hushtab.inference.histogram_fitting import MultiplicativeWeights
+        from hushtab.inference.models.histogram.fitting import MultiplicativeWeights
 
         job, batch, pure = self.job, self.job.explicit_batch, self.job.is_pure
         linear = batch.linear

@@ -7,14 +7,14 @@ This is ResidualPlanner's basis (Xiao et al. 2023), with an integer form that ta
 
 import numpy as np
 
-from hushtab import progress
 from hushtab.core.curator import Curator
-from hushtab.core.queries import Query
-from hushtab.inference.allocation import best_shares, within_limits
-from hushtab.inference.answers import Answers
-from hushtab.inference.consistent import ConsistentTables, ResidualErrors
-from hushtab.mechanisms.base import Job, Mechanism, require_measurable
-from hushtab.mechanisms.targets import SLACK
+from hushtab.core.requests.tables import Query
+from hushtab.inference.algebra.allocation import best_shares, within_limits
+from hushtab.inference.base import Answers
+from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
+from hushtab.mechanisms.common.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.common.targets import SLACK
+from hushtab.support import progress
 
 _UNEVEN_ROUNDS = 3
 
@@ -41,7 +41,7 @@ class Optimal(Mechanism):
         return Answers(*self.measure(curator, self.query))
 
     def measure(self, curator: Curator, query: Query) -> tuple[ConsistentTables, ResidualErrors]:
-        from hushtab.inference.residuals import Residuals  # planning need not load the compiler
+        from hushtab.inference.algebra.residuals import Residuals
 
         layout, contrasts = query.layout, query.contrasts
         measured = curator.measure(query)

@@ -11,19 +11,19 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.core.curator import Curator
-from hushtab.core.queries import Query
+from hushtab.core.requests.tables import Query
 from hushtab.errors import SpecError
-from hushtab.inference import parities
-from hushtab.inference.answers import Answers
-from hushtab.inference.approximation import (
+from hushtab.inference.algebra import parities
+from hushtab.inference.base import Answers
+from hushtab.inference.measured.polynomial import (
     Approximation,
     ParityNoise,
     cell_variance,
     polynomial,
     require_few_groups,
 )
-from hushtab.mechanisms.base import Job, Mechanism, require_measurable
-from hushtab.mechanisms.yes_no import measured_parities, parity_query, require_yes_no
+from hushtab.mechanisms.common.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.common.yes_no import measured_parities, parity_query, require_yes_no
 
 _CLOSE_ENOUGH = 0.05  # of the rows, if their number is not stated
 _LEAST_WEIGHT = 1e-8

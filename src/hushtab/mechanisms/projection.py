@@ -10,15 +10,15 @@ from fractions import Fraction
 import numpy as np
 
 from hushtab import limits
+from hushtab.cells.layout import PAD
 from hushtab.core.curator import Curator
-from hushtab.core.queries import Query
-from hushtab.inference.answers import Answers
-from hushtab.inference.consistent import ResidualErrors
-from hushtab.inference.histogram import is_small
-from hushtab.mechanisms.base import Job, Mechanism, noisy_total, require_measurable
+from hushtab.core.requests.tables import Query
+from hushtab.inference.base import Answers
+from hushtab.inference.measured.consistent import ResidualErrors
+from hushtab.inference.models.histogram.model import is_small
+from hushtab.mechanisms.common.base import Job, Mechanism, noisy_total, require_measurable
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.query_projection import QueryProjection
-from hushtab.spec.layout import PAD
 
 _FOR_THE_TOTAL = Fraction(1, 500)
 
@@ -42,7 +42,7 @@ class Projection(Mechanism):
         self.job.require_answerable()
 
     def run(self, curator: Curator) -> Answers:
-        from hushtab.inference.projection import project
+        from hushtab.inference.projection.nearest import project
 
         query = self._optimal.query
         if self.job.is_yes_no_pairs and not self.job.terms.has_targets:

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from hushtab.core.curator import Curator
-from hushtab.inference.answers import Answers
-from hushtab.inference.histogram import Histogram, domain_size
+from hushtab.inference.base import Answers
+from hushtab.inference.models.histogram.model import Histogram, domain_size
 from hushtab.mechanisms.gaussian import Gaussian
 
 _CONVERGED = 1e-2  # of the noise
@@ -18,7 +18,7 @@ class QueryProjection(Gaussian):
         _ = self.job.answerer
 
     def run(self, curator: Curator) -> Answers:
-        from hushtab.inference.histogram_fitting import nearest_histogram
+        from hushtab.inference.models.histogram.fitting import nearest_histogram
 
         job, unbiased = self.job, super().run(curator)
         listed, tables, scales = unbiased.listed, job.workload.layout, job.explicit_batch.scales

@@ -6,10 +6,10 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 
+from hushtab.cells.layout import Layout, padded
 from hushtab.core.curator import Curator
-from hushtab.core.linear import Linear, LinearQuery, Quantile
-from hushtab.mechanisms.base import Job
-from hushtab.spec.layout import Layout, padded
+from hushtab.core.requests.linear import Linear, LinearQuery, Quantile
+from hushtab.mechanisms.common.base import Job
 
 _FENCE = 6  # interquartile ranges beyond the quartiles
 _FOR_QUARTILES, _FOR_SUM, _FOR_COUNT = Fraction(3, 10), Fraction(6, 10), Fraction(1, 10)

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab import mechanisms, progress
+from hushtab import mechanisms
 from hushtab.errors import SpecError
-from hushtab.inference.parities import count_up_to, orders_of
-from hushtab.mechanisms.base import Mechanism
+from hushtab.inference.algebra.parities import count_up_to, orders_of
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
-from hushtab.planning.forecast import Forecast
 from hushtab.planning.memory import peak_gigabytes
 from hushtab.spec.model import Terms
+from hushtab.support import progress
 
 _START = 1.0  # seconds before any work
 _FITTING = 3e-5  # seconds for each distinct record behind whole counts

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.mechanisms.base import Job
-from hushtab.planning.risk import Promise
+from hushtab.core.guarantee import Promise
+from hushtab.mechanisms.common.base import Job
 from hushtab.planning.spectrum import Spectrum
 
 _TRIVIAL = 0.5  # counts

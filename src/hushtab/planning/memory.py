@@ -8,19 +8,19 @@ import math
 
 import numpy as np
 
-from hushtab import threads
-from hushtab.inference.histogram import domain_size
-from hushtab.inference.parities import count_up_to
+from hushtab.cells.layout import PAD
+from hushtab.inference.algebra.parities import count_up_to
+from hushtab.inference.models.histogram.model import domain_size
 from hushtab.mechanisms.adaptive import Adaptive
-from hushtab.mechanisms.base import Job, Mechanism
+from hushtab.mechanisms.common.base import Job, Mechanism
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
 from hushtab.mechanisms.query_projection import QueryProjection
-from hushtab.spec.layout import PAD
 from hushtab.spec.model import Terms
+from hushtab.support import threads
 
 _PROGRAM = 0.5e9  # Python, its libraries, the compiler and the readers' buffers
 _MOST_FOR_CODES = 2**29  # the rows' levels go to disk beyond this
@@ -103,7 +103,7 @@ def _answering(mechanism: Mechanism, rows: int | None) -> float:
 
 
 def _making_whole(job: Job, rows: int | None) -> float:
-    from hushtab.inference.whole import tables_to_fit  # other plans need not load the compiler
+    from hushtab.inference.records.whole import tables_to_fit
 
     layout, _ = tables_to_fit(job.domain, job.workload)
     records = min(max(layout.cells, _MOST_DRAWN_RECORDS), domain_size(job.terms), rows or math.inf)

@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab import mechanisms, pages
+from hushtab import mechanisms
+from hushtab.cells.layout import Layout, padded
+from hushtab.core.guarantee import Promise
 from hushtab.errors import HushtabError
-from hushtab.mechanisms import targets
 from hushtab.mechanisms.auto import Auto
-from hushtab.mechanisms.base import Job, Mechanism, TooManyCells
+from hushtab.mechanisms.common import targets
+from hushtab.mechanisms.common.base import Job, Mechanism, TooManyCells
+from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import Floor, floors_of
-from hushtab.planning.forecast import Forecast
-from hushtab.planning.risk import Promise
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.spec.layout import Layout, padded
 from hushtab.spec.model import Spec, Terms, terms_of
 from hushtab.spec.text import table_title
+from hushtab.support import pages
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.inference.domain import Domain
-from hushtab.inference.variance import Variance
-from hushtab.mechanisms.base import Job
-from hushtab.spec.layout import PAD
+from hushtab.cells.layout import PAD
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.variance import Variance
+from hushtab.mechanisms.common.base import Job
 from hushtab.spec.model import Terms
 
 

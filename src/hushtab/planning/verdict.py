@@ -5,17 +5,18 @@ from fractions import Fraction
 
 import numpy as np
 
-from hushtab import mechanisms, progress
+from hushtab import mechanisms
 from hushtab.core.accounting import epsilon_for
 from hushtab.errors import SpecError
-from hushtab.inference.answers import critical_value
-from hushtab.mechanisms import targets
-from hushtab.mechanisms.base import Job, Mechanism
+from hushtab.inference.base import critical_value
+from hushtab.mechanisms.common import targets
+from hushtab.mechanisms.common.base import Job, Mechanism
+from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.planning.floors import Floor, class_of, floors_of, zcdp_of
-from hushtab.planning.forecast import Forecast
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.spec.model import Terms
 from hushtab.spec.text import table_title
+from hushtab.support import progress
 
 USUAL_DELTA = Fraction(1, 10**9)
 _NEAR, _LOOSE_RHO = 1.25, 0.25

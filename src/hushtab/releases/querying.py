@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab import limits, progress
+from hushtab import limits
+from hushtab.cells.layout import Layout, padded
 from hushtab.errors import SpecError
-from hushtab.inference.approximation import Approximation, require_few_groups
-from hushtab.inference.backed import Backed
-from hushtab.inference.histogram import Histogram
-from hushtab.inference.linear import Weighed, weighed
+from hushtab.inference.algebra.query_weights import Weighed, weighed
 from hushtab.inference.listed import Listed
-from hushtab.inference.mixture import Mixture
+from hushtab.inference.measured.polynomial import Approximation, require_few_groups
+from hushtab.inference.models.histogram.model import Histogram
+from hushtab.inference.models.mixture.model import Mixture
+from hushtab.inference.models.mixture.with_tables import Backed
 from hushtab.releases import tidy
-from hushtab.releases.contents import Contents
-from hushtab.spec.layout import Layout, padded
-from hushtab.spec.sql import SqlReader
-from hushtab.spec.statements import Condition, Statement, Total
+from hushtab.releases.data import Contents
+from hushtab.spec.sql.reader import SqlReader
+from hushtab.spec.sql.statements import Condition, Statement, Total
 from hushtab.spec.text import as_text
+from hushtab.support import progress
 
 if TYPE_CHECKING:
     import pandas as pd

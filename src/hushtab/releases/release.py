@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hushtab import pages, progress
-from hushtab.core.journal import Receipt
 from hushtab.errors import HushtabError, advising
-from hushtab.inference import parities
-from hushtab.inference.answers import Answers
-from hushtab.releases import charts, report, synthesis, tidy, wording, workbook
-from hushtab.releases import folder as folder_format
-from hushtab.releases.atomic import new_file, new_folder
-from hushtab.releases.contents import Contents
+from hushtab.inference.algebra import parities
+from hushtab.inference.base import Answers
+from hushtab.ledger.journal import Receipt
+from hushtab.releases import synthesis, tidy, wording
+from hushtab.releases.data import Contents
+from hushtab.releases.output import charts, report, workbook
+from hushtab.releases.output import folder as folder_format
 from hushtab.spec.model import Spec
 from hushtab.spec.workload import TableNames
+from hushtab.support import pages, progress
+from hushtab.support.atomic import new_file, new_folder
 
 if TYPE_CHECKING:
     import pandas as pd

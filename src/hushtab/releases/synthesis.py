@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab import limits, progress
+from hushtab import limits
 from hushtab.errors import HushtabError
-from hushtab.inference.rows import Rows
+from hushtab.inference.records.weighted import Rows
 from hushtab.releases import tidy
-from hushtab.releases.contents import Contents
+from hushtab.releases.data import Contents
+from hushtab.support import progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +22,7 @@ _CELLS_AT_ONCE = 5_000_000
 
 
 def records_of(contents: Contents, rows: int | None, most: int = limits.SYNTHETIC_ROWS) -> Rows:
-    from hushtab.inference.whole import rows_like, total_of
+    from hushtab.inference.records.whole import rows_like, total_of
 
     domain, counts = contents.domain, contents.answers.counts
     own = total_of(domain, counts)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab.releases.contents import FIGURES
-from hushtab.spec.columns import Column
+from hushtab.releases.data import FIGURES
+from hushtab.spec.columns.column import Column
 from hushtab.spec.text import Level, as_text
 
 if TYPE_CHECKING:

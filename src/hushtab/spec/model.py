@@ -11,13 +11,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from hushtab import limits, pages
+from hushtab import limits
 from hushtab.errors import SpecError
-from hushtab.spec.columns import Column, column_from
-from hushtab.spec.nesting import Nesting, derivations, fine_first
+from hushtab.spec.columns.column import Column, column_from
 from hushtab.spec.privacy import Privacy, privacy_from
-from hushtab.spec.records import Records
-from hushtab.spec.rules import Rule, nesting_from, rule_from
 from hushtab.spec.schema import (
     InputKeys,
     QueryKeys,
@@ -27,7 +24,10 @@ from hushtab.spec.schema import (
     checked,
     plain,
 )
-from hushtab.spec.statements import Statement
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
+from hushtab.spec.structure.records import Records
+from hushtab.spec.structure.rules import Rule, nesting_from, rule_from
 from hushtab.spec.tables import (
     Request,
     positions_of,
@@ -36,6 +36,7 @@ from hushtab.spec.tables import (
     require_sound_targets,
 )
 from hushtab.spec.text import Level, fold
+from hushtab.support import pages
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ def _terms_from(keys: SpecKeys) -> Terms:
 def _statements(queries: Sequence[QueryKeys], columns: Sequence[Column]) -> tuple[Statement, ...]:
     if not queries:
         return ()
-    from hushtab.spec.sql import SqlReader
+    from hushtab.spec.sql.reader import SqlReader
 
     read, statements = cache(SqlReader(columns).read), []
     for number, query in enumerate(queries, 1):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
-from hushtab.spec.columns import Column
+from hushtab.spec.columns.column import Column
 from hushtab.spec.schema import TableKeys
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.errors import SpecError
-from hushtab.spec.layout import (
+from hushtab.cells.layout import (
     PAD,
     Layout,
     ascending,
@@ -19,6 +18,7 @@ from hushtab.spec.layout import (
     padded,
     plain_axes,
 )
+from hushtab.errors import SpecError
 from hushtab.spec.model import Terms
 from hushtab.spec.tables import Request
 

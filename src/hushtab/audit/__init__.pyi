@@ -1,0 +1,34 @@
+from .epsilon.empirical import epsilon_by_canaries, epsilon_by_trials
+from .epsilon.training import training
+from .models.canaries import Canaries, memorisation, text_scorer
+from .models.membership import losses, membership
+from .pack import review
+from .reconstruction.bits import reconstruct_bits
+from .reconstruction.column import reconstruct_column
+from .reconstruction.records import reconstruct_records
+from .results.bounds import epsilon_clopper_pearson, epsilon_one_run
+from .results.risk import Risk
+from .tracing.means import fingerprinting, trace
+from .tracing.tabular import trace_rows, trace_tables
+
+__all__ = [
+    "Canaries",
+    "Risk",
+    "epsilon_by_canaries",
+    "epsilon_by_trials",
+    "epsilon_clopper_pearson",
+    "epsilon_one_run",
+    "fingerprinting",
+    "losses",
+    "membership",
+    "memorisation",
+    "reconstruct_bits",
+    "reconstruct_column",
+    "reconstruct_records",
+    "review",
+    "text_scorer",
+    "trace",
+    "trace_rows",
+    "trace_tables",
+    "training",
+]

@@ -1,0 +1,1 @@
+"""Experiments that put a lower bound on a mechanism's epsilon."""

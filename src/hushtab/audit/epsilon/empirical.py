@@ -1,0 +1,127 @@
+"""Lower bounds on the epsilon of any mechanism that can be called as a function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hushtab.audit.inputs import Budget, numbers, promise_from, require_count
+from hushtab.audit.results import bounds
+from hushtab.audit.results.risk import Risk
+from hushtab.audit.seeds import generator
+from hushtab.errors import DataError
+from hushtab.support import progress
+
+_GUESSED_SHARES = (0.02, 0.1, 0.3, 1.0)
+
+
+def epsilon_by_trials(
+    mechanism: Callable[[Any], Any],
+    data: Any,
+    neighbour: Any,
+    *,
+    trials: int = 1000,
+    budget: Budget = None,
+    confidence: float = 0.95,
+) -> Risk:
+    """Run `mechanism` on both data sets, `trials` times each, and try to tell which was used.
+
+    It must return numbers, in any shape. The test is learned on a third of the runs, and judged on
+    the rest.
+    """
+    require_count("trials", trials, 12, 10**8)
+    delta, outputs = _delta(budget, confidence), []
+    with progress.shown(), progress.step("Running the mechanism", trials) as advance:
+        for _ in range(trials):
+            outputs += [_flat(mechanism(data)), _flat(mechanism(neighbour))]
+            advance(1)
+    table = np.full((2 * trials, max(map(len, outputs))), np.nan)
+    for row, output in zip(table, outputs, strict=True):
+        row[: len(output)] = output
+    features = np.hstack([np.nan_to_num(table, posinf=0, neginf=0), ~np.isfinite(table)])
+    first, second, learned = features[::2], features[1::2], trials // 3
+    gap = first[:learned].mean(axis=0) - second[:learned].mean(axis=0)
+    spread = first[:learned].var(axis=0) + second[:learned].var(axis=0)
+    weights = gap / (spread + 1e-6 * gap**2 + 1e-300)
+    strength = gap * weights * learned  # a squared z-score; below this, it is likely chance
+    weights *= strength >= min(strength.max(), 2 * np.log(table.shape[1]))
+    members, control = first @ weights, second @ weights
+    thresholds = np.unique(
+        np.quantile(np.append(members[:learned], control[:learned]), np.linspace(0, 1, 201))
+    )
+
+    def bound(own: slice, at: np.ndarray, risk: float) -> np.ndarray:
+        hits, false = (
+            len(x[own]) - np.searchsorted(np.sort(x[own]), at, "right") for x in (members, control)
+        )
+        count = len(members[own])
+        return bounds.epsilon_from_rates(
+            bounds.at_least(hits, count, risk), bounds.at_most(false, count, risk), delta
+        )
+
+    best = thresholds[[bound(slice(learned), thresholds, 0.005).argmax()]]
+    epsilon = float(bound(slice(learned, None), best, (1 - confidence) / 2)[0])
+    facts = {"epsilon": epsilon, "confidence": confidence}
+    return Risk(
+        members[learned:],
+        control[learned:],
+        test="Epsilon, by repeated trials",
+        budget=budget,
+        facts=facts,
+    )
+
+
+def epsilon_by_canaries(
+    run: Callable[[np.ndarray], Any],
+    canaries: int,
+    *,
+    budget: Budget = None,
+    confidence: float = 0.95,
+    seed: int | None = None,
+) -> Risk:
+    """Call `run` once, with a fair coin for each canary that says whether to put it in the data.
+
+    `run` returns a score for each canary, worked out from the mechanism's output and not the coins.
+    """
+    require_count("canaries", canaries, 20, 10**8)
+    delta = _delta(budget, confidence)
+    rng = generator("canary coins", seed)
+    included = rng.random(canaries) < 0.5
+    scores = numbers(run(included.copy()), "The canaries' scores", [1])
+    if len(scores) != canaries:
+        raise DataError(f"There are {canaries:,} canaries and {len(scores):,} scores.")
+    ranked, found = included[np.lexsort((rng.random(canaries), scores))], []
+    each = 1 - (1 - confidence) / (2 * len(_GUESSED_SHARES))  # corrects for taking the best
+    for share in _GUESSED_SHARES:
+        ends = max(1, int(share * canaries / 2))
+        top, bottom = int(ranked[-ends:].sum()), int((~ranked[:ends]).sum())
+        for guesses, correct in [(ends, top), (2 * ends, top + bottom)]:
+            found.append(
+                (bounds.epsilon_one_run(canaries, guesses, correct, delta, each), guesses, correct)
+            )
+    facts = dict(zip(("epsilon", "guesses", "correct"), max(found), strict=True)) | {
+        "confidence": confidence
+    }
+    return Risk(
+        scores[included],
+        scores[~included],
+        test="Epsilon, from one run",
+        budget=budget,
+        facts=facts,
+    )
+
+
+def _delta(budget: Budget, confidence: float) -> float:
+    promise = promise_from(budget)
+    delta = 0.0 if promise is None else promise.delta
+    bounds.require_levels(delta, confidence)
+    return delta
+
+
+def _flat(output: Any) -> np.ndarray:
+    try:
+        return np.append(np.asarray(output, float).ravel(), 0)
+    except (ValueError, TypeError):
+        raise DataError(
+            f"The mechanism must return numbers, not {type(output).__name__}."
+        ) from None

@@ -1,0 +1,168 @@
+"""Membership scores from a model's fit to each record, beside the fits of its shadows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import special
+
+from hushtab.audit.inputs import imported
+from hushtab.audit.models.outputs import Kind
+from hushtab.audit.results.roc import Roc
+from hushtab.audit.seeds import generator
+
+_SMOOTHINGS = (1e-15, 1e-6, 1e-3, 5e-3, 0.03, 0.2, 1.0)
+_POOLINGS = (2, 20)  # the typical record's variance counts as this many shadows
+_Moments = tuple[np.ndarray, np.ndarray]
+_WILD = 4  # standard deviations
+_FREEDOM = 6  # of Student's t
+_REHEARSALS, _MOST_LEARNED = 6, 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`target` is [record, figure] and `shadows` [shadow, record, figure]. Figure 0 is the fit."""
+
+    kind: Kind
+    target: np.ndarray
+    shadows: np.ndarray
+    included: np.ndarray
+    labels: np.ndarray | None = None
+
+    def loss(self, fits: np.ndarray) -> np.ndarray:
+        if self.kind in ("logit", "margin"):
+            return -special.log_expit(fits)
+        return fits**2 if self.kind == "residual" else fits
+
+    def smoothed(self, fits: np.ndarray, by: float, signed: bool) -> np.ndarray:
+        """Made roughly normal, and higher where the fit is better, unless `signed`."""
+        if self.kind in ("logit", "margin"):
+            return np.log(special.expit(fits) + by) - np.log(special.expit(-fits) + by)
+        every = self.shadows[..., 0]
+        if self.kind == "loss":
+            least = min(every.min(), self.target[:, 0].min(), 0)
+            return -np.log(fits - least + by * (every - least).mean() + 1e-300)
+        stretched = np.arcsinh(fits / (by * np.abs(every).mean() + 1e-300))
+        return stretched if signed else -np.abs(stretched)
+
+
+def loss_threshold(evidence: Evidence) -> np.ndarray:
+    """Yeom et al.: members have low loss."""
+    fits = evidence.target[:, 0]
+    return fits if evidence.kind in ("logit", "margin") else -evidence.loss(fits)
+
+
+def attack_model(evidence: Evidence) -> np.ndarray:
+    """Shokri et al.: learn from the shadows what a member's outputs look like."""
+    people = len(evidence.target)
+    labels = (
+        np.zeros(people)
+        if evidence.labels is None
+        else np.unique(evidence.labels, return_inverse=True)[1]
+    )
+    rows = generator("records to learn from").permutation(evidence.included.size)[:_MOST_LEARNED]
+    shadow, person = np.divmod(rows, people)
+    learner = imported("sklearn.ensemble", "audit").HistGradientBoostingClassifier(
+        max_depth=4, random_state=0
+    )
+    learner.fit(
+        np.column_stack([evidence.shadows[shadow, person], labels[person]]),
+        evidence.included[shadow, person],
+    )
+    return learner.decision_function(np.column_stack([evidence.target, labels]))
+
+
+def rmia(evidence: Evidence) -> np.ndarray:
+    """RMIA: the share of records whose chance rises less."""
+    own, others = (evidence.loss(x[..., 0]) for x in (evidence.target, evidence.shadows))
+    if evidence.kind in ("residual", "loss"):
+        least = min(own.min(), others.min())
+        own, others = ((x - least) / (np.median(others - least) + 1e-300) for x in (own, others))
+    usual = (
+        sum(
+            _moments(np.exp(-others), side, 0)[0]
+            for side in (evidence.included, ~evidence.included)
+        )
+        / 2
+    )
+    ratios = (np.exp(-own) + 1e-3) / (usual + 1e-3)
+    return np.searchsorted(np.sort(ratios), ratios) / len(ratios)
+
+
+def lira(evidence: Evidence, online: bool = True) -> np.ndarray:
+    """LiRA: is the fit more like those of shadows with the record, or without?
+
+    The smoothing and pooling are those that best find the members of a few of the shadows.
+    """
+    fits, included = evidence.shadows[..., 0], evidence.included
+    tried = min(_REHEARSALS, len(fits) // 4)
+
+    def scores(target: np.ndarray, first: int, smoothing: float, pooling: int) -> np.ndarray:
+        own, others = (evidence.smoothed(x, smoothing, online) for x in (target, fits[first:]))
+        outside = _moments(others, ~included[first:], pooling)
+        if not online:
+            return (own - outside[0]) / outside[1]
+        inside = _moments(others, included[first:], pooling)
+        return _log_ratios(own, others, included[first:], inside, outside)
+
+    def merit(setting: tuple[float, int]) -> float:
+        found, truth = scores(fits[:tried], tried, *setting), included[:tried]
+        roc = Roc(np.sort(found[truth]), np.sort(found[~truth]))
+        return roc.auc + roc.tpr(0.01) / 2
+
+    return scores(evidence.target[:, 0], 0, *max(product(_SMOOTHINGS, _POOLINGS), key=merit))
+
+
+def _log_ratios(
+    own: np.ndarray, others: np.ndarray, included: np.ndarray, inside: _Moments, outside: _Moments
+) -> np.ndarray:
+    """Similar records stray from their means together. So each record's fit is first rid of the
+    part that a ridge regression on all other records predicts.
+    """
+
+    def strays(fits: np.ndarray, chance: np.ndarray) -> np.ndarray:
+        return (
+            chance * (fits - inside[0]) / inside[1]
+            + (1 - chance) * (fits - outside[0]) / outside[1]
+        )
+
+    def ratios(shared: np.ndarray | float) -> np.ndarray:
+        return _log_density(own, *inside, shared) - _log_density(own, *outside, shared)
+
+    known = strays(others, included)
+    gram = known @ known.T
+    inverse = np.linalg.solve(gram + (np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram)), known)
+    leverage, found = (inverse * known).sum(axis=0), ratios(0)
+    for _ in range(2):
+        seen = strays(own, special.expit(found)).clip(-_WILD, _WILD)
+        found = ratios((seen @ inverse.T @ known - leverage * seen) / (1 - leverage))
+    return found
+
+
+def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> _Moments:
+    """Each record's mean and spread over the shadows used. With none, it borrows from all."""
+    counts = used.sum(axis=0)
+    mean = np.where(
+        counts > 0, (values * used).sum(axis=0) / np.maximum(counts, 1), values.mean(axis=0)
+    )
+    squares, freedom = ((values - mean) ** 2 * used).sum(axis=0), np.maximum(counts - 1, 0)
+    typical = np.median(squares / np.maximum(freedom, 1)) + 1e-4 * values.var() + 1e-200
+    return mean, np.sqrt((squares + pooling * typical) / np.maximum(freedom + pooling, 1))
+
+
+def _log_density(
+    values: np.ndarray, mean: np.ndarray, spread: np.ndarray, shared: np.ndarray | float
+) -> np.ndarray:
+    return -np.log(spread) - (_FREEDOM + 1) / 2 * np.log1p(
+        ((values - mean) / spread - shared) ** 2 / _FREEDOM
+    )
+
+
+ATTACKS: dict[str, Callable[[Evidence], np.ndarray]] = {
+    "loss": loss_threshold,
+    "shadow": attack_model,
+    "lira": lira,
+    "lira-offline": lambda evidence: lira(evidence, online=False),
+    "rmia": rmia,
+}

@@ -1,0 +1,116 @@
+"""Training shadow models on random parts of the records. Only their scores are kept."""
+
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hushtab.audit.inputs import imported
+from hushtab.audit.models.outputs import Trainer, is_torch, observed, rows_of
+from hushtab.audit.seeds import generator
+from hushtab.errors import DataError, HushtabError
+from hushtab.support import progress
+
+_EACH_WORKER = 5  # shadows between saves
+
+
+def inclusions(
+    shadows: int, share: float, labels: np.ndarray | None, people: int, seed: int
+) -> np.ndarray:
+    """[shadow, record]. Every record is in as many shadows, and every shadow has two classes."""
+    rng = generator("records of shadows", seed)
+    inside = np.clip(round(share * shadows), 2, shadows - 2)
+    included = rng.permuted(np.tile(np.arange(shadows)[:, None] < inside, people), axis=0)
+    if labels is None:
+        return included
+    for row in included:
+        for _ in range(2 - min(2, len(np.unique(labels[row])))):
+            if (absent := np.flatnonzero(~np.isin(labels, labels[row]))).size:
+                row[rng.choice(absent)] = True
+    return included
+
+
+def _scores(
+    model: Any, train: Trainer | None, x: Any, y: Any, included: np.ndarray, seed: int
+) -> np.ndarray:
+    own = [rows_of(values, np.flatnonzero(included)) for values in (x, y)]
+    if train is not None:
+        return observed(train(*own), x, y)[1]
+    shadow = imported("sklearn.base", "audit").clone(model)
+    shadow.set_params(**{key: seed for key in shadow.get_params() if key.endswith("random_state")})
+    try:
+        shadow.fit(*own)
+    except ValueError as error:
+        raise DataError(
+            f"A shadow model could not be fitted to {included.sum():,} records: {error}"
+        ) from None
+    return observed(shadow, x, y)[1]
+
+
+def shadow_scores(
+    model: Any,
+    train: Trainer | None,
+    x: Any,
+    y: Any,
+    included: np.ndarray,
+    jobs: int,
+    resume: str | os.PathLike[str] | None,
+) -> np.ndarray:
+    """[shadow, record, what `observed` gives]."""
+    joblib = imported("joblib", "audit")
+    if train is None and (is_torch(model) or not hasattr(model, "get_params")):
+        raise HushtabError(
+            f"Shadows of a {type(model).__name__} need train=, a function that takes (X, y) and "
+            'returns a newly trained model. method="loss" needs none.'
+        )
+    blank = None if train is not None else imported("sklearn.base", "audit").clone(model)
+    done: dict[int, np.ndarray] = {}
+    save = None
+    if resume is not None:
+        recipe = blank if train is None else (getattr(train, "__qualname__", ""), repr(model))
+        save = _resumed(
+            Path(resume),
+            joblib.hash((recipe, np.asarray(x) if is_torch(x) else x, np.asarray(y), included)),
+            done,
+        )
+    # Small seeds would give one shadow the very randomness of the audited model.
+    seeds = generator("seeds of shadows").integers(2**31, size=len(included)).tolist()
+    waiting = [shadow for shadow in range(len(included)) if shadow not in done]
+    step = _EACH_WORKER * joblib.effective_n_jobs(jobs)
+    with (
+        progress.step("Training shadow models", len(waiting)) as advance,
+        joblib.Parallel(jobs) as parallel,
+    ):
+        for part in (waiting[at : at + step] for at in range(0, len(waiting), step)):
+            scores = parallel(
+                joblib.delayed(_scores)(blank, train, x, y, included[s], seeds[s]) for s in part
+            )
+            for shadow, own in zip(part, scores, strict=True):
+                done[shadow] = own
+                if save is not None:
+                    save(shadow)
+            advance(len(part))
+    return np.array([done[shadow] for shadow in range(len(included))])
+
+
+def _resumed(folder: Path, key: str, done: dict[int, np.ndarray]) -> Callable[[int], None]:
+    """Fill `done` from earlier runs of the same job, and give a way to add to them."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        done |= {
+            int(path.stem.split("-")[1]): np.load(path) for path in folder.glob(f"{key}-*.npy")
+        }
+    except (OSError, ValueError, EOFError) as error:
+        raise HushtabError(
+            f"Cannot resume from {folder}: {error}. Choose another folder."
+        ) from None
+
+    def save(shadow: int) -> None:
+        staging = folder / f".{uuid.uuid4().hex}.npy"
+        np.save(staging, done[shadow])
+        staging.replace(folder / f"{key}-{shadow}.npy")
+
+    return save

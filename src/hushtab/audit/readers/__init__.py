@@ -1,0 +1,1 @@
+"""Reading the tables, people and means that an audit is given."""

@@ -1,0 +1,1 @@
+"""Attacks that rebuild secret values or whole records from published counts."""

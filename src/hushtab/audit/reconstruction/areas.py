@@ -1,0 +1,125 @@
+"""Solving for the records of one area, from the cells that count them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from hushtab.audit.readers.published import Published
+from hushtab.audit.reconstruction.area_solver import Solver
+
+_MOST_CANDIDATES, _FEWEST_NOISY = 200_000, 3_000
+_MOST_FOR_SOLVER, _MOST_NOISY_FOR_SOLVER = 5_000, 200
+_MOST_PEOPLE_FOR_SOLVER = 1_000
+_STEPS = 120
+_WIDEST_GUESS = 5  # a suppressed count is taken to be small
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    """For each candidate record: copies in the best solution, and copies in every solution."""
+
+    codes: np.ndarray
+    copies: np.ndarray
+    certain: np.ndarray
+    confidence: np.ndarray
+    by_solver: bool = False
+    timed_out: bool = False
+
+
+class Area:
+    def __init__(self, seen: Published, tables: list[int], column: int | None, level: int) -> None:
+        self._seen, self._tables, self._is_noisy = seen, tables, bool(seen.noise.any())
+        self._name = (
+            "the data" if column is None else f'area "{seen.terms.columns[column].levels[level]}"'
+        )
+        self._first = np.zeros((len(seen.terms.sizes), 1), np.int32)
+        self._column, parts = column, []
+        for table in tables:
+            axes, start = seen.layout.axes_of(table), seen.layout.offsets[table]
+            cells = np.arange(start, seen.layout.offsets[table + 1]).reshape(
+                seen.layout.sizes[list(axes)]
+            )
+            parts.append(
+                (cells if column is None else cells.take(level, axes.index(column))).ravel()
+            )
+        if column is not None:
+            self._first[column] = level
+        self._cells = np.concatenate(parts)
+        self._published = seen.low[self._cells], seen.high[self._cells], seen.noise[self._cells]
+        # The area's size is read from the tables that are surest of it.
+        sums, doubts = [], []
+        for own in parts:
+            low, width = seen.low[own], np.minimum(seen.high[own] - seen.low[own], _WIDEST_GUESS)
+            sums.append((low + width / 2).sum())
+            doubts.append((seen.noise[own] + width**2).sum() + 1e-9)
+        self._people = max(1, round(float(np.average(sums, weights=np.array(doubts) ** -2))))
+
+    def _candidates(self) -> tuple[np.ndarray, bool]:
+        """Records in no empty cell, built column by column; and whether none had to be dropped."""
+        seen, sizes = self._seen, self._seen.terms.sizes
+        most = (
+            min(_MOST_CANDIDATES, max(_FEWEST_NOISY, 30 * self._people))
+            if self._is_noisy
+            else _MOST_CANDIDATES
+        )
+        axes = {table: set(seen.layout.axes_of(table)) - {self._column} for table in self._tables}
+        codes, scores, done, is_whole = self._first, np.zeros(1), set[int](), True
+        for column in sorted(set().union(*axes.values()), key=sizes.__getitem__):
+            if codes.shape[1] * sizes[column] > 20 * _MOST_CANDIDATES:
+                kept = np.argsort(-scores)[: max(1, 20 * _MOST_CANDIDATES // sizes[column])]
+                codes, scores, is_whole = codes[:, kept], scores[kept], False
+            codes, scores = codes.repeat(sizes[column], 1), scores.repeat(sizes[column])
+            codes[column] = np.arange(codes.shape[1]) % sizes[column]
+            done.add(column)
+            for nesting in (n for n in seen.terms.nestings if {n.fine, n.coarse} <= done):
+                agrees = np.take(nesting.parents, codes[nesting.fine]) == codes[nesting.coarse]
+                codes, scores = codes[:, agrees], scores[agrees]
+            for table in (t for t in self._tables if column in axes[t] and axes[t] <= done):
+                cells = seen.cells_of(codes, table)
+                room = np.clip(seen.high[cells], 0, self._people) + np.sqrt(seen.noise[cells])
+                codes, scores = codes[:, room > 0], scores[room > 0] + np.log(room[room > 0])
+            if codes.shape[1] > most:
+                kept = np.argsort(-scores)[:most]
+                codes, scores, is_whole = codes[:, kept], scores[kept], False
+        return codes, is_whole
+
+    def solved(self, seconds: float) -> Guess:
+        codes, is_whole = self._candidates()
+        count = codes.shape[1]
+        cells = np.searchsorted(self._cells, [self._seen.cells_of(codes, t) for t in self._tables])
+        entries = np.ones(cells.size), (cells.ravel(), np.tile(np.arange(count), len(cells)))
+        matrix = sparse.csr_array(entries, shape=(len(self._cells), count))
+        soft, timed_out = self._convex_fit(matrix), False
+        most = _MOST_NOISY_FOR_SOLVER if self._is_noisy else _MOST_FOR_SOLVER
+        if is_whole and count <= most and self._people <= _MOST_PEOPLE_FOR_SOLVER:
+            solver = Solver(matrix, *self._published, seconds)
+            if (copies := solver.best(soft, self._name)) is not None:
+                certain, solutions = solver.certain(copies)
+                agreed = (np.array(solutions) > 0).mean(axis=0)
+                confidence = np.where(certain > 0, 1, 0.495 * (agreed + np.minimum(soft, 1)))
+                return Guess(codes, copies, certain, confidence, True, solver.timed_out)
+            timed_out = True
+        copies = np.floor(soft + 1e-3).astype(np.int64)
+        short = max(self._people - copies.sum(), 0)
+        copies[np.argsort(copies - soft, kind="stable")[:short]] += 1
+        return Guess(
+            codes, copies, 0 * copies, 0.99 * np.clip(-np.expm1(-soft), 0, 1), False, timed_out
+        )
+
+    def _convex_fit(self, matrix: sparse.csr_array) -> np.ndarray:
+        """Least squares to each cell's range, over non-negative copies, with momentum."""
+        low, high, noise = self._published
+        sizes, back = matrix.sum(axis=1), matrix.T.tocsr()
+        # Exact tables are met in any metric, so they take the one that converges fastest.
+        weights = 1 / noise if self._is_noisy else 1 / np.maximum(sizes, 1)
+        step = 1 / (back @ (weights * sizes))
+        copies = ahead = np.full(matrix.shape[1], self._people / max(matrix.shape[1], 1))
+        for at in range(_STEPS):
+            counts = matrix @ ahead
+            moved = np.maximum(
+                ahead - step * (back @ (weights * (counts - counts.clip(low, high)))), 0
+            )
+            copies, ahead = moved, moved + at / (at + 3) * (moved - copies)
+        # Noise in many empty cells would add up to far more people than there are.
+        return copies * min(1, self._people / max(copies.sum(), 1e-9))

@@ -1,0 +1,94 @@
+"""Reconstructing a secret yes/no column of a real table, given everyone's other columns.
+
+Each published cell that uses the secret counts it over a known subset of people. The least-squares
+answer is a sum of one weight for each of a person's cells, so the same rule can score outsiders.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize, sparse
+
+from hushtab.audit.inputs import Budget
+from hushtab.audit.readers.published import Published, published
+from hushtab.audit.results.risk import Risk, rate_fact
+from hushtab.errors import DataError
+from hushtab.support import progress
+
+_LEAST_NOISE = 1e-3
+
+
+def reconstruct_column(
+    tables: Any,
+    data: Any,
+    control: Any,
+    secret: str,
+    *,
+    rounded: int = 1,
+    noise: float = 0.0,
+    budget: Budget = None,
+) -> Risk:
+    """Guess everyone's `secret` from the tables, and score that on `data` and on `control`."""
+    seen = published(tables, budget, rounded, None, noise)
+    with progress.shown():
+        return column_risk(
+            seen, seen.people(data, "data", True), seen.people(control, "control"), secret
+        )
+
+
+def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret: str) -> Risk:
+    (column,) = seen.terms.table([secret])
+    if seen.terms.sizes[column] != 2:
+        raise DataError(
+            f'The secret must be a yes/no column, and "{secret}" has '
+            f"{seen.terms.sizes[column]} levels."
+        )
+    tables = [t for t in range(len(seen.layout)) if column in seen.layout.axes_of(t)]
+    if not tables:
+        raise DataError(f'No table uses "{secret}", so there is nothing to reconstruct it from.')
+
+    def cells(codes: np.ndarray, level: int) -> np.ndarray:
+        fixed = codes.copy()
+        fixed[column] = level
+        return np.array([seen.cells_of(fixed, table) for table in tables])
+
+    yes, middle, spread = cells(people, 1), seen.middle, seen.spread + _LEAST_NOISE
+    used, first, subset, sizes = np.unique(yes.ravel(), True, True, True)
+    no = cells(people, 0).ravel()[first]
+    # A subset's count can be read from its "yes" cell, or from its size less its "no" cell.
+    readings = np.array([middle[used], sizes - middle[no]])
+    precisions = np.where(np.isnan(readings), 0, 1 / spread[[used, no]]) + 1e-12
+    answers = (np.nan_to_num(readings) * precisions).sum(0) / precisions.sum(0)
+    prior = float(np.clip(answers @ precisions.sum(0) / (sizes @ precisions.sum(0)), 0.02, 0.98))
+    ridge = 1 / precisions.sum(0) / (prior * (1 - prior))
+    person = np.tile(np.arange(people.shape[1]), len(tables))
+    matrix, scale = (
+        sparse.csr_array((np.ones(subset.size), (subset, person))),
+        1 / np.sqrt(sizes + ridge),
+    )
+
+    def dual(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = scaled * scale
+        free = prior + weights @ matrix
+        bits = free.clip(0, 1)
+        value = bits @ (free - bits / 2) + weights @ (ridge * weights / 2 - answers)
+        return value, (matrix @ bits + ridge * weights - answers) * scale
+
+    with progress.step("Solving for the secret"):
+        found = optimize.minimize(
+            dual, 0 * scale, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-9}
+        )
+    weights = np.zeros(seen.layout.cells)
+    weights[used] = found.x * scale
+    # How firmly each person's own secret is guessed; negative if wrongly.
+    members, control = (
+        (prior + weights[cells(own, 1)].sum(axis=0) - 0.5) * (2.0 * own[column] - 1)
+        for own in (people, others)
+    )
+    facts = {
+        "recovered": rate_fact(int((members > 0).sum()), len(members)),
+        "guessed_in_control": rate_fact(int((control > 0).sum()), len(control)),
+    }
+    return Risk(
+        members, control, test=f'Reconstruction of "{secret}"', budget=seen.promise, facts=facts
+    )

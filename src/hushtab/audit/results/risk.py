@@ -1,0 +1,205 @@
+"""The Risk: what every audit gives back."""
+
+import json
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hushtab.audit.inputs import Budget, numbers, promise_from
+from hushtab.audit.results import bounds
+from hushtab.audit.results.roc import Roc
+from hushtab.errors import HushtabError
+from hushtab.support import pages
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LOW_RATES = (0.001, 0.01, 0.1)
+_FALSE_ALARM = 0.001
+_EXPLAINED = {
+    "budget refuted": "The test does better than the stated budget allows, so that claim is false.",
+    "leak found": "The test tells people in the data from people who were not.",
+    "nothing found": "That is evidence of safety, never proof: a better test might find more.",
+}
+
+
+class Risk:
+    """A test's scores for people in the data, and for a control group who were not.
+
+    Higher scores mean "in the data". All of it is confidential.
+
+    An audit may have evidence besides the scores. `_chance` is how often luck alone would give
+    evidence as strong, and `_doubt` says why the verdict must not be "nothing found".
+    """
+
+    def __init__(
+        self,
+        members: Any,
+        control: Any,
+        *,
+        test: str = "Membership test",
+        budget: Budget = None,
+        facts: Mapping[str, Any] | None = None,
+        notes: Sequence[str] = (),
+        _exposed: "pd.DataFrame | None" = None,
+        _groups: "pd.DataFrame | None" = None,
+        _chance: float = 1.0,
+        _doubt: str = "",
+    ) -> None:
+        self.members = numbers(members, "The members' scores", [1])
+        self.control = numbers(control, "The control's scores", [1])
+        self.test, self.facts, self.notes = test, dict(facts or {}), list(notes)
+        self._promise, self._roc = (
+            promise_from(budget),
+            Roc(np.sort(self.members), np.sort(self.control)),
+        )
+        self._exposed = _exposed
+        self._groups = _groups
+        self._chance = _chance
+        self._doubt = _doubt
+
+    @property
+    def auc(self) -> float:
+        """The chance that a member outscores a control. One half is guessing."""
+        return self._roc.auc
+
+    @property
+    def auc_interval(self) -> tuple[float, float]:
+        return self._roc.auc_interval(0.025)
+
+    def tpr(self, fpr: float) -> float:
+        """The share of members found, with at most this share of the control wrongly flagged."""
+        if 0 < _rate(fpr) * len(self.control) < 1 - 1e-9:
+            warnings.warn(
+                f"{len(self.control):,} non-members are too few to measure a false-positive rate "
+                f"of {fpr:g}, which needs {np.ceil(1 / fpr):,.0f}. This is the rate with none "
+                "flagged.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return self._roc.tpr(fpr)
+
+    def tpr_interval(self, fpr: float) -> tuple[float, float]:
+        return self._roc.tpr_interval(_rate(fpr))
+
+    def ceiling(self, fpr: float) -> float | None:
+        """The highest `tpr` that the stated budget allows any test, if one was stated."""
+        return None if self._promise is None else self._promise.detectable(_rate(fpr))
+
+    @cached_property
+    def epsilon(self) -> float:
+        """A 95% lower bound on epsilon, at the budget's delta.
+
+        It is exact for the epsilon audits. Elsewhere it takes people's scores as independent.
+        """
+        if "epsilon" in self.facts:
+            return self.facts["epsilon"]
+        delta = 0 if self._promise is None else self._promise.delta
+        return float(bounds.epsilon_from_rates(*self._roc.proven(0.05), delta).max())
+
+    @cached_property
+    def verdict(self) -> str:
+        """One of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
+        tprs, fprs = self._roc.proven(_FALSE_ALARM)
+        if (promise := self._promise) is not None:
+            if "epsilon" in self.facts and promise.epsilon is not None:
+                is_refuted = self.epsilon > promise.epsilon
+            else:
+                is_refuted = any(tprs > [promise.detectable(fpr) for fpr in fprs.tolist()])
+            if is_refuted:
+                return "budget refuted"
+        scores_differ = self._roc.auc_interval(_FALSE_ALARM)[0] > 0.5 or (tprs > fprs).any()
+        if scores_differ or self._chance <= _FALSE_ALARM:
+            return "leak found"
+        return "inconclusive" if self._doubt else "nothing found"
+
+    def exposed(self) -> "pd.DataFrame":
+        """The members or the reconstructed records, the most exposed first."""
+        import pandas as pd
+
+        if self._exposed is not None:
+            return self._exposed.copy()
+        order = np.argsort(-self.members, kind="stable")
+        above = len(self.control) - np.searchsorted(self._roc.control, self.members[order])
+        return pd.DataFrame(
+            {"row": order, "score": self.members[order], "fpr": above / len(self.control)}
+        )
+
+    def groups(self) -> "pd.DataFrame":
+        """After a model's audit: each group's `auc`, the most exposed first."""
+        if self._groups is None:
+            raise HushtabError("This audit has no groups. Give `groups` to audit.membership.")
+        return self._groups.copy()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures, for JSON. Rates that the control is too small for are left out."""
+        return {
+            "confidential": True,
+            "test": self.test,
+            "verdict": self.verdict,
+            "explanation": self._explanation,
+            "members": len(self.members),
+            "control": len(self.control),
+            "auc": self.auc,
+            "auc_interval": list(self.auc_interval),
+            "rates": [
+                {
+                    "fpr": fpr,
+                    "tpr": self.tpr(fpr),
+                    "interval": list(self.tpr_interval(fpr)),
+                    "ceiling": self.ceiling(fpr),
+                }
+                for fpr in LOW_RATES
+                if fpr * len(self.control) >= 1
+            ],
+            "epsilon": self.epsilon,
+            "budget": None if self._promise is None else vars(self._promise).copy(),
+            "facts": self.facts,
+            "notes": self.notes,
+        }
+
+    @property
+    def _explanation(self) -> str:
+        if self.verdict == "inconclusive":
+            return self._doubt
+        within = self.verdict == "leak found" and self._promise is not None
+        return _EXPLAINED[self.verdict] + " It does no better than the budget allows." * within
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a new folder with audit.html, audit.json and exposed.csv. Keep it confidential."""
+        from hushtab.audit.results import page
+        from hushtab.support.atomic import new_folder
+
+        with new_folder(folder, private=True) as staging:
+            (staging / "audit.json").write_text(json.dumps(self.to_dict(), indent=1) + "\n")
+            (staging / "audit.html").write_text(page.whole(self), encoding="utf-8")
+            page.write_csv(self.exposed(), staging / "exposed.csv")
+
+    def _repr_html_(self) -> str:
+        from hushtab.audit.results import page
+
+        return pages.rendered("notebook.html", section=page.section(self), confidential=True)
+
+    def __str__(self) -> str:
+        from hushtab.audit.results import page
+
+        lines = [f"{name:<22}{value}" for name, value in page.figures(self)]
+        head = [f"CONFIDENTIAL: {self.test}", f"{self.verdict.capitalize()}. {self._explanation}"]
+        return "\n".join([*head, *lines, *self.notes])
+
+    def __repr__(self) -> str:
+        return f"<Risk: {self.test}, {self.verdict}, AUC {self.auc:.3f}>"
+
+
+def rate_fact(hits: int, trials: int) -> dict[str, Any]:
+    return {"share": hits / trials, "interval": list(bounds.interval(hits, trials))}
+
+
+def _rate(fpr: float) -> float:
+    if not 0 <= fpr <= 1:
+        raise HushtabError(f"fpr is {fpr}, but it must be from 0 to 1, such as 0.01.")
+    return fpr

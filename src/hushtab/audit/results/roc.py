@@ -1,0 +1,79 @@
+"""How well scores tell members from a control group. Higher scores mean "member"."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from hushtab.audit.results.bounds import at_least, at_most
+
+
+@dataclass(frozen=True, eq=False)
+class Roc:
+    """Both groups' scores, ascending."""
+
+    members: np.ndarray
+    control: np.ndarray
+
+    @cached_property
+    def _placements(self) -> tuple[np.ndarray, np.ndarray]:
+        return _share_below(self.control, self.members), 1 - _share_below(
+            self.members, self.control
+        )
+
+    @property
+    def auc(self) -> float:
+        return float(self._placements[0].mean())
+
+    def auc_interval(self, risk: float) -> tuple[float, float]:
+        """DeLong's variance on the logit scale, with `risk` in each tail."""
+        fewer = min(len(self.members), len(self.control))
+        edge = risk ** (1 / fewer)  # a perfect split of so few people proves only this much
+        if self.auc in (0, 1) or fewer < 2:
+            return (edge if self.auc == 1 else 0.0), (1 - edge if self.auc == 0 else 1.0)
+        variance = sum(own.var(ddof=1) / len(own) for own in self._placements)
+        reach = (
+            -special.stdtrit(fewer - 1, risk) * math.sqrt(variance) / (self.auc * (1 - self.auc))
+        )
+        low, high = special.expit(special.logit(self.auc) + np.array([-reach, reach]))
+        return float(low), float(high)
+
+    def flagged(self, allowed: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+        """Members and controls above the lowest threshold that flags at most so many controls."""
+        thresholds = np.append(self.control[::-1], -np.inf)[allowed]
+        members, control = (
+            len(own) - np.searchsorted(own, thresholds, "right")
+            for own in (self.members, self.control)
+        )
+        return members, control
+
+    def tpr(self, fpr: float) -> float:
+        return float(self.flagged(int(fpr * len(self.control) + 1e-9))[0] / len(self.members))
+
+    def tpr_interval(self, fpr: float) -> tuple[float, float]:
+        """At 95%, allowing for the doubt in the threshold too."""
+        people, controls, risk = len(self.members), len(self.control), 0.0125
+        counts = np.arange(controls + 1)
+        safe = np.count_nonzero(at_most(counts, controls, risk) <= fpr) - 1
+        loose = np.count_nonzero(at_least(counts + 1, controls + 1, risk) < fpr)
+        low = at_least(self.flagged(int(safe))[0], people, risk) if safe >= 0 else 0
+        return float(low), float(at_most(self.flagged(min(int(loose), controls))[0], people, risk))
+
+    def proven(self, risk: float) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds on both rates at several thresholds, which all hold but with chance `risk`."""
+        controls = len(self.control)
+        doubling = np.append(0, 2 ** np.arange(max(controls // 2, 1).bit_length()))
+        allowed = np.unique(
+            np.concatenate([doubling, controls - 1 - doubling[3:]]).clip(0, controls)
+        )
+        members, control = self.flagged(allowed)
+        each = risk / (2 * len(allowed))
+        return at_least(members, len(self.members), each), at_most(control, controls, each)
+
+
+def _share_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Ties count as a half."""
+    ends = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
+    return ends / (2 * len(ordered))

@@ -1,0 +1,1 @@
+"""Attacks that tell whether a person is behind published figures."""

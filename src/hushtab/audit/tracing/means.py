@@ -1,0 +1,197 @@
+"""Tracing people from published means: is this person among those who were averaged?"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushtab.audit.inputs import (
+    UNIQUE_WIDTH,
+    Budget,
+    numbers,
+    require_apart,
+    require_choice,
+    require_count,
+)
+from hushtab.audit.results.risk import Risk, rate_fact
+from hushtab.audit.seeds import generator
+from hushtab.errors import DataError
+
+_MOST_COMPONENTS = 20
+_PROVEN_FPR = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class _Known:
+    """What the attacker has. `size` is the number of people who were averaged."""
+
+    means: np.ndarray
+    reference: np.ndarray
+    size: int
+
+    @property
+    def usual(self) -> np.ndarray:
+        return self.reference.mean(axis=0)
+
+
+def _inner_product(known: _Known, people: np.ndarray) -> np.ndarray:
+    """In the coding -1 and +1, about the population's means."""
+    return 4 * (people - known.usual) @ (known.means - known.usual)
+
+
+def _homer(known: _Known, people: np.ndarray) -> np.ndarray:
+    """Homer's distance: is the person nearer to the published means than to the population's?"""
+    gains = np.abs(people - known.usual) - np.abs(people - known.means)
+    return gains.mean(axis=1) / (gains.std(axis=1) + 1e-300) * math.sqrt(people.shape[1])
+
+
+def _likelihood_ratio(known: _Known, people: np.ndarray) -> np.ndarray:
+    """Of the published means to the population's, with columns taken as independent."""
+    edge = 0.25 / max(known.size, 1)
+    inside, outside = (own.clip(edge, 1 - edge) for own in (known.means, known.usual))
+    return people @ np.log(inside / outside) + (1 - people) @ np.log((1 - inside) / (1 - outside))
+
+
+def _robust(known: _Known, people: np.ndarray) -> np.ndarray:
+    """Dwork et al. (2015), scaled so that an outsider's score is sub-Gaussian with scale one."""
+    direction = 2 * known.means.clip(0, 1) - 1
+    if len(known.reference) > 1:
+        reach = 2 / math.sqrt(min(known.size, len(known.reference) - 1))
+        direction = (direction - (2 * known.reference[1:].mean(axis=0) - 1)).clip(-reach, reach)
+    return (people - known.reference[0]) @ direction / (np.linalg.norm(direction) + 1e-300)
+
+
+def _calibrated(known: _Known, people: np.ndarray) -> np.ndarray:
+    """The correlation of two standardised deviations, both rid of population structure."""
+    usual, count = known.usual, len(known.reference)
+    spread = known.reference.var(axis=0) if count > 1 else usual * (1 - usual)
+    spread = spread + (spread.mean() + 1e-12) * (0.02 + 5 / count * (count > 1))
+    shift = known.means - usual
+    # The part of the squared shift that does not grow with a column's spread is added noise.
+    noise = np.linalg.lstsq(np.column_stack([spread, np.ones(len(spread))]), shift**2)[0][1]
+    extra = max(noise, 0) * known.size
+    scale = 1 / np.sqrt(spread)
+    axes = _structure((known.reference - usual) * scale)
+    own, shift = ((x - (x @ axes.T) @ axes) for x in ((people - usual) * scale, shift * scale))
+    shift = shift * spread / (spread + extra)
+    lengths = np.linalg.norm(own, axis=1) * np.linalg.norm(shift) + 1e-300
+    return own @ shift / lengths * math.sqrt(len(usual))
+
+
+def _structure(centred: np.ndarray) -> np.ndarray:
+    """The principal axes that stand clear of those of unstructured data."""
+    count, width = centred.shape
+    values, vectors = np.linalg.eigh(centred @ centred.T if count <= width else centred.T @ centred)
+    edge = 1.2 * np.mean(centred**2) * (math.sqrt(count) + math.sqrt(width)) ** 2
+    kept = np.flatnonzero(values > edge)[-min(_MOST_COMPONENTS, max(width // 10, 1)) :]
+    return (
+        vectors[:, kept].T @ centred / np.sqrt(values[kept, None])
+        if count <= width
+        else vectors[:, kept].T
+    )
+
+
+_TESTS = {
+    "calibrated": _calibrated,
+    "inner-product": _inner_product,
+    "homer": _homer,
+    "likelihood-ratio": _likelihood_ratio,
+    "robust": _robust,
+}
+
+
+def trace(
+    released_means: Any,
+    members: Any,
+    nonmembers: Any,
+    reference: Any,
+    method: str = "calibrated",
+    *,
+    budget: Budget = None,
+) -> Risk:
+    """Test who is behind published means. Each person is a row of values from 0 to 1, or NaN.
+
+    `reference` is other people of the same population, or just that population's means.
+    """
+    require_choice("method", method, _TESTS)
+    groups = {"members": members, "nonmembers": nonmembers, "reference": reference}
+    means, arrays = _aligned(released_means, groups)
+    if len(means) >= UNIQUE_WIDTH:
+        keys = {name: [row.tobytes() for row in own] for name, own in arrays.items()}
+        for pair in [
+            ("members", "reference"),
+            ("members", "nonmembers"),
+            ("nonmembers", "reference"),
+        ]:
+            require_apart(keys[pair[0]], keys[pair[1]], pair, is_unique=True)
+    seen = (~np.isnan(arrays["reference"])).sum(axis=0)
+    usual = np.where(seen > 0, np.nansum(arrays["reference"], axis=0) / np.maximum(seen, 1), 0.5)
+    inside, outside, others = (np.where(np.isnan(own), usual, own) for own in arrays.values())
+    known = _Known(np.where(np.isnan(means), usual, means), others, len(inside))
+    scores = np.split(_TESTS[method](known, np.vstack([inside, outside])), [len(inside)])
+    facts: dict[str, Any] = {"columns": len(means)}
+    if method == "robust":  # by Hoeffding's inequality, this flags at most 1% of outsiders
+        flagged = int((scores[0] > math.sqrt(-2 * math.log(_PROVEN_FPR))).sum())
+        facts["past_proven_limit"] = rate_fact(flagged, len(inside))
+    return Risk(*scores, test=f"Tracing from means ({method})", budget=budget, facts=facts)
+
+
+def _aligned(means: Any, groups: dict[str, Any]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Frames and series are matched by their labels, and plain arrays by position."""
+    labels = None
+    for name, own in {"released_means": means, **groups}.items():
+        if hasattr(own, "loc"):
+            index = own.axes[-1]
+            labels = index if labels is None else labels
+            if odd := [*set(labels) ^ set(index), *index[index.duplicated()]]:
+                raise DataError(
+                    f'The labels do not match: "{odd[0]}" is missing or repeated in {name} '
+                    "or in another input."
+                )
+            if name in groups:
+                groups[name] = own[labels]
+    means = numbers(means, "released_means", [1], gaps=True)
+    arrays = {
+        name: np.atleast_2d(numbers(own, name, [1, 2], gaps=True)) for name, own in groups.items()
+    }
+    for name, own in arrays.items():
+        if own.shape[1] != len(means):
+            raise DataError(
+                f"{name} has {own.shape[1]:,} columns, but there are {len(means):,} released means."
+            )
+        if (own < 0).any() or (own > 1).any():
+            raise DataError(
+                f"{name} has values outside 0 to 1. Scale them; for genotypes, divide by 2."
+            )
+    return means, arrays
+
+
+def fingerprinting(
+    mechanism: Callable[[np.ndarray], Any],
+    rows: int,
+    columns: int,
+    *,
+    budget: Budget = None,
+    seed: int | None = None,
+) -> Risk:
+    """Give `mechanism` a Tardos code, as rows of 0 and 1, and trace them from the means it returns.
+
+    With many more columns than rows squared, any accurate means give someone away.
+    """
+    require_count("rows", rows, 1, 10**5)
+    require_count("columns", columns, 1, 10**8 // max(rows, 1000))
+    rng = generator("fingerprinting code", seed)
+    edge = math.asin(math.sqrt(1 / (300 * rows)))
+    chances = np.sin(rng.uniform(edge, math.pi / 2 - edge, columns)) ** 2
+    people = (rng.random((rows + max(rows, 1000), columns)) < chances).astype(np.int8)
+    means = numbers(mechanism(people[:rows].copy()), "The mechanism's answer", [1])
+    if len(means) != columns:
+        raise DataError(f"The mechanism gave {len(means):,} means for {columns:,} columns.")
+    weights = (means.clip(0, 1) - chances) / np.sqrt(chances * (1 - chances))
+    scores = np.array([person @ weights for person in people]) - chances @ weights
+    facts = {"error_of_means": float(np.abs(means - people[:rows].mean(axis=0)).mean())}
+    return Risk(
+        scores[:rows], scores[rows:], test="Fingerprinting code", budget=budget, facts=facts
+    )

@@ -1,0 +1,1 @@
+"""Exact random draws, in whole numbers, from the operating system's randomness."""

@@ -1,0 +1,1 @@
+"""What may be asked of the Curator. Each request works out its own sensitivity."""

@@ -1,0 +1,101 @@
+"""Requests about how far a public guess is from the true tables, in the L1 norm.
+
+One row changes one cell of a table by one, so it changes that table's distance by at most one.
+Guesses are rounded to whole multiples of 1 / GRAIN, which makes every distance an integer.
+"""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.layout import PAD, Layout
+from hushtab.core.accounting import root_below
+from hushtab.core.requests.tables import Noise, noise_for
+
+GRAIN = 1 << 10
+HEAVIEST = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    layout: Layout
+    values: np.ndarray
+
+    @cached_property
+    def grains(self) -> np.ndarray:
+        grains = np.rint(np.clip(np.nan_to_num(self.values), 0, limits.ROWS) * GRAIN)
+        totals = np.add.reduceat(grains, self.layout.offsets[:-1])
+        if totals.max() > 2**8 * limits.ROWS * GRAIN:
+            raise ValueError("a guess this large could overflow")
+        return grains.astype(np.int64)
+
+    def distances(self, counts: np.ndarray) -> np.ndarray:
+        """Each table's distance from the true counts, in grains."""
+        return np.add.reduceat(np.abs(counts * GRAIN - self.grains), self.layout.offsets[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class DistanceQuery:
+    """Measure each table's distance, in grains. The tables share `cost` equally."""
+
+    guess: Guess
+    cost: Fraction
+    pure: ClassVar[bool] = False
+
+    @property
+    def counted(self) -> Layout:
+        return self.guess.layout
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.counted.with_tables(np.full((len(self.counted), 1), PAD, np.int32))
+
+    def answers(self, counts: np.ndarray) -> np.ndarray:
+        return self.guess.distances(counts)
+
+    def noise(self, max_rows: int) -> list[Noise]:
+        tables, sensitivity = np.arange(len(self.counted)), Fraction((max_rows * GRAIN) ** 2)
+        return [noise_for(tables, sensitivity, 4 * GRAIN, self.cost / len(tables), pure=False)]
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Choose a table with a high weight * (distance - allowance). Weight 0 rules a table out."""
+
+    guess: Guess
+    allowances: np.ndarray
+    weights: np.ndarray
+    cost: Fraction
+    pure: ClassVar[bool] = False
+
+    @property
+    def counted(self) -> Layout:
+        return self.guess.layout
+
+    @cached_property
+    def eligible(self) -> np.ndarray:
+        if self.weights.dtype.kind != "i" or not 0 < self.weights.max() <= HEAVIEST:
+            raise ValueError(f"weights must be whole numbers, the largest from 1 to {HEAVIEST}")
+        return np.flatnonzero(self.weights > 0)
+
+    def scores(self, counts: np.ndarray) -> np.ndarray:
+        allowed = np.rint(np.clip(np.nan_to_num(self.allowances), 0, limits.ROWS) * GRAIN)
+        excess = self.guess.distances(counts) - allowed.astype(np.int64)
+        return (self.weights * excess)[self.eligible]
+
+    def rate(self, max_rows: int) -> Fraction:
+        heaviest = int(self.weights[self.eligible].max())
+        return selection_rate(self.cost, self.pure, heaviest * GRAIN * max_rows)
+
+
+def selection_rate(cost: Fraction, pure: bool, sensitivity: int) -> Fraction:
+    """Chances go as exp(rate * score).
+
+    With rate = epsilon / (2 sensitivity) this is the exponential mechanism, which costs
+    epsilon^2 / 8 in rho (Cesar and Rogers 2021). Scores can move both ways, hence the 2.
+    """
+    return (cost if pure else root_below(8 * cost)) / (2 * sensitivity)

@@ -1,0 +1,173 @@
+"""Requests about linear queries: whole-number weights on the cells of some tables.
+
+One row falls in one cell of each table. So its effect on the answers is at most the sum, over
+tables, of the effect of that table's heaviest cell.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.layout import Axis, Layout, padded
+from hushtab.core.requests.distances import selection_rate
+from hushtab.core.requests.tables import Noise, noise_for
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+_SUMMING_ERROR = 1 + Fraction(1, 2**20)  # far above what adding 2^28 floats can lose
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """Answer i is matrix[i] times the flat counts of `counted`."""
+
+    counted: Layout
+    matrix: "sparse.csr_array"
+
+    def __post_init__(self) -> None:
+        self.matrix.sum_duplicates()
+        if self.matrix.dtype != np.int64 or self.heaviest > limits.SUMMED_VALUE:
+            raise ValueError("weights must be whole numbers within the limit")
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    @cached_property
+    def heaviest(self) -> int:
+        return max(1, int(self.matrix.data.max(initial=0)), -int(self.matrix.data.min(initial=0)))
+
+    @cached_property
+    def largest_effect(self) -> int:
+        """The most that one row can move any one answer."""
+        table = np.searchsorted(self.counted.offsets, self.matrix.indices, side="right")
+        starts, stops = self.matrix.indptr[:-1], self.matrix.indptr[1:]
+        filled = stops > starts
+        if (table[starts[filled]] != table[stops[filled] - 1]).any():
+            raise ValueError("each answer must come from one table")
+        return self.heaviest
+
+    def norm(self, power: int) -> Fraction:
+        """An upper bound on the sum of |effect|^power, over the answers, of one row."""
+        effects = np.abs(self.matrix.data.astype(float)) ** power
+        by_cell = np.bincount(self.matrix.indices, effects, self.counted.cells)
+        total = np.maximum.reduceat(by_cell, self.counted.offsets[:-1]).sum()
+        return max(Fraction(1), Fraction(total) * (1 if total < 2**53 else _SUMMING_ERROR))
+
+
+@dataclass(frozen=True, eq=False)
+class LinearQuery:
+    """Measure all the answers, with equal noise."""
+
+    linear: Linear
+    cost: Fraction
+    pure: bool = False
+
+    @property
+    def counted(self) -> Layout:
+        return self.linear.counted
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout((Axis(0, len(self.linear)),), padded([[0]]))
+
+    def answers(self, counts: np.ndarray) -> np.ndarray:
+        return self.linear.matrix @ counts
+
+    def noise(self, max_rows: int) -> list[Noise]:
+        power = 1 if self.pure else 2
+        sensitivity = max_rows**power * self.linear.norm(power)
+        return [
+            noise_for(
+                np.zeros(1, np.int64), sensitivity, self.linear.largest_effect, self.cost, self.pure
+            )
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class WorstAnswer:
+    """Choose an answer that is far from its guess."""
+
+    linear: Linear
+    guesses: np.ndarray
+    cost: Fraction
+    pure: bool = False
+
+    @property
+    def counted(self) -> Layout:
+        return self.linear.counted
+
+    @property
+    def eligible(self) -> np.ndarray:
+        return np.arange(len(self.linear))
+
+    def scores(self, counts: np.ndarray) -> np.ndarray:
+        return errors(self.linear, counts, self.guesses)
+
+    def rate(self, max_rows: int) -> Fraction:
+        return selection_rate(self.cost, self.pure, self.linear.largest_effect * max_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantile:
+    """Choose a position on one table's only axis, with about `share` of the rows below it.
+
+    Rows at a position count on whichever side helps, so a common value is not passed over.
+    """
+
+    counted: Layout
+    positions: int  # any later ones, such as `other`, are ignored
+    share: Fraction
+    cost: Fraction
+    pure: bool = False
+
+    @property
+    def eligible(self) -> np.ndarray:
+        return np.arange(self.positions)
+
+    def scores(self, counts: np.ndarray) -> np.ndarray:
+        a, b = self.share.as_integer_ratio()
+        up_to = np.cumsum(counts[: self.positions])
+        below, wanted = up_to - counts[: self.positions], a * up_to[-1]
+        return -np.maximum(b * below - wanted, wanted - b * up_to)
+
+    def rate(self, max_rows: int) -> Fraction:
+        a, b = self.share.as_integer_ratio()
+        if not 0 <= a <= b <= 10**6 or len(self.counted) != 1:
+            raise ValueError("a quantile needs one table, and a share from 0 to 1 in millionths")
+        return selection_rate(self.cost, self.pure, max(a, b - a) * max_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Is one answer farther than `threshold` from its guess? This is the sparse vector technique.
+
+    A run of comparisons that ends at the first yes is epsilon-DP, however long it is, with
+    Laplace noise of scale 2 D / epsilon on the threshold, drawn once and kept secret, and of scale
+    4 D / epsilon on each error (Lyu, Su and Li 2017). It takes only counts, so D is fixed.
+    """
+
+    linear: Linear
+    guess: float
+    threshold: int
+    epsilon: Fraction
+
+    def scale(self, max_rows: int) -> int:
+        """That of the threshold's noise. An error's is twice this."""
+        if len(self.linear) != 1 or self.linear.largest_effect != 1 or self.epsilon <= 0:
+            raise ValueError("a comparison takes one counting query, and a positive epsilon")
+        return math.ceil(2 * max_rows / self.epsilon)
+
+    def excess(self, counts: np.ndarray) -> int:
+        return int(errors(self.linear, counts, np.array([self.guess]))[0]) - self.threshold
+
+
+def errors(linear: Linear, counts: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+    reach = limits.ROWS * linear.heaviest
+    rounded = np.rint(np.clip(np.nan_to_num(guesses), -reach, reach)).astype(np.int64)
+    return np.abs(linear.matrix @ counts - rounded)

@@ -1,0 +1,1 @@
+"""The linear algebra of tables: axes, residuals, variances and query weights."""

@@ -1,0 +1,130 @@
+"""The residual algebra: between consistent tables and their orthogonal, centred parts.
+
+The layout must be closed: with each table, every table made by coarsening or dropping an axis.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from hushtab.cells.centring import centre
+from hushtab.cells.layout import PAD, Layout, ascending
+from hushtab.support.compiled import compiled
+
+
+class Residuals:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._share = np.concatenate([1 / axis.group_size for axis in layout.axes])
+        self._ones = np.ones_like(self._share)
+
+    @cached_property
+    def _steps(self) -> np.ndarray:
+        """One row for each axis of each table, linking it to the table one step coarser there.
+
+        In order of axis, each step finds the coarser table ready, as in a fast Moebius transform.
+        """
+        layout = self.layout
+        table, place = np.nonzero(layout.tables != PAD)
+        order = np.argsort(layout.tables[table, place], kind="stable")
+        table, place = table[order], place[order]
+        axis = layout.tables[table, place]
+        coarser = layout.tables[table]
+        coarser[np.arange(len(table)), place] = np.array([a.parent for a in layout.axes])[axis]
+        coarser = layout.find_all(ascending(coarser))
+        outer = np.cumprod(layout.sizes[layout.tables], axis=1)[table, place]
+        inner, size = layout.table_cells[table] // outer, layout.sizes[axis]
+        outer //= size
+        groups = layout.table_cells[coarser] // (outer * inner)
+        starts = [layout.offsets[table], layout.offsets[coarser], layout.axis_offsets[axis]]
+        return np.column_stack([*starts, outer, size, groups, inner])
+
+    def centre(self, values: np.ndarray, gain: np.ndarray | None = None) -> np.ndarray:
+        """Centre each table along each axis, dividing out any gain, in place."""
+        own = self._ones if gain is None else 1 / gain
+        centre(self.layout, values, own, own * self._share)
+        return values
+
+    def to_tables(self, residuals: np.ndarray) -> np.ndarray:
+        """Turn centred residuals into the consistent tables that have them, in place."""
+        spread(residuals, self._steps, self.layout.group_of, self._share)
+        return residuals
+
+    def margins(self, tables: np.ndarray) -> np.ndarray:
+        """Add to each table the margins of all the tables that hold it, in place."""
+        gather(tables, self._steps, self.layout.group_of, self._ones)
+        return tables
+
+    def per_cell(self, weights: np.ndarray) -> np.ndarray:
+        """Give each table's weight to its cells, in a way that keeps the residuals orthogonal.
+
+        That is evenly, but for nested groups of unequal size.
+        """
+        return np.repeat(weights / self.layout.table_cells, self.layout.table_cells) / self._even
+
+    @cached_property
+    def _even(self) -> np.ndarray:
+        """The tables of one record, shared evenly at each step down."""
+        one = np.zeros(self.layout.cells)
+        one[0] = 1
+        return self.to_tables(one)
+
+    @cached_property
+    def orders(self) -> np.ndarray:
+        return (self.layout.tables != PAD).sum(axis=1)
+
+    @cached_property
+    def depths(self) -> np.ndarray:
+        """The most steps down to each table from one that holds it."""
+        fine, coarse = np.searchsorted(self.layout.offsets, self._steps[:, :2]).T
+        depths = np.zeros(len(self.layout), np.int64)
+        while (depths[coarse] <= depths[fine]).any():
+            np.maximum.at(depths, coarse, depths[fine] + 1)
+        return depths
+
+    def pull_back(self, tables: np.ndarray) -> np.ndarray:
+        """The transpose of `to_tables`, then `centre`, in place."""
+        gather(tables, self._steps, self.layout.group_of, self._share)
+        return self.centre(tables)
+
+
+@compiled()
+def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
+    for step in range(len(steps)):
+        fine, coarse, first, outer, size, groups, inner = steps[step]
+        for _ in range(outer):
+            if inner == 1:
+                for at in range(size):
+                    values[fine + at] += share[first + at] * values[coarse + group_of[first + at]]
+            else:
+                for at in range(size):
+                    target = values[fine + at * inner :]
+                    source, part = (
+                        values[coarse + group_of[first + at] * inner :],
+                        share[first + at],
+                    )
+                    for i in range(inner):
+                        target[i] += part * source[i]
+            fine += size * inner
+            coarse += groups * inner
+
+
+@compiled()
+def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
+    for step in range(len(steps) - 1, -1, -1):
+        fine, coarse, first, outer, size, groups, inner = steps[step]
+        for _ in range(outer):
+            if inner == 1:
+                for at in range(size):
+                    values[coarse + group_of[first + at]] += share[first + at] * values[fine + at]
+            else:
+                for at in range(size):
+                    source = values[fine + at * inner :]
+                    target, part = (
+                        values[coarse + group_of[first + at] * inner :],
+                        share[first + at],
+                    )
+                    for i in range(inner):
+                        target[i] += part * source[i]
+            fine += size * inner
+            coarse += groups * inner

@@ -1,0 +1,125 @@
+"""How the noise on each residual reaches the cells of each table.
+
+A table is a sum of residuals, one for each way of coarsening or dropping its axes. The residuals
+have independent noise, and each one's share of a cell's variance is a product over the axes.
+Here a residual measured at cost rho has `noise` = max_rows^2 / (2 rho).
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.layout import PAD, Layout, ascending, distinct_rows, ramps
+from hushtab.core.requests.contrasts import contrast_of
+from hushtab.errors import SpecError
+from hushtab.inference.algebra.domain import Domain, Factor
+
+
+@dataclass(frozen=True, eq=False)
+class Loads:
+    """A sparse matrix: entry (table, residual) is the table's total variance per unit noise."""
+
+    residuals: Layout
+    table: np.ndarray
+    residual: np.ndarray
+    load: np.ndarray
+
+    def on_tables(self, noise: np.ndarray) -> np.ndarray:
+        return np.bincount(self.table, self.load * noise[self.residual])
+
+    def on_residuals(self, weights: np.ndarray) -> np.ndarray:
+        return np.bincount(self.residual, self.load * weights[self.table])
+
+
+class Variance:
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self._known: list[list[tuple[int, np.ndarray]]] = []
+        self._totals = (np.empty((0, 0), np.int32), np.empty((0, 0)), np.empty(0, np.int64))
+
+    def parts(self, number: int) -> list[tuple[int, np.ndarray]]:
+        """For each axis at or above a factor's, and for PAD: the variance it gives each cell."""
+        while len(self._known) <= number:
+            self._known.append(self._parts(self.domain.factors[len(self._known)]))
+        return self._known[number]
+
+    def _parts(self, factor: Factor) -> list[tuple[int, np.ndarray]]:
+        axis = self.domain.axes[factor.axis]
+        if factor.cell_of is None and axis.parent == PAD:
+            n = axis.size
+            return [(factor.axis, np.full(n, (1 - 1 / n) ** 2)), (PAD, np.full(n, 1 / n**2))]
+        from scipy import sparse
+
+        def mapping(target: np.ndarray, size: int) -> "sparse.csr_array":
+            entries = (np.ones(target.size), (np.arange(target.size), target))
+            return sparse.csr_array(entries, shape=(target.size, size))
+
+        cell_of = np.arange(axis.size) if factor.cell_of is None else factor.cell_of
+        reach = mapping(cell_of, factor.cells).T  # from the current axis's positions to the cells
+        parts, at = [], factor.axis
+        while at != PAD:
+            axis = self.domain.axes[at]
+            shape = contrast_of(axis).noise_shape
+            group = mapping(axis.group_of, int(axis.group_of.max()) + 1)
+            above = reach @ sparse.diags_array(1 / axis.group_size) @ group
+            centred = reach.power(2) @ shape - above.power(2) @ (group.T @ shape)
+            parts.append((at, np.maximum(centred, 0)))
+            reach, at = above, axis.parent
+        return [*parts, (PAD, reach.toarray()[:, 0] ** 2)]
+
+    def _options(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`parts` summed over cells, as arrays with a last row for PAD to index."""
+        if len(self._totals[2]) != len(self.domain.factors) + 1:
+            parts = [self.parts(number) for number in range(len(self.domain.factors))]
+            parts.append([(PAD, np.ones(1))])
+            axes = np.full((len(parts), max(map(len, parts))), PAD, np.int32)
+            totals = np.zeros(axes.shape)
+            for number, options in enumerate(parts):
+                for option, (axis, cells) in enumerate(options):
+                    axes[number, option], totals[number, option] = axis, cells.sum()
+            self._totals = axes, totals, np.array([len(options) for options in parts])
+        return self._totals
+
+    def loads(self, tables: Layout) -> Loads:
+        factors = self.domain.factor_rows(tables)
+        axes, totals, choices = self._options()
+        pairs = choices[factors].prod(axis=1, dtype=float).sum()
+        if pairs > limits.SUBTABLES:
+            raise SpecError(
+                f"The tables have {pairs:,.0f} margins between them, and the limit is "
+                f"{limits.SUBTABLES:,}. Ask for fewer or narrower tables."
+            )
+        table, load = np.arange(len(tables)), np.ones(len(tables))
+        places: list[np.ndarray] = []
+        for place in factors.T:
+            copies = choices[place[table]]
+            table, option = np.repeat(table, copies), ramps(copies)
+            load = np.repeat(load, copies) * totals[place[table], option]
+            places = [*(np.repeat(done, copies) for done in places), axes[place[table], option]]
+        rows = ascending(np.column_stack(places))
+        example, residual = distinct_rows(rows)
+        return Loads(Layout(self.domain.axes, rows[example]), table, residual, load)
+
+    def of_cells(self, tables: Layout, residuals: Layout, noise: np.ndarray) -> np.ndarray:
+        """Each cell's variance, flat, given the noise on these residuals."""
+        loads = self.loads(tables)
+        found = residuals.find_all(loads.residuals.tables)
+        self.domain.require_found(tables, loads.table[found[loads.residual] == PAD])
+        result = np.repeat(loads.on_tables(noise[found]) / tables.table_cells, tables.table_cells)
+        if self.domain.has_families:  # only then can the cells of one table differ
+            in_family = np.bincount(self.domain.finest)[self.domain.finest] > 1
+            for table in np.flatnonzero(np.append(in_family, False)[tables.tables].any(axis=1)):
+                tables.cut(result, table)[...] = self._uneven(
+                    tables.axes_of(table), residuals, noise
+                )
+        return result
+
+    def _uneven(self, table: tuple[int, ...], residuals: Layout, noise: np.ndarray) -> np.ndarray:
+        total = np.zeros(())
+        for choice in product(*map(self.parts, self.domain.factors_of(table))):
+            residual = residuals.find([axis for axis, _ in choice if axis != PAD])
+            total = total + reduce(np.multiply.outer, [part for _, part in choice], noise[residual])
+        return self.domain.in_asked_order(total, table)

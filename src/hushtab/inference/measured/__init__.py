@@ -1,0 +1,1 @@
+"""Estimates that are read straight from measurements, with their errors."""

@@ -1,0 +1,68 @@
+"""Tables that agree with each other, held with all their margins, and their errors."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from hushtab.cells.layout import PAD, Layout
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.variance import Variance
+from hushtab.inference.base import Arrays, require_shape
+from hushtab.spec.model import Terms
+
+if TYPE_CHECKING:
+    from hushtab.inference.algebra.query_weights import Weighed
+
+
+@dataclass(frozen=True, eq=False)
+class ConsistentTables:
+    kind: ClassVar[str] = "consistent tables"
+    domain: Domain
+    layout: Layout
+    values: np.ndarray
+
+    def read(self, tables: Layout) -> np.ndarray:
+        return self.domain.read(self.layout, self.values, tables)
+
+    def arrays(self) -> Arrays:
+        return {"columns": self.domain.column_of[self.layout.tables], "values": self.values}
+
+    @classmethod
+    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+        domain = Domain(terms)
+        layout = domain.layout_of(arrays["columns"])
+        return cls(domain, layout, require_shape(arrays["values"], layout.cells))
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualErrors:
+    kind: ClassVar[str] = "residual errors"
+    variance: Variance
+    residuals: Layout
+    noise: np.ndarray
+
+    def variances(self, tables: Layout) -> np.ndarray:
+        return self.variance.of_cells(tables, self.residuals, self.noise)
+
+    def table_variances(self, tables: Layout) -> np.ndarray:
+        loads = self.variance.loads(tables)
+        return loads.on_tables(self.noise[self.residuals.find_all(loads.residuals.tables)])
+
+    def covariances(self, table: Layout, query: "Weighed") -> np.ndarray:
+        from hushtab.inference.algebra.covariance import residual_covariances
+
+        carriers = [axis for axis in self.variance.domain.carriers(table)[0] if axis != PAD]
+        return residual_covariances(
+            self.residuals, self.noise, carriers, query.group_of, query.weights, query.groups
+        )
+
+    def arrays(self) -> Arrays:
+        columns = self.variance.domain.column_of[self.residuals.tables]
+        return {"columns": columns, "noise": self.noise}
+
+    @classmethod
+    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+        domain = Domain(terms)
+        layout = domain.layout_of(arrays["columns"])
+        return cls(Variance(domain), layout, require_shape(arrays["noise"], len(layout)))

@@ -1,0 +1,103 @@
+"""Tables measured one by one. They need not agree; a margin comes from the best that holds it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from hushtab.cells.layout import PAD, Layout
+from hushtab.inference.algebra.domain import Domain, merged
+from hushtab.inference.base import Arrays, require_shape
+from hushtab.spec.model import Terms
+
+if TYPE_CHECKING:
+    from hushtab.inference.algebra.query_weights import Weighed
+
+
+@dataclass(frozen=True, eq=False)
+class SeparateErrors:
+    """Every cell of measured table t has independent noise of variance `noise[t]`."""
+
+    kind: ClassVar[str] = "separate errors"
+    domain: Domain
+    layout: Layout
+    noise: np.ndarray
+
+    def sources(self, tables: Layout) -> np.ndarray:
+        """For each table, itself if it was measured, or else the least noisy one that holds it."""
+        carriers = self.domain.carriers(tables)
+        found = self.layout.find_all(carriers)
+        for table in np.flatnonzero(found == PAD):
+            wanted = carriers[table][carriers[table] != PAD]
+            serving = [finer for axis in wanted for finer in self.domain.at_or_below(axis)]
+            holders = np.flatnonzero(np.isin(self.layout.tables, serving).sum(1) == len(wanted))
+            if holders.size:
+                found[table] = holders[(self.noise * self.layout.table_cells)[holders].argmin()]
+        self.domain.require_found(tables, np.flatnonzero(found == PAD))
+        return found
+
+    def summed(self, values: np.ndarray, source: int, table: tuple[int, ...]) -> np.ndarray:
+        """Add up a measured table's values into a table that it holds."""
+        wanted = [self.domain.factors[number].axis for number in self.domain.factors_of(table)]
+        for place, at in reversed(list(enumerate(self.layout.axes_of(source)))):
+            while at != PAD and at not in wanted:
+                group_of, at = self.layout.axes[at].group_of, self.layout.axes[at].parent
+                values = merged(values, place, group_of, int(self.layout.sizes[at]))
+            values = values.squeeze(place) if at == PAD else values
+        return self.domain.added_up(values, table)
+
+    def table_variances(self, tables: Layout) -> np.ndarray:
+        sources = self.sources(tables)
+        return self.noise[sources] * self.layout.table_cells[sources]
+
+    def variances(self, tables: Layout) -> np.ndarray:
+        result = np.repeat(self.table_variances(tables) / tables.table_cells, tables.table_cells)
+        for table, source in enumerate(self.sources(tables) if self.domain.has_families else ()):
+            each = np.full(self.layout.sizes[list(self.layout.axes_of(source))], self.noise[source])
+            tables.cut(result, table)[...] = self.summed(each, source, tables.axes_of(table))
+        return result
+
+    def covariances(self, table: Layout, query: "Weighed") -> np.ndarray:
+        variances = self.variances(table)
+        return np.array([query.totals(weights * variances) for weights in query.weights])
+
+    def arrays(self) -> Arrays:
+        return {"columns": self.domain.column_of[self.layout.tables], "noise": self.noise}
+
+    @classmethod
+    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+        domain = Domain(terms)
+        layout = domain.layout_of(arrays["columns"])
+        return cls(domain, layout, require_shape(arrays["noise"], len(layout)))
+
+
+@dataclass(frozen=True, eq=False)
+class SeparateTables:
+    kind: ClassVar[str] = "separate tables"
+    errors: SeparateErrors
+    values: np.ndarray
+
+    def read(self, tables: Layout) -> np.ndarray:
+        domain, measured = self.errors.domain, self.errors.layout
+        direct = measured.find_all(domain.carriers(tables)) != PAD
+        if direct.all():
+            return domain.read(measured, self.values, tables)
+        result, rest = np.empty(tables.cells), np.flatnonzero(~direct)
+        if direct.any():
+            own = self.read(tables.with_tables(tables.tables[direct]))
+            result[tables.cells_of(np.flatnonzero(direct))] = own
+        sources = self.errors.sources(tables.with_tables(tables.tables[rest]))
+        for table, source in zip(rest, sources, strict=True):
+            margin = self.errors.summed(
+                measured.cut(self.values, source), source, tables.axes_of(table)
+            )
+            tables.cut(result, table)[...] = margin
+        return result
+
+    def arrays(self) -> Arrays:
+        return {**self.errors.arrays(), "values": self.values}
+
+    @classmethod
+    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+        errors = SeparateErrors.restore(terms, arrays)
+        return cls(errors, require_shape(arrays["values"], errors.layout.cells))

@@ -1,0 +1,1 @@
+"""A weight for every possible record, where those are few enough to list."""

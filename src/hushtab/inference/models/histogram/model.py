@@ -1,0 +1,74 @@
+"""A count for every possible record, for domains small enough to list."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.layout import Layout
+from hushtab.inference.base import Arrays, require_shape
+from hushtab.inference.records.weighted import Rows, apportioned, with_coarse_columns
+from hushtab.spec.model import Terms
+
+
+def is_small(terms: Terms) -> bool:
+    return domain_size(terms) <= limits.EXPLICIT_DOMAIN
+
+
+def domain_size(terms: Terms) -> int:
+    return math.prod(terms.sizes[column] for column in np.unique(terms.records.finest))
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """`values` is the flat table of all finest columns."""
+
+    kind: ClassVar[str] = "histogram"
+    terms: Terms
+    values: np.ndarray
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """codes[column, record]."""
+        sizes, finest = self.terms.sizes, np.unique(self.terms.records.finest)
+        codes = np.zeros((len(sizes), len(self.values)), np.min_scalar_type(max(sizes)))
+        rest = np.arange(len(self.values))
+        for column in finest[::-1]:
+            rest, codes[column] = np.divmod(rest, sizes[column])
+        return with_coarse_columns(self.terms, codes)
+
+    @cached_property
+    def possible(self) -> np.ndarray:
+        return ~np.any(
+            [np.zeros(len(self.values), bool), *self.terms.records.broken(self.codes)], 0
+        )
+
+    def cell_of(self, layout: Layout, table: int) -> np.ndarray:
+        """Each record's cell in one table."""
+        cells = np.zeros(len(self.values), np.int32)
+        for axis in (layout.axes[at] for at in layout.axes_of(table)):
+            cells *= axis.size
+            cells += (
+                self.codes[axis.column] if axis.view is None else axis.view[self.codes[axis.column]]
+            )
+        return cells
+
+    def read(self, tables: Layout) -> np.ndarray:
+        sizes = enumerate(tables.table_cells)
+        return np.concatenate(
+            [np.bincount(self.cell_of(tables, t), self.values, n) for t, n in sizes]
+        )
+
+    def rounded(self, total: int) -> Rows:
+        copies = apportioned(self.values if self.values.any() else self.possible, total)
+        return Rows(np.compress(copies > 0, self.codes, axis=1), copies[copies > 0])
+
+    def arrays(self) -> Arrays:
+        return {"values": self.values}
+
+    @classmethod
+    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+        return cls(terms, require_shape(arrays["values"], domain_size(terms)))

@@ -1,0 +1,1 @@
+"""A mixture of distributions with independent columns."""

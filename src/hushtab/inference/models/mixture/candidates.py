@@ -1,0 +1,133 @@
+"""What `adaptive` may measure: margins of the requested tables, at several resolutions."""
+
+from dataclasses import dataclass
+from itertools import combinations, product
+
+import numpy as np
+
+from hushtab.cells.layout import PAD, Axis, Layout, distinct_rows, widened
+from hushtab.core.requests.distances import HEAVIEST
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.models.mixture import views
+from hushtab.inference.models.mixture.model import Groups
+from hushtab.spec.workload import Workload
+
+_RESOLUTIONS = (3, 6, 14)
+_HIGHEST_ORDER = 4
+_MOST_MIXED_PAIRS = 1000
+_MOST_CANDIDATES, _MOST_CELLS = 60_000, 3_000_000
+
+
+def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> Groups:
+    """Join levels that are too small to learn about, unless a rule or nesting tells them apart."""
+    terms, of_level, shares = domain.terms, {}, {}
+    for column in np.unique(domain.finest).tolist():
+        keys = [views.learnable_groups(terms.columns[column], counts[column], least)]
+        keys += [masks[column] for masks in terms.records.masks if column in masks]
+        keys += [
+            domain.from_finest[c] for c in np.flatnonzero(domain.finest == column) if c != column
+        ]
+        of_level[column] = groups = distinct_rows(np.column_stack(keys))[1]
+        shares[column] = counts[column] / np.bincount(groups, counts[column])[groups]
+    return Groups(of_level, shares)
+
+
+def ladder(domain: Domain, column: int, counts: np.ndarray, least: float) -> list[Axis]:
+    """Views of a column, from coarse to fine. A rung that would add nothing repeats another."""
+    declared, finest = domain.terms.columns[column], int(domain.finest[column])
+    fine = views.learnable_groups(declared, counts, least)
+    masses, rungs = np.bincount(fine, counts), dict[int, Axis]()
+    sizes = [
+        size if 1.3 * size < len(masses) else len(masses) for size in (*_RESOLUTIONS, len(masses))
+    ]
+    for size in set(sizes):
+        view = fine if size == len(masses) else views.coarser(declared, masses, size)[fine]
+        rungs[size] = Axis(finest, size, view[domain.from_finest[column]])
+    return [rungs[size] for size in sizes]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    layout: Layout
+    weights: np.ndarray
+    columns: np.ndarray  # each candidate's finest columns, padded
+
+    def overlapping(self, chosen: int) -> np.ndarray:
+        """The candidates that would mostly measure the same thing again."""
+        own = self.columns[chosen][self.columns[chosen] != PAD]
+        shared = np.isin(self.columns, own).sum(axis=1)
+        return (shared >= 2) | ((shared == 1) & (self.columns[:, 1] == PAD) & (len(own) == 1))
+
+
+def candidates_for(
+    domain: Domain,
+    workload: Workload,
+    margins: Layout,
+    ladders: dict[int, list[Axis]],
+    most_cells: float,
+) -> Candidates:
+    number = {
+        axis: at
+        for at, axis in enumerate(dict.fromkeys(a for rungs in ladders.values() for a in rungs))
+    }
+    rungs = np.full((len(domain.columns) + 1, len(_RESOLUTIONS) + 1), PAD, np.int32)
+    for column, own in ladders.items():
+        rungs[column] = [number[axis] for axis in own]
+    tables = domain.column_of[widened(margins.tables, max(2, margins.tables.shape[1]))]
+    order = (tables != PAD).sum(axis=1)
+    tables = tables[(order >= 2) & (order <= _HIGHEST_ORDER), :_HIGHEST_ORDER]
+    rng = np.random.default_rng(0)
+    tables = tables[
+        np.argsort((tables != PAD).sum(axis=1) + rng.random(len(tables)))[:_MOST_CANDIDATES]
+    ]
+    width, steps = tables.shape[1], range(rungs.shape[1])
+    rows = [
+        widened(rungs[list(ladders)].reshape(-1, 1), width),
+        *(rungs[tables, step] for step in steps),
+    ]
+    pairs = tables[(tables != PAD).sum(axis=1) == 2, :2]
+    if len(pairs) <= _MOST_MIXED_PAIRS:
+        rows += [widened(rungs[pairs, mix], width) for mix in map(list, product(steps, steps))]
+    every = Layout(tuple(number), np.vstack(rows))
+    order = (every.tables != PAD).sum(axis=1)
+    useful = np.intersect1d(
+        distinct_rows(every.tables)[0],
+        np.flatnonzero(
+            (order == 1)
+            | (
+                (every.table_cells <= most_cells)
+                & ((every.sizes[every.tables] > 1).sum(axis=1) == order)
+            )
+        ),
+    )
+    useful = useful[np.argsort(order[useful] + rng.random(len(useful)))[:_MOST_CANDIDATES]]
+    useful = useful[: max(1, np.searchsorted(np.cumsum(every.table_cells[useful]), _MOST_CELLS))]
+    # The compiled loops are quickest with each table's largest axis last.
+    kept = every.tables[useful]
+    by_size = np.argsort(np.where(kept == PAD, np.inf, every.sizes[kept]), axis=1, kind="stable")
+    layout = every.with_tables(np.take_along_axis(kept, by_size, axis=1))
+    columns = np.array([*(axis.column for axis in layout.axes), PAD])[layout.tables]
+    return Candidates(layout, _relevance(domain, workload, columns), columns)
+
+
+def _relevance(domain: Domain, workload: Workload, columns: np.ndarray) -> np.ndarray:
+    """Whole weights that grow with how much of the workload holds a candidate's pairs."""
+    from scipy import sparse
+
+    table, place = np.nonzero(workload.layout.tables != PAD)
+    entries = (
+        np.sqrt(workload.weights[table]),
+        (table, domain.finest[workload.layout.tables[table, place]]),
+    )
+    holds = sparse.csr_array(entries, shape=(len(workload), len(domain.columns) + 1))
+    usage = (holds.T @ holds).tocsr()
+    alone = usage.diagonal()
+    usage = usage - sparse.diags_array(alone)
+    strongest = usage.max(axis=1).toarray().ravel()
+    order = (columns != PAD).sum(axis=1)
+    total = sum(
+        usage[columns[:, a], columns[:, b]] for a, b in combinations(range(columns.shape[1]), 2)
+    )
+    single = np.where(strongest > 0, strongest, alone)[columns[:, 0]]
+    mean = np.where(order == 1, single, total / np.maximum(order * (order - 1) // 2, 1))
+    return np.maximum(1, np.rint(HEAVIEST * np.sqrt(mean / (mean.max() or 1)))).astype(np.int64)

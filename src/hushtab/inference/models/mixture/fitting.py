@@ -1,0 +1,143 @@
+"""Fitting the mixture to noisy tables.
+
+The loss is the measurements' squared error in units of their noise, plus a penalty on each
+component's divergence from the mean one: columns are tied only as far as the evidence demands.
+It is lowered by mirror descent with momentum, with a step size for each group. The random start
+is fixed, since this is post-processing and adds no privacy.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from hushtab.cells.layout import Axis, Layout, padded
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.models.mixture.loops import gradient_of, tables_of
+from hushtab.inference.models.mixture.model import Groups, Mixture
+from hushtab.inference.records.fitting import mend
+
+_STEP, _MOMENTUM, _MEMORY = 0.15, 0.8, 0.9
+_LOWEST_LOGIT = -18  # products of lower ones would be denormal, and slow
+_WIDEST_PENALISED_RULE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Noisy counts of one table, flat, and the precision of each."""
+
+    axes: tuple[Axis, ...]
+    values: np.ndarray
+    precisions: np.ndarray
+
+
+class Fitter:
+    def __init__(self, domain: Domain, groups: Groups, masses: np.ndarray, components: int) -> None:
+        self._domain, self._groups = domain, groups
+        sizes = [rows.stop - rows.start for rows in groups.rows.values()]
+        self._owner = np.repeat(np.arange(len(sizes)), sizes)
+        self._sum_by_column = _adder(self._owner, np.arange(len(groups)), len(sizes), len(groups))
+        start = np.random.default_rng(0).normal(size=(len(groups), components))
+        self._logits = (np.log(masses)[:, None] + start).astype(np.float32)
+        self._allowed = np.ones(self._logits.shape, bool)
+        self._velocity = np.zeros_like(self._logits)
+        self._scale, self._steps = np.zeros((len(groups), 1), np.float32), 0
+        self._chances = self._normalised()
+
+    def _normalised(self) -> np.ndarray:
+        np.clip(self._logits, _LOWEST_LOGIT, -_LOWEST_LOGIT, out=self._logits)
+        chances = np.exp(self._logits)
+        chances *= self._allowed
+        sums = self._sum_by_column @ chances
+        self._logits -= np.log(sums)[self._owner]
+        chances /= sums[self._owner]
+        return chances
+
+    def _views(self, layout: Layout) -> sparse.csr_array:
+        """From the chances of groups to the chances of each axis's positions."""
+        positions, groups = [], []
+        for start, axis in zip(layout.axis_offsets, layout.axes, strict=False):
+            assert axis.view is not None
+            positions.append(start + self._groups.reduced(axis.column, axis.view))
+            groups.append(self._groups.rows[axis.column].start + np.arange(len(positions[-1])))
+        shape = int(layout.axis_offsets[-1]), len(self._groups)
+        return _adder(np.concatenate(positions), np.concatenate(groups), *shape)
+
+    def tables(self, layout: Layout) -> np.ndarray:
+        """Each cell's probability."""
+        return tables_of(layout, self._views(layout) @ self._chances).astype(float)
+
+    def fit(self, evidence: Sequence[Evidence], total: float, penalty: float, steps: int) -> None:
+        evidence = [*evidence, *self._rules(max(e.precisions.max() for e in evidence))]
+        number = {
+            axis: at for at, axis in enumerate(dict.fromkeys(a for e in evidence for a in e.axes))
+        }
+        layout = Layout(tuple(number), padded([[number[a] for a in e.axes] for e in evidence]))
+        views = self._views(layout)
+        back = views.T.tocsr()
+        values = np.concatenate([e.values for e in evidence])
+        weights = np.concatenate([e.precisions for e in evidence]) * total / penalty
+        for step in range(steps):
+            viewed = views @ self._chances
+            slopes = weights * (total * tables_of(layout, viewed).astype(float) - values)
+            self._descend(
+                back @ gradient_of(layout, viewed, slopes), min(1, 2.02 - 2 * step / steps)
+            )
+
+    def _descend(self, gradient: np.ndarray, pace: float) -> None:
+        chances = self._chances
+        mean = chances.mean(axis=1, keepdims=True) + np.float32(1e-20)
+        gradient += self._logits - np.log(mean)
+        gradient -= (self._sum_by_column @ (chances * gradient))[self._owner]
+        self._steps += 1
+        spread = (chances * gradient * gradient).mean(axis=1, keepdims=True) / mean
+        self._scale += (1 - _MEMORY) * (spread - self._scale)
+        self._velocity += (1 - _MOMENTUM) * (gradient - self._velocity)
+        size = np.sqrt(self._scale / (1 - _MEMORY**self._steps)) + 1e-3
+        self._logits -= np.clip(self._velocity * (_STEP * pace / size), -1, 1)
+        self._chances = self._normalised()
+
+    def _rules(self, precision: float) -> list[Evidence]:
+        """Each rule, as a measurement of zero for the one cell that it forbids."""
+        found = []
+        for masks in self._domain.terms.records.masks:
+            if len(masks) <= _WIDEST_PENALISED_RULE:
+                axes = tuple(
+                    Axis(column, 2, mask.astype(np.int64)) for column, mask in masks.items()
+                )
+                precisions = np.append(np.zeros(2 ** len(axes) - 1), 10 * precision)
+                found.append(Evidence(axes, np.zeros(len(precisions)), precisions))
+        return found
+
+    def enforce_rules(self) -> None:
+        """For each rule, each component gives up the rule's levels of one column.
+
+        That is the column where it loses least, among those that spare one possible record of
+        its own. So no component is left empty.
+        """
+        terms, groups = self._domain.terms, self._groups
+        spared = np.zeros((self._chances.shape[1], len(terms.sizes)), np.int64)
+        for column, rows in groups.rows.items():
+            a_level = groups.reduced(column, np.arange(terms.sizes[column]))
+            spared[:, column] = a_level[self._chances[rows].argmax(axis=0)]
+        mend(terms, spared)
+        for masks in terms.records.masks:
+            hits = {column: groups.reduced(column, mask) for column, mask in masks.items()}
+            losses = [
+                hits[column] @ self._chances[groups.rows[column]] + 2 * mask[spared[:, column]]
+                for column, mask in masks.items()
+            ]
+            for place, (column, hit) in enumerate(hits.items()):
+                self._allowed[groups.rows[column]] &= ~np.outer(hit, np.argmin(losses, 0) == place)
+        self._chances = self._normalised()
+
+    def mixture(self, total: float) -> Mixture:
+        chances = self._chances.astype(float)
+        chances /= (self._sum_by_column @ chances)[self._owner]
+        masses = np.full(chances.shape[1], total / chances.shape[1])
+        return Mixture(self._domain, self._groups, chances, masses)
+
+
+def _adder(targets: np.ndarray, sources: np.ndarray, *shape: int) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(targets), np.float32), (targets, sources)), shape=shape)

@@ -1,0 +1,1 @@
+"""Moving measured tables to the nearest ones that real data could have."""

@@ -1,0 +1,148 @@
+"""Projecting unbiased tables onto a convex set that holds every possible true answer."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hushtab.cells.layout import PAD, Layout, padded
+from hushtab.inference.algebra import parities
+from hushtab.inference.algebra.possible import interior
+from hushtab.inference.algebra.residuals import Residuals
+from hushtab.inference.algebra.variance import Variance
+from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
+from hushtab.inference.projection import admm, correlation
+from hushtab.inference.projection.metric import Metric, metric_for
+from hushtab.inference.projection.moments import moments_of
+from hushtab.inference.projection.relaxation import Relaxation
+from hushtab.inference.yes_no import yes_no_order
+from hushtab.spec.workload import Workload
+
+SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its margins
+_PENALTY = 15
+_TOLERANCE = 1e-8  # of the noise; the solver stops there, or when its effort is spent
+_CONVERGED = 1e-2
+_USABLE_GAP = 0.2
+_HARMLESS_SHIFT = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Projected:
+    tables: ConsistentTables
+    squared_distance: Callable[[np.ndarray], float]  # of a difference of flat tables
+    facts: dict[str, Any]
+
+
+def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Workload) -> Projected:
+    domain, layout, noisy = unbiased.domain, unbiased.layout, unbiased.values
+    algebra, inside = Residuals(layout), interior(domain.terms, layout)
+    stderr = np.sqrt(errors.variances(Layout(domain.columns, domain.column_of[layout.tables])))
+    unit = float(np.sqrt(np.mean(stderr**2)))
+    order = yes_no_order(layout) if inside.all() and not domain.has_families else 0
+    relaxed: dict[str, Any] = {}
+    if order > 2:
+        noisy, relaxed = _relaxed(algebra, noisy, unit)
+        unbiased = ConsistentTables(domain, layout, noisy)
+    if order == 2:
+        fast = correlation.Correlations(algebra, noisy, errors.noise)
+        name, solved, distance = "non-negative and semidefinite", fast.nearest(), fast.squared
+    else:
+        requested = layout.find_all(domain.carriers(workload.layout))
+        metric = metric_for(algebra, noisy, stderr, requested, workload.weights)
+        name, solved = _solve(
+            unbiased, algebra, metric, inside > 0, errors.variance, _TOLERANCE * unit
+        )
+        distance = partial(metric.squared, algebra)
+    values, disagreement = _tidied(solved.values, inside, unit)
+    facts = {
+        "set": name,
+        "iterations": solved.iterations,
+        "gap": float(f"{solved.gap:.3g}"),
+        "largest_clip": float(f"{disagreement:.3g}"),
+        "converged": bool(solved.gap <= _CONVERGED * unit and disagreement <= 1e-4 * unit),
+        **relaxed,
+    }
+    return Projected(ConsistentTables(domain, layout, values), distance, facts)
+
+
+def _relaxed(
+    algebra: Residuals, noisy: np.ndarray, unit: float
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The nearest tables whose 3-way or 4-way parities are dot products of unit vectors."""
+    layout, rows = algebra.layout, max(float(noisy[0]), unit)
+    axes = np.unique(layout.tables[layout.tables != PAD])
+    subsets = np.where(layout.tables == PAD, PAD, np.searchsorted(axes, layout.tables))
+    number, means = parities.numbered(subsets, len(axes)), np.empty(len(layout))
+    means[number] = parities.of_tables(layout, noisy) / rows
+    found = Relaxation(len(axes), subsets.shape[1]).nearest(means, _CONVERGED * unit / rows)
+    if (
+        found.gap * rows > _USABLE_GAP * unit
+    ):  # with very many rows, its error would exceed the noise
+        return noisy, {}
+    tables = algebra.to_tables(parities.as_residuals(layout, rows * found.means[number]))
+    return tables, {
+        "relaxation": {"iterations": found.steps, "gap": float(f"{found.gap * rows:.3g}")}
+    }
+
+
+def _solve(
+    unbiased: ConsistentTables,
+    algebra: Residuals,
+    metric: Metric,
+    possible: np.ndarray,
+    variance: Variance,
+    tolerance: float,
+) -> tuple[str, admm.Solution]:
+    layout, domain = unbiased.layout, unbiased.domain
+    mean_weight = np.add.reduceat(metric.cell_weights, layout.offsets[:-1]) / layout.table_cells
+    penalty = _PENALTY * (mean_weight + 0.02)
+    used = np.unique(domain.column_of[layout.tables[layout.tables >= 0]])
+    finest = np.unique(domain.finest[used]).tolist()
+    is_small = math.prod(domain.terms.sizes[column] + 1 for column in finest) <= SMALL_DOMAIN
+    if not is_small:
+        moments = moments_of(layout)
+        solved = admm.nearest(
+            algebra, unbiased.values, metric, penalty, possible, moments, tolerance
+        )
+        if (algebra.depths == 0).sum() == 1 and not domain.terms.rules:
+            return "exact", solved  # one table holds all the rest
+        return "non-negative" + ("" if moments is None else " and semidefinite"), solved
+    # Any non-negative table of all the columns is a mixture of records. It joins with no weight.
+    whole = variance.loads(Layout(domain.columns, padded([finest]))).residuals
+    wider, at = Residuals(whole), whole.find_all(layout.tables)
+    cells = whole.cells_of(at)
+
+    def widened(values: np.ndarray) -> np.ndarray:
+        result = np.zeros(whole.cells)
+        result[cells] = values
+        return result
+
+    noisy = wider.to_tables(widened(algebra.centre(unbiased.values.copy())))
+    penalties, joint = np.zeros(len(whole)), int(np.argmin(wider.depths))
+    penalties[joint], penalties[at] = penalty.mean(), penalty
+    wide_metric = Metric(widened(metric.cell_weights), widened(metric.residual_weights))
+    allowed = interior(domain.terms, whole) > 0
+    solved = admm.nearest(wider, noisy, wide_metric, penalties, allowed, None, tolerance)
+    mixture = np.zeros(whole.cells)
+    whole.cut(mixture, joint)[...] = whole.cut(np.maximum(solved.values, 0) * allowed, joint)
+    return "exact", admm.Solution(wider.margins(mixture)[cells], solved.iterations, solved.gap)
+
+
+def _tidied(values: np.ndarray, inside: np.ndarray, unit: float) -> tuple[np.ndarray, float]:
+    """Remove the solver's last traces of negative and impossible counts.
+
+    Adding a little of a strictly positive set of tables keeps them consistent. If that would take
+    a noticeable amount, the cells are clipped instead. Also returns the largest clip.
+    """
+    possible = inside > 0
+    needed = max(0.0, float((-values[possible] / inside[possible]).max()))
+    total = max(float(values[0]), 0.0)
+    if needed > 0:
+        lifted = (values + needed * inside) * (total / (total + needed))
+        if np.sqrt(np.mean((lifted - values) ** 2)) <= _HARMLESS_SHIFT * unit:
+            values = lifted
+    tidy = np.maximum(values, 0) * possible
+    return tidy, float(np.abs(tidy - values).max())

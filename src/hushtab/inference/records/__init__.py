@@ -1,0 +1,1 @@
+"""Fitting whole records to noisy tables."""

@@ -1,0 +1,120 @@
+"""Finding records whose tables are as near as possible to given ones, by local search.
+
+Its random numbers are fixed, and only break ties: it works on noisy values, and adds no privacy.
+"""
+
+import warnings
+
+import numpy as np
+
+from hushtab.cells.layout import Layout, distinct_rows
+from hushtab.inference.records.moves import LEVELS_TRIED, sweep, wiring_of
+from hushtab.inference.records.weighted import Rows, with_coarse_columns
+from hushtab.spec.model import Terms
+from hushtab.support import progress
+
+EFFORT = 1e10  # cells looked at
+_RECORDS_PER_EFFORT = 300_000  # a larger job gets more effort, in proportion
+_SOFT_SWEEPS, _MOST_SWEEPS = 4, 1000
+_SLOW, _STALLED = 0.05, 0.02  # shares of the loss removed by one sweep
+_FEWEST_VISITS = 100_000
+_LEAST_ROOM = 300_000  # records; beyond that, their number may double in each sweep
+_FORBIDDEN = 1e18
+
+
+def fitted_rows(
+    terms: Terms,
+    layout: Layout,
+    targets: np.ndarray,
+    table_weights: np.ndarray,
+    start: Rows,
+    effort: float = EFFORT,
+) -> Rows:
+    """Improve `start`, keeping its total. The result breaks no rule.
+
+    It warns if the effort runs out while the fit is both poor and still improving.
+    """
+    if not len(start.weights):
+        return start
+    wiring = wiring_of(terms, layout)
+    records = start.codes.T.astype(np.int32, order="C")
+    weights = start.weights.astype(np.int64)
+    splits = weights.max() > 1
+    looks = 1 + np.diff(wiring.starts) @ (np.minimum(wiring.sizes, LEVELS_TRIED) + 4)
+    errors = start.read(layout) - targets
+    loss = loss_of(layout, errors, table_weights)
+    soft = _SOFT_SWEEPS if any(rows.any() for rows in terms.records.broken(start.codes)) else 0
+    # The least part of a record that may move halves, so that coarse errors go with few splits.
+    least_part = int(weights.max() if soft else np.clip(np.abs(errors).max(), 1, weights.max()))
+    spent = 0
+    with progress.step("Fitting rows"):
+        for done in range(_MOST_SWEEPS):
+            # Rules start soft, so that a record can cross a forbidden state to an allowed one.
+            rule_cost = float(10 * done * least_part if done < soft else _FORBIDDEN)
+            if done == soft and mend(terms, records):
+                errors = _rows(terms, records, weights).read(layout) - targets
+            count = len(weights)
+            allowed = effort * max(1, min(count, layout.cells) / _RECORDS_PER_EFFORT)
+            visits = min(count, max(_FEWEST_VISITS, int(allowed / looks)))
+            records, weights = _with_room(records, weights)
+            state = (records, weights, count, visits, errors, table_weights)
+            count = sweep(wiring, *state, rule_cost, least_part, done)
+            if splits:
+                records, weights = _merged(records[:count], weights[:count])
+            spent += visits * looks
+            before = loss
+            loss = loss_of(layout, errors, table_weights)
+            gain = 1 - loss / before if before > 0 else 0
+            if done < soft or (soft and done == soft):  # enforcing the rules raises the loss
+                continue
+            if least_part > 1 and (gain < _SLOW or spent > allowed):
+                least_part //= 2
+            elif least_part == 1 and (gain < _STALLED or spent > allowed):
+                break
+    if gain > _SLOW:
+        _warn_if_far(errors)
+    return _rows(terms, *_merged(records, weights))
+
+
+def loss_of(layout: Layout, errors: np.ndarray, table_weights: np.ndarray) -> float:
+    """Return what the fit lowers: the weighted sum of the tables' squared errors."""
+    return float(table_weights @ np.add.reduceat(errors**2, layout.offsets[:-1]))
+
+
+def _warn_if_far(errors: np.ndarray) -> None:
+    distance = np.sqrt(errors @ errors / len(errors))
+    if distance > 1:  # more than rounding explains
+        warnings.warn(
+            f"Fitting whole rows reached its limit of work with cells still about {distance:,.1f} "
+            "(RMSE) from the noisy counts. For the most accurate tables, use counts that are not "
+            "whole: `.unbiased` gives them, after any mechanism but a model.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _with_room(records: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Add empty places for the records that a sweep splits off."""
+    spare = min(int(weights.sum()), max(2 * len(weights), _LEAST_ROOM)) - len(weights)
+    return np.pad(records, ((0, spare), (0, 0))), np.pad(weights, (0, spare))
+
+
+def _rows(terms: Terms, records: np.ndarray, weights: np.ndarray) -> Rows:
+    return Rows(with_coarse_columns(terms, records.T), weights)
+
+
+def mend(terms: Terms, records: np.ndarray) -> bool:
+    """Replace any record that breaks a rule by a copy of one that does not, in place."""
+    broken = np.logical_or.reduce([np.zeros(len(records), bool), *terms.records.broken(records.T)])
+    if broken.any():
+        sound = terms.records.example()[None] if broken.all() else records[~broken]
+        records[broken] = np.random.default_rng(0).choice(sound, np.count_nonzero(broken))
+    return bool(broken.any())
+
+
+def _merged(records: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Join equal records."""
+    example, rank = distinct_rows(records)
+    totals = np.zeros(len(example), np.int64)
+    np.add.at(totals, rank, weights)
+    return records[example], totals

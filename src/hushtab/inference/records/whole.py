@@ -1,0 +1,82 @@
+"""Whole counts: the tables of records fitted to a mechanism's answers."""
+
+import dataclasses
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.layout import Layout, ascending, distinct_rows, padded, widened
+from hushtab.errors import SpecError
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.possible import interior
+from hushtab.inference.algebra.variance import Variance
+from hushtab.inference.base import Answers, Counts
+from hushtab.inference.models.histogram.model import Histogram
+from hushtab.inference.models.mixture.model import Mixture
+from hushtab.inference.models.mixture.with_tables import Backed
+from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of
+from hushtab.inference.records.starts import independent_rows, joined_rows
+from hushtab.inference.records.weighted import Rows, apportioned
+from hushtab.spec.workload import Workload
+
+_MARGIN_WEIGHT = 0.5
+_POLISH = 1.5e9  # a model's own rows start close, and need less effort
+_SMALL_TABLE = 256  # cells; the search mends such tables from any start
+
+
+def total_of(domain: Domain, counts: Counts) -> int:
+    return max(0, round(float(counts.read(Layout(domain.columns, padded([[]])))[0])))
+
+
+def rows_like(domain: Domain, workload: Workload, counts: Counts, total: int) -> Rows:
+    """`total` records whose requested tables, and their margins, are in proportion to `counts`."""
+    layout, weights = tables_to_fit(domain, workload)
+    targets = counts.read(layout).astype(float)
+    targets = targets if targets[0] > 0 else interior(domain.terms, layout)
+    targets *= total / targets[0]
+    start, effort = _own_start(domain, layout, targets, counts, total)
+    if total and layout.table_cells.max() > _SMALL_TABLE:
+        joined = joined_rows(domain, layout, targets, total)
+        own_loss, joined_loss = (
+            loss_of(layout, rows.read(layout) - targets, weights) for rows in (start, joined)
+        )
+        if joined_loss < own_loss:
+            start, effort = joined, EFFORT
+    return fitted_rows(domain.terms, layout, targets, weights, start, effort)
+
+
+def _own_start(
+    domain: Domain, layout: Layout, targets: np.ndarray, counts: Counts, total: int
+) -> tuple[Rows, float]:
+    """Return the records that `counts` itself suggests, and the effort that they need."""
+    if isinstance(counts, Mixture | Histogram | Backed):
+        return counts.rounded(total), _POLISH
+    if isinstance(counts, Rows) and len(counts.weights):
+        copies = apportioned(counts.weights, total)
+        return Rows(np.compress(copies > 0, counts.codes, axis=1), copies[copies > 0]), EFFORT
+    return independent_rows(domain.terms, layout, targets, total), EFFORT
+
+
+def made_whole(domain: Domain, workload: Workload, answers: Answers) -> Answers:
+    if isinstance(answers.counts, Rows):
+        return answers
+    rows = rows_like(domain, workload, answers.counts, total_of(domain, answers.counts))
+    return dataclasses.replace(answers, counts=rows, unbiased=answers.unbiased or answers.counts)
+
+
+def tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarray]:
+    """The requested tables and their margins, the grand total first, with a weight for each."""
+    margins = domain.column_of[Variance(domain).loads(workload.layout).residuals.tables]
+    requested = domain.column_of[domain.carriers(workload.layout)]
+    width = max(margins.shape[1], requested.shape[1])
+    tables = ascending(np.vstack([widened(margins, width), widened(requested, width)]))
+    example, rank = distinct_rows(tables)
+    weights = np.full(len(example), _MARGIN_WEIGHT)
+    np.maximum.at(weights, rank[len(margins) :], np.sqrt(workload.weights / workload.weights.min()))
+    layout = Layout(domain.columns, tables[example])
+    if layout.cells > limits.FITTED_CELLS:
+        raise SpecError(
+            f"The tables and their margins have {layout.cells:,} cells, and the limit for whole "
+            f"counts and synthetic rows is {limits.FITTED_CELLS:,}. Ask for less."
+        )
+    return layout, weights

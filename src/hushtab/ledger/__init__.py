@@ -1,0 +1,1 @@
+"""The file that keeps charges, stored answers and sessions. All its SQL is here."""

@@ -1,0 +1,68 @@
+"""Digests of requests, by which a resumed release knows that it asks what it asked before.
+
+Ledgers store these digests, so a request's digest must never change.
+"""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from hushtab.cells.layout import Axis, Layout
+from hushtab.core.requests.distances import DistanceQuery, Guess, Selection
+from hushtab.core.requests.linear import Linear, LinearQuery, Quantile, WorstAnswer
+from hushtab.core.requests.tables import Query
+
+# Each class's tag, and its fields in the order hashed. If a class or field is renamed, keep the
+# tag and the order. Leave a later field out, and give it a default of None or False: it is then
+# hashed only when it is set.
+_TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
+    Axis: ("Axis", ("column", "size", "view", "parent", "groups")),
+    DistanceQuery: ("DistanceQuery", ("guess", "cost")),
+    Guess: ("Guess", ("layout", "values")),
+    Layout: ("Layout", ("axes", "tables")),
+    Linear: ("Linear", ("counted", "matrix")),
+    LinearQuery: ("LinearQuery", ("linear", "cost", "pure")),
+    Quantile: ("Quantile", ("counted", "positions", "share", "cost", "pure")),
+    Query: ("Query", ("layout", "cost", "shares", "centred", "pure")),
+    Selection: ("Selection", ("guess", "allowances", "weights", "cost")),
+    WorstAnswer: ("WorstAnswer", ("linear", "guesses", "cost", "pure")),
+}
+
+
+def digest(request: object) -> str:
+    """Hash a request. Requests are public: none holds any data."""
+    hashed = hashlib.sha256()
+    seen: dict[int, tuple[int, Any]] = {}  # holding each value keeps its id from being used again
+
+    def add(value: Any) -> None:
+        if dataclasses.is_dataclass(value):
+            tag, parts = _tag_and_parts(value)
+            if id(value) not in seen:
+                seen[id(value)] = len(seen), value
+                add(parts)
+            add((tag, seen[id(value)][0]))
+        elif isinstance(value, np.ndarray):
+            hashed.update(np.ascontiguousarray(value).data)
+        elif hasattr(value, "indptr"):
+            add([value.data, value.indices, value.indptr])
+        elif isinstance(value, tuple | list):
+            for item in value:
+                add(item)
+        else:
+            hashed.update(f"{value!r};".encode())
+
+    add(request)
+    return hashed.hexdigest()
+
+
+def _tag_and_parts(value: Any) -> tuple[str, list[Any]]:
+    if type(value) not in _TAGS:
+        raise TypeError(f"{type(value).__name__} has no tag in {__name__}")
+    tag, names = _TAGS[type(value)]
+    parts = [getattr(value, name) for name in names]
+    for place, field in enumerate(dataclasses.fields(value)):
+        if field.name not in names and getattr(value, field.name) is not field.default:
+            parts.append((place, getattr(value, field.name)))
+    return tag, parts

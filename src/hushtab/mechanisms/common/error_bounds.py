@@ -1,0 +1,44 @@
+"""Paying to learn how wrong a model is: a noisy L1 distance for each requested table."""
+
+from fractions import Fraction
+
+import numpy as np
+from scipy import special
+
+from hushtab.cells.layout import Layout
+from hushtab.core.curator import Curator
+from hushtab.core.requests.distances import GRAIN, DistanceQuery, Guess
+from hushtab.inference.base import Counts
+from hushtab.inference.bounds import Bounds
+from hushtab.support import progress
+
+_CELLS_AT_ONCE = 2_000_000
+
+
+def deviations(tables: int) -> float:
+    """A margin, in standard errors, at which 95% of the bounds hold in 99 releases of 100."""
+    allowed = tables // 20
+    return float(-special.ndtri(special.betaincinv(allowed + 1, tables - allowed, 0.01)))
+
+
+def share_for_bounds(tables: int, signal: float) -> Fraction:
+    """Enough budget, within reason, for that margin to be about as large as a model's error."""
+    likely_error = 0.09 * (signal / 1000) ** -0.35
+    wanted = tables * (deviations(tables) / (signal * likely_error)) ** 2
+    return Fraction(round(np.clip(100 * wanted, 2, 8)), 100)
+
+
+def measured_bounds(curator: Curator, counts: Counts, tables: Layout, rho: Fraction) -> Bounds:
+    bounds = np.empty(len(tables))
+    with progress.step("Measuring the error", tables.cells) as advance:
+        for chosen, part in tables.in_parts(_CELLS_AT_ONCE):
+            guess = Guess(part, counts.read(part))
+            measured = curator.measure(DistanceQuery(guess, rho * len(part) / len(tables)))
+            rounding = np.add.reduceat(
+                np.abs(guess.grains / GRAIN - guess.values), part.offsets[:-1]
+            )
+            deviation = np.sqrt(measured.variances)
+            distance = np.maximum(measured.values + deviations(len(tables)) * deviation, deviation)
+            bounds[chosen] = distance / GRAIN + rounding
+            advance(part.cells)
+    return Bounds(bounds)

@@ -1,0 +1,174 @@
+"""What a release holds, and the figures for each cell that follow from it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.core.guarantee import Promise
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.possible import interior
+from hushtab.inference.base import Answers, Variances, critical_value
+from hushtab.inference.measured.polynomial import Approximation
+from hushtab.mechanisms.common.base import Job
+from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.workload import Workload
+
+FIGURES = ("count", "low", "high", "stderr")
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    spec: Spec
+    mechanism: str
+    rho: Fraction
+    answers: Answers
+    created: str
+    is_summary: bool = False
+
+    @property
+    def terms(self) -> Terms:
+        terms = terms_of(self.spec)
+        return terms.with_query_tables if self.answers.listed is None else terms
+
+    @cached_property
+    def job(self) -> Job:
+        return Job(self.terms, self.rho, is_summary=self.is_summary)
+
+    @property
+    def domain(self) -> Domain:
+        return self.job.domain
+
+    @property
+    def promise(self) -> Promise:
+        privacy = self.terms.privacy
+        if privacy.delta == 0 or self.mechanism == "laplace":
+            return Promise(float(self.rho), math.sqrt(2 * self.rho))
+        epsilon = None if privacy.epsilon is None else float(privacy.epsilon)
+        return Promise(float(self.rho), epsilon, float(privacy.delta or 0))
+
+    @property
+    def critical_value(self) -> float:
+        return critical_value(self.mechanism == "laplace" or self.terms.privacy.delta == 0)
+
+    @cached_property
+    def listed_starts(self) -> dict[str | None, int]:
+        """Where each statement's answers start among the listed ones; under None, the matrix's."""
+        return self._starts(self.terms.statements)
+
+    @cached_property
+    def sum_starts(self) -> dict[str | None, int]:
+        """Where each statement's answers start among the sums that were measured apart."""
+        return self._starts(self.terms.sums)
+
+    def _starts(self, statements: tuple[Statement, ...]) -> dict[str | None, int]:
+        starts: dict[str | None, int] = {}
+        start = 0
+        for statement in statements:
+            starts.setdefault(statement.text, start)
+            start += len(statement.totals) * math.prod(
+                self.terms.sizes[c] for c in statement.groups
+            )
+        return starts | {None: start}
+
+    @property
+    def workload(self) -> Workload:
+        """The tables that are listed. A summary answers its requested ones on demand."""
+        return self.job.workload
+
+    @property
+    def table_count(self) -> int:
+        return self.job.table_count
+
+    @property
+    def cell_count(self) -> int:
+        if not self.is_summary:
+            return self.workload.layout.cells
+        return sum(request.count << request.order for request in self.terms.requests)
+
+    @cached_property
+    def _no_tables(self) -> Layout:
+        return Layout(plain_axes(self.terms.sizes), padded([]))
+
+    @cached_property
+    def table_numbers(self) -> dict[frozenset[int], int]:
+        layout = self.workload.layout
+        return {frozenset(layout.axes_of(at)): at for at in range(len(layout))}
+
+    def one_table(self, names: tuple[str, ...]) -> Layout:
+        return self._no_tables.with_tables(padded([self.terms.table(names)]))
+
+    def figures(self, tables: Layout) -> dict[str, np.ndarray]:
+        """Each cell's count and 95% interval, and its standard error where that is known."""
+        ((_, figures),) = self.figures_in_pieces(tables, max(tables.cells, 1))
+        return figures
+
+    def figures_in_pieces(
+        self, tables: Layout, most: int
+    ) -> Iterator[tuple[range, dict[str, np.ndarray]]]:
+        """Give `figures` for at most `most` cells at a time, each with the cells that it covers."""
+        answers = self.answers
+        count = answers.counts.read(tables)
+        margin = variance = centre = possible = None
+        if isinstance(answers.counts, Approximation):
+            margin = answers.counts.margins(tables, self.critical_value)
+        elif answers.errors is not None:
+            variance = self._variances(answers.errors, tables)
+            if answers.unbiased is not None:
+                centre = answers.unbiased.read(tables)
+                possible = interior(self.terms, tables) > 0
+
+        def figures_of(cells: slice) -> dict[str, np.ndarray]:
+            own = count[cells]
+            if margin is not None:
+                return _around(own, margin[cells])
+            if variance is None:  # a model's cells have no valid interval
+                return _around(own, np.nan)
+            stderr = np.sqrt(variance[cells])
+            if centre is None or possible is None:
+                return _around(own, self.critical_value * stderr) | {"stderr": stderr}
+            unbiased = _around(centre[cells], self.critical_value * stderr)
+            return _adjusted(own, unbiased, possible[cells])
+
+        for start in range(0, max(tables.cells, 1), most):
+            stop = min(start + most, tables.cells)
+            yield range(start, stop), figures_of(slice(start, stop))
+
+    def _variances(self, errors: Variances, tables: Layout) -> np.ndarray:
+        if len(tables) == 1 and not self.domain.has_families:  # one number serves every cell
+            return np.broadcast_to(errors.table_variances(tables) / tables.cells, tables.cells)
+        return errors.variances(tables)
+
+    def counts(self, tables: Layout) -> np.ndarray:
+        if self.answers.unbiased is not None:
+            self.answers.unbiased.read(tables)  # refuses a table that was never measured
+        return self.answers.counts.read(tables)
+
+    def table_rmse(self) -> np.ndarray | None:
+        """The error of each requested table's unbiased counts, where it is known."""
+        if self.answers.errors is None:
+            return None
+        layout = self.workload.layout
+        return np.sqrt(self.answers.errors.table_variances(layout) / layout.table_cells)
+
+
+def _around(count: np.ndarray, margin: np.ndarray | float) -> dict[str, np.ndarray]:
+    return {"count": count, "low": count - margin, "high": count + margin}
+
+
+def _adjusted(
+    count: np.ndarray, unbiased: dict[str, np.ndarray], possible: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The unbiased interval, less what no true count could be, stretched to hold the count."""
+    low = np.clip(np.ceil(unbiased["low"]), 0, np.floor(count))
+    high = np.maximum(np.floor(unbiased["high"]), np.ceil(count))
+    return {
+        "count": count,
+        "low": np.where(possible, low, 0).astype(np.int64),
+        "high": np.where(possible, high, 0).astype(np.int64),
+    }

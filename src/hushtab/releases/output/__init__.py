@@ -1,0 +1,1 @@
+"""Writing a release's folder, report and workbook."""

@@ -1,0 +1,94 @@
+"""The `tables/` part of a release folder."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hushtab.cells.layout import PAD, Layout
+from hushtab.releases import tidy
+from hushtab.releases.data import Contents
+from hushtab.spec.text import as_text
+from hushtab.support import progress, threads
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MOST_CSV_CELLS = 1_000_000
+MOST_FILES = 5_000
+_CELLS_TOGETHER = 1_000_000  # small tables that share a file are read this many cells at a time
+_PIECE = 2**20  # cells written at a time: Arrow's usual size for a row group
+
+
+def write_tables(contents: Contents, folder: Path) -> list[dict[str, Any]]:
+    """Write every requested table, and return the entries that list the files."""
+    layout = contents.workload.layout
+    (folder / "tables").mkdir()
+    with progress.step("Writing tables", layout.cells) as advance:
+        if len(layout) > MOST_FILES:
+            _write_together(contents, folder / "tables" / "all.parquet", advance)
+            return [{"file": "tables/all.parquet", "tables": len(layout)}]
+        as_csv = layout.cells <= MOST_CSV_CELLS
+
+        def write(table: int) -> dict[str, Any]:
+            names = contents.terms.names(layout.axes_of(table))
+            columns = [contents.terms.columns[at] for at in layout.axes_of(table)]
+            number = str(table + 1).zfill(len(str(len(layout))))
+            file = f"tables/{number}-{_stem(names)}.{'csv' if as_csv else 'parquet'}"
+            pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
+            (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
+            advance(layout.table_cells[table])
+            bounds = contents.answers.bounds
+            bound = {} if bounds is None else {"l1_bound": math.ceil(bounds.values[table])}
+            return {"file": file, "by": list(names), **bound}
+
+        if as_csv or contents.terms.nestings or contents.terms.rules:  # these grow shared caches
+            return [write(table) for table in range(len(layout))]
+        return [write(0), *threads.each(write, range(1, len(layout)))]
+
+
+def _stem(names: tuple[str, ...]) -> str:
+    """Only letters and digits reach a file name. The number before it keeps names apart."""
+    stem = "-".join(re.sub(r"[\W_]+", "_", name).strip("_") for name in names)
+    return stem.encode()[:120].decode(errors="ignore") or "total"
+
+
+def _write_together(contents: Contents, path: Path, advance: progress.Advance) -> None:
+    import pyarrow as pa
+
+    columns = contents.terms.columns
+    names = pa.array([column.name for column in columns])
+    labels = pa.array([as_text(level) for column in columns for level in column.levels])
+
+    def parts() -> Iterator[Any]:
+        for tables, part in contents.workload.layout.in_parts(_CELLS_TOGETHER):
+            for cells, figures in contents.figures_in_pieces(part, _PIECE):
+                fields = _long_labels(part, tables + 1, cells, names, labels)
+                numbers = {k: pa.array(v, from_pandas=True) for k, v in figures.items()}
+                yield pa.table(fields | numbers)
+                advance(len(cells))
+
+    tidy.write_parquet_parts(path, parts())
+
+
+def _long_labels(
+    part: Layout, numbers: np.ndarray, cells: range, names: "pa.Array", labels: "pa.Array"
+) -> dict[str, "pa.Array"]:
+    """For a run of cells, the fields: table, column_1, level_1, column_2, level_2, and so on."""
+    import pyarrow as pa
+
+    places = np.arange(cells.start, cells.stop)
+    table = np.searchsorted(part.offsets, places, side="right") - 1
+    rest = places - part.offsets[table]
+    fields = {}
+    for place in reversed(range(part.tables.shape[1])):
+        column = part.tables[table, place]
+        rest, level = np.divmod(rest, part.sizes[column])
+        label = part.axis_offsets[column] + level
+        fields[f"level_{place + 1}"] = labels.take(pa.array(label, mask=column == PAD))
+        fields[f"column_{place + 1}"] = names.take(pa.array(column, mask=column == PAD))
+    fields["table"] = pa.array(numbers[table])
+    return dict(reversed(fields.items()))

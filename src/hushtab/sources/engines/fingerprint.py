@@ -1,0 +1,56 @@
+"""A sum of hashes of the coded rows, by which a ledger knows the same data in any order.
+
+The sum is a fact about the private data. It stays in memory: a ledger stores only a keyed hash
+of it. Stored fingerprints depend on these steps, so they must never change.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from hushtab.sources.levels.coder import Coded
+from hushtab.support.compiled import compiled
+
+_START = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
+_HALF = np.uint64(32)
+
+
+class RowSum:
+    """The sum, modulo 2^64, of a hash of each row's codes and unit."""
+
+    def __init__(self) -> None:
+        self.value = 0
+
+    def add(self, coded: Coded) -> Coded:
+        """Add a batch's rows, and pass the batch on."""
+        hashes = np.full(coded.codes.shape[1], _START)
+        _mix_codes(hashes, np.ascontiguousarray(coded.codes))
+        if coded.units is not None and len(hashes):
+            units = coded.units.cast(pa.large_binary())
+            _, offsets, text = units.buffers()
+            starts = np.frombuffer(offsets, np.int64, len(units) + 1, 8 * units.offset)
+            _mix_units(hashes, starts, np.frombuffer(text, np.uint8))
+        # Without further rounds, swapping the last values of two rows might leave the sum alone.
+        _mix_codes(hashes, np.zeros((2, len(hashes)), coded.codes.dtype))
+        self.add_sum(int(hashes.sum()))
+        return coded
+
+    def add_sum(self, other: int) -> None:
+        """Add the sum of some other rows."""
+        self.value = (self.value + other) % 2**64
+
+
+@compiled()
+def _mix_codes(hashes: np.ndarray, codes: np.ndarray) -> None:
+    for column in range(codes.shape[0]):
+        for row in range(codes.shape[1]):
+            product = (hashes[row] ^ np.uint64(codes[column, row])) * _MULTIPLIER
+            hashes[row] = product ^ (product >> _HALF)
+
+
+@compiled()
+def _mix_units(hashes: np.ndarray, starts: np.ndarray, text: np.ndarray) -> None:
+    for row in range(hashes.size):
+        for at in range(starts[row], starts[row + 1]):
+            product = (hashes[row] ^ np.uint64(text[at])) * _MULTIPLIER
+            hashes[row] = product ^ (product >> _HALF)

@@ -1,0 +1,88 @@
+"""What every reader yields, and how the spec's columns are found in a header."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hushtab.errors import DataError, suggestion
+from hushtab.sources.levels.report import Fault
+from hushtab.spec.model import Terms
+from hushtab.spec.text import as_text, fold
+
+Cells = Any  # an Arrow array, or a list of Python values of any mix of types
+
+_CELLS_IN_A_BATCH = 4_000_000
+
+
+class Finding(NamedTuple):
+    """A fault, where the curator can find it, and how many rows have it."""
+
+    fault: Fault
+    place: str
+    rows: int = 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows, by field. `decimal` is the mark that the format suggests."""
+
+    cells: Mapping[str, Cells]
+    decimal: str = "."
+    value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
+    short_rows: int = 0
+    findings: Sequence[Finding] = ()
+    undecodable: int = 0  # cells that were blanked because their bytes are not text
+
+
+class NeedsCareError(Exception):
+    """The quick reader met something irregular. Read again from the start, with care."""
+
+
+def fields_of(terms: Terms) -> list[str]:
+    """The header names that the spec reads."""
+    derived = {nesting.coarse for nesting in terms.nestings if nesting.derived}
+    fields = [column.field for at, column in enumerate(terms.columns) if at not in derived]
+    unit = [] if terms.privacy.unit is None else [terms.privacy.unit]
+    return list(dict.fromkeys([*fields, *unit]))
+
+
+def batch_rows(width: int) -> int:
+    return min(1 << 18, max(1024, _CELLS_IN_A_BATCH // width))
+
+
+def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int]:
+    """Each field's position in a header, ignoring case and stray spaces."""
+    names = ["" if name is None else as_text(name) for name in header]
+    positions: dict[str, list[int]] = {}
+    for at, name in enumerate(names):
+        positions.setdefault(fold(name), []).append(at)
+    for name, found in list(positions.items()):
+        positions.setdefault(_unguarded(name), found)
+    missing = [name for name in fields if fold(name) not in positions]
+    if missing:
+        unused = set(names) - set(fields)
+        also = f" ({len(missing) - 1} more are missing too)" if len(missing) > 1 else ""
+        raise DataError(
+            f'{where} has no column "{missing[0]}"{also}.{suggestion(missing[0], unused)} '
+            'Correct the name in the spec, or give the header\'s name with from = "...". For a '
+            "file with no header, list its columns as names = [...] under [input]."
+        )
+    for name in fields:
+        if len(found := positions[fold(name)]) > 1:
+            raise DataError(
+                f'{where} has the column "{name}" twice, at positions {found[0] + 1} and '
+                f"{found[1] + 1}. Rename or remove one."
+            )
+    return [positions[fold(name)][0] for name in fields]
+
+
+def fields_named(fields: Sequence[str], row: Sequence[Any]) -> int:
+    """How many of the fields a row names: the header is the first row that names them all."""
+    names = {fold(as_text(cell)) for cell in row if cell is not None}
+    names |= set(map(_unguarded, names))
+    return sum(fold(name) in names for name in fields)
+
+
+def _unguarded(name: str) -> str:
+    """A name without the apostrophe that stops a spreadsheet from running it as a formula."""
+    return name[1:].lstrip() if name.startswith(("'=", "'+", "'-", "'@", "' ")) else name

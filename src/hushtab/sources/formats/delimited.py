@@ -1,0 +1,244 @@
+"""CSV and its relatives.
+
+The dialect comes from the header line and the spec alone, and every cell is read as text. DuckDB
+reads regular files. Anything it refuses, or could read in its own way, goes to Python's slower
+reader, which copes with more and knows the line of a fault. A test holds the two to the same rows.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hushtab import limits
+from hushtab.errors import DataError
+from hushtab.sources.formats import csv_records, grids, text_files
+from hushtab.sources.formats.batch import Batch, NeedsCareError, batch_rows, fields_named, locate
+from hushtab.spec.schema import InputKeys
+from hushtab.spec.text import fold
+from hushtab.support import database
+
+_DELIMITERS = ",;\t|"
+_CHUNK = 1 << 18
+_WHITE_SPACE = r"[\s\x0b\x1c-\x1f\x85\p{Z}]"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a delimited file is laid out."""
+
+    file: text_files.TextFile
+    delimiter: str
+    header: list[str]
+    lines_before_rows: int
+    has_header: bool = True
+    line_breaks: bool = True
+
+    @property
+    def shape(self) -> csv_records.Shape:
+        """What each record should be like."""
+        return csv_records.Shape(self.delimiter, len(self.header), self.line_breaks)
+
+    def __str__(self) -> str:
+        header = f"header on line {self.lines_before_rows}" if self.has_header else "no header"
+        encoding = "UTF-8 or Windows-1252" if self.file.encoding == "utf-8" else self.file.encoding
+        return f"text separated by {self.delimiter!r}, {header}, {encoding}"
+
+
+def header_of(path: Path, options: InputKeys) -> list[str]:
+    rows = [dialect.header for dialect in _candidates(path, [], options)]
+    return rows[grids.first_wide_row(rows)] if rows else []
+
+
+def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
+    """Find the header and the separator. With `names`, the spec and the file's name give them."""
+    file = text_files.text_file(path, options.encoding, has_header=options.names is None)
+    if options.names is not None:
+        delimiter = options.delimiter or ("\t" if ".tsv" in path.name.lower() else ",")
+        return Dialect(file, delimiter, options.names, options.skip, False, options.line_breaks)
+    nearest = Dialect(file, ",", [], 0)
+    for dialect in _candidates(path, fields, options):
+        named = fields_named(fields, dialect.header)
+        if named == len(fields):
+            return dialect
+        if not nearest.header or named > fields_named(fields, nearest.header):
+            nearest = dialect
+    return nearest
+
+
+def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[Dialect]:
+    """The dialect that each of the first lines would imply, if it were the header."""
+    file = text_files.text_file(path, options.encoding, has_header=True)
+    with file.open_text() as text:
+        lines = iter(lambda: text.readline(limits.FIELD_CHARACTERS), "")
+        start = list(islice(lines, options.skip, options.skip + grids.HEADER_SEARCH))
+    if not "".join(start).strip():
+        raise DataError(f"{path} is empty. It needs at least a header line.")
+    if "\0" in start[0]:
+        raise DataError(f"{path} is not text, nor a format that hushtab reads. Save it as CSV.")
+    for at, line in enumerate(start):
+        splits = [(*_first_record(start[at:], d), d) for d in options.delimiter or _DELIMITERS]
+        row, lines_used, delimiter = max(
+            splits, key=lambda s: (fields_named(fields, s[0]), len(s[0]))
+        )
+        if not line.lower().startswith("sep="):
+            before_rows = options.skip + at + lines_used
+            yield Dialect(file, delimiter, row, before_rows, line_breaks=options.line_breaks)
+
+
+def _first_record(lines: list[str], delimiter: str) -> tuple[list[str], int]:
+    row, lines_used = csv_records.first_record(lines, delimiter)
+    return [text_files.mended(cell) for cell in row], lines_used
+
+
+def read(
+    path: Path, fields: list[str], options: InputKeys, careful: bool
+) -> tuple[str, Iterator[Batch]]:
+    dialect = dialect_of(path, fields, options)
+    positions = locate(fields, dialect.header, str(path) if dialect.has_header else "[input] names")
+    blocks = (careful_columns if careful else quick_columns)(dialect, positions)
+    decimal = "," if dialect.delimiter == ";" else "."
+    return str(dialect), (
+        Batch(dict(zip(fields, cells, strict=True)), decimal, short_rows=short, findings=findings)
+        for cells, short, findings in blocks
+    )
+
+
+def careful_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
+    """Yield the chosen columns of any file, with the place of each malformed record."""
+    where = str(dialect.file.path)
+    for block in grids.columns_of(_numbered_rows(dialect), dialect.header, positions, where):
+        columns = [
+            pa.array([text_files.mended(cell).lstrip(" ") for cell in cells], pa.large_string())
+            for cells in block.columns
+        ]
+        yield block._replace(columns=columns)
+
+
+def _numbered_rows(dialect: Dialect) -> Iterator[grids.Numbered]:
+    with dialect.file.open_text() as file:
+        last_skipped = "".join(deque(islice(file, dialect.lines_before_rows), maxlen=1))
+        if dialect.has_header:
+            returns_end_lines = last_skipped.endswith("\r")
+        else:
+            returns_end_lines = dialect.line_breaks
+        lines = file if returns_end_lines else csv_records.ending_at_line_feeds(file, dialect.shape)
+        yield from csv_records.numbered(lines, dialect.shape, dialect.lines_before_rows + 1)
+
+
+class _Survey(Enum):
+    """What a pass over a file's bytes found."""
+
+    NO_QUOTES = auto()
+    QUOTES = auto()
+    IRREGULAR = auto()  # something that the two readers would treat differently
+
+
+def _survey(dialect: Dialect) -> _Survey:
+    if (
+        not dialect.file.encoding.startswith("utf-8")
+        or dialect.lines_before_rows != dialect.has_header
+        or dialect.delimiter not in _DELIMITERS
+        or dialect.file.compression not in (None, "gzip")
+    ):
+        return _Survey.IRREGULAR
+    ends = re.escape(dialect.delimiter.encode()) + rb"\r\n"
+    padded_quote = re.compile(rb'[%s] +"|" +[%s]' % (ends, ends))
+    found = _Survey.NO_QUOTES
+    has_returns = None
+    with dialect.file.open_bytes() as file:
+        while chunk := file.read(_CHUNK) + file.readline():
+            if b"\0" in chunk or b"\x1a" in chunk:
+                return _Survey.IRREGULAR
+            if has_returns is None:
+                has_returns = b"\r" in chunk
+            if not _ends_lines_alike(chunk, has_returns):
+                return _Survey.IRREGULAR
+            if b'"' in chunk:
+                found = _Survey.QUOTES
+                if _has_space_by_quote(chunk) and padded_quote.search(b"\n" + chunk + b"\n"):
+                    return _Survey.IRREGULAR
+    return found
+
+
+def _ends_lines_alike(chunk: bytes, has_returns: bool) -> bool:
+    if not has_returns:
+        return b"\r" not in chunk
+    return chunk.count(b"\r") == chunk.count(b"\r\n") == chunk.count(b"\n")
+
+
+def _has_space_by_quote(chunk: bytes) -> bool:
+    characters = np.frombuffer(chunk, np.uint8)
+    quotes = characters == ord('"')
+    spaces = characters == ord(" ")
+    return bool((quotes[1:] & spaces[:-1]).any() or (quotes[:-1] & spaces[1:]).any())
+
+
+def quick_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
+    """Yield what `careful_columns` would, or raise NeedsCareError on meeting a malformed record."""
+    survey = _survey(dialect)
+    if survey is _Survey.IRREGULAR:
+        return careful_columns(dialect, positions)
+    return _duckdb_columns(dialect, positions, has_quotes=survey is _Survey.QUOTES)
+
+
+def _duckdb_columns(
+    dialect: Dialect, positions: list[int], has_quotes: bool
+) -> Iterator[grids.Block]:
+    import duckdb
+
+    names = [f"c{at}" for at in range(len(dialect.header))]
+    first, first_name = (
+        names[positions[0]],
+        database.quoted(dialect.header[positions[0]].lstrip(" ")),
+    )
+    # A row is looked at whole only if it might be empty, repeat the header or take in records.
+    might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
+    breaks = [_might_take_in_records(name, dialect) for name in names] if has_quotes else ["false"]
+    query = f"""
+        SELECT {", ".join(f"ltrim({names[at]}, ' ')" for at in positions)},
+               CASE WHEN {might_be_empty} OR ltrim({first}, ' ') = {first_name}
+                    OR {" OR ".join(breaks)}
+                    THEN [{", ".join(names)}] END
+        FROM read_csv({database.literal_path(dialect.file.path)},
+            auto_detect = false, strict_mode = true,
+            columns = {{{", ".join(f"{name}: 'VARCHAR'" for name in names)}}},
+            header = {dialect.has_header}, delim = {database.quoted(dialect.delimiter)},
+            quote = '"', escape = '"', hive_partitioning = false,
+            compression = '{dialect.file.compression or "none"}')"""
+    try:
+        with database.connection() as connection:
+            for batch in connection.sql(query).to_arrow_reader(batch_rows(len(positions))):
+                yield grids.Block(_records(batch, dialect).columns[:-1])
+    except (duckdb.Error, pa.ArrowException, OSError):
+        raise NeedsCareError from None
+
+
+def _might_take_in_records(column: str, dialect: Dialect) -> str:
+    """SQL that is true of every cell that `Shape.takes_in_records` would find, and of few more."""
+    has_break = f"contains({column}, chr(10))"
+    if not dialect.line_breaks:
+        return has_break
+    pieces = f"len(string_split({column}, {database.quoted(dialect.delimiter)}))"
+    return f"CASE WHEN {has_break} THEN {pieces} >= {len(dialect.header)} ELSE false END"
+
+
+def _records(batch: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
+    suspects = batch.columns[-1]
+    if suspects.null_count == len(suspects):
+        return batch
+    rows = suspects.drop_null().to_pylist()
+    if any(map(dialect.shape.takes_in_records, rows)):
+        raise NeedsCareError
+    names = [fold(name) for name in dialect.header]
+    keep = suspects.is_null().to_numpy(zero_copy_only=False, writable=True)
+    keep[~keep] = [
+        not grids.is_empty(row) and [fold(cell or "") for cell in row] != names for row in rows
+    ]
+    return batch.filter(keep)

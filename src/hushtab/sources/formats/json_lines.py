@@ -1,0 +1,125 @@
+"""JSON Lines: one object a line. A file that holds one array of objects is read too."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hushtab.errors import DataError, suggestion
+from hushtab.sources.formats import text_files
+from hushtab.sources.formats.batch import Batch, Finding, batch_rows
+from hushtab.sources.levels.report import Fault
+from hushtab.spec.schema import InputKeys
+from hushtab.spec.text import fold
+
+# Objects stay as pairs, so that a repeated key is seen; whole numbers stay text, of any length.
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, strict=False)
+_folded = lru_cache(maxsize=100_000)(lambda key: fold(text_files.mended(key)))
+
+_NOT_AN_OBJECT = Fault("held no valid JSON object, left out. Write one whole {...} on each line")
+_REPEATED_KEY = Fault("had one of the spec's keys twice, left out")
+
+_Pairs = tuple[tuple[str, Any], ...]
+
+
+def header_of(path: Path, options: InputKeys) -> list[str]:
+    """The first record's keys."""
+    objects = (pairs for _, pairs in _records(path, options) if pairs is not None)
+    return [key for key, _ in next(objects, ())]
+
+
+def read(
+    path: Path, fields: list[str], options: InputKeys, careful: bool
+) -> tuple[str, Iterator[Batch]]:
+    return "JSON records", _batches(path, fields, options)
+
+
+def _batches(path: Path, fields: list[str], options: InputKeys) -> Iterator[Batch]:
+    records = _records(path, options)
+    keys = {name: fold(name) for name in fields}
+    wanted = set(keys.values())
+    seen: set[str] = set()
+    rows_read = 0
+    while block := list(islice(records, batch_rows(len(fields)) // 8)):
+        rows = []
+        findings = []
+        for place, pairs in block:
+            if pairs is None:
+                findings.append(Finding(_NOT_AN_OBJECT, f"{path}, {place}"))
+                continue
+            used = [(name, value) for key, value in pairs if (name := _folded(key)) in wanted]
+            row = dict(used)
+            seen.update(row)
+            if len(row) < len(used):
+                findings.append(Finding(_REPEATED_KEY, f"{path}, {place}"))
+            else:
+                rows.append(row)
+        rows_read += len(rows)
+        cells = {name: [_cell(row.get(key)) for row in rows] for name, key in keys.items()}
+        yield Batch(cells, findings=findings)
+    if rows_read and seen != wanted:
+        others = {text_files.mended(key) for key in header_of(path, options)} - set(fields)
+        findings = [
+            Finding(_absent_key(name, others), str(path), rows_read)
+            for name in fields
+            if keys[name] not in seen
+        ]
+        yield Batch({name: [] for name in fields}, findings=findings)
+
+
+def _absent_key(name: str, others: set[str]) -> Fault:
+    """No refusal, since one person who had the key would turn it into a success."""
+    return Fault(
+        f'had no key "{name}", which no record in the file has.{suggestion(name, others)} It was '
+        "read as blank",
+        leaves_out=False,
+    )
+
+
+def _cell(value: Any) -> Any:
+    return text_files.mended(value) if isinstance(value, str) else value
+
+
+def _records(path: Path, options: InputKeys) -> Iterator[tuple[str, _Pairs | None]]:
+    """Each record's place and its pairs, or None for a record that is no object."""
+    file = text_files.text_file(path, options.encoding, has_header=False)
+    items = _array_in(file)
+    if items is not None:
+        for number, item in enumerate(items, 1):
+            yield f"record {number}", item if isinstance(item, tuple) else None
+        return
+    with file.open_text() as lines:
+        for number, line in enumerate(lines, 1):
+            if text := line.strip():
+                yield f"line {number}", _object_in(text)
+
+
+def _object_in(line: str) -> _Pairs | None:
+    try:
+        value = _DECODER.decode(line)
+    except (json.JSONDecodeError, RecursionError):
+        return None
+    return value if isinstance(value, tuple) else None
+
+
+def _array_in(file: text_files.TextFile) -> list[Any] | None:
+    """The items, if the whole file is one array. Only a .json file can be a damaged array."""
+    with file.open_text() as lines:
+        numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+        number, first = next(numbered, (0, ""))
+        if not first.lstrip().startswith("["):
+            return None
+        text = first + lines.read()
+    try:
+        return list(_DECODER.decode(text))
+    except json.JSONDecodeError as error:
+        cause = f"line {number + error.lineno - 1}: not valid JSON ({error.msg})"
+    except RecursionError:
+        cause = f"line {number}: the array is nested too deeply"
+    if {".jsonl", ".ndjson"} & {suffix.lower() for suffix in file.path.suffixes}:
+        return None
+    raise DataError(
+        f"{file.path}, {cause}. Mend the array or, if each line is a record, name the file .jsonl."
+    )

@@ -1,0 +1,1 @@
+"""Turning raw cells into level codes, and reporting what was odd."""

@@ -1,0 +1,130 @@
+"""Which level one cell has. The answer depends on that cell and the spec, and on nothing else."""
+
+import datetime
+import re
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from hushtab.sources.levels import notation
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import NO_LEVEL, Dates, Listed
+from hushtab.spec.schema import InputKeys
+from hushtab.spec.text import as_text, fold, tidied
+
+BLANK, AMBIGUOUS = -2, -3  # and NO_LEVEL: the three ways to have no level
+GUESSED = 1 << 24  # added to a level if the other decimal mark would give another
+BLANK_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "."})
+
+_FORCED_TEXT = re.compile(r"""="(.*)"|'(.*?)'?""")
+_REMEMBERED = 200_000
+
+
+def decoded(raw: bytes) -> str:
+    """UTF-8, or Windows-1252 where this one cell is not valid UTF-8."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", "replace")
+
+
+def plain_value(cell: Any) -> Any:
+    """Reduce any library's scalar to None, text, a truth value, a number or a date."""
+    if isinstance(cell, np.floating):
+        cell = float(str(cell))  # a float32 0.1 means 0.1
+    elif isinstance(cell, np.datetime64):
+        cell = None if np.isnat(cell) else str(cell)
+    elif isinstance(cell, np.generic):
+        cell = cell.item()
+    elif isinstance(cell, Decimal):
+        cell = None if cell.is_nan() else int(cell) if _is_whole(cell) else float(cell)
+    if isinstance(cell, bytes | bytearray):
+        return decoded(bytes(cell))
+    if cell is None or isinstance(cell, str):
+        return cell
+    if isinstance(cell, int) and abs(cell) > 10**300:
+        return "(a huge number)"
+    if isinstance(cell, int | float | datetime.date):
+        return cell if cell == cell else None
+    return f"({type(cell).__name__})" if hasattr(cell, "__len__") else str(cell)
+
+
+def _is_whole(number: Decimal) -> bool:
+    return number.is_finite() and number.adjusted() < 40 and number == number.to_integral_value()
+
+
+class Matcher:
+    def __init__(self, column: Column, options: InputKeys, decimal: str) -> None:
+        self.column, self.kind, self._options = column, column.kind, options
+        self.decimal, self.declared = options.decimal or decimal, options.decimal is not None
+        self._missing = {tidied(as_text(value)) for value in (*options.missing, *column.missing)}
+        self.missing_numbers = [n for text in self._missing for n in notation.numbers(text)[:1]]
+        other = None if column.other is None else fold(column.other)
+        self._other = None if other is None or notation.numbers(other) else other
+        self._known: dict[tuple[type, Any], int] = {}
+
+    def level(self, cell: Any) -> int:
+        if type(cell) not in (str, int):
+            cell = plain_value(cell)
+        if isinstance(cell, datetime.date):  # equal instants can fall on different dates
+            return self._of_date(cell)
+        key = (type(cell), cell)
+        found = self._known.get(key)
+        if found is None:
+            found = self._of_value(plain_value(cell))
+            if len(self._known) < _REMEMBERED:
+                self._known[key] = found
+        return found
+
+    def _of_date(self, cell: datetime.date) -> int:
+        if isinstance(self.kind, Dates):
+            return self.kind.of_month(cell.year, cell.month)
+        return self.level(cell.isoformat().replace("T00:00:00", "").replace("T", " "))
+
+    def _of_value(self, cell: str | float | None) -> int:
+        if cell is None or isinstance(cell, str):
+            return self._of_text(cell or "")
+        if isinstance(cell, bool):
+            words = ("true", "1", "yes") if cell else ("false", "0", "no")
+            return max(self._of_text(word) for word in words)
+        if isinstance(self.kind, Listed | Dates):
+            return self._of_text(as_text(cell), typed=True)
+        return BLANK if float(cell) in self.missing_numbers else self.kind.of_number(float(cell))
+
+    def _of_text(self, text: str, typed: bool = False) -> int:
+        if isinstance(self.kind, Listed) and (found := self.kind.of_text(text)) != NO_LEVEL:
+            return found
+        folded = fold(text)
+        if folded == self._other:
+            return self.column.size - 1
+        if folded in BLANK_WORDS or tidied(text) in self._missing:
+            return self._blank()
+        if isinstance(self.kind, Listed) and self.kind.exact:
+            return NO_LEVEL
+        text = tidied(text)
+        if forced := _FORCED_TEXT.fullmatch(text):  # how spreadsheets keep 01001 as text
+            text = (forced[1] or forced[2] or "").strip()
+            if isinstance(self.kind, Listed) and (found := self.kind.of_text(text)) != NO_LEVEL:
+                return found
+        if isinstance(self.kind, Dates):
+            return self._of_date_text(self.kind, fold(text))
+        numbers = notation.numbers(text, "." if typed else self.decimal, typed or self.declared)
+        levels = [
+            self._blank() if number in self.missing_numbers else self.kind.of_number(number)
+            for number in numbers
+        ] or [NO_LEVEL]
+        doubtful = min(levels) >= 0 and len(set(levels)) > 1
+        return levels[0] + GUESSED * doubtful
+
+    def _blank(self) -> int:
+        recoded = self.kind.of_text("") if isinstance(self.kind, Listed) else NO_LEVEL
+        return BLANK if recoded == NO_LEVEL else recoded
+
+    def _of_date_text(self, kind: Dates, folded: str) -> int:
+        levels = {
+            kind.of_month(year, month or 1)
+            for year, month in notation.months(folded, self._options.dates)
+            if month or kind.months == 12
+        }
+        return AMBIGUOUS if len(levels) > 1 else levels.pop() if levels else NO_LEVEL

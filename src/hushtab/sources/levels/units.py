@@ -1,0 +1,87 @@
+"""Which rows belong to one unit. With row_limit.py, this is part of the privacy claim.
+
+An id is compared as text, ignoring case, spacing, leading zeros and a final ".0", so a person
+stays one person across files and formats. A row with a blank id is left out: it could belong to
+anyone, so no limit could be enforced on it. So is a row whose id is a float too long to be exact.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hushtab.errors import DataError
+from hushtab.sources.formats.batch import Cells
+from hushtab.sources.levels import arrays
+from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
+from hushtab.sources.levels.report import Reading
+from hushtab.spec.text import Level, as_text, fold
+
+_LEADING_ZEROS = re.compile(r"^0+(?=[0-9]+$)")
+_ALREADY_PLAIN = r"^[1-9A-Za-z][0-9A-Za-z_@-]*$"
+
+
+def unit_id(cell: Any) -> str:
+    """The id as text that is the same in every format, or "" if the cell names nobody."""
+    value = plain_value(cell)
+    if isinstance(value, float):
+        kind = type(cell) if isinstance(cell, np.floating) else float
+        value = value if abs(value) < _first_inexact(kind) else None
+    if not isinstance(value, str):
+        value = "" if value is None else as_text(value)
+    text = fold(value)
+    return _LEADING_ZEROS.sub("", text.encode(errors="backslashreplace").decode())
+
+
+def unit_ids(cells: Cells, missing: Sequence[Level]) -> pa.Array:
+    """`unit_id` of each cell, with null for a blank one."""
+    ids = _texts(cells)
+    blanks = pa.array([*BLANK_WORDS, *map(unit_id, missing)], pa.string())
+    return pc.if_else(pc.is_in(ids, blanks), None, ids)
+
+
+def note_float_ids(cells: Cells, reading: Reading) -> None:
+    """Count the ids in a column whose type is a float, and those of them too long to be exact."""
+    if isinstance(cells, list):
+        return
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if pa.types.is_floating(kind):
+        ids = cells.cast(kind).drop_null().to_numpy(zero_copy_only=False)
+        ids = ids[np.isfinite(ids)]
+        reading.float_units += ids.size
+        reading.inexact_units += int(np.count_nonzero(abs(ids) >= _first_inexact(ids.dtype)))
+
+
+def require_exact_ids(unit: str | None, reading: Reading) -> None:
+    """Refuse a float column that has rounded ids, and so merged people, before it got here."""
+    if reading.inexact_units:
+        raise DataError(
+            f'The unit id "{unit}" is stored as a float, and has ids too long for a float to hold '
+            "exactly, so different people may share one. Nothing was spent. Load the ids from "
+            f'their source as text, as with pandas.read_csv(..., dtype={{"{unit}": str}}). '
+            "CONFIDENTIAL: this depends on the data, so do not publish it."
+        )
+
+
+def _first_inexact(kind: Any) -> int:
+    """The first whole number that a float of this type cannot tell from the next."""
+    return 2 ** (int(np.finfo(kind).nmant) + 1)
+
+
+def _texts(cells: Cells) -> pa.Array:
+    if isinstance(cells, list):
+        return pa.array(map(unit_id, cells), pa.string())
+    cells = arrays.simplified(cells)
+    if pa.types.is_dictionary(cells.type):
+        return _texts(cells.dictionary).take(cells.indices).fill_null("")
+    if pa.types.is_integer(cells.type):
+        return cells.cast(pa.string()).fill_null("")
+    if not arrays.is_text(cells.type):
+        return _texts(arrays.python_values(cells))
+    cells = cells.cast(pa.string()).fill_null("")
+    odd = pc.invert(pc.match_substring_regex(cells, _ALREADY_PLAIN))
+    mended = _texts(arrays.python_values(cells.filter(odd)))
+    return pc.replace_with_mask(pc.ascii_lower(cells), odd, mended)

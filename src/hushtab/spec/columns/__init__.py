@@ -1,0 +1,1 @@
+"""The columns that a spec declares, and their levels."""

@@ -1,0 +1,204 @@
+"""A column: its levels, and how a spec declares them."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from hushtab import limits
+from hushtab.errors import SpecError, suggestion
+from hushtab.spec.columns.kinds import Bands, Dates, Kind, Listed, WholeNumbers
+from hushtab.spec.schema import ColumnKeys
+from hushtab.spec.text import Level, as_text, fold, whole_number
+
+_YEAR_MONTH = re.compile(r"([0-9]{4})(?:-(0[1-9]|1[0-2])(?:-[0-9]{2})?)?")
+_TRUTH_WORDS = (("false", "0", "no"), ("true", "1", "yes"))
+
+
+@dataclass(frozen=True)
+class Column:
+    """`levels` are as published, with `other` last. `values` are the same before any labels."""
+
+    name: str
+    levels: tuple[Level, ...]
+    values: tuple[Level, ...]
+    kind: Kind
+    ordered: bool
+    other: str | None
+    field: str
+    missing: tuple[Level, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
+
+def column_from(name: str, keys: ColumnKeys) -> Column:
+    try:
+        if not name.strip():
+            raise SpecError("has a blank name. Name it as in the file's header.")
+        values, kind = _declared(keys)
+        levels = _labelled(values, keys.labels)
+        other = () if keys.other is None else (keys.other,)
+        if keys.labels is not None or other:
+            _require_distinct([*levels, *other], keys.exact)
+    except SpecError as error:
+        raise SpecError(f'column "{name}" {error}') from None
+    ordered = not isinstance(kind, Listed) if keys.ordered is None else keys.ordered
+    field, missing = keys.origin or name, tuple(keys.missing)
+    return Column(name, (*levels, *other), tuple(values), kind, ordered, keys.other, field, missing)
+
+
+def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
+    listed = keys.values is not None or keys.recode is not None
+    bounded = keys.min is not None or keys.max is not None or keys.dates is not None
+    if listed + bounded + (keys.edges is not None) != 1:
+        raise SpecError(
+            "needs exactly one of: values = [...]; min and max; edges = [...]. Levels are "
+            "never taken from the data, since a rare one could reveal a person."
+        )
+    if keys.exact and not listed:
+        raise SpecError("has exact = true, which applies only to listed values. Remove it.")
+    if listed:
+        return _listed(keys)
+    if keys.edges is not None:
+        return _bands(keys.edges)
+    if keys.min is None or keys.max is None:
+        raise SpecError("needs both min and max.")
+    if keys.dates:
+        return _dates(keys.min, keys.max, keys.dates)
+    numbers = _whole_numbers(keys.min, keys.max)
+    return range(numbers.low, numbers.high + 1), numbers
+
+
+def _require_size(size: int) -> None:
+    if size < 1:
+        raise SpecError("has no levels. Declare at least one.")
+    if size > limits.LEVELS:
+        raise SpecError(
+            f"has {size:,} levels, and the limit is {limits.LEVELS:,}. Group them, for "
+            "example with edges = [...]."
+        )
+
+
+def _require_distinct(levels: Sequence[Level], exact: bool) -> None:
+    seen: dict[str, Level] = {}
+    for level in levels:
+        key = as_text(level) if exact else fold(as_text(level))
+        if not key.strip() or level != level:
+            raise SpecError('has a blank level. Count blanks with other = "Not stated".')
+        if key in seen and repr(seen[key]) == repr(level):
+            raise SpecError(f"lists the level {level!r} twice. Remove one.")
+        if key in seen:
+            raise SpecError(
+                f"has levels {seen[key]!r} and {level!r}, which match the same text. Remove "
+                "one, or add exact = true if the file tells them apart."
+            )
+        seen[key] = level
+
+
+def _labelled(
+    values: Sequence[Level], labels: list[str] | dict[str, str] | None
+) -> Sequence[Level]:
+    if labels is None:
+        return values
+    if isinstance(labels, list):
+        if len(labels) != len(values):
+            raise SpecError(f"has {len(values)} levels but {len(labels)} labels. Give one each.")
+        return labels
+    texts = [as_text(value) for value in values]
+    for code in sorted(labels.keys() - set(texts)):
+        raise SpecError(f'labels "{code}", which is not a level.{suggestion(code, texts)}')
+    return [labels.get(text, text) for text in texts]
+
+
+def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Listed]:
+    recode = keys.recode or {}
+    values: Sequence[Level] = list(recode) if keys.values is None else keys.values
+    _require_size(len(values))
+    _require_distinct(values, keys.exact)
+
+    def key(level: Level) -> str:
+        return as_text(level) if keys.exact else fold(as_text(level))
+
+    own = {key(value): position for position, value in enumerate(values)}
+    spellings: dict[str, int] = {}
+    for level, raw_values in recode.items():
+        if key(level) not in own:
+            hint = suggestion(level, map(as_text, values))
+            raise SpecError(f'recodes to "{level}", which is not in its values.{hint}')
+        for raw in raw_values:
+            first = spellings.setdefault(key(raw), own[key(level)])
+            if first != own[key(level)]:
+                raise SpecError(
+                    f'puts {raw!r} under both "{values[first]}" and "{level}". Keep it under one.'
+                )
+    spellings = own | spellings
+    if keys.exact:
+        return values, Listed(spellings, {}, exact=True)
+    # A file may hold the labels instead of the codes, unless that could be misread.
+    labels = {key(label): at for at, label in enumerate(_labelled(values, keys.labels))}
+    if all(spellings.get(label, at) == at for label, at in labels.items()):
+        spellings |= labels
+    spellings = _truth_synonyms(own) | spellings
+    raw_values = [*values, *(raw for raws in recode.values() for raw in raws)]
+    fractions = {raw: spellings[key(raw)] for raw in raw_values if isinstance(raw, float)}
+    return values, Listed(spellings, fractions | _by_number(spellings), exact=False)
+
+
+def _truth_synonyms(own: dict[str, int]) -> dict[str, int]:
+    """A true/false or 0/1 column reads either pair, as programs save one as the other."""
+    for no, yes in (("false", "true"), ("0", "1")):
+        if own.keys() == {no, yes}:
+            return dict.fromkeys(_TRUTH_WORDS[0], own[no]) | dict.fromkeys(
+                _TRUTH_WORDS[1], own[yes]
+            )
+    return {}
+
+
+def _by_number(spellings: dict[str, int]) -> dict[float, int]:
+    """The whole numbers that stand for one level only."""
+    pairs = {(whole_number(text), position) for text, position in spellings.items()}
+    uses = Counter(number for number, _ in pairs)
+    return {number: at for number, at in pairs if number is not None and uses[number] == 1}
+
+
+def _whole_numbers(low: Level, high: Level) -> WholeNumbers:
+    for bound in (low, high):
+        if isinstance(bound, str | bool) or not abs(bound) <= limits.WHOLE_NUMBER or bound % 1:
+            raise SpecError(
+                f"has the bound {bound!r}, but min and max must be whole numbers within "
+                f"±{limits.WHOLE_NUMBER:.0e}. For other numbers use edges = [...]."
+            )
+    if int(low) > int(high):
+        raise SpecError("has its min above its max. Swap them.")
+    _require_size(int(high) - int(low) + 1)
+    return WholeNumbers(int(low), int(high))
+
+
+def _bands(edges: list[float]) -> tuple[Sequence[Level], Bands]:
+    if len(edges) < 2 or not all(float(low) < float(high) for low, high in pairwise(edges)):
+        raise SpecError("needs two or more edges, each above the last, such as [0, 18, 65, inf].")
+    _require_size(len(edges) - 1)
+    labels = [
+        f"{'(' if low == -math.inf else '['}{as_text(low)}, {as_text(high)})"
+        for low, high in pairwise(edges)
+    ]
+    return labels, Bands(tuple(map(float, edges)))
+
+
+def _dates(low: Level, high: Level, period: str) -> tuple[Sequence[Level], Dates]:
+    months = 12 if period == "year" else 1
+
+    def period_of(bound: Level, default_month: int) -> int:
+        found = _YEAR_MONTH.fullmatch(as_text(bound))
+        if not found:
+            raise SpecError(f'has the bound {bound!r}. Write a year or month: 2024 or "2024-03".')
+        return (12 * int(found[1]) + int(found[2] or default_month) - 1) // months
+
+    periods = _whole_numbers(period_of(low, 1), period_of(high, 12))
+    every = range(periods.low, periods.high + 1)
+    labels = every if months == 12 else [f"{p // 12:04d}-{p % 12 + 1:02d}" for p in every]
+    return labels, Dates(months, periods)

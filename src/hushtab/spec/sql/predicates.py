@@ -1,0 +1,163 @@
+"""WHERE clauses, as sets of levels.
+
+A column's `other` level is SQL's NULL: it passes no comparison and no negation of one, only IS NULL
+or a test for its own label. So NOT is pushed down to each comparison.
+"""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from sqlglot import exp
+
+from hushtab.errors import SpecError, suggestion
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, Listed, WholeNumbers
+from hushtab.spec.sql.statements import Condition
+from hushtab.spec.text import Level, as_text, fold
+
+_ORDERINGS = {exp.LT: operator.lt, exp.LTE: operator.le, exp.GT: operator.gt, exp.GTE: operator.ge}
+_MIRRORED = {exp.LT: exp.GT, exp.LTE: exp.GTE, exp.GT: exp.LT, exp.GTE: exp.LTE}
+
+
+def unsupported(node: Any, remedy: str) -> SpecError:
+    part = node.sql("duckdb") if isinstance(node, exp.Expression) else str(node)
+    return SpecError(f'"{part[:80].strip()}" is not supported in a query. {remedy}')
+
+
+def numbers_of(column: Column) -> np.ndarray | None:
+    """The number that each declared level stands for, if they all do."""
+    if isinstance(column.kind, WholeNumbers):
+        return np.arange(column.kind.low, column.kind.high + 1, dtype=float)
+    try:
+        return np.array([float(value) for value in column.values])
+    except ValueError:
+        return None
+
+
+class Predicates:
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = columns
+        self._positions = {fold(column.name): at for at, column in enumerate(columns)}
+        self._numbers = lru_cache(None)(lambda at: numbers_of(columns[at]))
+        self._labels = lru_cache(None)(
+            lambda at: {as_text(x): i for i, x in enumerate(columns[at].levels)}
+        )
+
+    def position(self, node: Any) -> int:
+        if not isinstance(node, exp.Column) or node.table.lower() not in ("", "data"):
+            raise unsupported(node, "Put a plain column here, in double quotes if need be.")
+        if fold(node.name) not in self._positions:
+            hint = suggestion(node.name, [column.name for column in self._columns])
+            raise SpecError(f'The query uses "{node.name}", which is not in [columns].{hint}')
+        return self._positions[fold(node.name)]
+
+    def known(self, node: Any) -> Condition:
+        at = self.position(node)
+        return Condition(at, self._declared(at))
+
+    def _declared(self, at: int) -> np.ndarray:
+        return np.arange(self._columns[at].size) < len(self._columns[at].values)
+
+    def condition(self, node: Any, negated: bool = False) -> Condition:
+        while isinstance(node, exp.Paren | exp.Not):
+            node, negated = node.this, negated != isinstance(node, exp.Not)
+        if isinstance(node, exp.And | exp.Or):
+            parts = tuple(self.condition(part, negated) for part in node.flatten())
+            return Condition(parts=parts, needs_all=isinstance(node, exp.And) != negated)
+        if isinstance(node, exp.Boolean):
+            return Condition(needs_all=node.this != negated)
+        if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
+            at = self.position(node.this)
+            return Condition(at, self._declared(at) == (negated != bool(node.args.get("negate"))))
+        at, passes = self._comparison(node)
+        if negated != isinstance(node, exp.NEQ):
+            passes = ~passes & self._declared(at)
+        return Condition(at, passes)
+
+    def _comparison(self, node: Any) -> tuple[int, np.ndarray]:
+        if isinstance(node, exp.Column):
+            return self.position(node), self._equal(self.position(node), True, node)
+        if isinstance(node, exp.In) and node.expressions:
+            at = self.position(node.this)
+            return at, np.any(
+                [self._equal(at, _literal(item), node) for item in node.expressions], 0
+            )
+        if isinstance(node, exp.Between) and not node.args.get("symmetric"):
+            at, low, high = self.position(node.this), node.args["low"], node.args["high"]
+            above = self._ordered(at, exp.GTE, _literal(low), node)
+            return at, above & self._ordered(at, exp.LTE, _literal(high), node)
+        if type(node) not in (*_ORDERINGS, exp.EQ, exp.NEQ):
+            raise unsupported(node, "Use AND, OR, NOT, IN, BETWEEN, IS NULL and comparisons.")
+        kind, column, value = type(node), node.this.unnest(), node.expression.unnest()
+        if not isinstance(column, exp.Column) and isinstance(value, exp.Column):
+            kind, column, value = _MIRRORED.get(kind, kind), value, column
+        at = self.position(column)
+        if kind in _ORDERINGS:
+            return at, self._ordered(at, kind, _literal(value), node)
+        return at, self._equal(at, _literal(value), node)
+
+    def _level(self, at: int, value: Level) -> int:
+        """Text names a label first. A number names a code."""
+        column, labels = self._columns[at], self._labels(at)
+        if isinstance(value, str) and value in labels:
+            return labels[value]
+        if isinstance(column.kind, Listed):
+            return column.kind.of_text(as_text(value))
+        return NO_LEVEL
+
+    def _equal(self, at: int, value: Level, node: Any) -> np.ndarray:
+        column, level = self._columns[at], self._level(at, value)
+        if level != NO_LEVEL:
+            return np.arange(column.size) == level
+        if isinstance(column.kind, Listed):
+            hint = suggestion(as_text(value), self._labels(at))
+            raise SpecError(
+                f'The query names {value!r}, which is not a level of "{column.name}".{hint}'
+            )
+        return self._ordered(at, exp.GTE, value, node) & self._ordered(at, exp.LTE, value, node)
+
+    def _ordered(self, at: int, kind: Any, value: Level, node: Any) -> np.ndarray:
+        column, compare, level = self._columns[at], _ORDERINGS[kind], self._level(at, value)
+        numbers, by_position = self._numbers(at), np.arange(len(column.values))
+        if isinstance(value, str) and column.ordered and 0 <= level < len(column.values):
+            passes = compare(by_position, level)
+        elif isinstance(column.kind, Bands):
+            edges, number = np.array(column.kind.edges), _number(value, column, node)
+            passes = compare(edges[:-1], number)
+            if (passes != compare(np.nextafter(edges[1:], -np.inf), number)).any():
+                raise SpecError(
+                    f'"{node.sql("duckdb")}" splits a band of "{column.name}". Use >= or < '
+                    f"at one of its edges: {', '.join(map(as_text, column.kind.edges[:12]))}."
+                )
+        elif numbers is not None:
+            passes = compare(numbers, _number(value, column, node))
+        else:
+            remedy = (
+                "Compare with one of its levels."
+                if column.ordered or isinstance(column.kind, Dates)
+                else "Declare it with ordered = true, or use IN."
+            )
+            raise unsupported(node, f'"{column.name}" has no order that places {value!r}. {remedy}')
+        return np.append(passes, np.zeros(column.size - len(passes), bool))
+
+
+def _literal(node: Any) -> Level:
+    if isinstance(node, exp.Boolean):
+        return bool(node.this)
+    if isinstance(node, exp.Literal):
+        return node.name if node.is_string else float(node.name)
+    if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal) and not node.this.is_string:
+        return -float(node.this.name)
+    raise unsupported(node, "Compare with a number, or with text in single quotes.")
+
+
+def _number(value: Level, column: Column, node: Any) -> float:
+    try:
+        return float(value)
+    except ValueError:
+        raise unsupported(
+            node, f'{value!r} is not a number, nor a level of "{column.name}".'
+        ) from None

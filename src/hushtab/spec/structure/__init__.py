@@ -1,0 +1,1 @@
+"""What ties columns together: nesting, and combinations that cannot occur."""

@@ -1,0 +1,137 @@
+"""The records that a spec's nestings and rules leave possible.
+
+A record is a level of each family's finest column. Levels that every rule treats alike form a
+class, and questions about all records are answered by eliminating classes column by column.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.spec.structure.nesting import Nesting
+from hushtab.spec.structure.rules import Rule
+
+_Factor = tuple[tuple[int, ...], np.ndarray]
+
+
+class Records:
+    def __init__(
+        self, sizes: Sequence[int], nestings: Sequence[Nesting], rules: Sequence[Rule]
+    ) -> None:
+        self.finest = np.arange(len(sizes))
+        self.from_finest = [np.arange(size) for size in sizes]
+        for nesting in nestings:
+            self.finest[nesting.coarse] = self.finest[nesting.fine]
+            parents = np.array(nesting.parents)
+            self.from_finest[nesting.coarse] = parents[self.from_finest[nesting.fine]]
+        self._sizes = sizes
+        self.masks = [self._masks(rule) for rule in rules]
+        self._class_of: dict[int, np.ndarray] = {}
+        for column in sorted({column for masks in self.masks for column in masks}):
+            patterns = np.array([masks[column] for masks in self.masks if column in masks])
+            self._class_of[column] = np.unique(patterns, axis=1, return_inverse=True)[1].ravel()
+        self._factors = [self._allowed(masks) for masks in self.masks]
+        self._known: dict[tuple[int, ...], np.ndarray] = {}
+        if not self._marginal(self._factors, ()).any():
+            last = next(
+                n for n in range(len(rules)) if not self._marginal(self._factors[: n + 1], ())
+            )
+            together = ", with the rules before it," if last else ""
+            raise SpecError(f"{rules[last].name}{together} leaves no possible record. Narrow it.")
+
+    def _masks(self, rule: Rule) -> dict[int, np.ndarray]:
+        """The rule in terms of finest columns."""
+        masks: dict[int, np.ndarray] = {}
+        for column, levels in rule.levels.items():
+            finest = int(self.finest[column])
+            masks[finest] = np.isin(self.from_finest[column], levels) & masks.get(finest, True)
+        return masks
+
+    def _allowed(self, masks: dict[int, np.ndarray]) -> _Factor:
+        columns = tuple(sorted(masks))
+        self._require_small(columns)
+        hit = [np.bincount(self._class_of[column], masks[column]) > 0 for column in columns]
+        return columns, 1.0 - reduce(np.multiply.outer, hit)
+
+    def _classes(self, column: int) -> int:
+        return int(self._class_of[column].max()) + 1
+
+    def _require_small(self, columns: Sequence[int]) -> None:
+        if math.prod(map(self._classes, columns)) > limits.RULE_CASES or len(columns) > 32:
+            raise SpecError(
+                f"The [[impossible]] rules tie {len(columns)} columns so closely that they make "
+                f"over {limits.RULE_CASES:,} cases. Drop some rules."
+            )
+
+    def _product(self, factors: Sequence[_Factor], columns: tuple[int, ...]) -> np.ndarray:
+        self._require_small(columns)
+        result = np.ones([self._classes(column) for column in columns])
+        for own, values in factors:
+            result = result * values.reshape([self._classes(c) if c in own else 1 for c in columns])
+        return result
+
+    def _marginal(self, factors: Sequence[_Factor], kept: tuple[int, ...]) -> np.ndarray:
+        """In proportion, how many possible combinations of classes have these classes."""
+        factors = list(factors)
+        while True:
+            joined: dict[int, set[int]] = {}
+            for columns, _ in factors:
+                for column in set(columns) - set(kept):
+                    joined.setdefault(column, set()).update(columns)
+            if not joined:
+                return self._product(factors, kept)
+            column = min(joined, key=lambda column: (len(joined[column]), column))
+            columns = tuple(sorted(joined[column]))
+            summed = self._product([f for f in factors if column in f[0]], columns).sum(
+                columns.index(column)
+            )
+            rest = tuple(c for c in columns if c != column)
+            factors = [
+                *(f for f in factors if column not in f[0]),
+                (rest, summed / (summed.max() or 1)),
+            ]
+
+    def is_constrained(self) -> np.ndarray:
+        """For each column: does a rule or a nesting bear on it?"""
+        in_family = np.bincount(self.finest)[self.finest] > 1
+        return in_family | np.isin(self.finest, list(self._class_of))
+
+    def chances(self, table: Sequence[int]) -> np.ndarray:
+        """A table under one fixed distribution, which is positive on just the possible records."""
+        families = sorted({int(self.finest[column]) for column in table})
+        ruled = tuple(family for family in families if family in self._class_of)
+        if ruled not in self._known:
+            counts = self._marginal(self._factors, ruled)
+            self._known[ruled] = counts / counts.sum()
+        result, order = self._known[ruled], []
+        for family in [*ruled, *(family for family in families if family not in ruled)]:
+            own = [column for column in table if self.finest[column] == family]
+            shape = [self._sizes[column] for column in own]
+            cell = np.ravel_multi_index([self.from_finest[column] for column in own], shape)
+            classes = self._class_of.get(family, np.zeros(self._sizes[family], int))
+            spread = np.zeros((classes.max() + 1, math.prod(shape)))
+            np.add.at(spread, (classes, cell), 1 / np.bincount(classes)[classes])
+            source = result if family in ruled else result[None]
+            result = np.tensordot(source, spread.reshape(-1, *shape), (0, 0))
+            order += own
+        return result.transpose([order.index(column) for column in table])
+
+    def example(self) -> np.ndarray:
+        """One possible record: a level for each finest column, and 0 for the others."""
+        record, factors = np.zeros(len(self._sizes), np.int64), list(self._factors)
+        for column, class_of in self._class_of.items():
+            best = self._marginal(factors, (column,)).argmax()
+            factors.append(((column,), 1.0 * (np.arange(self._classes(column)) == best)))
+            record[column] = (class_of == best).argmax()
+        return record
+
+    def broken(self, codes: np.ndarray) -> list[np.ndarray]:
+        """For each rule, the rows of codes[column, row] that break it."""
+        return [
+            np.logical_and.reduce([mask[codes[column]] for column, mask in masks.items()])
+            for masks in self.masks
+        ]

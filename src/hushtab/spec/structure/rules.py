@@ -1,0 +1,100 @@
+"""Declared structure: combinations that cannot occur, and levels that lie within others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from hushtab.errors import SpecError, suggestion
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import Bands
+from hushtab.spec.schema import ImpossibleKeys, NestedKeys, RangeKeys
+from hushtab.spec.structure.nesting import Nesting
+from hushtab.spec.tables import positions_of
+from hushtab.spec.text import Level, as_text
+
+
+@dataclass(frozen=True)
+class Rule:
+    """No record has, in every one of these columns, one of the levels given for it."""
+
+    name: str
+    levels: Mapping[int, tuple[int, ...]]
+
+
+def rule_from(
+    keys: ImpossibleKeys, number: int, columns: Sequence[Column], positions: Mapping[str, int]
+) -> Rule:
+    name = f"[[impossible]] rule {number}" + (f' ("{keys.name}")' if keys.name else "")
+    if not keys.where:
+        raise SpecError(
+            f'{name} is empty. Write where = {{ age = {{ max = 14 }}, job = ["Paid"] }}.'
+        )
+    levels = {}
+    for at, chosen in zip(
+        positions_of(list(keys.where), positions, name), keys.where.values(), strict=True
+    ):
+        column = columns[at]
+        found = (
+            _in_range(column, chosen, name)
+            if isinstance(chosen, RangeKeys)
+            else _find(_index(column), column, chosen, name)
+        )
+        if not found:
+            raise SpecError(f'{name} picks no level of "{column.name}". Correct it, or remove it.')
+        levels[at] = tuple(sorted(set(found)))
+    return Rule(name, levels)
+
+
+def nesting_from(
+    keys: NestedKeys, number: int, columns: Sequence[Column], positions: Mapping[str, int]
+) -> Nesting:
+    name = f'[[nested]] rule {number} ("{keys.column}" within "{keys.within}")'
+    fine_at, coarse_at = positions_of([keys.column, keys.within], positions, name)
+    fine, coarse = columns[fine_at], columns[coarse_at]
+    index, parents = _index(fine), dict[int, int]()
+    holders = _find(_index(coarse), coarse, list(keys.levels), name)
+    for parent, children in zip(holders, keys.levels.values(), strict=True):
+        for child in _find(index, fine, children, name):
+            if parents.setdefault(child, parent) != parent:
+                raise SpecError(
+                    f'{name} puts "{fine.levels[child]}" under both '
+                    f'"{coarse.levels[parents[child]]}" and "{coarse.levels[parent]}". Keep one.'
+                )
+    if fine.other is not None and coarse.other is not None:
+        parents.setdefault(fine.size - 1, coarse.size - 1)
+    for child in set(range(fine.size)) - parents.keys():
+        raise SpecError(f'{name} puts "{fine.levels[child]}" under no level. List it under one.')
+    return Nesting(fine_at, coarse_at, tuple(parents[at] for at in range(fine.size)), rule=name)
+
+
+def _index(column: Column) -> dict[str, int]:
+    """A level may be named by its code or by its label; the code wins a clash."""
+    return {
+        as_text(v): at for names in (column.levels, column.values) for at, v in enumerate(names)
+    }
+
+
+def _find(index: dict[str, int], column: Column, levels: Sequence[Level], who: str) -> list[int]:
+    for text in map(as_text, levels):
+        if text not in index:
+            raise SpecError(
+                f'{who} names "{text}", which is not a level of "{column.name}".'
+                f"{suggestion(text, index)}"
+            )
+    return [index[as_text(level)] for level in levels]
+
+
+def _in_range(column: Column, bounds: RangeKeys, who: str) -> list[int]:
+    """The levels wholly inside a range. A band's upper edge is not part of it."""
+    low = -float("inf") if bounds.min is None else bounds.min
+    high = float("inf") if bounds.max is None else bounds.max
+    if isinstance(column.kind, Bands):
+        edges = column.kind.edges
+        for bound in {bounds.min, bounds.max} - {None, *edges}:
+            if bound is not None and edges[0] < bound < edges[-1]:
+                raise SpecError(
+                    f'{who} splits a band of "{column.name}" at {bound}. Use one of its edges.'
+                )
+        return [at for at in range(len(edges) - 1) if low <= edges[at] and edges[at + 1] <= high]
+    if any(isinstance(value, str) for value in column.values):
+        raise SpecError(f'{who} gives a range for "{column.name}", which is text. List its levels.')
+    return [at for at, value in enumerate(column.values) if low <= float(value) <= high]

@@ -1,0 +1,140 @@
+"""Writing a folder or file so that it appears whole or not at all, and replaces nothing."""
+
+import errno
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from hushtab.errors import HushtabError
+from hushtab.support.locks import try_lock
+
+_STAGING_NAMES = ".hushtab-" + "[0-9a-f]" * 32
+_STALE_SECONDS = 24 * 3600
+
+
+@contextmanager
+def new_folder(path: str | os.PathLike[str], private: bool = False) -> Iterator[Path]:
+    """Yield a hidden folder beside `path`, and rename it to `path` if the block succeeds.
+
+    A `private` one is for its owner's eyes alone, and never goes inside a release.
+    """
+    target = Path(path).expanduser().resolve()
+    made_parents = [parent for parent in target.parents if not parent.exists()]
+    try:
+        require_usable(path, private)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _staging(target.parent) as staging:
+            staging.mkdir(0o700 if private else 0o777)
+            yield staging
+            for written in [*staging.rglob("*"), staging]:
+                _sync(written)
+            _require_free(target, path)
+            if target.exists():
+                target.rmdir()  # fails, as the rename does, if another writer has filled it since
+            staging.rename(target)
+        for renamed_or_made in [target, *made_parents]:
+            _sync(renamed_or_made.parent)
+    except OSError as error:
+        raise HushtabError(
+            f"Cannot write {path}: {error.strerror or error}. Choose another folder."
+        ) from None
+    finally:
+        for parent in made_parents:
+            if parent.is_dir() and not any(parent.iterdir()):
+                parent.rmdir()
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """The same, for one file."""
+    taken = HushtabError(f"{path} already exists, and is never replaced. Choose a new name.")
+    try:
+        if os.path.lexists(path):
+            raise taken
+        with _staging(path.parent) as staging:
+            staging.touch()
+            yield staging
+            _sync(staging)
+            try:
+                os.link(staging, path)  # unlike a rename, this cannot replace a rival's file
+            except OSError:
+                if os.path.lexists(path):
+                    raise taken from None
+                staging.rename(path)  # a file system with no links
+        _sync(path.parent)
+    except OSError as error:
+        raise HushtabError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    """Yield an unused hidden name, under a lock that marks its run as live."""
+    for other in parent.glob(_STAGING_NAMES):
+        with suppress(OSError):
+            if _is_stale(other):
+                _remove(other)
+    staging = parent / f".hushtab-{uuid.uuid4().hex}"
+    try:
+        with try_lock(_lock_path(staging)) or nullcontext():
+            yield staging
+    finally:
+        _remove(staging)
+
+
+def _is_stale(staging: Path) -> bool:
+    if not _lock_path(staging).exists():  # only its age can tell whether its run is live
+        return time.time() - staging.lstat().st_mtime > _STALE_SECONDS
+    if not os.access(_lock_path(staging), os.W_OK):  # another user's lock cannot be tried
+        return False
+    lock = try_lock(_lock_path(staging))
+    with lock or nullcontext():
+        return lock is not None
+
+
+def _lock_path(staging: Path) -> Path:
+    return staging.with_name(f"{staging.name}.lock")
+
+
+def _remove(staging: Path) -> None:
+    shutil.rmtree(staging, ignore_errors=True)
+    for file in (staging, _lock_path(staging)):
+        with suppress(OSError):
+            file.unlink()
+
+
+def _sync(path: Path) -> None:
+    """Put a file's content, or a folder's list of names, on the disk."""
+    is_folder = path.is_dir()
+    try:
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Windows, and some network file systems, have no way to sync a folder.
+        if not (is_folder and error.errno in (errno.EACCES, errno.EINVAL, errno.ENOTSUP)):
+            raise
+
+
+def require_usable(path: str | os.PathLike[str], private: bool) -> None:
+    target = Path(path).expanduser().resolve()
+    _require_free(target, path)
+    if private and any((parent / "release.json").exists() for parent in target.parents):
+        raise HushtabError(
+            f"{path} is inside a release folder, which is meant to be published. Choose a folder "
+            "outside it."
+        )
+
+
+def _require_free(target: Path, shown: object) -> None:
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise HushtabError(
+            f"{shown} already exists, and hushtab never replaces anything. Choose a new folder."
+        )
+    if target == Path.cwd() or os.path.ismount(target):
+        raise HushtabError(f"{shown} cannot be renamed into place. Name a new folder inside it.")

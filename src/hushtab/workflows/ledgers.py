@@ -1,0 +1,55 @@
+"""Making a ledger, and reading its history."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from hushtab.core.accounting import budget_of
+from hushtab.ledger import store as ledger
+from hushtab.spec.privacy import privacy_from
+from hushtab.spec.schema import PrivacyKeys
+from hushtab.support.atomic import new_file
+
+
+def create_ledger(
+    path: str | os.PathLike[str],
+    *,
+    rho: float | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+) -> None:
+    """Start the books for one data set, with a total budget of rho, or of epsilon and delta."""
+    privacy = privacy_from(PrivacyKeys.model_construct(rho=rho, epsilon=epsilon, delta=delta))
+    with new_file(Path(path)) as staging:
+        ledger.create(staging, budget_of(privacy), privacy.epsilon, privacy.delta)
+
+
+def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A ledger's budget and its charges, as `hushtab ledger show --json` prints them."""
+    with closing(ledger.Ledger(path)) as opened:
+        books = opened.books()
+        format_version = opened.format_version()
+
+    def number(amount: Any) -> float | None:
+        return None if amount is None else float(amount)
+
+    return {
+        "format_version": format_version,
+        "total_rho": float(books.rho),
+        "spent_rho": float(books.spent),
+        "remaining_rho": float(books.rho - books.spent),
+        "epsilon": number(books.epsilon),
+        "delta": number(books.delta),
+        "charges": [
+            {
+                "time": charge.time,
+                "what": charge.what,
+                "rho": float(charge.rho),
+                "exact_rho": str(charge.rho),
+                "epsilon": number(charge.epsilon),
+                "status": charge.status,
+            }
+            for charge in books.charges
+        ],
+    }

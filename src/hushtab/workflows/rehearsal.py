@@ -1,0 +1,167 @@
+"""Trying a spec on public or simulated data, where the true errors can be shown."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.core.curator import Curator
+from hushtab.errors import HushtabError
+from hushtab.inference.records.fitting import mend
+from hushtab.inference.records.weighted import with_coarse_columns
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.planning.comparison import options_for
+from hushtab.planning.verdict import USUAL_DELTA, epsilon_of
+from hushtab.releases.data import Contents
+from hushtab.sources.engines.local import LocalRows
+from hushtab.sources.engines.registry import opened
+from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.workload import scored_tables
+from hushtab.support import progress
+from hushtab.workflows import releasing as pipeline
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CLASSES, _DIRICHLET = 20, 0.3
+_TOO_SLOW = 60  # seconds a run, for a mechanism that was not asked for by name
+
+
+def rehearse(
+    spec: Spec,
+    public: Any = None,
+    *,
+    rows: int | None = None,
+    mechanisms: Sequence[str] | None = None,
+    epsilons: Sequence[float] | None = None,
+    runs: int = 5,
+) -> "pd.DataFrame":
+    """Release many times from `public` data, or else from `rows` simulated rows, and score each.
+
+    Gives a row for each run: `mechanism`, `epsilon`, `run`, and the true `rmse`, `l1` and `worst`
+    error over the requested tables. Nothing here is private, so never pass the real data.
+    """
+    import pandas as pd
+
+    terms = terms_of(spec)
+    rows = terms.release.rows if rows is None else rows
+    if not isinstance(runs, int) or not 1 <= runs <= limits.REHEARSALS:
+        raise HushtabError(f"runs is {runs}, but it must be from 1 to {limits.REHEARSALS:,}.")
+    if isinstance(mechanisms, str):
+        mechanisms = [mechanisms]
+    names = mechanisms or [o.mechanism for o in options_for(terms, rows) if o.seconds < _TOO_SLOW]
+    specs = [_with_budget(spec, epsilon=epsilon) for epsilon in epsilons] if epsilons else [spec]
+    chosen = names or [terms.release.mechanism]
+    settings = [
+        (own, *pipeline.checked(terms_of(own), name)) for name, own in product(chosen, specs)
+    ]
+    tables, results = scored_tables(terms), []
+
+    def released(own: Spec, name: str, made: Mechanism) -> Contents:
+        return pipeline.contents_of(
+            own, name, made, Curator(data, made.job.budget, made.job.is_pure)
+        )
+
+    with progress.shown(), _rows_of(terms, public, rows) as data:
+        true, answers = data.count(tables), np.empty(0)
+        if terms.queries:  # with next to no noise, these are the true answers
+            exact = _with_budget(spec, rho=limits.RHO[1])
+            answers = _answers(released(exact, *pipeline.checked(terms_of(exact), "gaussian")))
+        with progress.step("Rehearsing", len(settings) * runs) as advance:
+            for (own, name, made), run in product(settings, range(runs)):
+                contents = released(own, name, made)
+                cells = contents.counts(tables) - true
+                errors = np.append(cells, _answers(contents) - answers if terms.queries else [])
+                results.append(
+                    {
+                        "mechanism": name,
+                        "epsilon": epsilon_of(made.job, made.job.budget),
+                        "run": run + 1,
+                        "rmse": math.sqrt(np.nanmean(errors**2)),
+                        "l1": np.abs(cells).sum() / max(true.sum(), 1),
+                        "worst": np.nanmax(np.abs(errors)),
+                    }
+                )
+                advance(1)
+    return pd.DataFrame(results)
+
+
+def _with_budget(spec: Spec, **budget: float) -> Spec:
+    keys = spec.to_dict()
+    old = keys["privacy"]
+    keys["privacy"] = {key: old[key] for key in ("unit", "max_rows") if key in old} | budget
+    if "epsilon" in budget:
+        keys["privacy"]["delta"] = old.get("delta", float(USUAL_DELTA))
+    else:
+        keys.pop("release", None)
+    return Spec.from_dict(keys)
+
+
+def _answers(contents: Contents) -> np.ndarray:
+    from hushtab.releases.querying import listed_answers
+
+    return listed_answers(contents)["count"].to_numpy()
+
+
+def draw(results: "pd.DataFrame", path: Path) -> None:
+    """Each run as a dot, with a line through the means."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
+
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    by_epsilon = results.epsilon.nunique() > 1
+    panels = {"rmse": "RMSE, in counts", "l1": "L1 error / rows"}
+    for axes, (key, label) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        across = "epsilon" if by_epsilon else "mechanism"
+        for name, own in results.groupby("mechanism", sort=False):
+            means = own.groupby(across)[key].mean()
+            (line,) = axes.plot(means.index, means, "_-", markersize=16, label=name)
+            axes.plot(own[across], own[key], ".", color=line.get_color(), alpha=0.5)
+        if by_epsilon:
+            axes.set(xscale="log", yscale="log", xlabel="epsilon")
+            axes.set_xticks(ticks := results.epsilon.unique(), [f"{x:.3g}" for x in ticks])
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
+            axes.legend()
+        axes.set_ylabel(label)
+        axes.set_ylim(bottom=None if by_epsilon else 0)
+        axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=120)
+
+
+@contextmanager
+def _rows_of(terms: Terms, public: Any, rows: int | None) -> Iterator[Any]:
+    if public is not None:
+        with opened(terms, public) as (data, reading):
+            pipeline.warn_of(reading)
+            yield data
+        return
+    most = limits.SIMULATED_CELLS // len(terms.columns)
+    if rows is None or not 1 <= rows <= most:
+        raise HushtabError(f"Give public data, or a number of rows to simulate from 1 to {most:,}.")
+    data = LocalRows(terms)
+    data.add(simulated_codes(terms, rows))
+    yield data
+
+
+def simulated_codes(terms: Terms, rows: int) -> np.ndarray:
+    """People from a few classes, each of which favours its own levels. They break no rule."""
+    rng = np.random.default_rng(0)
+    members = rng.multinomial(rows, rng.dirichlet(np.ones(_CLASSES)))
+    records = np.zeros((rows, len(terms.sizes)), np.int32)
+    for column in np.unique(terms.records.finest).tolist():
+        size = terms.sizes[column]
+        popular = rng.dirichlet(np.full(size, 0.7))
+        parts = []
+        for count in members:
+            chances = popular * rng.gamma(_DIRICHLET, size=size) + 1e-300
+            parts.append(rng.choice(size, count, p=chances / chances.sum()))
+        records[:, column] = np.concatenate(parts)
+    mend(terms, records)
+    return with_coarse_columns(terms, records.T)

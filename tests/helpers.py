@@ -1,0 +1,168 @@
+"""Helpers that many tests share: specs, simulated rows and plain counting."""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hushtab
+from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.core.noise.randomness import Stream
+from hushtab.mechanisms import REGISTRY
+from hushtab.sources.engines.registry import opened
+from hushtab.spec.model import terms_of
+
+ROOT = Path(__file__).parent.parent
+FOR_YES_NO = ["completion", "polynomial"]
+FOR_ANY_COLUMNS = [name for name in REGISTRY if name not in FOR_YES_NO]
+
+
+class SeededStream(Stream):
+    def __init__(self, seed=0):
+        self._bytes = random.Random(seed).randbytes
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"needs the public data in ../shared/{name}")
+    return path
+
+
+def reference_cases(name):
+    return json.loads(shared("data/reference_values.json").read_text())[name]["cases"]
+
+
+def spec_of(columns, tables=None, privacy=None, **sections):
+    """Columns are given by their keys, or as a list of sizes for columns c0, c1, ..."""
+    if not isinstance(columns, dict):
+        columns = {f"c{at}": {"min": 0, "max": size - 1} for at, size in enumerate(columns)}
+    tables = tables or [{"all": min(2, len(columns))}]
+    privacy = privacy or {"rho": 0.5}
+    return hushtab.Spec.from_dict(
+        {"privacy": privacy, "columns": columns, "tables": tables, **sections}
+    )
+
+
+def simulated(sizes, rows, seed=0, classes=3):
+    """Rows from a few latent classes, so that columns depend on each other."""
+    rng = np.random.default_rng(seed)
+    member = rng.integers(classes, size=rows)
+    columns = {}
+    for at, size in enumerate(sizes):
+        chances = rng.dirichlet(np.full(size, 0.5), classes).cumsum(axis=1)
+        columns[f"c{at}"] = np.minimum((rng.random((rows, 1)) > chances[member]).sum(1), size - 1)
+    return pd.DataFrame(columns)
+
+
+def planted(columns, rows=5000, seed=0):
+    """Yes/no columns from 8 equally likely classes, with chances drawn from Beta(0.3, 0.3)."""
+    rng = np.random.default_rng(seed)
+    chances = rng.beta(0.3, 0.3, (8, columns))[rng.integers(8, size=rows)]
+    bits = (rng.random((rows, columns)) < chances).astype(np.int8)
+    return pd.DataFrame(bits, columns=[f"c{at}" for at in range(columns)])
+
+
+def chained(columns, rows=5000, seed=0):
+    """Yes/no columns with no low rank: each copies or negates an earlier one, 85% of the time."""
+    rng, bits = np.random.default_rng(seed), np.empty((columns, rows), np.int8)
+    parents, negated = rng.integers(1, 4, columns), rng.integers(2, size=columns)
+    for at in range(columns):
+        source = bits[at - parents[at]] if at >= parents[at] else rng.integers(2, size=rows)
+        bits[at] = source ^ negated[at] ^ (rng.random(rows) < 0.15)
+    return pd.DataFrame(bits.T, columns=[f"c{at}" for at in range(columns)])
+
+
+def conjunctions(bits, number, seed=0):
+    """Random conjunctions of 2 to 5 yes/no columns, as [[queries]], and their true answers."""
+    rng, queries, true = np.random.default_rng(seed), [], []
+    packed = bits.to_numpy().astype(np.int64) @ (1 << np.arange(bits.shape[1]))
+    records, copies = np.unique(packed, return_counts=True)
+    for order in rng.integers(2, 6, number):
+        columns = np.sort(rng.choice(bits.shape[1], order, replace=False))
+        values = rng.integers(2, size=order)
+        where = " AND ".join(f"c{c} = {v}" for c, v in zip(columns, values, strict=True))
+        queries.append({"sql": f"SELECT COUNT(*) FROM data WHERE {where}"})
+        true.append(copies @ (records & (1 << columns).sum() == (values << columns).sum()))
+    return queries, np.array(true)
+
+
+NASTY = ["<script>alert(1)</script>", "=1+1", "../x", "<r><t>a</t></r>", "{{7*7}}", "w" * 90]
+
+
+def nasty_release(mechanism):
+    """A spec whose names and labels would be read as code somewhere; its data; and its release."""
+    names = ["<script>", "=1+1", "../x"]
+    spec = spec_of({name: {"values": NASTY} for name in names})
+    data = simulated([len(NASTY)] * 3, 500).map(NASTY.__getitem__).set_axis(names, axis=1)
+    return spec, data, hushtab.release(spec, data, mechanism)
+
+
+def real(name):
+    """A shared spec, its data file, and that file as a frame of levels."""
+    spec = hushtab.Spec.load(shared(f"specs/{name}.toml"))
+    path = shared("data/acs/national2019.csv" if "acs" in name else "data/adult/adult-coded.csv")
+    return spec, path, acs_levels(spec) if "acs" in name else pd.read_csv(path)
+
+
+def made_whole(spec):
+    return hushtab.Spec.from_dict(spec.to_dict() | {"release": {"whole": True}})
+
+
+def true_counts(spec, frame, *by):
+    """Count a frame of declared levels, without the package's readers or loops."""
+    levels = spec.columns
+    counts = np.zeros([len(levels[name]) for name in by], np.int64)
+    if not by:
+        return counts + len(frame)
+    np.add.at(counts, tuple(pd.Index(levels[name]).get_indexer(frame[name]) for name in by), 1)
+    return counts
+
+
+def engine_counts(spec, data, *tables):
+    """True counts of each table as the package's engine makes them, and how it read the data."""
+    terms = terms_of(spec)
+    layout = Layout(plain_axes(terms.sizes), padded([terms.table(by) for by in tables]))
+    with opened(terms, data) as (rows, reading):
+        counts = rows.count(layout)
+    return [layout.cut(counts, at) for at in range(len(tables))], reading
+
+
+def errors_of(release, frame):
+    """Each requested table's error."""
+    return [release.counts(*by) - true_counts(release.spec, frame, *by) for by in release.tables]
+
+
+def rmse(errors):
+    return np.sqrt(np.mean(np.concatenate([error.ravel() for error in errors]) ** 2))
+
+
+def mean_l1(errors, rows):
+    return np.mean([np.abs(error).sum() for error in errors]) / rows
+
+
+def acs_levels(spec):
+    """The ACS file with each value replaced by its level, by pandas alone."""
+    frame = pd.read_csv(shared("data/acs/national2019.csv"), dtype=str)
+    for name, keys in spec.to_dict()["columns"].items():
+        if "edges" in keys:
+            labels = spec.columns[name]
+            frame[name] = pd.cut(frame[name].astype(int), keys["edges"], right=False, labels=labels)
+        elif "min" in keys:
+            frame[name] = [int(text) if text != "N" else text for text in frame[name]]
+    return frame
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "hushtab", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        **options,
+    )

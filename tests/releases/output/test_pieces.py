@@ -1,0 +1,58 @@
+"""A table written in pieces reads the same as one written at once."""
+
+import tracemalloc
+
+import pandas as pd
+import pytest
+from helpers import made_whole, simulated, spec_of
+
+import hushtab
+from hushtab.releases.output import table_files
+
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
+COLUMNS = {
+    "c0": {"min": 0, "max": 9},
+    "c1": {"values": [0, 1, 2], "labels": ["=1+1", "01", "é"]},
+    "c2": {"values": [0, 1], "other": "?"},
+    "band": {"from": "c0", "edges": [0, 3, 10]},
+}
+
+
+@pytest.mark.parametrize("limit", [None, "MOST_CSV_CELLS", "MOST_FILES"])
+@pytest.mark.parametrize(
+    ("mechanism", "whole"),
+    [("optimal", False), ("gaussian", False), ("optimal", True), ("mwem", False)],
+)
+def test_pieces_make_the_same_tables(mechanism, whole, limit, tmp_path, monkeypatch):
+    spec = spec_of(COLUMNS, [{"by": ["c2", "c0", "c1"]}, {"by": ["band", "c1"]}, {"by": []}])
+    out = hushtab.release(
+        made_whole(spec) if whole else spec, simulated([10, 3, 2], 500), mechanism
+    )
+    if limit:
+        monkeypatch.setattr(table_files, limit, 0)
+    out.save(tmp_path / "once")
+    monkeypatch.setattr(table_files, "_PIECE", 7)
+    out.save(tmp_path / "pieces")
+    files = list((tmp_path / "once/tables").iterdir())
+    assert len(files) == (1 if limit == "MOST_FILES" else 3)
+    for once in files:
+        pieces = tmp_path / "pieces/tables" / once.name
+        if limit:
+            pd.testing.assert_frame_equal(pd.read_parquet(pieces), pd.read_parquet(once))
+        else:
+            assert pieces.read_bytes() == once.read_bytes()
+
+
+def test_writing_holds_no_array_for_each_figure(tmp_path, monkeypatch):
+    """One copy of the counts is 8 bytes a cell. All four figures would be 32."""
+    out = hushtab.release(spec_of([1200, 1000]), simulated([5, 5], 10), "optimal")
+    monkeypatch.setattr(table_files, "_PIECE", 20_000)
+    pd.DataFrame().to_parquet(tmp_path / "loads-the-writer.parquet")
+    tracemalloc.start()
+    try:
+        table_files.write_tables(out._contents, tmp_path)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 20 * 1_200_000

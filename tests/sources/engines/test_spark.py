@@ -1,0 +1,108 @@
+import datetime
+import os
+import sys
+
+import numpy as np
+import pytest
+from helpers import FOR_YES_NO, engine_counts, shared, simulated, spec_of
+from replay import assert_replays
+
+import hushtab
+from hushtab.mechanisms import REGISTRY
+from hushtab.sources.engines.fingerprint import RowSum
+from hushtab.sources.engines.registry import opened
+from hushtab.spec.model import terms_of
+
+pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")]
+
+
+@pytest.fixture(scope="module")
+def spark():
+    from pyspark.sql import SparkSession
+
+    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2"}
+    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    yield session
+    session.stop()
+
+
+def test_both_engines_agree_on_messy_data(spark, tmp_path):
+    columns = {
+        "a.b `c`": {"values": ["F", "M"]},
+        "age": {"min": 0, "max": 299, "other": "?"},
+        "band": {"from": "age", "edges": [0, 40, 300], "other": "?"},
+        "day": {"dates": "year", "min": 2019, "max": 2020},
+    }
+    frame = simulated([4, 5, 3], 30_000)
+    frame = frame.assign(
+        c0=np.array(["F", " m", "x", None])[frame.c0],
+        c1=np.array(["1", "34.0", "90+", "299", ""])[frame.c1],
+        c2=[datetime.date(2019 + at, 1, 1) for at in frame.c2],
+    ).set_axis(["a.b `c`", "AGE", "day"], axis=1)
+    frame.to_parquet(tmp_path / "d.parquet")
+    spec = spec_of(columns)
+    tables = [(), ("age", "a.b `c`"), ("band", "day")]
+    here, local = engine_counts(spec, tmp_path / "d.parquet", *tables)
+    there, remote = engine_counts(spec, spark.read.parquet(str(tmp_path)).repartition(3), *tables)
+    assert all((a == b).all() for a, b in zip(here, there, strict=True))
+    assert 0 < local.kept < 30_000
+    assert remote.tallies() == local.tallies()
+    assert "90+" in str(local.warnings())
+    assert "90+" not in str(remote.warnings())
+
+
+def test_both_engines_agree_on_acs(spark):
+    spec = hushtab.Spec.load(shared("specs/acs-office.toml"))
+    path, tables = shared("data/acs/national2019.csv"), hushtab.plan(spec, "optimal").tables().by
+    there, _ = engine_counts(spec, spark.read.csv(str(path), header=True), *tables)
+    assert all(
+        (a == b).all() for a, b in zip(engine_counts(spec, path, *tables)[0], there, strict=True)
+    )
+
+
+PEOPLE = spec_of([3, 2], privacy={"rho": 1, "unit": "id", "max_rows": 2})
+
+
+def test_the_row_limit_spans_partitions_and_is_random(spark):
+    rows = spark.range(30_000, numPartitions=4).selectExpr(
+        "id div 10000 AS c0", "0 AS c1", "nullif(id % 10000, 0) AS id"
+    )
+    (counts,), reading = engine_counts(PEOPLE, rows, ("c0",))
+    assert (counts.sum(), reading.over_limit, reading.without_unit) == (2 * 9999, 9999, 3)
+    assert abs(counts - 6666).max() < 7 * 47  # seven standard deviations
+
+
+@pytest.mark.parametrize("mechanism", REGISTRY)
+def test_every_mechanism_replays_on_spark(spark, mechanism):
+    rows = spark.range(2000, numPartitions=2).selectExpr(
+        "id % 3 AS c0", "id % 2 AS c1", "least(id, 1000) AS id"
+    )
+    bits = hushtab.Spec.from_dict(
+        PEOPLE.to_dict() | {"columns": spec_of([2, 2]).to_dict()["columns"]}
+    )
+    spec = bits if mechanism in FOR_YES_NO else PEOPLE
+    assert_replays(spec, rows.where("id < 1000"), rows, mechanism)
+
+
+def test_both_engines_give_one_fingerprint(spark, tmp_path):
+    frame = simulated([4, 3], 3000).assign(id=np.arange(3000) // 3)
+    frame.to_parquet(tmp_path / "d.parquet")
+    terms = terms_of(spec_of([4, 3], privacy={"rho": 1, "unit": "id", "max_rows": 2}))
+    here, there = RowSum(), RowSum()
+    with (
+        opened(terms, frame, here),
+        opened(terms, spark.read.parquet(str(tmp_path)).repartition(3), there),
+    ):
+        assert here.value == there.value != 0
+
+
+def test_no_rows_and_a_missing_column(spark):
+    assert hushtab.check(spec_of([2]), spark.range(0).toDF("c0"))["rows"] == 0
+    with pytest.raises(hushtab.DataError, match='no column "c0"'):
+        hushtab.release(spec_of([2]), spark.range(1))
+
+
+def test_float_ids_too_long_to_be_exact_are_refused(spark):
+    with pytest.raises(hushtab.DataError, match="too long for a float"):
+        engine_counts(PEOPLE, spark.sql("SELECT 0 AS c0, 0 AS c1, 1e17 AS id"), ())

@@ -1,0 +1,62 @@
+"""Whatever `plan` accepts is published: no refusal may come after the charge."""
+
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from helpers import simulated, spec_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hushtab
+from hushtab import limits
+from hushtab.mechanisms import REGISTRY
+
+# Limits so low that small specs fall on both sides of them.
+LOW_LIMITS = {
+    "QUERY_CELLS": 40,
+    "QUERY_EFFORT": 20,
+    "QUERY_WEIGHTS": 150,
+    "EXPLICIT_DOMAIN": 60,
+    "PROJECTED_CELLS": 150,
+    "FITTED_CELLS": 120,
+    "MODEL_LEVELS": 16,
+}
+
+
+@st.composite
+def specs(draw):
+    sizes = draw(st.just([2] * 4) | st.lists(st.integers(2, 7), min_size=2, max_size=4))
+    columns = {f"c{at}": {"min": 0, "max": size - 1} for at, size in enumerate(sizes)}
+    if sizes[0] > 2 and draw(st.booleans()):
+        columns["band"] = {"from": "c0", "edges": [0, 2, sizes[0]]}
+    some_columns = st.lists(st.sampled_from(list(columns)), unique=True, max_size=3)
+    queries = []
+    for groups in draw(st.lists(some_columns, max_size=2)):
+        figure = draw(st.sampled_from(["COUNT(*)", "SUM(c0)", "AVG(c1)"]))
+        condition = draw(st.sampled_from(["TRUE", "c0 > 0", "c0 = 0 OR c1 = 1"]))
+        grouping = f" GROUP BY {', '.join(groups)}" if groups else ""
+        queries.append({"sql": f"SELECT {figure} FROM data WHERE {condition}{grouping}"})
+    tables = [{"by": by} for by in draw(st.lists(some_columns, min_size=1, max_size=3))]
+    privacy = draw(st.sampled_from([{"rho": 0.01}, {"rho": 20}, {"epsilon": 1, "delta": 0}]))
+    release = {"whole": draw(st.booleans())}
+    return sizes, spec_of(columns, tables, privacy, queries=queries, release=release)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@settings(max_examples=120)
+@given(specs(), st.sampled_from(["auto", *REGISTRY]))
+def test_whatever_plan_accepts_is_published(drawn, mechanism):
+    sizes, spec = drawn
+    with (
+        mock.patch.multiple(limits, **LOW_LIMITS),
+        mock.patch("hushtab.releases.output.folder.write_report"),  # its charts are slow
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        try:
+            hushtab.plan(spec, mechanism)
+        except hushtab.SpecError:
+            return
+        hushtab.release(spec, simulated(sizes, 200), mechanism).save(Path(folder) / "out")
+        assert len(hushtab.load(Path(folder) / "out").tables) >= 1
