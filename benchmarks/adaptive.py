@@ -27,7 +27,7 @@ def accuracy():
             true, layout = true_cells(out, data), out._contents.workload.layout
             own = np.add.reduceat(np.abs(counts(out) - true), layout.offsets[:-1])
             errors.append(own.sum() / true.sum())
-            ratios.append(out._contents.answers.bounds.values / own)
+            ratios.append(out._contents.outcome.bounds.values / own)
             if epsilon == 1 and name not in SMALL:
                 synthetic.append(l1(records_of(out._contents, None).read(layout), true))
         print(

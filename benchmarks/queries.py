@@ -23,7 +23,7 @@ def worst_errors(queries, rows):
     listed, true = conjunctions(data, queries)
     spec = spec_of([2] * 16, [{"all": 0}], PRIVACY, queries=listed)
     outs = {mechanism: hushtab.release(spec, data, mechanism) for mechanism in ("gaussian", "mwem")}
-    worst = [np.abs(out._contents.answers.listed.values - true).max() for out in outs.values()]
+    worst = [np.abs(out._contents.outcome.listed.values - true).max() for out in outs.values()]
     print(f"{queries:,} queries, {rows:,} rows: gaussian {worst[0]:.0f}, mwem {worst[1]:.0f}")
     return np.array(worst) / rows
 

@@ -18,7 +18,7 @@ def real(name, **sections):
 
 def true_cells(out, data):
     """The true counts of every requested table, flat."""
-    with opened(out._contents.terms, data) as (rows, _):
+    with opened(out._contents.spec, data) as (rows, _):
         return rows.count(out._contents.workload.layout)
 
 

@@ -67,7 +67,7 @@ def aim(name, epsilon):
     kept = RESULTS / f"{name}-{epsilon}.json"
     if not kept.exists():
         spec, data = survey(name, epsilon)
-        terms = hushtab.spec.model.terms_of(spec)
+        terms = hushtab.spec.model.checked_spec_of(spec)
         with tempfile.TemporaryDirectory() as folder, opened(terms, data) as (rows, _):
             path = Path(folder) / "codes.npz"
             np.savez(path, codes=np.hstack(list(rows.batches())), sizes=terms.sizes)

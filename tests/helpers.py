@@ -15,7 +15,7 @@ from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.core.noise.randomness import Stream
 from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines.registry import opened
-from hushtab.spec.model import terms_of
+from hushtab.spec.model import checked_spec_of
 
 ROOT = Path(__file__).parent.parent
 FOR_YES_NO = ["completion", "polynomial"]
@@ -126,7 +126,7 @@ def true_counts(spec, frame, *by):
 
 def engine_counts(spec, data, *tables):
     """True counts of each table as the package's engine makes them, and how it read the data."""
-    terms = terms_of(spec)
+    terms = checked_spec_of(spec)
     layout = Layout(plain_axes(terms.sizes), padded([terms.table(by) for by in tables]))
     with opened(terms, data) as (rows, reading):
         counts = rows.count(layout)

@@ -20,9 +20,9 @@ import hushtab
 from hushtab.ledger.journal import Journal
 from hushtab.ledger.store import Claim, Ledger
 from hushtab.mechanisms import REGISTRY
-from hushtab.mechanisms.common.base import Job
-from hushtab.spec.model import terms_of
-from hushtab.workflows import releasing as pipeline
+from hushtab.mechanisms.common.base import Problem
+from hushtab.spec.model import checked_spec_of
+from hushtab.workflows import releasing
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("*/*/release.json"))
@@ -148,13 +148,13 @@ def test_unfinished_statistics_of_format_1_resume(unfinished, steps):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_charge_of_format_1_adopts_its_data_and_stays_of_format_1(unfinished):
     spec = hushtab.Spec.from_dict(UNFINISHED["releases"][1]["spec"])
-    job, key = Job.of(terms_of(spec)), pipeline.job_key(spec, "gaussian", None)
+    job, key = Problem.of(checked_spec_of(spec)), releasing.job_key(spec, "gaussian", None)
     replays = []
 
     def interrupted(data):
         with (
             suppress(KeyboardInterrupt),
-            pipeline.curated(job, pipeline.Access(data, unfinished), "", key) as curator,
+            releasing.curated(job, releasing.Access(data, unfinished), "", key) as curator,
         ):
             replays.append(curator.replays_format_1)
             raise KeyboardInterrupt

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hushtab import BudgetError, limits
 from hushtab.cells.layout import Axis, Layout, padded, plain_axes
 from hushtab.core.curator import Curator, _pieces
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.tables import TableRequest
 
 
 class Fixed:
@@ -25,7 +25,7 @@ class Fixed:
 
 def query(sizes, rho, centred=False):
     layout = Layout(plain_axes(sizes), padded([range(len(sizes))]))
-    return Query(layout, Fraction(rho), np.ones(1), centred)
+    return TableRequest(layout, Fraction(rho), np.ones(1), centred)
 
 
 @pytest.mark.parametrize("parts", [["1/10", "9/10"], ["1/30"] * 30])
@@ -57,7 +57,7 @@ def test_noise_covers_the_largest_change_any_unit_can_make(groups, max_rows, cen
         for at, sizes in enumerate(groups)
     )
     layout = Layout(axes, padded([range(len(axes))]))
-    asked = Query(layout, Fraction(3, 7), np.ones(1), centred)
+    asked = TableRequest(layout, Fraction(3, 7), np.ones(1), centred)
     changes = [asked.answers(max_rows * row) for row in np.eye(layout.cells, dtype=np.int64)]
     largest = max(int(change @ change) for change in changes)
     (noise,) = asked.noise(max_rows)
@@ -76,7 +76,7 @@ def test_centring_equals_the_kronecker_product(sizes, seed):
 @given(st.lists(st.floats(1e-6, 1e6), min_size=1, max_size=30))
 def test_shares_never_add_to_more_than_the_charge(shares):
     layout = Layout(plain_axes([3] * len(shares)), padded([[at] for at in range(len(shares))]))
-    noises = Query(layout, Fraction(1, 3), np.array(shares)).noise(1)
+    noises = TableRequest(layout, Fraction(1, 3), np.array(shares)).noise(1)
     assert sorted(t for noise in noises for t in noise.tables) == list(range(len(shares)))
     assert sum(len(n.tables) * n.multiplier**2 / (2 * n.scale**2) for n in noises) <= Fraction(1, 3)
 

@@ -6,9 +6,9 @@ import pytest
 from scipy.sparse import csr_array
 
 from hushtab.cells.layout import Axis, Layout, padded
-from hushtab.core.requests.distances import DistanceQuery, Guess, Selection
-from hushtab.core.requests.linear import Linear, LinearQuery, Quantile, WorstAnswer
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.distances import DistanceRequest, Guess, Selection
+from hushtab.core.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
+from hushtab.core.requests.tables import TableRequest
 from hushtab.ledger import digests
 from hushtab.ledger.digests import digest
 
@@ -23,10 +23,10 @@ COST = Fraction(1, 3)
 @pytest.mark.parametrize(
     ("asked", "stored"),
     [
-        (Query(LAYOUT, COST, np.ones(1), True), "18d6749bcc3f9161"),
-        (DistanceQuery(GUESS, COST), "b5a07e5cdd6d9849"),
+        (TableRequest(LAYOUT, COST, np.ones(1), True), "18d6749bcc3f9161"),
+        (DistanceRequest(GUESS, COST), "b5a07e5cdd6d9849"),
         (Selection(GUESS, np.ones(1), np.ones(1, np.int64), COST), "1ca251335f83ac87"),
-        (LinearQuery(LINEAR, COST), "a279408d8a1684ec"),
+        (LinearRequest(LINEAR, COST), "a279408d8a1684ec"),
         (WorstAnswer(LINEAR, np.arange(4.0), COST), "87c8512c0372ecdc"),
         (Quantile(LAYOUT, 2, Fraction(1, 2), COST), "22845fc6a4aa837f"),
     ],
@@ -45,5 +45,5 @@ def test_a_tagged_class_can_be_renamed_and_extended(monkeypatch):
     with pytest.raises(TypeError, match="Renamed has no tag"):
         digest(Renamed(GUESS, COST))
     monkeypatch.setitem(digests._TAGS, Renamed, ("DistanceQuery", ("estimate", "rho")))
-    assert digest(Renamed(GUESS, COST)) == digest(DistanceQuery(GUESS, COST))
-    assert digest(Renamed(GUESS, COST, 0)) != digest(DistanceQuery(GUESS, COST))
+    assert digest(Renamed(GUESS, COST)) == digest(DistanceRequest(GUESS, COST))
+    assert digest(Renamed(GUESS, COST, 0)) != digest(DistanceRequest(GUESS, COST))

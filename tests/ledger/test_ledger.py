@@ -167,7 +167,7 @@ def test_a_full_disk_under_the_folder_loses_nothing(books, tmp_path, monkeypatch
     first = []
 
     def full(contents, *_):
-        first.append(contents.answers.counts.values.copy())
+        first.append(contents.outcome.counts.values.copy())
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:

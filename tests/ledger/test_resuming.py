@@ -13,8 +13,8 @@ import hushtab
 from hushtab.cli.main import main
 from hushtab.cli.releasing import release_to_folder
 from hushtab.ledger.store import Ledger
-from hushtab.spec.model import terms_of
-from hushtab.workflows import releasing as pipeline
+from hushtab.spec.model import checked_spec_of
+from hushtab.workflows import releasing
 
 DATA = simulated([4, 3], 300)
 SPEC = spec_of([4, 3], privacy={"rho": 0.5})
@@ -48,7 +48,7 @@ def released(books, data=DATA):
 def interrupted(books):
     with (
         suppress(KeyboardInterrupt),
-        pipeline.released(SPEC, pipeline.Access(DATA, books), "gaussian") as contents,
+        releasing.released(SPEC, releasing.Access(DATA, books), "gaussian") as contents,
     ):
         raise KeyboardInterrupt
     return hushtab.Release(contents)
@@ -85,17 +85,17 @@ def test_each_ledger_has_its_own_key(books, tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
 @pytest.mark.parametrize("first_has_drawn", [True, False])
 def test_deleting_the_lock_file_never_gives_two_releases(books, first_has_drawn):
-    name, prepared = pipeline.checked(terms_of(SPEC), "gaussian")
-    run = (prepared.job, pipeline.Access(DATA, books), "release", "key")
+    name, prepared = releasing.prepared_mechanism(checked_spec_of(SPEC), "gaussian")
+    run = (prepared.job, releasing.Access(DATA, books), "release", "key")
 
     def drawn(curator):
-        return counts(hushtab.Release(pipeline.contents_of(SPEC, name, prepared, curator)))
+        return counts(hushtab.Release(releasing.data_of(SPEC, name, prepared, curator)))
 
     with ExitStack() as later:
-        with pipeline.curated(*run) as first:
+        with releasing.curated(*run) as first:
             early = drawn(first) if first_has_drawn else None
             books.with_name("books.lock-1").unlink()
-            second = later.enter_context(pipeline.curated(*run))
+            second = later.enter_context(releasing.curated(*run))
             if not first_has_drawn:
                 with pytest.raises(hushtab.LedgerError, match="taken over"):
                     drawn(first)
@@ -108,7 +108,7 @@ def test_deleting_the_lock_file_never_gives_two_releases(books, first_has_drawn)
 
 @pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
 def test_noise_drawn_while_a_rival_took_over_is_never_shown(books, monkeypatch):
-    noisy = pipeline.Curator._noisy
+    noisy = releasing.Curator._noisy
 
     def overtaken(*arguments):
         monkeypatch.undo()
@@ -116,7 +116,7 @@ def test_noise_drawn_while_a_rival_took_over_is_never_shown(books, monkeypatch):
         released(books)
         return noisy(*arguments)
 
-    monkeypatch.setattr(pipeline.Curator, "_noisy", overtaken)
+    monkeypatch.setattr(releasing.Curator, "_noisy", overtaken)
     with pytest.raises(hushtab.LedgerError, match=r"taken over.*would spend again\.$"):
         released(books)
     assert (statuses(books), answers_in(books)) == (["done"], 0)
@@ -168,7 +168,7 @@ def test_a_release_is_saved_though_its_ledger_has_gone(books, tmp_path):
 
 
 @pytest.mark.parametrize("failure", FAILURES, ids=repr)
-@pytest.mark.parametrize("where", ["pipeline.Contents", "releases.folder.write_report"])
+@pytest.mark.parametrize("where", ["releasing.Contents", "releases.folder.write_report"])
 def test_python_says_how_to_get_the_release(books, tmp_path, monkeypatch, failure, where):
     with monkeypatch.context() as patch:
         patch.setattr(f"hushtab.{where}", failing(failure))

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import hushtab
 from hushtab import SpecError
 from hushtab.inference.projection import nearest as projection
-from hushtab.spec.model import terms_of
+from hushtab.spec.model import checked_spec_of
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
@@ -182,7 +182,7 @@ def test_possible_cells_match_brute_force(rules):
         with pytest.raises(SpecError, match="no possible record"):
             spec_of([3] * 4, impossible=keys)
         return
-    records = terms_of(spec_of([3] * 4, impossible=keys)).records
+    records = checked_spec_of(spec_of([3] * 4, impossible=keys)).records
     joint = records.chances([0, 1, 2, 3])
     assert ((joint > 0) == allowed).all()
     assert allowed[tuple(records.example())]

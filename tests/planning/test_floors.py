@@ -10,7 +10,7 @@ from helpers import planted, spec_of, true_counts
 from scipy import stats
 
 import hushtab
-from hushtab.core.guarantee import Promise
+from hushtab.core.guarantee import Guarantee
 
 
 def floors(spec, rows, mechanism=None):
@@ -129,11 +129,11 @@ def test_the_width_bound_holds(seeded_noise):
 @pytest.mark.parametrize("fpr", [1e-4, 0.01, 0.3])
 def test_the_ceiling_lies_a_little_above_gaussian_noise(rho, fpr):
     power, higher = (stats.norm.sf(stats.norm.isf(fpr) - np.sqrt(k * rho)) for k in (2, 5))
-    assert power <= Promise(rho).detectable(fpr) <= max(higher, 0.999)
-    assert rho > 0.1 or Promise(rho).detectable(fpr) <= higher
+    assert power <= Guarantee(rho).detectable(fpr) <= max(higher, 0.999)
+    assert rho > 0.1 or Guarantee(rho).detectable(fpr) <= higher
 
 
 def test_the_ceiling_is_met_by_randomised_response():
     lie = 1 / (1 + np.e)
-    assert Promise(0.5, 1).detectable(lie) == pytest.approx(1 - lie)
-    assert Promise(0.5, 1).belief(0.5) == pytest.approx(1 - lie)
+    assert Guarantee(0.5, 1).detectable(lie) == pytest.approx(1 - lie)
+    assert Guarantee(0.5, 1).belief(0.5) == pytest.approx(1 - lie)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.core.guarantee import Promise
+from hushtab.core.guarantee import Guarantee
 from hushtab.errors import DataError, HushtabError, suggestion
 
-Budget = Mapping[str, float] | Promise | None
+Budget = Mapping[str, float] | Guarantee | None
 UNIQUE_WIDTH = 50  # rows this wide do not repeat by chance
 
 
@@ -81,8 +81,8 @@ def require_apart(
     return shared
 
 
-def promise_from(budget: Budget) -> Promise | None:
-    if budget is None or isinstance(budget, Promise):
+def promise_from(budget: Budget) -> Guarantee | None:
+    if budget is None or isinstance(budget, Guarantee):
         return budget
     is_sound = isinstance(budget, Mapping) and set(budget) in (
         {"rho"},
@@ -98,4 +98,4 @@ def promise_from(budget: Budget) -> Promise | None:
             f'budget is {budget!r}. Give {{"epsilon": 1, "delta": 1e-9}} or {{"rho": 0.1}}, with '
             "nothing negative and delta below 1."
         )
-    return Promise(budget.get("rho"), budget.get("epsilon"), budget.get("delta", 0.0))
+    return Guarantee(budget.get("rho"), budget.get("epsilon"), budget.get("delta", 0.0))

@@ -19,19 +19,19 @@ from hushtab.audit.seeds import generator
 from hushtab.audit.tracing.tabular import control_and_reference, rows_risk, tables_risk
 from hushtab.core.curator import Curator
 from hushtab.errors import DataError, HushtabError
-from hushtab.inference.records.weighted import Rows
+from hushtab.inference.records.weighted import WeightedRecords
 from hushtab.mechanisms import REGISTRY
 from hushtab.releases import synthesis
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import report
 from hushtab.releases.release import Release, load
 from hushtab.sources.engines import local
-from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import table_title
 from hushtab.spec.workload import scored_tables
 from hushtab.support import pages, progress
 from hushtab.support.atomic import new_folder
-from hushtab.workflows import releasing as pipeline
+from hushtab.workflows import releasing
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SYNTHETIC_CELLS = 8, 2_000_000, 1_000_000
 _MOST_LISTED = 25
@@ -41,7 +41,7 @@ _MOST_LISTED = 25
 class _Study:
     """A release, the people behind it, and two groups of people who are not."""
 
-    contents: Contents
+    contents: ReleaseData
     members: np.ndarray
     control: np.ndarray
     reference: np.ndarray
@@ -64,23 +64,23 @@ def review(
     membership tests run on a trial release of a random half of the data.
     """
     contents = (release if isinstance(release, Release) else load(release))._contents
-    terms = terms_of(spec or contents.spec)
-    if (terms.columns, terms.privacy, terms.rules) != (
-        contents.terms.columns,
-        contents.terms.privacy,
-        contents.terms.rules,
+    checked = checked_spec_of(spec or contents.stated)
+    if (checked.columns, checked.privacy, checked.rules) != (
+        contents.spec.columns,
+        contents.spec.privacy,
+        contents.spec.rules,
     ):
         raise HushtabError("The spec is not the one that this release was made from.")
-    terms.table([name for name in (area, secret) if name is not None])
+    checked.table([name for name in (area, secret) if name is not None])
     with progress.shown(), new_folder(folder, private=True) as staging:
-        with local.opened(terms, data) as (rows, reading):
-            people = np.hstack([np.empty((len(terms.sizes), 0), np.uint8), *rows.batches()])
+        with local.opened(checked, data) as (rows, reading):
+            people = np.hstack([np.empty((len(checked.sizes), 0), np.uint8), *rows.batches()])
         if people.shape[1] < _FEWEST_ROWS:
             raise DataError(
                 f"A review needs at least {_FEWEST_ROWS} rows. {' '.join(reading.warnings())}"
             )
         errors = _true_errors(contents, people)
-        others = None if control is None else codes_of(terms, control, "control")
+        others = None if control is None else codes_of(checked, control, "control")
         audits, notes = _audits(contents, people, others, area, secret, seconds)
         if reading.over_limit:
             notes.append(
@@ -131,11 +131,11 @@ def review(
 
 
 def _counted(people: np.ndarray, layout: Any) -> np.ndarray:
-    return Rows(people, np.ones(people.shape[1], np.int64)).read(layout)
+    return WeightedRecords(people, np.ones(people.shape[1], np.int64)).read(layout)
 
 
-def _true_errors(contents: Contents, people: np.ndarray) -> pd.DataFrame:
-    layout = scored_tables(contents.terms)
+def _true_errors(contents: ReleaseData, people: np.ndarray) -> pd.DataFrame:
+    layout = scored_tables(contents.spec)
     figures, true = contents.figures(layout), _counted(people, layout)
     errors, starts, cells = np.abs(figures["count"] - true), layout.offsets[:-1], layout.table_cells
     covered = np.where(
@@ -144,7 +144,7 @@ def _true_errors(contents: Contents, people: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "table": [
-                table_title(contents.terms.names(layout.axes_of(t))) for t in range(len(layout))
+                table_title(contents.spec.names(layout.axes_of(t))) for t in range(len(layout))
             ],
             "cells": cells,
             "rmse": np.sqrt(np.add.reduceat(errors**2.0, starts) / cells),
@@ -155,31 +155,31 @@ def _true_errors(contents: Contents, people: np.ndarray) -> pd.DataFrame:
     )
 
 
-def _study(contents: Contents, people: np.ndarray, others: np.ndarray | None) -> _Study:
+def _study(contents: ReleaseData, people: np.ndarray, others: np.ndarray | None) -> _Study:
     if others is not None:
         return _Study(contents, people, *control_and_reference(people, others, None))
     shuffled = generator("trial half").permutation(people, axis=1)[:, : 2 * _MOST_ROWS]
     members, control, reference = (
         np.ascontiguousarray(shuffled[:, at::step]) for at, step in [(0, 2), (1, 4), (3, 4)]
     )
-    name, made = pipeline.checked(terms_of(contents.spec), contents.mechanism)
-    rows = local.LocalRows(contents.terms)
+    name, made = releasing.prepared_mechanism(checked_spec_of(contents.stated), contents.mechanism)
+    rows = local.LocalRows(contents.spec)
     rows.add(members)
-    trial = pipeline.contents_of(
-        contents.spec, name, made, Curator(rows, made.job.budget, made.job.is_pure)
+    trial = releasing.data_of(
+        contents.stated, name, made, Curator(rows, made.problem.budget, made.problem.is_pure)
     )
     return _Study(trial, members, control, reference)
 
 
 def _both(
-    contents: Contents, people: np.ndarray, test: Callable[[Published], Risk]
+    contents: ReleaseData, people: np.ndarray, test: Callable[[Published], Risk]
 ) -> tuple[Risk, Risk]:
     seen = of_contents(contents)
-    return test(Published.exact(seen.terms, seen.layout, _counted(people, seen.layout))), test(seen)
+    return test(Published.exact(seen.spec, seen.layout, _counted(people, seen.layout))), test(seen)
 
 
 def _audits(
-    contents: Contents,
+    contents: ReleaseData,
     people: np.ndarray,
     others: np.ndarray | None,
     area: str | None,
@@ -187,7 +187,7 @@ def _audits(
     seconds: float,
 ) -> tuple[list[tuple[Risk, Risk]], list[str]]:
     """Each audit that applies, on the exact data and then on the release; and notes on them."""
-    study, notes, terms = _study(contents, people, others), [], contents.terms
+    study, notes, spec = _study(contents, people, others), [], contents.spec
     if others is None:
         notes.append(
             "No control group was given. So the membership and secret-column tests use a trial "
@@ -195,13 +195,9 @@ def _audits(
         )
     groups = study.members, study.control, study.reference
     found = [_both(study.contents, study.members, lambda seen: tables_risk(seen, *groups))]
-    used = set(scored_tables(terms).tables.ravel().tolist())
+    used = set(scored_tables(spec).tables.ravel().tolist())
     secret = secret or next(
-        (
-            c.name
-            for at, c in reversed(list(enumerate(terms.columns)))
-            if c.size == 2 and at in used
-        ),
+        (c.name for at, c in reversed(list(enumerate(spec.columns))) if c.size == 2 and at in used),
         None,
     )
     if secret is not None:
@@ -219,7 +215,7 @@ def _audits(
             records.codes.repeat(records.weights, axis=1), axis=1
         )
         found.append(
-            (rows_risk(study.members, *groups, None), rows_risk(made, *groups, contents.promise))
+            (rows_risk(study.members, *groups, None), rows_risk(made, *groups, contents.guarantee))
         )
     try:
         if area is None:

@@ -64,14 +64,17 @@ def ask(
     Example: hushtab ask spec.toml people.csv --ledger books --sql "SELECT COUNT(*) FROM data"
     """
     from hushtab.cli.releasing import show_warnings
-    from hushtab.mechanisms.common.base import Job
+    from hushtab.mechanisms.common.base import Problem
     from hushtab.releases.release import load
-    from hushtab.spec.model import Spec, terms_of
+    from hushtab.spec.model import Spec, checked_spec_of
     from hushtab.spec.sql.reader import SqlReader
     from hushtab.workflows.session import Session, question_of
 
     loaded, earlier = Spec.load(spec), None if start is None else load(start)
-    job, reader = Job.of(terms_of(loaded)), SqlReader(terms_of(loaded).columns)
+    problem, reader = (
+        Problem.of(checked_spec_of(loaded)),
+        SqlReader(checked_spec_of(loaded).columns),
+    )
     typed = not sql and sys.stdin.isatty()
     session = None
     if typed:
@@ -80,7 +83,9 @@ def ask(
         for text in sql or filter(str.strip, sys.stdin):
             try:
                 for waiting in sql if sql and session is None else [text]:
-                    question_of(job, reader, waiting)  # a wrong question must not open a session
+                    question_of(
+                        problem, reader, waiting
+                    )  # a wrong question must not open a session
             except SpecError as error:
                 if not typed:
                     raise

@@ -5,26 +5,31 @@ import numpy as np
 from hushtab.cli import output
 from hushtab.cli.output import say
 from hushtab.releases.wording import counted
-from hushtab.sources.levels.report import Reading
+from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import Bands, Dates, Listed, WholeNumbers
-from hushtab.spec.model import Terms
+from hushtab.spec.columns.kinds import Bands, Dates, Categories, WholeNumbers
+from hushtab.spec.model import CheckedSpec
 from hushtab.spec.text import as_text
 
-_KINDS = {Listed: "listed values", WholeNumbers: "whole numbers", Bands: "bands", Dates: "dates"}
+_KINDS = {
+    Categories: "listed values",
+    WholeNumbers: "whole numbers",
+    Bands: "bands",
+    Dates: "dates",
+}
 _MOST_LEVELS = 12
 _BAR = 30
 
 
-def show_check(terms: Terms, counts: list[np.ndarray], reading: Reading) -> None:
+def show_check(spec: CheckedSpec, counts: list[np.ndarray], report: ReadReport) -> None:
     say("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.\n")
-    for source in reading.sources[:_MOST_LEVELS]:
+    for source in report.sources[:_MOST_LEVELS]:
         say(source)
-    say(f"Rows: {reading.rows_read:,} read, {reading.kept:,} kept, {reading.left_out:,} left out")
-    if terms.privacy.unit is not None:
-        limit = counted(terms.privacy.max_rows, "row")
-        say(f'The limit of {limit} for each "{terms.privacy.unit}" removes {reading.over_limit:,}')
-    for column, tally in zip(terms.columns, counts, strict=True):
+    say(f"Rows: {report.rows_read:,} read, {report.kept:,} kept, {report.left_out:,} left out")
+    if spec.privacy.unit is not None:
+        limit = counted(spec.privacy.max_rows, "row")
+        say(f'The limit of {limit} for each "{spec.privacy.unit}" removes {report.over_limit:,}')
+    for column, tally in zip(spec.columns, counts, strict=True):
         origin = "" if column.field == column.name else f' from "{column.field}"'
         kind = f"{_KINDS[type(column.kind)]}{origin}, {counted(column.size, 'level')}"
         say(f"\n{column.name}: {kind}, {np.count_nonzero(tally == 0):,} with no rows")

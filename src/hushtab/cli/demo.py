@@ -14,10 +14,10 @@ from hushtab.audit.inputs import MissingExtraError, imported
 from hushtab.audit.readers.published import Published, codes_of
 from hushtab.cli import output, plan_summary
 from hushtab.cli.releasing import release_to_folder
-from hushtab.inference.records.weighted import Rows
+from hushtab.inference.records.weighted import WeightedRecords
 from hushtab.planning.plan import plan
 from hushtab.releases.release import Release
-from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.workload import workload_of
 from hushtab.support.atomic import require_usable
 
@@ -56,10 +56,10 @@ def run_demo(out: Path | None) -> None:
     output.say(f"1. The spec\n\n{text}\n2. The plan, made without any data\n")
     plan_summary.show_briefly(plan(spec, rows=len(people)))
     output.say(f"\n3. What exact tables would give away, in {_AUDITED} of the blocks\n")
-    terms = terms_of(spec)
-    everyone = Rows(codes_of(terms, people, "people"), np.ones(len(people), np.int64))
-    layout = workload_of(terms).layout
-    _attack(Published.exact(terms, layout, everyone.read(layout)), people)
+    checked = checked_spec_of(spec)
+    everyone = WeightedRecords(codes_of(checked, people, "people"), np.ones(len(people), np.int64))
+    layout = workload_of(checked).layout
+    _attack(Published.exact(checked, layout, everyone.read(layout)), people)
     output.say(f"\n4. A private release, from {len(people):,} simulated people\n")
     released = Release(release_to_folder(spec, people, out))
     output.say("\nOne of its tables, beside the truth that a real release would hide:\n")

@@ -78,8 +78,8 @@ def draft(
         for name in header
     ]
     given = options.model_dump(exclude_defaults=True)
-    reading = ["\n[input]\n", *(f"{key} = {_toml(value)}\n" for key, value in given.items())]
-    parts = [_OPENING, *(reading if given else []), "\n[columns]\n", _WHY_NO_LEVELS, *notes, *lines]
+    report = ["\n[input]\n", *(f"{key} = {_toml(value)}\n" for key, value in given.items())]
+    parts = [_OPENING, *(report if given else []), "\n[columns]\n", _WHY_NO_LEVELS, *notes, *lines]
     return "".join(parts) + _CLOSING.format(order=1 if len(keys) == 1 else 2)
 
 

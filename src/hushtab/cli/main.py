@@ -111,17 +111,17 @@ def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
     from hushtab.cli.checking import show_check
     from hushtab.cli.releasing import show_warnings
     from hushtab.sources.engines.registry import inspected
-    from hushtab.spec.model import Spec, terms_of
+    from hushtab.spec.model import Spec, checked_spec_of
     from hushtab.workflows.releasing import check_document
 
-    terms = terms_of(Spec.load(spec))
-    counts, reading = inspected(terms, data)
+    checked = checked_spec_of(Spec.load(spec))
+    counts, report = inspected(checked, data)
     if as_json:
         output.warn("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.")
-        typer.echo(json.dumps({"confidential": True} | check_document(terms, counts, reading)))
+        typer.echo(json.dumps({"confidential": True} | check_document(checked, counts, report)))
     else:
-        show_check(terms, counts, reading)
-    show_warnings(reading)
+        show_check(checked, counts, report)
+    show_warnings(report)
 
 
 @app.command()

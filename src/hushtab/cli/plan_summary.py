@@ -8,7 +8,7 @@ import numpy as np
 from hushtab.cli.output import grid, say
 from hushtab.cli.summaries import show_terms
 from hushtab.planning.comparison import Option
-from hushtab.planning.plan import Plan, promise_of
+from hushtab.planning.plan import Plan, guarantee_of
 from hushtab.spec.text import table_title
 
 _MOST_SHOWN = 20
@@ -19,9 +19,9 @@ _KEYS = (
 
 
 def show_briefly(plan: Plan) -> None:
-    job = plan._job
-    cells = int(plan._forecast.answers) - len(plan._forecast.made.query_variances)
-    show_terms(job.terms, job.table_count, cells, plan.mechanism, job.rho)
+    problem = plan._problem
+    cells = int(plan._forecast.answers) - len(plan._forecast.mechanism.query_variances)
+    show_terms(problem.spec, problem.table_count, cells, plan.mechanism, problem.rho)
     if plan.reason:
         say(f"Why        {plan.reason}")
     say(f"RMSE       {plan.rmse:,.3f} counts a cell ({plan.basis})")
@@ -31,7 +31,7 @@ def show_briefly(plan: Plan) -> None:
     for note in plan._floor_notes:
         say(f"           {note}")
     say(f"Verdict    {plan.verdict}")
-    say("Risk       {}\n           {}\n".format(*promise_of(job).in_words()))
+    say("Risk       {}\n           {}\n".format(*guarantee_of(problem).in_words()))
     _show_tables(plan)
 
 
@@ -84,7 +84,7 @@ def _show_tables(plan: Plan) -> None:
         forecast.workload.margins,
         forecast.margins,
     )
-    has_targets, shown = plan._terms.has_targets, np.arange(len(cells))
+    has_targets, shown = plan._spec.has_targets, np.arange(len(cells))
     if len(cells) > _MOST_SHOWN:
         shown = np.lexsort((-margins, -margins / targets))[:_MOST_SHOWN]
 
@@ -106,7 +106,7 @@ def _show_tables(plan: Plan) -> None:
 
 
 def document(plan: Plan, relative: float, simulated: Mapping[str, float]) -> dict[str, object]:
-    forecast, names = plan._forecast, [column.name for column in plan._terms.columns]
+    forecast, names = plan._forecast, [column.name for column in plan._spec.columns]
     layout = forecast.workload.layout
     columns = layout.tables, layout.table_cells, forecast.table_rmse, forecast.margins
     return {

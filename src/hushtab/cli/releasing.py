@@ -9,16 +9,16 @@ import typer
 
 from hushtab.cli import output, summaries
 from hushtab.errors import HushtabError, advising
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import folder
-from hushtab.sources.levels.report import Reading
+from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
 from hushtab.support.atomic import new_folder
-from hushtab.workflows import releasing as pipeline
+from hushtab.workflows import releasing
 
 
-def show_warnings(reading: Reading) -> None:
-    if warnings := reading.warnings():
+def show_warnings(report: ReadReport) -> None:
+    if warnings := report.warnings():
         output.warn("CONFIDENTIAL, for the curator only. Do not publish or log these lines:")
         for warning in warnings:
             output.warn(f"  {warning}")
@@ -32,17 +32,17 @@ def release_to_folder(
     strict: bool = False,
     ask: bool = False,
     ledger: Path | None = None,
-) -> Contents:
-    def review(reading: Reading) -> None:
-        show_warnings(reading)
+) -> ReleaseData:
+    def review(report: ReadReport) -> None:
+        show_warnings(report)
         on_terminal = sys.stdin is not None and sys.stdin.isatty()
-        if ask and on_terminal and reading.is_lossy and not _confirmed():
+        if ask and on_terminal and report.is_lossy and not _confirmed():
             raise HushtabError("Stopped at your request. Nothing was spent.")
 
     # The folder is tried first, so a bad one costs nothing; the charge closes once it is in place.
     with ExitStack() as charge, new_folder(out) as staging:
-        access = pipeline.Access(data, ledger, strict, review)
-        contents = charge.enter_context(pipeline.released(spec, access, mechanism))
+        access = releasing.Access(data, ledger, strict, review)
+        contents = charge.enter_context(releasing.released(spec, access, mechanism))
         folder.write(contents, staging)
     with advising(f"The release is complete, in {out}. Do not run it again."):
         summaries.warn_if_weak(float(contents.rho))

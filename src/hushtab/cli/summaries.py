@@ -5,27 +5,27 @@ from pathlib import Path
 
 from hushtab.cli.output import say, warn
 from hushtab.releases import wording
-from hushtab.releases.data import Contents
-from hushtab.spec.model import Terms
+from hushtab.releases.data import ReleaseData
+from hushtab.spec.model import CheckedSpec
 
 _WEAK_RHO = 10
 
 
-def show_release(contents: Contents, folder: Path) -> None:
+def show_release(contents: ReleaseData, folder: Path) -> None:
     show_terms(
-        contents.terms, contents.table_count, contents.cell_count, contents.mechanism, contents.rho
+        contents.spec, contents.table_count, contents.cell_count, contents.mechanism, contents.rho
     )
     if (rmse := contents.table_rmse()) is not None:
         low, high = (
             f"±{contents.critical_value * value:,.1f}" for value in (rmse.min(), rmse.max())
         )
         say(f"95% margin {low if low == high else f'{low} to {high}, by table'}")
-    if (bounds := contents.answers.bounds) is not None:
+    if (bounds := contents.outcome.bounds) is not None:
         low, high = bounds.values.min(), bounds.values.max()
         say(f"L1 error   at most {low:,.0f} to {high:,.0f} counts, by table (95%)")
-    for note in wording.notes(contents.answers.facts):
+    for note in wording.notes(contents.outcome.facts):
         say(note)
-    for caveat in wording.caveats(contents.answers.facts):
+    for caveat in wording.caveats(contents.outcome.facts):
         warn(f"Warning: {caveat}")
     say(f"Written to {folder} (start with report.html)")
 
@@ -35,10 +35,10 @@ def warn_if_weak(rho: float) -> None:
         warn(f"Warning: a budget of rho {rho:,.4g} gives almost no protection.")
 
 
-def show_terms(terms: Terms, tables: int, cells: int, mechanism: str, rho: Fraction) -> None:
+def show_terms(spec: CheckedSpec, tables: int, cells: int, mechanism: str, rho: Fraction) -> None:
     say(f"Tables     {tables:,}, with {wording.counted(cells, 'cell')}")
-    if terms.queries:
-        say(f"Queries    {len(terms.queries):,}")
+    if spec.queries:
+        say(f"Queries    {len(spec.queries):,}")
     say(f"Mechanism  {mechanism}")
-    say(f"Budget     {wording.budget(terms.privacy, rho)}")
-    say(f"Protects   {wording.protected(terms.privacy)}")
+    say(f"Budget     {wording.budget(spec.privacy, rho)}")
+    say(f"Protects   {wording.protected(spec.privacy)}")

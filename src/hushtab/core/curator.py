@@ -15,16 +15,16 @@ from hushtab.core.noise.exponential import choose
 from hushtab.core.noise.gaussian import discrete_gaussian
 from hushtab.core.noise.laplace import discrete_laplace, one_laplace
 from hushtab.core.noise.randomness import Stream
-from hushtab.core.requests.distances import DistanceQuery, Selection
-from hushtab.core.requests.linear import Comparison, LinearQuery, Quantile, WorstAnswer
-from hushtab.core.requests.tables import Noise, Query
+from hushtab.core.requests.distances import DistanceRequest, Selection
+from hushtab.core.requests.linear import Comparison, LinearRequest, Quantile, WorstAnswer
+from hushtab.core.requests.tables import Noise, TableRequest
 from hushtab.errors import BudgetError
 from hushtab.support import progress, threads
 
 if TYPE_CHECKING:
     from hushtab.ledger.journal import Journal
 
-Measurable = Query | DistanceQuery | LinearQuery
+Measurable = TableRequest | DistanceRequest | LinearRequest
 Selectable = Selection | WorstAnswer | Quantile
 
 _PIECE = 1 << 19
@@ -49,7 +49,7 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Run:
+class ThresholdRun:
     """An open run of comparisons. Its threshold noise is secret: never show or publish it."""
 
     epsilon: Fraction
@@ -65,7 +65,7 @@ class Curator:
         budget: Fraction,
         pure: bool = False,
         journal: "Journal | None" = None,
-        run: Run | None = None,
+        run: ThresholdRun | None = None,
     ) -> None:
         self._rows, self._remaining, self._pure = rows, budget, pure
         self._journal, self._run = journal, run
@@ -81,7 +81,7 @@ class Curator:
         return self._journal is not None and self._journal.format_1
 
     @property
-    def run(self) -> Run | None:
+    def run(self) -> ThresholdRun | None:
         """For the ledger alone, so that a run can outlive its process."""
         return self._run
 
@@ -112,13 +112,13 @@ class Curator:
         scale, epsilon = comparison.scale(self._rows.max_rows), comparison.epsilon
         if self._run is None or self._run.epsilon != epsilon:
             self._charge(epsilon if self._pure else epsilon**2 / 2, self._pure)
-            self._run = Run(epsilon, one_laplace(Stream(), scale))
+            self._run = ThresholdRun(epsilon, one_laplace(Stream(), scale))
         excess = comparison.excess(self._rows.count(comparison.linear.counted))
         above = self._compared(excess, scale, self._run)
         self._run = None if above else self._run
         return above
 
-    def _compared(self, excess: int, scale: int, run: Run) -> bool:
+    def _compared(self, excess: int, scale: int, run: ThresholdRun) -> bool:
         return excess + one_laplace(Stream(), 2 * scale) >= run.secret
 
     def _chosen(self, scores: np.ndarray, rate: Fraction) -> int:

@@ -10,7 +10,7 @@ RARELY = 1e-6
 
 
 @dataclass(frozen=True)
-class Promise:
+class Guarantee:
     """A rho-zCDP guarantee, an (epsilon, delta) one, or both."""
 
     rho: float | None = None

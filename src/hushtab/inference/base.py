@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 import numpy as np
 
 from hushtab.cells.layout import Layout
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 
 if TYPE_CHECKING:
-    from hushtab.inference.algebra.query_weights import Weighed
-    from hushtab.inference.bounds import Bounds
-    from hushtab.inference.listed import Listed
+    from hushtab.inference.algebra.query_weights import QueryWeights
+    from hushtab.inference.bounds import L1Bounds
+    from hushtab.inference.listed import QueryAnswers
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -29,10 +29,10 @@ class Stored(Protocol):
     def arrays(self) -> Arrays: ...
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self: ...
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self: ...
 
 
-class Counts(Stored, Protocol):
+class Estimate(Stored, Protocol):
     def read(self, tables: Layout) -> np.ndarray: ...
 
 
@@ -47,7 +47,7 @@ class Variances(Protocol):
 
 
 class Errors(Stored, Variances, Protocol):
-    def covariances(self, table: Layout, query: "Weighed") -> np.ndarray:
+    def covariances(self, table: Layout, query: "QueryWeights") -> np.ndarray:
         """Return the covariances of a query's totals, by [total, total, group].
 
         `table` is the query's own, with the spec's columns for axes.
@@ -56,16 +56,16 @@ class Errors(Stored, Variances, Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class Outcome:
     """`errors` describes `unbiased` where that is given, and otherwise `counts` itself."""
 
-    counts: Counts
+    counts: Estimate
     errors: Errors | None = None
-    unbiased: Counts | None = None
+    unbiased: Estimate | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
-    bounds: "Bounds | None" = None
-    listed: "Listed | None" = None
-    sums: "Listed | None" = None  # the listed sums and means, if they were measured apart
+    bounds: "L1Bounds | None" = None
+    listed: "QueryAnswers | None" = None
+    sums: "QueryAnswers | None" = None  # the listed sums and means, if they were measured apart
 
 
 def critical_value(laplace: bool) -> float:

@@ -6,12 +6,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hushtab.inference.base import Arrays, require_shape
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.spec.workload import workload_of
 
 
 @dataclass(frozen=True, eq=False)
-class Bounds:
+class L1Bounds:
     """In counts, in the workload's order. Each holds with a chance of at least 95%."""
 
     kind: ClassVar[str] = "L1 bounds"
@@ -21,5 +21,5 @@ class Bounds:
         return {"values": self.values}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        return cls(require_shape(arrays["values"], len(workload_of(terms.with_query_tables))))
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        return cls(require_shape(arrays["values"], len(workload_of(spec.with_query_tables))))

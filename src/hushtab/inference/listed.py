@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hushtab.inference.base import Arrays, require_shape
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 
 
 @dataclass(frozen=True, eq=False)
-class Listed:
+class QueryAnswers:
     """In the order of a Batch. `unbiased` has independent noise, or is NaN after a model."""
 
     kind: ClassVar[str] = "listed answers"
@@ -22,7 +22,7 @@ class Listed:
         return {"values": self.values, "unbiased": self.unbiased, "variances": self.variances}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
         size = len(arrays["values"])
         return cls(
             *(require_shape(arrays[name], size) for name in ("values", "unbiased", "variances"))

@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 
 from hushtab.cells.layout import Axis, Layout
-from hushtab.core.requests.distances import DistanceQuery, Guess, Selection
-from hushtab.core.requests.linear import Linear, LinearQuery, Quantile, WorstAnswer
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.distances import DistanceRequest, Guess, Selection
+from hushtab.core.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
+from hushtab.core.requests.tables import TableRequest
 
 # Each class's tag, and its fields in the order hashed. If a class or field is renamed, keep the
 # tag and the order. Leave a later field out, and give it a default of None or False: it is then
 # hashed only when it is set.
 _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
     Axis: ("Axis", ("column", "size", "view", "parent", "groups")),
-    DistanceQuery: ("DistanceQuery", ("guess", "cost")),
+    DistanceRequest: ("DistanceQuery", ("guess", "cost")),
     Guess: ("Guess", ("layout", "values")),
     Layout: ("Layout", ("axes", "tables")),
     Linear: ("Linear", ("counted", "matrix")),
-    LinearQuery: ("LinearQuery", ("linear", "cost", "pure")),
+    LinearRequest: ("LinearQuery", ("linear", "cost", "pure")),
     Quantile: ("Quantile", ("counted", "positions", "share", "cost", "pure")),
-    Query: ("Query", ("layout", "cost", "shares", "centred", "pure")),
+    TableRequest: ("Query", ("layout", "cost", "shares", "centred", "pure")),
     Selection: ("Selection", ("guess", "allowances", "weights", "cost")),
     WorstAnswer: ("WorstAnswer", ("linear", "guesses", "cost", "pure")),
 }

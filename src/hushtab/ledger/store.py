@@ -81,7 +81,7 @@ class Charge:
 
 
 @dataclass(frozen=True)
-class Books:
+class Balance:
     """With delta = 0 the epsilons add up, as well as the rhos."""
 
     rho: Fraction
@@ -217,7 +217,7 @@ class Ledger:
                 self._database.execute("ROLLBACK")
             raise
 
-    def books(self) -> Books:
+    def books(self) -> Balance:
         """Read the budget and its charges, and check that they add up."""
         budgets, rows = (
             self.run("SELECT * FROM budget"),
@@ -229,7 +229,7 @@ class Ledger:
                 Charge(number, time, what, Fraction(cost), _fraction(pure_cost), *rest)
                 for number, time, what, cost, pure_cost, *rest in rows
             ]
-            books = Books(Fraction(rho), _fraction(epsilon), _fraction(delta), charges)
+            books = Balance(Fraction(rho), _fraction(epsilon), _fraction(delta), charges)
         except (ValueError, TypeError, ZeroDivisionError):
             raise self.damaged("an amount is unreadable") from None
         in_order = all(c.id == at and c.rho > 0 for at, c in enumerate(charges, 1))

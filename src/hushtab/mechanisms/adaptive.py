@@ -17,11 +17,11 @@ from hushtab import limits
 from hushtab.cells.layout import PAD, Layout
 from hushtab.core.curator import Curator
 from hushtab.core.requests.distances import Guess, Selection
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.base import Answers, Counts
+from hushtab.inference.base import Outcome, Estimate
 from hushtab.inference.measured.consistent import ConsistentTables
-from hushtab.mechanisms.common.base import Job, Mechanism, require_cells, require_measurable
+from hushtab.mechanisms.common.base import Problem, Mechanism, require_cells, require_measurable
 from hushtab.mechanisms.projection import Projection
 from hushtab.support import progress
 
@@ -45,57 +45,59 @@ class Adaptive(Mechanism):
     is_model = True
     distorts_sums = True
 
-    def __init__(self, job: Job) -> None:
-        self.job = job = job.tabled
-        domain = job.domain
-        self._margins = job.loads.residuals
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem = problem.tabled
+        domain = problem.domain
+        self._margins = problem.loads.residuals
         used = np.unique(domain.column_of[self._margins.tables[self._margins.tables != PAD]])
         columns = np.union1d(used, domain.finest).astype(np.int32)
         layout = Layout(domain.columns, columns[:, None])
         shares = layout.table_cells ** (2 / 3) * np.where(np.isin(columns, used), 1, _UNREQUESTED)
-        self._first = Query(layout, job.rho * _FOR_COLUMNS, shares)
+        self._first = TableRequest(layout, problem.rho * _FOR_COLUMNS, shares)
 
     def check(self) -> None:
-        require_cells(self.job.workload.layout.cells, limits.RELEASE_CELLS)
-        require_measurable(self._first, self.job)
-        self.job.require_answerable(from_model=True)
+        require_cells(self.problem.workload.layout.cells, limits.RELEASE_CELLS)
+        require_measurable(self._first, self.problem)
+        self.problem.require_answerable(from_model=True)
         if self._first.layout.cells > limits.MODEL_LEVELS:
             raise SpecError(
                 f"The columns have {self._first.layout.cells:,} levels between them, and the limit "
                 f"for `adaptive` is {limits.MODEL_LEVELS:,}. Use coarser levels, or `projection`."
             )
         # No later request gets less than this, so none can overflow once the budget is being spent.
-        least = self.job.rho / (100 * max(len(self.job.workload), _MOST_MEASUREMENTS))
-        if self.job.unit_noise * self.job.rho / least > limits.LARGEST_MODEL_NOISE**2:
+        least = self.problem.rho / (100 * max(len(self.problem.workload), _MOST_MEASUREMENTS))
+        if self.problem.unit_noise * self.problem.rho / least > limits.LARGEST_MODEL_NOISE**2:
             raise SpecError(
                 "The noise would not fit in 64 bits. Raise the budget, or lower max_rows."
             )
 
-    def run(self, curator: Curator) -> Answers:
-        from hushtab.inference.models.mixture.with_tables import Backed
+    def run(self, curator: Curator) -> Outcome:
+        from hushtab.inference.models.mixture.with_tables import TablesWithModel
         from hushtab.inference.records.whole import rows_like, total_of
         from hushtab.mechanisms.common.error_bounds import measured_bounds
 
-        job = self.job
-        counts: Counts
+        problem = self.problem
+        counts: Estimate
         if (direct := self.direct_tables()) is None:
             counts, facts = self._learn(curator)
         else:
-            model, facts = Adaptive(replace(job, budget=job.budget - direct.job.budget))._learn(
-                curator
-            )
+            model, facts = Adaptive(
+                replace(problem, budget=problem.budget - direct.problem.budget)
+            )._learn(curator)
             tables = direct.run(curator).counts
             assert isinstance(tables, ConsistentTables)
-            counts, facts = Backed(tables, model), facts | {"direct": True}
-        if job.terms.release.whole:  # here, so that the bounds describe what is published
-            counts = rows_like(job.domain, job.workload, counts, total_of(job.domain, counts))
-        bounds = measured_bounds(curator, counts, job.workload.layout, curator.remaining)
-        return Answers(counts, bounds=bounds, facts={"adaptive": facts})
+            counts, facts = TablesWithModel(tables, model), facts | {"direct": True}
+        if problem.spec.release.whole:  # here, so that the bounds describe what is published
+            counts = rows_like(
+                problem.domain, problem.workload, counts, total_of(problem.domain, counts)
+            )
+        bounds = measured_bounds(curator, counts, problem.workload.layout, curator.remaining)
+        return Outcome(counts, bounds=bounds, facts={"adaptive": facts})
 
     def direct_tables(self) -> Projection | None:
         """With noise below a count, no model could keep up, so the tables are measured as well."""
-        made = Projection(replace(self.job, budget=self.job.budget * _FOR_TABLES))
-        layout = self.job.workload.layout
+        made = Projection(replace(self.problem, budget=self.problem.budget * _FOR_TABLES))
+        layout = self.problem.workload.layout
         try:
             made.check()
         except SpecError:
@@ -105,30 +107,32 @@ class Adaptive(Mechanism):
     def _learn(self, curator: Curator) -> tuple["Mixture", dict[str, int]]:
         from hushtab.inference.models.mixture import views
         from hushtab.inference.models.mixture.candidates import candidates_for, groups_for, ladder
-        from hushtab.inference.models.mixture.fitting import Evidence, Fitter
+        from hushtab.inference.models.mixture.fitting import NoisyTable, MixtureFitter
         from hushtab.mechanisms.common.error_bounds import share_for_bounds
 
-        job, domain, first = self.job, self.job.domain, self._first.layout
+        problem, domain, first = self.problem, self.problem.domain, self._first.layout
         measured, totals = curator.measure(self._first), _Totals()
         totals.add(first, measured.values, measured.variances)
-        total, signal = totals.rows, min(totals.rows / math.sqrt(job.unit_noise), _MOST_SIGNAL)
+        total, signal = totals.rows, min(totals.rows / math.sqrt(problem.unit_noise), _MOST_SIGNAL)
         rounds, each_round = _schedule(len(first), signal)
-        for_rounds = 1 - _FOR_COLUMNS - share_for_bounds(len(job.workload), signal)
-        rho = job.rho * for_rounds / (rounds * each_round)
-        stderr = math.sqrt(job.unit_noise * job.rho / (rho * (1 - _FOR_SELECTION)))
+        for_rounds = 1 - _FOR_COLUMNS - share_for_bounds(len(problem.workload), signal)
+        rho = problem.rho * for_rounds / (rounds * each_round)
+        stderr = math.sqrt(problem.unit_noise * problem.rho / (rho * (1 - _FOR_SELECTION)))
         floor = (total / _MOST_SIGNAL) ** 2
 
         counts, ladders, evidence = {}, {}, []
         for table, column in enumerate(first.tables[:, 0].tolist()):
             noisy, variance = first.cut(measured.values, table), measured.variances[table]
-            counts[column] = views.denoised(job.terms.columns[column], noisy, variance**0.5, total)
+            counts[column] = views.denoised(
+                problem.spec.columns[column], noisy, variance**0.5, total
+            )
             ladders[column] = ladder(domain, column, counts[column], _LEARNABLE * stderr)
             fine = views.learnable_groups(
-                job.terms.columns[column], counts[column], _LEARNABLE * stderr
+                problem.spec.columns[column], counts[column], _LEARNABLE * stderr
             )
             precisions = 1 / (variance * np.bincount(fine) + floor)
             evidence.append(
-                Evidence((ladders[column][-1],), np.bincount(fine, counts[column]), precisions)
+                NoisyTable((ladders[column][-1],), np.bincount(fine, counts[column]), precisions)
             )
         groups = groups_for(domain, counts, _LEARNABLE * stderr)
         masses = np.concatenate(
@@ -137,11 +141,13 @@ class Adaptive(Mechanism):
         components = int(
             min(2048, 512 * max(1, signal / 20_000) ** 0.25, _MODEL_SIZE / len(groups))
         )
-        fitter = Fitter(domain, groups, masses, max(_FEWEST_COMPONENTS, components // 32 * 32))
+        fitter = MixtureFitter(
+            domain, groups, masses, max(_FEWEST_COMPONENTS, components // 32 * 32)
+        )
         most_cells = min(
             0.7 * total / (_NOISE_KEPT * stderr), _MEASURED_CELLS / (rounds * each_round)
         )
-        candidates = candidates_for(domain, job.workload, self._margins, ladders, most_cells)
+        candidates = candidates_for(domain, problem.workload, self._margins, ladders, most_cells)
         penalty = 70 * (signal / 1000) ** 0.9
 
         with progress.step("Selecting, measuring and fitting", rounds + 3) as advance:
@@ -152,17 +158,17 @@ class Adaptive(Mechanism):
                     curator, candidates, guess, stderr, each_round, rho * _FOR_SELECTION
                 )
                 cost = each_round * rho * (1 - _FOR_SELECTION)
-                measured = curator.measure(Query(chosen, cost, np.ones(each_round)))
+                measured = curator.measure(TableRequest(chosen, cost, np.ones(each_round)))
                 totals.add(chosen, measured.values, measured.variances)
                 for table, variance in enumerate(measured.variances):
                     values = chosen.cut(measured.values, table).ravel()
                     axes = tuple(chosen.axes[axis] for axis in chosen.axes_of(table))
                     evidence.append(
-                        Evidence(axes, values, np.full(values.size, 1 / (variance + floor)))
+                        NoisyTable(axes, values, np.full(values.size, 1 / (variance + floor)))
                     )
                 advance(1)
             fitter.fit(evidence, total, penalty, _LAST_STEPS)
-            if job.terms.rules:
+            if problem.spec.rules:
                 fitter.enforce_rules()
                 fitter.fit(evidence, total, penalty, _LAST_STEPS // 2)
         mixture = fitter.mixture(totals.rows)

@@ -15,10 +15,10 @@ from hushtab.cells.layout import ascending, combinations, distinct_rows, widened
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
 from hushtab.inference.algebra import parities
-from hushtab.inference.base import Answers
-from hushtab.mechanisms.common.base import Job, Mechanism, require_measurable
+from hushtab.inference.base import Outcome
+from hushtab.mechanisms.common.base import Problem, Mechanism, require_measurable
 from hushtab.mechanisms.common.yes_no import measured_parities, parity_query, require_yes_no
-from hushtab.spec.tables import Request
+from hushtab.spec.tables import TableSet
 
 _MEASURED_SHARE, _FEWEST_EACH, _MOST_EACH = 0.25, 3, 200  # the last two are for each column
 _FOR_THE_TOTAL, _FOR_COLUMNS = 0.03, 0.08
@@ -31,32 +31,32 @@ class Completion(Mechanism):
     is_model = True
     distorts_sums = True
 
-    def __init__(self, job: Job) -> None:
-        require_yes_no(job, "completion")
-        self.job = job = job.tabled.summarised
-        columns, self._order = len(job.terms.columns), job.terms.order
+    def __init__(self, problem: Problem) -> None:
+        require_yes_no(problem, "completion")
+        self.problem = problem = problem.tabled.summarised
+        columns, self._order = len(problem.spec.columns), problem.spec.order
         if self._order > limits.COMPLETION_ORDER or columns > limits.COMPLETION_COLUMNS:
             raise SpecError(
                 f"The spec has {columns:,} columns and tables of {self._order}. The limits for "
                 f"`completion` are {limits.COMPLETION_COLUMNS:,} and {limits.COMPLETION_ORDER}. "
                 "Ask for less: its model answers wider tables too. Or use `polynomial`."
             )
-        subsets = _chosen(job.terms.requests, columns, self._order)
+        subsets = _chosen(problem.spec.requests, columns, self._order)
         orders = parities.orders_of(subsets)
         by_order = np.arange(max(self._order, 1) + 1) - 1.0
         by_order[2:] *= (1 - _FOR_THE_TOTAL - _FOR_COLUMNS) / max(by_order[2:].sum(), 1)
         by_order[:2] = _FOR_THE_TOTAL, _FOR_COLUMNS
-        self._query = parity_query(job, subsets, by_order[orders] / np.bincount(orders)[orders])
+        self._query = parity_query(problem, subsets, by_order[orders] / np.bincount(orders)[orders])
 
     def check(self) -> None:
-        require_measurable(self._query, self.job)
-        self.job.require_answerable(from_model=True)
+        require_measurable(self._query, self.problem)
+        self.problem.require_answerable(from_model=True)
 
-    def run(self, curator: Curator) -> Answers:
+    def run(self, curator: Curator) -> Outcome:
         from hushtab.inference.models.low_rank import Noisy, completed
         from hushtab.inference.models.mixture.model import Mixture
 
-        subsets, columns = self._query.layout.tables, len(self.job.terms.columns)
+        subsets, columns = self._query.layout.tables, len(self.problem.spec.columns)
         values, variances = measured_parities(curator, self._query)
         rows, orders = max(values[0], math.sqrt(variances[0])), parities.orders_of(subsets)
         noisy = Noisy(subsets, values / rows, variances / rows**2 + _MODEL_ERROR**2)
@@ -69,9 +69,9 @@ class Completion(Mechanism):
         if np.bincount(own, minlength=self._order + 1).all():
             facts |= _estimated_error(squares, own, self._order)
         mixture = Mixture.of_bits(
-            self.job.domain, fitted.tensors.means, fitted.tensors.masses * rows
+            self.problem.domain, fitted.tensors.means, fitted.tensors.masses * rows
         )
-        return Answers(mixture, facts={"completion": facts})
+        return Outcome(mixture, facts={"completion": facts})
 
 
 def _estimated_error(squares: np.ndarray, orders: np.ndarray, order: int) -> dict[str, int]:
@@ -82,7 +82,7 @@ def _estimated_error(squares: np.ndarray, orders: np.ndarray, order: int) -> dic
     return {"rmse": math.ceil(mean**0.5), "rmse_bound": math.ceil((mean + 1.645 * spread) ** 0.5)}
 
 
-def _chosen(requests: Sequence[Request], columns: int, order: int) -> np.ndarray:
+def _chosen(requests: Sequence[TableSet], columns: int, order: int) -> np.ndarray:
     """The total, every column, and a random share of the rest, spread evenly over their orders."""
     rng, width = np.random.default_rng(0), max(order, 1)
     pools = [_pool(requests, size, _MOST_EACH * columns, rng) for size in range(2, order + 1)]
@@ -96,7 +96,7 @@ def _chosen(requests: Sequence[Request], columns: int, order: int) -> np.ndarray
 
 
 def _pool(
-    requests: Sequence[Request], size: int, enough: int, rng: np.random.Generator
+    requests: Sequence[TableSet], size: int, enough: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int]:
     """Sets of this size within some requested table, shuffled, and about how many there are."""
     blocks, unlisted = [], 0

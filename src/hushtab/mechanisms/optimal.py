@@ -8,11 +8,11 @@ This is ResidualPlanner's basis (Xiao et al. 2023), with an integer form that ta
 import numpy as np
 
 from hushtab.core.curator import Curator
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.tables import TableRequest
 from hushtab.inference.algebra.allocation import best_shares, within_limits
-from hushtab.inference.base import Answers
+from hushtab.inference.base import Outcome
 from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
-from hushtab.mechanisms.common.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.common.base import Problem, Mechanism, require_measurable
 from hushtab.mechanisms.common.targets import SLACK
 from hushtab.support import progress
 
@@ -23,24 +23,28 @@ class Optimal(Mechanism):
     meets_targets = True
     errors: ResidualErrors
 
-    def __init__(self, job: Job) -> None:
-        self.job = job = job.tabled
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem = problem.tabled
         shares = (
-            _for_targets(job)
-            if job.terms.has_targets
-            else best_shares(job.loads, job.workload, job.terms.release.objective)
+            _for_targets(problem)
+            if problem.spec.has_targets
+            else best_shares(problem.loads, problem.workload, problem.spec.release.objective)
         )
-        self.query = Query(job.loads.residuals, job.rho, shares, centred=True)
-        self.errors = ResidualErrors(job.variance, self.query.layout, job.unit_noise / shares)
+        self.query = TableRequest(problem.loads.residuals, problem.rho, shares, centred=True)
+        self.errors = ResidualErrors(
+            problem.variance, self.query.layout, problem.unit_noise / shares
+        )
 
     def check(self) -> None:
-        require_measurable(self.query, self.job)
-        self.job.require_answerable()
+        require_measurable(self.query, self.problem)
+        self.problem.require_answerable()
 
-    def run(self, curator: Curator) -> Answers:
-        return Answers(*self.measure(curator, self.query))
+    def run(self, curator: Curator) -> Outcome:
+        return Outcome(*self.measure(curator, self.query))
 
-    def measure(self, curator: Curator, query: Query) -> tuple[ConsistentTables, ResidualErrors]:
+    def measure(
+        self, curator: Curator, query: TableRequest
+    ) -> tuple[ConsistentTables, ResidualErrors]:
         from hushtab.inference.algebra.residuals import Residuals
 
         layout, contrasts = query.layout, query.contrasts
@@ -52,18 +56,22 @@ class Optimal(Mechanism):
         lengths = np.array([*(contrast.squared_sensitivity or 1 for contrast in contrasts), 1.0])
         noise = measured.variances / lengths[layout.tables].prod(axis=1)
         return (
-            ConsistentTables(self.job.domain, layout, values),
-            ResidualErrors(self.job.variance, layout, noise),
+            ConsistentTables(self.problem.domain, layout, values),
+            ResidualErrors(self.problem.variance, layout, noise),
         )
 
 
-def _for_targets(job: Job) -> np.ndarray:
-    layout, weights = job.workload.layout, job.workload.weights
-    weights = weights if job.terms.release.objective == "cells" else weights / layout.table_cells
-    most = job.target_variances * layout.table_cells / job.unit_noise / SLACK
-    shares = within_limits(job.loads, weights, most)
-    for _ in range(_UNEVEN_ROUNDS * job.domain.has_families):  # a target is for the noisiest cell
-        errors = ResidualErrors(job.variance, job.loads.residuals, 1 / shares)
-        evenness = errors.table_variances(layout) / layout.table_cells / job.peak_variances(errors)
-        shares = within_limits(job.loads, weights, most * evenness / SLACK)
+def _for_targets(problem: Problem) -> np.ndarray:
+    layout, weights = problem.workload.layout, problem.workload.weights
+    weights = weights if problem.spec.release.objective == "cells" else weights / layout.table_cells
+    most = problem.target_variances * layout.table_cells / problem.unit_noise / SLACK
+    shares = within_limits(problem.loads, weights, most)
+    for _ in range(
+        _UNEVEN_ROUNDS * problem.domain.has_families
+    ):  # a target is for the noisiest cell
+        errors = ResidualErrors(problem.variance, problem.loads.residuals, 1 / shares)
+        evenness = (
+            errors.table_variances(layout) / layout.table_cells / problem.peak_variances(errors)
+        )
+        shares = within_limits(problem.loads, weights, most * evenness / SLACK)
     return shares

@@ -11,18 +11,18 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.core.curator import Curator
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
 from hushtab.inference.algebra import parities
-from hushtab.inference.base import Answers
+from hushtab.inference.base import Outcome
 from hushtab.inference.measured.polynomial import (
-    Approximation,
+    ParityPolynomial,
     ParityNoise,
     cell_variance,
     polynomial,
     require_few_groups,
 )
-from hushtab.mechanisms.common.base import Job, Mechanism, require_measurable
+from hushtab.mechanisms.common.base import Problem, Mechanism, require_measurable
 from hushtab.mechanisms.common.yes_no import measured_parities, parity_query, require_yes_no
 
 _CLOSE_ENOUGH = 0.05  # of the rows, if their number is not stated
@@ -30,17 +30,17 @@ _LEAST_WEIGHT = 1e-8
 
 
 class Polynomial(Mechanism):
-    def __init__(self, job: Job, degree: int | None = None) -> None:
-        require_yes_no(job, "polynomial")
-        self.job = job.tabled.summarised
+    def __init__(self, problem: Problem, degree: int | None = None) -> None:
+        require_yes_no(problem, "polynomial")
+        self.problem = problem.tabled.summarised
         self.degree = self._degree() if degree is None else degree
-        self.approximation = polynomial(self.job.terms.order, self.degree)[1]
-        self.noise = least_noise(self.job, self.degree)
+        self.approximation = polynomial(self.problem.spec.order, self.degree)[1]
+        self.noise = least_noise(self.problem, self.degree)
         self.errors = ParityNoise(self.noise)
 
     def _degree(self) -> int:
-        terms, stated = self.job.terms, self.job.terms.release.degree
-        columns, order = len(terms.columns), terms.order
+        spec, stated = self.problem.spec, self.problem.spec.release.degree
+        columns, order = len(spec.columns), spec.order
         cells = np.cumsum([float(math.comb(columns, k)) * 2**k for k in range(order + 1)])
         highest = int(np.count_nonzero(cells <= limits.PARITY_CELLS)) - 1
         if stated is not None:
@@ -51,40 +51,40 @@ class Polynomial(Mechanism):
                 )
             return min(stated, order)
         miscounts = [polynomial(order, degree)[1] for degree in range(highest + 1)]
-        if terms.release.rows is None:
+        if spec.release.rows is None:
             return next((t for t, off in enumerate(miscounts) if off <= _CLOSE_ENOUGH), highest)
-        noises = [cell_variance(order, least_noise(self.job, t)) for t in range(highest + 1)]
-        return int(np.argmin(np.array(miscounts) * terms.release.rows + 2 * np.sqrt(noises)))
+        noises = [cell_variance(order, least_noise(self.problem, t)) for t in range(highest + 1)]
+        return int(np.argmin(np.array(miscounts) * spec.release.rows + 2 * np.sqrt(noises)))
 
     @cached_property
-    def _query(self) -> Query:
-        subsets = parities.subsets_up_to(len(self.job.terms.columns), self.degree)
-        return parity_query(self.job, subsets, 1 / self.noise[parities.orders_of(subsets)])
+    def _query(self) -> TableRequest:
+        subsets = parities.subsets_up_to(len(self.problem.spec.columns), self.degree)
+        return parity_query(self.problem, subsets, 1 / self.noise[parities.orders_of(subsets)])
 
     def check(self) -> None:
-        require_measurable(self._query, self.job)
-        self.job.require_answerable()
-        for statement in self.job.terms.statements:
+        require_measurable(self._query, self.problem)
+        self.problem.require_answerable()
+        for statement in self.problem.spec.statements:
             require_few_groups(statement)
 
-    def run(self, curator: Curator) -> Answers:
-        query, terms = self._query, self.job.terms
+    def run(self, curator: Curator) -> Outcome:
+        query, spec = self._query, self.problem.spec
         values, variances = measured_parities(curator, query)
         noise = np.zeros(self.degree + 1)
         np.maximum.at(noise, parities.orders_of(query.layout.tables), variances)
         facts = {"degree": self.degree, "approximation": self.approximation}
-        return Answers(
-            Approximation(len(terms.columns), values, noise), facts={"polynomial": facts}
+        return Outcome(
+            ParityPolynomial(len(spec.columns), values, noise), facts={"polynomial": facts}
         )
 
 
-def least_noise(job: Job, degree: int) -> np.ndarray:
+def least_noise(problem: Problem, degree: int) -> np.ndarray:
     """The variance of a parity of each order that gives the requested cells the least noise."""
-    counts = np.array([float(math.comb(len(job.terms.columns), k)) for k in range(degree + 1)])
+    counts = np.array([float(math.comb(len(problem.spec.columns), k)) for k in range(degree + 1)])
     loads = np.zeros(degree + 1)
-    for request in job.terms.requests:
+    for request in problem.spec.requests:
         for k, weight in enumerate(polynomial(request.order, degree)[0]):
             reach = request.count * 2**request.order * math.comb(request.order, k)
             loads[k] += request.weight * float(reach) * weight**2
     shares = np.sqrt(np.maximum(loads, _LEAST_WEIGHT * loads.max()) * counts)
-    return job.unit_noise * counts * shares.sum() / shares
+    return problem.unit_noise * counts * shares.sum() / shares

@@ -19,15 +19,15 @@ from hushtab.cells.layout import Axis, Layout, padded
 from hushtab.core.accounting import root_below
 from hushtab.core.curator import Curator
 from hushtab.core.requests.linear import Comparison, Linear
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.algebra.query_weights import Weighed
-from hushtab.inference.base import Counts
+from hushtab.inference.algebra.query_weights import QueryWeights
+from hushtab.inference.base import Estimate
 from hushtab.inference.models.mixture import views
 from hushtab.inference.models.mixture.candidates import ladder
-from hushtab.inference.models.mixture.fitting import Evidence, Fitter
+from hushtab.inference.models.mixture.fitting import NoisyTable, MixtureFitter
 from hushtab.inference.models.mixture.model import Groups, Mixture
-from hushtab.mechanisms.common.base import Job
+from hushtab.mechanisms.common.base import Problem
 
 _FOR_COLUMNS, _FOR_CHECKS, _FOR_CORRECTIONS = (
     Fraction(10, 100),
@@ -39,7 +39,7 @@ CHECKED, CORRECTED, UNCHECKED = "model, checked", "measured", "model alone"
 
 
 @dataclass
-class Knowledge:
+class SessionState:
     """All that a session has learnt. It is public, and plain enough to store as JSON."""
 
     corrections: int
@@ -54,32 +54,35 @@ class Knowledge:
 
 
 class Corrector:
-    def __init__(self, job: Job, knowledge: Knowledge) -> None:
-        self._job, self.knowledge = job, knowledge
-        run = job.budget * _FOR_CHECKS / knowledge.corrections
-        self._epsilon = run if job.is_pure else root_below(2 * run)
-        self._cost = job.budget * _FOR_CORRECTIONS / knowledge.corrections
+    def __init__(self, problem: Problem, knowledge: SessionState) -> None:
+        self._problem, self.knowledge = problem, knowledge
+        run = problem.budget * _FOR_CHECKS / knowledge.corrections
+        self._epsilon = run if problem.is_pure else root_below(2 * run)
+        self._cost = problem.budget * _FOR_CORRECTIONS / knowledge.corrections
         # High enough that noise alone sets off about a tenth of the corrections.
-        noise = 4 * job.terms.privacy.max_rows / float(self._epsilon)
+        noise = 4 * problem.spec.privacy.max_rows / float(self._epsilon)
         self.threshold = math.ceil(
             noise * max(1, math.log(7 * knowledge.questions / knowledge.corrections))
         )
-        self._finest = np.unique(job.domain.finest).tolist()
-        columns = Layout(job.domain.columns, padded([[column] for column in self._finest]))
-        self._first = Query(
-            columns, job.budget * _FOR_COLUMNS, columns.table_cells ** (2 / 3), pure=job.is_pure
+        self._finest = np.unique(problem.domain.finest).tolist()
+        columns = Layout(problem.domain.columns, padded([[column] for column in self._finest]))
+        self._first = TableRequest(
+            columns,
+            problem.budget * _FOR_COLUMNS,
+            columns.table_cells ** (2 / 3),
+            pure=problem.is_pure,
         )
 
     def check(self) -> None:
-        self._first.noise(self._job.terms.privacy.max_rows)
+        self._first.noise(self._problem.spec.privacy.max_rows)
         if self.threshold > 2**45:
             raise SpecError(
                 "The noise would not fit in 64 bits. Raise the budget, or lower max_rows."
             )
 
-    def begin(self, curator: Curator, earlier: Counts | None) -> None:
+    def begin(self, curator: Curator, earlier: Estimate | None) -> None:
         """Measure each column, and take what an earlier release knows about pairs of them."""
-        job, layout, known = self._job, self._first.layout, self.knowledge
+        problem, layout, known = self._problem, self._first.layout, self.knowledge
         measured = curator.measure(self._first)
         sums = np.add.reduceat(measured.values, layout.offsets[:-1])
         known.total = max(
@@ -88,9 +91,9 @@ class Corrector:
         rungs = {}
         for table, column in enumerate(self._finest):
             noisy, variance = layout.cut(measured.values, table), float(measured.variances[table])
-            counts = views.denoised(job.terms.columns[column], noisy, variance**0.5, known.total)
+            counts = views.denoised(problem.spec.columns[column], noisy, variance**0.5, known.total)
             known.add((layout.axes[column],), counts, variance)
-            rungs[column] = ladder(job.domain, column, counts, variance**0.5)[-2]
+            rungs[column] = ladder(problem.domain, column, counts, variance**0.5)[-2]
         for a, b in list(combinations(self._finest, 2))[:_MOST_PAIRS] if earlier else ():
             try:
                 pair = earlier.read(layout.with_tables(padded([[a, b]])))  # type: ignore[union-attr]
@@ -103,30 +106,30 @@ class Corrector:
 
     @cached_property
     def _model(self) -> Mixture:
-        job, known = self._job, self.knowledge
+        problem, known = self._problem, self.knowledge
         floor = (known.total * 1e-7) ** 2
         evidence = [
-            Evidence(
-                tuple(_on_finest(job, *axis) for axis in table["axes"]),
+            NoisyTable(
+                tuple(_on_finest(problem, *axis) for axis in table["axes"]),
                 np.array(table["values"]),
                 np.full(len(table["values"]), 1 / (table["variance"] + floor)),
             )
             for table in known.tables
         ]
-        sizes = {column: job.terms.sizes[column] for column in self._finest}
+        sizes = {column: problem.spec.sizes[column] for column in self._finest}
         groups = Groups(
             {c: np.arange(n) for c, n in sizes.items()}, {c: np.ones(n) for c, n in sizes.items()}
         )
         masses = np.concatenate([e.values for e in evidence[: len(sizes)]]) / known.total
-        fitter = Fitter(job.domain, groups, masses, _COMPONENTS)
-        signal = min(known.total / math.sqrt(job.unit_noise), 1e7)
+        fitter = MixtureFitter(problem.domain, groups, masses, _COMPONENTS)
+        signal = min(known.total / math.sqrt(problem.unit_noise), 1e7)
         penalty = 10 * (signal / 1000) ** 0.9
         fitter.fit(evidence, known.total, penalty, _STEPS)
-        if job.terms.rules:
+        if problem.spec.rules:
             fitter.enforce_rules()
         return fitter.mixture(known.total)
 
-    def answer(self, curator: Curator, question: Weighed) -> tuple[float, float, str]:
+    def answer(self, curator: Curator, question: QueryWeights) -> tuple[float, float, str]:
         """The count, its standard error if it was measured, and where it came from."""
         from scipy import sparse
 
@@ -138,7 +141,9 @@ class Corrector:
         if not curator.exceeds(Comparison(linear, guess, self.threshold, self._epsilon)):
             return guess, math.nan, CHECKED
         self.knowledge.used += 1
-        measured = curator.measure(Query(layout, self._cost, np.ones(1), pure=self._job.is_pure))
+        measured = curator.measure(
+            TableRequest(layout, self._cost, np.ones(1), pure=self._problem.is_pure)
+        )
         if question.axes:
             self.knowledge.add(question.axes, measured.values, float(measured.variances[0]))
             del self._model
@@ -146,8 +151,8 @@ class Corrector:
         return float(weights @ measured.values), stderr, CORRECTED
 
 
-def _on_finest(job: Job, column: int, size: int, view: list[int] | None) -> Axis:
-    levels = job.domain.from_finest[column]
+def _on_finest(problem: Problem, column: int, size: int, view: list[int] | None) -> Axis:
+    levels = problem.domain.from_finest[column]
     return Axis(
-        int(job.domain.finest[column]), size, levels if view is None else np.array(view)[levels]
+        int(problem.domain.finest[column]), size, levels if view is None else np.array(view)[levels]
     )

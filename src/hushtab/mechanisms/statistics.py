@@ -8,45 +8,47 @@ from scipy import sparse
 
 from hushtab.cells.layout import Layout, padded
 from hushtab.core.curator import Curator
-from hushtab.core.requests.linear import Linear, LinearQuery, Quantile
-from hushtab.mechanisms.common.base import Job
+from hushtab.core.requests.linear import Linear, LinearRequest, Quantile
+from hushtab.mechanisms.common.base import Problem
 
 _FENCE = 6  # interquartile ranges beyond the quartiles
 _FOR_QUARTILES, _FOR_SUM, _FOR_COUNT = Fraction(3, 10), Fraction(6, 10), Fraction(1, 10)
 
 
 def quantile_levels(
-    curator: Curator, job: Job, column: int, shares: Sequence[Fraction], cost: Fraction
+    curator: Curator, problem: Problem, column: int, shares: Sequence[Fraction], cost: Fraction
 ) -> list[int]:
     """The level at each share, in an order that agrees with theirs."""
     table, declared = (
-        Layout(job.domain.columns, padded([[column]])),
-        job.terms.columns[column].values,
+        Layout(problem.domain.columns, padded([[column]])),
+        problem.spec.columns[column].values,
     )
     each = cost / len(shares)
     levels = sorted(
-        curator.select(Quantile(table, len(declared), s, each, job.is_pure)) for s in shares
+        curator.select(Quantile(table, len(declared), s, each, problem.is_pure)) for s in shares
     )
     return [levels[sorted(shares).index(share)] for share in shares]
 
 
-def fenced_mean(curator: Curator, job: Job, column: int, values: np.ndarray) -> float:
+def fenced_mean(curator: Curator, problem: Problem, column: int, values: np.ndarray) -> float:
     """The mean of the values inside private fences. Its noise follows them, not the bounds."""
     quartiles = [Fraction(1, 4), Fraction(3, 4)]
     low, high = sorted(
-        values[quantile_levels(curator, job, column, quartiles, job.budget * _FOR_QUARTILES)]
+        values[
+            quantile_levels(curator, problem, column, quartiles, problem.budget * _FOR_QUARTILES)
+        ]
     )
     if low == high:  # most values are equal, so the quartiles say nothing of the rest
         low, high = values.min(), values.max()
     reach = _FENCE * (high - low)
     inside = (values >= low - reach) & (values <= high + reach)
-    table = Layout(job.domain.columns, padded([[column]]))
+    table = Layout(problem.domain.columns, padded([[column]]))
 
     def measured(weights: np.ndarray, share: Fraction) -> float:
         row = sparse.csr_array(
             np.append(weights, [0] * (table.cells - len(weights)))[None].astype(np.int64)
         )
-        query = LinearQuery(Linear(table, row), job.budget * share, job.is_pure)
+        query = LinearRequest(Linear(table, row), problem.budget * share, problem.is_pure)
         return float(curator.measure(query).values[0])
 
     middle = (values[inside].min() + values[inside].max()) // 2

@@ -13,7 +13,7 @@ from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
 from hushtab.planning.memory import peak_gigabytes
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.support import progress
 
 _START = 1.0  # seconds before any work
@@ -31,62 +31,73 @@ class Option:
     gigabytes: float
 
 
-def options_for(terms: Terms, rows: int | None) -> list[Option]:
+def options_for(spec: CheckedSpec, rows: int | None) -> list[Option]:
     found = []
     for name, kind in mechanisms.REGISTRY.items():
-        if name == "auto" or (kind.purity == "always" and terms.privacy.delta != 0):
+        if name == "auto" or (kind.purity == "always" and spec.privacy.delta != 0):
             continue
         try:
             with progress.muted():
-                made = mechanisms.chosen(terms, name)[1]
-                made.check()
-                gigabytes = peak_gigabytes(made, rows)
+                mechanism = mechanisms.chosen(spec, name)[1]
+                mechanism.check()
+                gigabytes = peak_gigabytes(mechanism, rows)
         except SpecError:
             continue
-        seconds = _START + _seconds(name, made, rows or 0)
-        if terms.release.whole:
-            seconds += _FITTING * min(made.job.workload.layout.cells, rows or math.inf)
-        found.append(Option(name, *_error(made, rows), seconds, gigabytes))
+        seconds = _START + _seconds(name, mechanism, rows or 0)
+        if spec.release.whole:
+            seconds += _FITTING * min(mechanism.problem.workload.layout.cells, rows or math.inf)
+        found.append(Option(name, *_error(mechanism, rows), seconds, gigabytes))
     return found
 
 
-def _error(made: Mechanism, rows: int | None) -> tuple[float | None, str]:
-    if made.errors is None:
+def _error(mechanism: Mechanism, rows: int | None) -> tuple[float | None, str]:
+    if mechanism.errors is None:
         return None, "depends on the data"
-    rmse = Forecast(made).rmse
-    if off := made.approximation:
+    rmse = Forecast(mechanism).rmse
+    if off := mechanism.approximation:
         return (
             (rmse + off * rows, "bound") if rows else (rmse, f"noise, plus {off:.2%} of the rows")
         )
-    if isinstance(made, Projection) and rows and (width := width_bound(made, rows)) < rmse:
+    if (
+        isinstance(mechanism, Projection)
+        and rows
+        and (width := width_bound(mechanism, rows)) < rmse
+    ):
         return width, "bound, by Gaussian width"
-    return rmse, "bound, before projection" if "Projection" in type(made).__name__ else "exact"
+    return rmse, "bound, before projection" if "Projection" in type(mechanism).__name__ else "exact"
 
 
-def width_bound(made: Projection, rows: int) -> float:
+def width_bound(mechanism: Projection, rows: int) -> float:
     """On the RMSE of the Euclidean projection: its square is at most rows times the set's width."""
-    forecast, job = Forecast(made), made.job
-    cells, peaks = job.workload.layout.table_cells, np.sqrt(job.peak_variances(forecast.errors))
+    forecast, problem = Forecast(mechanism), mechanism.problem
+    cells, peaks = (
+        problem.workload.layout.table_cells,
+        np.sqrt(problem.peak_variances(forecast.errors)),
+    )
     width = float(peaks @ np.sqrt(2 * np.log(cells)))
-    if job.is_yes_no_pairs and (cells == 4).all():
-        orders = orders_of(made.errors.residuals.tables)
-        single, pair = (math.sqrt(made.errors.noise[orders == k].max()) for k in (1, 2))
+    if problem.is_yes_no_pairs and (cells == 4).all():
+        orders = orders_of(mechanism.errors.residuals.tables)
+        single, pair = (math.sqrt(mechanism.errors.noise[orders == k].max()) for k in (1, 2))
         d = np.count_nonzero(orders == 1)
         width = min(width, (pair * d**1.5 + single * d * (d - 1) * math.sqrt(2 / math.pi)) / 4)
     return math.sqrt(rows * width / forecast.answers)
 
 
-def _seconds(name: str, made: Mechanism, rows: int) -> float:
+def _seconds(name: str, mechanism: Mechanism, rows: int) -> float:
     """Rules of thumb, set by eye from runs of the benchmarks."""
-    job = made.job
-    tables, cells, columns = len(job.workload), job.workload.layout.cells, len(job.terms.columns)
+    problem = mechanism.problem
+    tables, cells, columns = (
+        len(problem.workload),
+        problem.workload.layout.cells,
+        len(problem.spec.columns),
+    )
     counting = 1e-9 * rows * min(tables, 20 * columns**2)
-    if isinstance(made, Polynomial):
-        cells = count_up_to(columns, made.degree) * 2**made.degree
+    if isinstance(mechanism, Polynomial):
+        cells = count_up_to(columns, mechanism.degree) * 2**mechanism.degree
     if name == "completion":
         return 0.03 * columns + 2e-8 * rows * columns
     if name == "mwem":
-        records = min(math.prod(job.terms.sizes), 2**20)
+        records = min(math.prod(problem.spec.sizes), 2**20)
         return 2 + 1e-4 * records + counting
     if name == "adaptive":
         return 0.2 * columns + 1e-4 * tables + 1e-7 * cells + 10 * counting

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.core.guarantee import Promise
-from hushtab.mechanisms.common.base import Job
+from hushtab.core.guarantee import Guarantee
+from hushtab.mechanisms.common.base import Problem
 from hushtab.planning.spectrum import Spectrum
 
 _TRIVIAL = 0.5  # counts
@@ -31,7 +31,7 @@ def unbiased(spectrum: Spectrum, rho: float) -> float:
     return float(roots**2 * math.exp(-2 * rho) / -math.expm1(-2 * rho))
 
 
-def reconstruction(spectrum: Spectrum, promise: Promise, units: int) -> float:
+def reconstruction(spectrum: Spectrum, guarantee: Guarantee, units: int) -> float:
     """Each of some random records is there k times, or not at all, and no one can tell which."""
     if not len(spectrum.lengths):
         return 0.0
@@ -43,32 +43,34 @@ def reconstruction(spectrum: Spectrum, promise: Promise, units: int) -> float:
     b = np.cumsum(each * (spectrum.lengths / spectrum.dimensions)[order])[last, None]
     best = 0.0
     for k in _some_of(units).tolist():
-        hidden, records = _hidden(promise, k), _some_of(units // k).astype(float)
+        hidden, records = _hidden(guarantee, k), _some_of(units // k).astype(float)
         left = hidden * a - np.sqrt((records - 1) * b * hidden * (1 - hidden))
         best = max(best, float((k**2 * records / 4 * left).max()))
     return best
 
 
-def _hidden(promise: Promise, k: int) -> float:
+def _hidden(guarantee: Guarantee, k: int) -> float:
     """The least share of a fair bit's variance that is left, if the bit adds k units."""
-    if promise.epsilon is None:
-        assert promise.rho is not None
-        return 2 / (1 + math.exp(min(2 * promise.rho * k**2, 700)))
-    if k * promise.epsilon > 100:
+    if guarantee.epsilon is None:
+        assert guarantee.rho is not None
+        return 2 / (1 + math.exp(min(2 * guarantee.rho * k**2, 700)))
+    if k * guarantee.epsilon > 100:
         return 0.0
-    delta = promise.delta * math.expm1(k * promise.epsilon) / math.expm1(promise.epsilon)
-    return max(0, 1 - delta) / math.cosh(k * promise.epsilon / 2) ** 2
+    delta = guarantee.delta * math.expm1(k * guarantee.epsilon) / math.expm1(guarantee.epsilon)
+    return max(0, 1 - delta) / math.cosh(k * guarantee.epsilon / 2) ** 2
 
 
-def fingerprinting(spectrum: Spectrum, promise: Promise, units: int) -> float:
+def fingerprinting(spectrum: Spectrum, guarantee: Guarantee, units: int) -> float:
     """Accurate means of many columns would correlate with the rows more than privacy allows."""
     d, weight = _columns(spectrum)
     n = _some_of(units).astype(float)
-    if promise.epsilon is None:
-        assert promise.rho is not None
-        allowed = math.sqrt(math.expm1(min(2 * promise.rho, 100))) * np.sqrt(2 * d / 3)
+    if guarantee.epsilon is None:
+        assert guarantee.rho is not None
+        allowed = math.sqrt(math.expm1(min(2 * guarantee.rho, 100))) * np.sqrt(2 * d / 3)
     else:
-        allowed = math.sinh(min(promise.epsilon, 100)) * np.sqrt(2 * d / 3) + 4 * promise.delta * d
+        allowed = (
+            math.sinh(min(guarantee.epsilon, 100)) * np.sqrt(2 * d / 3) + 4 * guarantee.delta * d
+        )
     spread = np.sqrt((n + 2) / (3 * n))
     error = np.maximum(spread - allowed * (n + 2) / (2 * d * spread), 0)
     return float((weight * d * (n * error) ** 2).max(initial=0))
@@ -93,29 +95,29 @@ def _some_of(most: int) -> np.ndarray:
     return np.unique(np.geomspace(1, most, 120).round().astype(np.int64).clip(1, most))
 
 
-def class_of(job: Job) -> tuple[Promise, str]:
+def class_of(problem: Problem) -> tuple[Guarantee, str]:
     """Give the guarantee that the floors for biased mechanisms assume, and its name."""
-    privacy = job.terms.privacy
-    if job.is_pure:
-        return Promise(epsilon=float(job.budget)), f"{float(job.budget):.4g}-DP"
+    privacy = problem.spec.privacy
+    if problem.is_pure:
+        return Guarantee(epsilon=float(problem.budget)), f"{float(problem.budget):.4g}-DP"
     if privacy.epsilon is None or privacy.delta is None:
-        return Promise(float(job.rho)), zcdp_of(job)
+        return Guarantee(float(problem.rho)), zcdp_of(problem)
     epsilon, delta = float(privacy.epsilon), float(privacy.delta)
-    return Promise(None, epsilon, delta), f"({epsilon:g}, {delta:g})-DP"
+    return Guarantee(None, epsilon, delta), f"({epsilon:g}, {delta:g})-DP"
 
 
-def zcdp_of(job: Job) -> str:
+def zcdp_of(problem: Problem) -> str:
     """Name the guarantee that the floor for unbiased mechanisms assumes."""
-    return f"{float(job.rho):.4g}-zCDP"
+    return f"{float(problem.rho):.4g}-zCDP"
 
 
-def floors_of(job: Job, spectrum: Spectrum, cells: float, rows: int | None) -> list[Floor]:
+def floors_of(problem: Problem, spectrum: Spectrum, cells: float, rows: int | None) -> list[Floor]:
     """Give each floor as an RMSE over `cells` answers.
 
-    The first is for unbiased mechanisms with the job's rho. An (epsilon, delta) budget also admits
+    The first is for unbiased mechanisms with the problem's rho. An (epsilon, delta) budget also admits
     mechanisms with a larger rho, which it does not cover. The rest need `rows`.
     """
-    privacy = job.terms.privacy
+    privacy = problem.spec.privacy
 
     def rmse_of(total: float) -> float:
         return privacy.max_rows * math.sqrt(total / cells)
@@ -123,17 +125,17 @@ def floors_of(job: Job, spectrum: Spectrum, cells: float, rows: int | None) -> l
     note = "at any size"
     if privacy.epsilon is not None and privacy.delta:
         note += "; not proved for all (epsilon, delta)-DP"
-    least = rmse_of(unbiased(spectrum, float(job.rho)))
-    found = [Floor("unbiased", least, f"every unbiased {zcdp_of(job)} mechanism", note)]
+    least = rmse_of(unbiased(spectrum, float(problem.rho)))
+    found = [Floor("unbiased", least, f"every unbiased {zcdp_of(problem)} mechanism", note)]
     if rows is None or not (units := rows // privacy.max_rows):
         return found
-    promise, guarantee = class_of(job)
+    guarantee, guarantee = class_of(problem)
     squares = {
-        "reconstruction": reconstruction(spectrum, promise, units),
-        "fingerprinting": fingerprinting(spectrum, promise, units),
+        "reconstruction": reconstruction(spectrum, guarantee, units),
+        "fingerprinting": fingerprinting(spectrum, guarantee, units),
     }
-    if job.is_pure:
-        squares["packing"] = packing(spectrum, float(job.budget), units)
+    if problem.is_pure:
+        squares["packing"] = packing(spectrum, float(problem.budget), units)
     for name, total in squares.items():
         rmse = rmse_of(total)
         note = (

@@ -12,14 +12,14 @@ from hushtab.cells.layout import PAD
 from hushtab.inference.algebra.parities import count_up_to
 from hushtab.inference.models.histogram.model import domain_size
 from hushtab.mechanisms.adaptive import Adaptive
-from hushtab.mechanisms.common.base import Job, Mechanism
+from hushtab.mechanisms.common.base import Problem, Mechanism
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
 from hushtab.mechanisms.query_projection import QueryProjection
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.support import threads
 
 _PROGRAM = 0.5e9  # Python, its libraries, the compiler and the readers' buffers
@@ -37,85 +37,87 @@ def peak_gigabytes(mechanism: Mechanism, rows: int | None) -> float:
 
     Without `rows`, the data itself is left out. Raises SpecError if whole counts cannot be fitted.
     """
-    job = mechanism.job
+    problem = mechanism.problem
     steps = [_answering(mechanism, rows), _writing(mechanism)]
-    if job.terms.release.whole:
-        steps.append(_making_whole(job.tabled, rows))
-    held = _PROGRAM + _data(job.terms, rows or 0) + _listing(mechanism)
+    if problem.spec.release.whole:
+        steps.append(_making_whole(problem.tabled, rows))
+    held = _PROGRAM + _data(problem.spec, rows or 0) + _listing(mechanism)
     return (held + max(steps)) / 1e9
 
 
-def _data(terms: Terms, rows: int) -> float:
-    row = len(terms.sizes) * np.min_scalar_type(max(terms.sizes)).itemsize
+def _data(spec: CheckedSpec, rows: int) -> float:
+    row = len(spec.sizes) * np.min_scalar_type(max(spec.sizes)).itemsize
     codes = min(rows * row, _MOST_FOR_CODES)
-    if terms.privacy.unit is None:
+    if spec.privacy.unit is None:
         return codes
     return codes + min(rows * (100 + 2 * row), _MOST_FOR_ROW_LIMIT)
 
 
 def _listing(mechanism: Mechanism) -> float:
     """The lists of tables, of their margins, and of the weights of queries."""
-    job = mechanism.job
-    layout = job.workload.layout
+    problem = mechanism.problem
+    layout = problem.workload.layout
     margins = float((2.0 ** (layout.tables != PAD).sum(axis=1)).sum())
     if isinstance(mechanism, Gaussian | Mwem):  # only their report lists the margins
         margins = min(margins, _MOST_REPORTED_MARGINS)
-    size = 100 * margins + 200 * sum(job.terms.sizes)
+    size = 100 * margins + 200 * sum(problem.spec.sizes)
     if isinstance(mechanism, Mwem | QueryProjection):
-        size += 40 * job.explicit_batch.linear.matrix.nnz + 24 * job.answerer.size
-    elif isinstance(mechanism, Gaussian) and job.has_queries:
-        size += 40 * job.batch.linear.matrix.nnz + 24 * job.batch.linear.counted.cells
+        size += 40 * problem.explicit_matrix.linear.matrix.nnz + 24 * problem.answerer.size
+    elif isinstance(mechanism, Gaussian) and problem.has_queries:
+        size += 40 * problem.batch.linear.matrix.nnz + 24 * problem.batch.linear.counted.cells
     return size
 
 
 def _stored_cells(mechanism: Mechanism) -> int:
     """How many numbers the mechanism measures and keeps."""
-    job = mechanism.job
+    problem = mechanism.problem
     if isinstance(mechanism, Gaussian):
-        return job.workload.layout.cells
+        return problem.workload.layout.cells
     if isinstance(mechanism, Polynomial):
-        return count_up_to(len(job.terms.columns), mechanism.degree) * 2**mechanism.degree
+        return count_up_to(len(problem.spec.columns), mechanism.degree) * 2**mechanism.degree
     if isinstance(mechanism, Adaptive):
-        return 0 if mechanism.direct_tables() is None else job.loads.residuals.cells
+        return 0 if mechanism.direct_tables() is None else problem.loads.residuals.cells
     if isinstance(mechanism, Completion | Mwem):
         return 0
-    return job.loads.residuals.cells
+    return problem.loads.residuals.cells
 
 
 def _answering(mechanism: Mechanism, rows: int | None) -> float:
-    job = mechanism.job
+    problem = mechanism.problem
     cells = _stored_cells(mechanism)
     if isinstance(mechanism, QueryProjection):
-        return 600 * domain_size(job.terms) + 150 * cells
+        return 600 * domain_size(problem.spec) + 150 * cells
     if isinstance(mechanism, Projection):
         return 170 * cells
     if isinstance(mechanism, Adaptive):
-        model = min(2**23, 2048 * sum(job.terms.sizes))
-        return 1e8 + 60 * model + 170 * cells + 60 * int(job.workload.layout.table_cells.max())
+        model = min(2**23, 2048 * sum(problem.spec.sizes))
+        return 1e8 + 60 * model + 170 * cells + 60 * int(problem.workload.layout.table_cells.max())
     if isinstance(mechanism, Mwem):
-        records = domain_size(job.terms)
-        signal = math.inf if rows is None else rows / math.sqrt(job.unit_noise)
+        records = domain_size(problem.spec)
+        signal = math.inf if rows is None else rows / math.sqrt(problem.unit_noise)
         rounds = min(math.sqrt(signal), _MOST_MWEM_ROUNDS)
         return 100 * records + 24 * min(rounds * records, _MOST_MWEM_ENTRIES)
     if isinstance(mechanism, Completion):
-        return 1e6 * len(job.terms.columns)
+        return 1e6 * len(problem.spec.columns)
     return (40 if isinstance(mechanism, Polynomial) else 24) * cells
 
 
-def _making_whole(job: Job, rows: int | None) -> float:
+def _making_whole(problem: Problem, rows: int | None) -> float:
     from hushtab.inference.records.whole import tables_to_fit
 
-    layout, _ = tables_to_fit(job.domain, job.workload)
-    records = min(max(layout.cells, _MOST_DRAWN_RECORDS), domain_size(job.terms), rows or math.inf)
-    return 90 * layout.cells + (60 + 24 * len(job.terms.columns)) * records
+    layout, _ = tables_to_fit(problem.domain, problem.workload)
+    records = min(
+        max(layout.cells, _MOST_DRAWN_RECORDS), domain_size(problem.spec), rows or math.inf
+    )
+    return 90 * layout.cells + (60 + 24 * len(problem.spec.columns)) * records
 
 
 def _writing(mechanism: Mechanism) -> float:
     """What is stored, and for each table being written, its figures and one piece of its file."""
-    job = mechanism.job
-    layout = job.workload.layout
-    is_adjusted = isinstance(mechanism, Projection | QueryProjection) or job.terms.release.whole
-    per_cell = 40 if is_adjusted or job.domain.has_families else 16
+    problem = mechanism.problem
+    layout = problem.workload.layout
+    is_adjusted = isinstance(mechanism, Projection | QueryProjection) or problem.spec.release.whole
+    per_cell = 40 if is_adjusted or problem.domain.has_families else 16
     at_once = np.sort(layout.table_cells)[-threads.cores() :]
     pieces = max(np.minimum(at_once, _PIECE).sum(), min(layout.cells, _PIECE))
     stored = (16 if is_adjusted else 8) * _stored_cells(mechanism)

@@ -11,18 +11,18 @@ import numpy as np
 
 from hushtab import mechanisms
 from hushtab.cells.layout import Layout, padded
-from hushtab.core.guarantee import Promise
+from hushtab.core.guarantee import Guarantee
 from hushtab.errors import HushtabError
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common import targets
-from hushtab.mechanisms.common.base import Job, Mechanism, TooManyCells
+from hushtab.mechanisms.common.base import Problem, Mechanism, TooManyCells
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import Floor, floors_of
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
 from hushtab.spec.text import table_title
 from hushtab.support import pages
 
@@ -35,18 +35,23 @@ class Plan:
 
     def __init__(
         self,
-        terms: Terms,
+        spec: CheckedSpec,
         mechanism: str,
-        made: Mechanism,
+        mechanism: Mechanism,
         basis: str,
         reason: str,
         rows: int | None,
     ) -> None:
-        self._terms, self._forecast, self._job, self._rows = terms, Forecast(made), made.job, rows
+        self._spec, self._forecast, self._problem, self._rows = (
+            spec,
+            Forecast(mechanism),
+            mechanism.problem,
+            rows,
+        )
         self.mechanism, self.basis, self.reason = mechanism, basis, reason
-        self.rho = float(made.job.rho)
-        self.epsilon = verdict.epsilon_of(made.job, made.job.budget)
-        self.approximation = made.approximation
+        self.rho = float(mechanism.problem.rho)
+        self.epsilon = verdict.epsilon_of(mechanism.problem, mechanism.problem.budget)
+        self.approximation = mechanism.approximation
 
     @property
     def rmse(self) -> float:
@@ -63,39 +68,45 @@ class Plan:
 
     @cached_property
     def _floors(self) -> list[Floor]:
-        return floors_of(self._job, spectrum_of(self._job), self._forecast.answers, self._rows)
+        return floors_of(
+            self._problem, spectrum_of(self._problem), self._forecast.answers, self._rows
+        )
 
     @cached_property
     def _options(self) -> list[Option]:
-        return options_for(self._terms, self._rows)
+        return options_for(self._spec, self._rows)
 
     @cached_property
     def _needed(self) -> Fraction | None:
-        made = self._forecast.made
-        return targets.least_budget(type(made), made.job) if self._terms.has_targets else None
+        mechanism = self._forecast.mechanism
+        return (
+            targets.least_budget(type(mechanism), mechanism.problem)
+            if self._spec.has_targets
+            else None
+        )
 
     @property
     def needed_rho(self) -> float | None:
         """The least rho that meets the spec's target margins, if it has any."""
         needed = self._needed
-        return None if needed is None else float(replace(self._job, budget=needed).rho)
+        return None if needed is None else float(replace(self._problem, budget=needed).rho)
 
     @property
     def needed_epsilon(self) -> float | None:
-        return None if self._needed is None else verdict.epsilon_of(self._job, self._needed)
+        return None if self._needed is None else verdict.epsilon_of(self._problem, self._needed)
 
     @property
     def verdict(self) -> str:
         if self._needed is not None:
-            return verdict.on_targets(self._terms, self._forecast, self._needed, self._rows) + "."
-        said = verdict.closeness(self.rmse, self._floors[0], verdict.is_loose(self._job))
+            return verdict.on_targets(self._spec, self._forecast, self._needed, self._rows) + "."
+        said = verdict.closeness(self.rmse, self._floors[0], verdict.is_loose(self._problem))
         if mechanisms.REGISTRY[self.mechanism].is_model:
             said = f"If everything were measured: {said[0].lower()}{said[1:]}"
         return said + "."
 
     @cached_property
     def _floor_notes(self) -> list[str]:
-        return verdict.on_laplace(self._terms, self._forecast)
+        return verdict.on_laplace(self._spec, self._forecast)
 
     @property
     def advice(self) -> list[str]:
@@ -110,15 +121,15 @@ class Plan:
 
     def detectable(self, fpr: float = 0.01) -> float:
         """The most members that any test can find, as a share, at this false-positive rate."""
-        return promise_of(self._job).detectable(_require_share("fpr", fpr))
+        return guarantee_of(self._problem).detectable(_require_share("fpr", fpr))
 
     def belief(self, prior: float = 0.5) -> float:
         """The most that a belief about one person can rise to, but for one release in a million."""
-        return promise_of(self._job).belief(_require_share("prior", prior))
+        return guarantee_of(self._problem).belief(_require_share("prior", prior))
 
     def stderr(self, *by: str) -> np.ndarray:
         """The standard error of each cell of a table, with axes in the order asked."""
-        table = Layout(self._job.domain.columns, padded([self._job.terms.table(by)]))
+        table = Layout(self._problem.domain.columns, padded([self._problem.spec.table(by)]))
         return table.cut(np.sqrt(self._forecast.errors.variances(table)), 0)
 
     def tables(self) -> "pd.DataFrame":
@@ -156,7 +167,7 @@ class Plan:
             ("Budget", f"epsilon {self.epsilon:.4g} (rho {self.rho:.4g})"),
             ("RMSE", f"{self.rmse:,.2f} counts a cell ({self.basis})"),
             ("Verdict", self.verdict),
-            ("Risk", " ".join(promise_of(self._job).in_words())),
+            ("Risk", " ".join(guarantee_of(self._problem).in_words())),
         ]
         tables = [
             [
@@ -186,8 +197,8 @@ class Plan:
         return f"<Plan: {self.mechanism}, rho {self.rho:.4g}, RMSE {self.rmse:.4g}>"
 
 
-def promise_of(job: Job) -> Promise:
-    return Promise(float(job.rho), float(job.budget) if job.is_pure else None)
+def guarantee_of(problem: Problem) -> Guarantee:
+    return Guarantee(float(problem.rho), float(problem.budget) if problem.is_pure else None)
 
 
 def _require_share(name: str, value: float) -> float:
@@ -202,34 +213,34 @@ def plan(spec: Spec, mechanism: str | None = None, *, rows: int | None = None) -
     `rows` is a public, rough number of rows. It lets `auto` say what it will choose, and gives the
     floors that hold for every mechanism.
     """
-    terms, reason = terms_of(spec), ""
+    checked, reason = checked_spec_of(spec), ""
     if rows is not None and not (isinstance(rows, int | np.integer) and 1 <= rows <= 10**15):
         raise HushtabError(f"rows is {rows!r}, but it must be a whole number from 1 to 10^15.")
-    rows = terms.release.rows if rows is None else int(rows)
-    name, made = mechanisms.chosen(terms, mechanism)
-    if isinstance(made, Auto):
-        choice = made.choice(rows)
-        name, made = mechanisms.chosen(terms, choice.mechanism or name)
+    rows = checked.release.rows if rows is None else int(rows)
+    name, mechanism = mechanisms.chosen(checked, mechanism)
+    if isinstance(mechanism, Auto):
+        choice = mechanism.choice(rows)
+        name, mechanism = mechanisms.chosen(checked, choice.mechanism or name)
         reason = choice.reason
-    elif (mechanism or terms.release.mechanism) == "auto":
+    elif (mechanism or checked.release.mechanism) == "auto":
         reason = "its margins are known in advance, so it can promise the targets"
     try:
-        mechanisms.require_runnable(made)
+        mechanisms.require_runnable(mechanism)
     except TooManyCells as refusal:
         warnings.warn(f"This can be planned, but not released. {refusal}", RuntimeWarning, 2)
-    if made.errors is None:
-        reference, made = _reference(terms, made.job)
+    if mechanism.errors is None:
+        reference, mechanism = _reference(checked, mechanism.problem)
         basis = f"if `{reference}` measured everything; a model's own error depends on the data"
     elif name == "polynomial":
         basis = "noise alone"
     else:
-        adjusted = name == "projection" or terms.release.whole
+        adjusted = name == "projection" or checked.release.whole
         basis = "before projection or rounding" if adjusted else "exact"
-    return Plan(terms, name, made, basis, reason, rows)
+    return Plan(checked, name, mechanism, basis, reason, rows)
 
 
-def _reference(terms: Terms, job: Job) -> tuple[str, Mechanism]:
-    if job.is_summary:  # the same noise as `optimal`, with no need to list the tables
-        return "optimal", Polynomial(job, job.terms.order)
-    name = "laplace" if job.is_pure else "gaussian" if job.has_queries else "optimal"
-    return mechanisms.chosen(terms, name)
+def _reference(spec: CheckedSpec, problem: Problem) -> tuple[str, Mechanism]:
+    if problem.is_summary:  # the same noise as `optimal`, with no need to list the tables
+        return "optimal", Polynomial(problem, problem.spec.order)
+    name = "laplace" if problem.is_pure else "gaussian" if problem.has_queries else "optimal"
+    return mechanisms.chosen(spec, name)

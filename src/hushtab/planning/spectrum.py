@@ -12,8 +12,8 @@ import numpy as np
 from hushtab.cells.layout import PAD
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.variance import Variance
-from hushtab.mechanisms.common.base import Job
-from hushtab.spec.model import Terms
+from hushtab.mechanisms.common.base import Problem
+from hushtab.spec.model import CheckedSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +30,19 @@ class Spectrum:
     columns: np.ndarray
 
 
-def spectrum_of(job: Job, weights: np.ndarray | None = None) -> Spectrum:
+def spectrum_of(problem: Problem, weights: np.ndarray | None = None) -> Spectrum:
     """`weights` multiply each listed table's squared error."""
-    if job.is_summary:
-        return _of_largest_request(job.terms)
-    layout, sizes = job.workload.layout, np.append(_free_sizes(job.terms), 1)
+    if problem.is_summary:
+        return _of_largest_request(problem.spec)
+    layout, sizes = problem.workload.layout, np.append(_free_sizes(problem.spec), 1)
     weights = np.ones(len(layout)) if weights is None else weights
-    kept = np.append(job.domain.finest == np.arange(len(sizes) - 1), True)[layout.tables].all(1)
+    kept = np.append(problem.domain.finest == np.arange(len(sizes) - 1), True)[layout.tables].all(1)
     if not kept.any() or not sizes.all():
         return Spectrum(*np.empty((4, 0)))
     tables, weights = layout.tables[kept], weights[kept]
-    loads = job.loads
-    if job.domain.has_families:
-        loads = Variance(Domain(job.terms, nested=False)).loads(layout.with_tables(tables))
+    loads = problem.loads
+    if problem.domain.has_families:
+        loads = Variance(Domain(problem.spec, nested=False)).loads(layout.with_tables(tables))
     spare = np.append(sizes[:-1] - 1.0, 1)[loads.residuals.tables].prod(axis=1)
     per_cell = weights / sizes[tables].prod(axis=1)
     lengths = np.bincount(loads.residual, per_cell[loads.table]) * spare
@@ -53,18 +53,18 @@ def spectrum_of(job: Job, weights: np.ndarray | None = None) -> Spectrum:
     return Spectrum(lengths[real], spare[real], np.ones(real.sum()), columns[columns > 0])
 
 
-def _of_largest_request(terms: Terms) -> Spectrum:
-    request = max(terms.requests, key=lambda request: request.count * 2**request.order)
+def _of_largest_request(spec: CheckedSpec) -> Spectrum:
+    request = max(spec.requests, key=lambda request: request.count * 2**request.order)
     d, m = len(request.columns), request.order
     lengths = np.array([math.comb(d - k, m - k) / 2**m for k in range(m + 1)])
     copies = np.array([float(math.comb(d, k)) for k in range(m + 1)])
     return Spectrum(lengths, np.ones(m + 1), copies, np.full(d, lengths[1]))
 
 
-def _free_sizes(terms: Terms) -> np.ndarray:
+def _free_sizes(spec: CheckedSpec) -> np.ndarray:
     """For each rule, the column that loses the smallest share of its levels gives up the rule's."""
-    allowed = [np.ones(size, bool) for size in terms.sizes]
-    for masks in terms.records.masks:
+    allowed = [np.ones(size, bool) for size in spec.sizes]
+    for masks in spec.records.masks:
         lost = {
             c: (mask & allowed[c]).sum() / max(allowed[c].sum(), 1) for c, mask in masks.items()
         }

@@ -10,11 +10,11 @@ from hushtab.core.accounting import epsilon_for
 from hushtab.errors import SpecError
 from hushtab.inference.base import critical_value
 from hushtab.mechanisms.common import targets
-from hushtab.mechanisms.common.base import Job, Mechanism
+from hushtab.mechanisms.common.base import Problem, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.planning.floors import Floor, class_of, floors_of, zcdp_of
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.spec.text import table_title
 from hushtab.support import progress
 
@@ -23,12 +23,12 @@ _NEAR, _LOOSE_RHO = 1.25, 0.25
 _MOST_NAMED = 3
 
 
-def epsilon_of(job: Job, budget: Fraction) -> float:
+def epsilon_of(problem: Problem, budget: Fraction) -> float:
     """At the spec's delta, or else at one in a billion."""
-    privacy = job.terms.privacy
-    if job.is_pure:
+    privacy = problem.spec.privacy
+    if problem.is_pure:
         return float(budget)
-    if budget == job.budget and privacy.epsilon is not None:
+    if budget == problem.budget and privacy.epsilon is not None:
         return float(privacy.epsilon)
     return float(epsilon_for(budget, privacy.delta or USUAL_DELTA))
 
@@ -47,91 +47,102 @@ def closeness(rmse: float, floor: Floor, is_loose: bool) -> str:
     return f"The noise is {rmse / floor.rmse:,.1f} times {named}{loose}"
 
 
-def is_loose(job: Job) -> bool:
+def is_loose(problem: Problem) -> bool:
     """Say whether the unbiased floor may lie well below what any mechanism can reach."""
-    return bool(job.terms.nestings or job.terms.rules or job.has_queries or job.rho > _LOOSE_RHO)
+    return bool(
+        problem.spec.nestings
+        or problem.spec.rules
+        or problem.has_queries
+        or problem.rho > _LOOSE_RHO
+    )
 
 
-def on_laplace(terms: Terms, forecast: Forecast) -> list[str]:
+def on_laplace(spec: CheckedSpec, forecast: Forecast) -> list[str]:
     """Give a note if `laplace`, which the unbiased floor may not cover, does better."""
-    job = forecast.job
-    if job.is_summary or not terms.privacy.has_budget or Job.of(terms, pure=True).rho <= job.rho:
+    problem = forecast.problem
+    if (
+        problem.is_summary
+        or not spec.privacy.has_budget
+        or Problem.of(spec, pure=True).rho <= problem.rho
+    ):
         return []
-    made = _runnable(terms, "laplace")
-    if made is None or (rmse := Forecast(made).rmse) >= forecast.rmse:
+    mechanism = _runnable(spec, "laplace")
+    if mechanism is None or (rmse := Forecast(mechanism).rmse) >= forecast.rmse:
         return []
     return [
         f"`laplace` has less noise here (RMSE {rmse:,.3f}). It keeps the spec's epsilon with a "
-        f"larger rho ({float(made.job.rho):.4g}), so the unbiased floor does not cover it."
+        f"larger rho ({float(made.problem.rho):.4g}), so the unbiased floor does not cover it."
     ]
 
 
-def on_targets(terms: Terms, forecast: Forecast, needed: Fraction, rows: int | None) -> str:
+def on_targets(spec: CheckedSpec, forecast: Forecast, needed: Fraction, rows: int | None) -> str:
     """Say whether the targets are met; and if not, what would meet them or what is ruled out."""
-    job = forecast.job
-    rho = float(needed**2 / 2 if job.is_pure else needed)
-    need = f"epsilon {epsilon_of(job, needed):.4g} (rho {rho:.5g})"
-    if targets.misses(forecast.made).max() <= 1:
+    problem = forecast.problem
+    rho = float(needed**2 / 2 if problem.is_pure else needed)
+    need = f"epsilon {epsilon_of(problem, needed):.4g} (rho {rho:.5g})"
+    if targets.misses(forecast.mechanism).max() <= 1:
         return f"Every target is met. The least budget at which this mechanism meets them is {need}"
     for name in ("optimal", "laplace"):
-        made = _runnable(terms, name)
-        if made is not None and targets.misses(made).max() <= 1:
+        mechanism = _runnable(spec, name)
+        if mechanism is not None and targets.misses(mechanism).max() <= 1:
             return (
                 f"This mechanism needs {need} for the targets, but `{name}` meets them on the "
-                f'spec\'s budget, at rho {float(made.job.rho):.4g}. Set mechanism = "{name}" under '
+                f'spec\'s budget, at rho {float(made.problem.rho):.4g}. Set mechanism = "{name}" under '
                 "[release]"
             )
-    return f"{_ruled_out(job, rows)}. This mechanism needs {need}"
+    return f"{_ruled_out(problem, rows)}. This mechanism needs {need}"
 
 
-def _ruled_out(job: Job, rows: int | None) -> str:
+def _ruled_out(problem: Problem, rows: int | None) -> str:
     """Name the widest class of mechanisms that a floor shows cannot meet the targets."""
     # Weighted by the targets, a mechanism that met them would have an RMSE of at most one.
-    weights = 1 / job.target_variances
-    cells = float(job.workload.layout.table_cells @ (weights > 0))
-    for_unbiased, *for_all = floors_of(job, spectrum_of(job, weights), cells, rows)
-    reading = f"if a margin is {critical_value(job.is_pure):.2f} times the RMSE"
+    weights = 1 / problem.target_variances
+    cells = float(problem.workload.layout.table_cells @ (weights > 0))
+    for_unbiased, *for_all = floors_of(problem, spectrum_of(problem, weights), cells, rows)
+    reading = f"if a margin is {critical_value(problem.is_pure):.2f} times the RMSE"
     if any(floor.rmse > 1 for floor in for_all):
         return (
-            f"No private method that is {class_of(job)[1]} can meet these targets on every data "
+            f"No private method that is {class_of(problem)[1]} can meet these targets on every data "
             f"set of this size, {reading}"
         )
     if for_unbiased.rmse > 1:
-        return f"No unbiased method that is {zcdp_of(job)} can meet these targets, {reading}"
+        return f"No unbiased method that is {zcdp_of(problem)} can meet these targets, {reading}"
     return "The targets are not met on this budget"
 
 
-def _runnable(terms: Terms, name: str) -> Mechanism | None:
+def _runnable(spec: CheckedSpec, name: str) -> Mechanism | None:
     """Make the named mechanism, unless it refuses the spec."""
     try:
         with progress.muted():
-            made = mechanisms.chosen(terms, name)[1]
-            made.check()
+            mechanism = mechanisms.chosen(spec, name)[1]
+            mechanism.check()
     except SpecError:
         return None
-    return made
+    return mechanism
 
 
 def advice(forecast: Forecast) -> list[str]:
-    job, layout = forecast.job, forecast.workload.layout
+    problem, layout = forecast.problem, forecast.workload.layout
     found = []
-    if len(layout) > 1 and not job.is_summary:
+    if len(layout) > 1 and not problem.is_summary:
         demand = (
-            1 / job.target_variances
-            if job.terms.has_targets
+            1 / problem.target_variances
+            if problem.spec.has_targets
             else layout.table_cells * forecast.table_rmse**2
         )
         costliest = np.lexsort((-layout.table_cells, -demand))[: min(_MOST_NAMED, len(layout) - 1)]
         named = "; ".join(table_title(forecast.names(at)) for at in costliest)
-        verb = "Loosen or drop" if job.terms.has_targets else "Drop"
+        verb = "Loosen or drop" if problem.spec.has_targets else "Drop"
         found.append(f"{verb} the costliest tables: {named}.")
     cells = np.repeat(layout.table_cells, layout.tables.shape[1])
     load = np.bincount(layout.tables.ravel() + 1, cells)[1:]
-    if load.size and (column := job.terms.columns[int(load.argmax())]).size > 3:
+    if load.size and (column := problem.spec.columns[int(load.argmax())]).size > 3:
         found.append(
             f'Coarsen "{column.name}" ({column.size:,} levels): merged cells are larger, and have '
             "about the same margin."
         )
     found.append("More rows leave the margins as they are, so the relative error falls in step.")
-    doubled = "Twice the epsilon" if job.is_pure else "Four times the rho, about twice the epsilon,"
+    doubled = (
+        "Twice the epsilon" if problem.is_pure else "Four times the rho, about twice the epsilon,"
+    )
     return [*found, f"{doubled} halves every margin."]

@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from hushtab.cells.layout import Layout, padded, plain_axes
-from hushtab.core.guarantee import Promise
+from hushtab.core.guarantee import Guarantee
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
-from hushtab.inference.base import Answers, Variances, critical_value
-from hushtab.inference.measured.polynomial import Approximation
-from hushtab.mechanisms.common.base import Job
-from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.inference.base import Outcome, Variances, critical_value
+from hushtab.inference.measured.polynomial import ParityPolynomial
+from hushtab.mechanisms.common.base import Problem
+from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
 from hushtab.spec.sql.statements import Statement
 from hushtab.spec.workload import Workload
 
@@ -23,77 +23,75 @@ FIGURES = ("count", "low", "high", "stderr")
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
-    spec: Spec
+class ReleaseData:
+    stated: Spec
     mechanism: str
     rho: Fraction
-    answers: Answers
+    outcome: Outcome
     created: str
     is_summary: bool = False
 
     @property
-    def terms(self) -> Terms:
-        terms = terms_of(self.spec)
-        return terms.with_query_tables if self.answers.listed is None else terms
+    def spec(self) -> CheckedSpec:
+        spec = checked_spec_of(self.stated)
+        return spec.with_query_tables if self.outcome.listed is None else spec
 
     @cached_property
-    def job(self) -> Job:
-        return Job(self.terms, self.rho, is_summary=self.is_summary)
+    def problem(self) -> Problem:
+        return Problem(self.spec, self.rho, is_summary=self.is_summary)
 
     @property
     def domain(self) -> Domain:
-        return self.job.domain
+        return self.problem.domain
 
     @property
-    def promise(self) -> Promise:
-        privacy = self.terms.privacy
+    def guarantee(self) -> Guarantee:
+        privacy = self.spec.privacy
         if privacy.delta == 0 or self.mechanism == "laplace":
-            return Promise(float(self.rho), math.sqrt(2 * self.rho))
+            return Guarantee(float(self.rho), math.sqrt(2 * self.rho))
         epsilon = None if privacy.epsilon is None else float(privacy.epsilon)
-        return Promise(float(self.rho), epsilon, float(privacy.delta or 0))
+        return Guarantee(float(self.rho), epsilon, float(privacy.delta or 0))
 
     @property
     def critical_value(self) -> float:
-        return critical_value(self.mechanism == "laplace" or self.terms.privacy.delta == 0)
+        return critical_value(self.mechanism == "laplace" or self.spec.privacy.delta == 0)
 
     @cached_property
     def listed_starts(self) -> dict[str | None, int]:
         """Where each statement's answers start among the listed ones; under None, the matrix's."""
-        return self._starts(self.terms.statements)
+        return self._starts(self.spec.statements)
 
     @cached_property
     def sum_starts(self) -> dict[str | None, int]:
         """Where each statement's answers start among the sums that were measured apart."""
-        return self._starts(self.terms.sums)
+        return self._starts(self.spec.sums)
 
     def _starts(self, statements: tuple[Statement, ...]) -> dict[str | None, int]:
         starts: dict[str | None, int] = {}
         start = 0
         for statement in statements:
             starts.setdefault(statement.text, start)
-            start += len(statement.totals) * math.prod(
-                self.terms.sizes[c] for c in statement.groups
-            )
+            start += len(statement.totals) * math.prod(self.spec.sizes[c] for c in statement.groups)
         return starts | {None: start}
 
     @property
     def workload(self) -> Workload:
         """The tables that are listed. A summary answers its requested ones on demand."""
-        return self.job.workload
+        return self.problem.workload
 
     @property
     def table_count(self) -> int:
-        return self.job.table_count
+        return self.problem.table_count
 
     @property
     def cell_count(self) -> int:
         if not self.is_summary:
             return self.workload.layout.cells
-        return sum(request.count << request.order for request in self.terms.requests)
+        return sum(request.count << request.order for request in self.spec.requests)
 
     @cached_property
     def _no_tables(self) -> Layout:
-        return Layout(plain_axes(self.terms.sizes), padded([]))
+        return Layout(plain_axes(self.spec.sizes), padded([]))
 
     @cached_property
     def table_numbers(self) -> dict[frozenset[int], int]:
@@ -101,7 +99,7 @@ class Contents:
         return {frozenset(layout.axes_of(at)): at for at in range(len(layout))}
 
     def one_table(self, names: tuple[str, ...]) -> Layout:
-        return self._no_tables.with_tables(padded([self.terms.table(names)]))
+        return self._no_tables.with_tables(padded([self.spec.table(names)]))
 
     def figures(self, tables: Layout) -> dict[str, np.ndarray]:
         """Each cell's count and 95% interval, and its standard error where that is known."""
@@ -112,16 +110,16 @@ class Contents:
         self, tables: Layout, most: int
     ) -> Iterator[tuple[range, dict[str, np.ndarray]]]:
         """Give `figures` for at most `most` cells at a time, each with the cells that it covers."""
-        answers = self.answers
+        answers = self.outcome
         count = answers.counts.read(tables)
         margin = variance = centre = possible = None
-        if isinstance(answers.counts, Approximation):
+        if isinstance(answers.counts, ParityPolynomial):
             margin = answers.counts.margins(tables, self.critical_value)
         elif answers.errors is not None:
             variance = self._variances(answers.errors, tables)
             if answers.unbiased is not None:
                 centre = answers.unbiased.read(tables)
-                possible = interior(self.terms, tables) > 0
+                possible = interior(self.spec, tables) > 0
 
         def figures_of(cells: slice) -> dict[str, np.ndarray]:
             own = count[cells]
@@ -145,16 +143,16 @@ class Contents:
         return errors.variances(tables)
 
     def counts(self, tables: Layout) -> np.ndarray:
-        if self.answers.unbiased is not None:
-            self.answers.unbiased.read(tables)  # refuses a table that was never measured
-        return self.answers.counts.read(tables)
+        if self.outcome.unbiased is not None:
+            self.outcome.unbiased.read(tables)  # refuses a table that was never measured
+        return self.outcome.counts.read(tables)
 
     def table_rmse(self) -> np.ndarray | None:
         """The error of each requested table's unbiased counts, where it is known."""
-        if self.answers.errors is None:
+        if self.outcome.errors is None:
             return None
         layout = self.workload.layout
-        return np.sqrt(self.answers.errors.table_variances(layout) / layout.table_cells)
+        return np.sqrt(self.outcome.errors.table_variances(layout) / layout.table_cells)
 
 
 def _around(count: np.ndarray, margin: np.ndarray | float) -> dict[str, np.ndarray]:

@@ -10,14 +10,14 @@ import numpy as np
 from hushtab import limits
 from hushtab.cells.layout import Layout, padded
 from hushtab.errors import SpecError
-from hushtab.inference.algebra.query_weights import Weighed, weighed
-from hushtab.inference.listed import Listed
-from hushtab.inference.measured.polynomial import Approximation, require_few_groups
+from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
+from hushtab.inference.listed import QueryAnswers
+from hushtab.inference.measured.polynomial import ParityPolynomial, require_few_groups
 from hushtab.inference.models.histogram.model import Histogram
 from hushtab.inference.models.mixture.model import Mixture
-from hushtab.inference.models.mixture.with_tables import Backed
+from hushtab.inference.models.mixture.with_tables import TablesWithModel
 from hushtab.releases import tidy
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.spec.sql.reader import SqlReader
 from hushtab.spec.sql.statements import Condition, Statement, Total
 from hushtab.spec.text import as_text
@@ -41,24 +41,24 @@ class Totals:
     covariances: np.ndarray
 
 
-def query(contents: Contents, sql: str) -> "pd.DataFrame":
-    statement = SqlReader(contents.terms.columns).read(sql)
-    columns = [contents.terms.columns[at] for at in statement.groups]
+def query(contents: ReleaseData, sql: str) -> "pd.DataFrame":
+    statement = SqlReader(contents.spec.columns).read(sql)
+    columns = [contents.spec.columns[at] for at in statement.groups]
     return tidy.frame(columns, _answered(contents, statement))
 
 
-def listed_answers(contents: Contents) -> "pd.DataFrame":
+def listed_answers(contents: ReleaseData) -> "pd.DataFrame":
     """Every query of the spec, then every row of the query matrix."""
     import pandas as pd
 
-    terms, listed = contents.terms, contents.answers.listed
+    spec, listed = contents.spec, contents.outcome.listed
     names, groups, parts, known = list[str](), list[str](), [], {}
-    with progress.step("Answering queries", len(terms.statements)) as advance:
-        for keys, statement in zip(terms.queries, terms.statements, strict=True):
+    with progress.step("Answering queries", len(spec.statements)) as advance:
+        for keys, statement in zip(spec.queries, spec.statements, strict=True):
             if statement.text not in known:
                 known[statement.text] = _answered(contents, statement)
             parts.append(known[statement.text])
-            labels = tidy.cell_labels([terms.columns[at] for at in statement.groups], as_text)
+            labels = tidy.cell_labels([spec.columns[at] for at in statement.groups], as_text)
             groups += ["; ".join(cell) for cell in labels]
             names += [keys.name or keys.sql] * (len(groups) - len(names))
             advance(1)
@@ -70,12 +70,12 @@ def listed_answers(contents: Contents) -> "pd.DataFrame":
     return pd.DataFrame({"query": names, "group": groups, **figures})
 
 
-def _answered(contents: Contents, statement: Statement) -> dict[str, np.ndarray]:
-    summary = contents.answers.counts
-    if not isinstance(summary, Approximation):
+def _answered(contents: ReleaseData, statement: Statement) -> dict[str, np.ndarray]:
+    summary = contents.outcome.counts
+    if not isinstance(summary, ParityPolynomial):
         return _figures(contents, statement, _totals(contents, statement))
     require_few_groups(statement)
-    table = weighed(contents.domain, statement)
+    table = weights_for(contents.domain, statement)
     layout = _plain(contents, table)
     values, margins = np.array(
         [
@@ -95,14 +95,14 @@ def _answered(contents: Contents, statement: Statement) -> dict[str, np.ndarray]
     return figures
 
 
-def _plain(contents: Contents, table: Weighed) -> Layout:
+def _plain(contents: ReleaseData, table: QueryWeights) -> Layout:
     return Layout(contents.domain.columns, padded([[axis.column for axis in table.axes]]))
 
 
-def _totals(contents: Contents, statement: Statement) -> Totals:
+def _totals(contents: ReleaseData, statement: Statement) -> Totals:
     """Read a query's totals from the best source that the release has for it."""
-    answers = contents.answers
-    shape = len(statement.totals), math.prod(contents.terms.sizes[at] for at in statement.groups)
+    answers = contents.outcome
+    shape = len(statement.totals), math.prod(contents.spec.sizes[at] for at in statement.groups)
     if answers.sums is not None and statement.text in contents.sum_starts:
         totals = _listed(answers.sums, contents.sum_starts[statement.text], *shape)
     elif answers.listed is not None and statement.text in contents.listed_starts:
@@ -111,7 +111,7 @@ def _totals(contents: Contents, statement: Statement) -> Totals:
         totals = _modelled(contents, statement)
     else:
         try:
-            totals = _measured(contents, weighed(contents.domain, statement))
+            totals = _measured(contents, weights_for(contents.domain, statement))
         except SpecError:
             if statement.is_sum or not isinstance(answers.counts, Histogram):
                 raise
@@ -125,15 +125,19 @@ def _totals(contents: Contents, statement: Statement) -> Totals:
     return replace(totals, values=totals.unbiased)
 
 
-def _modelled(contents: Contents, statement: Statement) -> Totals:
-    domain, model = contents.domain, contents.answers.counts
+def _modelled(contents: ReleaseData, statement: Statement) -> Totals:
+    domain, model = contents.domain, contents.outcome.counts
     used = Layout(domain.columns, padded([statement.columns]))
-    if isinstance(model, Backed) and used.cells <= limits.QUERY_CELLS and model.holds(used)[0]:
-        table = weighed(domain, statement)
+    if (
+        isinstance(model, TablesWithModel)
+        and used.cells <= limits.QUERY_CELLS
+        and model.holds(used)[0]
+    ):
+        table = weights_for(domain, statement)
         cells = model.read(_plain(contents, table))
     else:
-        model = model.model if isinstance(model, Backed) else model
-        table = weighed(domain, statement, merge=True)
+        model = model.model if isinstance(model, TablesWithModel) else model
+        table = weights_for(domain, statement, merge=True)
         cells = (
             model.viewed(table.axes).ravel()
             if isinstance(model, Mixture)
@@ -143,7 +147,7 @@ def _modelled(contents: Contents, statement: Statement) -> Totals:
     return Totals(values, values * np.nan, np.full((len(values), *values.shape), np.nan))
 
 
-def _listed(listed: Listed, start: int, totals: int, groups: int) -> Totals:
+def _listed(listed: QueryAnswers, start: int, totals: int, groups: int) -> Totals:
     values, unbiased, variances = (
         array[start : start + totals * groups].reshape(totals, groups)
         for array in (listed.values, listed.unbiased, listed.variances)
@@ -151,8 +155,8 @@ def _listed(listed: Listed, start: int, totals: int, groups: int) -> Totals:
     return Totals(values, unbiased, np.eye(totals)[:, :, None] * variances)
 
 
-def _measured(contents: Contents, table: Weighed) -> Totals:
-    answers = contents.answers
+def _measured(contents: ReleaseData, table: QueryWeights) -> Totals:
+    answers = contents.outcome
     assert answers.errors is not None
     layout = _plain(contents, table)
     unbiased = table.totals((answers.unbiased or answers.counts).read(layout))
@@ -160,7 +164,7 @@ def _measured(contents: Contents, table: Weighed) -> Totals:
     return Totals(table.totals(answers.counts.read(layout)), unbiased, covariances)
 
 
-def _figures(contents: Contents, statement: Statement, totals: Totals) -> dict[str, np.ndarray]:
+def _figures(contents: ReleaseData, statement: Statement, totals: Totals) -> dict[str, np.ndarray]:
     z, covariances = contents.critical_value, totals.covariances
     with np.errstate(divide="ignore", invalid="ignore"):
         if len(statement.totals) == 1:
@@ -174,7 +178,7 @@ def _figures(contents: Contents, statement: Statement, totals: Totals) -> dict[s
             )
             stderr = np.sqrt(np.maximum(spread, 0)) / below
             value, low, high = np.clip([ratio, *_fieller(totals, z)], *statement.span)
-    if contents.answers.unbiased is None and contents.answers.errors is not None:
+    if contents.outcome.unbiased is None and contents.outcome.errors is not None:
         figures = {"count": value, "low": low, "high": high, "stderr": stderr}
     else:
         is_count = len(statement.totals) == 1 and statement.totals[0].column is None

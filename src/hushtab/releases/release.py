@@ -12,10 +12,10 @@ import numpy as np
 
 from hushtab.errors import HushtabError, advising
 from hushtab.inference.algebra import parities
-from hushtab.inference.base import Answers
+from hushtab.inference.base import Outcome
 from hushtab.ledger.journal import Receipt
 from hushtab.releases import synthesis, tidy, wording
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts, report, workbook
 from hushtab.releases.output import folder as folder_format
 from hushtab.spec.model import Spec
@@ -30,16 +30,16 @@ if TYPE_CHECKING:
 class Release:
     """The result of `hushtab.release` or `hushtab.load`. All of it is safe to publish."""
 
-    def __init__(self, contents: Contents, _receipt: Receipt | None = None) -> None:
+    def __init__(self, contents: ReleaseData, _receipt: Receipt | None = None) -> None:
         self._contents = contents
         self._receipt = _receipt
 
-    def __reduce__(self) -> tuple[type, tuple[Contents]]:
+    def __reduce__(self) -> tuple[type, tuple[ReleaseData]]:
         return Release, (self._contents,)  # a copy must not carry the ledger's path and token
 
     @property
     def spec(self) -> Spec:
-        return self._contents.spec
+        return self._contents.stated
 
     @property
     def mechanism(self) -> str:
@@ -54,9 +54,9 @@ class Release:
     def tables(self) -> Sequence[tuple[str, ...]]:
         """The columns of each requested table. A summary works them out on demand."""
         if self._contents.is_summary:
-            return TableNames(self._contents.terms)
+            return TableNames(self._contents.spec)
         layout = self._contents.workload.layout
-        return [self._contents.terms.names(layout.axes_of(at)) for at in range(len(layout))]
+        return [self._contents.spec.names(layout.axes_of(at)) for at in range(len(layout))]
 
     def counts(self, *by: str) -> np.ndarray:
         """A table's counts, with axes in the order asked and levels in declared order."""
@@ -77,7 +77,7 @@ class Release:
     def stderr(self, *by: str) -> np.ndarray:
         """The standard error of each of those counts."""
         table = self._contents.one_table(by)
-        answers = self._contents.answers
+        answers = self._contents.outcome
         if answers.errors is None or answers.unbiased is not None:
             remedy = "table()'s intervals, if any" if answers.bounds is None else "error_bound()"
             remedy += ", or .unbiased" * (answers.errors is not None)
@@ -90,24 +90,24 @@ class Release:
     @property
     def unbiased(self) -> "Release":
         """The same release before projection or rounding: unbiased, with standard errors."""
-        answers = self._contents.answers
+        answers = self._contents.outcome
         if answers.errors is None:
             raise HushtabError(f"A release by `{self.mechanism}` has no unbiased counts.")
         if answers.unbiased is None:
             return self
         listed = answers.listed and replace(answers.listed, values=answers.listed.unbiased)
-        unbiased = Answers(answers.unbiased, answers.errors, listed=listed, sums=answers.sums)
+        unbiased = Outcome(answers.unbiased, answers.errors, listed=listed, sums=answers.sums)
         return Release(replace(self._contents, answers=unbiased), self._receipt)
 
     @property
     def facts(self) -> dict[str, Any]:
         """How the run went, such as which set was projected onto and whether that converged."""
-        return copy.deepcopy(dict(self._contents.answers.facts))
+        return copy.deepcopy(dict(self._contents.outcome.facts))
 
     def table(self, *by: str) -> "pd.DataFrame":
         """One row for each cell: its labels, `count`, `low` and `high` (95%), and any `stderr`."""
         table = self._contents.one_table(by)
-        columns = [self._contents.terms.columns[at] for at in table.axes_of(0)]
+        columns = [self._contents.spec.columns[at] for at in table.axes_of(0)]
         return tidy.frame(columns, self._contents.figures(table))
 
     def query(self, sql: str) -> "pd.DataFrame":
@@ -125,7 +125,7 @@ class Release:
 
     def error_bound(self, *by: str) -> float:
         """After `adaptive`: a 95% upper bound on a requested table's L1 error, in counts."""
-        bounds, table = self._contents.answers.bounds, self._contents.terms.table(by)
+        bounds, table = self._contents.outcome.bounds, self._contents.spec.table(by)
         if bounds is None:
             raise HushtabError("Only `adaptive` gives error bounds. See table() for intervals.")
         number = self._contents.table_numbers.get(frozenset(table))

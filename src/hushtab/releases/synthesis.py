@@ -10,9 +10,9 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.errors import HushtabError
-from hushtab.inference.records.weighted import Rows
+from hushtab.inference.records.weighted import WeightedRecords
 from hushtab.releases import tidy
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.support import progress
 
 if TYPE_CHECKING:
@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 _CELLS_AT_ONCE = 5_000_000
 
 
-def records_of(contents: Contents, rows: int | None, most: int = limits.SYNTHETIC_ROWS) -> Rows:
+def records_of(
+    contents: ReleaseData, rows: int | None, most: int = limits.SYNTHETIC_ROWS
+) -> WeightedRecords:
     from hushtab.inference.records.whole import rows_like, total_of
 
-    domain, counts = contents.domain, contents.answers.counts
+    domain, counts = contents.domain, contents.outcome.counts
     own = total_of(domain, counts)
     rows = own if rows is None else rows
     if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or not 0 <= rows <= most:
@@ -32,12 +34,12 @@ def records_of(contents: Contents, rows: int | None, most: int = limits.SYNTHETI
         raise HushtabError(
             f"rows is {rows!r}, but it must be a whole number from 0 to {most:,}.{hint}"
         )
-    if isinstance(counts, Rows) and rows == own:
+    if isinstance(counts, WeightedRecords) and rows == own:
         return counts
     return rows_like(domain, contents.workload, counts, int(rows))
 
 
-def _shuffled(records: Rows, step: int) -> Iterator[np.ndarray]:
+def _shuffled(records: WeightedRecords, step: int) -> Iterator[np.ndarray]:
     """codes[column, row], in parts. A stride prime to the total visits every row once."""
     order = np.random.default_rng(0).permutation(len(records.weights))
     ends = np.cumsum(records.weights[order])
@@ -50,10 +52,10 @@ def _shuffled(records: Rows, step: int) -> Iterator[np.ndarray]:
         yield records.codes[:, order[np.searchsorted(ends, places, side="right")]]
 
 
-def frame(contents: Contents, rows: int | None) -> "pd.DataFrame":
+def frame(contents: ReleaseData, rows: int | None) -> "pd.DataFrame":
     import pandas as pd
 
-    columns = contents.terms.columns
+    columns = contents.spec.columns
     most = limits.SYNTHETIC_FRAME_CELLS // len(columns)
     (codes,) = _shuffled(records_of(contents, rows, most), most)
     return pd.DataFrame(
@@ -61,8 +63,8 @@ def frame(contents: Contents, rows: int | None) -> "pd.DataFrame":
     )
 
 
-def write(contents: Contents, records: Rows, path: Path, as_parquet: bool) -> None:
-    columns = contents.terms.columns
+def write(contents: ReleaseData, records: WeightedRecords, path: Path, as_parquet: bool) -> None:
+    columns = contents.spec.columns
     parts = _shuffled(records, _CELLS_AT_ONCE // len(columns))
     with progress.step("Writing rows", int(records.weights.sum())) as advance:
         if as_parquet:

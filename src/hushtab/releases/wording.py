@@ -6,7 +6,7 @@ from typing import Any
 
 from hushtab.core.accounting import epsilon_for
 from hushtab.planning.verdict import USUAL_DELTA
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.spec.privacy import Privacy
 
 
@@ -78,5 +78,5 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def asked_for(terms: Terms, tables: int) -> str:
-    return counted(tables, "table") + f" and {len(terms.queries):,} queries" * bool(terms.queries)
+def asked_for(spec: CheckedSpec, tables: int) -> str:
+    return counted(tables, "table") + f" and {len(spec.queries):,} queries" * bool(spec.queries)

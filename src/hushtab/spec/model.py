@@ -21,17 +21,17 @@ from hushtab.spec.schema import (
     ReleaseKeys,
     SpecKeys,
     TableKeys,
-    checked,
+    validated,
     plain,
 )
 from hushtab.spec.sql.statements import Statement
 from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
-from hushtab.spec.structure.records import Records
+from hushtab.spec.structure.records import PossibleRecords
 from hushtab.spec.structure.rules import Rule, nesting_from, rule_from
 from hushtab.spec.tables import (
-    Request,
+    TableSet,
     positions_of,
-    request_from,
+    table_set_from,
     require_small_table,
     require_sound_targets,
 )
@@ -40,27 +40,27 @@ from hushtab.support import pages
 
 
 @dataclass(frozen=True)
-class Terms:
+class CheckedSpec:
     """What a spec says, in the form that the rest of the package uses."""
 
     privacy: Privacy
     columns: tuple[Column, ...]
     nestings: tuple[Nesting, ...]
     rules: tuple[Rule, ...]
-    requests: tuple[Request, ...]
+    requests: tuple[TableSet, ...]
     input: InputKeys
     release: ReleaseKeys
-    records: Records = field(compare=False)
+    records: PossibleRecords = field(compare=False)
     queries: tuple[QueryKeys, ...]
     statements: tuple[Statement, ...] = field(compare=False)
 
     @cached_property
-    def with_query_tables(self) -> "Terms":
+    def with_query_tables(self) -> "CheckedSpec":
         """The spec for mechanisms that answer a query from a table of the columns it uses."""
         tables = {frozenset(s.columns): s.columns for s in self.statements}.values()
         for table in tables:
             require_small_table([self.columns[at] for at in table], "The table behind a query")
-        extra = tuple(Request(table, len(table), 1.0, named=False) for table in tables)
+        extra = tuple(TableSet(table, len(table), 1.0, named=False) for table in tables)
         return replace(self, requests=self.requests + extra) if extra else self
 
     @cached_property
@@ -106,7 +106,7 @@ class Spec:
     def __init__(self, document: Mapping[str, Any], *, _source: str = "spec") -> None:
         try:
             self._document: dict[str, Any] = plain(document)
-            self._terms = _terms_from(checked(self._document))
+            self._checked = _terms_from(validated(self._document))
         except SpecError as error:
             raise SpecError(f"{_source}: {error}") from None
 
@@ -137,41 +137,43 @@ class Spec:
     @property
     def columns(self) -> dict[str, tuple[Level, ...]]:
         """Each column's levels, in declared order."""
-        return {column.name: column.levels for column in self._terms.columns}
+        return {column.name: column.levels for column in self._checked.columns}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Spec) and self._terms == other._terms
+        return isinstance(other, Spec) and self._checked == other._checked
 
     def __hash__(self) -> int:
-        return hash((self._terms.privacy, self._terms.sizes, self._terms.requests))
+        return hash((self._checked.privacy, self._checked.sizes, self._checked.requests))
 
     def _repr_html_(self) -> str:
-        terms, privacy = self._terms, self._document["privacy"]
+        spec, privacy = self._checked, self._document["privacy"]
         details = [
             ("Privacy", ", ".join(f"{key} {value}" for key, value in privacy.items())),
-            ("Tables", f"{terms.table_count:,}, of up to {terms.order} columns"),
-            *[("Queries", f"{len(terms.queries):,}")] * bool(terms.queries),
-            ("Mechanism", terms.release.mechanism),
+            ("Tables", f"{spec.table_count:,}, of up to {spec.order} columns"),
+            *[("Queries", f"{len(spec.queries):,}")] * bool(spec.queries),
+            ("Mechanism", spec.release.mechanism),
         ]
-        grids = [(["Column", "Levels", "Which"], pages.column_rows(terms.columns))]
+        grids = [(["Column", "Levels", "Which"], pages.column_rows(spec.columns))]
         return pages.in_notebook(
             "summary.html", title="Spec", details=details, notes=[], grids=grids, charts=[]
         )
 
     def __repr__(self) -> str:
-        return f"<Spec: {len(self._terms.columns):,} columns, {self._terms.table_count:,} tables>"
+        return (
+            f"<Spec: {len(self._checked.columns):,} columns, {self._checked.table_count:,} tables>"
+        )
 
 
-def terms_of(spec: Spec) -> Terms:
+def checked_spec_of(spec: Spec) -> CheckedSpec:
     if not isinstance(spec, Spec):
         raise SpecError(
             f"Expected a Spec, not {type(spec).__name__}. Use Spec.load(path) or "
             "Spec.from_dict({...})."
         )
-    return spec._terms
+    return spec._checked
 
 
-def _terms_from(keys: SpecKeys) -> Terms:
+def _terms_from(keys: SpecKeys) -> CheckedSpec:
     privacy = privacy_from(keys.privacy, any(table.margin is not None for table in keys.tables))
     if keys.queries and not privacy.has_budget:
         raise SpecError("queries have no target margins, so [privacy] needs a budget.")
@@ -191,13 +193,13 @@ def _terms_from(keys: SpecKeys) -> Terms:
     declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
     nestings = fine_first(columns, derivations(columns, list(keys.columns.values())) + declared)
     rules = tuple(rule_from(k, n, columns, positions) for n, k in enumerate(keys.impossible, 1))
-    records = Records([column.size for column in columns], nestings, rules)
+    records = PossibleRecords([column.size for column in columns], nestings, rules)
     requests = tuple(
-        request_from(table, columns, positions, f"table {number}")
+        table_set_from(table, columns, positions, f"table {number}")
         for number, table in enumerate(keys.tables or [TableKeys(all=0)], 1)
     )
     require_sound_targets(requests, list(positions), privacy.has_budget)
-    return Terms(
+    return CheckedSpec(
         privacy,
         columns,
         nestings,

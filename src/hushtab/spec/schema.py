@@ -159,7 +159,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     return plain(value.tolist(), depth + 1) if hasattr(value, "tolist") else value
 
 
-def checked(document: Any) -> SpecKeys:
+def validated(document: Any) -> SpecKeys:
     version = document.get("format_version") if isinstance(document, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise SpecError(

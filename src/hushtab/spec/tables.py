@@ -11,7 +11,7 @@ from hushtab.spec.schema import TableKeys
 
 
 @dataclass(frozen=True)
-class Request:
+class TableSet:
     """Every table of `order` of these columns. One named table has all of them."""
 
     columns: tuple[int, ...]
@@ -53,9 +53,9 @@ def require_small_table(columns: Sequence[Column], who: str) -> None:
         )
 
 
-def request_from(
+def table_set_from(
     keys: TableKeys, columns: Sequence[Column], positions: Mapping[str, int], who: str
-) -> Request:
+) -> TableSet:
     low, high = limits.WEIGHT
     if not low <= keys.weight <= high:
         raise SpecError(f"{who} has weight {keys.weight}, but it must be from {low:g} to {high:g}.")
@@ -79,11 +79,11 @@ def request_from(
     largest = sorted((columns[at] for at in chosen), key=lambda column: -column.size)[:order]
     require_small_table(largest, who if keys.all is None else f"the largest of {who}")
     margin = math.inf if keys.margin is None else float(keys.margin)
-    return Request(chosen, order, float(keys.weight), keys.by is not None, margin)
+    return TableSet(chosen, order, float(keys.weight), keys.by is not None, margin)
 
 
 def require_sound_targets(
-    requests: Sequence[Request], names: Sequence[str], has_budget: bool
+    requests: Sequence[TableSet], names: Sequence[str], has_budget: bool
 ) -> None:
     first: dict[object, tuple[int, float]] = {}
     for number, request in enumerate(requests, 1):

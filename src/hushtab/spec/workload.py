@@ -19,8 +19,8 @@ from hushtab.cells.layout import (
     plain_axes,
 )
 from hushtab.errors import SpecError
-from hushtab.spec.model import Terms
-from hushtab.spec.tables import Request
+from hushtab.spec.model import CheckedSpec
+from hushtab.spec.tables import TableSet
 
 _FEW_PAIRS = _SAMPLED_TABLES = 1000
 
@@ -40,20 +40,20 @@ class Workload:
 class TableNames(Sequence[tuple[str, ...]]):
     """The columns of each requested table, worked out on demand."""
 
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, spec: CheckedSpec) -> None:
+        self._spec = spec
 
     def __len__(self) -> int:
-        return self._terms.table_count
+        return self._spec.table_count
 
     def __repr__(self) -> str:
-        return f"<{self._terms.table_count:,} tables, from {self[0]} to {self[-1]}>"
+        return f"<{self._spec.table_count:,} tables, from {self[0]} to {self[-1]}>"
 
     def __getitem__(self, at: Any) -> Any:
-        number = range(self._terms.table_count)[at]
+        number = range(self._spec.table_count)[at]
         if isinstance(number, range):
             return [self[each] for each in number]
-        for request in self._terms.requests:
+        for request in self._spec.requests:
             if number < request.count:
                 break
             number -= request.count
@@ -63,60 +63,60 @@ class TableNames(Sequence[tuple[str, ...]]):
                 with_it = math.comb(len(request.columns) - place - 1, wanted - 1)
                 chosen += [column] * (number < with_it)
                 number -= with_it * (number >= with_it)
-        return self._terms.names(chosen)
+        return self._spec.names(chosen)
 
 
-def is_long(terms: Terms) -> bool:
+def is_long(spec: CheckedSpec) -> bool:
     """Would a summary of yes/no columns leave these tables unlisted?"""
-    cells = sum(request.count * 2**request.order for request in terms.requests)
-    return terms.table_count > limits.SUMMARY_TABLES or cells > limits.SUMMARY_CELLS
+    cells = sum(request.count * 2**request.order for request in spec.requests)
+    return spec.table_count > limits.SUMMARY_TABLES or cells > limits.SUMMARY_CELLS
 
 
-def summary_workload(terms: Terms) -> Workload:
+def summary_workload(spec: CheckedSpec) -> Workload:
     """What a summary lists: its total, its columns, and their pairs if those are few."""
-    columns = tuple(range(len(terms.columns)))
+    columns = tuple(range(len(spec.columns)))
     orders = range(3 if 1 <= math.comb(len(columns), 2) <= _FEW_PAIRS else 2)
     return workload_of(
-        replace(terms, requests=tuple(Request(columns, k, 1, False) for k in orders))
+        replace(spec, requests=tuple(TableSet(columns, k, 1, False) for k in orders))
     )
 
 
-def workload_of(terms: Terms) -> Workload:
-    total = terms.table_count
+def workload_of(spec: CheckedSpec) -> Workload:
+    total = spec.table_count
     if total > limits.TABLES:
         raise SpecError(
             f"The spec asks for {total:,} tables, and the limit is {limits.TABLES:,}. Lower "
             "`all`, or narrow it with of = [...]. For yes/no columns, use `completion`."
         )
-    tables = np.full((total, max(1, terms.order)), PAD, np.int32)
+    tables = np.full((total, max(1, spec.order)), PAD, np.int32)
     start = 0
-    for request in terms.requests:
+    for request in spec.requests:
         columns = np.array(request.columns, np.int32)
         block = columns if request.named else columns[combinations(len(columns), request.order)]
         tables[start : start + request.count, : request.order] = block
         start += request.count
-    counts = [request.count for request in terms.requests]
-    weights = np.repeat([request.weight for request in terms.requests], counts)
-    named = np.repeat([request.named for request in terms.requests], counts)
+    counts = [request.count for request in spec.requests]
+    weights = np.repeat([request.weight for request in spec.requests], counts)
+    named = np.repeat([request.named for request in spec.requests], counts)
     # A table asked for twice counts once: as named with `by` if it was, at its largest weight.
     _, rank = distinct_rows(ascending(tables))
     best_first = np.lexsort((-weights, ~named, rank))
     kept = np.sort(best_first[np.diff(rank[best_first], prepend=-1) > 0])
     margins = np.full(rank.max() + 1, np.inf)
-    if terms.has_targets:  # the narrowest, but that `by` overrides `all`
-        asked = np.repeat([request.margin for request in terms.requests], counts)
+    if spec.has_targets:  # the narrowest, but that `by` overrides `all`
+        asked = np.repeat([request.margin for request in spec.requests], counts)
         np.minimum.at(margins, rank, asked)
         margins[rank[named & (asked < np.inf)]] = asked[named & (asked < np.inf)]
     return Workload(
-        Layout(plain_axes(terms.sizes), tables[kept]), weights[kept], margins[rank[kept]]
+        Layout(plain_axes(spec.sizes), tables[kept]), weights[kept], margins[rank[kept]]
     )
 
 
-def scored_tables(terms: Terms) -> Layout:
+def scored_tables(spec: CheckedSpec) -> Layout:
     """The requested tables, or an even sample of them if there are very many."""
-    if terms.table_count <= limits.SUMMARY_TABLES and 2**terms.order * terms.table_count <= 10**7:
-        return workload_of(terms).layout
-    names, count = TableNames(terms), max(1, min(_SAMPLED_TABLES, 10**7 >> terms.order))
+    if spec.table_count <= limits.SUMMARY_TABLES and 2**spec.order * spec.table_count <= 10**7:
+        return workload_of(spec).layout
+    names, count = TableNames(spec), max(1, min(_SAMPLED_TABLES, 10**7 >> spec.order))
     picker = random.Random(0)
-    tables = [terms.table(names[picker.randrange(terms.table_count)]) for _ in range(count)]
-    return Layout(plain_axes(terms.sizes), padded(tables))
+    tables = [spec.table(names[picker.randrange(spec.table_count)]) for _ in range(count)]
+    return Layout(plain_axes(spec.sizes), padded(tables))

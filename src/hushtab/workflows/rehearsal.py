@@ -17,13 +17,13 @@ from hushtab.inference.records.weighted import with_coarse_columns
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.planning.comparison import options_for
 from hushtab.planning.verdict import USUAL_DELTA, epsilon_of
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.sources.engines.local import LocalRows
 from hushtab.sources.engines.registry import opened
-from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
 from hushtab.spec.workload import scored_tables
 from hushtab.support import progress
-from hushtab.workflows import releasing as pipeline
+from hushtab.workflows import releasing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,39 +48,42 @@ def rehearse(
     """
     import pandas as pd
 
-    terms = terms_of(spec)
-    rows = terms.release.rows if rows is None else rows
+    checked = checked_spec_of(spec)
+    rows = checked.release.rows if rows is None else rows
     if not isinstance(runs, int) or not 1 <= runs <= limits.REHEARSALS:
         raise HushtabError(f"runs is {runs}, but it must be from 1 to {limits.REHEARSALS:,}.")
     if isinstance(mechanisms, str):
         mechanisms = [mechanisms]
-    names = mechanisms or [o.mechanism for o in options_for(terms, rows) if o.seconds < _TOO_SLOW]
+    names = mechanisms or [o.mechanism for o in options_for(checked, rows) if o.seconds < _TOO_SLOW]
     specs = [_with_budget(spec, epsilon=epsilon) for epsilon in epsilons] if epsilons else [spec]
-    chosen = names or [terms.release.mechanism]
+    chosen = names or [checked.release.mechanism]
     settings = [
-        (own, *pipeline.checked(terms_of(own), name)) for name, own in product(chosen, specs)
+        (own, *releasing.prepared_mechanism(checked_spec_of(own), name))
+        for name, own in product(chosen, specs)
     ]
-    tables, results = scored_tables(terms), []
+    tables, results = scored_tables(checked), []
 
-    def released(own: Spec, name: str, made: Mechanism) -> Contents:
-        return pipeline.contents_of(
-            own, name, made, Curator(data, made.job.budget, made.job.is_pure)
+    def released(own: Spec, name: str, mechanism: Mechanism) -> ReleaseData:
+        return releasing.data_of(
+            own, name, mechanism, Curator(data, mechanism.problem.budget, mechanism.problem.is_pure)
         )
 
-    with progress.shown(), _rows_of(terms, public, rows) as data:
+    with progress.shown(), _rows_of(checked, public, rows) as data:
         true, answers = data.count(tables), np.empty(0)
-        if terms.queries:  # with next to no noise, these are the true answers
+        if checked.queries:  # with next to no noise, these are the true answers
             exact = _with_budget(spec, rho=limits.RHO[1])
-            answers = _answers(released(exact, *pipeline.checked(terms_of(exact), "gaussian")))
+            answers = _answers(
+                released(exact, *releasing.prepared_mechanism(checked_spec_of(exact), "gaussian"))
+            )
         with progress.step("Rehearsing", len(settings) * runs) as advance:
-            for (own, name, made), run in product(settings, range(runs)):
-                contents = released(own, name, made)
+            for (own, name, mechanism), run in product(settings, range(runs)):
+                contents = released(own, name, mechanism)
                 cells = contents.counts(tables) - true
-                errors = np.append(cells, _answers(contents) - answers if terms.queries else [])
+                errors = np.append(cells, _answers(contents) - answers if checked.queries else [])
                 results.append(
                     {
                         "mechanism": name,
-                        "epsilon": epsilon_of(made.job, made.job.budget),
+                        "epsilon": epsilon_of(mechanism.problem, mechanism.problem.budget),
                         "run": run + 1,
                         "rmse": math.sqrt(np.nanmean(errors**2)),
                         "l1": np.abs(cells).sum() / max(true.sum(), 1),
@@ -102,7 +105,7 @@ def _with_budget(spec: Spec, **budget: float) -> Spec:
     return Spec.from_dict(keys)
 
 
-def _answers(contents: Contents) -> np.ndarray:
+def _answers(contents: ReleaseData) -> np.ndarray:
     from hushtab.releases.querying import listed_answers
 
     return listed_answers(contents)["count"].to_numpy()
@@ -136,32 +139,32 @@ def draw(results: "pd.DataFrame", path: Path) -> None:
 
 
 @contextmanager
-def _rows_of(terms: Terms, public: Any, rows: int | None) -> Iterator[Any]:
+def _rows_of(spec: CheckedSpec, public: Any, rows: int | None) -> Iterator[Any]:
     if public is not None:
-        with opened(terms, public) as (data, reading):
-            pipeline.warn_of(reading)
+        with opened(spec, public) as (data, report):
+            releasing.warn_of(report)
             yield data
         return
-    most = limits.SIMULATED_CELLS // len(terms.columns)
+    most = limits.SIMULATED_CELLS // len(spec.columns)
     if rows is None or not 1 <= rows <= most:
         raise HushtabError(f"Give public data, or a number of rows to simulate from 1 to {most:,}.")
-    data = LocalRows(terms)
-    data.add(simulated_codes(terms, rows))
+    data = LocalRows(spec)
+    data.add(simulated_codes(spec, rows))
     yield data
 
 
-def simulated_codes(terms: Terms, rows: int) -> np.ndarray:
+def simulated_codes(spec: CheckedSpec, rows: int) -> np.ndarray:
     """People from a few classes, each of which favours its own levels. They break no rule."""
     rng = np.random.default_rng(0)
     members = rng.multinomial(rows, rng.dirichlet(np.ones(_CLASSES)))
-    records = np.zeros((rows, len(terms.sizes)), np.int32)
-    for column in np.unique(terms.records.finest).tolist():
-        size = terms.sizes[column]
+    records = np.zeros((rows, len(spec.sizes)), np.int32)
+    for column in np.unique(spec.records.finest).tolist():
+        size = spec.sizes[column]
         popular = rng.dirichlet(np.full(size, 0.7))
         parts = []
         for count in members:
             chances = popular * rng.gamma(_DIRICHLET, size=size) + 1e-300
             parts.append(rng.choice(size, count, p=chances / chances.sum()))
         records[:, column] = np.concatenate(parts)
-    mend(terms, records)
-    return with_coarse_columns(terms, records.T)
+    mend(spec, records)
+    return with_coarse_columns(spec, records.T)

@@ -19,14 +19,14 @@ from hushtab.ledger import journal
 from hushtab.ledger.digests import digest
 from hushtab.ledger.store import Claim, Ledger
 from hushtab.mechanisms.common import targets
-from hushtab.mechanisms.common.base import Job, Mechanism
+from hushtab.mechanisms.common.base import Problem, Mechanism
 from hushtab.releases import wording
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.releases.release import Release
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import inspected, opened
-from hushtab.sources.levels.report import Reading
-from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.sources.levels.report import ReadReport
+from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
 from hushtab.spec.text import as_text
 from hushtab.support import progress
 
@@ -38,8 +38,8 @@ _WITHOUT_A_LEDGER = (
 )
 
 
-def warn_of(reading: Reading) -> None:
-    if messages := reading.warnings():
+def warn_of(report: ReadReport) -> None:
+    if messages := report.warnings():
         warn_confidentially(messages)
 
 
@@ -53,7 +53,7 @@ class Access:
     data: Any
     ledger: LedgerPath = None
     strict: bool = False
-    review: Callable[[Reading], None] = warn_of
+    review: Callable[[ReadReport], None] = warn_of
     keep: Callable[[journal.Receipt], None] | None = None
 
 
@@ -84,37 +84,39 @@ def release(
 @contextmanager
 def released(
     spec: Spec, access: Access, mechanism: str | None, matrix: Any = None
-) -> Iterator[Contents]:
+) -> Iterator[ReleaseData]:
     """Until the block ends well, the ledger keeps the noise, so that the release can resume."""
-    name, prepared = checked(terms_of(spec), mechanism, matrix)
-    job = prepared.job
+    name, prepared = prepared_mechanism(checked_spec_of(spec), mechanism, matrix)
+    problem = prepared.problem
     targets.require_met(prepared)
-    what = f"release by {name}: {wording.asked_for(job.terms, job.table_count)}"
-    key = job_key(spec, name, None if matrix is None else job.batch.linear)
-    with curated(job, access, what, key) as curator:
-        yield contents_of(spec, name, prepared, curator)
+    what = f"release by {name}: {wording.asked_for(problem.spec, problem.table_count)}"
+    key = job_key(spec, name, None if matrix is None else problem.batch.linear)
+    with curated(problem, access, what, key) as curator:
+        yield data_of(spec, name, prepared, curator)
 
 
-def checked(terms: Terms, mechanism: str | None, matrix: Any = None) -> tuple[str, Mechanism]:
+def prepared_mechanism(
+    spec: CheckedSpec, mechanism: str | None, matrix: Any = None
+) -> tuple[str, Mechanism]:
     """Refuse whatever can be refused while that is free."""
-    name, prepared = mechanisms.chosen(terms, mechanism, matrix)
+    name, prepared = mechanisms.chosen(spec, mechanism, matrix)
     mechanisms.require_runnable(prepared)
     return name, prepared
 
 
-def contents_of(spec: Spec, name: str, prepared: Mechanism, curator: Curator) -> Contents:
-    job, answers = prepared.job, prepared.run(curator)
-    if job.terms.release.whole:
-        answers = whole.made_whole(job.tabled.domain, job.tabled.workload, answers)
+def data_of(spec: Spec, name: str, prepared: Mechanism, curator: Curator) -> ReleaseData:
+    problem, answers = prepared.problem, prepared.run(curator)
+    if problem.spec.release.whole:
+        answers = whole.made_whole(problem.tabled.domain, problem.tabled.workload, answers)
     name = answers.facts["auto"]["mechanism"] if "auto" in answers.facts else name
     created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return Contents(spec, name, job.rho, answers, created, job.is_summary)
+    return ReleaseData(spec, name, problem.rho, answers, created, problem.is_summary)
 
 
 @contextmanager
-def curated(job: Job, access: Access, what: str, key: str) -> Iterator[Curator]:
+def curated(problem: Problem, access: Access, what: str, key: str) -> Iterator[Curator]:
     """Read the data, charge the ledger, and only then make a Curator."""
-    claim = Claim(what, key, job.rho, job.budget if job.is_pure else None)
+    claim = Claim(what, key, problem.rho, problem.budget if problem.is_pure else None)
     # The data is closed first, so that a failure there too leaves the charge to be resumed.
     with ExitStack() as books, ExitStack() as source:
         ledger = None
@@ -122,35 +124,37 @@ def curated(job: Job, access: Access, what: str, key: str) -> Iterator[Curator]:
             ledger = books.enter_context(closing(Ledger(access.ledger)))
             journal.require_affordable(ledger, claim)
         row_sum = None if ledger is None else RowSum()
-        rows, reading = source.enter_context(opened(job.terms, access.data, row_sum))
-        if access.strict and reading.is_lossy:
-            causes = " ".join(reading.warnings())
+        rows, report = source.enter_context(opened(problem.spec, access.data, row_sum))
+        if access.strict and report.is_lossy:
+            causes = " ".join(report.warnings())
             raise DataError(f"Refused in strict mode, with nothing spent. CONFIDENTIAL: {causes}")
-        access.review(reading)
+        access.review(report)
         steps = None
         if ledger is None or row_sum is None:
             books.enter_context(advising(_WITHOUT_A_LEDGER))
         else:
             steps = books.enter_context(journal.charged(ledger, claim, row_sum.value, access.keep))
-        yield Curator(rows, job.budget, job.is_pure, steps)
+        yield Curator(rows, problem.budget, problem.is_pure, steps)
 
 
 def job_key(spec: Spec, *details: object) -> str:
-    """What makes two runs the same job. It is public: the data has no part in it."""
+    """What makes two runs the same problem. It is public: the data has no part in it."""
     return digest([json.dumps(spec.to_dict()), *details])
 
 
 def check(spec: Spec, data: Any) -> dict[str, Any]:
     """See how `data` reads, spending nothing. The result holds true counts: it is confidential."""
     with progress.shown():
-        counts, reading = inspected(terms_of(spec), data)
-    warn_of(reading)
-    return check_document(terms_of(spec), counts, reading)
+        counts, report = inspected(checked_spec_of(spec), data)
+    warn_of(report)
+    return check_document(checked_spec_of(spec), counts, report)
 
 
-def check_document(terms: Terms, counts: list[np.ndarray], reading: Reading) -> dict[str, Any]:
+def check_document(
+    spec: CheckedSpec, counts: list[np.ndarray], report: ReadReport
+) -> dict[str, Any]:
     columns = {
         column.name: dict(zip(map(as_text, column.levels), tally.tolist(), strict=True))
-        for column, tally in zip(terms.columns, counts, strict=True)
+        for column, tally in zip(spec.columns, counts, strict=True)
     }
-    return {"rows": reading.kept, "left_out": reading.left_out, "columns": columns}
+    return {"rows": report.kept, "left_out": report.left_out, "columns": columns}

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.curator import Curator, Run
+from hushtab.core.curator import Curator, ThresholdRun
 from hushtab.errors import HushtabError, LedgerError, SpecError, advising
-from hushtab.inference.algebra.query_weights import Weighed, weighed
+from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
 from hushtab.inference.base import critical_value
 from hushtab.ledger import journal
 from hushtab.ledger.store import Charge, Claim, Ledger
-from hushtab.mechanisms.common.base import Job
-from hushtab.mechanisms.session import UNCHECKED, Corrector, Knowledge
+from hushtab.mechanisms.common.base import Problem
+from hushtab.mechanisms.session import UNCHECKED, Corrector, SessionState
 from hushtab.releases.release import Release
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import opened
-from hushtab.sources.levels.report import Reading
-from hushtab.spec.model import Spec, terms_of
+from hushtab.sources.levels.report import ReadReport
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.sql.reader import SqlReader
 from hushtab.support import progress
 from hushtab.workflows.releasing import job_key, warn_of
@@ -39,7 +39,7 @@ _HOW_TO_CONTINUE = (
 )
 
 
-def question_of(job: Job, reader: SqlReader, sql: str) -> tuple[str, Weighed]:
+def question_of(problem: Problem, reader: SqlReader, sql: str) -> tuple[str, QueryWeights]:
     statement = reader.read(sql)
     (total, *others) = statement.totals
     if statement.groups or others or total.column is not None or statement.factor != 1:
@@ -47,7 +47,7 @@ def question_of(job: Job, reader: SqlReader, sql: str) -> tuple[str, Weighed]:
             "A session answers one COUNT at a time, with no GROUP BY, SUM or AVG. List such "
             "queries in the spec's [[queries]], and release them."
         )
-    return statement.text, weighed(job.domain, statement, merge=True)
+    return statement.text, weights_for(problem.domain, statement, merge=True)
 
 
 class Session:
@@ -68,15 +68,15 @@ class Session:
         start: Release | None = None,
         corrections: int = 50,
         questions: int = 10_000,
-        _review: Callable[[Reading], None] = warn_of,
+        _review: Callable[[ReadReport], None] = warn_of,
     ) -> None:
-        self._job = job = Job.of(terms_of(spec))
-        self._reader, self._version = SqlReader(job.terms.columns), None
+        self._problem = problem = Problem.of(checked_spec_of(spec))
+        self._reader, self._version = SqlReader(problem.spec.columns), None
         self._warned = False
         self._turn = threading.RLock()
         if not (1 <= corrections <= 10_000 and questions >= 1):
             raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
-        if sum(job.terms.sizes) > limits.SESSION_LEVELS:
+        if sum(problem.spec.sizes) > limits.SESSION_LEVELS:
             raise SpecError(
                 f"A session takes at most {limits.SESSION_LEVELS:,} levels in all. Use bands."
             )
@@ -84,25 +84,25 @@ class Session:
             raise SpecError(
                 "The earlier release has other columns or levels. Use the same [columns]."
             )
-        fresh = Corrector(job, Knowledge(corrections, questions))
+        fresh = Corrector(problem, SessionState(corrections, questions))
         fresh.check()
         with ExitStack() as stack, progress.shown():
             self._ledger = Ledger(ledger)
             stack.callback(self._ledger.close)
-            epsilon = job.budget if job.is_pure else None
-            claim = Claim("session of questions", job_key(spec, "session"), job.rho, epsilon)
+            epsilon = problem.budget if problem.is_pure else None
+            claim = Claim("session of questions", job_key(spec, "session"), problem.rho, epsilon)
             journal.require_affordable(self._ledger, claim)
             row_sum = RowSum()
-            self._rows, reading = stack.enter_context(opened(job.terms, data, row_sum))
-            _review(reading)
+            self._rows, report = stack.enter_context(opened(problem.spec, data, row_sum))
+            _review(report)
             self._charge = self._joined(claim, row_sum.value)
             with self._as_owner():
                 if not self._ledger.run("SELECT 1 FROM sessions WHERE charge = ?", self._charge.id):
                     self._corrector, self._curator = (
                         fresh,
-                        Curator(self._rows, job.budget, job.is_pure),
+                        Curator(self._rows, problem.budget, problem.is_pure),
                     )
-                    fresh.begin(self._curator, start._contents.answers.counts if start else None)
+                    fresh.begin(self._curator, start._contents.outcome.counts if start else None)
                     self._store()
             self._close = stack.pop_all().close
 
@@ -110,7 +110,7 @@ class Session:
         """Find or make the session's charge. All who have it open share its owner token."""
         with self._ledger.transaction():
             fingerprint = self._ledger.fingerprint(data_sum)
-            earlier = journal.candidates(self._ledger, claim.job, fingerprint)
+            earlier = journal.candidates(self._ledger, claim.problem, fingerprint)
             if not earlier:
                 return self._ledger.charge(claim, fingerprint, "open")
             if earlier[0].owner is None:
@@ -140,7 +140,7 @@ class Session:
 
         texts = [sql] if isinstance(sql, str) else sql
         with self._turn, progress.shown(), progress.step("Answering", len(texts)) as advance:
-            questions = [question_of(self._job, self._reader, text) for text in texts]
+            questions = [question_of(self._problem, self._reader, text) for text in texts]
             answers = []
             try:
                 with self._as_owner():  # nothing is returned until it is on disk
@@ -157,7 +157,7 @@ class Session:
         count, stderr = np.array([answer[:2] for answer in answers], float).reshape(-1, 2).T
         source, margin = (
             [answer[2] for answer in answers],
-            critical_value(self._job.is_pure) * stderr,
+            critical_value(self._problem.is_pure) * stderr,
         )
         if UNCHECKED in source and not self._warned:
             self._warned = True
@@ -167,7 +167,7 @@ class Session:
             {"count": count, "low": count - margin, "high": count + margin, "source": source}
         )
 
-    def _answer(self, text: str, question: Weighed) -> list[Any]:
+    def _answer(self, text: str, question: QueryWeights) -> list[Any]:
         asked = self._ledger.run(
             "SELECT answer FROM questions WHERE charge = ? AND question = ?", self._charge.id, text
         )
@@ -200,12 +200,12 @@ class Session:
         try:
             ((text,),) = stored
             state = json.loads(text)
-            run = state["run"] and Run(Fraction(state["run"][0]), state["run"][1])
-            remaining, knowledge = Fraction(state["remaining"]), Knowledge(**state["knowledge"])
+            run = state["run"] and ThresholdRun(Fraction(state["run"][0]), state["run"][1])
+            remaining, knowledge = Fraction(state["remaining"]), SessionState(**state["knowledge"])
         except (ValueError, LookupError, TypeError):
             raise self._ledger.damaged("a session's state is unreadable") from None
-        self._curator = Curator(self._rows, remaining, self._job.is_pure, run=run)
-        self._corrector, self._version = Corrector(self._job, knowledge), version  # type: ignore[assignment]
+        self._curator = Curator(self._rows, remaining, self._problem.is_pure, run=run)
+        self._corrector, self._version = Corrector(self._problem, knowledge), version  # type: ignore[assignment]
 
     def close(self) -> None:
         with self._turn:

@@ -11,8 +11,8 @@ from hushtab.core.curator import Curator
 from hushtab.core.requests import tables as queries
 from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines.local import LocalRows
-from hushtab.spec.model import terms_of
-from hushtab.workflows import releasing as pipeline
+from hushtab.spec.model import checked_spec_of
+from hushtab.workflows import releasing
 
 CLAIM = {"epsilon": 1, "delta": 0}
 MAX_ROWS = 3
@@ -52,13 +52,13 @@ def test_planted_faults_are_caught(fault):
 def counter(mechanism, privacy):
     """Give a function that releases a table with so many rows of one person, alone in a cell."""
     spec = spec_of([2, 2], [{"all": 2}], privacy | {"unit": "id", "max_rows": MAX_ROWS})
-    name, made = pipeline.checked(terms_of(spec), mechanism)
+    name, made = releasing.prepared_mechanism(checked_spec_of(spec), mechanism)
 
     def count(rows):
-        data = LocalRows(made.job.terms)
+        data = LocalRows(made.problem.spec)
         data.add(np.repeat([[0, 1], [0, 1]], [30, rows], axis=1).astype(np.uint8))
-        contents = pipeline.contents_of(
-            spec, name, made, Curator(data, made.job.budget, made.job.is_pure)
+        contents = releasing.data_of(
+            spec, name, made, Curator(data, made.problem.budget, made.problem.is_pure)
         )
         return contents.counts(contents.workload.layout)
 

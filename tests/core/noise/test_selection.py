@@ -12,7 +12,7 @@ from hushtab import BudgetError
 from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.core.curator import Curator
 from hushtab.core.noise import exponential
-from hushtab.core.requests.distances import GRAIN, DistanceQuery, Guess, Selection
+from hushtab.core.requests.distances import GRAIN, DistanceRequest, Guess, Selection
 from hushtab.core.requests.linear import Comparison, Linear
 
 LAYOUT = Layout(plain_axes([2, 3]), padded([[0], [1], [0, 1]]))
@@ -44,7 +44,7 @@ def test_no_guess_however_wild_raises_the_sensitivity(values, cell, max_rows):
     selection = Selection(guess, np.array(values[:3]), np.array([3, 0, 16]), Fraction(1, 7))
     change = int(np.abs(selection.scores(after) - selection.scores(before)).max())
     assert (2 * selection.rate(max_rows) * change) ** 2 / 8 <= Fraction(1, 7)
-    moved = DistanceQuery(guess, Fraction(1)).answers(after) - guess.distances(before)
+    moved = DistanceRequest(guess, Fraction(1)).answers(after) - guess.distances(before)
     assert np.abs(moved).max() <= max_rows * GRAIN
 
 

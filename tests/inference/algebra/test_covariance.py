@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 import hushtab
 from hushtab.cells.layout import Layout, padded
 from hushtab.core.requests.contrasts import contrast_of
-from hushtab.inference.algebra.query_weights import weighed
+from hushtab.inference.algebra.query_weights import weights_for
 from hushtab.inference.algebra.residuals import Residuals
-from hushtab.mechanisms.common.base import Job
+from hushtab.mechanisms.common.base import Problem
 from hushtab.mechanisms.optimal import Optimal
-from hushtab.spec.model import terms_of
+from hushtab.spec.model import checked_spec_of
 from hushtab.spec.sql.reader import SqlReader
 
 COLUMNS = {
@@ -23,8 +23,10 @@ COLUMNS = {
     "odd": {"from": "age", "recode": {"no": [0, 2, 4, 6, 8], "yes": [1, 3, 5, 7]}},
     "y": {"min": 0, "max": 3},
 }
-TERMS = terms_of(spec_of(COLUMNS, [{"by": ["x", "age", "y"]}, {"by": ["band", "y"], "weight": 5}]))
-ERRORS = Optimal(Job.of(TERMS)).errors
+TERMS = checked_spec_of(
+    spec_of(COLUMNS, [{"by": ["x", "age", "y"]}, {"by": ["band", "y"], "weight": 5}])
+)
+ERRORS = Optimal(Problem.of(TERMS)).errors
 
 
 def dense_noise(table):
@@ -47,7 +49,7 @@ def test_covariances_equal_those_of_the_dense_noise(groups, figure, condition):
     grouping = f" GROUP BY {', '.join(groups)}" if groups else ""
     sql = f"SELECT {figure} FROM data WHERE {condition}{grouping}"
     domain = ERRORS.variance.domain
-    query = weighed(domain, SqlReader(TERMS.columns).read(sql))
+    query = weights_for(domain, SqlReader(TERMS.columns).read(sql))
     table = Layout(domain.columns, padded([[axis.column for axis in query.axes]]))
     noises = np.array([query.totals(cells) for cells in dense_noise(table)])
     expected = np.einsum("nag,nbg->abg", noises, noises)

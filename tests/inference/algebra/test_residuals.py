@@ -3,8 +3,8 @@ import pytest
 from helpers import spec_of
 
 from hushtab.inference.algebra.residuals import Residuals
-from hushtab.mechanisms.common.base import Job
-from hushtab.spec.model import terms_of
+from hushtab.mechanisms.common.base import Problem
+from hushtab.spec.model import checked_spec_of
 
 NESTED = {
     "a": {"min": 0, "max": 6},
@@ -15,7 +15,7 @@ NESTED = {
 
 @pytest.mark.parametrize("spec", [spec_of([2, 3, 1, 4], [{"all": 3}]), spec_of(NESTED)])
 def test_pull_back_is_the_transpose_of_to_tables(spec):
-    algebra = Residuals(Job.of(terms_of(spec)).loads.residuals)
+    algebra = Residuals(Problem.of(checked_spec_of(spec)).loads.residuals)
     x, y = np.random.default_rng(0).normal(size=(2, algebra.layout.cells))
     forward = algebra.to_tables(algebra.centre(x.copy()))
     assert forward @ y == pytest.approx(x @ algebra.pull_back(y.copy()))

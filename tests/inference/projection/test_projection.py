@@ -20,11 +20,11 @@ pytestmark = pytest.mark.usefixtures("seeded_noise")
 class Case:
     def __init__(self, spec, data):
         contents = hushtab.release(spec, data, "optimal")._contents
-        unbiased = contents.answers.counts
+        unbiased = contents.outcome.counts
         self.layout, self.noisy = unbiased.layout, unbiased.values
-        self.result = projection.project(unbiased, contents.answers.errors, contents.workload)
+        self.result = projection.project(unbiased, contents.outcome.errors, contents.workload)
         self.ours, self.squared = self.result.tables.values, self.result.squared_distance
-        with opened(contents.terms, data) as (rows, _):
+        with opened(contents.spec, data) as (rows, _):
             self.true = rows.count(self.layout)
 
     def by_cvxpy(self, constraints):

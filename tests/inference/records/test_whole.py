@@ -10,8 +10,8 @@ from hushtab.inference.models.mixture import model as mixture
 from hushtab.inference.records import fitting as row_fitting
 from hushtab.inference.records import starts as row_starts
 from hushtab.inference.records import whole
-from hushtab.mechanisms.common.base import Job
-from hushtab.spec.model import terms_of
+from hushtab.mechanisms.common.base import Problem
+from hushtab.spec.model import checked_spec_of
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
@@ -62,12 +62,12 @@ def test_tables_that_form_loops_outgrow_their_start(sizes):
 @pytest.mark.filterwarnings("error")
 def test_a_fit_that_is_cut_short_warns():
     spec = spec_of([12] * 3, [{"all": 3}])
-    job = Job.of(terms_of(spec))
-    layout, weights = whole.tables_to_fit(job.domain, job.workload)
+    problem = Problem.of(checked_spec_of(spec))
+    layout, weights = whole.tables_to_fit(problem.domain, problem.workload)
     data = uniform([12] * 3, 30_000)
-    tables = [job.terms.names(layout.axes_of(table)) for table in range(len(layout))]
+    tables = [problem.spec.names(layout.axes_of(table)) for table in range(len(layout))]
     targets = np.concatenate([true_counts(spec, data, *by).ravel() for by in tables]).astype(float)
-    start = row_starts.independent_rows(job.terms, layout, targets, len(data))
-    row_fitting.fitted_rows(job.terms, layout, targets, weights, start)
+    start = row_starts.independent_rows(problem.spec, layout, targets, len(data))
+    row_fitting.fitted_rows(problem.spec, layout, targets, weights, start)
     with pytest.warns(RuntimeWarning, match="limit of work"):
-        row_fitting.fitted_rows(job.terms, layout, targets, weights, start, effort=1)
+        row_fitting.fitted_rows(problem.spec, layout, targets, weights, start, effort=1)

@@ -7,7 +7,7 @@ from helpers import simulated, spec_of
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import opened
 from hushtab.sources.levels.coder import Coded
-from hushtab.spec.model import terms_of
+from hushtab.spec.model import checked_spec_of
 
 
 def plain_sum(rows):
@@ -43,7 +43,7 @@ def test_all_small_data_sets_differ():
 
 
 def test_order_format_and_the_random_limit_play_no_part(tmp_path):
-    terms = terms_of(spec_of([4, 3], privacy={"rho": 1, "unit": "id", "max_rows": 1}))
+    terms = checked_spec_of(spec_of([4, 3], privacy={"rho": 1, "unit": "id", "max_rows": 1}))
     frame = simulated([4, 3], 900).assign(id=np.arange(900) // 3)
     frame.sample(frac=1, random_state=0).assign(unused=1).to_csv(tmp_path / "d.csv", index=False)
 

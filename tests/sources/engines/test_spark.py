@@ -11,7 +11,7 @@ import hushtab
 from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import opened
-from hushtab.spec.model import terms_of
+from hushtab.spec.model import checked_spec_of
 
 pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")]
 
@@ -88,7 +88,7 @@ def test_every_mechanism_replays_on_spark(spark, mechanism):
 def test_both_engines_give_one_fingerprint(spark, tmp_path):
     frame = simulated([4, 3], 3000).assign(id=np.arange(3000) // 3)
     frame.to_parquet(tmp_path / "d.parquet")
-    terms = terms_of(spec_of([4, 3], privacy={"rho": 1, "unit": "id", "max_rows": 2}))
+    terms = checked_spec_of(spec_of([4, 3], privacy={"rho": 1, "unit": "id", "max_rows": 2}))
     here, there = RowSum(), RowSum()
     with (
         opened(terms, frame, here),

@@ -14,7 +14,7 @@ from hushtab.sources.levels import arrays
 from hushtab.sources.levels.matching import AMBIGUOUS, BLANK, GUESSED, Matcher
 from hushtab.sources.levels.units import unit_id, unit_ids
 from hushtab.spec.columns.kinds import NO_LEVEL
-from hushtab.spec.model import terms_of
+from hushtab.spec.model import checked_spec_of
 
 AGE = {"min": 0, "max": 99}
 MONEY = {"edges": [-math.inf, 0, 100, 25000, 50000, math.inf], "missing": [999999]}
@@ -24,7 +24,7 @@ YEAR = {"dates": "year", "min": 2019, "max": 2021}
 
 
 def matcher(keys, decimal=".", **options):
-    terms = terms_of(spec_of({"x": keys}, input=options))
+    terms = checked_spec_of(spec_of({"x": keys}, input=options))
     return Matcher(terms.columns[0], terms.input, decimal)
 
 

@@ -112,8 +112,8 @@ def epsilon_by_canaries(
 
 
 def _delta(budget: Budget, confidence: float) -> float:
-    promise = promise_from(budget)
-    delta = 0.0 if promise is None else promise.delta
+    guarantee = promise_from(budget)
+    delta = 0.0 if guarantee is None else guarantee.delta
     bounds.require_levels(delta, confidence)
     return delta
 

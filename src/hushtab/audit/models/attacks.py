@@ -21,7 +21,7 @@ _REHEARSALS, _MOST_LEARNED = 6, 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class ModelScores:
     """`target` is [record, figure] and `shadows` [shadow, record, figure]. Figure 0 is the fit."""
 
     kind: Kind
@@ -47,13 +47,13 @@ class Evidence:
         return stretched if signed else -np.abs(stretched)
 
 
-def loss_threshold(evidence: Evidence) -> np.ndarray:
+def loss_threshold(evidence: ModelScores) -> np.ndarray:
     """Yeom et al.: members have low loss."""
     fits = evidence.target[:, 0]
     return fits if evidence.kind in ("logit", "margin") else -evidence.loss(fits)
 
 
-def attack_model(evidence: Evidence) -> np.ndarray:
+def attack_model(evidence: ModelScores) -> np.ndarray:
     """Shokri et al.: learn from the shadows what a member's outputs look like."""
     people = len(evidence.target)
     labels = (
@@ -73,7 +73,7 @@ def attack_model(evidence: Evidence) -> np.ndarray:
     return learner.decision_function(np.column_stack([evidence.target, labels]))
 
 
-def rmia(evidence: Evidence) -> np.ndarray:
+def rmia(evidence: ModelScores) -> np.ndarray:
     """RMIA: the share of records whose chance rises less."""
     own, others = (evidence.loss(x[..., 0]) for x in (evidence.target, evidence.shadows))
     if evidence.kind in ("residual", "loss"):
@@ -90,7 +90,7 @@ def rmia(evidence: Evidence) -> np.ndarray:
     return np.searchsorted(np.sort(ratios), ratios) / len(ratios)
 
 
-def lira(evidence: Evidence, online: bool = True) -> np.ndarray:
+def lira(evidence: ModelScores, online: bool = True) -> np.ndarray:
     """LiRA: is the fit more like those of shadows with the record, or without?
 
     The smoothing and pooling are those that best find the members of a few of the shadows.
@@ -159,7 +159,7 @@ def _log_density(
     )
 
 
-ATTACKS: dict[str, Callable[[Evidence], np.ndarray]] = {
+ATTACKS: dict[str, Callable[[ModelScores], np.ndarray]] = {
     "loss": loss_threshold,
     "shadow": attack_model,
     "lira": lira,

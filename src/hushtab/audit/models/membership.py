@@ -18,7 +18,7 @@ from hushtab.audit.inputs import (
     require_count,
 )
 from hushtab.audit.models import outputs as models
-from hushtab.audit.models.attacks import ATTACKS, Evidence
+from hushtab.audit.models.attacks import ATTACKS, ModelScores
 from hushtab.audit.models.shadows import inclusions, shadow_scores
 from hushtab.audit.readers.text_tables import numbers_in, text_frame
 from hushtab.audit.results.risk import Risk
@@ -52,7 +52,7 @@ def membership(
     labels the members and the non-members; by default a classifier's groups are its classes.
     """
     require_choice("method", method, ATTACKS)
-    promise = promise_from(budget)
+    guarantee = promise_from(budget)
     count, x, y = _pooled(members, nonmembers)
     kind, target = models.observed(model, x, y)
     numbers(target[:, 0], "The model's scores", [1])
@@ -69,7 +69,7 @@ def membership(
             scores = shadow_scores(model, train, x, y, included, jobs, resume)
             numbers(scores[..., 0], "The shadows' scores", [2])
         return _risk(
-            Evidence(kind, target, scores, included, labels), method, is_member, named, promise
+            ModelScores(kind, target, scores, included, labels), method, is_member, named, guarantee
         )
 
 
@@ -118,13 +118,17 @@ def losses(table: Any, method: str | None = None, *, budget: Budget = None) -> R
     )
     if not np.isin(flags, [0, 1]).all() or len(set(flags[0])) < 2:
         raise DataError('"member" must be 1 or 0 for each record, with some of each.')
-    evidence = Evidence("loss", fits[0, :, None], fits[1:, :, None], flags[1:] == 1)
+    evidence = ModelScores("loss", fits[0, :, None], fits[1:, :, None], flags[1:] == 1)
     named = frame["group"].to_numpy() if "group" in frame else None
     return _risk(evidence, method, flags[0] == 1, named, budget)
 
 
 def _risk(
-    evidence: Evidence, method: str, is_member: np.ndarray, named: np.ndarray | None, budget: Budget
+    evidence: ModelScores,
+    method: str,
+    is_member: np.ndarray,
+    named: np.ndarray | None,
+    budget: Budget,
 ) -> Risk:
     scores, fits = ATTACKS[method](evidence), evidence.loss(evidence.target[:, 0])
     facts: dict[str, Any] = {

@@ -11,12 +11,12 @@ import pandas as pd
 from hushtab.audit.inputs import Budget, promise_from, require_count
 from hushtab.audit.readers.text_tables import BLANKS, numbers_in, text_frame
 from hushtab.cells.layout import Layout, padded, plain_axes
-from hushtab.core.guarantee import Promise
+from hushtab.core.guarantee import Guarantee
 from hushtab.errors import DataError
-from hushtab.releases.data import FIGURES, Contents
+from hushtab.releases.data import FIGURES, ReleaseData
 from hushtab.releases.release import Release, load
 from hushtab.sources.engines import local
-from hushtab.spec.model import Spec, Terms, terms_of
+from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
 from hushtab.spec.text import fold
 from hushtab.spec.workload import scored_tables
 
@@ -27,17 +27,17 @@ _SUPPRESSED = {"x", "*", "s", "c", "-", "..", "...", "suppressed"}
 class Published:
     """Flat over the layout's cells. The truth is from `low` to `high`, but for noise."""
 
-    terms: Terms
+    spec: CheckedSpec
     layout: Layout
     low: np.ndarray
     high: np.ndarray
     noise: np.ndarray  # a variance; zero throughout if the bounds are certain
-    promise: Promise | None = None
+    guarantee: Guarantee | None = None
     is_release: bool = False
 
     @classmethod
-    def exact(cls, terms: Terms, layout: Layout, counts: np.ndarray) -> "Published":
-        return cls(terms, layout, counts.astype(float), counts.astype(float), np.zeros(len(counts)))
+    def exact(cls, spec: CheckedSpec, layout: Layout, counts: np.ndarray) -> "Published":
+        return cls(spec, layout, counts.astype(float), counts.astype(float), np.zeros(len(counts)))
 
     @property
     def middle(self) -> np.ndarray:
@@ -53,25 +53,25 @@ class Published:
         """Each row's flat cell in one table."""
         cells = np.zeros(codes.shape[1], np.int64)
         for column in self.layout.axes_of(table):
-            cells = cells * self.terms.sizes[column] + codes[column]
+            cells = cells * self.spec.sizes[column] + codes[column]
         return cells + self.layout.offsets[table]
 
     def people(self, data: Any, name: str, strict: bool = False) -> np.ndarray:
         """codes[column, row]. Another tool's tables must have a label for every row of its data."""
-        return codes_of(self.terms, data, name, strict and not self.is_release)
+        return codes_of(self.spec, data, name, strict and not self.is_release)
 
 
-def codes_of(terms: Terms, data: Any, name: str, strict: bool = False) -> np.ndarray:
-    with local.opened(terms, data) as (rows, reading):
+def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> np.ndarray:
+    with local.opened(spec, data) as (rows, report):
         parts = list(rows.batches())
-    if reading.kept == 0 or (reading.without_level and strict):
-        causes = " ".join(reading.warnings()).split(" To keep them")[0]
+    if report.kept == 0 or (report.without_level and strict):
+        causes = " ".join(report.warnings()).split(" To keep them")[0]
         raise DataError(f"The {name} and the tables have mismatched labels, or no rows. {causes}")
     return np.hstack(parts)
 
 
-def of_contents(contents: Contents) -> Published:
-    answers, layout = contents.answers, scored_tables(contents.terms)
+def of_contents(contents: ReleaseData) -> Published:
+    answers, layout = contents.outcome, scored_tables(contents.spec)
     if answers.errors is None:
         counts, noise = (
             contents.counts(layout),
@@ -83,7 +83,7 @@ def of_contents(contents: Contents) -> Published:
             answers.errors.variances(layout),
         )
     counts = counts.astype(float)
-    return Published(contents.terms, layout, counts, counts, noise + 1e-9, contents.promise, True)
+    return Published(contents.spec, layout, counts, counts, noise + 1e-9, contents.guarantee, True)
 
 
 def published(
@@ -109,7 +109,7 @@ def published(
         listed = tables if isinstance(tables, list | tuple) else [tables]
         frames = [_frame(table, number) for number, table in enumerate(listed, 1)]
         found = _of_frames(frames, rounded, suppressed_below, noise)
-    return found if budget is None else replace(found, promise=promise_from(budget))
+    return found if budget is None else replace(found, guarantee=promise_from(budget))
 
 
 def _frame(table: Any, number: int) -> pd.DataFrame:
@@ -146,18 +146,18 @@ def _of_frames(
         | ({"other": "(blank)"} if "" in own else {})
         for name, own in levels.items()
     }
-    terms = terms_of(
+    spec = checked_spec_of(
         Spec(
             {"privacy": {"rho": 1}, "columns": columns, "tables": [{"by": by} for by in bys]},
             _source="The tables",
         )
     )
-    layout = Layout(plain_axes(terms.sizes), padded([terms.table(by) for by in bys]))
+    layout = Layout(plain_axes(spec.sizes), padded([spec.table(by) for by in bys]))
     low, high, variances = np.zeros((3, layout.cells))  # a cell that is not listed is empty
     for table, (frame, by) in enumerate(zip(frames, bys, strict=True)):
         cells = np.zeros(len(frame), np.int64)
         for name in by:
-            column = terms.columns[terms.positions[name]]
+            column = spec.columns[spec.positions[name]]
             cells = (
                 cells * column.size + pd.Index(column.values).get_indexer(frame[name]) % column.size
             )
@@ -169,4 +169,4 @@ def _of_frames(
         variances = np.where(variances > 0, variances, noise**2 or variances.max() or 1)
     elif rounded > 1:
         low, high = np.maximum(low - rounded // 2, 0), high + (rounded - 1) // 2 + (rounded + 1) % 2
-    return Published(terms, layout, low, high, variances)
+    return Published(spec, layout, low, high, variances)

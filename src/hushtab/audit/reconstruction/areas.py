@@ -16,7 +16,7 @@ _WIDEST_GUESS = 5  # a suppressed count is taken to be small
 
 
 @dataclass(frozen=True, eq=False)
-class Guess:
+class AreaSolution:
     """For each candidate record: copies in the best solution, and copies in every solution."""
 
     codes: np.ndarray
@@ -31,9 +31,9 @@ class Area:
     def __init__(self, seen: Published, tables: list[int], column: int | None, level: int) -> None:
         self._seen, self._tables, self._is_noisy = seen, tables, bool(seen.noise.any())
         self._name = (
-            "the data" if column is None else f'area "{seen.terms.columns[column].levels[level]}"'
+            "the data" if column is None else f'area "{seen.spec.columns[column].levels[level]}"'
         )
-        self._first = np.zeros((len(seen.terms.sizes), 1), np.int32)
+        self._first = np.zeros((len(seen.spec.sizes), 1), np.int32)
         self._column, parts = column, []
         for table in tables:
             axes, start = seen.layout.axes_of(table), seen.layout.offsets[table]
@@ -57,7 +57,7 @@ class Area:
 
     def _candidates(self) -> tuple[np.ndarray, bool]:
         """Records in no empty cell, built column by column; and whether none had to be dropped."""
-        seen, sizes = self._seen, self._seen.terms.sizes
+        seen, sizes = self._seen, self._seen.spec.sizes
         most = (
             min(_MOST_CANDIDATES, max(_FEWEST_NOISY, 30 * self._people))
             if self._is_noisy
@@ -72,7 +72,7 @@ class Area:
             codes, scores = codes.repeat(sizes[column], 1), scores.repeat(sizes[column])
             codes[column] = np.arange(codes.shape[1]) % sizes[column]
             done.add(column)
-            for nesting in (n for n in seen.terms.nestings if {n.fine, n.coarse} <= done):
+            for nesting in (n for n in seen.spec.nestings if {n.fine, n.coarse} <= done):
                 agrees = np.take(nesting.parents, codes[nesting.fine]) == codes[nesting.coarse]
                 codes, scores = codes[:, agrees], scores[agrees]
             for table in (t for t in self._tables if column in axes[t] and axes[t] <= done):
@@ -84,7 +84,7 @@ class Area:
                 codes, scores, is_whole = codes[:, kept], scores[kept], False
         return codes, is_whole
 
-    def solved(self, seconds: float) -> Guess:
+    def solved(self, seconds: float) -> AreaSolution:
         codes, is_whole = self._candidates()
         count = codes.shape[1]
         cells = np.searchsorted(self._cells, [self._seen.cells_of(codes, t) for t in self._tables])
@@ -98,12 +98,12 @@ class Area:
                 certain, solutions = solver.certain(copies)
                 agreed = (np.array(solutions) > 0).mean(axis=0)
                 confidence = np.where(certain > 0, 1, 0.495 * (agreed + np.minimum(soft, 1)))
-                return Guess(codes, copies, certain, confidence, True, solver.timed_out)
+                return AreaSolution(codes, copies, certain, confidence, True, solver.timed_out)
             timed_out = True
         copies = np.floor(soft + 1e-3).astype(np.int64)
         short = max(self._people - copies.sum(), 0)
         copies[np.argsort(copies - soft, kind="stable")[:short]] += 1
-        return Guess(
+        return AreaSolution(
             codes, copies, 0 * copies, 0.99 * np.clip(-np.expm1(-soft), 0, 1), False, timed_out
         )
 

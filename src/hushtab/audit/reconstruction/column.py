@@ -37,11 +37,11 @@ def reconstruct_column(
 
 
 def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret: str) -> Risk:
-    (column,) = seen.terms.table([secret])
-    if seen.terms.sizes[column] != 2:
+    (column,) = seen.spec.table([secret])
+    if seen.spec.sizes[column] != 2:
         raise DataError(
             f'The secret must be a yes/no column, and "{secret}" has '
-            f"{seen.terms.sizes[column]} levels."
+            f"{seen.spec.sizes[column]} levels."
         )
     tables = [t for t in range(len(seen.layout)) if column in seen.layout.axes_of(t)]
     if not tables:
@@ -90,5 +90,5 @@ def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret:
         "guessed_in_control": rate_fact(int((control > 0).sum()), len(control)),
     }
     return Risk(
-        members, control, test=f'Reconstruction of "{secret}"', budget=seen.promise, facts=facts
+        members, control, test=f'Reconstruction of "{secret}"', budget=seen.guarantee, facts=facts
     )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hushtab.audit.inputs import Budget
 from hushtab.audit.readers.published import Published, published
-from hushtab.audit.reconstruction.areas import Area, Guess
+from hushtab.audit.reconstruction.areas import Area, AreaSolution
 from hushtab.audit.results.risk import Risk, rate_fact
 from hushtab.cells.layout import PAD, distinct_rows
 from hushtab.errors import DataError, HushtabError
@@ -47,7 +47,7 @@ def records_risk(
 ) -> Risk:
     if not seconds > 0:
         raise HushtabError(f"seconds is {seconds}, but it must be above 0.")
-    column = None if area is None else seen.terms.table([area])[0]
+    column = None if area is None else seen.spec.table([area])[0]
     tables = [
         t for t in range(len(seen.layout)) if column is None or column in seen.layout.axes_of(t)
     ]
@@ -68,7 +68,7 @@ def records_risk(
             "The control for each area is the people of the next. If areas differ much, that "
             "overstates the leak."
         )
-    guesses, deadline = list[Guess](), time.monotonic() + seconds
+    guesses, deadline = list[AreaSolution](), time.monotonic() + seconds
     with progress.step("Reconstructing areas", len(levels)) as advance:
         for done, level in enumerate(levels):
             left = deadline - time.monotonic()
@@ -97,7 +97,7 @@ def records_risk(
     odds = (confidence + 0.01) * copies.sum() / np.bincount(kinds, copies)[kinds]
     score_of = dict(zip(keys, np.log1p(odds), strict=True))
     labels = {
-        seen.terms.columns[c].name: label_series(seen.terms.columns[c], own)
+        seen.spec.columns[c].name: label_series(seen.spec.columns[c], own)
         for c, own in zip(columns, codes, strict=True)
     }
     figures = {
@@ -112,7 +112,7 @@ def records_risk(
     return Risk(
         *([score_of.get(key, 0) for key in group] for group in groups),
         test="Reconstruction of records",
-        budget=seen.promise,
+        budget=seen.guarantee,
         facts={
             "recovered": rate_fact(int(matched[0].sum()), len(groups[0])),
             "matched_in_control": rate_fact(int(matched[1].sum()), len(groups[1])),

@@ -105,11 +105,11 @@ class Risk:
     def verdict(self) -> str:
         """One of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
         tprs, fprs = self._roc.proven(_FALSE_ALARM)
-        if (promise := self._promise) is not None:
-            if "epsilon" in self.facts and promise.epsilon is not None:
-                is_refuted = self.epsilon > promise.epsilon
+        if (guarantee := self._promise) is not None:
+            if "epsilon" in self.facts and guarantee.epsilon is not None:
+                is_refuted = self.epsilon > guarantee.epsilon
             else:
-                is_refuted = any(tprs > [promise.detectable(fpr) for fpr in fprs.tolist()])
+                is_refuted = any(tprs > [guarantee.detectable(fpr) for fpr in fprs.tolist()])
             if is_refuted:
                 return "budget refuted"
         scores_differ = self._roc.auc_interval(_FALSE_ALARM)[0] > 0.5 or (tprs > fprs).any()

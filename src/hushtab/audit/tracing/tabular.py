@@ -10,7 +10,7 @@ from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.cells.counting import add_counts
 from hushtab.errors import DataError
-from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.support import progress, threads
 from hushtab.support.compiled import compiled
 
@@ -52,7 +52,7 @@ def tables_risk(
     return Risk(
         *scores,
         test="Membership from tables",
-        budget=seen.promise,
+        budget=seen.guarantee,
         facts={"tables": len(seen.layout)},
     )
 
@@ -70,14 +70,14 @@ def trace_rows(
 
     Every input is read under the spec, so synthetic rows must hold values as the data does.
     """
-    terms = terms_of(spec)
+    checked = checked_spec_of(spec)
     with progress.shown():
-        made = codes_of(terms, synthetic, "synthetic rows", strict=True)
+        made = codes_of(checked, synthetic, "synthetic rows", strict=True)
         inside, outside = (
-            codes_of(terms, members, "members"),
-            codes_of(terms, nonmembers, "non-members"),
+            codes_of(checked, members, "members"),
+            codes_of(checked, nonmembers, "non-members"),
         )
-        others = None if reference is None else codes_of(terms, reference, "reference")
+        others = None if reference is None else codes_of(checked, reference, "reference")
         return rows_risk(made, inside, *control_and_reference(inside, outside, others), budget)
 
 

@@ -39,7 +39,7 @@ class Guess:
 
 
 @dataclass(frozen=True, eq=False)
-class DistanceQuery:
+class DistanceRequest:
     """Measure each table's distance, in grains. The tables share `cost` equally."""
 
     guess: Guess

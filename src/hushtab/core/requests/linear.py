@@ -61,7 +61,7 @@ class Linear:
 
 
 @dataclass(frozen=True, eq=False)
-class LinearQuery:
+class LinearRequest:
     """Measure all the answers, with equal noise."""
 
     linear: Linear

@@ -37,7 +37,7 @@ class Noise:
 
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class TableRequest:
     """The tables of a layout, as they are or centred, sharing `cost` in proportion to `shares`."""
 
     layout: Layout

@@ -14,8 +14,8 @@ import numpy as np
 
 from hushtab.cells.layout import PAD, Axis, Layout, ascending, plain_axes
 from hushtab.errors import SpecError
-from hushtab.spec.model import Terms
-from hushtab.spec.structure.records import Records
+from hushtab.spec.model import CheckedSpec
+from hushtab.spec.structure.records import PossibleRecords
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +29,10 @@ class Factor:
 
 
 class Domain:
-    def __init__(self, terms: Terms, nested: bool = True) -> None:
-        self.terms = terms
-        self.columns = plain_axes(terms.sizes)
-        records = terms.records if nested else Records(terms.sizes, (), ())
+    def __init__(self, spec: CheckedSpec, nested: bool = True) -> None:
+        self.spec = spec
+        self.columns = plain_axes(spec.sizes)
+        records = spec.records if nested else PossibleRecords(spec.sizes, (), ())
         self.finest, self.from_finest = records.finest, records.from_finest
         families: dict[int, list[int]] = {}
         for column, finest in enumerate(self.finest.tolist()):
@@ -42,33 +42,33 @@ class Domain:
             finest: self._add_chain(finest, members, axes) for finest, members in families.items()
         }
         self.axes = tuple(axes)
-        self.has_families = len(families) < len(terms.sizes)
+        self.has_families = len(families) < len(spec.sizes)
         self.factors: list[Factor] = []
         self._factor_numbers: dict[tuple[int, ...], int] = {}
-        for column in range(len(terms.sizes)):  # so that factor i is column i
+        for column in range(len(spec.sizes)):  # so that factor i is column i
             self.factor_number((column,))
 
     def _add_chain(self, finest: int, members: list[int], axes: list[Axis]) -> range:
         """Append the family's axes, coarsest first, preferring columns with more levels."""
         chain, links = [finest], []
-        for column in sorted(members, key=lambda column: -self.terms.sizes[column]):
-            link, size = self._function(chain[-1], column), self.terms.sizes[column]
+        for column in sorted(members, key=lambda column: -self.spec.sizes[column]):
+            link, size = self._function(chain[-1], column), self.spec.sizes[column]
             if column not in chain and link is not None and len(np.unique(link)) == size:
                 chain.append(column)
                 links.append(link)
-        axes.append(Axis(chain[-1], self.terms.sizes[chain[-1]]))
+        axes.append(Axis(chain[-1], self.spec.sizes[chain[-1]]))
         for column, link in zip(chain[-2::-1], links[::-1], strict=True):
-            axes.append(Axis(column, self.terms.sizes[column], None, len(axes) - 1, link))
+            axes.append(Axis(column, self.spec.sizes[column], None, len(axes) - 1, link))
         return range(len(axes) - len(chain), len(axes))
 
     def _function(self, fine: int, coarse: int) -> np.ndarray | None:
         """Each fine level's coarse level, if it has just one."""
-        link = np.zeros(self.terms.sizes[fine], np.int64)
+        link = np.zeros(self.spec.sizes[fine], np.int64)
         link[self.from_finest[fine]] = self.from_finest[coarse]
         return link if (link[self.from_finest[fine]] == self.from_finest[coarse]).all() else None
 
     def level_map(self, fine: int, coarse: int) -> np.ndarray:
-        link = np.arange(self.terms.sizes[fine]) if fine == coarse else self._function(fine, coarse)
+        link = np.arange(self.spec.sizes[fine]) if fine == coarse else self._function(fine, coarse)
         assert link is not None
         return link
 
@@ -79,7 +79,7 @@ class Domain:
         return self._factor_numbers[columns]
 
     def _factor(self, columns: tuple[int, ...]) -> Factor:
-        shape = [self.terms.sizes[column] for column in columns]
+        shape = [self.spec.sizes[column] for column in columns]
         for axis in self._chains[self.finest[columns[0]]]:
             if columns == (self.axes[axis].column,):
                 return Factor(columns, axis, shape[0], None)
@@ -134,7 +134,7 @@ class Domain:
     def in_asked_order(self, values: np.ndarray, table: Sequence[int]) -> np.ndarray:
         """Turn one dimension for each factor into one for each column, as the table has them."""
         columns = [c for number in self.factors_of(table) for c in self.factors[number].columns]
-        shaped = values.reshape([self.terms.sizes[column] for column in columns])
+        shaped = values.reshape([self.spec.sizes[column] for column in columns])
         return shaped.transpose([columns.index(column) for column in table])
 
     def read(self, source: Layout, values: np.ndarray, tables: Layout) -> np.ndarray:
@@ -161,7 +161,7 @@ class Domain:
 
     def require_found(self, tables: Layout, missing: np.ndarray) -> None:
         if missing.size:
-            names = list(self.terms.names(tables.axes_of(missing[0])))
+            names = list(self.spec.names(tables.axes_of(missing[0])))
             raise SpecError(
                 f"The table by {names} is not implied by the spec's tables. Ask for columns "
                 "that one of them holds, or add it to the spec."

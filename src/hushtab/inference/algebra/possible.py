@@ -3,15 +3,15 @@
 import numpy as np
 
 from hushtab.cells.layout import Layout
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 
 
-def interior(terms: Terms, layout: Layout) -> np.ndarray:
+def interior(spec: CheckedSpec, layout: Layout) -> np.ndarray:
     """Consistent tables that sum to one, and are zero in just the impossible cells."""
     values = np.repeat(1 / layout.table_cells, layout.table_cells)
     columns = [axis.column for axis in layout.axes]
-    constrained = np.append(terms.records.is_constrained()[columns], False)
+    constrained = np.append(spec.records.is_constrained()[columns], False)
     for table in np.flatnonzero(constrained[layout.tables].any(axis=1)):
-        chances = terms.records.chances([columns[axis] for axis in layout.axes_of(table)])
+        chances = spec.records.chances([columns[axis] for axis in layout.axes_of(table)])
         layout.cut(values, table)[...] = chances
     return values

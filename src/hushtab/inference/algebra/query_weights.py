@@ -20,7 +20,7 @@ _FINEST_STEP = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Weighed:
+class QueryWeights:
     """One statement on one table: each cell's group, and its weight in each of the totals."""
 
     axes: tuple[Axis, ...]
@@ -37,14 +37,14 @@ class Weighed:
         return np.array([np.bincount(self.group_of, w * cells, self.groups) for w in self.weights])
 
 
-def weighed(
+def weights_for(
     domain: Domain, statement: Statement, finest: bool = False, merge: bool = False
-) -> Weighed:
+) -> QueryWeights:
     """Use each family's `finest` column, or else the coarsest that will do.
 
     With `merge`, levels that the statement treats alike share a position, which keeps tables small.
     """
-    sizes = domain.terms.sizes
+    sizes = domain.spec.sizes
     functions = [pair for total in statement.totals for pair in total.by_level()]
     functions += [(column, np.arange(sizes[column])) for column in statement.groups]
     factors = [domain.factors[number] for number in domain.factors_of(statement.columns)]
@@ -73,7 +73,7 @@ def weighed(
     for column in statement.groups:
         group_of = group_of * sizes[column] + levels[column]
     weights = [np.broadcast_to(total.weights(levels), shape).ravel() for total in statement.totals]
-    return Weighed(tuple(axes), groups, np.broadcast_to(group_of, shape).ravel(), weights)
+    return QueryWeights(tuple(axes), groups, np.broadcast_to(group_of, shape).ravel(), weights)
 
 
 def table_statement(table: Sequence[int]) -> Statement:
@@ -81,7 +81,7 @@ def table_statement(table: Sequence[int]) -> Statement:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class QueryMatrix:
     """Many answers: each statement's totals by group, then the matrix's rows, then any tables.
 
     Answer i is multiplied by scales[i], so that a count and a sum of incomes get their fair share
@@ -92,15 +92,15 @@ class Batch:
     scales: np.ndarray
 
 
-def batch_of(
+def query_matrix_of(
     domain: Domain, matrix: Any, explicit: bool, tables: Sequence[Sequence[int]] = ()
-) -> Batch:
+) -> QueryMatrix:
     """An `explicit` batch uses only plain tables of finest columns."""
-    terms, blocks, known, entries = domain.terms, [], {}, 0
-    with progress.step("Preparing queries", len(terms.statements)) as advance:
-        for statement in terms.statements:
+    spec, blocks, known, entries = domain.spec, [], {}, 0
+    with progress.step("Preparing queries", len(spec.statements)) as advance:
+        for statement in spec.statements:
             if statement not in known:
-                known[statement] = _blocks(weighed(domain, statement, explicit, not explicit))
+                known[statement] = _blocks(weights_for(domain, statement, explicit, not explicit))
             blocks += known[statement]
             entries += sum(len(block.cells) for block in known[statement])
             _require_few(entries)
@@ -108,7 +108,7 @@ def batch_of(
     if matrix is not None:
         blocks.append(_matrix_block(domain, matrix))
     for table in tables:
-        blocks += _blocks(weighed(domain, table_statement(table), explicit, not explicit))
+        blocks += _blocks(weights_for(domain, table_statement(table), explicit, not explicit))
     axes, numbers = list(domain.columns), dict[object, int]()
 
     def number_of(axis: Axis) -> int:
@@ -133,7 +133,9 @@ def batch_of(
     cells = np.concatenate([b.cells for b in blocks]) + np.repeat(layout.offsets[table_of], sizes)
     weights = np.concatenate([b.weights for b in blocks]) * np.repeat(stretch, sizes)
     joined = sparse.csr_array((weights, (answers, cells)), shape=(counts.sum(), layout.cells))
-    return Batch(Linear(layout, joined), np.repeat(stretch * [b.scale for b in blocks], counts))
+    return QueryMatrix(
+        Linear(layout, joined), np.repeat(stretch * [b.scale for b in blocks], counts)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +148,7 @@ class _Block:
     scale: float = 1.0
 
 
-def _blocks(table: Weighed) -> list[_Block]:
+def _blocks(table: QueryWeights) -> list[_Block]:
     return [
         _Block(table.axes, table.groups, table.group_of[cells], cells, weights[cells])
         for weights in table.weights
@@ -155,7 +157,7 @@ def _blocks(table: Weighed) -> list[_Block]:
 
 
 def _matrix_block(domain: Domain, matrix: Any) -> _Block:
-    records = math.prod(domain.terms.sizes)
+    records = math.prod(domain.spec.sizes)
     try:
         entries = sparse.coo_array(matrix if sparse.issparse(matrix) else np.asarray(matrix, float))
     except (ValueError, TypeError):

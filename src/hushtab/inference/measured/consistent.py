@@ -9,10 +9,10 @@ from hushtab.cells.layout import PAD, Layout
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.variance import Variance
 from hushtab.inference.base import Arrays, require_shape
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 
 if TYPE_CHECKING:
-    from hushtab.inference.algebra.query_weights import Weighed
+    from hushtab.inference.algebra.query_weights import QueryWeights
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +29,8 @@ class ConsistentTables:
         return {"columns": self.domain.column_of[self.layout.tables], "values": self.values}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        domain = Domain(terms)
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        domain = Domain(spec)
         layout = domain.layout_of(arrays["columns"])
         return cls(domain, layout, require_shape(arrays["values"], layout.cells))
 
@@ -49,7 +49,7 @@ class ResidualErrors:
         loads = self.variance.loads(tables)
         return loads.on_tables(self.noise[self.residuals.find_all(loads.residuals.tables)])
 
-    def covariances(self, table: Layout, query: "Weighed") -> np.ndarray:
+    def covariances(self, table: Layout, query: "QueryWeights") -> np.ndarray:
         from hushtab.inference.algebra.covariance import residual_covariances
 
         carriers = [axis for axis in self.variance.domain.carriers(table)[0] if axis != PAD]
@@ -62,7 +62,7 @@ class ResidualErrors:
         return {"columns": columns, "noise": self.noise}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        domain = Domain(terms)
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        domain = Domain(spec)
         layout = domain.layout_of(arrays["columns"])
         return cls(Variance(domain), layout, require_shape(arrays["noise"], len(layout)))

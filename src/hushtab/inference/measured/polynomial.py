@@ -18,7 +18,7 @@ from hushtab.cells.layout import Layout, ascending, padded
 from hushtab.errors import SpecError
 from hushtab.inference.algebra import parities
 from hushtab.inference.base import Arrays, require_shape
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.spec.sql.statements import Statement
 
 _CELLS_AT_ONCE = 1 << 22
@@ -86,7 +86,7 @@ class ParityNoise:
 
 
 @dataclass(frozen=True, eq=False)
-class Approximation:
+class ParityPolynomial:
     """Every parity up to some degree, and the variance of those of each order."""
 
     kind: ClassVar[str] = "parities"
@@ -148,7 +148,7 @@ class Approximation:
         return {"values": self.values, "noise": self.noise}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        columns, noise = len(terms.columns), arrays["noise"]
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        columns, noise = len(spec.columns), arrays["noise"]
         count = parities.count_up_to(columns, len(noise) - 1)
         return cls(columns, require_shape(arrays["values"], count), noise)

@@ -8,10 +8,10 @@ import numpy as np
 from hushtab.cells.layout import PAD, Layout
 from hushtab.inference.algebra.domain import Domain, merged
 from hushtab.inference.base import Arrays, require_shape
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 
 if TYPE_CHECKING:
-    from hushtab.inference.algebra.query_weights import Weighed
+    from hushtab.inference.algebra.query_weights import QueryWeights
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class SeparateErrors:
             tables.cut(result, table)[...] = self.summed(each, source, tables.axes_of(table))
         return result
 
-    def covariances(self, table: Layout, query: "Weighed") -> np.ndarray:
+    def covariances(self, table: Layout, query: "QueryWeights") -> np.ndarray:
         variances = self.variances(table)
         return np.array([query.totals(weights * variances) for weights in query.weights])
 
@@ -65,8 +65,8 @@ class SeparateErrors:
         return {"columns": self.domain.column_of[self.layout.tables], "noise": self.noise}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        domain = Domain(terms)
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        domain = Domain(spec)
         layout = domain.layout_of(arrays["columns"])
         return cls(domain, layout, require_shape(arrays["noise"], len(layout)))
 
@@ -98,6 +98,6 @@ class SeparateTables:
         return {**self.errors.arrays(), "values": self.values}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        errors = SeparateErrors.restore(terms, arrays)
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        errors = SeparateErrors.restore(spec, arrays)
         return cls(errors, require_shape(arrays["values"], errors.layout.cells))

@@ -38,7 +38,7 @@ class Projected:
 
 def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Workload) -> Projected:
     domain, layout, noisy = unbiased.domain, unbiased.layout, unbiased.values
-    algebra, inside = Residuals(layout), interior(domain.terms, layout)
+    algebra, inside = Residuals(layout), interior(domain.spec, layout)
     stderr = np.sqrt(errors.variances(Layout(domain.columns, domain.column_of[layout.tables])))
     unit = float(np.sqrt(np.mean(stderr**2)))
     order = yes_no_order(layout) if inside.all() and not domain.has_families else 0
@@ -101,13 +101,13 @@ def _solve(
     penalty = _PENALTY * (mean_weight + 0.02)
     used = np.unique(domain.column_of[layout.tables[layout.tables >= 0]])
     finest = np.unique(domain.finest[used]).tolist()
-    is_small = math.prod(domain.terms.sizes[column] + 1 for column in finest) <= SMALL_DOMAIN
+    is_small = math.prod(domain.spec.sizes[column] + 1 for column in finest) <= SMALL_DOMAIN
     if not is_small:
         moments = moments_of(layout)
         solved = admm.nearest(
             algebra, unbiased.values, metric, penalty, possible, moments, tolerance
         )
-        if (algebra.depths == 0).sum() == 1 and not domain.terms.rules:
+        if (algebra.depths == 0).sum() == 1 and not domain.spec.rules:
             return "exact", solved  # one table holds all the rest
         return "non-negative" + ("" if moments is None else " and semidefinite"), solved
     # Any non-negative table of all the columns is a mixture of records. It joins with no weight.
@@ -124,7 +124,7 @@ def _solve(
     penalties, joint = np.zeros(len(whole)), int(np.argmin(wider.depths))
     penalties[joint], penalties[at] = penalty.mean(), penalty
     wide_metric = Metric(widened(metric.cell_weights), widened(metric.residual_weights))
-    allowed = interior(domain.terms, whole) > 0
+    allowed = interior(domain.spec, whole) > 0
     solved = admm.nearest(wider, noisy, wide_metric, penalties, allowed, None, tolerance)
     mixture = np.zeros(whole.cells)
     whole.cut(mixture, joint)[...] = whole.cut(np.maximum(solved.values, 0) * allowed, joint)

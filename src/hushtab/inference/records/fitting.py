@@ -9,8 +9,8 @@ import numpy as np
 
 from hushtab.cells.layout import Layout, distinct_rows
 from hushtab.inference.records.moves import LEVELS_TRIED, sweep, wiring_of
-from hushtab.inference.records.weighted import Rows, with_coarse_columns
-from hushtab.spec.model import Terms
+from hushtab.inference.records.weighted import WeightedRecords, with_coarse_columns
+from hushtab.spec.model import CheckedSpec
 from hushtab.support import progress
 
 EFFORT = 1e10  # cells looked at
@@ -23,27 +23,27 @@ _FORBIDDEN = 1e18
 
 
 def fitted_rows(
-    terms: Terms,
+    spec: CheckedSpec,
     layout: Layout,
     targets: np.ndarray,
     table_weights: np.ndarray,
-    start: Rows,
+    start: WeightedRecords,
     effort: float = EFFORT,
-) -> Rows:
+) -> WeightedRecords:
     """Improve `start`, keeping its total. The result breaks no rule.
 
     It warns if the effort runs out while the fit is both poor and still improving.
     """
     if not len(start.weights):
         return start
-    wiring = wiring_of(terms, layout)
+    wiring = wiring_of(spec, layout)
     records = start.codes.T.astype(np.int32, order="C")
     weights = start.weights.astype(np.int64)
     splits = weights.max() > 1
     looks = 1 + np.diff(wiring.starts) @ (np.minimum(wiring.sizes, LEVELS_TRIED) + 4)
     errors = start.read(layout) - targets
     loss = loss_of(layout, errors, table_weights)
-    soft = _SOFT_SWEEPS if any(rows.any() for rows in terms.records.broken(start.codes)) else 0
+    soft = _SOFT_SWEEPS if any(rows.any() for rows in spec.records.broken(start.codes)) else 0
     # The least part of a record that may move halves, so that coarse errors go with few splits.
     least_part = int(weights.max() if soft else np.clip(np.abs(errors).max(), 1, weights.max()))
     spent = 0
@@ -51,8 +51,8 @@ def fitted_rows(
         for done in range(_MOST_SWEEPS):
             # Rules start soft, so that a record can cross a forbidden state to an allowed one.
             rule_cost = float(10 * done * least_part if done < soft else _FORBIDDEN)
-            if done == soft and mend(terms, records):
-                errors = _rows(terms, records, weights).read(layout) - targets
+            if done == soft and mend(spec, records):
+                errors = _rows(spec, records, weights).read(layout) - targets
             count = len(weights)
             allowed = effort * max(1, min(count, layout.cells) / _RECORDS_PER_EFFORT)
             visits = min(count, max(_FEWEST_VISITS, int(allowed / looks)))
@@ -73,7 +73,7 @@ def fitted_rows(
                 break
     if gain > _SLOW:
         _warn_if_far(errors)
-    return _rows(terms, *_merged(records, weights))
+    return _rows(spec, *_merged(records, weights))
 
 
 def loss_of(layout: Layout, errors: np.ndarray, table_weights: np.ndarray) -> float:
@@ -99,15 +99,15 @@ def _with_room(records: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
     return np.pad(records, ((0, spare), (0, 0))), np.pad(weights, (0, spare))
 
 
-def _rows(terms: Terms, records: np.ndarray, weights: np.ndarray) -> Rows:
-    return Rows(with_coarse_columns(terms, records.T), weights)
+def _rows(spec: CheckedSpec, records: np.ndarray, weights: np.ndarray) -> WeightedRecords:
+    return WeightedRecords(with_coarse_columns(spec, records.T), weights)
 
 
-def mend(terms: Terms, records: np.ndarray) -> bool:
+def mend(spec: CheckedSpec, records: np.ndarray) -> bool:
     """Replace any record that breaks a rule by a copy of one that does not, in place."""
-    broken = np.logical_or.reduce([np.zeros(len(records), bool), *terms.records.broken(records.T)])
+    broken = np.logical_or.reduce([np.zeros(len(records), bool), *spec.records.broken(records.T)])
     if broken.any():
-        sound = terms.records.example()[None] if broken.all() else records[~broken]
+        sound = spec.records.example()[None] if broken.all() else records[~broken]
         records[broken] = np.random.default_rng(0).choice(sound, np.count_nonzero(broken))
     return bool(broken.any())
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hushtab.cells.layout import PAD, Layout
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.support.compiled import compiled
 
 LEVELS_TRIED = 128  # in one visit, so that a visit to a long column costs no more
@@ -27,9 +27,9 @@ class Wiring(NamedTuple):
     ruled: np.ndarray
 
 
-def wiring_of(terms: Terms, layout: Layout) -> Wiring:
+def wiring_of(spec: CheckedSpec, layout: Layout) -> Wiring:
     """The layout's axes must be the spec's columns, with at most one of a family in a table."""
-    records, sizes = terms.records, np.array(terms.sizes)
+    records, sizes = spec.records, np.array(spec.sizes)
     table, place = np.nonzero(layout.tables != PAD)
     column = layout.tables[table, place]
     stride = layout.table_cells[table] // np.cumprod(layout.sizes[layout.tables], 1)[table, place]

@@ -11,39 +11,41 @@ import numpy as np
 from hushtab.cells.layout import PAD, Layout, padded
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
-from hushtab.inference.records.weighted import Rows, apportioned, with_coarse_columns
-from hushtab.spec.model import Terms
+from hushtab.inference.records.weighted import WeightedRecords, apportioned, with_coarse_columns
+from hushtab.spec.model import CheckedSpec
 
 _ONE_ROW_EACH = 100_000
 _HEAVY_RECORDS = 20_000  # more rows than that start as this many records, which split as needed
 
 
-def independent_rows(terms: Terms, layout: Layout, targets: np.ndarray, total: int) -> Rows:
+def independent_rows(
+    spec: CheckedSpec, layout: Layout, targets: np.ndarray, total: int
+) -> WeightedRecords:
     """Return a start that has each column's counts, and nothing more."""
     rng = np.random.default_rng(0)
     weights = _first_weights(total)
-    singles = layout.find_all(padded([[column] for column in range(len(terms.sizes))]))
-    codes = np.zeros((len(terms.sizes), len(weights)), np.int32)
-    for finest in np.unique(terms.records.finest):
-        shares = np.ones(terms.sizes[finest])
-        known = np.flatnonzero((terms.records.finest == finest) & (singles != PAD))
+    singles = layout.find_all(padded([[column] for column in range(len(spec.sizes))]))
+    codes = np.zeros((len(spec.sizes), len(weights)), np.int32)
+    for finest in np.unique(spec.records.finest):
+        shares = np.ones(spec.sizes[finest])
+        known = np.flatnonzero((spec.records.finest == finest) & (singles != PAD))
         if known.size:
-            column = max(known, key=terms.sizes.__getitem__)
-            up = terms.records.from_finest[column]
+            column = max(known, key=spec.sizes.__getitem__)
+            up = spec.records.from_finest[column]
             shares = np.maximum(layout.cut(targets, singles[column]), 0)[up] / np.bincount(up)[up]
         codes[finest] = rng.permutation(
             np.repeat(np.arange(len(shares)), apportioned(shares, len(weights)))
         )
-    return Rows(with_coarse_columns(terms, codes), weights)
+    return WeightedRecords(with_coarse_columns(spec, codes), weights)
 
 
-def joined_rows(domain: Domain, layout: Layout, targets: np.ndarray, total: int) -> Rows:
+def joined_rows(domain: Domain, layout: Layout, targets: np.ndarray, total: int) -> WeightedRecords:
     """Return a start made by rounding the largest table, and joining the others on to it.
 
     Each step takes the table that shares most with the columns filled in so far. So tables that
     form a tree are all met to within rounding. There must be at least one row.
     """
-    terms = domain.terms
+    spec = domain.spec
     records = _PartRecords(domain, total)
     while True:
         shared_cells = records.known_sizes()[layout.tables].prod(axis=1)
@@ -55,8 +57,8 @@ def joined_rows(domain: Domain, layout: Layout, targets: np.ndarray, total: int)
         records.join(layout.axes_of(table), layout.cut(targets, table).ravel())
     for finest in np.unique(domain.finest).tolist():
         if records.known.get(finest) != finest:  # no table tells its levels apart
-            records.join([finest], np.zeros(terms.sizes[finest]))
-    return Rows(with_coarse_columns(terms, records.codes), records.weights)
+            records.join([finest], np.zeros(spec.sizes[finest]))
+    return WeightedRecords(with_coarse_columns(spec, records.codes), records.weights)
 
 
 def _first_weights(total: int) -> np.ndarray:
@@ -71,7 +73,7 @@ class _PartRecords:
     """
 
     def __init__(self, domain: Domain, total: int) -> None:
-        sizes = domain.terms.sizes
+        sizes = domain.spec.sizes
         self._domain = domain
         self._rng = np.random.default_rng(0)
         self.weights = _first_weights(total)
@@ -80,16 +82,16 @@ class _PartRecords:
 
     def known_sizes(self) -> np.ndarray:
         """Return how many groups of each column's levels are told apart, then a 1 for PAD."""
-        sizes = np.array(self._domain.terms.sizes)
+        sizes = np.array(self._domain.spec.sizes)
         by_family = np.ones(len(sizes), np.int64)
         by_family[list(self.known)] = sizes[list(self.known.values())]
         return np.append(np.minimum(sizes, by_family[self._domain.finest]), 1)
 
     def join(self, table: Sequence[int], targets: np.ndarray) -> None:
         """Fill in a table's other columns, splitting records so as to meet its flat targets."""
-        terms = self._domain.terms
+        spec = self._domain.spec
         record_groups, cell_groups = self._shared_cells(table)
-        possible = interior(terms, Layout(self._domain.columns, padded([table]))) > 0
+        possible = interior(spec, Layout(self._domain.columns, padded([table]))) > 0
         last_resort = targets.min() - self.weights.sum() - 1
         cells, cell_ends = _rounded_by_group(
             np.where(possible, targets, last_resort),
@@ -105,20 +107,20 @@ class _PartRecords:
         self.codes = self.codes.take(order[np.searchsorted(record_ends, ends)], axis=1)
         rest = cells[np.searchsorted(cell_ends, ends)]
         for column in reversed(table):
-            rest, levels = np.divmod(rest, terms.sizes[column])
+            rest, levels = np.divmod(rest, spec.sizes[column])
             family = int(self._domain.finest[column])
             if family not in self.known or self._refines(column, self.known[family]):
                 self.known[family] = column
                 self.codes[family] = levels
 
     def _refines(self, column: int, other: int) -> bool:
-        sizes = self._domain.terms.sizes
+        sizes = self._domain.spec.sizes
         return sizes[column] >= sizes[other]
 
     def _shared_cells(self, table: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Group the records, and the table's cells, by the columns that both have."""
         domain = self._domain
-        shape = [domain.terms.sizes[column] for column in table]
+        shape = [domain.spec.sizes[column] for column in table]
         of_records = np.zeros(len(self.weights), np.int32)
         of_cells = np.zeros(shape, np.int32)
         for place, column in enumerate(table):
@@ -126,9 +128,9 @@ class _PartRecords:
             if family in self.known:
                 known = self.known[family]
                 shared = known if self._refines(column, known) else column
-                of_records *= domain.terms.sizes[shared]
+                of_records *= domain.spec.sizes[shared]
                 of_records += domain.level_map(known, shared)[self.codes[family]]
-                of_cells *= domain.terms.sizes[shared]
+                of_cells *= domain.spec.sizes[shared]
                 of_cells += domain.level_map(column, shared).reshape(
                     -1, *[1] * (len(shape) - place - 1)
                 )

@@ -7,11 +7,11 @@ import numpy as np
 
 from hushtab.cells.layout import Layout
 from hushtab.inference.base import Arrays, require_shape
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class WeightedRecords:
     """Record r has level codes[column, r], and stands for weights[r] rows."""
 
     kind: ClassVar[str] = "rows"
@@ -29,19 +29,19 @@ class Rows:
         return {"codes": self.codes, "weights": self.weights}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
         weights = arrays["weights"].astype(np.int64)
-        codes = require_shape(arrays["codes"], len(terms.sizes), len(weights))
-        if codes.dtype.kind != "u" or (codes.max(axis=1, initial=0) >= terms.sizes).any():
+        codes = require_shape(arrays["codes"], len(spec.sizes), len(weights))
+        if codes.dtype.kind != "u" or (codes.max(axis=1, initial=0) >= spec.sizes).any():
             raise ValueError("a record has an undeclared level")
         return cls(np.ascontiguousarray(codes), weights)
 
 
-def with_coarse_columns(terms: Terms, codes: np.ndarray) -> np.ndarray:
+def with_coarse_columns(spec: CheckedSpec, codes: np.ndarray) -> np.ndarray:
     """Fill in every column from its family's finest, in the smallest type that holds them."""
-    result = np.empty(codes.shape, np.min_scalar_type(max(terms.sizes)))
-    for column, finest in enumerate(terms.records.finest):
-        result[column] = terms.records.from_finest[column][codes[finest]]
+    result = np.empty(codes.shape, np.min_scalar_type(max(spec.sizes)))
+    for column, finest in enumerate(spec.records.finest):
+        result[column] = spec.records.from_finest[column][codes[finest]]
     return result
 
 

@@ -10,13 +10,13 @@ from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.algebra.variance import Variance
-from hushtab.inference.base import Answers, Counts
+from hushtab.inference.base import Outcome, Estimate
 from hushtab.inference.models.histogram.model import Histogram
 from hushtab.inference.models.mixture.model import Mixture
-from hushtab.inference.models.mixture.with_tables import Backed
+from hushtab.inference.models.mixture.with_tables import TablesWithModel
 from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of
 from hushtab.inference.records.starts import independent_rows, joined_rows
-from hushtab.inference.records.weighted import Rows, apportioned
+from hushtab.inference.records.weighted import WeightedRecords, apportioned
 from hushtab.spec.workload import Workload
 
 _MARGIN_WEIGHT = 0.5
@@ -24,15 +24,15 @@ _POLISH = 1.5e9  # a model's own rows start close, and need less effort
 _SMALL_TABLE = 256  # cells; the search mends such tables from any start
 
 
-def total_of(domain: Domain, counts: Counts) -> int:
+def total_of(domain: Domain, counts: Estimate) -> int:
     return max(0, round(float(counts.read(Layout(domain.columns, padded([[]])))[0])))
 
 
-def rows_like(domain: Domain, workload: Workload, counts: Counts, total: int) -> Rows:
+def rows_like(domain: Domain, workload: Workload, counts: Estimate, total: int) -> WeightedRecords:
     """`total` records whose requested tables, and their margins, are in proportion to `counts`."""
     layout, weights = tables_to_fit(domain, workload)
     targets = counts.read(layout).astype(float)
-    targets = targets if targets[0] > 0 else interior(domain.terms, layout)
+    targets = targets if targets[0] > 0 else interior(domain.spec, layout)
     targets *= total / targets[0]
     start, effort = _own_start(domain, layout, targets, counts, total)
     if total and layout.table_cells.max() > _SMALL_TABLE:
@@ -42,23 +42,25 @@ def rows_like(domain: Domain, workload: Workload, counts: Counts, total: int) ->
         )
         if joined_loss < own_loss:
             start, effort = joined, EFFORT
-    return fitted_rows(domain.terms, layout, targets, weights, start, effort)
+    return fitted_rows(domain.spec, layout, targets, weights, start, effort)
 
 
 def _own_start(
-    domain: Domain, layout: Layout, targets: np.ndarray, counts: Counts, total: int
-) -> tuple[Rows, float]:
+    domain: Domain, layout: Layout, targets: np.ndarray, counts: Estimate, total: int
+) -> tuple[WeightedRecords, float]:
     """Return the records that `counts` itself suggests, and the effort that they need."""
-    if isinstance(counts, Mixture | Histogram | Backed):
+    if isinstance(counts, Mixture | Histogram | TablesWithModel):
         return counts.rounded(total), _POLISH
-    if isinstance(counts, Rows) and len(counts.weights):
+    if isinstance(counts, WeightedRecords) and len(counts.weights):
         copies = apportioned(counts.weights, total)
-        return Rows(np.compress(copies > 0, counts.codes, axis=1), copies[copies > 0]), EFFORT
-    return independent_rows(domain.terms, layout, targets, total), EFFORT
+        return WeightedRecords(
+            np.compress(copies > 0, counts.codes, axis=1), copies[copies > 0]
+        ), EFFORT
+    return independent_rows(domain.spec, layout, targets, total), EFFORT
 
 
-def made_whole(domain: Domain, workload: Workload, answers: Answers) -> Answers:
-    if isinstance(answers.counts, Rows):
+def made_whole(domain: Domain, workload: Workload, answers: Outcome) -> Outcome:
+    if isinstance(answers.counts, WeightedRecords):
         return answers
     rows = rows_like(domain, workload, answers.counts, total_of(domain, answers.counts))
     return dataclasses.replace(answers, counts=rows, unbiased=answers.unbiased or answers.counts)

@@ -12,41 +12,41 @@ from hushtab import limits
 from hushtab.cells.layout import Layout, padded
 from hushtab.core.accounting import budget_of, root_below
 from hushtab.core.curator import Curator
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.variance import Loads, Variance
-from hushtab.inference.base import Answers, Variances, critical_value
+from hushtab.inference.base import Outcome, Variances, critical_value
 from hushtab.inference.yes_no import yes_no_order
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
 
 if TYPE_CHECKING:
-    from hushtab.inference.algebra.query_weights import Batch
+    from hushtab.inference.algebra.query_weights import QueryMatrix
     from hushtab.inference.models.histogram.fitting import Answerer
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Problem:
     """A spec and what follows from it. All of it is public.
 
     `budget` is epsilon if the job `is_pure`, and otherwise rho.
     """
 
-    terms: Terms
+    spec: CheckedSpec
     budget: Fraction
     is_pure: bool = False
     matrix: Any = None
     is_summary: bool = False  # if so, `workload` lists only a few small tables
 
     @classmethod
-    def of(cls, terms: Terms, pure: bool = False, matrix: Any = None) -> "Job":
-        privacy = terms.privacy
+    def of(cls, spec: CheckedSpec, pure: bool = False, matrix: Any = None) -> "Problem":
+        privacy = spec.privacy
         if not privacy.has_budget:
             raise SpecError("This needs a budget in [privacy]. Give epsilon and delta, or rho.")
         if not pure and privacy.delta != 0:
-            return cls(terms, budget_of(privacy), False, matrix)
-        return cls(terms, privacy.epsilon or root_below(2 * budget_of(privacy)), True, matrix)
+            return cls(spec, budget_of(privacy), False, matrix)
+        return cls(spec, privacy.epsilon or root_below(2 * budget_of(privacy)), True, matrix)
 
     @property
     def rho(self) -> Fraction:
@@ -54,40 +54,40 @@ class Job:
 
     @property
     def table_count(self) -> int:
-        return self.terms.table_count if self.is_summary else len(self.workload)
+        return self.spec.table_count if self.is_summary else len(self.workload)
 
     @property
     def has_queries(self) -> bool:
-        return bool(self.terms.statements) or self.matrix is not None
+        return bool(self.spec.statements) or self.matrix is not None
 
     @cached_property
-    def tabled(self) -> "Job":
+    def tabled(self) -> "Problem":
         """The job for a mechanism that answers each query from a table of the columns it uses."""
         if self.matrix is not None:
             raise SpecError(
                 "A query matrix needs `gaussian` or `laplace`; or `mwem` or `projection`, with at "
                 f"most {limits.EXPLICIT_DOMAIN:,} possible records."
             )
-        return replace(self, terms=self.terms.with_query_tables) if self.has_queries else self
+        return replace(self, spec=self.spec.with_query_tables) if self.has_queries else self
 
     @property
-    def summarised(self) -> "Job":
+    def summarised(self) -> "Problem":
         """The job for a mechanism that answers tables on demand, without listing them."""
-        return replace(self, is_summary=True) if is_long(self.terms) else self
+        return replace(self, is_summary=True) if is_long(self.spec) else self
 
     @cached_property
-    def batch(self) -> "Batch":
-        from hushtab.inference.algebra.query_weights import batch_of
+    def batch(self) -> "QueryMatrix":
+        from hushtab.inference.algebra.query_weights import query_matrix_of
 
-        return batch_of(self.domain, self.matrix, explicit=False)
+        return query_matrix_of(self.domain, self.matrix, explicit=False)
 
     @cached_property
-    def explicit_batch(self) -> "Batch":
+    def explicit_matrix(self) -> "QueryMatrix":
         """The queries, then the tables' cells, in the form that a histogram can answer."""
-        from hushtab.inference.algebra.query_weights import batch_of
+        from hushtab.inference.algebra.query_weights import query_matrix_of
 
         layout = self.workload.layout
-        return batch_of(
+        return query_matrix_of(
             self.domain, self.matrix, True, [layout.axes_of(t) for t in range(len(layout))]
         )
 
@@ -95,15 +95,15 @@ class Job:
     def answerer(self) -> "Answerer":
         from hushtab.inference.models.histogram.fitting import Answerer
 
-        return Answerer(self.terms, self.explicit_batch.linear)
+        return Answerer(self.spec, self.explicit_matrix.linear)
 
     @cached_property
     def workload(self) -> Workload:
-        return (summary_workload if self.is_summary else workload_of)(self.terms)
+        return (summary_workload if self.is_summary else workload_of)(self.spec)
 
     @cached_property
     def domain(self) -> Domain:
-        return Domain(self.terms)
+        return Domain(self.spec)
 
     @cached_property
     def variance(self) -> Variance:
@@ -120,7 +120,7 @@ class Job:
     @property
     def unit_noise(self) -> float:
         """The variance that the whole budget would give one count."""
-        return (2 if self.is_pure else 1) * self.terms.privacy.max_rows**2 / (2 * float(self.rho))
+        return (2 if self.is_pure else 1) * self.spec.privacy.max_rows**2 / (2 * float(self.rho))
 
     @property
     def target_variances(self) -> np.ndarray:
@@ -136,14 +136,14 @@ class Job:
 
     def require_answerable(self, from_model: bool = False) -> None:
         """Refuse now any listed query that could not be read from its table after the charge."""
-        if self.terms.statements:
-            from hushtab.inference.algebra.query_weights import weighed
+        if self.spec.statements:
+            from hushtab.inference.algebra.query_weights import weights_for
 
-            for statement in set(self.terms.statements):
-                weighed(self.domain, statement, merge=from_model)
+            for statement in set(self.spec.statements):
+                weights_for(self.domain, statement, merge=from_model)
 
     def require_no_whole_queries(self) -> None:
-        if self.has_queries and self.terms.release.whole:
+        if self.has_queries and self.spec.release.whole:
             raise SpecError(
                 "whole = true needs queries to be answered from tables. Use `optimal`, "
                 "`projection` or `adaptive`, with queries in SQL."
@@ -154,7 +154,7 @@ class Mechanism(ABC):
     """`errors` and `query_variances` describe the unbiased answers, if known in advance."""
 
     purity: ClassVar[Literal["never", "either", "always"]] = "never"
-    job: Job
+    problem: Problem
     is_model: ClassVar[bool] = False  # if so, its error depends on the data
     meets_targets: ClassVar[bool] = False
     distorts_sums: ClassVar[bool] = False  # if so, listed sums are measured apart
@@ -163,23 +163,25 @@ class Mechanism(ABC):
     query_variances: np.ndarray = np.empty(0)
 
     @abstractmethod
-    def __init__(self, job: Job) -> None: ...
+    def __init__(self, problem: Problem) -> None: ...
 
     @classmethod
-    def for_job(cls, job: Job) -> "Mechanism":
-        return cls(job)
+    def for_problem(cls, problem: Problem) -> "Mechanism":
+        return cls(problem)
 
     @abstractmethod
     def check(self) -> None:
         """Raise SpecError if the job cannot be run. Called before the data is read."""
 
     @abstractmethod
-    def run(self, curator: Curator) -> Answers: ...
+    def run(self, curator: Curator) -> Outcome: ...
 
 
-def noisy_total(curator: Curator, job: Job, cost: Fraction) -> float:
-    total = Layout(job.domain.columns, padded([[]]))
-    return float(curator.measure(Query(total, cost, np.ones(1), pure=job.is_pure)).values[0])
+def noisy_total(curator: Curator, problem: Problem, cost: Fraction) -> float:
+    total = Layout(problem.domain.columns, padded([[]]))
+    return float(
+        curator.measure(TableRequest(total, cost, np.ones(1), pure=problem.is_pure)).values[0]
+    )
 
 
 class TooManyCells(SpecError):
@@ -194,6 +196,8 @@ def require_cells(cells: int, most: int) -> None:
         )
 
 
-def require_measurable(query: Query, job: Job, most_cells: int = limits.RELEASE_CELLS) -> None:
+def require_measurable(
+    query: TableRequest, problem: Problem, most_cells: int = limits.RELEASE_CELLS
+) -> None:
     require_cells(query.layout.cells, most_cells)
-    query.noise(job.terms.privacy.max_rows)
+    query.noise(problem.spec.privacy.max_rows)

@@ -7,9 +7,9 @@ from scipy import special
 
 from hushtab.cells.layout import Layout
 from hushtab.core.curator import Curator
-from hushtab.core.requests.distances import GRAIN, DistanceQuery, Guess
-from hushtab.inference.base import Counts
-from hushtab.inference.bounds import Bounds
+from hushtab.core.requests.distances import GRAIN, DistanceRequest, Guess
+from hushtab.inference.base import Estimate
+from hushtab.inference.bounds import L1Bounds
 from hushtab.support import progress
 
 _CELLS_AT_ONCE = 2_000_000
@@ -28,12 +28,12 @@ def share_for_bounds(tables: int, signal: float) -> Fraction:
     return Fraction(round(np.clip(100 * wanted, 2, 8)), 100)
 
 
-def measured_bounds(curator: Curator, counts: Counts, tables: Layout, rho: Fraction) -> Bounds:
+def measured_bounds(curator: Curator, counts: Estimate, tables: Layout, rho: Fraction) -> L1Bounds:
     bounds = np.empty(len(tables))
     with progress.step("Measuring the error", tables.cells) as advance:
         for chosen, part in tables.in_parts(_CELLS_AT_ONCE):
             guess = Guess(part, counts.read(part))
-            measured = curator.measure(DistanceQuery(guess, rho * len(part) / len(tables)))
+            measured = curator.measure(DistanceRequest(guess, rho * len(part) / len(tables)))
             rounding = np.add.reduceat(
                 np.abs(guess.grains / GRAIN - guess.values), part.offsets[:-1]
             )
@@ -41,4 +41,4 @@ def measured_bounds(curator: Curator, counts: Counts, tables: Layout, rho: Fract
             distance = np.maximum(measured.values + deviations(len(tables)) * deviation, deviation)
             bounds[chosen] = distance / GRAIN + rounding
             advance(part.cells)
-    return Bounds(bounds)
+    return L1Bounds(bounds)

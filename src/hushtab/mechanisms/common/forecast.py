@@ -8,30 +8,30 @@ import numpy as np
 
 from hushtab.cells.layout import padded
 from hushtab.inference.base import Variances, critical_value
-from hushtab.mechanisms.common.base import Job, Mechanism
+from hushtab.mechanisms.common.base import Problem, Mechanism
 from hushtab.spec.workload import Workload
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    made: Mechanism
+    mechanism: Mechanism
 
     @property
-    def job(self) -> Job:
-        return self.made.job
+    def problem(self) -> Problem:
+        return self.mechanism.problem
 
     @property
     def errors(self) -> Variances:
-        assert self.made.errors is not None
-        return self.made.errors
+        assert self.mechanism.errors is not None
+        return self.mechanism.errors
 
     @cached_property
     def workload(self) -> Workload:
         """For a summary, one table stands for each request."""
-        if not self.job.is_summary:
-            return self.job.workload
-        requests = self.job.terms.requests
-        layout = self.job.workload.layout.with_tables(
+        if not self.problem.is_summary:
+            return self.problem.workload
+        requests = self.problem.spec.requests
+        layout = self.problem.workload.layout.with_tables(
             padded([r.columns[: r.order] for r in requests])
         )
         return Workload(
@@ -40,14 +40,14 @@ class Forecast:
 
     @cached_property
     def copies(self) -> np.ndarray:
-        if not self.job.is_summary:
+        if not self.problem.is_summary:
             return np.ones(len(self.workload))
-        return np.array([float(request.count) for request in self.job.terms.requests])
+        return np.array([float(request.count) for request in self.problem.spec.requests])
 
     @cached_property
     def answers(self) -> float:
         return float(
-            self.copies @ self.workload.layout.table_cells + len(self.made.query_variances)
+            self.copies @ self.workload.layout.table_cells + len(self.mechanism.query_variances)
         )
 
     @cached_property
@@ -58,14 +58,16 @@ class Forecast:
     @property
     def margins(self) -> np.ndarray:
         """At 95%. Against a target it is the table's widest, and otherwise its typical one."""
-        has_targets = self.job.terms.has_targets
-        stderr = np.sqrt(self.job.peak_variances(self.errors)) if has_targets else self.table_rmse
-        return critical_value(self.job.is_pure) * stderr
+        has_targets = self.problem.spec.has_targets
+        stderr = (
+            np.sqrt(self.problem.peak_variances(self.errors)) if has_targets else self.table_rmse
+        )
+        return critical_value(self.problem.is_pure) * stderr
 
     @property
     def rmse(self) -> float:
         squares = self.copies @ (self.workload.layout.table_cells * self.table_rmse**2)
-        return math.sqrt((squares + self.made.query_variances.sum()) / self.answers)
+        return math.sqrt((squares + self.mechanism.query_variances.sum()) / self.answers)
 
     def names(self, table: int | np.integer) -> tuple[str, ...]:
-        return self.job.terms.names(self.workload.layout.axes_of(table))
+        return self.problem.spec.names(self.workload.layout.axes_of(table))

@@ -8,59 +8,59 @@ from dataclasses import replace
 from fractions import Fraction
 
 from hushtab.core.curator import Curator
-from hushtab.core.requests.linear import LinearQuery
-from hushtab.inference.base import Answers
-from hushtab.inference.listed import Listed
-from hushtab.mechanisms.common.base import Job, Mechanism
+from hushtab.core.requests.linear import LinearRequest
+from hushtab.inference.base import Outcome
+from hushtab.inference.listed import QueryAnswers
+from hushtab.mechanisms.common.base import Problem, Mechanism
 
 _LEAST_SHARE = Fraction(1, 4)
 _MOST_SHARE = Fraction(9, 10)
 
 
-def with_sums(made: Mechanism) -> Mechanism:
+def with_sums(mechanism: Mechanism) -> Mechanism:
     """Return the mechanism itself, unless it would distort a sum that the spec lists."""
-    terms = made.job.terms
+    spec = mechanism.problem.spec
     # With target margins the budget is spoken for, and sums are read from the unbiased tables.
-    if made.distorts_sums and terms.sums and not terms.has_targets:
-        return WithSums(made)
-    return made
+    if mechanism.distorts_sums and spec.sums and not spec.has_targets:
+        return WithSums(mechanism)
+    return mechanism
 
 
 class WithSums(Mechanism):
     """Measures the listed sums, and then runs another mechanism on the rest of the budget."""
 
-    def __init__(self, made: Mechanism) -> None:
-        self.job = job = made.job
-        self._alone = made
-        cost = job.budget * _share_for_sums(job)
-        self._counts = type(made)(replace(job, budget=job.budget - cost))
+    def __init__(self, mechanism: Mechanism) -> None:
+        self.problem = problem = mechanism.problem
+        self._alone = mechanism
+        cost = problem.budget * _share_for_sums(problem)
+        self._counts = type(mechanism)(replace(problem, budget=problem.budget - cost))
         self.errors = self._counts.errors
-        sums_alone = replace(job.terms, statements=job.terms.sums)
-        self._batch = Job(sums_alone, cost, job.is_pure).batch
-        self._request = LinearQuery(self._batch.linear, cost, job.is_pure)
+        sums_alone = replace(problem.spec, statements=problem.spec.sums)
+        self._batch = Problem(sums_alone, cost, problem.is_pure).batch
+        self._request = LinearRequest(self._batch.linear, cost, problem.is_pure)
 
     def check(self) -> None:
         self._counts.check()
-        self._request.noise(self.job.terms.privacy.max_rows)
+        self._request.noise(self.problem.spec.privacy.max_rows)
 
-    def run(self, curator: Curator) -> Answers:
+    def run(self, curator: Curator) -> Outcome:
         if curator.replays_format_1:  # its stored answers hold no sums
             return self._alone.run(curator)
         measured, scales = curator.measure(self._request), self._batch.scales
         values = measured.values / scales
-        sums = Listed(values, values, measured.variances / scales**2)
+        sums = QueryAnswers(values, values, measured.variances / scales**2)
         return replace(self._counts.run(curator), sums=sums)
 
 
-def _share_for_sums(job: Job) -> Fraction:
+def _share_for_sums(problem: Problem) -> Fraction:
     """Give each sum as much as each table or count that was asked for, within bounds."""
-    terms = job.terms
-    counts = sum(not statement.is_sum for statement in terms.statements)
-    behind = {frozenset(statement.columns) for statement in terms.statements}
+    spec = problem.spec
+    counts = sum(not statement.is_sum for statement in spec.statements)
+    behind = {frozenset(statement.columns) for statement in spec.statements}
     tables = sum(
         request.count
-        for request in terms.requests
+        for request in spec.requests
         if request.order and (request.named or frozenset(request.columns) not in behind)
     )
-    share = Fraction(len(terms.sums), len(terms.sums) + counts + tables)
+    share = Fraction(len(spec.sums), len(spec.sums) + counts + tables)
     return min(max(share, _LEAST_SHARE), _MOST_SHARE)

@@ -4,32 +4,32 @@ import numpy as np
 
 from hushtab.cells.layout import Layout
 from hushtab.core.curator import Curator
-from hushtab.core.requests.tables import Query
+from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
 from hushtab.inference.algebra import parities
-from hushtab.mechanisms.common.base import Job
+from hushtab.mechanisms.common.base import Problem
 
 
-def require_yes_no(job: Job, name: str) -> None:
-    for column in job.terms.columns:
+def require_yes_no(problem: Problem, name: str) -> None:
+    for column in problem.spec.columns:
         if column.size != 2:
             other = ", counting `other`" * (column.other is not None)
             raise SpecError(
                 f'`{name}` needs yes/no columns, and "{column.name}" has {column.size:,} '
                 f"level{'s' * (column.size > 1)}{other}. Use `adaptive`, which takes any columns."
             )
-    if job.terms.rules or job.terms.nestings:
+    if problem.spec.rules or problem.spec.nestings:
         raise SpecError(
             f"`{name}` cannot keep to impossible combinations or nested columns. Use `adaptive`."
         )
 
 
-def parity_query(job: Job, subsets: np.ndarray, shares: np.ndarray) -> Query:
+def parity_query(problem: Problem, subsets: np.ndarray, shares: np.ndarray) -> TableRequest:
     """A centred table of yes/no columns is its parity, repeated with signs."""
-    return Query(Layout(job.domain.columns, subsets), job.rho, shares, centred=True)
+    return TableRequest(Layout(problem.domain.columns, subsets), problem.rho, shares, centred=True)
 
 
-def measured_parities(curator: Curator, query: Query) -> tuple[np.ndarray, np.ndarray]:
+def measured_parities(curator: Curator, query: TableRequest) -> tuple[np.ndarray, np.ndarray]:
     """Each parity in counts, and its variance."""
     measured, cells = curator.measure(query), query.layout.table_cells
     return parities.of_tables(query.layout, measured.values) / cells, measured.variances / cells

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushtab.cells.layout import PAD
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.spec.text import as_text, table_title
 
 _CHARTS, _MOST_BARS = 4, 24
@@ -30,7 +30,7 @@ class Chart:
     left_out: int
 
 
-def main_charts(contents: Contents) -> list[Chart]:
+def main_charts(contents: ReleaseData) -> list[Chart]:
     """The weightiest small tables, and then the columns that most tables use."""
     workload = contents.workload
     cells, tables = workload.layout.table_cells, workload.layout.tables
@@ -40,13 +40,13 @@ def main_charts(contents: Contents) -> list[Chart]:
         for t in small[np.argsort(-workload.weights[small], kind="stable")][:_CHARTS]
     ]
     uses = np.bincount(tables[tables != PAD])
-    is_long = np.array(contents.terms.sizes[: len(uses)]) > _MOST_BARS
+    is_long = np.array(contents.spec.sizes[: len(uses)]) > _MOST_BARS
     chosen += [(column,) for column in np.lexsort((-uses, is_long)).tolist() if uses[column]]
     return [_chart(contents, table) for table in list(dict.fromkeys(chosen))[:_CHARTS]]
 
 
-def _chart(contents: Contents, table: tuple[int, ...]) -> Chart:
-    names, columns = contents.terms.names(table), [contents.terms.columns[at] for at in table]
+def _chart(contents: ReleaseData, table: tuple[int, ...]) -> Chart:
+    names, columns = contents.spec.names(table), [contents.spec.columns[at] for at in table]
     figures = contents.figures(contents.one_table(names))
     shown = np.sort(np.argsort(-figures["count"], kind="stable")[:_MOST_BARS])
     count, low, high = (figures[key][shown].astype(float) for key in ("count", "low", "high"))

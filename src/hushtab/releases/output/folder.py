@@ -12,55 +12,55 @@ from typing import Any
 import numpy as np
 
 from hushtab.errors import HushtabError
-from hushtab.inference.base import Answers, Stored
-from hushtab.inference.bounds import Bounds
-from hushtab.inference.listed import Listed
+from hushtab.inference.base import Outcome, Stored
+from hushtab.inference.bounds import L1Bounds
+from hushtab.inference.listed import QueryAnswers
 from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
-from hushtab.inference.measured.polynomial import Approximation
+from hushtab.inference.measured.polynomial import ParityPolynomial
 from hushtab.inference.measured.separate import SeparateErrors, SeparateTables
 from hushtab.inference.models.histogram.model import Histogram
 from hushtab.inference.models.mixture.model import Mixture
-from hushtab.inference.models.mixture.with_tables import Backed
-from hushtab.inference.records.weighted import Rows
-from hushtab.releases.data import Contents
+from hushtab.inference.models.mixture.with_tables import TablesWithModel
+from hushtab.inference.records.weighted import WeightedRecords
+from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import workbook
 from hushtab.releases.output.report import write_report
 from hushtab.releases.output.table_files import write_tables
 from hushtab.releases.tidy import spreadsheet_text
-from hushtab.spec.model import Spec, terms_of
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
 FORMAT_VERSION = 2
 _NOT_FINITE = ""  # a key that no spec can have
 _PARTS = ("counts", "errors", "unbiased", "bounds", "listed", "sums")
 _STORED: tuple[type[Stored], ...] = (
-    Approximation,
-    Backed,
-    Bounds,
+    ParityPolynomial,
+    TablesWithModel,
+    L1Bounds,
     ConsistentTables,
     Histogram,
-    Listed,
+    QueryAnswers,
     Mixture,
     ResidualErrors,
-    Rows,
+    WeightedRecords,
     SeparateErrors,
     SeparateTables,
 )
 
 
-def write(contents: Contents, folder: Path) -> None:
+def write(contents: ReleaseData, folder: Path) -> None:
     """Fill an empty folder."""
     (folder / "arrays").mkdir()
     parts = {}
     for role in _PARTS:
-        if (part := getattr(contents.answers, role)) is not None:
+        if (part := getattr(contents.outcome, role)) is not None:
             arrays = part.arrays()
             parts[role] = {"kind": part.kind, "arrays": list(arrays)}
             for name, array in arrays.items():
                 np.save(folder / "arrays" / f"{role}-{name}.npy", array, allow_pickle=False)
-    privacy = contents.terms.privacy
+    privacy = contents.spec.privacy
     files = write_tables(contents, folder)
-    if contents.answers.listed is not None or contents.terms.queries:
+    if contents.outcome.listed is not None or contents.spec.queries:
         from hushtab.releases.querying import listed_answers
 
         answers = listed_answers(contents)
@@ -79,12 +79,12 @@ def write(contents: Contents, folder: Path) -> None:
             "unit": privacy.unit,
             "max_rows": privacy.max_rows,
         },
-        "facts": contents.answers.facts,
+        "facts": contents.outcome.facts,
         "summary": contents.is_summary,
         "tables": files,
         "parts": parts,
         "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
-        "spec": _stored_spec(contents.spec),
+        "spec": _stored_spec(contents.stated),
     }
     text = json.dumps(manifest, indent=1, allow_nan=False)
     (folder / "release.json").write_text(text + "\n", encoding="utf-8")
@@ -130,7 +130,7 @@ def _restored_spec(value: Any) -> Any:
     )
 
 
-def read(path: str | os.PathLike[str]) -> Contents:
+def read(path: str | os.PathLike[str]) -> ReleaseData:
     folder = Path(path).expanduser()
     if not (folder / "release.json").is_file():
         raise HushtabError(f"{path} is not a release folder: it has no release.json.")
@@ -151,7 +151,7 @@ def read(path: str | os.PathLike[str]) -> Contents:
         ) from None
 
 
-def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
+def _contents(folder: Path, manifest: dict[str, Any]) -> ReleaseData:
     spec = Spec(_restored_spec(manifest["spec"]), _source=str(folder / "release.json"))
     kinds = {stored.kind: stored for stored in _STORED}
     parts: dict[str, Any] = {}
@@ -162,9 +162,9 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
             name: _array(folder / "arrays" / f"{role}-{name}.npy", manifest)
             for name in part["arrays"]
         }
-        parts[role] = kinds[part["kind"]].restore(terms_of(spec), arrays)
-    answers = Answers(**parts, facts=manifest["facts"])
+        parts[role] = kinds[part["kind"]].restore(checked_spec_of(spec), arrays)
+    answers = Outcome(**parts, facts=manifest["facts"])
     rho = Fraction(manifest["privacy"]["exact_rho"])
-    return Contents(
+    return ReleaseData(
         spec, manifest["mechanism"], rho, answers, manifest["created"], manifest["summary"]
     )

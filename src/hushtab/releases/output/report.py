@@ -10,7 +10,7 @@ import numpy as np
 from hushtab.planning import floors, verdict
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import wording
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts
 from hushtab.spec.text import table_title
 from hushtab.support import pages
@@ -19,8 +19,8 @@ _MOST_LISTED = 100
 _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
 
 
-def write_report(contents: Contents, files: list[dict[str, Any]], folder: Path) -> None:
-    terms, layout, answers = contents.terms, contents.workload.layout, contents.answers
+def write_report(contents: ReleaseData, files: list[dict[str, Any]], folder: Path) -> None:
+    spec, layout, answers = contents.spec, contents.workload.layout, contents.outcome
     total = float(contents.counts(contents.one_table(()))[0])
     rmse = contents.table_rmse()
     heading, margins = _margins(contents, rmse, total)
@@ -28,7 +28,7 @@ def write_report(contents: Contents, files: list[dict[str, Any]], folder: Path) 
     drowned = int(np.count_nonzero(widths > max(total, 0)))
     rows = [
         {
-            "title": table_title(terms.names(layout.axes_of(table))),
+            "title": table_title(spec.names(layout.axes_of(table))),
             "link": quote(files[min(table, len(files) - 1)]["file"]),
             "figures": [
                 f"{layout.table_cells[table]:,}",
@@ -42,36 +42,35 @@ def write_report(contents: Contents, files: list[dict[str, Any]], folder: Path) 
         "report.html",
         **overview(contents),
         total=f"{max(round(total), 0):,}",
-        promise=contents.promise,
-        protected=wording.protected(terms.privacy),
-        unit=terms.privacy.unit,
+        guarantee=contents.guarantee,
+        protected=wording.protected(spec.privacy),
+        unit=spec.privacy.unit,
         floor=_against_floor(contents, rmse),
         kind="model"
         if answers.errors is None
         else "unbiased"
         if answers.unbiased is None
         else "adjusted",
-        agree=contents.mechanism not in ("gaussian", "laplace", "polynomial")
-        or terms.release.whole,
+        agree=contents.mechanism not in ("gaussian", "laplace", "polynomial") or spec.release.whole,
         has_intervals=answers.errors is not None
-        or ("polynomial" in answers.facts and not terms.release.whole),
+        or ("polynomial" in answers.facts and not spec.release.whole),
         bounded=answers.bounds is not None,
         is_summary=contents.is_summary,
-        has_queries=answers.listed is not None or bool(terms.queries),
+        has_queries=answers.listed is not None or bool(spec.queries),
         has_workbook=(folder / "tables.xlsx").exists(),
         header=["Table", "Cells", "Mean count", *heading],
         rows=rows,
         drowned=drowned and wording.counted(drowned, "table"),
         unlisted=len(layout) - len(rows),
         charts=charts.main_charts(contents),
-        columns=pages.column_rows(terms.columns),
-        rules=[rule.name for rule in terms.rules[:_MOST_LISTED]],
+        columns=pages.column_rows(spec.columns),
+        rules=[rule.name for rule in spec.rules[:_MOST_LISTED]],
     )
     (folder / "report.html").write_text(html, encoding="utf-8")
 
 
-def overview(contents: Contents) -> dict[str, Any]:
-    facts = contents.answers.facts
+def overview(contents: ReleaseData) -> dict[str, Any]:
+    facts = contents.outcome.facts
     return {
         "tables": wording.counted(contents.table_count, "table"),
         "details": [
@@ -79,7 +78,7 @@ def overview(contents: Contents) -> dict[str, Any]:
                 "Tables",
                 f"{contents.table_count:,}, with {wording.counted(contents.cell_count, 'cell')}",
             ),
-            ("Budget", wording.budget(contents.terms.privacy, contents.rho)),
+            ("Budget", wording.budget(contents.spec.privacy, contents.rho)),
             ("Mechanism", contents.mechanism),
             ("Made", contents.created),
         ],
@@ -89,10 +88,10 @@ def overview(contents: Contents) -> dict[str, Any]:
 
 
 def _margins(
-    contents: Contents, rmse: np.ndarray | None, total: float
+    contents: ReleaseData, rmse: np.ndarray | None, total: float
 ) -> tuple[list[str], list[str]]:
     """A heading, and each listed table's figure, if its error is known."""
-    if (bounds := contents.answers.bounds) is not None:
+    if (bounds := contents.outcome.bounds) is not None:
         return ["Total error, at most"], [
             f"{math.ceil(x):,} ({min(x / max(total, 1), 9.99):.0%})"
             for x in bounds.values[:_MOST_LISTED]
@@ -102,14 +101,14 @@ def _margins(
     return [], []
 
 
-def _against_floor(contents: Contents, rmse: np.ndarray | None) -> str:
-    job = contents.job
+def _against_floor(contents: ReleaseData, rmse: np.ndarray | None) -> str:
+    problem = contents.problem
     layout = contents.workload.layout
     if len(layout) * 2.0 ** layout.tables.shape[1] > _MOST_MARGINS:
         return "Run hushtab plan on the spec to compare this with its floors."
-    floor = floors.floors_of(job, spectrum_of(job), contents.cell_count, None)[0]
+    floor = floors.floors_of(problem, spectrum_of(problem), contents.cell_count, None)[0]
     scope = "zCDP is the form of privacy that rho measures."
-    if job.terms.privacy.epsilon is not None and job.terms.privacy.delta:
+    if problem.spec.privacy.epsilon is not None and problem.spec.privacy.delta:
         scope += " A mechanism with the same epsilon and delta but a larger rho may beat the floor."
     if rmse is None:
         return (
@@ -120,5 +119,5 @@ def _against_floor(contents: Contents, rmse: np.ndarray | None) -> str:
     own = math.sqrt(np.average(rmse**2, weights=layout.table_cells))
     return (
         f"A typical cell got noise of about {own:,.1f} (RMSE). "
-        f"{verdict.closeness(own, floor, verdict.is_loose(job))}. {scope}"
+        f"{verdict.closeness(own, floor, verdict.is_loose(problem))}. {scope}"
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from hushtab.cells.layout import PAD, Layout
 from hushtab.releases import tidy
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.spec.text import as_text
 from hushtab.support import progress, threads
 
@@ -23,7 +23,7 @@ _CELLS_TOGETHER = 1_000_000  # small tables that share a file are read this many
 _PIECE = 2**20  # cells written at a time: Arrow's usual size for a row group
 
 
-def write_tables(contents: Contents, folder: Path) -> list[dict[str, Any]]:
+def write_tables(contents: ReleaseData, folder: Path) -> list[dict[str, Any]]:
     """Write every requested table, and return the entries that list the files."""
     layout = contents.workload.layout
     (folder / "tables").mkdir()
@@ -34,18 +34,18 @@ def write_tables(contents: Contents, folder: Path) -> list[dict[str, Any]]:
         as_csv = layout.cells <= MOST_CSV_CELLS
 
         def write(table: int) -> dict[str, Any]:
-            names = contents.terms.names(layout.axes_of(table))
-            columns = [contents.terms.columns[at] for at in layout.axes_of(table)]
+            names = contents.spec.names(layout.axes_of(table))
+            columns = [contents.spec.columns[at] for at in layout.axes_of(table)]
             number = str(table + 1).zfill(len(str(len(layout))))
             file = f"tables/{number}-{_stem(names)}.{'csv' if as_csv else 'parquet'}"
             pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
             (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
             advance(layout.table_cells[table])
-            bounds = contents.answers.bounds
+            bounds = contents.outcome.bounds
             bound = {} if bounds is None else {"l1_bound": math.ceil(bounds.values[table])}
             return {"file": file, "by": list(names), **bound}
 
-        if as_csv or contents.terms.nestings or contents.terms.rules:  # these grow shared caches
+        if as_csv or contents.spec.nestings or contents.spec.rules:  # these grow shared caches
             return [write(table) for table in range(len(layout))]
         return [write(0), *threads.each(write, range(1, len(layout)))]
 
@@ -56,10 +56,10 @@ def _stem(names: tuple[str, ...]) -> str:
     return stem.encode()[:120].decode(errors="ignore") or "total"
 
 
-def _write_together(contents: Contents, path: Path, advance: progress.Advance) -> None:
+def _write_together(contents: ReleaseData, path: Path, advance: progress.Advance) -> None:
     import pyarrow as pa
 
-    columns = contents.terms.columns
+    columns = contents.spec.columns
     names = pa.array([column.name for column in columns])
     labels = pa.array([as_text(level) for column in columns for level in column.levels])
 

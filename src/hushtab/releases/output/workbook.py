@@ -10,7 +10,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import HushtabError
 from hushtab.releases import tidy, wording
-from hushtab.releases.data import Contents
+from hushtab.releases.data import ReleaseData
 from hushtab.spec.text import as_text, table_title
 from hushtab.support import progress
 
@@ -18,11 +18,11 @@ _SMALL = (100, 25_000)  # tables and cells: such a release gets a workbook witho
 _MOST_ACROSS = 500
 
 
-def is_small(contents: Contents) -> bool:
+def is_small(contents: ReleaseData) -> bool:
     return len(contents.workload) <= _SMALL[0] and contents.workload.layout.cells <= _SMALL[1]
 
 
-def write_workbook(contents: Contents, path: Path) -> None:
+def write_workbook(contents: ReleaseData, path: Path) -> None:
     import xlsxwriter
 
     layout, (most_tables, most_cells) = contents.workload.layout, limits.WORKBOOK
@@ -41,7 +41,7 @@ def write_workbook(contents: Contents, path: Path) -> None:
         writer, index = _Writer(book, contents), book.add_worksheet("Contents")
         lines = [
             f"{wording.counted(len(layout), 'table')}, under differential privacy",
-            f"Budget: {wording.budget(contents.terms.privacy, contents.rho)}",
+            f"Budget: {wording.budget(contents.spec.privacy, contents.rho)}",
             "Counts hold random noise. Each total has its own margin: do not add margins up.",
         ]
         for row, line in enumerate(lines):
@@ -49,7 +49,7 @@ def write_workbook(contents: Contents, path: Path) -> None:
         index.set_column(0, 0, 80)
         with progress.step("Writing the workbook", len(layout)) as advance:
             for table in range(len(layout)):
-                names = contents.terms.names(layout.axes_of(table))
+                names = contents.spec.names(layout.axes_of(table))
                 name = re.sub(r"[\W_]+", " ", f"{table + 1} {' '.join(names) or 'total'}")[
                     :31
                 ].strip()
@@ -64,7 +64,7 @@ def write_workbook(contents: Contents, path: Path) -> None:
 
 
 class _Writer:
-    def __init__(self, book: Any, contents: Contents) -> None:
+    def __init__(self, book: Any, contents: ReleaseData) -> None:
         self._contents, self._bold = contents, book.add_format({"bold": True})
         self._numbers = [book.add_format({"num_format": "#,##0", "bold": bold}) for bold in (0, 1)]
 
@@ -75,8 +75,8 @@ class _Writer:
         )
 
     def table(self, sheet: Any, names: tuple[str, ...]) -> None:
-        terms = self._contents.terms
-        columns = [terms.columns[at] for at in terms.table(names)]
+        spec = self._contents.spec
+        columns = [spec.columns[at] for at in spec.table(names)]
         across = [c for c in columns if c.size <= _MOST_ACROSS and len(columns) > 1][-1:]
         down = [column for column in columns if column not in across]
         stubs = [*tidy.cell_labels(down, as_text), *[("Total",)] * bool(down)]
@@ -124,6 +124,6 @@ class _Writer:
         )
         if np.isnan(low).any():
             return {"Count (from a model)": count}
-        if contents.answers.unbiased is None:
+        if contents.outcome.unbiased is None:
             return {"Count": count, "95% margin (±)": (high - low) / 2}
         return {"Count": count, "95% interval: low": low, "95% interval: high": high}

@@ -16,18 +16,18 @@ from hushtab.sources.engines.packing import packed, unpacked
 from hushtab.sources.engines.row_limit import limit_query
 from hushtab.sources.formats import files, frames
 from hushtab.sources.formats.batch import Batch, NeedsCareError, batch_rows, fields_of
-from hushtab.sources.levels.coder import Coded, Encoder, code_type
-from hushtab.sources.levels.report import Reading
-from hushtab.spec.model import Terms
+from hushtab.sources.levels.coder import Coded, Coder, code_type
+from hushtab.sources.levels.report import ReadReport
+from hushtab.spec.model import CheckedSpec
 from hushtab.support import database, progress
 
 MEMORY_FOR_CODES = 512 * 2**20
 
 
 class LocalRows:
-    def __init__(self, terms: Terms) -> None:
-        self.max_rows = terms.privacy.max_rows
-        self._columns, self._type = len(terms.columns), code_type(terms)
+    def __init__(self, spec: CheckedSpec) -> None:
+        self.max_rows = spec.privacy.max_rows
+        self._columns, self._type = len(spec.columns), code_type(spec)
         self._held: list[np.ndarray] = []
         self._spilled: list[int] = []
         self._file: IO[bytes] | None = None
@@ -67,28 +67,26 @@ class LocalRows:
 
 @contextmanager
 def opened(
-    terms: Terms, data: Any, row_sum: RowSum | None = None
-) -> Iterator[tuple[LocalRows, Reading]]:
+    spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
+) -> Iterator[tuple[LocalRows, ReadReport]]:
     with progress.step("Reading data"):
         try:
-            rows, reading = _load(terms, data, careful=False, row_sum=row_sum)
+            rows, report = _load(spec, data, careful=False, row_sum=row_sum)
         except NeedsCareError:
-            rows, reading = _load(terms, data, careful=True, row_sum=row_sum)
+            rows, report = _load(spec, data, careful=True, row_sum=row_sum)
     with closing(rows):
-        yield rows, reading
+        yield rows, report
 
 
 def _load(
-    terms: Terms, data: Any, careful: bool, row_sum: RowSum | None
-) -> tuple[LocalRows, Reading]:
-    rows, encoder = LocalRows(terms), Encoder(terms)
-    coded = map(encoder.encode, _batches(terms, data, careful, encoder.reading.sources))
+    spec: CheckedSpec, data: Any, careful: bool, row_sum: RowSum | None
+) -> tuple[LocalRows, ReadReport]:
+    rows, coder = LocalRows(spec), Coder(spec)
+    coded = map(coder.encode, _batches(spec, data, careful, coder.report.sources))
     if row_sum is not None:
         row_sum.value = 0  # an earlier attempt may have stopped part way
         coded = map(row_sum.add, coded)
-    limited = (
-        (batch.codes for batch in coded) if terms.privacy.unit is None else _limit(terms, coded)
-    )
+    limited = (batch.codes for batch in coded) if spec.privacy.unit is None else _limit(spec, coded)
     try:
         for codes in limited:
             rows.add(codes)
@@ -97,23 +95,23 @@ def _load(
         if isinstance(error, OSError):
             raise _no_room(error) from None
         raise
-    encoder.reading.over_limit = encoder.reading.kept - rows.rows
-    return rows, encoder.reading
+    coder.report.over_limit = coder.report.kept - rows.rows
+    return rows, coder.report
 
 
-def _batches(terms: Terms, data: Any, careful: bool, notes: list[str]) -> Iterator[Batch]:
+def _batches(spec: CheckedSpec, data: Any, careful: bool, notes: list[str]) -> Iterator[Batch]:
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
-        return files.read(files.paths_in(paths), fields_of(terms), terms.input, careful, notes)
-    how, batches = frames.read(data, fields_of(terms))
+        return files.read(files.paths_in(paths), fields_of(spec), spec.input, careful, notes)
+    how, batches = frames.read(data, fields_of(spec))
     notes.append(how)
     return batches
 
 
-def _limit(terms: Terms, coded: Iterator[Coded]) -> Iterator[np.ndarray]:
+def _limit(spec: CheckedSpec, coded: Iterator[Coded]) -> Iterator[np.ndarray]:
     import duckdb
 
-    columns = len(terms.columns)
+    columns = len(spec.columns)
     try:
         with database.connection() as connection:
             connection.execute(
@@ -124,9 +122,9 @@ def _limit(terms: Terms, coded: Iterator[Coded]) -> Iterator[np.ndarray]:
             # Rewritten as a top-k aggregate, the query could no longer spill to disk.
             connection.execute("SET disabled_optimizers = 'top_n_window_elimination'")
             connection.execute("SET preserve_insertion_order = false")
-            kept = connection.sql(limit_query("candidates", terms.privacy.max_rows))
+            kept = connection.sql(limit_query("candidates", spec.privacy.max_rows))
             for part in kept.to_arrow_reader(batch_rows(columns)):
-                yield unpacked(part.column(0), columns, code_type(terms))
+                yield unpacked(part.column(0), columns, code_type(spec))
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise _no_room(error) from None
 

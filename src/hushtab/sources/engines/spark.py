@@ -20,22 +20,20 @@ from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.packing import packed, unpacked
 from hushtab.sources.engines.row_limit import limit_query
 from hushtab.sources.formats.batch import Batch, fields_of, locate
-from hushtab.sources.levels.coder import Coded, Encoder, blank_reading, code_type
-from hushtab.sources.levels.report import Reading
-from hushtab.spec.model import Terms
+from hushtab.sources.levels.coder import Coded, Coder, blank_report, code_type
+from hushtab.sources.levels.report import ReadReport
+from hushtab.spec.model import CheckedSpec
 from hushtab.support import progress
 
 
 class SparkRows:
-    def __init__(self, terms: Terms, codes: Any) -> None:
-        self.max_rows = terms.privacy.max_rows
-        self._terms, self._codes = terms, codes
+    def __init__(self, spec: CheckedSpec, codes: Any) -> None:
+        self.max_rows = spec.privacy.max_rows
+        self._spec, self._codes = spec, codes
 
     def count(self, layout: Layout) -> np.ndarray:
         with progress.step("Counting on Spark"):
-            parts = self._codes.mapInArrow(
-                partial(_count, self._terms, layout), "cell long, n long"
-            )
+            parts = self._codes.mapInArrow(partial(_count, self._spec, layout), "cell long, n long")
             totals = parts.groupBy("cell").sum("n").toArrow()
         counts = np.zeros(layout.cells, np.int64)
         counts[totals.column(0).to_numpy()] = totals.column(1).to_numpy()
@@ -44,64 +42,64 @@ class SparkRows:
 
 @contextmanager
 def opened(
-    terms: Terms, frame: Any, row_sum: RowSum | None = None
-) -> Iterator[tuple[SparkRows, Reading]]:
+    spec: CheckedSpec, frame: Any, row_sum: RowSum | None = None
+) -> Iterator[tuple[SparkRows, ReadReport]]:
     if frame.isStreaming:
         raise DataError("A streaming Spark frame has no final counts. Pass a batch frame.")
-    positions = locate(fields_of(terms), frame.columns, "The Spark frame")
+    positions = locate(fields_of(spec), frame.columns, "The Spark frame")
     by_position = frame.toDF(*(f"c{at}" for at in range(len(frame.columns))))
     chosen = by_position.selectExpr(*(f"c{at} AS f{n}" for n, at in enumerate(positions)))
     schema = "codes binary, unit string, priority long, tallies string"
     # Kept, so that the source is read once, and every count sees the same choice of rows.
-    coded = chosen.mapInArrow(partial(_encode, terms), schema).persist()
+    coded = chosen.mapInArrow(partial(_encode, spec), schema).persist()
     codes = coded.where("tallies IS NULL")
     try:
-        reading = blank_reading(terms)
-        reading.sources.append("Spark frame")
+        report = blank_report(spec)
+        report.sources.append("Spark frame")
         with progress.step("Reading data on Spark"):
             for row in coded.where("tallies IS NOT NULL").select("tallies").collect():
-                reading.add(Reading.from_tallies(json.loads(row.tallies)))
+                report.add(ReadReport.from_tallies(json.loads(row.tallies)))
             if row_sum is not None:
-                for row in codes.mapInArrow(partial(_sum_rows, terms), "part string").collect():
+                for row in codes.mapInArrow(partial(_sum_rows, spec), "part string").collect():
                     row_sum.add_sum(int(row.part))
-            if terms.privacy.unit is not None:
-                query = limit_query("{candidates}", terms.privacy.max_rows)
+            if spec.privacy.unit is not None:
+                query = limit_query("{candidates}", spec.privacy.max_rows)
                 codes = frame.sparkSession.sql(query, candidates=codes).persist()
-                reading.over_limit = reading.kept - codes.count()
-        yield SparkRows(terms, codes.select("codes")), reading
+                report.over_limit = report.kept - codes.count()
+        yield SparkRows(spec, codes.select("codes")), report
     finally:
         codes.unpersist()
         coded.unpersist()
 
 
-def _encode(terms: Terms, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    encoder, fields = Encoder(terms), fields_of(terms)
+def _encode(spec: CheckedSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    coder, fields = Coder(spec), fields_of(spec)
     for batch in batches:
-        rows = packed(encoder.encode(Batch(dict(zip(fields, batch.columns, strict=True)))))
+        rows = packed(coder.encode(Batch(dict(zip(fields, batch.columns, strict=True)))))
         yield rows.append_column("tallies", pa.nulls(rows.num_rows, pa.string()))
     yield pa.record_batch(
         {
             "codes": pa.nulls(1, pa.binary()),
             "unit": pa.nulls(1, pa.string()),
             "priority": pa.nulls(1, pa.int64()),
-            "tallies": [json.dumps(encoder.reading.tallies())],
+            "tallies": [json.dumps(coder.report.tallies())],
         }
     )
 
 
-def _sum_rows(terms: Terms, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _sum_rows(spec: CheckedSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     row_sum = RowSum()
     for batch in batches:
-        codes = unpacked(batch.column("codes"), len(terms.columns), code_type(terms))
-        row_sum.add(Coded(codes, None if terms.privacy.unit is None else batch.column("unit")))
+        codes = unpacked(batch.column("codes"), len(spec.columns), code_type(spec))
+        row_sum.add(Coded(codes, None if spec.privacy.unit is None else batch.column("unit")))
     yield pa.record_batch({"part": [str(row_sum.value)]})
 
 
 def _count(
-    terms: Terms, layout: Layout, batches: Iterator[pa.RecordBatch]
+    spec: CheckedSpec, layout: Layout, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     counts = np.zeros(layout.cells, np.int64)
     for batch in batches:
-        add_counts(unpacked(batch.column(0), len(terms.columns), code_type(terms)), layout, counts)
+        add_counts(unpacked(batch.column(0), len(spec.columns), code_type(spec)), layout, counts)
     cells = np.flatnonzero(counts)
     yield pa.record_batch({"cell": cells, "n": counts[cells]})

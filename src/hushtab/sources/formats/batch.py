@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hushtab.errors import DataError, suggestion
 from hushtab.sources.levels.report import Fault
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.spec.text import as_text, fold
 
 Cells = Any  # an Arrow array, or a list of Python values of any mix of types
@@ -38,11 +38,11 @@ class NeedsCareError(Exception):
     """The quick reader met something irregular. Read again from the start, with care."""
 
 
-def fields_of(terms: Terms) -> list[str]:
+def fields_of(spec: CheckedSpec) -> list[str]:
     """The header names that the spec reads."""
-    derived = {nesting.coarse for nesting in terms.nestings if nesting.derived}
-    fields = [column.field for at, column in enumerate(terms.columns) if at not in derived]
-    unit = [] if terms.privacy.unit is None else [terms.privacy.unit]
+    derived = {nesting.coarse for nesting in spec.nestings if nesting.derived}
+    fields = [column.field for at, column in enumerate(spec.columns) if at not in derived]
+    unit = [] if spec.privacy.unit is None else [spec.privacy.unit]
     return list(dict.fromkeys([*fields, *unit]))
 
 

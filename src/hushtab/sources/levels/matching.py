@@ -9,7 +9,7 @@ import numpy as np
 
 from hushtab.sources.levels import notation
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Dates, Listed
+from hushtab.spec.columns.kinds import NO_LEVEL, Dates, Categories
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, tidied
 
@@ -88,24 +88,24 @@ class Matcher:
         if isinstance(cell, bool):
             words = ("true", "1", "yes") if cell else ("false", "0", "no")
             return max(self._of_text(word) for word in words)
-        if isinstance(self.kind, Listed | Dates):
+        if isinstance(self.kind, Categories | Dates):
             return self._of_text(as_text(cell), typed=True)
         return BLANK if float(cell) in self.missing_numbers else self.kind.of_number(float(cell))
 
     def _of_text(self, text: str, typed: bool = False) -> int:
-        if isinstance(self.kind, Listed) and (found := self.kind.of_text(text)) != NO_LEVEL:
+        if isinstance(self.kind, Categories) and (found := self.kind.of_text(text)) != NO_LEVEL:
             return found
         folded = fold(text)
         if folded == self._other:
             return self.column.size - 1
         if folded in BLANK_WORDS or tidied(text) in self._missing:
             return self._blank()
-        if isinstance(self.kind, Listed) and self.kind.exact:
+        if isinstance(self.kind, Categories) and self.kind.exact:
             return NO_LEVEL
         text = tidied(text)
         if forced := _FORCED_TEXT.fullmatch(text):  # how spreadsheets keep 01001 as text
             text = (forced[1] or forced[2] or "").strip()
-            if isinstance(self.kind, Listed) and (found := self.kind.of_text(text)) != NO_LEVEL:
+            if isinstance(self.kind, Categories) and (found := self.kind.of_text(text)) != NO_LEVEL:
                 return found
         if isinstance(self.kind, Dates):
             return self._of_date_text(self.kind, fold(text))
@@ -118,7 +118,7 @@ class Matcher:
         return levels[0] + GUESSED * doubtful
 
     def _blank(self) -> int:
-        recoded = self.kind.of_text("") if isinstance(self.kind, Listed) else NO_LEVEL
+        recoded = self.kind.of_text("") if isinstance(self.kind, Categories) else NO_LEVEL
         return BLANK if recoded == NO_LEVEL else recoded
 
     def _of_date_text(self, kind: Dates, folded: str) -> int:

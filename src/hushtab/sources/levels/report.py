@@ -18,7 +18,7 @@ class Fault:
 
 
 @dataclass
-class ColumnReading:
+class ColumnReport:
     other: str | None = None
     blank: int = 0
     unmatched: int = 0
@@ -28,7 +28,7 @@ class ColumnReading:
     is_date: bool = False
     code_or_label: int = 0
 
-    def add(self, more: "ColumnReading") -> None:
+    def add(self, more: "ColumnReport") -> None:
         self.blank += more.blank
         self.unmatched += more.unmatched
         self.ambiguous += more.ambiguous
@@ -68,8 +68,8 @@ class ColumnReading:
 
 
 @dataclass
-class Reading:
-    columns: dict[str, ColumnReading]
+class ReadReport:
+    columns: dict[str, ColumnReport]
     sources: list[str] = field(default_factory=list)
     rows_read: int = 0
     short_rows: int = 0
@@ -115,7 +115,7 @@ class Reading:
         if len(places) < _EXAMPLES_SHOWN:
             places.append(place)
 
-    def add(self, more: "Reading") -> None:
+    def add(self, more: "ReadReport") -> None:
         self.rows_read += more.rows_read
         self.short_rows += more.short_rows
         self.without_level += more.without_level
@@ -135,8 +135,8 @@ class Reading:
         return {"numbers": numbers, "columns": columns, "rules": self.breaking_rule}
 
     @classmethod
-    def from_tallies(cls, tallies: dict[str, Any]) -> "Reading":
-        columns = {name: ColumnReading(None, *odd) for name, odd in tallies["columns"].items()}
+    def from_tallies(cls, tallies: dict[str, Any]) -> "ReadReport":
+        columns = {name: ColumnReport(None, *odd) for name, odd in tallies["columns"].items()}
         return cls(columns, breaking_rule=Counter(tallies["rules"]), **tallies["numbers"])
 
     def warnings(self) -> list[str]:

@@ -17,7 +17,7 @@ from hushtab.errors import DataError
 from hushtab.sources.formats.batch import Cells
 from hushtab.sources.levels import arrays
 from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
-from hushtab.sources.levels.report import Reading
+from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.text import Level, as_text, fold
 
 _LEADING_ZEROS = re.compile(r"^0+(?=[0-9]+$)")
@@ -43,7 +43,7 @@ def unit_ids(cells: Cells, missing: Sequence[Level]) -> pa.Array:
     return pc.if_else(pc.is_in(ids, blanks), None, ids)
 
 
-def note_float_ids(cells: Cells, reading: Reading) -> None:
+def note_float_ids(cells: Cells, report: ReadReport) -> None:
     """Count the ids in a column whose type is a float, and those of them too long to be exact."""
     if isinstance(cells, list):
         return
@@ -51,13 +51,13 @@ def note_float_ids(cells: Cells, reading: Reading) -> None:
     if pa.types.is_floating(kind):
         ids = cells.cast(kind).drop_null().to_numpy(zero_copy_only=False)
         ids = ids[np.isfinite(ids)]
-        reading.float_units += ids.size
-        reading.inexact_units += int(np.count_nonzero(abs(ids) >= _first_inexact(ids.dtype)))
+        report.float_units += ids.size
+        report.inexact_units += int(np.count_nonzero(abs(ids) >= _first_inexact(ids.dtype)))
 
 
-def require_exact_ids(unit: str | None, reading: Reading) -> None:
+def require_exact_ids(unit: str | None, report: ReadReport) -> None:
     """Refuse a float column that has rounded ids, and so merged people, before it got here."""
-    if reading.inexact_units:
+    if report.inexact_units:
         raise DataError(
             f'The unit id "{unit}" is stored as a float, and has ids too long for a float to hold '
             "exactly, so different people may share one. Nothing was spent. Load the ids from "

@@ -10,7 +10,7 @@ from typing import Any
 from hushtab.sources.formats.batch import Cells
 from hushtab.sources.levels import arrays
 from hushtab.sources.levels.matching import BLANK, GUESSED, Matcher
-from hushtab.spec.columns.kinds import NO_LEVEL, Listed
+from hushtab.spec.columns.kinds import NO_LEVEL, Categories
 from hushtab.spec.text import as_text, fold, whole_number
 
 
@@ -18,7 +18,7 @@ def as_the_spec_has_them(
     cells: Cells, labels: Mapping[Any, str], matcher: Matcher, setting: str | None
 ) -> tuple[Cells, int]:
     """Swap codes for labels where the spec means the label, and count the cells in doubt."""
-    if setting == "codes" or not isinstance(matcher.kind, Listed):
+    if setting == "codes" or not isinstance(matcher.kind, Categories):
         return cells, 0
     values = cells if isinstance(cells, list) else arrays.python_values(arrays.simplified(cells))
     if setting == "labels":
@@ -29,7 +29,7 @@ def as_the_spec_has_them(
 
 
 def _means_label(code: Any, label: str, matcher: Matcher) -> bool:
-    assert isinstance(matcher.kind, Listed)
+    assert isinstance(matcher.kind, Categories)
     by_code = matcher.level(code)
     if by_code < 0:
         return by_code != BLANK or matcher.level(label) >= 0

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
-from hushtab.spec.columns.kinds import Bands, Dates, Kind, Listed, WholeNumbers
+from hushtab.spec.columns.kinds import Bands, Dates, Kind, Categories, WholeNumbers
 from hushtab.spec.schema import ColumnKeys
 from hushtab.spec.text import Level, as_text, fold, whole_number
 
@@ -46,7 +46,7 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
             _require_distinct([*levels, *other], keys.exact)
     except SpecError as error:
         raise SpecError(f'column "{name}" {error}') from None
-    ordered = not isinstance(kind, Listed) if keys.ordered is None else keys.ordered
+    ordered = not isinstance(kind, Categories) if keys.ordered is None else keys.ordered
     field, missing = keys.origin or name, tuple(keys.missing)
     return Column(name, (*levels, *other), tuple(values), kind, ordered, keys.other, field, missing)
 
@@ -114,7 +114,7 @@ def _labelled(
     return [labels.get(text, text) for text in texts]
 
 
-def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Listed]:
+def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     recode = keys.recode or {}
     values: Sequence[Level] = list(recode) if keys.values is None else keys.values
     _require_size(len(values))
@@ -137,7 +137,7 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Listed]:
                 )
     spellings = own | spellings
     if keys.exact:
-        return values, Listed(spellings, {}, exact=True)
+        return values, Categories(spellings, {}, exact=True)
     # A file may hold the labels instead of the codes, unless that could be misread.
     labels = {key(label): at for at, label in enumerate(_labelled(values, keys.labels))}
     if all(spellings.get(label, at) == at for label, at in labels.items()):
@@ -145,7 +145,7 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Listed]:
     spellings = _truth_synonyms(own) | spellings
     raw_values = [*values, *(raw for raws in recode.values() for raw in raws)]
     fractions = {raw: spellings[key(raw)] for raw in raw_values if isinstance(raw, float)}
-    return values, Listed(spellings, fractions | _by_number(spellings), exact=False)
+    return values, Categories(spellings, fractions | _by_number(spellings), exact=False)
 
 
 def _truth_synonyms(own: dict[str, int]) -> dict[str, int]:

@@ -13,7 +13,7 @@ NO_LEVEL = -1
 
 
 @dataclass(frozen=True)
-class Listed:
+class Categories:
     """Levels named one by one."""
 
     spellings: Mapping[str, int]
@@ -78,4 +78,4 @@ class Dates:
         return self.periods.of_numbers((12 * years + months - 1) // self.months)
 
 
-Kind = Listed | WholeNumbers | Bands | Dates
+Kind = Categories | WholeNumbers | Bands | Dates

@@ -14,7 +14,7 @@ from sqlglot import exp
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, Listed, WholeNumbers
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, Categories, WholeNumbers
 from hushtab.spec.sql.statements import Condition
 from hushtab.spec.text import Level, as_text, fold
 
@@ -104,7 +104,7 @@ class Predicates:
         column, labels = self._columns[at], self._labels(at)
         if isinstance(value, str) and value in labels:
             return labels[value]
-        if isinstance(column.kind, Listed):
+        if isinstance(column.kind, Categories):
             return column.kind.of_text(as_text(value))
         return NO_LEVEL
 
@@ -112,7 +112,7 @@ class Predicates:
         column, level = self._columns[at], self._level(at, value)
         if level != NO_LEVEL:
             return np.arange(column.size) == level
-        if isinstance(column.kind, Listed):
+        if isinstance(column.kind, Categories):
             hint = suggestion(as_text(value), self._labels(at))
             raise SpecError(
                 f'The query names {value!r}, which is not a level of "{column.name}".{hint}'

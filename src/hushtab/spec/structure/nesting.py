@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, Listed, WholeNumbers
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, Categories, WholeNumbers
 from hushtab.spec.schema import ColumnKeys
 from hushtab.spec.text import as_text
 
@@ -92,7 +92,7 @@ def _parent(fine: Column, position: int, coarse: Column) -> int | None:
     """The coarse level that holds a fine one, or None if its values fall in several."""
     kind = coarse.kind
     declared = position < len(fine.values)
-    if isinstance(kind, Listed):
+    if isinstance(kind, Categories):
         found = kind.of_text(as_text(fine.values[position])) if declared else NO_LEVEL
         return kind.of_text(as_text(fine.levels[position])) if found == NO_LEVEL else found
     if not declared:

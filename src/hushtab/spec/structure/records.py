@@ -18,7 +18,7 @@ from hushtab.spec.structure.rules import Rule
 _Factor = tuple[tuple[int, ...], np.ndarray]
 
 
-class Records:
+class PossibleRecords:
     def __init__(
         self, sizes: Sequence[int], nestings: Sequence[Nesting], rules: Sequence[Rule]
     ) -> None:

@@ -11,7 +11,7 @@ from hushtab.errors import SpecError
 from hushtab.inference.algebra.residuals import gather, spread
 from hushtab.inference.models.histogram.model import Histogram, domain_size
 from hushtab.inference.projection.admm import Solution
-from hushtab.spec.model import Terms
+from hushtab.spec.model import CheckedSpec
 from hushtab.support import progress
 
 _EFFORT = 3e9
@@ -23,10 +23,10 @@ class Answerer:
     Each table is summed from one with one more column, so that tables share most of the work.
     """
 
-    def __init__(self, terms: Terms, linear: Linear) -> None:
-        self._matrix, layout, sizes = linear.matrix.astype(float), linear.counted, terms.sizes
-        finest = tuple(np.unique(terms.records.finest).tolist())
-        self._records = self.size = domain_size(terms)
+    def __init__(self, spec: CheckedSpec, linear: Linear) -> None:
+        self._matrix, layout, sizes = linear.matrix.astype(float), linear.counted, spec.sizes
+        finest = tuple(np.unique(spec.records.finest).tolist())
+        self._records = self.size = domain_size(spec)
         starts, steps = {finest: 0}, []
 
         def start_of(table: tuple[int, ...]) -> int:

@@ -10,16 +10,16 @@ import numpy as np
 from hushtab import limits
 from hushtab.cells.layout import Layout
 from hushtab.inference.base import Arrays, require_shape
-from hushtab.inference.records.weighted import Rows, apportioned, with_coarse_columns
-from hushtab.spec.model import Terms
+from hushtab.inference.records.weighted import WeightedRecords, apportioned, with_coarse_columns
+from hushtab.spec.model import CheckedSpec
 
 
-def is_small(terms: Terms) -> bool:
-    return domain_size(terms) <= limits.EXPLICIT_DOMAIN
+def is_small(spec: CheckedSpec) -> bool:
+    return domain_size(spec) <= limits.EXPLICIT_DOMAIN
 
 
-def domain_size(terms: Terms) -> int:
-    return math.prod(terms.sizes[column] for column in np.unique(terms.records.finest))
+def domain_size(spec: CheckedSpec) -> int:
+    return math.prod(spec.sizes[column] for column in np.unique(spec.records.finest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,24 +27,22 @@ class Histogram:
     """`values` is the flat table of all finest columns."""
 
     kind: ClassVar[str] = "histogram"
-    terms: Terms
+    spec: CheckedSpec
     values: np.ndarray
 
     @cached_property
     def codes(self) -> np.ndarray:
         """codes[column, record]."""
-        sizes, finest = self.terms.sizes, np.unique(self.terms.records.finest)
+        sizes, finest = self.spec.sizes, np.unique(self.spec.records.finest)
         codes = np.zeros((len(sizes), len(self.values)), np.min_scalar_type(max(sizes)))
         rest = np.arange(len(self.values))
         for column in finest[::-1]:
             rest, codes[column] = np.divmod(rest, sizes[column])
-        return with_coarse_columns(self.terms, codes)
+        return with_coarse_columns(self.spec, codes)
 
     @cached_property
     def possible(self) -> np.ndarray:
-        return ~np.any(
-            [np.zeros(len(self.values), bool), *self.terms.records.broken(self.codes)], 0
-        )
+        return ~np.any([np.zeros(len(self.values), bool), *self.spec.records.broken(self.codes)], 0)
 
     def cell_of(self, layout: Layout, table: int) -> np.ndarray:
         """Each record's cell in one table."""
@@ -62,13 +60,13 @@ class Histogram:
             [np.bincount(self.cell_of(tables, t), self.values, n) for t, n in sizes]
         )
 
-    def rounded(self, total: int) -> Rows:
+    def rounded(self, total: int) -> WeightedRecords:
         copies = apportioned(self.values if self.values.any() else self.possible, total)
-        return Rows(np.compress(copies > 0, self.codes, axis=1), copies[copies > 0])
+        return WeightedRecords(np.compress(copies > 0, self.codes, axis=1), copies[copies > 0])
 
     def arrays(self) -> Arrays:
         return {"values": self.values}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        return cls(terms, require_shape(arrays["values"], domain_size(terms)))
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        return cls(spec, require_shape(arrays["values"], domain_size(spec)))

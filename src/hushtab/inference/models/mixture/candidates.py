@@ -20,10 +20,10 @@ _MOST_CANDIDATES, _MOST_CELLS = 60_000, 3_000_000
 
 def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> Groups:
     """Join levels that are too small to learn about, unless a rule or nesting tells them apart."""
-    terms, of_level, shares = domain.terms, {}, {}
+    spec, of_level, shares = domain.spec, {}, {}
     for column in np.unique(domain.finest).tolist():
-        keys = [views.learnable_groups(terms.columns[column], counts[column], least)]
-        keys += [masks[column] for masks in terms.records.masks if column in masks]
+        keys = [views.learnable_groups(spec.columns[column], counts[column], least)]
+        keys += [masks[column] for masks in spec.records.masks if column in masks]
         keys += [
             domain.from_finest[c] for c in np.flatnonzero(domain.finest == column) if c != column
         ]
@@ -34,7 +34,7 @@ def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> G
 
 def ladder(domain: Domain, column: int, counts: np.ndarray, least: float) -> list[Axis]:
     """Views of a column, from coarse to fine. A rung that would add nothing repeats another."""
-    declared, finest = domain.terms.columns[column], int(domain.finest[column])
+    declared, finest = domain.spec.columns[column], int(domain.finest[column])
     fine = views.learnable_groups(declared, counts, least)
     masses, rungs = np.bincount(fine, counts), dict[int, Axis]()
     sizes = [

@@ -24,7 +24,7 @@ _WIDEST_PENALISED_RULE = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class NoisyTable:
     """Noisy counts of one table, flat, and the precision of each."""
 
     axes: tuple[Axis, ...]
@@ -32,7 +32,7 @@ class Evidence:
     precisions: np.ndarray
 
 
-class Fitter:
+class MixtureFitter:
     def __init__(self, domain: Domain, groups: Groups, masses: np.ndarray, components: int) -> None:
         self._domain, self._groups = domain, groups
         sizes = [rows.stop - rows.start for rows in groups.rows.values()]
@@ -68,7 +68,7 @@ class Fitter:
         """Each cell's probability."""
         return tables_of(layout, self._views(layout) @ self._chances).astype(float)
 
-    def fit(self, evidence: Sequence[Evidence], total: float, penalty: float, steps: int) -> None:
+    def fit(self, evidence: Sequence[NoisyTable], total: float, penalty: float, steps: int) -> None:
         evidence = [*evidence, *self._rules(max(e.precisions.max() for e in evidence))]
         number = {
             axis: at for at, axis in enumerate(dict.fromkeys(a for e in evidence for a in e.axes))
@@ -98,16 +98,16 @@ class Fitter:
         self._logits -= np.clip(self._velocity * (_STEP * pace / size), -1, 1)
         self._chances = self._normalised()
 
-    def _rules(self, precision: float) -> list[Evidence]:
+    def _rules(self, precision: float) -> list[NoisyTable]:
         """Each rule, as a measurement of zero for the one cell that it forbids."""
         found = []
-        for masks in self._domain.terms.records.masks:
+        for masks in self._domain.spec.records.masks:
             if len(masks) <= _WIDEST_PENALISED_RULE:
                 axes = tuple(
                     Axis(column, 2, mask.astype(np.int64)) for column, mask in masks.items()
                 )
                 precisions = np.append(np.zeros(2 ** len(axes) - 1), 10 * precision)
-                found.append(Evidence(axes, np.zeros(len(precisions)), precisions))
+                found.append(NoisyTable(axes, np.zeros(len(precisions)), precisions))
         return found
 
     def enforce_rules(self) -> None:
@@ -116,13 +116,13 @@ class Fitter:
         That is the column where it loses least, among those that spare one possible record of
         its own. So no component is left empty.
         """
-        terms, groups = self._domain.terms, self._groups
-        spared = np.zeros((self._chances.shape[1], len(terms.sizes)), np.int64)
+        spec, groups = self._domain.spec, self._groups
+        spared = np.zeros((self._chances.shape[1], len(spec.sizes)), np.int64)
         for column, rows in groups.rows.items():
-            a_level = groups.reduced(column, np.arange(terms.sizes[column]))
+            a_level = groups.reduced(column, np.arange(spec.sizes[column]))
             spared[:, column] = a_level[self._chances[rows].argmax(axis=0)]
-        mend(terms, spared)
-        for masks in terms.records.masks:
+        mend(spec, spared)
+        for masks in spec.records.masks:
             hits = {column: groups.reduced(column, mask) for column, mask in masks.items()}
             losses = [
                 hits[column] @ self._chances[groups.rows[column]] + 2 * mask[spared[:, column]]

@@ -15,8 +15,8 @@ import numpy as np
 from hushtab.cells.layout import Axis, Layout, ramps
 from hushtab.inference.algebra.domain import Domain, merged
 from hushtab.inference.base import Arrays, require_shape
-from hushtab.inference.records.weighted import Rows, apportioned, with_coarse_columns
-from hushtab.spec.model import Terms
+from hushtab.inference.records.weighted import WeightedRecords, apportioned, with_coarse_columns
+from hushtab.spec.model import CheckedSpec
 
 _AT_ONCE = 1 << 22
 _MOST_DRAWN = 2_000_000
@@ -101,19 +101,19 @@ class Mixture:
         if column == finest:
             return own
         levels = self.groups.reduced(finest, self.domain.from_finest[column])
-        return merged(own, 0, levels, self.domain.terms.sizes[column])
+        return merged(own, 0, levels, self.domain.spec.sizes[column])
 
-    def rounded(self, total: int) -> Rows:
+    def rounded(self, total: int) -> WeightedRecords:
         """Records that have each component's share of each level to within one.
 
         Past `_MOST_DRAWN` a record stands for several rows, and row fitting splits it as needed.
         """
-        terms, rng = self.domain.terms, np.random.default_rng(0)
-        count = min(total, _MOST_DRAWN, _MOST_DRAWN_CELLS // len(terms.sizes))
+        spec, rng = self.domain.spec, np.random.default_rng(0)
+        count = min(total, _MOST_DRAWN, _MOST_DRAWN_CELLS // len(spec.sizes))
         shuffle = rng.permutation(len(self.masses))
         members = apportioned(self.masses[shuffle], count)[np.argsort(shuffle)]
         component = np.repeat(np.arange(len(members)), members)
-        codes = np.zeros((len(terms.sizes), count), np.min_scalar_type(max(terms.sizes)))
+        codes = np.zeros((len(spec.sizes), count), np.min_scalar_type(max(spec.sizes)))
         for column, rows in self.groups.rows.items():
             order = np.argsort(component + rng.random(count))
             points = (ramps(members) + rng.random(len(members))[component]) / members[component]
@@ -121,7 +121,7 @@ class Mixture:
             ends = ends / ends[-1] + np.arange(len(members))
             groups = np.searchsorted(ends.T.ravel(), component + points * (1 - 1e-9), "right")
             codes[column, order] = self._levels(column, groups % len(ends), rng)
-        return Rows(with_coarse_columns(terms, codes), apportioned(np.ones(count), total))
+        return WeightedRecords(with_coarse_columns(spec, codes), apportioned(np.ones(count), total))
 
     def _levels(self, column: int, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         levels, of_level = np.empty(len(groups), np.int64), self.groups.of_level[column]
@@ -142,9 +142,9 @@ class Mixture:
         }
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        finest = np.unique(terms.records.finest).tolist()
-        ends = np.cumsum([terms.sizes[column] for column in finest])
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        finest = np.unique(spec.records.finest).tolist()
+        ends = np.cumsum([spec.sizes[column] for column in finest])
         of_level, shares = (
             dict(
                 zip(finest, np.split(require_shape(arrays[name], ends[-1]), ends[:-1]), strict=True)
@@ -153,7 +153,7 @@ class Mixture:
         )
         groups = Groups(of_level, shares)
         chances = require_shape(arrays["chances"], len(groups), len(arrays["masses"]))
-        return cls(Domain(terms), groups, chances, arrays["masses"])
+        return cls(Domain(spec), groups, chances, arrays["masses"])
 
 
 def _sum_of_products(factors: list[np.ndarray], masses: np.ndarray) -> np.ndarray:

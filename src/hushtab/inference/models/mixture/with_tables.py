@@ -6,15 +6,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hushtab.cells.layout import PAD, Layout
-from hushtab.inference.base import Arrays, Counts
+from hushtab.inference.base import Arrays, Estimate
 from hushtab.inference.measured.consistent import ConsistentTables
 from hushtab.inference.models.mixture.model import Mixture
-from hushtab.inference.records.weighted import Rows
-from hushtab.spec.model import Terms
+from hushtab.inference.records.weighted import WeightedRecords
+from hushtab.spec.model import CheckedSpec
 
 
 @dataclass(frozen=True, eq=False)
-class Backed:
+class TablesWithModel:
     kind: ClassVar[str] = "tables and mixture"
     tables: ConsistentTables
     model: Mixture
@@ -24,18 +24,18 @@ class Backed:
 
     def read(self, tables: Layout) -> np.ndarray:
         result, held = np.empty(tables.cells), self.holds(tables)
-        sources: list[tuple[Counts, np.ndarray]] = [(self.tables, held), (self.model, ~held)]
+        sources: list[tuple[Estimate, np.ndarray]] = [(self.tables, held), (self.model, ~held)]
         for source, wanted in sources:
             if (own := np.flatnonzero(wanted)).size:
                 result[tables.cells_of(own)] = source.read(tables.with_tables(tables.tables[own]))
         return result
 
-    def rounded(self, total: int) -> Rows:
+    def rounded(self, total: int) -> WeightedRecords:
         return self.model.rounded(total)
 
     def arrays(self) -> Arrays:
         return {**self.tables.arrays(), **self.model.arrays()}
 
     @classmethod
-    def restore(cls, terms: Terms, arrays: Arrays) -> Self:
-        return cls(ConsistentTables.restore(terms, arrays), Mixture.restore(terms, arrays))
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        return cls(ConsistentTables.restore(spec, arrays), Mixture.restore(spec, arrays))
