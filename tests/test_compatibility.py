@@ -18,9 +18,10 @@ from helpers import planted, simulated
 
 import hushtab
 from hushtab.ledger.journal import Journal
-from hushtab.ledger.store import Claim, Ledger
+from hushtab.ledger.balance import Claim
+from hushtab.ledger.store import Ledger
 from hushtab.mechanisms import REGISTRY
-from hushtab.mechanisms.common.base import Problem
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.model import checked_spec_of
 from hushtab.workflows import releasing
 
@@ -154,7 +155,7 @@ def test_a_charge_of_format_1_adopts_its_data_and_stays_of_format_1(unfinished):
     def interrupted(data):
         with (
             suppress(KeyboardInterrupt),
-            releasing.curated(job, releasing.Access(data, unfinished), "", key) as curator,
+            releasing.open_curator(job, releasing.Access(data, unfinished), "", key) as curator,
         ):
             replays.append(curator.replays_format_1)
             raise KeyboardInterrupt

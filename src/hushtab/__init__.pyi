@@ -10,9 +10,10 @@ from .errors import (
 from .planning.plan import Plan, plan
 from .releases.release import Release, load
 from .spec.model import Spec
+from .workflows.checking import check
 from .workflows.ledgers import create_ledger, read_ledger
 from .workflows.rehearsal import rehearse
-from .workflows.releasing import check, release
+from .workflows.releasing import release
 from .workflows.session import Session
 from .workflows.statistics import quantiles, robust_mean
 

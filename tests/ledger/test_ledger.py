@@ -78,7 +78,7 @@ def test_a_busy_or_closed_ledger_is_not_called_damaged(books):
     ):
         second.run("BEGIN IMMEDIATE")
     with pytest.raises(LedgerError, match="Nothing in it is lost"):
-        first.books()
+        first.balance()
 
 
 def test_bad_input_costs_nothing(books):

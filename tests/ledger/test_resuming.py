@@ -92,10 +92,10 @@ def test_deleting_the_lock_file_never_gives_two_releases(books, first_has_drawn)
         return counts(hushtab.Release(releasing.data_of(SPEC, name, prepared, curator)))
 
     with ExitStack() as later:
-        with releasing.curated(*run) as first:
+        with releasing.open_curator(*run) as first:
             early = drawn(first) if first_has_drawn else None
             books.with_name("books.lock-1").unlink()
-            second = later.enter_context(releasing.curated(*run))
+            second = later.enter_context(releasing.open_curator(*run))
             if not first_has_drawn:
                 with pytest.raises(hushtab.LedgerError, match="taken over"):
                     drawn(first)

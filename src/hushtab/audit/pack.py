@@ -17,10 +17,9 @@ from hushtab.audit.results import page
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.audit.tracing.tabular import control_and_reference, rows_risk, tables_risk
-from hushtab.core.curator import Curator
 from hushtab.errors import DataError, HushtabError
-from hushtab.inference.records.weighted import WeightedRecords
-from hushtab.mechanisms import REGISTRY
+from hushtab.inference.base import WeightedRecords
+from hushtab.mechanisms import kind_named
 from hushtab.releases import synthesis
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import report
@@ -162,12 +161,10 @@ def _study(contents: ReleaseData, people: np.ndarray, others: np.ndarray | None)
     members, control, reference = (
         np.ascontiguousarray(shuffled[:, at::step]) for at, step in [(0, 2), (1, 4), (3, 4)]
     )
-    name, made = releasing.prepared_mechanism(checked_spec_of(contents.stated), contents.mechanism)
+    mechanism = releasing.prepared_mechanism(checked_spec_of(contents.stated), contents.mechanism)
     rows = local.LocalRows(contents.spec)
     rows.add(members)
-    trial = releasing.data_of(
-        contents.stated, name, made, Curator(rows, made.problem.budget, made.problem.is_pure)
-    )
+    trial = releasing.trial(contents.stated, mechanism, rows)
     return _Study(trial, members, control, reference)
 
 
@@ -207,7 +204,7 @@ def _audits(
             )
         )
     if (
-        REGISTRY[contents.mechanism].is_model
+        kind_named(contents.mechanism).is_model
         or contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
     ):
         records = synthesis.records_of(study.contents, study.members.shape[1])

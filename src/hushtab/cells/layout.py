@@ -176,3 +176,12 @@ def combinations(items: int, order: int) -> np.ndarray:
 def ramps(lengths: np.ndarray) -> np.ndarray:
     """0, 1, ..., n - 1 for each n, joined."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def apportioned(shares: np.ndarray, total: int) -> np.ndarray:
+    """Whole numbers in proportion to the shares, each within one, with this sum."""
+    if not len(shares):
+        return np.zeros(0, np.int64)
+    running = np.cumsum(shares if shares.sum() > 0 else np.ones(len(shares)), dtype=float)
+    ends = np.minimum(np.floor(running / running[-1] * total + 0.5), total).astype(np.int64)
+    return np.diff(ends, prepend=0)

@@ -64,7 +64,7 @@ def ask(
     Example: hushtab ask spec.toml people.csv --ledger books --sql "SELECT COUNT(*) FROM data"
     """
     from hushtab.cli.releasing import show_warnings
-    from hushtab.mechanisms.common.base import Problem
+    from hushtab.mechanisms.common.problem import Problem
     from hushtab.releases.release import load
     from hushtab.spec.model import Spec, checked_spec_of
     from hushtab.spec.sql.reader import SqlReader

@@ -4,12 +4,12 @@ import numpy as np
 
 from hushtab.cli import output
 from hushtab.cli.output import say
-from hushtab.releases.wording import counted
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import Bands, Dates, Categories, WholeNumbers
+from hushtab.spec.columns.kinds import Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.model import CheckedSpec
 from hushtab.spec.text import as_text
+from hushtab.support.words import counted
 
 _KINDS = {
     Categories: "listed values",

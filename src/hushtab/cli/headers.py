@@ -14,10 +14,11 @@ from hushtab.cli import output
 from hushtab.errors import DataError
 from hushtab.sources.formats import delimited, files, json_lines, parquet, surveys, text_files
 from hushtab.sources.formats.batch import Cells
-from hushtab.sources.levels import arrays, notation
+from hushtab.sources.levels import notation
 from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold
+from hushtab.support import arrow
 
 _ROWS_COMPARED = 1000
 _NO_ANSWER = {*BLANK_WORDS, "unknown", "refused", "missing", "not stated", "?", "-"}
@@ -47,7 +48,7 @@ def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) ->
 
 def texts_of(cells: Cells) -> list[str]:
     """The cells that are not null, as text."""
-    values = cells if isinstance(cells, list) else arrays.python_values(arrays.simplified(cells))
+    values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
     return [as_text(value) for value in map(plain_value, values) if value is not None]
 
 
@@ -102,7 +103,7 @@ def _is_first_row(header: list[str], path: Path, options: InputKeys) -> bool:
 def _lone_name(path: Path, options: InputKeys) -> list[str]:
     """The header of a file of one column, in which a later record holds a separator."""
     if files.reader_for(path) is delimited:
-        with text_files.open_text(path, text_files.encoding_of(path, options.encoding)) as file:
+        with text_files.text_file(path, options.encoding, has_header=True).open_text() as file:
             line = text_files.mended(next(islice(file, options.skip, None))).strip()
         if line and not line.lower().startswith("sep="):
             return next(csv.reader([line]))

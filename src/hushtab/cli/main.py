@@ -19,6 +19,7 @@ from hushtab.cli.options import (
 )
 from hushtab.errors import BudgetError, HushtabError
 from hushtab.support import progress
+from hushtab.support.words import counted
 
 app = typer.Typer(
     add_completion=False,
@@ -112,7 +113,7 @@ def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
     from hushtab.cli.releasing import show_warnings
     from hushtab.sources.engines.registry import inspected
     from hushtab.spec.model import Spec, checked_spec_of
-    from hushtab.workflows.releasing import check_document
+    from hushtab.workflows.checking import check_document
 
     checked = checked_spec_of(Spec.load(spec))
     counts, report = inspected(checked, data)
@@ -160,7 +161,7 @@ def synth(
 
     Example: hushtab synth release --out synthetic.csv
     """
-    from hushtab.releases import synthesis, wording
+    from hushtab.releases import synthesis
     from hushtab.releases.output.folder import read
     from hushtab.support.atomic import new_file
 
@@ -170,7 +171,7 @@ def synth(
     with new_file(out) as staging:
         records = synthesis.records_of(contents, rows)
         synthesis.write(contents, records, staging, as_parquet=out.suffix.lower() == ".parquet")
-    output.say(f"Wrote {wording.counted(int(records.weights.sum()), 'synthetic row')} to {out}")
+    output.say(f"Wrote {counted(int(records.weights.sum()), 'synthetic row')} to {out}")
 
 
 @app.command()

@@ -8,7 +8,7 @@ import numpy as np
 from hushtab.cli.output import grid, say
 from hushtab.cli.summaries import show_terms
 from hushtab.planning.comparison import Option
-from hushtab.planning.plan import Plan, guarantee_of
+from hushtab.planning.plan import Plan
 from hushtab.spec.text import table_title
 
 _MOST_SHOWN = 20
@@ -20,18 +20,18 @@ _KEYS = (
 
 def show_briefly(plan: Plan) -> None:
     problem = plan._problem
-    cells = int(plan._forecast.answers) - len(plan._forecast.mechanism.query_variances)
-    show_terms(problem.spec, problem.table_count, cells, plan.mechanism, problem.rho)
+    cells = int(plan._forecast.answers) - len(plan._forecast.query_variances)
+    show_terms(problem.spec, problem.table_count, cells, plan.mechanism, problem.budget.rho)
     if plan.reason:
         say(f"Why        {plan.reason}")
     say(f"RMSE       {plan.rmse:,.3f} counts a cell ({plan.basis})")
-    if plan.mechanism == "polynomial":
+    if plan._forecast.approximation is not None:
         say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
     say(f"Floor      {plan.floor_rmse:,.3f}, for {plan._floors[0].covers}")
     for note in plan._floor_notes:
         say(f"           {note}")
     say(f"Verdict    {plan.verdict}")
-    say("Risk       {}\n           {}\n".format(*guarantee_of(problem).in_words()))
+    say("Risk       {}\n           {}\n".format(*problem.guarantee.in_words()))
     _show_tables(plan)
 
 

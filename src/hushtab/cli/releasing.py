@@ -15,6 +15,7 @@ from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
 from hushtab.support.atomic import new_folder
 from hushtab.workflows import releasing
+from hushtab.workflows.access import Access
 
 
 def show_warnings(report: ReadReport) -> None:
@@ -41,11 +42,11 @@ def release_to_folder(
 
     # The folder is tried first, so a bad one costs nothing; the charge closes once it is in place.
     with ExitStack() as charge, new_folder(out) as staging:
-        access = releasing.Access(data, ledger, strict, review)
+        access = Access(data, ledger, strict, review)
         contents = charge.enter_context(releasing.released(spec, access, mechanism))
         folder.write(contents, staging)
     with advising(f"The release is complete, in {out}. Do not run it again."):
-        summaries.warn_if_weak(float(contents.rho))
+        summaries.warn_if_weak(float(contents.budget.rho))
         summaries.show_release(contents, out)
     return contents
 

@@ -7,13 +7,18 @@ from hushtab.cli.output import say, warn
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.model import CheckedSpec
+from hushtab.support.words import counted
 
 _WEAK_RHO = 10
 
 
 def show_release(contents: ReleaseData, folder: Path) -> None:
     show_terms(
-        contents.spec, contents.table_count, contents.cell_count, contents.mechanism, contents.rho
+        contents.spec,
+        contents.table_count,
+        contents.cell_count,
+        contents.mechanism,
+        contents.budget.rho,
     )
     if (rmse := contents.table_rmse()) is not None:
         low, high = (
@@ -36,7 +41,7 @@ def warn_if_weak(rho: float) -> None:
 
 
 def show_terms(spec: CheckedSpec, tables: int, cells: int, mechanism: str, rho: Fraction) -> None:
-    say(f"Tables     {tables:,}, with {wording.counted(cells, 'cell')}")
+    say(f"Tables     {tables:,}, with {counted(cells, 'cell')}")
     if spec.queries:
         say(f"Queries    {len(spec.queries):,}")
     say(f"Mechanism  {mechanism}")

@@ -14,17 +14,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
 from fractions import Fraction
 from functools import lru_cache
 
-from hushtab.spec.privacy import Privacy
-
 _WORKING_ERROR = Fraction(1, 10**50)
-
-
-def budget_of(privacy: Privacy) -> Fraction:
-    """The rho that a spec allows. Pure epsilon-DP implies (epsilon^2 / 2)-zCDP."""
-    if privacy.epsilon is None or privacy.delta is None:
-        assert privacy.rho is not None
-        return privacy.rho
-    return rho_for(privacy.epsilon, privacy.delta) if privacy.delta else privacy.epsilon**2 / 2
 
 
 @lru_cache(maxsize=64)

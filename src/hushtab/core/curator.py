@@ -6,46 +6,36 @@ It works out each request's sensitivity, charges the budget, and only then touch
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from hushtab.cells.layout import Layout
-from hushtab.core.noise.exponential import choose
-from hushtab.core.noise.gaussian import discrete_gaussian
-from hushtab.core.noise.laplace import discrete_laplace, one_laplace
-from hushtab.core.noise.randomness import Stream
-from hushtab.core.requests.distances import DistanceRequest, Selection
-from hushtab.core.requests.linear import Comparison, LinearRequest, Quantile, WorstAnswer
-from hushtab.core.requests.tables import Noise, TableRequest
+from hushtab.core.budget import Budget
+from hushtab.core.noise.draws import Draws
+from hushtab.core.requests.base import Measurable, Selectable
+from hushtab.core.requests.linear import Comparison
+from hushtab.core.requests.measurement import Measurement
 from hushtab.errors import BudgetError
-from hushtab.support import progress, threads
-
-if TYPE_CHECKING:
-    from hushtab.ledger.journal import Journal
-
-Measurable = TableRequest | DistanceRequest | LinearRequest
-Selectable = Selection | WorstAnswer | Quantile
-
-_PIECE = 1 << 19
 
 
 class PrivateRows(Protocol):
-    """Rows of level codes, of which one unit has at most `max_rows`."""
+    """Rows of level codes. This is all that an engine gives the Curator."""
 
-    max_rows: int
+    def max_rows(self) -> int:
+        """Give the most rows that one unit has."""
 
-    def count(self, layout: Layout) -> np.ndarray:
-        """A new int64 array in which each row adds one to one cell of each table."""
-        ...
+    def totals(self, layout: Layout) -> np.ndarray:
+        """Make a new int64 array in which each row adds one to one cell of each table."""
 
 
-@dataclass(frozen=True, eq=False)
-class Measurement:
-    """Noisy answers, flat as in the query's layout, and each table's noise variance."""
+class AnswerLog(Protocol):
+    """Where answers are kept, so that a run that is repeated draws no new noise."""
 
-    values: np.ndarray
-    variances: np.ndarray
+    format_1: bool
+
+    def once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
+        """Give the stored answer to the next step, or else draw one and store it first."""
 
 
 @dataclass(frozen=True)
@@ -57,124 +47,86 @@ class ThresholdRun:
 
 
 class Curator:
-    """The budget is in rho, or in epsilon if `pure`. It takes only requests of that kind."""
+    """Answers requests with noise until its budget is spent. They must be in the budget's unit."""
 
     def __init__(
-        self,
-        rows: PrivateRows,
-        budget: Fraction,
-        pure: bool = False,
-        journal: "Journal | None" = None,
-        run: ThresholdRun | None = None,
+        self, rows: PrivateRows, budget: Budget, draws: Draws, log: AnswerLog | None = None
     ) -> None:
-        self._rows, self._remaining, self._pure = rows, budget, pure
-        self._journal, self._run = journal, run
+        self._rows = rows
+        self._remaining = budget
+        self._draws = draws
+        self._log = log
+        self._run: ThresholdRun | None = None
         self._candidates: tuple[Layout, np.ndarray] | None = None
 
     @property
-    def remaining(self) -> Fraction:
+    def remaining(self) -> Budget:
+        """Give what is left to spend."""
         return self._remaining
 
     @property
     def replays_format_1(self) -> bool:
-        """Whether a ledger of format 1 made the charge, so that its requests must be repeated."""
-        return self._journal is not None and self._journal.format_1
+        """Say whether a ledger of format 1 made the charge, whose requests must be repeated."""
+        return self._log is not None and self._log.format_1
 
-    @property
-    def run(self) -> ThresholdRun | None:
-        """For the ledger alone, so that a run can outlive its process."""
-        return self._run
-
-    def measure(self, query: Measurable) -> Measurement:
-        """Answer a query with exact noise."""
-        noises = query.noise(self._rows.max_rows)
-        self._charge(query.cost, query.pure)
-        variances = np.empty(len(query.layout))
+    def measure(self, request: Measurable) -> Measurement:
+        """Answer a request with exact noise."""
+        noises = request.noise(self._rows.max_rows())
+        self._charge(request.cost)
+        variances = np.empty(len(request.layout))
         for noise in noises:
             variances[noise.tables] = noise.variance
-        values = self._once(query, lambda: self._noisy(self._exact(query), query.layout, noises))
-        return Measurement(values, variances)
-
-    def select(self, selection: Selectable) -> int:
-        """Choose a candidate by the exponential mechanism."""
-        rate, layout = selection.rate(self._rows.max_rows), selection.counted
-        self._charge(selection.cost, selection.pure)
 
         def draw() -> np.ndarray:
+            exact = request.answers(self._rows.totals(request.counted))
+            return self._draws.noisy(request, exact, noises)
+
+        return Measurement(request.layout, self._once(request, draw), variances)
+
+    def select(self, request: Selectable) -> int:
+        """Choose a candidate by the exponential mechanism."""
+        rate = request.rate(self._rows.max_rows())
+        self._charge(request.cost)
+
+        def draw() -> np.ndarray:
+            layout = request.counted
             if self._candidates is None or self._candidates[0] is not layout:
-                self._candidates = layout, self._rows.count(layout)
-            return np.array([self._chosen(selection.scores(self._candidates[1]), rate)], float)
+                self._candidates = layout, self._rows.totals(layout)
+            scores = request.scores(self._candidates[1])
+            return np.array([self._draws.chosen(request, scores, rate)], float)
 
-        return int(selection.eligible[int(self._once(selection, draw)[0])])
+        return int(request.eligible[int(self._once(request, draw)[0])])
 
-    def exceeds(self, comparison: Comparison) -> bool:
+    def exceeds(self, request: Comparison) -> bool:
         """Test an error against a threshold. A run is charged once, and ends at its first yes."""
-        scale, epsilon = comparison.scale(self._rows.max_rows), comparison.epsilon
-        if self._run is None or self._run.epsilon != epsilon:
-            self._charge(epsilon if self._pure else epsilon**2 / 2, self._pure)
-            self._run = ThresholdRun(epsilon, one_laplace(Stream(), scale))
-        excess = comparison.excess(self._rows.count(comparison.linear.counted))
-        above = self._compared(excess, scale, self._run)
-        self._run = None if above else self._run
+        scale = request.scale(self._rows.max_rows())
+        if self._run is None or self._run.epsilon != request.epsilon:
+            cost = Budget(request.epsilon, "epsilon")
+            self._charge(cost if self._remaining.is_pure else Budget(cost.rho))
+            self._run = ThresholdRun(request.epsilon, self._draws.threshold(scale))
+        excess = request.excess(self._rows.totals(request.linear.counted))
+        above = self._draws.compared(request, excess, scale, self._run.secret)
+        if above:
+            self._run = None
         return above
 
-    def _compared(self, excess: int, scale: int, run: ThresholdRun) -> bool:
-        return excess + one_laplace(Stream(), 2 * scale) >= run.secret
+    def state(self) -> tuple[Fraction, ThresholdRun | None]:
+        """Give what a session keeps in the ledger, so that it can outlive its process."""
+        return self._remaining.amount, self._run
 
-    def _chosen(self, scores: np.ndarray, rate: Fraction) -> int:
-        return choose(Stream(), scores, rate)
+    def restore(self, remaining: Fraction, run: ThresholdRun | None) -> None:
+        """Take up a session's `state` from the ledger. No mechanism may call this."""
+        self._remaining = Budget(remaining, self._remaining.unit)
+        self._run = run
 
     def _once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
-        return draw() if self._journal is None else self._journal.once(request, draw)
+        return draw() if self._log is None else self._log.once(request, draw)
 
-    def _charge(self, cost: Fraction, pure: bool) -> None:
-        if pure != self._pure:
-            raise ValueError("the request and the budget are in different units")
-        if not 0 < cost <= self._remaining:
+    def _charge(self, cost: Budget) -> None:
+        left = self._remaining - cost
+        if cost.amount <= 0 or left.amount < 0:
             raise BudgetError(
-                f"The request costs {float(cost):.6g}, and {float(self._remaining):.6g} remains."
+                f"The request costs {float(cost.amount):.6g}, and "
+                f"{float(self._remaining.amount):.6g} remains."
             )
-        self._remaining -= cost
-
-    def _exact(self, query: Measurable) -> np.ndarray:
-        return query.answers(self._rows.count(query.counted))
-
-    def _noisy(self, exact: np.ndarray, layout: Layout, noises: list[Noise]) -> np.ndarray:
-        """Overwrite the exact answers with noisy ones.
-
-        The sum is taken modulo 2^64. That is a function of the true sum, so even past the limit
-        on rows an overflow could cost accuracy, but never privacy. Only then is it made a float.
-        """
-        noisy = exact.view(np.float64)
-
-        def add(piece: tuple[Noise, slice | np.ndarray]) -> None:
-            noise, cells = piece
-            answers = exact[cells] * noise.multiplier
-            if noise.pure:
-                answers += discrete_laplace(Stream(), int(noise.scale), answers.size)
-            else:
-                answers += discrete_gaussian(Stream(), noise.scale, answers.size)
-            noisy[cells] = answers / noise.multiplier
-            advance(answers.size)
-
-        pieces = [(noise, cells) for noise in noises for cells in _pieces(layout, noise.tables)]
-        with progress.step("Drawing noise", layout.cells) as advance:
-            if layout.cells > _PIECE:
-                threads.each(add, pieces)
-            else:
-                for piece in pieces:
-                    add(piece)
-        return noisy
-
-
-def _pieces(layout: Layout, tables: np.ndarray) -> list[slice | np.ndarray]:
-    """Cover these tables' cells once each: large tables in slices, small ones gathered."""
-    starts, stops = layout.offsets[tables], layout.offsets[tables + 1]
-    large = stops - starts >= 4096
-    pieces: list[slice | np.ndarray] = [
-        slice(at, min(at + _PIECE, stop))
-        for start, stop in zip(starts[large].tolist(), stops[large].tolist(), strict=True)
-        for at in range(start, stop, _PIECE)
-    ]
-    small = layout.cells_of(tables[~large])
-    return pieces + [small[at : at + _PIECE] for at in range(0, small.size, _PIECE)]
+        self._remaining = left

@@ -5,6 +5,7 @@ Ledgers store these digests, so a request's digest must never change.
 
 import dataclasses
 import hashlib
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,15 @@ from hushtab.core.requests.tables import TableRequest
 # hashed only when it is set.
 _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
     Axis: ("Axis", ("column", "size", "view", "parent", "groups")),
-    DistanceRequest: ("DistanceQuery", ("guess", "cost")),
+    DistanceRequest: ("DistanceQuery", ("guess", "cost.amount")),
     Guess: ("Guess", ("layout", "values")),
     Layout: ("Layout", ("axes", "tables")),
     Linear: ("Linear", ("counted", "matrix")),
-    LinearRequest: ("LinearQuery", ("linear", "cost", "pure")),
-    Quantile: ("Quantile", ("counted", "positions", "share", "cost", "pure")),
-    TableRequest: ("Query", ("layout", "cost", "shares", "centred", "pure")),
-    Selection: ("Selection", ("guess", "allowances", "weights", "cost")),
-    WorstAnswer: ("WorstAnswer", ("linear", "guesses", "cost", "pure")),
+    LinearRequest: ("LinearQuery", ("linear", "cost.amount", "cost.is_pure")),
+    Quantile: ("Quantile", ("counted", "positions", "share", "cost.amount", "cost.is_pure")),
+    TableRequest: ("Query", ("layout", "cost.amount", "shares", "centred", "cost.is_pure")),
+    Selection: ("Selection", ("guess", "allowances", "weights", "cost.amount")),
+    WorstAnswer: ("WorstAnswer", ("linear", "guesses", "cost.amount", "cost.is_pure")),
 }
 
 
@@ -61,8 +62,9 @@ def _tag_and_parts(value: Any) -> tuple[str, list[Any]]:
     if type(value) not in _TAGS:
         raise TypeError(f"{type(value).__name__} has no tag in {__name__}")
     tag, names = _TAGS[type(value)]
-    parts = [getattr(value, name) for name in names]
+    parts = [attrgetter(name)(value) for name in names]
+    listed = {name.partition(".")[0] for name in names}
     for place, field in enumerate(dataclasses.fields(value)):
-        if field.name not in names and getattr(value, field.name) is not field.default:
+        if field.name not in listed and getattr(value, field.name) is not field.default:
             parts.append((place, getattr(value, field.name)))
     return tag, parts

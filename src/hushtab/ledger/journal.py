@@ -16,8 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from hushtab.errors import LedgerError, advising, warn_confidentially
+from hushtab.ledger.balance import Charge, Claim
 from hushtab.ledger.digests import digest
-from hushtab.ledger.store import Charge, Claim, Ledger
+from hushtab.ledger.store import Ledger
 from hushtab.support.locks import try_lock
 
 _PART = 1 << 23
@@ -108,9 +109,9 @@ class Receipt:
 
 def require_affordable(ledger: Ledger, claim: Claim) -> None:
     """Refuse early, to save reading the data. The binding check is made with the charge."""
-    books = ledger.books()
-    if not books.waiting(claim.job):
-        books.require(claim.rho, claim.epsilon)
+    balance = ledger.balance()
+    if not balance.waiting(claim.job):
+        balance.require(claim.budget)
 
 
 @contextmanager
@@ -133,7 +134,7 @@ def charged(
 
 def candidates(ledger: Ledger, job: str, fingerprint: str) -> list[Charge]:
     """List the waiting charges that this data may continue, best first, and warn of a doubt."""
-    waiting = ledger.books().waiting(job)
+    waiting = ledger.balance().waiting(job)
     same = [charge for charge in waiting if charge.fingerprint == fingerprint]
     unknown = [charge for charge in waiting if charge.fingerprint is None]
     if unknown and not same:
@@ -190,7 +191,7 @@ def _forget(path: Path, charge: Charge) -> None:
         closing(Ledger(path, wait_seconds=1)) as ledger,
         ledger.transaction(),
     ):
-        if ledger.owns(charge) and ledger.books().charges[charge.id - 1].status == "done":
+        if ledger.owns(charge) and ledger.balance().charges[charge.id - 1].status == "done":
             ledger.drop_answers(charge)
 
 

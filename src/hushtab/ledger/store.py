@@ -10,16 +10,15 @@ import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
 from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
 
-from hushtab import limits
-from hushtab.errors import BudgetError, LedgerError
+from hushtab.errors import LedgerError
+from hushtab.ledger.balance import Balance, Charge, Claim
 
 FORMAT_VERSION = 2
 _APPLICATION_ID = 0x48555348  # "HUSH"
@@ -50,74 +49,6 @@ _TO_FORMAT_2 = (
     "PRAGMA user_version = 2",
 )
 _TABLES = {"budget", "charges", "answers", "sessions", "questions"}
-
-
-@dataclass(frozen=True)
-class Claim:
-    """What a run asks of the budget. `job` is a digest of its public terms."""
-
-    what: str
-    job: str
-    rho: Fraction
-    epsilon: Fraction | None  # set if the release is pure DP
-
-
-@dataclass(frozen=True)
-class Charge:
-    """A row of the table `charges`. The defaults are those of a ledger of format 1."""
-
-    id: int
-    time: str
-    what: str
-    rho: Fraction
-    epsilon: Fraction | None  # set if the release is pure DP
-    job: str
-    status: str
-    format: int = 1  # of the ledger when the charge was made
-    fingerprint: str | None = None
-    owner: str | None = None
-    delta: str | None = None
-    title: str | None = None
-
-
-@dataclass(frozen=True)
-class Balance:
-    """With delta = 0 the epsilons add up, as well as the rhos."""
-
-    rho: Fraction
-    epsilon: Fraction | None
-    delta: Fraction | None
-    charges: list[Charge]
-
-    @property
-    def spent(self) -> Fraction:
-        return sum((charge.rho for charge in self.charges), Fraction(0))
-
-    def waiting(self, job: str) -> list[Charge]:
-        """List a job's unfinished releases and open sessions."""
-        return [c for c in self.charges if c.job == job and c.status in ("unfinished", "open")]
-
-    def require(self, rho: Fraction, epsilon: Fraction | None) -> None:
-        """Raise BudgetError unless the cost fits in what remains."""
-        name, cost, left = "rho", rho, self.rho - self.spent
-        if self.delta == 0 and self.epsilon is not None:
-            if epsilon is None:
-                raise BudgetError("This ledger is for pure DP. Set delta = 0 in the spec.")
-            name, cost = "epsilon", epsilon
-            left = self.epsilon - sum(charge.epsilon or 0 for charge in self.charges)
-        if not 0 < cost <= left:
-            raise BudgetError(_refusal(name, cost, left))
-
-
-def _refusal(name: str, cost: Fraction, left: Fraction) -> str:
-    fits = float(Context(prec=12, rounding=ROUND_FLOOR).divide(left.numerator, left.denominator))
-    text = (
-        f"The request costs {name} {float(cost):.12g}, but the ledger has only {fits:.12g} "
-        f"remaining, which is {float(cost - left):.3g} too little. Nothing was spent."
-    )
-    if fits >= (limits.RHO if name == "rho" else limits.EPSILON)[0]:
-        text += f" A spec with {name} = {fits:.12g} would fit."
-    return text
 
 
 def create(path: Path, rho: Fraction, epsilon: Fraction | None, delta: Fraction | None) -> None:
@@ -181,7 +112,7 @@ class Ledger:
             raise self.damaged("its pages do not check")
         if _TABLES - {name for (name,) in self.run("SELECT name FROM sqlite_master")}:
             raise self.damaged("a table is missing")
-        self.books()
+        self.balance()
 
     def format_version(self) -> int:
         """Give the file's format, or refuse one that is too new."""
@@ -217,7 +148,7 @@ class Ledger:
                 self._database.execute("ROLLBACK")
             raise
 
-    def books(self) -> Balance:
+    def balance(self) -> Balance:
         """Read the budget and its charges, and check that they add up."""
         budgets, rows = (
             self.run("SELECT * FROM budget"),
@@ -229,13 +160,13 @@ class Ledger:
                 Charge(number, time, what, Fraction(cost), _fraction(pure_cost), *rest)
                 for number, time, what, cost, pure_cost, *rest in rows
             ]
-            books = Balance(Fraction(rho), _fraction(epsilon), _fraction(delta), charges)
+            balance = Balance(Fraction(rho), _fraction(epsilon), _fraction(delta), charges)
         except (ValueError, TypeError, ZeroDivisionError):
             raise self.damaged("an amount is unreadable") from None
         in_order = all(c.id == at and c.rho > 0 for at, c in enumerate(charges, 1))
-        if not in_order or books.spent > books.rho:
+        if not in_order or balance.spent > balance.rho:
             raise self.damaged("its charges do not add up")
-        return books
+        return balance
 
     def fingerprint(self, data_sum: int) -> str:
         """Hash the sum of some data's rows under this ledger's own key."""
@@ -247,21 +178,21 @@ class Ledger:
     def charge(self, claim: Claim, fingerprint: str, status: str) -> Charge:
         """Spend from the budget, or raise BudgetError. The caller owns the new charge."""
         assert self._database.in_transaction
-        books = self.books()
-        books.require(claim.rho, claim.epsilon)
+        balance = self.balance()
+        balance.require(claim.budget)
         self.run(
             "INSERT INTO charges (id, time, what, rho, epsilon, job, status, format) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            len(books.charges) + 1,
+            len(balance.charges) + 1,
             datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             claim.what,
-            str(claim.rho),
-            _text(claim.epsilon),
+            str(claim.budget.rho),
+            str(claim.budget.amount) if claim.budget.is_pure else None,
             claim.job,
             status,
             FORMAT_VERSION,
         )
-        return self.take_over(self.books().charges[-1], fingerprint)
+        return self.take_over(self.balance().charges[-1], fingerprint)
 
     def take_over(self, charge: Charge, fingerprint: str) -> Charge:
         """Tie a charge to its data, and give it a new owner token, which ends any earlier one."""

@@ -7,213 +7,266 @@ choice depends only on the spec and on earlier noisy answers, and the Curator ch
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import PAD, Layout
+from hushtab.cells.layout import PAD, Axis, Layout
 from hushtab.core.curator import Curator
-from hushtab.core.requests.distances import Guess, Selection
+from hushtab.core.requests.distances import GRAIN, Guess, Selection
 from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.base import Outcome, Estimate
-from hushtab.inference.measured.consistent import ConsistentTables
-from hushtab.mechanisms.common.base import Problem, Mechanism, require_cells, require_measurable
+from hushtab.inference.base import Estimate, Fitter, JointEstimate, NoisyTable, Outcome
+from hushtab.inference.models.mixture import views
+from hushtab.inference.models.mixture.candidates import (
+    Candidates,
+    candidates_for,
+    groups_for,
+    ladder,
+)
+from hushtab.inference.models.mixture.with_tables import TablesWithModel
+from hushtab.inference.records.whole import rows_like, total_of
+from hushtab.mechanisms.common import model_start
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.error_bounds import measured_bounds, share_for_bounds
+from hushtab.mechanisms.common.forecast import Effort, counting_seconds
+from hushtab.mechanisms.common.problem import Problem, require_cells
 from hushtab.mechanisms.projection import Projection
 from hushtab.support import progress
 
-if TYPE_CHECKING:
-    from hushtab.inference.models.mixture.candidates import Candidates
-    from hushtab.inference.models.mixture.model import Mixture
 
-_FOR_TABLES = Fraction(4, 5)
-_FOR_COLUMNS = Fraction(15, 100)
-_FOR_SELECTION = Fraction(17, 100)  # of each round
-_MOST_ROUNDS, _MOST_MEASUREMENTS = 24, 2000
-_STEPS, _LAST_STEPS = 15, 120
-_UNREQUESTED = 0.2
-_NOISE_KEPT = 0.25  # the L1 error that measuring a cell leaves, in standard errors
-_LEARNABLE = 3  # standard errors
-_MEASURED_CELLS, _MODEL_SIZE, _FEWEST_COMPONENTS = 400_000, 2**23, 64
-_MOST_SIGNAL = 1e7  # beyond it single precision, not noise, limits the fit
+@dataclass(frozen=True)
+class AdaptiveSettings:
+    """Tuned on benchmarks/adaptive.py. The signal is the rows over the noise on one count."""
+
+    # The share of the budget for the columns' own tables. More leaves less for their links.
+    for_columns: Fraction = Fraction(15, 100)
+    # The weight of a column that no table asks for, beside one that some table does.
+    unrequested: float = 0.2
+    # The share of each round that chooses its tables. More chooses better, and measures worse.
+    for_selection: Fraction = Fraction(17, 100)
+    # The share for measuring the requested tables whole, when that leaves under a count of noise.
+    for_tables: Fraction = Fraction(4, 5)
+    # Tables measured for each column at a signal of 1,000. More are each noisier.
+    tables_a_column: float = 2.3
+    # Limits on the rounds, tables and cells that are measured. They trade accuracy for time.
+    most_rounds: int = 24
+    most_tables: int = 2000
+    most_cells: int = 400_000
+    # Steps of fitting in each round, and at the end. They trade time for a closer fit.
+    steps: int = 15
+    last_steps: int = 120
+    # The L1 error that measuring a cell leaves, in standard errors. More favours small tables.
+    noise_kept: float = 0.25
+    # Levels with fewer rows than this many standard errors are joined. More is smoother.
+    learnable: float = 3
+    # The pull towards independent columns, at a signal of 1,000. More is smoother.
+    penalty: float = 70
+    # The model's components, and the most numbers in it. More fit finer detail, and take longer.
+    components: int = 512
+    fewest_components: int = 64
+    most_components: int = 2048
+    model_size: int = 2**23
+
+
+SETTINGS = AdaptiveSettings()
 
 
 class Adaptive(Mechanism):
+    """Fits a model to the small tables that it gets most wrong."""
+
+    name = "adaptive"
     is_model = True
     distorts_sums = True
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem = problem.tabled
-        domain = problem.domain
-        self._margins = problem.loads.residuals
-        used = np.unique(domain.column_of[self._margins.tables[self._margins.tables != PAD]])
-        columns = np.union1d(used, domain.finest).astype(np.int32)
-        layout = Layout(domain.columns, columns[:, None])
-        shares = layout.table_cells ** (2 / 3) * np.where(np.isin(columns, used), 1, _UNREQUESTED)
-        self._first = TableRequest(layout, problem.rho * _FOR_COLUMNS, shares)
+    def __init__(self, problem: Problem, settings: AdaptiveSettings = SETTINGS) -> None:
+        problem = problem.tabled
+        super().__init__(problem)
+        self._settings = settings
+        axes = problem.loads.residuals.tables
+        used = np.unique(problem.domain.column_of[axes[axes != PAD]])
+        columns = np.union1d(used, problem.domain.finest)
+        importance = np.where(np.isin(columns, used), 1, settings.unrequested)
+        cost = problem.budget.share(settings.for_columns)
+        self._first = model_start.column_request(problem, columns, cost, importance)
 
     def check(self) -> None:
-        require_cells(self.problem.workload.layout.cells, limits.RELEASE_CELLS)
-        require_measurable(self._first, self.problem)
-        self.problem.require_answerable(from_model=True)
+        """Refuse tables or columns that are too large, and a budget that is too thin."""
+        problem = self.problem
+        require_cells(problem.workload.layout.cells, limits.RELEASE_CELLS)
+        problem.require_measurable(self._first)
+        problem.require_answerable(from_model=True)
         if self._first.layout.cells > limits.MODEL_LEVELS:
             raise SpecError(
                 f"The columns have {self._first.layout.cells:,} levels between them, and the limit "
                 f"for `adaptive` is {limits.MODEL_LEVELS:,}. Use coarser levels, or `projection`."
             )
         # No later request gets less than this, so none can overflow once the budget is being spent.
-        least = self.problem.rho / (100 * max(len(self.problem.workload), _MOST_MEASUREMENTS))
-        if self.problem.unit_noise * self.problem.rho / least > limits.LARGEST_MODEL_NOISE**2:
-            raise SpecError(
-                "The noise would not fit in 64 bits. Raise the budget, or lower max_rows."
-            )
+        least = problem.budget.split(100 * max(len(problem.workload), self._settings.most_tables))
+        problem.require_noise_fits(least, GRAIN)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort, which follows the columns more than the tables."""
+        problem, layout = self.problem, self.problem.workload.layout
+        cells = 0 if self._direct_tables() is None else problem.loads.residuals.cells
+        settings = self._settings
+        model = min(settings.model_size, settings.most_components * sum(problem.spec.sizes))
+        seconds = 0.2 * len(problem.spec.columns) + 1e-4 * len(layout) + 1e-7 * layout.cells
+        working = 1e8 + 60 * model + 170 * cells + 60 * int(layout.table_cells.max())
+        return Effort(seconds + 10 * counting_seconds(problem, rows), cells, working)
 
     def run(self, curator: Curator) -> Outcome:
-        from hushtab.inference.models.mixture.with_tables import TablesWithModel
-        from hushtab.inference.records.whole import rows_like, total_of
-        from hushtab.mechanisms.common.error_bounds import measured_bounds
-
+        """Learn the model, and then measure how wrong it is."""
         problem = self.problem
         counts: Estimate
-        if (direct := self.direct_tables()) is None:
-            counts, facts = self._learn(curator)
+        if (direct := self._direct_tables()) is None:
+            counts, facts = _Learning(problem, self._settings, curator, self._first).model()
         else:
-            model, facts = Adaptive(
-                replace(problem, budget=problem.budget - direct.problem.budget)
-            )._learn(curator)
-            tables = direct.run(curator).counts
-            assert isinstance(tables, ConsistentTables)
-            counts, facts = TablesWithModel(tables, model), facts | {"direct": True}
+            rest = problem.with_budget(problem.budget - direct.problem.budget)
+            first = Adaptive(rest, self._settings)._first
+            model, facts = _Learning(rest, self._settings, curator, first).model()
+            counts = TablesWithModel(direct.run(curator).counts, model)
+            facts["direct"] = True
         if problem.spec.release.whole:  # here, so that the bounds describe what is published
-            counts = rows_like(
-                problem.domain, problem.workload, counts, total_of(problem.domain, counts)
-            )
+            total = total_of(problem.domain, counts)
+            counts = rows_like(problem.domain, problem.workload, counts, total)
         bounds = measured_bounds(curator, counts, problem.workload.layout, curator.remaining)
-        return Outcome(counts, bounds=bounds, facts={"adaptive": facts})
+        return Outcome(self.name, counts, bounds=bounds, facts={self.name: facts})
 
-    def direct_tables(self) -> Projection | None:
-        """With noise below a count, no model could keep up, so the tables are measured as well."""
-        made = Projection(replace(self.problem, budget=self.problem.budget * _FOR_TABLES))
-        layout = self.problem.workload.layout
+    def _direct_tables(self) -> Projection | None:
+        """With noise below a count no model could keep up, so the tables are measured as well."""
+        budget = self.problem.budget.share(self._settings.for_tables)
+        direct = Projection(self.problem.with_budget(budget))
         try:
-            made.check()
+            direct.check()
         except SpecError:
             return None
-        return made if made.errors.table_variances(layout).sum() <= layout.cells else None
+        layout = self.problem.workload.layout
+        noise = direct.forecast().errors.table_variances(layout).sum()
+        return direct if noise <= layout.cells else None
 
-    def _learn(self, curator: Curator) -> tuple["Mixture", dict[str, int]]:
-        from hushtab.inference.models.mixture import views
-        from hushtab.inference.models.mixture.candidates import candidates_for, groups_for, ladder
-        from hushtab.inference.models.mixture.fitting import NoisyTable, MixtureFitter
-        from hushtab.mechanisms.common.error_bounds import share_for_bounds
+    @classmethod
+    def explain(cls, facts: Any) -> list[str]:
+        """Say how many tables the model was fitted to."""
+        rest = "The requested tables were measured whole. Other" if "direct" in facts else "The"
+        return [
+            f"{rest} counts come from a model, fitted to {facts['measurements']:,} small tables. "
+            "Cells have no intervals; each requested table has a bound on its total error."
+        ]
 
-        problem, domain, first = self.problem, self.problem.domain, self._first.layout
-        measured, totals = curator.measure(self._first), _Totals()
-        totals.add(first, measured.values, measured.variances)
-        total, signal = totals.rows, min(totals.rows / math.sqrt(problem.unit_noise), _MOST_SIGNAL)
-        rounds, each_round = _schedule(len(first), signal)
-        for_rounds = 1 - _FOR_COLUMNS - share_for_bounds(len(problem.workload), signal)
-        rho = problem.rho * for_rounds / (rounds * each_round)
-        stderr = math.sqrt(problem.unit_noise * problem.rho / (rho * (1 - _FOR_SELECTION)))
-        floor = (total / _MOST_SIGNAL) ** 2
 
-        counts, ladders, evidence = {}, {}, []
-        for table, column in enumerate(first.tables[:, 0].tolist()):
-            noisy, variance = first.cut(measured.values, table), measured.variances[table]
-            counts[column] = views.denoised(
-                problem.spec.columns[column], noisy, variance**0.5, total
-            )
-            ladders[column] = ladder(domain, column, counts[column], _LEARNABLE * stderr)
-            fine = views.learnable_groups(
-                problem.spec.columns[column], counts[column], _LEARNABLE * stderr
-            )
-            precisions = 1 / (variance * np.bincount(fine) + floor)
-            evidence.append(
-                NoisyTable((ladders[column][-1],), np.bincount(fine, counts[column]), precisions)
-            )
-        groups = groups_for(domain, counts, _LEARNABLE * stderr)
-        masses = np.concatenate(
-            [np.bincount(g, counts[c]) / total for c, g in groups.of_level.items()]
-        )
-        components = int(
-            min(2048, 512 * max(1, signal / 20_000) ** 0.25, _MODEL_SIZE / len(groups))
-        )
-        fitter = MixtureFitter(
-            domain, groups, masses, max(_FEWEST_COMPONENTS, components // 32 * 32)
-        )
-        most_cells = min(
-            0.7 * total / (_NOISE_KEPT * stderr), _MEASURED_CELLS / (rounds * each_round)
-        )
-        candidates = candidates_for(domain, problem.workload, self._margins, ladders, most_cells)
-        penalty = 70 * (signal / 1000) ** 0.9
+class _Learning:
+    """One run of the rounds. Making it measures the columns, and sets the schedule by them."""
 
-        with progress.step("Selecting, measuring and fitting", rounds + 3) as advance:
-            for _ in range(rounds):
-                fitter.fit(evidence, total, penalty, _STEPS)
-                guess = Guess(candidates.layout, total * fitter.tables(candidates.layout))
-                chosen = _select(
-                    curator, candidates, guess, stderr, each_round, rho * _FOR_SELECTION
-                )
-                cost = each_round * rho * (1 - _FOR_SELECTION)
-                measured = curator.measure(TableRequest(chosen, cost, np.ones(each_round)))
-                totals.add(chosen, measured.values, measured.variances)
-                for table, variance in enumerate(measured.variances):
-                    values = chosen.cut(measured.values, table).ravel()
-                    axes = tuple(chosen.axes[axis] for axis in chosen.axes_of(table))
-                    evidence.append(
-                        NoisyTable(axes, values, np.full(values.size, 1 / (variance + floor)))
-                    )
-                advance(1)
-            fitter.fit(evidence, total, penalty, _LAST_STEPS)
-            if problem.spec.rules:
-                fitter.enforce_rules()
-                fitter.fit(evidence, total, penalty, _LAST_STEPS // 2)
-        mixture = fitter.mixture(totals.rows)
-        return mixture, {
-            "rounds": rounds,
-            "measurements": rounds * each_round,
-            "components": mixture.chances.shape[1],
+    def __init__(
+        self, problem: Problem, settings: AdaptiveSettings, curator: Curator, first: TableRequest
+    ) -> None:
+        self._problem = problem
+        self._settings = settings
+        self._curator = curator
+        measured = curator.measure(first)
+        self._row_count = model_start.RowCount(measured)
+        self._total = self._row_count.rows
+        self._columns = model_start.column_counts(problem, measured, self._total)
+        self._signal = model_start.signal_of(problem, self._total)
+        self._rounds, self._each_round = self._schedule()
+        for_bounds = share_for_bounds(len(problem.workload), self._signal)
+        for_rounds = problem.budget.share(1 - settings.for_columns - for_bounds)
+        each = for_rounds.split(self._rounds * self._each_round)
+        self._choosing = each.share(settings.for_selection)
+        self._measuring = each - self._choosing
+        self._stderr = math.sqrt(problem.unit_noise * problem.budget.rho / self._measuring.rho)
+        self._least_level = settings.learnable * self._stderr
+
+    def model(self) -> tuple[JointEstimate, dict[str, int]]:
+        """Select, measure and refit in each round. Give the model, and facts about the run."""
+        settings = self._settings
+        ladders = {
+            column: ladder(self._problem.domain, column, own.counts, self._least_level)
+            for column, own in self._columns.items()
         }
+        tables = [self._column_table(column, rungs[-1]) for column, rungs in ladders.items()]
+        fitter, components = self._fitter()
+        candidates = self._candidates(ladders)
+        with progress.step("Selecting, measuring and fitting", self._rounds + 3) as advance:
+            for _ in range(self._rounds):
+                fitter.fit(tables, self._total, settings.steps)
+                tables += self._measured(self._selected(candidates, fitter))
+                advance(1)
+            fitter.fit(tables, self._total, settings.last_steps)
+            if self._problem.spec.rules:
+                fitter.enforce_rules()
+                fitter.fit(tables, self._total, settings.last_steps // 2)
+        facts = {
+            "rounds": self._rounds,
+            "measurements": self._rounds * self._each_round,
+            "components": components,
+        }
+        return fitter.estimate(self._row_count.rows), facts
 
+    def _schedule(self) -> tuple[int, int]:
+        """Choose the number of rounds, and of tables in each."""
+        settings = self._settings
+        wanted = settings.tables_a_column * len(self._columns) * (self._signal / 1000) ** 0.35
+        tables = min(wanted, settings.most_tables)
+        rounds = int(np.clip(math.ceil(tables / 3), 1, settings.most_rounds))
+        return rounds, max(1, round(tables / rounds))
 
-class _Totals:
-    """The number of rows, from the sums of all noisy tables, each weighted by its precision."""
+    def _column_table(self, column: int, axis: Axis) -> NoisyTable:
+        own = self._columns[column]
+        declared = self._problem.spec.columns[column]
+        group_of = views.learnable_groups(declared, own.counts, self._least_level)
+        variances = own.variance * np.bincount(group_of)
+        return NoisyTable((axis,), np.bincount(group_of, own.counts), variances)
 
-    def __init__(self) -> None:
-        self._weighted = self._precision = 0.0
+    def _fitter(self) -> tuple[Fitter, int]:
+        """Start the model, and give its number of components."""
+        settings = self._settings
+        counts = {column: own.counts for column, own in self._columns.items()}
+        groups = groups_for(self._problem.domain, counts, self._least_level)
+        wanted = settings.components * max(1, self._signal / 20_000) ** 0.25
+        most = int(min(settings.most_components, wanted, settings.model_size / len(groups)))
+        components = max(settings.fewest_components, most // 32 * 32)
+        fitter = model_start.new_fitter(
+            self._problem, groups, counts, self._total, components, settings.penalty
+        )
+        return fitter, components
 
-    def add(self, layout: Layout, values: np.ndarray, variances: np.ndarray) -> None:
-        precisions = 1 / (variances * layout.table_cells)
-        self._weighted += float(np.add.reduceat(values, layout.offsets[:-1]) @ precisions)
-        self._precision += float(precisions.sum())
+    def _candidates(self, ladders: dict[int, list[Axis]]) -> Candidates:
+        problem = self._problem
+        most_cells = min(
+            0.7 * self._total / (self._settings.noise_kept * self._stderr),
+            self._settings.most_cells / (self._rounds * self._each_round),
+        )
+        marginals = problem.loads.residuals
+        return candidates_for(problem.domain, problem.workload, marginals, ladders, most_cells)
 
-    @property
-    def rows(self) -> float:
-        return float(np.clip(self._weighted / self._precision, 1e-3, limits.ROWS))
+    def _selected(self, candidates: Candidates, fitter: Fitter) -> Layout:
+        """Choose one round's tables, which overlap little."""
+        layout = candidates.layout
+        guess = Guess(layout, self._total * fitter.tables(layout))
+        allowances = self._settings.noise_kept * self._stderr * layout.table_cells
+        weights = candidates.weights
+        chosen = []
+        for _ in range(self._each_round):
+            weights = weights if weights.any() else candidates.weights
+            selection = Selection(guess, allowances, weights, self._choosing)
+            chosen.append(self._curator.select(selection))
+            weights = np.where(candidates.overlapping(chosen[-1]), 0, weights)
+        return layout.with_tables(layout.tables[chosen])
 
-
-def _schedule(columns: int, signal: float) -> tuple[int, int]:
-    """Rounds, and measurements in each. `signal` is rows over the noise on one count."""
-    measurements = min(2.3 * columns * (signal / 1000) ** 0.35, _MOST_MEASUREMENTS)
-    rounds = int(np.clip(math.ceil(measurements / 3), 1, _MOST_ROUNDS))
-    return rounds, max(1, round(measurements / rounds))
-
-
-def _select(
-    curator: Curator,
-    candidates: "Candidates",
-    guess: Guess,
-    stderr: float,
-    count: int,
-    rho: Fraction,
-) -> Layout:
-    allowances = _NOISE_KEPT * stderr * candidates.layout.table_cells
-    chosen, weights = [], candidates.weights
-    for _ in range(count):
-        weights = weights if weights.any() else candidates.weights
-        chosen.append(curator.select(Selection(guess, allowances, weights, rho)))
-        weights = weights * ~candidates.overlapping(chosen[-1])
-    return candidates.layout.with_tables(candidates.layout.tables[chosen])
+    def _measured(self, layout: Layout) -> list[NoisyTable]:
+        cost = self._measuring.share(len(layout))
+        measured = self._curator.measure(TableRequest(layout, cost, np.ones(len(layout))))
+        self._row_count.add(measured)
+        return [
+            NoisyTable(
+                tuple(layout.axes[axis] for axis in layout.axes_of(table)),
+                layout.cut(measured.values, table).ravel(),
+                variance,
+            )
+            for table, variance in enumerate(measured.variances)
+        ]

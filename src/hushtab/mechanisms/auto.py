@@ -6,9 +6,10 @@ a sliver of the budget buys a noisy one.
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from hushtab.errors import SpecError
 from hushtab.inference.base import Outcome
 from hushtab.inference.models.histogram.model import is_small
 from hushtab.mechanisms.adaptive import Adaptive
-from hushtab.mechanisms.common.base import Problem, Mechanism, noisy_total
+from hushtab.mechanisms.common.base import Choice, Mechanism
+from hushtab.mechanisms.common.forecast import Forecast
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.sums import with_sums
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
@@ -25,117 +28,129 @@ from hushtab.mechanisms.laplace import Laplace
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.projection import Projection
-
-_FOR_THE_TOTAL = Fraction(1, 500)
-_TOO_NOISY = 0.1  # mean L1 error over rows, if every table is measured
-_FEWEST_TABLES = 3
-_MOST_SELECTED = 1_000_000  # tables of three or more columns, for `adaptive`
-_WORST_OF_MANY = 4  # standard errors
-# In order of preference: those that measure everything, and those that fit a model.
-_DIRECT: dict[str, type[Mechanism]] = {
-    "projection": Projection,
-    "optimal": Optimal,
-    "gaussian": Gaussian,
-}
-_PURE_DIRECT: dict[str, type[Mechanism]] = {"laplace": Laplace}
+from hushtab.spec.model import CheckedSpec
 
 
 @dataclass(frozen=True)
-class Choice:
-    mechanism: str | None  # None until the number of rows is known
-    reason: str
+class AutoSettings:
+    """Set from benchmarks/adaptive.py and benchmarks/projection.py."""
+
+    # The shares of rho, and of epsilon, that count the rows. More chooses better near the line.
+    rho_for_total: Fraction = Fraction(1, 500)
+    epsilon_for_total: Fraction = Fraction(1, 50)
+    # The mean L1 error over rows at which a model takes over. Less gives up intervals sooner.
+    too_noisy: float = 0.1
+    # With fewer tables than this, each is measured however noisy it is.
+    fewest_tables: int = 3
+    # Past this many tables of three or more columns, choosing among them takes too long.
+    most_selected: int = 1_000_000
+
+
+SETTINGS = AutoSettings()
+_WORST_OF_MANY = 4  # standard errors
 
 
 class Auto(Mechanism):
-    purity = "either"
+    """Measures every table if that is accurate enough, and otherwise fits a model."""
+
+    name = "auto"
+    units = ("rho", "epsilon")
     is_model = True
+    delegates = True
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self._kinds = _PURE_DIRECT if problem.is_pure else _DIRECT
-        by_record = problem.is_pure or (
-            problem.has_queries and is_small(problem.spec) and not problem.spec.release.whole
+    def __init__(self, problem: Problem, settings: AutoSettings = SETTINGS) -> None:
+        super().__init__(problem)
+        self._settings = settings
+        spec, is_pure = problem.spec, problem.budget.is_pure
+        self._direct_kinds: list[type[Mechanism]] = (
+            [Laplace] if is_pure else [Projection, Optimal, Gaussian]  # the best first
         )
-        self._model_name = "mwem" if by_record else "adaptive"
+        by_record = is_pure or (problem.has_queries and is_small(spec) and not spec.release.whole)
         self._model: type[Mechanism] = Mwem if by_record else Adaptive
-        if (
-            problem.spec.table_count > _MOST_SELECTED
-            and problem.spec.order > 2
-            and not problem.is_pure
-        ):
+        if spec.table_count > settings.most_selected and spec.order > 2 and not is_pure:
             summary = _feasible(Completion, problem)
-            if not isinstance(summary, SpecError):
-                self.problem, self._model = summary.problem, Completion
+            if isinstance(summary, Mechanism):
+                self.problem = summary.problem
+                self._model = Completion
+
+    @classmethod
+    def choice_for_targets(cls, spec: CheckedSpec) -> Choice:
+        """Choose the unbiased mechanism for the spec's kind of budget."""
+        kind = Laplace if spec.privacy.delta == 0 else Optimal
+        return Choice(kind.name, "its margins are known in advance, so it can promise the targets")
 
     @cached_property
-    def direct(self) -> tuple[str, Mechanism | SpecError]:
-        """The best mechanism that can measure everything, or the last one's refusal."""
-        for name, kind in self._kinds.items():
-            if not isinstance(mechanism := _feasible(kind, self.problem), SpecError):
-                return name, mechanism
-        return name, mechanism
+    def _direct(self) -> Mechanism | SpecError:
+        """Make the best mechanism that can measure everything, or give the last one's refusal."""
+        for kind in self._direct_kinds:
+            if isinstance(found := _feasible(kind, self.problem), Mechanism):
+                break
+        return found
 
     @cached_property
-    def _model_refusal(self) -> SpecError | None:
-        mechanism = _feasible(self._model, self.problem)
-        return mechanism if isinstance(mechanism, SpecError) else None
+    def _model_runs(self) -> bool:
+        return isinstance(_feasible(self._model, self.problem), Mechanism)
 
     def choice(self, rows: float | None) -> Choice:
+        """Choose between measuring everything and a model."""
+        model = self._model.name
         if self.problem.is_summary:
-            return Choice("completion", "there are too many tables to measure, or to choose among")
-        (direct, mechanism), model = self.direct, self._model_name
-        if isinstance(mechanism, SpecError):
-            if self._model_refusal:
-                return Choice(None, f"no mechanism can run it. {made}")
+            return Choice(model, "there are too many tables to measure, or to choose among")
+        direct = self._direct
+        if isinstance(direct, SpecError):
+            if not self._model_runs:
+                return Choice(None, f"no mechanism can run it. {direct}")
             return Choice(model, "the tables are too large to measure one by one")
-        if len(mechanism.problem.workload) + len(mechanism.query_variances) < _FEWEST_TABLES:
-            return Choice(direct, "there are so few tables that each can be measured")
-        if (
-            isinstance(mechanism, Projection)
-            and mechanism.problem.workload.layout.table_cells.max() <= 4
-        ):
-            return Choice(direct, "a model seldom beats it on pairs of yes/no columns")
-        if self._model_refusal:
-            return Choice(direct, "the columns are too large for a model")
+        forecast = direct.forecast()
+        assert forecast is not None
+        if len(forecast.workload) + len(forecast.query_variances) < self._settings.fewest_tables:
+            return Choice(direct.name, "there are so few tables that each can be measured")
+        if direct.beats_models:
+            return Choice(direct.name, "a model seldom beats it on pairs of yes/no columns")
+        if not self._model_runs:
+            return Choice(direct.name, "the columns are too large for a model")
         if rows is None:
-            line = f"{_error(made) / _TOO_NOISY:,.0f} rows"
-            return Choice(None, f"`{direct}` from about {line}, and `{model}` below that")
-        share = _error(mechanism) / max(rows, 1)
+            line = f"{_error(forecast) / self._settings.too_noisy:,.0f} rows"
+            return Choice(None, f"`{direct.name}` from about {line}, and `{model}` below that")
+        share = _error(forecast) / max(rows, 1)
         measured = f"measuring everything would give an L1 error of about {share:,.0%} of the rows"
-        if share > _TOO_NOISY:
+        if share > self._settings.too_noisy:
             return Choice(model, f"{measured}, so a model should do better")
-        return Choice(direct, f"{measured}, and gives every cell an interval")
+        return Choice(direct.name, f"{measured}, and gives every cell an interval")
 
     def check(self) -> None:
-        if (
-            not self.problem.is_summary
-            and isinstance(self.direct[1], SpecError)
-            and self._model_refusal
-        ):
-            raise self.direct[1]
+        """Refuse a problem that no mechanism can run."""
+        if self.problem.is_summary:
+            return
+        if isinstance(self._direct, SpecError) and not self._model_runs:
+            raise self._direct
 
     def run(self, curator: Curator) -> Outcome:
-        problem, choice = self.problem, self.choice(self.problem.spec.release.rows)
+        """Count the rows if the choice turns on them, and run the mechanism that is chosen."""
+        problem, settings = self.problem, self._settings
+        choice = self.choice(problem.spec.release.rows)
         if choice.mechanism is None:
-            share = _FOR_THE_TOTAL * (10 if problem.is_pure else 1)
-            choice = self.choice(noisy_total(curator, problem, problem.budget * share))
-            problem = dataclasses.replace(problem, budget=curator.remaining)
-        kind = self._kinds.get(choice.mechanism or "", self._model)
-        answers = with_sums(kind.for_problem(problem)).run(curator)
-        return dataclasses.replace(
-            answers, facts={"auto": dataclasses.asdict(choice), **answers.facts}
-        )
+            share = settings.epsilon_for_total if problem.budget.is_pure else settings.rho_for_total
+            cost = problem.budget.share(share)
+            choice = self.choice(problem.noisy_total(curator, cost))
+            problem = problem.with_budget(problem.budget - cost)
+        kind = next(k for k in [*self._direct_kinds, self._model] if k.name == choice.mechanism)
+        outcome = with_sums(kind.for_problem(problem)).run(curator)
+        return replace(outcome, facts={self.name: dataclasses.asdict(choice), **outcome.facts})
+
+    @classmethod
+    def explain(cls, facts: Any) -> list[str]:
+        """Say which mechanism ran, and why."""
+        return [f"The mechanism `{facts['mechanism']}` was chosen because {facts['reason']}."]
 
 
-def _error(mechanism: Mechanism) -> float:
-    """In counts: the mean L1 error of a table, or about the worst error of a counting query."""
-    assert mechanism.errors is not None
-    if len(mechanism.query_variances):
-        return _WORST_OF_MANY * math.sqrt(mechanism.query_variances.min())
-    workload = mechanism.problem.workload
-    variances = mechanism.errors.table_variances(workload.layout)
-    errors = np.sqrt(variances * workload.layout.table_cells * 2 / math.pi)
-    return float(np.average(errors, weights=workload.weights))
+def _error(forecast: Forecast) -> float:
+    """Give a table's mean L1 error, or about the worst error of a counting query, in counts."""
+    if len(forecast.query_variances):
+        return _WORST_OF_MANY * math.sqrt(forecast.query_variances.min())
+    layout = forecast.workload.layout
+    errors = np.sqrt(forecast.errors.table_variances(layout) * layout.table_cells * 2 / math.pi)
+    return float(np.average(errors, weights=forecast.workload.weights))
 
 
 def _feasible(kind: type[Mechanism], problem: Problem) -> Mechanism | SpecError:

@@ -7,6 +7,8 @@ noisy values.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,62 +18,124 @@ from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
 from hushtab.inference.algebra import parities
 from hushtab.inference.base import Outcome
-from hushtab.mechanisms.common.base import Problem, Mechanism, require_measurable
-from hushtab.mechanisms.common.yes_no import measured_parities, parity_query, require_yes_no
+from hushtab.inference.models.low_rank import Noisy, completed
+from hushtab.inference.models.mixture.model import Mixture
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.yes_no import measured_parities, parity_request, require_yes_no
 from hushtab.spec.tables import TableSet
 
-_MEASURED_SHARE, _FEWEST_EACH, _MOST_EACH = 0.25, 3, 200  # the last two are for each column
-_FOR_THE_TOTAL, _FOR_COLUMNS = 0.03, 0.08
-_HELD_OUT = 6  # one in this many
+
+@dataclass(frozen=True)
+class CompletionSettings:
+    """Tuned on benchmarks/yes_no.py."""
+
+    # The share of the parities that is measured. More are each noisier, and take longer to fit.
+    measured_share: float = 0.25
+    # The fewest and the most parities for each column.
+    fewest_each: int = 3
+    most_each: int = 200
+    # The shares of the budget for the total and the columns. More leaves less for their links.
+    for_total: float = 0.03
+    for_columns: float = 0.08
+    # One parity in this many chooses the rank. Holding out more leaves fewer to fit.
+    held_out: int = 6
+    # The least error in a parity, as a share of the rows. Trusting them more only slows the fit.
+    model_error: float = 1e-4
+
+
+SETTINGS = CompletionSettings()
 _LISTABLE = 200_000
-_MODEL_ERROR = 1e-4  # of the rows. Trusting parities more finely only slows the fit.
 
 
 class Completion(Mechanism):
+    """Answers very many tables of yes/no columns from a low-rank model."""
+
+    name = "completion"
     is_model = True
     distorts_sums = True
 
-    def __init__(self, problem: Problem) -> None:
-        require_yes_no(problem, "completion")
-        self.problem = problem = problem.tabled.summarised
-        columns, self._order = len(problem.spec.columns), problem.spec.order
-        if self._order > limits.COMPLETION_ORDER or columns > limits.COMPLETION_COLUMNS:
+    def __init__(self, problem: Problem, settings: CompletionSettings = SETTINGS) -> None:
+        require_yes_no(problem, self.name)
+        problem = problem.tabled.summarised
+        super().__init__(problem)
+        self._settings = settings
+        columns, order = len(problem.spec.columns), problem.spec.order
+        if order > limits.COMPLETION_ORDER or columns > limits.COMPLETION_COLUMNS:
             raise SpecError(
-                f"The spec has {columns:,} columns and tables of {self._order}. The limits for "
+                f"The spec has {columns:,} columns and tables of {order}. The limits for "
                 f"`completion` are {limits.COMPLETION_COLUMNS:,} and {limits.COMPLETION_ORDER}. "
                 "Ask for less: its model answers wider tables too. Or use `polynomial`."
             )
-        subsets = _chosen(problem.spec.requests, columns, self._order)
+        subsets = _chosen(problem.spec.requests, columns, order, settings)
         orders = parities.orders_of(subsets)
-        by_order = np.arange(max(self._order, 1) + 1) - 1.0
-        by_order[2:] *= (1 - _FOR_THE_TOTAL - _FOR_COLUMNS) / max(by_order[2:].sum(), 1)
-        by_order[:2] = _FOR_THE_TOTAL, _FOR_COLUMNS
-        self._query = parity_query(problem, subsets, by_order[orders] / np.bincount(orders)[orders])
+        by_order = np.arange(max(order, 1) + 1) - 1.0
+        by_order[2:] *= (1 - settings.for_total - settings.for_columns) / max(by_order[2:].sum(), 1)
+        by_order[:2] = settings.for_total, settings.for_columns
+        shares = by_order[orders] / np.bincount(orders)[orders]
+        self._request = parity_request(problem, subsets, shares)
 
     def check(self) -> None:
-        require_measurable(self._query, self.problem)
+        """Refuse too many parities, and queries that are too large."""
+        self.problem.require_measurable(self._request)
         self.problem.require_answerable(from_model=True)
 
-    def run(self, curator: Curator) -> Outcome:
-        from hushtab.inference.models.low_rank import Noisy, completed
-        from hushtab.inference.models.mixture.model import Mixture
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort, which follows the columns."""
+        columns = len(self.problem.spec.columns)
+        return Effort(0.03 * columns + 2e-8 * (rows or 0) * columns, 0, 1e6 * columns)
 
-        subsets, columns = self._query.layout.tables, len(self.problem.spec.columns)
-        values, variances = measured_parities(curator, self._query)
-        rows, orders = max(values[0], math.sqrt(variances[0])), parities.orders_of(subsets)
-        noisy = Noisy(subsets, values / rows, variances / rows**2 + _MODEL_ERROR**2)
-        held_out = (orders > 1) & (np.arange(len(orders)) % _HELD_OUT == 0)
-        fitted = completed(noisy, held_out, columns)
+    def run(self, curator: Curator) -> Outcome:
+        """Measure the chosen parities, and fit the model to them."""
+        spec, least_variance = self.problem.spec, self._settings.model_error**2
+        subsets = self._request.layout.tables
+        orders = parities.orders_of(subsets)
+        values, variances = measured_parities(curator, self._request)
+        rows = max(values[0], math.sqrt(variances[0]))
+        noisy = Noisy(subsets, values / rows, variances / rows**2 + least_variance)
+        held_out = (orders > 1) & (np.arange(len(orders)) % self._settings.held_out == 0)
+        fitted = completed(noisy, held_out, len(spec.columns))
         facts = {"rank": fitted.rank, "parities": len(subsets)}
         # A cell's squared error is a sum over its table's parities. Only some are held out.
-        squares = np.append(variances[orders < 2], (fitted.excess + _MODEL_ERROR**2) * rows**2)
+        squares = np.append(variances[orders < 2], (fitted.excess + least_variance) * rows**2)
         own = np.append(orders[orders < 2], orders[held_out])
-        if np.bincount(own, minlength=self._order + 1).all():
-            facts |= _estimated_error(squares, own, self._order)
-        mixture = Mixture.of_bits(
-            self.problem.domain, fitted.tensors.means, fitted.tensors.masses * rows
-        )
-        return Outcome(mixture, facts={"completion": facts})
+        if np.bincount(own, minlength=spec.order + 1).all():
+            facts |= _estimated_error(squares, own, spec.order)
+        tensors = fitted.tensors
+        mixture = Mixture.of_bits(self.problem.domain, tensors.means, tensors.masses * rows)
+        return Outcome(self.name, mixture, facts={self.name: facts})
+
+    @classmethod
+    def explain(cls, facts: Any) -> list[str]:
+        """Give the model's rank, and what the held-out parities say of its error."""
+        notes = [
+            f"The counts come from a model of rank {facts['rank']}, fitted to "
+            f"{facts['parities']:,} parities. Cells have no intervals."
+        ]
+        if "rmse" in facts:
+            notes.append(
+                f"Held-out parities put a cell's RMSE at about {facts['rmse']:,}, and below "
+                f"{facts['rmse_bound']:,} with about 95% confidence."
+            )
+        return notes
+
+
+def _chosen(
+    requests: Sequence[TableSet], columns: int, order: int, settings: CompletionSettings
+) -> np.ndarray:
+    """Choose the total, every column, and a random share of the rest, evenly over their orders."""
+    rng = np.random.default_rng(0)
+    width = max(order, 1)
+    most = settings.most_each * columns
+    pools = [_pool(requests, size, most, rng) for size in range(2, order + 1)]
+    room = settings.measured_share * (1 + columns + sum(count for _, count in pools)) - 1 - columns
+    room = int(np.clip(room, settings.fewest_each * columns, most))
+    chosen = [widened(combinations(columns, size), width) for size in (0, 1)]
+    for at, (pool, _) in enumerate(pools):
+        chosen.append(widened(pool[: room // (len(pools) - at)], width))
+        room -= len(chosen[-1])
+    return np.vstack(chosen)
 
 
 def _estimated_error(squares: np.ndarray, orders: np.ndarray, order: int) -> dict[str, int]:
@@ -80,19 +144,6 @@ def _estimated_error(squares: np.ndarray, orders: np.ndarray, order: int) -> dic
     mean = sum(max(part.mean(), 0) for part in parts)
     spread = math.sqrt(sum(part.var() / len(part) for part in parts))
     return {"rmse": math.ceil(mean**0.5), "rmse_bound": math.ceil((mean + 1.645 * spread) ** 0.5)}
-
-
-def _chosen(requests: Sequence[TableSet], columns: int, order: int) -> np.ndarray:
-    """The total, every column, and a random share of the rest, spread evenly over their orders."""
-    rng, width = np.random.default_rng(0), max(order, 1)
-    pools = [_pool(requests, size, _MOST_EACH * columns, rng) for size in range(2, order + 1)]
-    room = _MEASURED_SHARE * (1 + columns + sum(count for _, count in pools)) - 1 - columns
-    room = int(np.clip(room, _FEWEST_EACH * columns, _MOST_EACH * columns))
-    chosen = [widened(combinations(columns, size), width) for size in (0, 1)]
-    for at, (pool, _) in enumerate(pools):
-        chosen.append(widened(pool[: room // (len(pools) - at)], width))
-        room -= len(chosen[-1])
-    return np.vstack(chosen)
 
 
 def _pool(

@@ -4,6 +4,7 @@ A row adds one to one cell of each table, so each table has sensitivity max_rows
 add (Bun and Steinke 2016). Tables of equal weight get equal shares. They do not agree.
 """
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -12,61 +13,89 @@ from hushtab.cells.layout import Layout, distinct_rows
 from hushtab.core.curator import Curator
 from hushtab.core.requests.linear import LinearRequest
 from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.base import Outcome
-from hushtab.inference.listed import QueryAnswers
+from hushtab.inference.base import Outcome, QueryAnswers
 from hushtab.inference.measured.separate import SeparateErrors, SeparateTables
-from hushtab.mechanisms.common.base import Problem, Mechanism, require_measurable
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort, Forecast
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.targets import SLACK
 
 
 class Gaussian(Mechanism):
+    """Measures each table, and the matrix of queries, as it is."""
+
+    name = "gaussian"
     meets_targets = True
-    errors: SeparateErrors
+    tables_agree = False
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, power = (
-            problem,
-            2 if problem.is_pure else 1,
-        )  # variance goes as 1 / cost^power
+        super().__init__(problem)
+        self._power = 2 if problem.budget.is_pure else 1  # variance goes as 1 / cost^power
         tables = problem.domain.carriers(problem.workload.layout)
         example, rank = distinct_rows(tables)  # nested columns can make two tables one
-        weights = np.bincount(rank, problem.workload.weights)
-        shares = weights ** (1 / (power + (problem.spec.release.objective != "worst")))
-        layout, cost = Layout(problem.domain.axes, tables[example]), problem.budget
-        self._listed: LinearRequest | None = None
+        layout = Layout(problem.domain.axes, tables[example])
+        cost = problem.budget
+        self._queries: LinearRequest | None = None
         if problem.has_queries:
-            linear, scales = problem.batch.linear, problem.batch.scales
-            reach = float(linear.norm(3 - power)) / linear.heaviest ** (3 - power)
-            odds = (layout.cells / len(linear) * (len(layout) / reach) ** power) ** (
-                1 / (power + 1)
-            )
-            cost *= Fraction(int(np.clip(1000 * odds / (1 + odds), 1, 999)), 1000)
-            self._listed = LinearRequest(linear, problem.budget - cost, problem.is_pure)
-            self.query_variances = (
-                self._listed.noise(problem.spec.privacy.max_rows)[0].variance / scales**2
-            )
+            cost = cost.share(self._share_for_tables(layout))
+            self._queries = LinearRequest(problem.query_matrix.linear, problem.budget - cost)
+        root = self._power if problem.spec.release.objective == "worst" else self._power + 1
+        shares = np.bincount(rank, problem.workload.weights) ** (1 / root)
+        self._thinning = float(problem.budget.amount / cost.amount)
         if problem.spec.has_targets:
-            unit = SeparateErrors(problem.domain, layout, np.full(len(layout), problem.unit_noise))
-            needs = np.zeros(len(layout))
-            np.maximum.at(
-                needs, rank, problem.peak_variances(unit) * SLACK / problem.target_variances
-            )
-            needs = needs ** (1 / power) * float(problem.budget / cost)
-            others = shares * (needs == 0)
-            shares = needs + others / max(others.sum(), 1e-300) * max(1 - needs.sum(), 1e-9)
-        self._query = TableRequest(layout, cost, shares, pure=problem.is_pure)
-        thinning = float(problem.budget / cost) * shares.sum() / shares
-        self.errors = SeparateErrors(problem.domain, layout, problem.unit_noise * thinning**power)
+            shares = self._meeting_targets(layout, rank, shares)
+        self._tables = TableRequest(layout, cost, shares)
+
+    def _share_for_tables(self, layout: Layout) -> Fraction:
+        """Divide the budget between tables and queries so that their total error is least."""
+        linear, power = self.problem.query_matrix.linear, self._power
+        reach = float(linear.norm(3 - power)) / linear.heaviest ** (3 - power)
+        odds = (layout.cells / len(linear) * (len(layout) / reach) ** power) ** (1 / (power + 1))
+        return Fraction(int(np.clip(1000 * odds / (1 + odds), 1, 999)), 1000)
+
+    def _meeting_targets(self, layout: Layout, rank: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Give each table with a target what it needs, and share the rest among the others."""
+        problem = self.problem
+        unit = SeparateErrors(problem.domain, layout, np.full(len(layout), problem.unit_noise))
+        needs = np.zeros(len(layout))
+        np.maximum.at(needs, rank, problem.peak_variances(unit) * SLACK / problem.target_variances)
+        needs = needs ** (1 / self._power) * self._thinning
+        others = np.where(needs == 0, shares, 0)
+        return needs + others / max(others.sum(), 1e-300) * max(1 - needs.sum(), 1e-9)
 
     def check(self) -> None:
-        require_measurable(self._query, self.problem)
+        """Refuse too many cells, and whole counts beside queries."""
+        self.problem.require_measurable(self._tables)
         self.problem.require_no_whole_queries()
+        if self._queries is not None:
+            self._queries.noise(self.problem.spec.privacy.max_rows)
+
+    def forecast(self, rows: int | None = None) -> Forecast:
+        """Give the exact variances of the tables and the queries."""
+        problem, shares = self.problem, self._tables.shares
+        noise = problem.unit_noise * (self._thinning * shares.sum() / shares) ** self._power
+        errors = SeparateErrors(problem.domain, self._tables.layout, noise)
+        if self._queries is None:
+            return Forecast(problem, errors)
+        (each,) = self._queries.noise(problem.spec.privacy.max_rows)
+        return Forecast(problem, errors, each.variance / problem.query_matrix.scales**2)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort of the noise, and the memory of the queries' weights."""
+        effort = replace(super().effort(rows), lists_marginals=False)
+        if self._queries is None:
+            return effort
+        linear = self._queries.linear
+        return replace(effort, query_bytes=40 * linear.matrix.nnz + 24 * linear.counted.cells)
 
     def run(self, curator: Curator) -> Outcome:
-        measured, listed = curator.measure(self._query), None
-        errors = SeparateErrors(self.problem.domain, self._query.layout, measured.variances)
-        if self._listed is not None:
-            answered, scales = curator.measure(self._listed), self.problem.batch.scales
+        """Measure the tables, and then any queries."""
+        measured = curator.measure(self._tables)
+        errors = SeparateErrors(self.problem.domain, measured.layout, measured.variances)
+        listed = None
+        if self._queries is not None:
+            answered = curator.measure(self._queries)
+            scales = self.problem.query_matrix.scales
             values = answered.values / scales
             listed = QueryAnswers(values, values, answered.variances / scales**2)
-        return Outcome(SeparateTables(errors, measured.values), errors, listed=listed)
+        return Outcome(self.name, SeparateTables(errors, measured.values), errors, listed=listed)

@@ -8,4 +8,7 @@ from hushtab.mechanisms.gaussian import Gaussian
 
 
 class Laplace(Gaussian):
-    purity = "always"
+    """Measures what `gaussian` does, on a budget of pure epsilon."""
+
+    name = "laplace"
+    units = ("epsilon",)

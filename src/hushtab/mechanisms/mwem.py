@@ -5,6 +5,7 @@ weights get wrong, measures it, and refits. The costs of the rounds add, in rho 
 """
 
 import math
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -14,93 +15,133 @@ from hushtab.core.curator import Curator
 from hushtab.core.requests.linear import Linear, LinearRequest, WorstAnswer
 from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.base import Outcome
-from hushtab.inference.listed import QueryAnswers
+from hushtab.inference.base import Outcome, QueryAnswers
+from hushtab.inference.models.histogram.fitting import MultiplicativeWeights
 from hushtab.inference.models.histogram.model import Histogram, domain_size, is_small
-from hushtab.mechanisms.common.base import Problem, Mechanism, noisy_total
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort, counting_seconds
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.support import progress
 
-_FOR_THE_TOTAL, _FOR_SELECTION = Fraction(2, 100), Fraction(3, 10)
-_MOST_ROUNDS, _MOST_ENTRIES = 120, 60_000_000
-_SMALL_TABLE = 256  # measured whole, for the same cost as one of its answers
+
+@dataclass(frozen=True)
+class MwemSettings:
+    """Tuned on benchmarks/queries.py. The signal is the rows over the noise on one count."""
+
+    # The share of the budget that counts the rows.
+    for_total: Fraction = Fraction(2, 100)
+    # The share of each round that chooses its answer. More chooses better, and measures worse.
+    for_selection: Fraction = Fraction(3, 10)
+    # Rounds for each root of the signal, by the budget's unit. More rounds are each noisier.
+    rho_rounds: float = 0.7
+    epsilon_rounds: float = 0.25
+    # Limits on the rounds, and on rounds times records. They trade accuracy for time and memory.
+    most_rounds: int = 120
+    most_entries: int = 60_000_000
+    # A table this small is measured whole, for the same cost as one of its answers.
+    small_table: int = 256
+    # The pull towards equal weights, at a signal of 1,000. More is smoother.
+    penalty: float = 20
+
+
+SETTINGS = MwemSettings()
 
 
 class Mwem(Mechanism):
+    """Fits a weight for every possible record to the answers that it gets most wrong."""
+
+    name = "mwem"
+    units = ("rho", "epsilon")
     is_model = True
     distorts_sums = True
-    purity = "either"
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, settings: MwemSettings = SETTINGS) -> None:
+        super().__init__(problem)
+        self._settings = settings
 
     def check(self) -> None:
-        if not is_small(self.problem.spec):
+        """Refuse too many records or queries, and a budget that is too thin."""
+        problem = self.problem
+        if not is_small(problem.spec):
             raise SpecError(
                 f"`mwem` lists every possible record, and this spec has more than its limit of "
                 f"{limits.EXPLICIT_DOMAIN:,}. Use `adaptive`, which lists none."
             )
-        self.problem.require_no_whole_queries()
-        heaviest = self.problem.explicit_matrix.linear.heaviest
-        if math.sqrt(self.problem.unit_noise) * 2 * _MOST_ROUNDS * heaviest > 2**49:
-            raise SpecError(
-                "The noise would not fit in 64 bits. Raise the budget, or lower max_rows."
-            )
-        _ = self.problem.answerer
+        problem.require_no_whole_queries()
+        least = problem.budget.split(2 * self._settings.most_rounds)
+        problem.require_noise_fits(least, problem.explicit_matrix.linear.heaviest)
+        _ = problem.answerer
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort, which follows the possible records."""
+        problem, settings = self.problem, self._settings
+        records = domain_size(problem.spec)
+        signal = math.inf if rows is None else rows / math.sqrt(problem.unit_noise)
+        entries = min(min(math.sqrt(signal), settings.most_rounds) * records, settings.most_entries)
+        seconds = 2 + 1e-4 * records + counting_seconds(problem, rows)
+        working = 100 * records + 24 * entries
+        return Effort(seconds, 0, working, problem.answerer.bytes, lists_marginals=False)
 
     def run(self, curator: Curator) -> Outcome:
-        from hushtab.inference.models.histogram.fitting import MultiplicativeWeights
-
-        problem, batch, pure = self.problem, self.problem.explicit_matrix, self.problem.is_pure
-        linear = batch.linear
+        """Count the rows, and then select, measure and refit in each round."""
+        problem, settings = self.problem, self._settings
+        linear = problem.explicit_matrix.linear
         records = Histogram(problem.spec, np.zeros(domain_size(problem.spec)))
-        total = float(
-            np.clip(
-                noisy_total(curator, problem, problem.budget * _FOR_THE_TOTAL), 1e-3, limits.ROWS
-            )
-        )
+        for_total = problem.budget.share(settings.for_total)
+        total = float(np.clip(problem.noisy_total(curator, for_total), 1e-3, limits.ROWS))
         signal = total / math.sqrt(problem.unit_noise)
-        most = min(_MOST_ROUNDS, _MOST_ENTRIES // len(records.values), 2 * len(linear))
-        rounds = int(np.clip((0.25 if pure else 0.7) * math.sqrt(signal), 1, most))
-        cost = curator.remaining / rounds
-        choosing, measuring = cost * _FOR_SELECTION, cost * (1 - _FOR_SELECTION)
-        model = MultiplicativeWeights(records.possible, total, 20 * (signal / 1000) ** 0.9)
+        rounds = self._rounds(signal)
+        each = (problem.budget - for_total).split(rounds)
+        choosing = each.share(settings.for_selection)
+        penalty = settings.penalty * (signal / 1000) ** 0.9
+        model = MultiplicativeWeights(records.possible, total, penalty)
         with progress.step("Selecting, measuring and fitting", rounds) as advance:
             for done in range(rounds):
-                guesses = self.problem.answerer.answers(model.histogram)
-                worst = _row(linear, curator.select(WorstAnswer(linear, guesses, choosing, pure)))
-                cell_of = records.cell_of(worst.counted, 0)
-                if worst.counted.cells <= _SMALL_TABLE:
-                    measured = curator.measure(
-                        TableRequest(worst.counted, measuring, np.ones(1), pure=pure)
-                    )
-                    model.add(
-                        cell_of, np.ones(len(cell_of)), measured.values, measured.variances[0]
-                    )
-                else:
-                    measured, unit = (
-                        curator.measure(LinearRequest(worst, measuring, pure)),
-                        worst.heaviest,
-                    )
-                    weights = worst.matrix.toarray()[0][cell_of] / unit
-                    model.add(
-                        0 * cell_of,
-                        weights,
-                        measured.values / unit,
-                        measured.variances[0] / unit**2,
-                    )
+                guesses = problem.answerer.answers(model.histogram)
+                worst = _row(linear, curator.select(WorstAnswer(linear, guesses, choosing)))
+                self._measure(curator, LinearRequest(worst, each - choosing), records, model)
                 model.fit(10 if done + 1 < rounds else 200)
                 advance(1)
-        listed = None
-        if problem.has_queries:
-            values = (self.problem.answerer.answers(model.histogram) / batch.scales)[
-                : -problem.workload.layout.cells
-            ]
-            listed = QueryAnswers(values, *np.full((2, len(values)), np.nan))
         return Outcome(
+            self.name,
             Histogram(problem.spec, model.histogram),
-            listed=listed,
-            facts={"mwem": {"rounds": rounds}},
+            listed=self._listed(model.histogram),
+            facts={self.name: {"rounds": rounds}},
         )
+
+    def _rounds(self, signal: float) -> int:
+        problem, settings = self.problem, self._settings
+        pace = settings.epsilon_rounds if problem.budget.is_pure else settings.rho_rounds
+        affordable = settings.most_entries // domain_size(problem.spec)
+        most = min(settings.most_rounds, affordable, 2 * len(problem.explicit_matrix.linear))
+        return int(np.clip(pace * math.sqrt(signal), 1, most))
+
+    def _measure(
+        self,
+        curator: Curator,
+        request: LinearRequest,
+        records: Histogram,
+        model: MultiplicativeWeights,
+    ) -> None:
+        """Measure one answer, or its whole table if that is small, and tell the model."""
+        answer = request.linear
+        cell_of = records.cell_of(answer.counted, 0)
+        if answer.counted.cells <= self._settings.small_table:
+            measured = curator.measure(TableRequest(answer.counted, request.cost, np.ones(1)))
+            model.add(cell_of, np.ones(len(cell_of)), measured.values, measured.variances[0])
+            return
+        measured = curator.measure(request)
+        unit = answer.heaviest
+        weights = answer.matrix.toarray()[0][cell_of] / unit
+        model.add(0 * cell_of, weights, measured.values / unit, measured.variances[0] / unit**2)
+
+    def _listed(self, histogram: np.ndarray) -> QueryAnswers | None:
+        problem = self.problem
+        if not problem.has_queries:
+            return None
+        with_tables = problem.answerer.answers(histogram) / problem.explicit_matrix.scales
+        values = with_tables[: -problem.workload.layout.cells]
+        return QueryAnswers(values, *np.full((2, len(values)), np.nan))
 
 
 def _row(linear: Linear, answer: int) -> Linear:

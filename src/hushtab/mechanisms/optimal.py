@@ -10,9 +10,12 @@ import numpy as np
 from hushtab.core.curator import Curator
 from hushtab.core.requests.tables import TableRequest
 from hushtab.inference.algebra.allocation import best_shares, within_limits
+from hushtab.inference.algebra.residuals import Residuals
 from hushtab.inference.base import Outcome
 from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
-from hushtab.mechanisms.common.base import Problem, Mechanism, require_measurable
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.targets import SLACK
 from hushtab.support import progress
 
@@ -20,35 +23,45 @@ _UNEVEN_ROUNDS = 3
 
 
 class Optimal(Mechanism):
+    """Measures each residual once, with the share of the budget that gives the least error."""
+
+    name = "optimal"
     meets_targets = True
-    errors: ResidualErrors
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem = problem.tabled
-        shares = (
-            _for_targets(problem)
-            if problem.spec.has_targets
-            else best_shares(problem.loads, problem.workload, problem.spec.release.objective)
-        )
-        self.query = TableRequest(problem.loads.residuals, problem.rho, shares, centred=True)
-        self.errors = ResidualErrors(
-            problem.variance, self.query.layout, problem.unit_noise / shares
-        )
+        problem = problem.tabled
+        super().__init__(problem)
+        if problem.spec.has_targets:
+            shares = _for_targets(problem)
+        else:
+            shares = best_shares(problem.loads, problem.workload, problem.spec.release.objective)
+        residuals = problem.loads.residuals
+        self.request = TableRequest(residuals, problem.budget, shares, centred=True)
+        self.errors = ResidualErrors(problem.variance, residuals, problem.unit_noise / shares)
 
     def check(self) -> None:
-        require_measurable(self.query, self.problem)
+        """Refuse too many cells, and queries that are too large."""
+        self.problem.require_measurable(self.request)
         self.problem.require_answerable()
 
+    def forecast(self, rows: int | None = None) -> Forecast:
+        """Give the exact variances."""
+        return Forecast(self.problem, self.errors)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort of the noise on every residual."""
+        return measuring_effort(self.problem, rows, self.request.layout.cells)
+
     def run(self, curator: Curator) -> Outcome:
-        return Outcome(*self.measure(curator, self.query))
+        """Measure the residuals, and add them up."""
+        return Outcome(self.name, *self.measure(curator, self.request))
 
     def measure(
-        self, curator: Curator, query: TableRequest
+        self, curator: Curator, request: TableRequest
     ) -> tuple[ConsistentTables, ResidualErrors]:
-        from hushtab.inference.algebra.residuals import Residuals
-
-        layout, contrasts = query.layout, query.contrasts
-        measured = curator.measure(query)
+        """Measure centred tables, and give the consistent tables that follow, with their errors."""
+        layout, contrasts = request.layout, request.contrasts
+        measured = curator.measure(request)
         with progress.step("Building tables"):
             algebra = Residuals(layout)
             gain = np.concatenate([contrast.gain for contrast in contrasts])
@@ -67,7 +80,7 @@ def _for_targets(problem: Problem) -> np.ndarray:
     most = problem.target_variances * layout.table_cells / problem.unit_noise / SLACK
     shares = within_limits(problem.loads, weights, most)
     for _ in range(
-        _UNEVEN_ROUNDS * problem.domain.has_families
+        _UNEVEN_ROUNDS if problem.domain.has_families else 0
     ):  # a target is for the noisiest cell
         errors = ResidualErrors(problem.variance, problem.loads.residuals, 1 / shares)
         evenness = (

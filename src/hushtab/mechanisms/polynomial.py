@@ -5,7 +5,9 @@ The parities are measured once, with Gaussian noise. The degree follows from the
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,27 +18,34 @@ from hushtab.errors import SpecError
 from hushtab.inference.algebra import parities
 from hushtab.inference.base import Outcome
 from hushtab.inference.measured.polynomial import (
-    ParityPolynomial,
     ParityNoise,
+    ParityPolynomial,
     cell_variance,
     polynomial,
     require_few_groups,
 )
-from hushtab.mechanisms.common.base import Problem, Mechanism, require_measurable
-from hushtab.mechanisms.common.yes_no import measured_parities, parity_query, require_yes_no
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.yes_no import measured_parities, parity_request, require_yes_no
+from hushtab.support.words import counted
 
 _CLOSE_ENOUGH = 0.05  # of the rows, if their number is not stated
 _LEAST_WEIGHT = 1e-8
 
 
 class Polynomial(Mechanism):
+    """Answers wide tables of yes/no columns from the parities of few columns."""
+
+    name = "polynomial"
+    tables_agree = False
+
     def __init__(self, problem: Problem, degree: int | None = None) -> None:
-        require_yes_no(problem, "polynomial")
-        self.problem = problem.tabled.summarised
+        require_yes_no(problem, self.name)
+        super().__init__(problem.tabled.summarised)
         self.degree = self._degree() if degree is None else degree
         self.approximation = polynomial(self.problem.spec.order, self.degree)[1]
         self.noise = least_noise(self.problem, self.degree)
-        self.errors = ParityNoise(self.noise)
 
     def _degree(self) -> int:
         spec, stated = self.problem.spec, self.problem.spec.release.degree
@@ -57,25 +66,43 @@ class Polynomial(Mechanism):
         return int(np.argmin(np.array(miscounts) * spec.release.rows + 2 * np.sqrt(noises)))
 
     @cached_property
-    def _query(self) -> TableRequest:
+    def _request(self) -> TableRequest:
         subsets = parities.subsets_up_to(len(self.problem.spec.columns), self.degree)
-        return parity_query(self.problem, subsets, 1 / self.noise[parities.orders_of(subsets)])
+        return parity_request(self.problem, subsets, 1 / self.noise[parities.orders_of(subsets)])
 
     def check(self) -> None:
-        require_measurable(self._query, self.problem)
+        """Refuse too many parities, and queries that are too large."""
+        self.problem.require_measurable(self._request)
         self.problem.require_answerable()
         for statement in self.problem.spec.statements:
             require_few_groups(statement)
 
+    def forecast(self, rows: int | None = None) -> Forecast:
+        """Give the exact noise, and the most that the polynomial adds."""
+        return Forecast(self.problem, ParityNoise(self.noise), approximation=self.approximation)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort of the noise on every parity's table."""
+        cells = parities.count_up_to(len(self.problem.spec.columns), self.degree) * 2**self.degree
+        return replace(measuring_effort(self.problem, rows, cells), working_bytes=40 * cells)
+
     def run(self, curator: Curator) -> Outcome:
-        query, spec = self._query, self.problem.spec
-        values, variances = measured_parities(curator, query)
+        """Measure the parities."""
+        values, variances = measured_parities(curator, self._request)
         noise = np.zeros(self.degree + 1)
-        np.maximum.at(noise, parities.orders_of(query.layout.tables), variances)
+        np.maximum.at(noise, parities.orders_of(self._request.layout.tables), variances)
+        counts = ParityPolynomial(len(self.problem.spec.columns), values, noise)
         facts = {"degree": self.degree, "approximation": self.approximation}
-        return Outcome(
-            ParityPolynomial(len(spec.columns), values, noise), facts={"polynomial": facts}
-        )
+        return Outcome(self.name, counts, facts={self.name: facts})
+
+    @classmethod
+    def explain(cls, facts: Any) -> list[str]:
+        """Give the degree, and the error that it leaves."""
+        return [
+            f"The counts come from parities of up to {counted(facts['degree'], 'column')}. "
+            f"Besides noise, a cell may be off by {facts['approximation']:.2%} of the rows; "
+            "its interval covers both."
+        ]
 
 
 def least_noise(problem: Problem, degree: int) -> np.ndarray:

@@ -6,6 +6,7 @@ costs nothing more.
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -13,53 +14,103 @@ from hushtab import limits
 from hushtab.cells.layout import PAD
 from hushtab.core.curator import Curator
 from hushtab.core.requests.tables import TableRequest
+from hushtab.inference.algebra.parities import orders_of
 from hushtab.inference.base import Outcome
-from hushtab.inference.measured.consistent import ResidualErrors
 from hushtab.inference.models.histogram.model import is_small
-from hushtab.mechanisms.common.base import Problem, Mechanism, noisy_total, require_measurable
+from hushtab.inference.projection.nearest import project
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.query_projection import QueryProjection
 
 _FOR_THE_TOTAL = Fraction(1, 500)
 
 
-class Projection(Mechanism):
-    meets_targets = True
-    distorts_sums = True
-    errors: ResidualErrors
+class Projection(Optimal):
+    """Measures what `optimal` does, and publishes the nearest tables that data could have."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._optimal = Optimal(problem)
-        self.problem, self.errors = self._optimal.problem, self._optimal.errors
+    name = "projection"
+    distorts_sums = True
 
     @classmethod
     def for_problem(cls, problem: Problem) -> Mechanism:
-        direct = problem.has_queries and is_small(problem.spec) and not problem.spec.release.whole
-        return QueryProjection(problem) if direct and not problem.spec.has_targets else cls(problem)
+        """Measure queries directly if the possible records are few enough to list."""
+        spec = problem.spec
+        direct = problem.has_queries and is_small(spec) and not spec.release.whole
+        return QueryProjection(problem) if direct and not spec.has_targets else cls(problem)
 
     def check(self) -> None:
-        require_measurable(self._optimal.query, self.problem, limits.PROJECTED_CELLS)
+        """Refuse too many cells, and queries that are too large."""
+        self.problem.require_measurable(self.request, limits.PROJECTED_CELLS)
         self.problem.require_answerable()
 
+    def forecast(self, rows: int | None = None) -> Forecast:
+        """Give the noise before projection and, given the rows, a bound on the error after it."""
+        bound = self._width_bound(rows) if rows else math.inf
+        return Forecast(self.problem, self.errors, is_projected=True, projected_rmse=bound)
+
+    def _width_bound(self, rows: int) -> float:
+        """Bound the RMSE of the Euclidean projection: its square is at most rows times width."""
+        cells = self.problem.workload.layout.table_cells
+        peaks = np.sqrt(self.problem.peak_variances(self.errors))
+        width = float(peaks @ np.sqrt(2 * np.log(cells)))
+        if self.problem.is_yes_no_pairs and (cells == 4).all():
+            orders = orders_of(self.errors.residuals.tables)
+            single, pair = (math.sqrt(self.errors.noise[orders == k].max()) for k in (1, 2))
+            d = np.count_nonzero(orders == 1)
+            width = min(width, (pair * d**1.5 + single * d * (d - 1) * math.sqrt(2 / math.pi)) / 4)
+        return math.sqrt(rows * width / cells.sum())
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort of the solver."""
+        listed, stored = self.problem.workload.layout.cells, self.request.layout.cells
+        seconds = min(3e-5 * listed, 25 + 1e-5 * listed) + counting_seconds(self.problem, rows)
+        return Effort(seconds, stored, 170 * stored)
+
+    @property
+    def beats_models(self) -> bool:
+        """Say whether every table is a pair of yes/no columns, or smaller."""
+        return self.problem.workload.layout.table_cells.max() <= 4
+
     def run(self, curator: Curator) -> Outcome:
-        from hushtab.inference.projection.nearest import project
-
-        query = self._optimal.query
+        """Measure the residuals, and project."""
+        request = self.request
         if self.problem.is_yes_no_pairs and not self.problem.spec.has_targets:
-            query = self._tilted(query, curator)
-        unbiased, errors = self._optimal.measure(curator, query)
+            request = self._tilted(request, curator)
+        unbiased, errors = self.measure(curator, request)
         projected = project(unbiased, errors, self.problem.workload)
-        return Outcome(projected.tables, errors, unbiased, {"projection": projected.facts})
+        return Outcome(self.name, projected.tables, errors, unbiased, {self.name: projected.facts})
 
-    def _tilted(self, query: TableRequest, curator: Curator) -> TableRequest:
+    def _tilted(self, request: TableRequest, curator: Curator) -> TableRequest:
         """With few rows, projection removes most of the pairs' noise but little of the singles'.
 
         A correlation with noise s keeps a variance of about s / (2 sqrt(columns)), by the set's
         Gaussian width. So the pairs' share is cut to suit the variance that will be left.
         """
-        rows = noisy_total(curator, self.problem, query.cost * _FOR_THE_TOTAL)
-        pairs = query.layout.tables[:, 1] != PAD
+        for_total = request.cost.share(_FOR_THE_TOTAL)
+        rows = self.problem.noisy_total(curator, for_total)
+        pairs = request.layout.tables[:, 1] != PAD
         noise = math.sqrt(self.errors.noise[pairs].mean()) / max(rows, 1)
         kept = np.clip(1 / (2 * noise * (2 * pairs.sum()) ** 0.25), 0.01, 1)
-        shares = np.where(pairs, math.sqrt(kept), 1) * query.shares
-        return TableRequest(query.layout, query.cost * (1 - _FOR_THE_TOTAL), shares, centred=True)
+        shares = np.where(pairs, math.sqrt(kept), 1) * request.shares
+        return TableRequest(request.layout, request.cost - for_total, shares, centred=True)
+
+    @classmethod
+    def explain(cls, facts: Any) -> list[str]:
+        """Say which set was projected onto, and how closely."""
+        return [
+            f"Projected onto the {facts['set']} set, to within {facts['gap']:.2g} counts, in "
+            f"{facts['iterations']:,} steps."
+        ]
+
+    @classmethod
+    def caveats(cls, facts: Any) -> list[str]:
+        """Say so if the solver stopped short."""
+        if facts["converged"]:
+            return []
+        return [
+            f"The projection did not converge: it stopped {facts['gap']:.2g} counts short, and "
+            f"cells were clipped by up to {facts['largest_clip']:.2g}, so totals may disagree. "
+            "The intervals hold, and the noisy measurements are kept as the release's `unbiased`."
+        ]

@@ -14,28 +14,46 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import scipy
 
-from hushtab.cells.layout import Axis, Layout, padded
+from hushtab.cells.layout import Axis
 from hushtab.core.accounting import root_below
 from hushtab.core.curator import Curator
 from hushtab.core.requests.linear import Comparison, Linear
 from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.query_weights import QueryWeights
-from hushtab.inference.base import Estimate
-from hushtab.inference.models.mixture import views
+from hushtab.inference.base import Estimate, JointEstimate, NoisyTable
 from hushtab.inference.models.mixture.candidates import ladder
-from hushtab.inference.models.mixture.fitting import NoisyTable, MixtureFitter
-from hushtab.inference.models.mixture.model import Groups, Mixture
-from hushtab.mechanisms.common.base import Problem
+from hushtab.inference.models.mixture.model import Groups
+from hushtab.mechanisms.common import model_start
+from hushtab.mechanisms.common.problem import Problem
 
-_FOR_COLUMNS, _FOR_CHECKS, _FOR_CORRECTIONS = (
-    Fraction(10, 100),
-    Fraction(75, 100),
-    Fraction(15, 100),
-)
-_COMPONENTS, _STEPS, _MOST_PAIRS = 256, 200, 500
-CHECKED, CORRECTED, UNCHECKED = "model, checked", "measured", "model alone"
+CHECKED = "model, checked"
+CORRECTED = "measured"
+UNCHECKED = "model alone"
+
+
+@dataclass(frozen=True)
+class SessionSettings:
+    """Tuned on benchmarks/queries.py. Stored sessions rely on the shares, which add up to one."""
+
+    # The share of the budget for the columns' own tables. More gives a better start.
+    for_columns: Fraction = Fraction(10, 100)
+    # The share for checking answers. More lowers the error that goes uncorrected.
+    for_checks: Fraction = Fraction(75, 100)
+    # The share for measuring what fails a check. More makes each correction closer.
+    for_corrections: Fraction = Fraction(15, 100)
+    # The model's components, and the steps of each fit. They trade time for a closer fit.
+    components: int = 256
+    steps: int = 200
+    # The pull towards independent columns, at a signal of 1,000. More is smoother.
+    penalty: float = 10
+    # The most pairs of columns that are taken from an earlier release. More slow each fit.
+    most_pairs: int = 500
+
+
+SETTINGS = SessionSettings()
 
 
 @dataclass
@@ -49,103 +67,97 @@ class SessionState:
     tables: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, axes: tuple[Axis, ...], values: np.ndarray, variance: float) -> None:
+        """Remember one noisy table."""
         plain = [[a.column, a.size, None if a.view is None else a.view.tolist()] for a in axes]
         self.tables.append({"axes": plain, "values": values.ravel().tolist(), "variance": variance})
 
 
 class Corrector:
-    def __init__(self, problem: Problem, knowledge: SessionState) -> None:
-        self._problem, self.knowledge = problem, knowledge
-        run = problem.budget * _FOR_CHECKS / knowledge.corrections
-        self._epsilon = run if problem.is_pure else root_below(2 * run)
-        self._cost = problem.budget * _FOR_CORRECTIONS / knowledge.corrections
+    """Answers questions from a model, and corrects the model when an answer fails its check."""
+
+    def __init__(
+        self, problem: Problem, state: SessionState, settings: SessionSettings = SETTINGS
+    ) -> None:
+        self._problem = problem
+        self._settings = settings
+        self.state = state
+        self._run = problem.budget.share(settings.for_checks).split(state.corrections)
+        self._epsilon = self._run.amount if self._run.is_pure else root_below(2 * self._run.rho)
+        self._cost = problem.budget.share(settings.for_corrections).split(state.corrections)
         # High enough that noise alone sets off about a tenth of the corrections.
         noise = 4 * problem.spec.privacy.max_rows / float(self._epsilon)
-        self.threshold = math.ceil(
-            noise * max(1, math.log(7 * knowledge.questions / knowledge.corrections))
-        )
-        self._finest = np.unique(problem.domain.finest).tolist()
-        columns = Layout(problem.domain.columns, padded([[column] for column in self._finest]))
-        self._first = TableRequest(
-            columns,
-            problem.budget * _FOR_COLUMNS,
-            columns.table_cells ** (2 / 3),
-            pure=problem.is_pure,
-        )
+        rarity = math.log(7 * state.questions / state.corrections)
+        self.threshold = math.ceil(noise * max(1, rarity))
+        finest = np.unique(problem.domain.finest)
+        self._finest = finest.tolist()
+        cost = problem.budget.share(settings.for_columns)
+        self._first = model_start.column_request(problem, finest, cost)
 
     def check(self) -> None:
+        """Refuse a budget that is too thin."""
         self._first.noise(self._problem.spec.privacy.max_rows)
-        if self.threshold > 2**45:
-            raise SpecError(
-                "The noise would not fit in 64 bits. Raise the budget, or lower max_rows."
-            )
+        self._problem.require_noise_fits(self._cost)
 
     def begin(self, curator: Curator, earlier: Estimate | None) -> None:
         """Measure each column, and take what an earlier release knows about pairs of them."""
-        problem, layout, known = self._problem, self._first.layout, self.knowledge
+        problem = self._problem
         measured = curator.measure(self._first)
-        sums = np.add.reduceat(measured.values, layout.offsets[:-1])
-        known.total = max(
-            float(np.average(sums, weights=1 / (measured.variances * layout.table_cells))), 1e-3
-        )
+        self.state.total = model_start.RowCount(measured).rows
         rungs = {}
-        for table, column in enumerate(self._finest):
-            noisy, variance = layout.cut(measured.values, table), float(measured.variances[table])
-            counts = views.denoised(problem.spec.columns[column], noisy, variance**0.5, known.total)
-            known.add((layout.axes[column],), counts, variance)
-            rungs[column] = ladder(problem.domain, column, counts, variance**0.5)[-2]
-        for a, b in list(combinations(self._finest, 2))[:_MOST_PAIRS] if earlier else ():
+        for column, own in model_start.column_counts(problem, measured, self.state.total).items():
+            self.state.add((problem.domain.columns[column],), own.counts, float(own.variance))
+            rungs[column] = ladder(problem.domain, column, own.counts, own.variance**0.5)[-2]
+        if earlier is not None:
+            self._add_pairs(earlier, rungs, float(measured.variances.mean()))
+
+    def _add_pairs(self, earlier: Estimate, rungs: dict[int, Axis], variance: float) -> None:
+        for a, b in list(combinations(rungs.values(), 2))[: self._settings.most_pairs]:
             try:
-                pair = earlier.read(layout.with_tables(padded([[a, b]])))  # type: ignore[union-attr]
+                pair = earlier.read(self._problem.layout_of([a.column, b.column]))
             except SpecError:
                 continue
-            cells = (rungs[a].view[:, None] * rungs[b].size + rungs[b].view).ravel()  # type: ignore[index]
-            known.add(
-                (rungs[a], rungs[b]), np.bincount(cells, pair), float(measured.variances.mean())
-            )
+            assert a.view is not None
+            cells = (a.view[:, None] * b.size + b.view).ravel()
+            self.state.add((a, b), np.bincount(cells, pair), variance)
 
     @cached_property
-    def _model(self) -> Mixture:
-        problem, known = self._problem, self.knowledge
-        floor = (known.total * 1e-7) ** 2
-        evidence = [
+    def _model(self) -> JointEstimate:
+        problem, settings, total = self._problem, self._settings, self.state.total
+        tables = [
             NoisyTable(
                 tuple(_on_finest(problem, *axis) for axis in table["axes"]),
                 np.array(table["values"]),
-                np.full(len(table["values"]), 1 / (table["variance"] + floor)),
+                table["variance"],
             )
-            for table in known.tables
+            for table in self.state.tables
         ]
-        sizes = {column: problem.spec.sizes[column] for column in self._finest}
+        counts = {column: tables[at].values for at, column in enumerate(self._finest)}
         groups = Groups(
-            {c: np.arange(n) for c, n in sizes.items()}, {c: np.ones(n) for c, n in sizes.items()}
+            {column: np.arange(len(own)) for column, own in counts.items()},
+            {column: np.ones(len(own)) for column, own in counts.items()},
         )
-        masses = np.concatenate([e.values for e in evidence[: len(sizes)]]) / known.total
-        fitter = MixtureFitter(problem.domain, groups, masses, _COMPONENTS)
-        signal = min(known.total / math.sqrt(problem.unit_noise), 1e7)
-        penalty = 10 * (signal / 1000) ** 0.9
-        fitter.fit(evidence, known.total, penalty, _STEPS)
+        fitter = model_start.new_fitter(
+            problem, groups, counts, total, settings.components, settings.penalty
+        )
+        fitter.fit(tables, total, settings.steps)
         if problem.spec.rules:
             fitter.enforce_rules()
-        return fitter.mixture(known.total)
+        return fitter.estimate(total)
 
     def answer(self, curator: Curator, question: QueryWeights) -> tuple[float, float, str]:
-        """The count, its standard error if it was measured, and where it came from."""
-        from scipy import sparse
-
-        (weights,), layout = question.weights, question.layout
-        guess = float(weights @ self._model.viewed(question.axes).ravel())
-        if self.knowledge.used == self.knowledge.corrections:
+        """Give the count, its standard error if it was measured, and where it came from."""
+        (weights,) = question.weights
+        layout = question.layout
+        guess = float(weights @ self._model.viewed(question))
+        if self.state.used == self.state.corrections:
             return guess, math.nan, UNCHECKED
-        linear = Linear(layout, sparse.csr_array(weights[None]))
+        linear = Linear(layout, scipy.sparse.csr_array(weights[None]))
         if not curator.exceeds(Comparison(linear, guess, self.threshold, self._epsilon)):
             return guess, math.nan, CHECKED
-        self.knowledge.used += 1
-        measured = curator.measure(
-            TableRequest(layout, self._cost, np.ones(1), pure=self._problem.is_pure)
-        )
+        self.state.used += 1
+        measured = curator.measure(TableRequest(layout, self._cost, np.ones(1)))
         if question.axes:
-            self.knowledge.add(question.axes, measured.values, float(measured.variances[0]))
+            self.state.add(question.axes, measured.values, float(measured.variances[0]))
             del self._model
         stderr = math.sqrt(measured.variances[0] * weights.sum())
         return float(weights @ measured.values), stderr, CORRECTED

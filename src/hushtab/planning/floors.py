@@ -5,12 +5,12 @@ units: with max_rows = r, the caller divides the rows by r and multiplies the re
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hushtab.core.guarantee import Guarantee
-from hushtab.mechanisms.common.base import Problem
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.spectrum import Spectrum
 
 _TRIVIAL = 0.5  # counts
@@ -97,24 +97,24 @@ def _some_of(most: int) -> np.ndarray:
 
 def class_of(problem: Problem) -> tuple[Guarantee, str]:
     """Give the guarantee that the floors for biased mechanisms assume, and its name."""
-    privacy = problem.spec.privacy
-    if problem.is_pure:
-        return Guarantee(epsilon=float(problem.budget)), f"{float(problem.budget):.4g}-DP"
-    if privacy.epsilon is None or privacy.delta is None:
-        return Guarantee(float(problem.rho)), zcdp_of(problem)
-    epsilon, delta = float(privacy.epsilon), float(privacy.delta)
-    return Guarantee(None, epsilon, delta), f"({epsilon:g}, {delta:g})-DP"
+    guarantee = problem.guarantee
+    if guarantee.epsilon is None:
+        return guarantee, zcdp_of(problem)
+    name = f"({guarantee.epsilon:g}, {guarantee.delta:g})-DP"
+    if problem.budget.is_pure:
+        name = f"{guarantee.epsilon:.4g}-DP"
+    return replace(guarantee, rho=None), name
 
 
 def zcdp_of(problem: Problem) -> str:
     """Name the guarantee that the floor for unbiased mechanisms assumes."""
-    return f"{float(problem.rho):.4g}-zCDP"
+    return f"{float(problem.budget.rho):.4g}-zCDP"
 
 
 def floors_of(problem: Problem, spectrum: Spectrum, cells: float, rows: int | None) -> list[Floor]:
     """Give each floor as an RMSE over `cells` answers.
 
-    The first is for unbiased mechanisms with the problem's rho. An (epsilon, delta) budget also admits
+    The first is for unbiased mechanisms with the same rho. An (epsilon, delta) budget also admits
     mechanisms with a larger rho, which it does not cover. The rest need `rows`.
     """
     privacy = problem.spec.privacy
@@ -125,21 +125,21 @@ def floors_of(problem: Problem, spectrum: Spectrum, cells: float, rows: int | No
     note = "at any size"
     if privacy.epsilon is not None and privacy.delta:
         note += "; not proved for all (epsilon, delta)-DP"
-    least = rmse_of(unbiased(spectrum, float(problem.rho)))
+    least = rmse_of(unbiased(spectrum, float(problem.budget.rho)))
     found = [Floor("unbiased", least, f"every unbiased {zcdp_of(problem)} mechanism", note)]
     if rows is None or not (units := rows // privacy.max_rows):
         return found
-    guarantee, guarantee = class_of(problem)
+    guarantee, covered = class_of(problem)
     squares = {
         "reconstruction": reconstruction(spectrum, guarantee, units),
         "fingerprinting": fingerprinting(spectrum, guarantee, units),
     }
-    if problem.is_pure:
-        squares["packing"] = packing(spectrum, float(problem.budget), units)
+    if problem.budget.is_pure:
+        squares["packing"] = packing(spectrum, float(problem.budget.amount), units)
     for name, total in squares.items():
         rmse = rmse_of(total)
         note = (
             "trivial here" if rmse < _TRIVIAL else f"on the worst data set of up to {rows:,} rows"
         )
-        found.append(Floor(name, rmse, f"every {guarantee} mechanism", note))
+        found.append(Floor(name, rmse, f"every {covered} mechanism", note))
     return found

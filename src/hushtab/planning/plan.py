@@ -3,7 +3,6 @@
 import math
 import warnings
 from dataclasses import asdict, replace
-from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,18 +10,18 @@ import numpy as np
 
 from hushtab import mechanisms
 from hushtab.cells.layout import Layout, padded
-from hushtab.core.guarantee import Guarantee
+from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError
-from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common import targets
-from hushtab.mechanisms.common.base import Problem, Mechanism, TooManyCells
+from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
+from hushtab.mechanisms.common.problem import Problem, TooManyCells
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import Floor, floors_of
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
+from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
 from hushtab.spec.text import table_title
 from hushtab.support import pages
 
@@ -36,22 +35,22 @@ class Plan:
     def __init__(
         self,
         spec: CheckedSpec,
-        mechanism: str,
-        mechanism: Mechanism,
+        choice: Choice,
+        forecast: Forecast,
         basis: str,
-        reason: str,
         rows: int | None,
     ) -> None:
-        self._spec, self._forecast, self._problem, self._rows = (
-            spec,
-            Forecast(mechanism),
-            mechanism.problem,
-            rows,
-        )
-        self.mechanism, self.basis, self.reason = mechanism, basis, reason
-        self.rho = float(mechanism.problem.rho)
-        self.epsilon = verdict.epsilon_of(mechanism.problem, mechanism.problem.budget)
-        self.approximation = mechanism.approximation
+        self._spec = spec
+        self._forecast = forecast
+        self._problem = forecast.problem
+        self._rows = rows
+        self._kind = mechanisms.named_kind(spec, choice.mechanism)
+        self.mechanism = self._kind.name
+        self.basis = basis
+        self.reason = choice.reason
+        self.rho = float(self._problem.budget.rho)
+        self.epsilon = verdict.epsilon_of(self._problem, self._problem.budget)
+        self.approximation = forecast.approximation or 0.0
 
     @property
     def rmse(self) -> float:
@@ -77,19 +76,13 @@ class Plan:
         return options_for(self._spec, self._rows)
 
     @cached_property
-    def _needed(self) -> Fraction | None:
-        mechanism = self._forecast.mechanism
-        return (
-            targets.least_budget(type(mechanism), mechanism.problem)
-            if self._spec.has_targets
-            else None
-        )
+    def _needed(self) -> Budget | None:
+        return targets.least_budget(self._kind, self._problem) if self._spec.has_targets else None
 
     @property
     def needed_rho(self) -> float | None:
         """The least rho that meets the spec's target margins, if it has any."""
-        needed = self._needed
-        return None if needed is None else float(replace(self._problem, budget=needed).rho)
+        return None if self._needed is None else float(self._needed.rho)
 
     @property
     def needed_epsilon(self) -> float | None:
@@ -100,7 +93,7 @@ class Plan:
         if self._needed is not None:
             return verdict.on_targets(self._spec, self._forecast, self._needed, self._rows) + "."
         said = verdict.closeness(self.rmse, self._floors[0], verdict.is_loose(self._problem))
-        if mechanisms.REGISTRY[self.mechanism].is_model:
+        if self._kind.is_model:
             said = f"If everything were measured: {said[0].lower()}{said[1:]}"
         return said + "."
 
@@ -121,11 +114,11 @@ class Plan:
 
     def detectable(self, fpr: float = 0.01) -> float:
         """The most members that any test can find, as a share, at this false-positive rate."""
-        return guarantee_of(self._problem).detectable(_require_share("fpr", fpr))
+        return self._problem.guarantee.detectable(_require_share("fpr", fpr))
 
     def belief(self, prior: float = 0.5) -> float:
         """The most that a belief about one person can rise to, but for one release in a million."""
-        return guarantee_of(self._problem).belief(_require_share("prior", prior))
+        return self._problem.guarantee.belief(_require_share("prior", prior))
 
     def stderr(self, *by: str) -> np.ndarray:
         """The standard error of each cell of a table, with axes in the order asked."""
@@ -163,11 +156,11 @@ class Plan:
     def _repr_html_(self) -> str:
         forecast, margins = self._forecast, self._forecast.margins
         details = [
-            ("Mechanism", self.mechanism + f": {self.reason}" * bool(self.reason)),
+            ("Mechanism", f"{self.mechanism}: {self.reason}" if self.reason else self.mechanism),
             ("Budget", f"epsilon {self.epsilon:.4g} (rho {self.rho:.4g})"),
             ("RMSE", f"{self.rmse:,.2f} counts a cell ({self.basis})"),
             ("Verdict", self.verdict),
-            ("Risk", " ".join(guarantee_of(self._problem).in_words())),
+            ("Risk", " ".join(self._problem.guarantee.in_words())),
         ]
         tables = [
             [
@@ -197,10 +190,6 @@ class Plan:
         return f"<Plan: {self.mechanism}, rho {self.rho:.4g}, RMSE {self.rmse:.4g}>"
 
 
-def guarantee_of(problem: Problem) -> Guarantee:
-    return Guarantee(float(problem.rho), float(problem.budget) if problem.is_pure else None)
-
-
 def _require_share(name: str, value: float) -> float:
     if not 0 < value < 1:
         raise HushtabError(f"{name} is {value}, but it must be between 0 and 1, such as 0.05.")
@@ -213,34 +202,45 @@ def plan(spec: Spec, mechanism: str | None = None, *, rows: int | None = None) -
     `rows` is a public, rough number of rows. It lets `auto` say what it will choose, and gives the
     floors that hold for every mechanism.
     """
-    checked, reason = checked_spec_of(spec), ""
+    checked = checked_spec_of(spec)
     if rows is not None and not (isinstance(rows, int | np.integer) and 1 <= rows <= 10**15):
         raise HushtabError(f"rows is {rows!r}, but it must be a whole number from 1 to 10^15.")
     rows = checked.release.rows if rows is None else int(rows)
-    name, mechanism = mechanisms.chosen(checked, mechanism)
-    if isinstance(mechanism, Auto):
-        choice = mechanism.choice(rows)
-        name, mechanism = mechanisms.chosen(checked, choice.mechanism or name)
-        reason = choice.reason
-    elif (mechanism or checked.release.mechanism) == "auto":
-        reason = "its margins are known in advance, so it can promise the targets"
+    prepared, choice = _resolved(checked, mechanism, rows)
     try:
-        mechanisms.require_runnable(mechanism)
+        mechanisms.require_runnable(prepared)
     except TooManyCells as refusal:
         warnings.warn(f"This can be planned, but not released. {refusal}", RuntimeWarning, 2)
-    if mechanism.errors is None:
-        reference, mechanism = _reference(checked, mechanism.problem)
-        basis = f"if `{reference}` measured everything; a model's own error depends on the data"
-    elif name == "polynomial":
+    forecast = prepared.forecast()
+    if forecast is None:
+        name, forecast = _if_measured(checked, prepared.problem)
+        basis = f"if `{name}` measured everything; a model's own error depends on the data"
+    elif forecast.approximation is not None:
         basis = "noise alone"
+    elif forecast.is_projected or checked.release.whole:
+        basis = "before projection or rounding"
     else:
-        adjusted = name == "projection" or checked.release.whole
-        basis = "before projection or rounding" if adjusted else "exact"
-    return Plan(checked, name, mechanism, basis, reason, rows)
+        basis = "exact"
+    return Plan(checked, choice, forecast, basis, rows)
 
 
-def _reference(spec: CheckedSpec, problem: Problem) -> tuple[str, Mechanism]:
+def _resolved(spec: CheckedSpec, name: str | None, rows: int | None) -> tuple[Mechanism, Choice]:
+    """Make the mechanism that would run, as far as that can be known, and say why it would."""
+    mechanism = mechanisms.chosen(spec, name)
+    if spec.has_targets:
+        return mechanism, mechanisms.named_kind(spec, name).choice_for_targets(spec)
+    choice = mechanism.choice(rows)
+    if choice.mechanism not in (None, mechanism.name):
+        mechanism = mechanisms.chosen(spec, choice.mechanism)
+    return mechanism, Choice(mechanism.name, choice.reason)
+
+
+def _if_measured(spec: CheckedSpec, problem: Problem) -> tuple[str, Forecast]:
+    """Predict the error of measuring everything, which a model's plan shows in place of its own."""
     if problem.is_summary:  # the same noise as `optimal`, with no need to list the tables
-        return "optimal", Polynomial(problem, problem.spec.order)
-    name = "laplace" if problem.is_pure else "gaussian" if problem.has_queries else "optimal"
-    return mechanisms.chosen(spec, name)
+        exact = Polynomial(problem, problem.spec.order).forecast()
+        return "optimal", replace(exact, approximation=None)
+    name = "laplace" if problem.budget.is_pure else "gaussian" if problem.has_queries else "optimal"
+    forecast = mechanisms.chosen(spec, name).forecast()
+    assert forecast is not None
+    return name, forecast

@@ -12,7 +12,7 @@ import numpy as np
 from hushtab.cells.layout import PAD
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.variance import Variance
-from hushtab.mechanisms.common.base import Problem
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.model import CheckedSpec
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from hushtab import mechanisms
 from hushtab.core.accounting import epsilon_for
+from hushtab.core.budget import Budget
 from hushtab.errors import SpecError
-from hushtab.inference.base import critical_value
 from hushtab.mechanisms.common import targets
-from hushtab.mechanisms.common.base import Problem, Mechanism
+from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.floors import Floor, class_of, floors_of, zcdp_of
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.spec.model import CheckedSpec
@@ -23,14 +24,14 @@ _NEAR, _LOOSE_RHO = 1.25, 0.25
 _MOST_NAMED = 3
 
 
-def epsilon_of(problem: Problem, budget: Fraction) -> float:
+def epsilon_of(problem: Problem, budget: Budget) -> float:
     """At the spec's delta, or else at one in a billion."""
     privacy = problem.spec.privacy
-    if problem.is_pure:
-        return float(budget)
+    if problem.budget.is_pure:
+        return float(budget.amount)
     if budget == problem.budget and privacy.epsilon is not None:
         return float(privacy.epsilon)
-    return float(epsilon_for(budget, privacy.delta or USUAL_DELTA))
+    return float(epsilon_for(budget.rho, privacy.delta or USUAL_DELTA))
 
 
 def closeness(rmse: float, floor: Floor, is_loose: bool) -> str:
@@ -53,7 +54,7 @@ def is_loose(problem: Problem) -> bool:
         problem.spec.nestings
         or problem.spec.rules
         or problem.has_queries
-        or problem.rho > _LOOSE_RHO
+        or problem.budget.rho > _LOOSE_RHO
     )
 
 
@@ -63,32 +64,34 @@ def on_laplace(spec: CheckedSpec, forecast: Forecast) -> list[str]:
     if (
         problem.is_summary
         or not spec.privacy.has_budget
-        or Problem.of(spec, pure=True).rho <= problem.rho
+        or Problem.of(spec, pure=True).budget.rho <= problem.budget.rho
     ):
         return []
     mechanism = _runnable(spec, "laplace")
-    if mechanism is None or (rmse := Forecast(mechanism).rmse) >= forecast.rmse:
+    laplace = None if mechanism is None else mechanism.forecast()
+    if laplace is None or (rmse := laplace.rmse) >= forecast.rmse:
         return []
     return [
         f"`laplace` has less noise here (RMSE {rmse:,.3f}). It keeps the spec's epsilon with a "
-        f"larger rho ({float(made.problem.rho):.4g}), so the unbiased floor does not cover it."
+        f"larger rho ({float(laplace.problem.budget.rho):.4g}), so the unbiased floor does not "
+        "cover it."
     ]
 
 
-def on_targets(spec: CheckedSpec, forecast: Forecast, needed: Fraction, rows: int | None) -> str:
+def on_targets(spec: CheckedSpec, forecast: Forecast, needed: Budget, rows: int | None) -> str:
     """Say whether the targets are met; and if not, what would meet them or what is ruled out."""
     problem = forecast.problem
-    rho = float(needed**2 / 2 if problem.is_pure else needed)
+    rho = float(needed.rho)
     need = f"epsilon {epsilon_of(problem, needed):.4g} (rho {rho:.5g})"
-    if targets.misses(forecast.mechanism).max() <= 1:
+    if (forecast.margins <= forecast.workload.margins).all():
         return f"Every target is met. The least budget at which this mechanism meets them is {need}"
     for name in ("optimal", "laplace"):
         mechanism = _runnable(spec, name)
         if mechanism is not None and targets.misses(mechanism).max() <= 1:
             return (
                 f"This mechanism needs {need} for the targets, but `{name}` meets them on the "
-                f'spec\'s budget, at rho {float(made.problem.rho):.4g}. Set mechanism = "{name}" under '
-                "[release]"
+                f"spec's budget, at rho {float(mechanism.problem.budget.rho):.4g}. "
+                f'Set mechanism = "{name}" under [release]'
             )
     return f"{_ruled_out(problem, rows)}. This mechanism needs {need}"
 
@@ -99,11 +102,11 @@ def _ruled_out(problem: Problem, rows: int | None) -> str:
     weights = 1 / problem.target_variances
     cells = float(problem.workload.layout.table_cells @ (weights > 0))
     for_unbiased, *for_all = floors_of(problem, spectrum_of(problem, weights), cells, rows)
-    reading = f"if a margin is {critical_value(problem.is_pure):.2f} times the RMSE"
+    reading = f"if a margin is {problem.critical_value:.2f} times the RMSE"
     if any(floor.rmse > 1 for floor in for_all):
         return (
-            f"No private method that is {class_of(problem)[1]} can meet these targets on every data "
-            f"set of this size, {reading}"
+            f"No private method that is {class_of(problem)[1]} can meet these targets on every "
+            f"data set of this size, {reading}"
         )
     if for_unbiased.rmse > 1:
         return f"No unbiased method that is {zcdp_of(problem)} can meet these targets, {reading}"
@@ -114,7 +117,7 @@ def _runnable(spec: CheckedSpec, name: str) -> Mechanism | None:
     """Make the named mechanism, unless it refuses the spec."""
     try:
         with progress.muted():
-            mechanism = mechanisms.chosen(spec, name)[1]
+            mechanism = mechanisms.chosen(spec, name)
             mechanism.check()
     except SpecError:
         return None
@@ -143,6 +146,8 @@ def advice(forecast: Forecast) -> list[str]:
         )
     found.append("More rows leave the margins as they are, so the relative error falls in step.")
     doubled = (
-        "Twice the epsilon" if problem.is_pure else "Four times the rho, about twice the epsilon,"
+        "Twice the epsilon"
+        if problem.budget.is_pure
+        else "Four times the rho, about twice the epsilon,"
     )
     return [*found, f"{doubled} halves every margin."]

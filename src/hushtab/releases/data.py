@@ -3,19 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
 from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.core.budget import Budget
 from hushtab.core.guarantee import Guarantee
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
-from hushtab.inference.base import Outcome, Variances, critical_value
-from hushtab.inference.measured.polynomial import ParityPolynomial
-from hushtab.mechanisms.common.base import Problem
-from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
+from hushtab.inference.base import Outcome, Variances
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
 from hushtab.spec.sql.statements import Statement
 from hushtab.spec.workload import Workload
 
@@ -24,37 +23,45 @@ FIGURES = ("count", "low", "high", "stderr")
 
 @dataclass(frozen=True, eq=False)
 class ReleaseData:
+    """Everything that a Release holds. `stated` is the spec as its user wrote it."""
+
     stated: Spec
-    mechanism: str
-    rho: Fraction
+    budget: Budget
     outcome: Outcome
     created: str
     is_summary: bool = False
+    from_format_1: bool = False  # whether it was read from a folder of format 1
 
     @property
     def spec(self) -> CheckedSpec:
+        """Give the checked spec, with a table for each query that was answered from one."""
         spec = checked_spec_of(self.stated)
         return spec.with_query_tables if self.outcome.listed is None else spec
 
     @cached_property
     def problem(self) -> Problem:
-        return Problem(self.spec, self.rho, is_summary=self.is_summary)
+        """Give the problem that the mechanism was set."""
+        return Problem(self.spec, self.budget, is_summary=self.is_summary)
+
+    @property
+    def mechanism(self) -> str:
+        """Name the mechanism that ran."""
+        return self.outcome.mechanism
 
     @property
     def domain(self) -> Domain:
+        """Give the axes that the measurements use."""
         return self.problem.domain
 
     @property
     def guarantee(self) -> Guarantee:
-        privacy = self.spec.privacy
-        if privacy.delta == 0 or self.mechanism == "laplace":
-            return Guarantee(float(self.rho), math.sqrt(2 * self.rho))
-        epsilon = None if privacy.epsilon is None else float(privacy.epsilon)
-        return Guarantee(float(self.rho), epsilon, float(privacy.delta or 0))
+        """Give what the release promises."""
+        return self.problem.guarantee
 
     @property
     def critical_value(self) -> float:
-        return critical_value(self.mechanism == "laplace" or self.spec.privacy.delta == 0)
+        """Give the standard errors in a 95% margin."""
+        return self.problem.critical_value
 
     @cached_property
     def listed_starts(self) -> dict[str | None, int]:
@@ -110,15 +117,14 @@ class ReleaseData:
         self, tables: Layout, most: int
     ) -> Iterator[tuple[range, dict[str, np.ndarray]]]:
         """Give `figures` for at most `most` cells at a time, each with the cells that it covers."""
-        answers = self.outcome
-        count = answers.counts.read(tables)
-        margin = variance = centre = possible = None
-        if isinstance(answers.counts, ParityPolynomial):
-            margin = answers.counts.margins(tables, self.critical_value)
-        elif answers.errors is not None:
-            variance = self._variances(answers.errors, tables)
-            if answers.unbiased is not None:
-                centre = answers.unbiased.read(tables)
+        outcome = self.outcome
+        count = outcome.counts.read(tables)
+        margin = outcome.counts.margins(tables, self.critical_value)
+        variance = centre = possible = None
+        if outcome.errors is not None:
+            variance = self._variances(outcome.errors, tables)
+            if outcome.unbiased is not None:
+                centre = outcome.unbiased.read(tables)
                 possible = interior(self.spec, tables) > 0
 
         def figures_of(cells: slice) -> dict[str, np.ndarray]:

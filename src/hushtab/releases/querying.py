@@ -2,20 +2,14 @@
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab import limits
-from hushtab.cells.layout import Layout, padded
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
-from hushtab.inference.listed import QueryAnswers
-from hushtab.inference.measured.polynomial import ParityPolynomial, require_few_groups
-from hushtab.inference.models.histogram.model import Histogram
-from hushtab.inference.models.mixture.model import Mixture
-from hushtab.inference.models.mixture.with_tables import TablesWithModel
+from hushtab.inference.base import QueryAnswers, Totals
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.sql.reader import SqlReader
@@ -26,19 +20,14 @@ from hushtab.support import progress
 if TYPE_CHECKING:
     import pandas as pd
 
+_SUM_AS_PUBLISHED = (
+    "This folder of format 1 published this sum or mean from adjusted counts, so it can be far "
+    "off. It is given as published. For the right figure use .unbiased, or --unbiased."
+)
 _SUM_FROM_A_MODEL = (
     "This sum or mean was not measured. It comes from a model of the counts, and can be far off "
     "if the column has a long tail. Do not publish it: list it under [[queries]] in the spec."
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Totals:
-    """Published and unbiased values by [total, group]; covariances by [total, total, group]."""
-
-    values: np.ndarray
-    unbiased: np.ndarray
-    covariances: np.ndarray
 
 
 def query(contents: ReleaseData, sql: str) -> "pd.DataFrame":
@@ -71,80 +60,39 @@ def listed_answers(contents: ReleaseData) -> "pd.DataFrame":
 
 
 def _answered(contents: ReleaseData, statement: Statement) -> dict[str, np.ndarray]:
-    summary = contents.outcome.counts
-    if not isinstance(summary, ParityPolynomial):
-        return _figures(contents, statement, _totals(contents, statement))
-    require_few_groups(statement)
-    table = weights_for(contents.domain, statement)
-    layout = _plain(contents, table)
-    values, margins = np.array(
-        [
-            [
-                summary.total(layout, weights * (table.group_of == group), contents.critical_value)
-                for group in range(table.groups)
-            ]
-            for weights in table.weights
-        ]
-    ).transpose(2, 0, 1)
-    unknown = np.full((len(values), *values.shape), np.nan)
-    figures = _figures(contents, statement, Totals(values, values * np.nan, unknown))
-    if len(values) == 1:
-        figures["low"], figures["high"] = (
-            figures["count"] + side * margins[0] * statement.factor for side in (-1, 1)
-        )
-    return figures
-
-
-def _plain(contents: ReleaseData, table: QueryWeights) -> Layout:
-    return Layout(contents.domain.columns, padded([[axis.column for axis in table.axes]]))
+    totals = _totals(contents, statement)
+    if statement.is_sum and totals.margins is None:
+        totals = _undistorted(contents, statement, totals)
+    return _figures(contents, statement, totals)
 
 
 def _totals(contents: ReleaseData, statement: Statement) -> Totals:
     """Read a query's totals from the best source that the release has for it."""
-    answers = contents.outcome
+    outcome = contents.outcome
     shape = len(statement.totals), math.prod(contents.spec.sizes[at] for at in statement.groups)
-    if answers.sums is not None and statement.text in contents.sum_starts:
-        totals = _listed(answers.sums, contents.sum_starts[statement.text], *shape)
-    elif answers.listed is not None and statement.text in contents.listed_starts:
-        totals = _listed(answers.listed, contents.listed_starts[statement.text], *shape)
-    elif answers.errors is None:
-        totals = _modelled(contents, statement)
-    else:
+    if outcome.sums is not None and statement.text in contents.sum_starts:
+        return _listed(outcome.sums, contents.sum_starts[statement.text], *shape)
+    if outcome.listed is not None and statement.text in contents.listed_starts:
+        return _listed(outcome.listed, contents.listed_starts[statement.text], *shape)
+    if outcome.errors is not None:
         try:
-            totals = _measured(contents, weights_for(contents.domain, statement))
+            return _measured(contents, weights_for(contents.domain, statement))
         except SpecError:
-            if statement.is_sum or not isinstance(answers.counts, Histogram):
+            if statement.is_sum or not outcome.counts.answers_any_count:
                 raise
-            totals = _modelled(contents, statement)
-    if not statement.is_sum:
-        return totals
+    return outcome.counts.totals(contents.domain, statement, contents.critical_value)
+
+
+def _undistorted(contents: ReleaseData, statement: Statement, totals: Totals) -> Totals:
+    """Take a sum from before projection or rounding, which leave a little in every empty cell."""
     if np.isnan(totals.unbiased).any():
         warnings.warn(_SUM_FROM_A_MODEL, RuntimeWarning, stacklevel=1)
         return totals
-    # Projection and rounding leave a little in empty cells, which a sum would multiply.
+    was_published = contents.from_format_1 and statement.text in contents.listed_starts
+    if was_published and contents.outcome.unbiased is not None:
+        warnings.warn(_SUM_AS_PUBLISHED, RuntimeWarning, stacklevel=1)
+        return totals
     return replace(totals, values=totals.unbiased)
-
-
-def _modelled(contents: ReleaseData, statement: Statement) -> Totals:
-    domain, model = contents.domain, contents.outcome.counts
-    used = Layout(domain.columns, padded([statement.columns]))
-    if (
-        isinstance(model, TablesWithModel)
-        and used.cells <= limits.QUERY_CELLS
-        and model.holds(used)[0]
-    ):
-        table = weights_for(domain, statement)
-        cells = model.read(_plain(contents, table))
-    else:
-        model = model.model if isinstance(model, TablesWithModel) else model
-        table = weights_for(domain, statement, merge=True)
-        cells = (
-            model.viewed(table.axes).ravel()
-            if isinstance(model, Mixture)
-            else model.read(table.layout)
-        )
-    values = table.totals(cells)
-    return Totals(values, values * np.nan, np.full((len(values), *values.shape), np.nan))
 
 
 def _listed(listed: QueryAnswers, start: int, totals: int, groups: int) -> Totals:
@@ -156,39 +104,55 @@ def _listed(listed: QueryAnswers, start: int, totals: int, groups: int) -> Total
 
 
 def _measured(contents: ReleaseData, table: QueryWeights) -> Totals:
-    answers = contents.outcome
-    assert answers.errors is not None
-    layout = _plain(contents, table)
-    unbiased = table.totals((answers.unbiased or answers.counts).read(layout))
-    covariances = answers.errors.covariances(layout, table)
-    return Totals(table.totals(answers.counts.read(layout)), unbiased, covariances)
+    outcome = contents.outcome
+    assert outcome.errors is not None
+    layout = table.plain_layout(contents.domain)
+    unbiased = table.totals((outcome.unbiased or outcome.counts).read(layout))
+    covariances = outcome.errors.covariances(layout, table)
+    return Totals(table.totals(outcome.counts.read(layout)), unbiased, covariances)
 
 
 def _figures(contents: ReleaseData, statement: Statement, totals: Totals) -> dict[str, np.ndarray]:
-    z, covariances = contents.critical_value, totals.covariances
+    """Give each group's figure and 95% interval, and its standard error if it is unbiased."""
     with np.errstate(divide="ignore", invalid="ignore"):
         if len(statement.totals) == 1:
-            value, stderr = totals.values[0], np.sqrt(np.maximum(covariances[0, 0], 0))
-            low, high = totals.unbiased[0] - z * stderr, totals.unbiased[0] + z * stderr
+            figures = _of_total(totals, contents.critical_value)
         else:
-            above, below = totals.values
-            ratio = np.where(below > 0, above / below, np.nan)
-            spread = (
-                covariances[0, 0] - 2 * ratio * covariances[0, 1] + ratio**2 * covariances[1, 1]
-            )
-            stderr = np.sqrt(np.maximum(spread, 0)) / below
-            value, low, high = np.clip([ratio, *_fieller(totals, z)], *statement.span)
-    if contents.outcome.unbiased is None and contents.outcome.errors is not None:
-        figures = {"count": value, "low": low, "high": high, "stderr": stderr}
-    else:
-        is_count = len(statement.totals) == 1 and statement.totals[0].column is None
-        low = np.maximum(low, 0) if is_count else low
-        low, high = (
-            np.where(np.isnan(value), end, near(end, value))
-            for end, near in ((low, np.minimum), (high, np.maximum))
-        )
-        figures = {"count": value, "low": low, "high": high}
+            figures = _of_ratio(totals, contents.critical_value, statement.span)
+    if contents.outcome.unbiased is not None or contents.outcome.errors is None:
+        del figures["stderr"]
+        if totals.margins is None:
+            _stretch_to_hold(figures, statement)
     return {name: figure * statement.factor for name, figure in figures.items()}
+
+
+def _of_total(totals: Totals, z: float) -> dict[str, np.ndarray]:
+    value = totals.values[0]
+    stderr = np.sqrt(np.maximum(totals.covariances[0, 0], 0))
+    if totals.margins is None:
+        centre, margin = totals.unbiased[0], z * stderr
+    else:
+        centre, margin = value, totals.margins[0]
+    return {"count": value, "low": centre - margin, "high": centre + margin, "stderr": stderr}
+
+
+def _of_ratio(totals: Totals, z: float, span: tuple[float, float]) -> dict[str, np.ndarray]:
+    above, below = totals.values
+    covariances = totals.covariances
+    ratio = np.where(below > 0, above / below, np.nan)
+    spread = covariances[0, 0] - 2 * ratio * covariances[0, 1] + ratio**2 * covariances[1, 1]
+    value, low, high = np.clip([ratio, *_fieller(totals, z)], *span)
+    stderr = np.sqrt(np.maximum(spread, 0)) / below
+    return {"count": value, "low": low, "high": high, "stderr": stderr}
+
+
+def _stretch_to_hold(figures: dict[str, np.ndarray], statement: Statement) -> None:
+    """Stretch the unbiased interval to hold the adjusted figure. No count is below zero."""
+    value = figures["count"]
+    if len(statement.totals) == 1 and statement.totals[0].column is None:
+        figures["low"] = np.maximum(figures["low"], 0)
+    for end, outer in (("low", np.minimum), ("high", np.maximum)):
+        figures[end] = np.where(np.isnan(value), figures[end], outer(figures[end], value))
 
 
 def _fieller(totals: Totals, z: float) -> tuple[np.ndarray, np.ndarray]:

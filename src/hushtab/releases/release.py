@@ -3,28 +3,36 @@
 import copy
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from hushtab.errors import HushtabError, advising
 from hushtab.inference.algebra import parities
 from hushtab.inference.base import Outcome
-from hushtab.ledger.journal import Receipt
-from hushtab.releases import synthesis, tidy, wording
+from hushtab.releases import querying, synthesis, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts, report, workbook
 from hushtab.releases.output import folder as folder_format
+from hushtab.releases.querying import listed_answers
 from hushtab.spec.model import Spec
 from hushtab.spec.workload import TableNames
 from hushtab.support import pages, progress
 from hushtab.support.atomic import new_file, new_folder
+from hushtab.support.words import counted
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class Receipt(Protocol):
+    """A ledger's hold on the noise of a release that is only in memory."""
+
+    def saving(self) -> AbstractContextManager[None]:
+        """Let the release be resumed if the block fails."""
 
 
 class Release:
@@ -48,7 +56,7 @@ class Release:
     @property
     def rho(self) -> float:
         """The budget that was spent."""
-        return float(self._contents.rho)
+        return float(self._contents.budget.rho)
 
     @property
     def tables(self) -> Sequence[tuple[str, ...]]:
@@ -77,27 +85,30 @@ class Release:
     def stderr(self, *by: str) -> np.ndarray:
         """The standard error of each of those counts."""
         table = self._contents.one_table(by)
-        answers = self._contents.outcome
-        if answers.errors is None or answers.unbiased is not None:
-            remedy = "table()'s intervals, if any" if answers.bounds is None else "error_bound()"
-            remedy += ", or .unbiased" * (answers.errors is not None)
+        outcome = self._contents.outcome
+        if outcome.errors is None or outcome.unbiased is not None:
+            remedy = "table()'s intervals, if any" if outcome.bounds is None else "error_bound()"
+            if outcome.errors is not None:
+                remedy += ", or .unbiased"
             raise HushtabError(
                 f"These counts are not unbiased, so they have no standard error. Use {remedy}; "
                 'or release with mechanism="optimal".'
             )
-        return table.cut(np.sqrt(answers.errors.variances(table)), 0)
+        return table.cut(np.sqrt(outcome.errors.variances(table)), 0)
 
     @property
     def unbiased(self) -> "Release":
         """The same release before projection or rounding: unbiased, with standard errors."""
-        answers = self._contents.outcome
-        if answers.errors is None:
+        outcome = self._contents.outcome
+        if outcome.errors is None:
             raise HushtabError(f"A release by `{self.mechanism}` has no unbiased counts.")
-        if answers.unbiased is None:
+        if outcome.unbiased is None:
             return self
-        listed = answers.listed and replace(answers.listed, values=answers.listed.unbiased)
-        unbiased = Outcome(answers.unbiased, answers.errors, listed=listed, sums=answers.sums)
-        return Release(replace(self._contents, answers=unbiased), self._receipt)
+        listed = outcome.listed and replace(outcome.listed, values=outcome.listed.unbiased)
+        unbiased = Outcome(
+            outcome.mechanism, outcome.unbiased, outcome.errors, listed=listed, sums=outcome.sums
+        )
+        return Release(replace(self._contents, outcome=unbiased), self._receipt)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -112,13 +123,11 @@ class Release:
 
     def query(self, sql: str) -> "pd.DataFrame":
         """Answer a COUNT, SUM, AVG or ratio, as `table` does, in `count`. Spends nothing."""
-        from hushtab.releases.querying import query
 
-        return query(self._contents, sql)
+        return querying.query(self._contents, sql)
 
     def answers(self) -> "pd.DataFrame":
         """The spec's queries, then the query matrix's rows: `query`, `group` and the figures."""
-        from hushtab.releases.querying import listed_answers
 
         with progress.shown():
             return listed_answers(self._contents)
@@ -168,7 +177,7 @@ class Release:
         )
 
     def __repr__(self) -> str:
-        tables = wording.counted(self._contents.table_count, "table")
+        tables = counted(self._contents.table_count, "table")
         return f"<Release: {tables}, {self.mechanism}, rho {self.rho:.4g}>"
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.errors import HushtabError
-from hushtab.inference.records.weighted import WeightedRecords
+from hushtab.inference.base import WeightedRecords
+from hushtab.inference.records.whole import rows_like, total_of
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.support import progress
@@ -24,18 +25,17 @@ _CELLS_AT_ONCE = 5_000_000
 def records_of(
     contents: ReleaseData, rows: int | None, most: int = limits.SYNTHETIC_ROWS
 ) -> WeightedRecords:
-    from hushtab.inference.records.whole import rows_like, total_of
 
     domain, counts = contents.domain, contents.outcome.counts
     own = total_of(domain, counts)
     rows = own if rows is None else rows
     if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or not 0 <= rows <= most:
-        hint = " `hushtab synth` writes more to a file." * (most < limits.SYNTHETIC_ROWS)
+        hint = " `hushtab synth` writes more to a file." if most < limits.SYNTHETIC_ROWS else ""
         raise HushtabError(
             f"rows is {rows!r}, but it must be a whole number from 0 to {most:,}.{hint}"
         )
-    if isinstance(counts, WeightedRecords) and rows == own:
-        return counts
+    if counts.is_whole and rows == own and (records := counts.starting_records(own)) is not None:
+        return records
     return rows_like(domain, contents.workload, counts, int(rows))
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from hushtab import limits
 from hushtab.errors import SpecError
-from hushtab.spec.columns.column import Column, column_from
+from hushtab.spec.columns.column import Column, column_from, column_rows
 from hushtab.spec.privacy import Privacy, privacy_from
 from hushtab.spec.schema import (
     InputKeys,
@@ -21,9 +21,10 @@ from hushtab.spec.schema import (
     ReleaseKeys,
     SpecKeys,
     TableKeys,
-    validated,
     plain,
+    validated,
 )
+from hushtab.spec.sql.reader import SqlReader
 from hushtab.spec.sql.statements import Statement
 from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
 from hushtab.spec.structure.records import PossibleRecords
@@ -31,9 +32,9 @@ from hushtab.spec.structure.rules import Rule, nesting_from, rule_from
 from hushtab.spec.tables import (
     TableSet,
     positions_of,
-    table_set_from,
     require_small_table,
     require_sound_targets,
+    table_set_from,
 )
 from hushtab.spec.text import Level, fold
 from hushtab.support import pages
@@ -153,7 +154,7 @@ class Spec:
             *[("Queries", f"{len(spec.queries):,}")] * bool(spec.queries),
             ("Mechanism", spec.release.mechanism),
         ]
-        grids = [(["Column", "Levels", "Which"], pages.column_rows(spec.columns))]
+        grids = [(["Column", "Levels", "Which"], column_rows(spec.columns))]
         return pages.in_notebook(
             "summary.html", title="Spec", details=details, notes=[], grids=grids, charts=[]
         )
@@ -216,7 +217,6 @@ def _terms_from(keys: SpecKeys) -> CheckedSpec:
 def _statements(queries: Sequence[QueryKeys], columns: Sequence[Column]) -> tuple[Statement, ...]:
     if not queries:
         return ()
-    from hushtab.spec.sql.reader import SqlReader
 
     read, statements = cache(SqlReader(columns).read), []
     for number, query in enumerate(queries, 1):

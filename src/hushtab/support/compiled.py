@@ -1,9 +1,39 @@
 """The one decorator for loops that Numba compiles."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit
+_turn = threading.RLock()
+
+
+class _Loop:
+    """A loop that is handed to Numba when first called, so that importing it costs nothing."""
+
+    def __init__(self, loop: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._loop = loop
+        self._options = options
+        self._machine_code: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._machine_code or self.machine_code())(*arguments)
+
+    def machine_code(self) -> Callable[..., Any]:
+        """Give Numba's function for this loop."""
+        from numba import njit
+
+        with _turn:
+            if self._machine_code is None:
+                # Numba looks up the loops that this one calls by name, and must find its own.
+                names = self._loop.__globals__
+                for name in self._loop.__code__.co_names:
+                    if isinstance(names.get(name), _Loop):
+                        names[name] = names[name].machine_code()
+                try:
+                    self._machine_code = njit(cache=True, nogil=True, **self._options)(self._loop)
+                except RuntimeError:  # how Numba says that it has nowhere to write
+                    self._machine_code = njit(nogil=True, **self._options)(self._loop)
+            return self._machine_code
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -12,11 +42,4 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     The machine code is cached on disk if Numba finds a folder that it can write to. Otherwise each
     process compiles afresh. A shared temporary folder would not do: others could put code there.
     """
-
-    def decorate(loop: Callable[..., Any]) -> Any:
-        try:
-            return njit(cache=True, nogil=True, **options)(loop)
-        except RuntimeError:  # how Numba says that it has nowhere to write
-            return njit(nogil=True, **options)(loop)
-
-    return decorate
+    return lambda loop: _Loop(loop, options)

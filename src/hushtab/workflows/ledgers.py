@@ -5,8 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from hushtab.core.accounting import budget_of
-from hushtab.ledger import store as ledger
+from hushtab.core.budget import Budget
+from hushtab.ledger import store
 from hushtab.spec.privacy import privacy_from
 from hushtab.spec.schema import PrivacyKeys
 from hushtab.support.atomic import new_file
@@ -22,13 +22,18 @@ def create_ledger(
     """Start the books for one data set, with a total budget of rho, or of epsilon and delta."""
     privacy = privacy_from(PrivacyKeys.model_construct(rho=rho, epsilon=epsilon, delta=delta))
     with new_file(Path(path)) as staging:
-        ledger.create(staging, budget_of(privacy), privacy.epsilon, privacy.delta)
+        store.create(
+            staging,
+            Budget.stated(privacy.rho, privacy.epsilon, privacy.delta).rho,
+            privacy.epsilon,
+            privacy.delta,
+        )
 
 
 def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A ledger's budget and its charges, as `hushtab ledger show --json` prints them."""
-    with closing(ledger.Ledger(path)) as opened:
-        books = opened.books()
+    with closing(store.Ledger(path)) as opened:
+        balance = opened.balance()
         format_version = opened.format_version()
 
     def number(amount: Any) -> float | None:
@@ -36,11 +41,11 @@ def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
 
     return {
         "format_version": format_version,
-        "total_rho": float(books.rho),
-        "spent_rho": float(books.spent),
-        "remaining_rho": float(books.rho - books.spent),
-        "epsilon": number(books.epsilon),
-        "delta": number(books.delta),
+        "total_rho": float(balance.rho),
+        "spent_rho": float(balance.spent),
+        "remaining_rho": float(balance.rho - balance.spent),
+        "epsilon": number(balance.epsilon),
+        "delta": number(balance.delta),
         "charges": [
             {
                 "time": charge.time,
@@ -50,6 +55,6 @@ def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
                 "epsilon": number(charge.epsilon),
                 "status": charge.status,
             }
-            for charge in books.charges
+            for charge in balance.charges
         ],
     }

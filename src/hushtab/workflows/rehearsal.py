@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.curator import Curator
 from hushtab.errors import HushtabError
+from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.inference.records.fitting import mend
-from hushtab.inference.records.weighted import with_coarse_columns
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.planning.comparison import options_for
 from hushtab.planning.verdict import USUAL_DELTA, epsilon_of
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.querying import listed_answers
 from hushtab.sources.engines.local import LocalRows
 from hushtab.sources.engines.registry import opened
-from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
+from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
 from hushtab.spec.workload import scored_tables
 from hushtab.support import progress
 from hushtab.workflows import releasing
+from hushtab.workflows.access import warn_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,41 +57,48 @@ def rehearse(
     names = mechanisms or [o.mechanism for o in options_for(checked, rows) if o.seconds < _TOO_SLOW]
     specs = [_with_budget(spec, epsilon=epsilon) for epsilon in epsilons] if epsilons else [spec]
     chosen = names or [checked.release.mechanism]
-    settings = [
-        (own, *releasing.prepared_mechanism(checked_spec_of(own), name))
+    trials = [
+        (own, releasing.prepared_mechanism(checked_spec_of(own), name))
         for name, own in product(chosen, specs)
     ]
-    tables, results = scored_tables(checked), []
-
-    def released(own: Spec, name: str, mechanism: Mechanism) -> ReleaseData:
-        return releasing.data_of(
-            own, name, mechanism, Curator(data, mechanism.problem.budget, mechanism.problem.is_pure)
-        )
-
+    results = []
     with progress.shown(), _rows_of(checked, public, rows) as data:
-        true, answers = data.count(tables), np.empty(0)
-        if checked.queries:  # with next to no noise, these are the true answers
-            exact = _with_budget(spec, rho=limits.RHO[1])
-            answers = _answers(
-                released(exact, *releasing.prepared_mechanism(checked_spec_of(exact), "gaussian"))
-            )
-        with progress.step("Rehearsing", len(settings) * runs) as advance:
-            for (own, name, mechanism), run in product(settings, range(runs)):
-                contents = released(own, name, mechanism)
-                cells = contents.counts(tables) - true
-                errors = np.append(cells, _answers(contents) - answers if checked.queries else [])
+        truth = _Truth(spec, data)
+        with progress.step("Rehearsing", len(trials) * runs) as advance:
+            for (own, mechanism), run in product(trials, range(runs)):
+                errors = truth.errors_of(releasing.trial(own, mechanism, data))
+                epsilon = epsilon_of(mechanism.problem, mechanism.problem.budget)
                 results.append(
-                    {
-                        "mechanism": name,
-                        "epsilon": epsilon_of(mechanism.problem, mechanism.problem.budget),
-                        "run": run + 1,
-                        "rmse": math.sqrt(np.nanmean(errors**2)),
-                        "l1": np.abs(cells).sum() / max(true.sum(), 1),
-                        "worst": np.nanmax(np.abs(errors)),
-                    }
+                    {"mechanism": mechanism.name, "epsilon": epsilon, "run": run + 1, **errors}
                 )
                 advance(1)
     return pd.DataFrame(results)
+
+
+class _Truth:
+    """The true tables and answers of the rows that a rehearsal uses."""
+
+    def __init__(self, spec: Spec, rows: Any) -> None:
+        checked = checked_spec_of(spec)
+        self._tables = scored_tables(checked)
+        self._counts = rows.totals(self._tables)
+        self._answers = None
+        if checked.queries:  # with next to no noise, these are the true answers
+            exact = _with_budget(spec, rho=limits.RHO[1])
+            mechanism = releasing.prepared_mechanism(checked_spec_of(exact), "gaussian")
+            self._answers = _answers(releasing.trial(exact, mechanism, rows))
+
+    def errors_of(self, contents: ReleaseData) -> dict[str, float]:
+        """Score one release."""
+        cells = contents.counts(self._tables) - self._counts
+        errors = cells
+        if self._answers is not None:
+            errors = np.append(cells, _answers(contents) - self._answers)
+        return {
+            "rmse": math.sqrt(np.nanmean(errors**2)),
+            "l1": np.abs(cells).sum() / max(self._counts.sum(), 1),
+            "worst": np.nanmax(np.abs(errors)),
+        }
 
 
 def _with_budget(spec: Spec, **budget: float) -> Spec:
@@ -106,7 +113,6 @@ def _with_budget(spec: Spec, **budget: float) -> Spec:
 
 
 def _answers(contents: ReleaseData) -> np.ndarray:
-    from hushtab.releases.querying import listed_answers
 
     return listed_answers(contents)["count"].to_numpy()
 
@@ -142,7 +148,7 @@ def draw(results: "pd.DataFrame", path: Path) -> None:
 def _rows_of(spec: CheckedSpec, public: Any, rows: int | None) -> Iterator[Any]:
     if public is not None:
         with opened(spec, public) as (data, report):
-            releasing.warn_of(report)
+            warn_of(report)
             yield data
         return
     most = limits.SIMULATED_CELLS // len(spec.columns)

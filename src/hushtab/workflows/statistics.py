@@ -5,13 +5,13 @@ from fractions import Fraction
 from typing import Any
 
 from hushtab.errors import SpecError
-from hushtab.mechanisms.common.base import Problem
-from hushtab.mechanisms.statistics import fenced_mean, quantile_levels
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.sql.reader import summable
 from hushtab.spec.text import Level
 from hushtab.support import progress
-from hushtab.workflows.releasing import Access, LedgerPath, curated, job_key
+from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
 
 
 def quantiles(
@@ -23,7 +23,7 @@ def quantiles(
         raise SpecError(f"at is {list(at)}, but it must list shares from 0 to 1, such as [0.5].")
     shares = [Fraction(round(share * 10**6), 10**6) for share in at]
     what, key = f"quantiles of {column}", job_key(spec, "quantiles", column, shares)
-    with progress.shown(), curated(problem, Access(data, ledger), what, key) as curator:
+    with progress.shown(), open_curator(problem, Access(data, ledger), what, key) as curator:
         levels = quantile_levels(curator, problem, position, shares, problem.budget)
     return [problem.spec.columns[position].levels[level] for level in levels]
 
@@ -32,12 +32,9 @@ def robust_mean(spec: Spec, data: Any, column: str, ledger: LedgerPath = None) -
     """The mean of a whole-number column, leaving out values far beyond its quartiles."""
     problem, position = _ordered(spec, column)
     values = summable(problem.spec.columns[position])
-    if problem.unit_noise * float(values.max() - values.min()) ** 2 > 2**90:
-        raise SpecError(
-            "The noise would not fit in 64 bits. Raise the budget, or narrow the bounds."
-        )
+    require_fenced_mean_fits(problem, values)
     what, key = f"robust mean of {column}", job_key(spec, "robust mean", column)
-    with progress.shown(), curated(problem, Access(data, ledger), what, key) as curator:
+    with progress.shown(), open_curator(problem, Access(data, ledger), what, key) as curator:
         return fenced_mean(curator, problem, position, values)
 
 

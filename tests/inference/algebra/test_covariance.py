@@ -10,7 +10,7 @@ from hushtab.cells.layout import Layout, padded
 from hushtab.core.requests.contrasts import contrast_of
 from hushtab.inference.algebra.query_weights import weights_for
 from hushtab.inference.algebra.residuals import Residuals
-from hushtab.mechanisms.common.base import Problem
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.spec.model import checked_spec_of
 from hushtab.spec.sql.reader import SqlReader

@@ -3,7 +3,7 @@ import pytest
 from helpers import spec_of
 
 from hushtab.inference.algebra.residuals import Residuals
-from hushtab.mechanisms.common.base import Problem
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.model import checked_spec_of
 
 NESTED = {

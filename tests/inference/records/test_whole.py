@@ -10,7 +10,7 @@ from hushtab.inference.models.mixture import model as mixture
 from hushtab.inference.records import fitting as row_fitting
 from hushtab.inference.records import starts as row_starts
 from hushtab.inference.records import whole
-from hushtab.mechanisms.common.base import Problem
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.model import checked_spec_of
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")

@@ -16,7 +16,7 @@ from hushtab.errors import DataError
 from hushtab.releases.data import FIGURES, ReleaseData
 from hushtab.releases.release import Release, load
 from hushtab.sources.engines import local
-from hushtab.spec.model import Spec, CheckedSpec, checked_spec_of
+from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
 from hushtab.spec.text import fold
 from hushtab.spec.workload import scored_tables
 
@@ -71,16 +71,16 @@ def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> n
 
 
 def of_contents(contents: ReleaseData) -> Published:
-    answers, layout = contents.outcome, scored_tables(contents.spec)
-    if answers.errors is None:
+    outcome, layout = contents.outcome, scored_tables(contents.spec)
+    if outcome.errors is None:
         counts, noise = (
             contents.counts(layout),
-            np.full(layout.cells, 1 / (2 * float(contents.rho))),
+            np.full(layout.cells, 1 / (2 * float(contents.budget.rho))),
         )
     else:  # the unbiased counts are in the folder too, and hold all that the others do
         counts, noise = (
-            (answers.unbiased or answers.counts).read(layout),
-            answers.errors.variances(layout),
+            (outcome.unbiased or outcome.counts).read(layout),
+            outcome.errors.variances(layout),
         )
     counts = counts.astype(float)
     return Published(contents.spec, layout, counts, counts, noise + 1e-9, contents.guarantee, True)

@@ -7,14 +7,14 @@ Guesses are rounded to whole multiples of 1 / GRAIN, which makes every distance 
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
 from hushtab import limits
 from hushtab.cells.layout import PAD, Layout
 from hushtab.core.accounting import root_below
-from hushtab.core.requests.tables import Noise, noise_for
+from hushtab.core.budget import Budget
+from hushtab.core.requests.scales import Noise, noise_for
 
 GRAIN = 1 << 10
 HEAVIEST = 16
@@ -43,8 +43,7 @@ class DistanceRequest:
     """Measure each table's distance, in grains. The tables share `cost` equally."""
 
     guess: Guess
-    cost: Fraction
-    pure: ClassVar[bool] = False
+    cost: Budget
 
     @property
     def counted(self) -> Layout:
@@ -58,8 +57,10 @@ class DistanceRequest:
         return self.guess.distances(counts)
 
     def noise(self, max_rows: int) -> list[Noise]:
-        tables, sensitivity = np.arange(len(self.counted)), Fraction((max_rows * GRAIN) ** 2)
-        return [noise_for(tables, sensitivity, 4 * GRAIN, self.cost / len(tables), pure=False)]
+        tables = np.arange(len(self.counted))
+        power = 1 if self.cost.is_pure else 2
+        sensitivity = Fraction((max_rows * GRAIN) ** power)
+        return [noise_for(tables, sensitivity, 4 * GRAIN, self.cost.split(len(tables)))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +70,7 @@ class Selection:
     guess: Guess
     allowances: np.ndarray
     weights: np.ndarray
-    cost: Fraction
-    pure: ClassVar[bool] = False
+    cost: Budget
 
     @property
     def counted(self) -> Layout:
@@ -89,13 +89,13 @@ class Selection:
 
     def rate(self, max_rows: int) -> Fraction:
         heaviest = int(self.weights[self.eligible].max())
-        return selection_rate(self.cost, self.pure, heaviest * GRAIN * max_rows)
+        return selection_rate(self.cost, heaviest * GRAIN * max_rows)
 
 
-def selection_rate(cost: Fraction, pure: bool, sensitivity: int) -> Fraction:
+def selection_rate(cost: Budget, sensitivity: int) -> Fraction:
     """Chances go as exp(rate * score).
 
     With rate = epsilon / (2 sensitivity) this is the exponential mechanism, which costs
     epsilon^2 / 8 in rho (Cesar and Rogers 2021). Scores can move both ways, hence the 2.
     """
-    return (cost if pure else root_below(8 * cost)) / (2 * sensitivity)
+    return (cost.amount if cost.is_pure else root_below(8 * cost.amount)) / (2 * sensitivity)

@@ -8,17 +8,15 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from hushtab import limits
 from hushtab.cells.layout import Axis, Layout, padded
+from hushtab.core.budget import Budget
 from hushtab.core.requests.distances import selection_rate
-from hushtab.core.requests.tables import Noise, noise_for
-
-if TYPE_CHECKING:
-    from scipy import sparse
+from hushtab.core.requests.scales import Noise, noise_for
 
 _SUMMING_ERROR = 1 + Fraction(1, 2**20)  # far above what adding 2^28 floats can lose
 
@@ -28,7 +26,7 @@ class Linear:
     """Answer i is matrix[i] times the flat counts of `counted`."""
 
     counted: Layout
-    matrix: "sparse.csr_array"
+    matrix: "scipy.sparse.csr_array"
 
     def __post_init__(self) -> None:
         self.matrix.sum_duplicates()
@@ -65,8 +63,7 @@ class LinearRequest:
     """Measure all the answers, with equal noise."""
 
     linear: Linear
-    cost: Fraction
-    pure: bool = False
+    cost: Budget
 
     @property
     def counted(self) -> Layout:
@@ -80,12 +77,10 @@ class LinearRequest:
         return self.linear.matrix @ counts
 
     def noise(self, max_rows: int) -> list[Noise]:
-        power = 1 if self.pure else 2
+        power = 1 if self.cost.is_pure else 2
         sensitivity = max_rows**power * self.linear.norm(power)
         return [
-            noise_for(
-                np.zeros(1, np.int64), sensitivity, self.linear.largest_effect, self.cost, self.pure
-            )
+            noise_for(np.zeros(1, np.int64), sensitivity, self.linear.largest_effect, self.cost)
         ]
 
 
@@ -95,8 +90,7 @@ class WorstAnswer:
 
     linear: Linear
     guesses: np.ndarray
-    cost: Fraction
-    pure: bool = False
+    cost: Budget
 
     @property
     def counted(self) -> Layout:
@@ -110,7 +104,7 @@ class WorstAnswer:
         return errors(self.linear, counts, self.guesses)
 
     def rate(self, max_rows: int) -> Fraction:
-        return selection_rate(self.cost, self.pure, self.linear.largest_effect * max_rows)
+        return selection_rate(self.cost, self.linear.largest_effect * max_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +117,7 @@ class Quantile:
     counted: Layout
     positions: int  # any later ones, such as `other`, are ignored
     share: Fraction
-    cost: Fraction
-    pure: bool = False
+    cost: Budget
 
     @property
     def eligible(self) -> np.ndarray:
@@ -140,7 +133,7 @@ class Quantile:
         a, b = self.share.as_integer_ratio()
         if not 0 <= a <= b <= 10**6 or len(self.counted) != 1:
             raise ValueError("a quantile needs one table, and a share from 0 to 1 in millionths")
-        return selection_rate(self.cost, self.pure, max(a, b - a) * max_rows)
+        return selection_rate(self.cost, max(a, b - a) * max_rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,15 @@ So every term is the square of a "slot": the weight that one query group puts on
 one level. The slots are few, and axes multiply, so the work is in proportion to the cells.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from hushtab.cells.layout import PAD, Axis, Layout, ascending, padded
 from hushtab.core.requests.contrasts import contrast_of
@@ -28,8 +30,8 @@ class _Slots:
 
     levels: list[int]
     examples: np.ndarray  # one position of each query group
-    of_positions: sparse.csr_array
-    to_parts: sparse.csr_array
+    of_positions: scipy.sparse.csr_array
+    to_parts: scipy.sparse.csr_array
 
     @property
     def is_grouped_by(self) -> bool:
@@ -99,24 +101,28 @@ def _slots(axes: Sequence[Axis], axis: int, group_of: np.ndarray) -> _Slots:
     for depth, level in enumerate(levels):
         size = 1 if level == PAD else axes[level].size
         keys, slot = np.unique(group * size + position, return_inverse=True)
-        fills.append(sparse.csr_array((share, (slot, everywhere)), (len(keys), len(group))))
+        fills.append(scipy.sparse.csr_array((share, (slot, everywhere)), (len(keys), len(group))))
         rows = keys // size * len(levels) + depth
         columns = np.arange(len(keys))
         extent = (len(examples) * len(levels), len(keys))
         shape = np.ones(1) if level == PAD else contrast_of(axes[level]).noise_shape
-        part = sparse.csr_array((shape[keys % size], (rows, columns)), extent)
+        part = scipy.sparse.csr_array((shape[keys % size], (rows, columns)), extent)
         if depth:
             finer = axes[levels[depth - 1]]
             within = np.bincount(finer.group_of, contrast_of(finer).noise_shape, size)
-            part -= sparse.csr_array((within[keys % size], (rows - 1, columns)), extent)
+            part -= scipy.sparse.csr_array((within[keys % size], (rows - 1, columns)), extent)
         parts.append(part)
         if level != PAD:
             share = share / axes[level].group_size[position]
             position = axes[level].group_of[position]
-    return _Slots(levels, examples, sparse.vstack(fills, "csr"), sparse.hstack(parts, "csr"))
+    return _Slots(
+        levels, examples, scipy.sparse.vstack(fills, "csr"), scipy.sparse.hstack(parts, "csr")
+    )
 
 
-def _along(matrix: np.ndarray | sparse.csr_array, values: np.ndarray, place: int) -> np.ndarray:
+def _along(
+    matrix: np.ndarray | scipy.sparse.csr_array, values: np.ndarray, place: int
+) -> np.ndarray:
     """Multiply one dimension of an array by a matrix."""
     moved = np.moveaxis(values, place, 0)
     result = matrix @ moved.reshape(len(moved), math.prod(moved.shape[1:]))

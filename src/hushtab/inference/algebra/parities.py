@@ -9,6 +9,9 @@ import numpy as np
 
 from hushtab.cells.layout import PAD, Layout, combinations, ramps, widened
 
+# By the order of the tables, the numbers of columns for which there is a special solver.
+SOLVER_COLUMNS = {2: range(50, 3001), 3: range(11, 121), 4: range(11, 51)}
+
 
 def orders_of(subsets: np.ndarray) -> np.ndarray:
     return (subsets != PAD).sum(axis=1)
@@ -62,3 +65,10 @@ def hadamard(values: np.ndarray) -> np.ndarray:
         pairs[:, 0], pairs[:, 1] = pairs[:, 0] + pairs[:, 1], pairs[:, 0] - pairs[:, 1]
         half //= 2
     return result
+
+
+def yes_no_order(layout: Layout) -> int:
+    """m, if this closed layout is that of all m-way tables of many yes/no columns. Otherwise 0."""
+    axes, order = np.unique(layout.tables[layout.tables != PAD]), layout.tables.shape[1]
+    fits = len(axes) in SOLVER_COLUMNS.get(order, ()) and (layout.sizes[axes] == 2).all()
+    return order if fits and len(layout) == count_up_to(len(axes), order) else 0

@@ -15,3 +15,11 @@ def interior(spec: CheckedSpec, layout: Layout) -> np.ndarray:
         chances = spec.records.chances([columns[axis] for axis in layout.axes_of(table)])
         layout.cut(values, table)[...] = chances
     return values
+
+
+def with_coarse_columns(spec: CheckedSpec, codes: np.ndarray) -> np.ndarray:
+    """Fill in every column from its family's finest, in the smallest type that holds them."""
+    result = np.empty(codes.shape, np.min_scalar_type(max(spec.sizes)))
+    for column, finest in enumerate(spec.records.finest):
+        result[column] = spec.records.from_finest[column][codes[finest]]
+    return result

@@ -10,6 +10,7 @@ from functools import reduce
 from itertools import product
 
 import numpy as np
+import scipy
 
 from hushtab import limits
 from hushtab.cells.layout import PAD, Layout, ascending, distinct_rows, ramps
@@ -51,11 +52,10 @@ class Variance:
         if factor.cell_of is None and axis.parent == PAD:
             n = axis.size
             return [(factor.axis, np.full(n, (1 - 1 / n) ** 2)), (PAD, np.full(n, 1 / n**2))]
-        from scipy import sparse
 
-        def mapping(target: np.ndarray, size: int) -> "sparse.csr_array":
+        def mapping(target: np.ndarray, size: int) -> "scipy.sparse.csr_array":
             entries = (np.ones(target.size), (np.arange(target.size), target))
-            return sparse.csr_array(entries, shape=(target.size, size))
+            return scipy.sparse.csr_array(entries, shape=(target.size, size))
 
         cell_of = np.arange(axis.size) if factor.cell_of is None else factor.cell_of
         reach = mapping(cell_of, factor.cells).T  # from the current axis's positions to the cells
@@ -64,7 +64,7 @@ class Variance:
             axis = self.domain.axes[at]
             shape = contrast_of(axis).noise_shape
             group = mapping(axis.group_of, int(axis.group_of.max()) + 1)
-            above = reach @ sparse.diags_array(1 / axis.group_size) @ group
+            above = reach @ scipy.sparse.diags_array(1 / axis.group_size) @ group
             centred = reach.power(2) @ shape - above.power(2) @ (group.T @ shape)
             parts.append((at, np.maximum(centred, 0)))
             reach, at = above, axis.parent

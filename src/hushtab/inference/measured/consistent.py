@@ -1,22 +1,21 @@
 """Tables that agree with each other, held with all their margins, and their errors."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from hushtab.cells.layout import PAD, Layout
+from hushtab.inference.algebra.covariance import residual_covariances
 from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.query_weights import QueryWeights
 from hushtab.inference.algebra.variance import Variance
-from hushtab.inference.base import Arrays, require_shape
+from hushtab.inference.base import Arrays, Errors, Estimate, require_shape
 from hushtab.spec.model import CheckedSpec
-
-if TYPE_CHECKING:
-    from hushtab.inference.algebra.query_weights import QueryWeights
 
 
 @dataclass(frozen=True, eq=False)
-class ConsistentTables:
+class ConsistentTables(Estimate):
     kind: ClassVar[str] = "consistent tables"
     domain: Domain
     layout: Layout
@@ -24,6 +23,10 @@ class ConsistentTables:
 
     def read(self, tables: Layout) -> np.ndarray:
         return self.domain.read(self.layout, self.values, tables)
+
+    def supports(self, tables: Layout) -> np.ndarray:
+        """Say, for each table, whether a measured one implies it."""
+        return self.layout.find_all(self.domain.carriers(tables)) != PAD
 
     def arrays(self) -> Arrays:
         return {"columns": self.domain.column_of[self.layout.tables], "values": self.values}
@@ -36,7 +39,7 @@ class ConsistentTables:
 
 
 @dataclass(frozen=True, eq=False)
-class ResidualErrors:
+class ResidualErrors(Errors):
     kind: ClassVar[str] = "residual errors"
     variance: Variance
     residuals: Layout
@@ -49,8 +52,7 @@ class ResidualErrors:
         loads = self.variance.loads(tables)
         return loads.on_tables(self.noise[self.residuals.find_all(loads.residuals.tables)])
 
-    def covariances(self, table: Layout, query: "QueryWeights") -> np.ndarray:
-        from hushtab.inference.algebra.covariance import residual_covariances
+    def covariances(self, table: Layout, query: QueryWeights) -> np.ndarray:
 
         carriers = [axis for axis in self.variance.domain.carriers(table)[0] if axis != PAD]
         return residual_covariances(

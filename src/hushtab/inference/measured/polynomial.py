@@ -12,12 +12,15 @@ from itertools import combinations
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 
 from hushtab import limits
 from hushtab.cells.layout import Layout, ascending, padded
 from hushtab.errors import SpecError
 from hushtab.inference.algebra import parities
-from hushtab.inference.base import Arrays, require_shape
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.query_weights import weights_for
+from hushtab.inference.base import Arrays, Estimate, Totals, require_shape
 from hushtab.spec.model import CheckedSpec
 from hushtab.spec.sql.statements import Statement
 
@@ -30,14 +33,13 @@ def polynomial(order: int, degree: int) -> tuple[np.ndarray, float]:
     """The weight on a parity of each order, and the most that one row can be miscounted by."""
     if degree >= order:
         return np.full(order + 1, 0.5**order), 0.0
-    from scipy.optimize import linprog
 
     basis = np.array(
         [[_krawtchouk(order, k, far) for k in range(degree + 1)] for far in range(order + 1)], float
     )
     wanted, slack = np.eye(order + 1)[0], np.ones((order + 1, 1))
     scaled = basis / basis[0]
-    found = linprog(
+    found = scipy.optimize.linprog(
         np.eye(degree + 2)[-1],
         np.block([[scaled, -slack], [-scaled, -slack]]),
         np.append(wanted, -wanted),
@@ -86,7 +88,7 @@ class ParityNoise:
 
 
 @dataclass(frozen=True, eq=False)
-class ParityPolynomial:
+class ParityPolynomial(Estimate):
     """Every parity up to some degree, and the variance of those of each order."""
 
     kind: ClassVar[str] = "parities"
@@ -128,6 +130,18 @@ class ParityPolynomial:
             z * cell_variance(k, self.noise) ** 0.5 + self._miscount(k) for k in orders.tolist()
         ]
         return np.repeat(np.array(each)[rank], tables.table_cells)
+
+    def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
+        """Answer a query, with margins that cover both the noise and the approximation."""
+        require_few_groups(statement)
+        query = weights_for(domain, statement)
+        table = query.plain_layout(domain)
+        values = np.empty((len(query.weights), query.groups))
+        margins = np.empty_like(values)
+        for total, group in np.ndindex(values.shape):
+            weights = query.weights[total] * (query.group_of == group)
+            values[total, group], margins[total, group] = self.total(table, weights, z)
+        return Totals.without_noise(values, margins)
 
     def total(self, table: Layout, weights: np.ndarray, z: float) -> tuple[float, float]:
         """A weighted sum of one table's cells, and its margin.

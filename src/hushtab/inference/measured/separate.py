@@ -1,21 +1,19 @@
 """Tables measured one by one. They need not agree; a margin comes from the best that holds it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from hushtab.cells.layout import PAD, Layout
 from hushtab.inference.algebra.domain import Domain, merged
-from hushtab.inference.base import Arrays, require_shape
+from hushtab.inference.algebra.query_weights import QueryWeights
+from hushtab.inference.base import Arrays, Errors, Estimate, require_shape
 from hushtab.spec.model import CheckedSpec
-
-if TYPE_CHECKING:
-    from hushtab.inference.algebra.query_weights import QueryWeights
 
 
 @dataclass(frozen=True, eq=False)
-class SeparateErrors:
+class SeparateErrors(Errors):
     """Every cell of measured table t has independent noise of variance `noise[t]`."""
 
     kind: ClassVar[str] = "separate errors"
@@ -57,7 +55,7 @@ class SeparateErrors:
             tables.cut(result, table)[...] = self.summed(each, source, tables.axes_of(table))
         return result
 
-    def covariances(self, table: Layout, query: "QueryWeights") -> np.ndarray:
+    def covariances(self, table: Layout, query: QueryWeights) -> np.ndarray:
         variances = self.variances(table)
         return np.array([query.totals(weights * variances) for weights in query.weights])
 
@@ -72,7 +70,7 @@ class SeparateErrors:
 
 
 @dataclass(frozen=True, eq=False)
-class SeparateTables:
+class SeparateTables(Estimate):
     kind: ClassVar[str] = "separate tables"
     errors: SeparateErrors
     values: np.ndarray

@@ -7,7 +7,7 @@ each cell that would go negative, so some tens of eigendecompositions solve it.
 """
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from hushtab.inference.algebra.residuals import Residuals
 from hushtab.inference.projection.admm import Solution
@@ -74,13 +74,13 @@ class Correlations:
         steps = _STEPS * int(np.clip(_SMALL_EFFORT // size**3 * 4, 1, 20))
         with progress.step("Projecting", _ROUNDS * steps) as advance:
             for _ in range(_ROUNDS):
-                found = optimize.minimize(
+                found = scipy.optimize.minimize(
                     self._dual,
                     multipliers,
                     (cells, advance),
                     jac=True,
                     method="L-BFGS-B",
-                    bounds=optimize.Bounds(
+                    bounds=scipy.optimize.Bounds(
                         np.where(np.arange(size + len(cells)) < size, -np.inf, 0)
                     ),
                     options={"maxfun": steps, "gtol": 1e-4, "ftol": 1e-15, "maxcor": 20},

@@ -4,10 +4,12 @@ The features are a constant, one +1/-1 value for each yes/no column, and an indi
 level of any other column. Each entry is a sum of cells of one table of at most two columns.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from hushtab.cells.layout import PAD, Layout, ascending, ramps, widened
 
@@ -19,7 +21,7 @@ _MOST_YES_NO = 1500
 class Moments:
     """`matrix` takes flat tables to the flat moment matrix."""
 
-    matrix: sparse.csr_array
+    matrix: scipy.sparse.csr_array
     size: int
 
     def nearest(self, flat: np.ndarray) -> np.ndarray:
@@ -42,7 +44,9 @@ def moments_of(layout: Layout) -> Moments | None:
     picks = _cells_of_pairs(
         layout, np.append(PAD, axes), np.searchsorted(axes, axis, "right"), level
     )
-    return Moments((sparse.kron(features, features, "csr") @ picks).tocsr(), features.shape[0])
+    return Moments(
+        (scipy.sparse.kron(features, features, "csr") @ picks).tocsr(), features.shape[0]
+    )
 
 
 def _clique(layout: Layout) -> np.ndarray:
@@ -62,15 +66,15 @@ def _clique(layout: Layout) -> np.ndarray:
     return np.sort(np.array(chosen, np.int64))
 
 
-def _features(sizes: np.ndarray) -> sparse.csr_array:
+def _features(sizes: np.ndarray) -> scipy.sparse.csr_array:
     yes_no = np.array([[1, -1]]) / np.sqrt(2)
-    blocks = [yes_no if size == 2 else sparse.eye_array(size) for size in sizes]
-    return sparse.block_diag([sparse.eye_array(1) / np.sqrt(2), *blocks], format="csr")
+    blocks = [yes_no if size == 2 else scipy.sparse.eye_array(size) for size in sizes]
+    return scipy.sparse.block_diag([scipy.sparse.eye_array(1) / np.sqrt(2), *blocks], format="csr")
 
 
 def _cells_of_pairs(
     layout: Layout, axes: np.ndarray, slot: np.ndarray, level: np.ndarray
-) -> sparse.csr_array:
+) -> scipy.sparse.csr_array:
     """For each pair of positions, pick the cell that counts the records that have both."""
     pairs = np.stack(np.meshgrid(axes, axes, indexing="ij"), axis=-1)
     pairs[np.arange(len(axes)), np.arange(len(axes)), 1] = PAD
@@ -81,4 +85,4 @@ def _cells_of_pairs(
     cell = layout.offsets[table[slot[low], slot[high]]] + within + level[high]
     counted = np.flatnonzero((slot[a] != slot[b]) | (a == b))
     entries = (np.ones(counted.size), (counted, cell[counted]))
-    return sparse.csr_array(entries, shape=(len(a), layout.cells))
+    return scipy.sparse.csr_array(entries, shape=(len(a), layout.cells))

@@ -10,6 +10,7 @@ import numpy as np
 
 from hushtab.cells.layout import PAD, Layout, padded
 from hushtab.inference.algebra import parities
+from hushtab.inference.algebra.parities import yes_no_order
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.algebra.residuals import Residuals
 from hushtab.inference.algebra.variance import Variance
@@ -18,7 +19,6 @@ from hushtab.inference.projection import admm, correlation
 from hushtab.inference.projection.metric import Metric, metric_for
 from hushtab.inference.projection.moments import moments_of
 from hushtab.inference.projection.relaxation import Relaxation
-from hushtab.inference.yes_no import yes_no_order
 from hushtab.spec.workload import Workload
 
 SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its margins

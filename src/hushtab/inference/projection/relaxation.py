@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from hushtab.cells.layout import PAD, ascending
 from hushtab.inference.algebra import parities
@@ -71,7 +71,7 @@ class Relaxation:
         with progress.step("Projecting parities", rounds) as advance:
             for _ in range(rounds):
                 start = _unit(start) * np.sqrt(stiffness)[:, None]
-                found = optimize.minimize(
+                found = scipy.optimize.minimize(
                     self._loss,
                     start.ravel(),
                     (noisy, load),

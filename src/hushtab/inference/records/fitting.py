@@ -8,8 +8,9 @@ import warnings
 import numpy as np
 
 from hushtab.cells.layout import Layout, distinct_rows
+from hushtab.inference.algebra.possible import with_coarse_columns
+from hushtab.inference.base import WeightedRecords
 from hushtab.inference.records.moves import LEVELS_TRIED, sweep, wiring_of
-from hushtab.inference.records.weighted import WeightedRecords, with_coarse_columns
 from hushtab.spec.model import CheckedSpec
 from hushtab.support import progress
 

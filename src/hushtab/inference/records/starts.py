@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hushtab.cells.layout import PAD, Layout, padded
+from hushtab.cells.layout import PAD, Layout, apportioned, padded
 from hushtab.inference.algebra.domain import Domain
-from hushtab.inference.algebra.possible import interior
-from hushtab.inference.records.weighted import WeightedRecords, apportioned, with_coarse_columns
+from hushtab.inference.algebra.possible import interior, with_coarse_columns
+from hushtab.inference.base import WeightedRecords
 from hushtab.spec.model import CheckedSpec
 
 _ONE_ROW_EACH = 100_000

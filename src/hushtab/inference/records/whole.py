@@ -10,13 +10,9 @@ from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.algebra.variance import Variance
-from hushtab.inference.base import Outcome, Estimate
-from hushtab.inference.models.histogram.model import Histogram
-from hushtab.inference.models.mixture.model import Mixture
-from hushtab.inference.models.mixture.with_tables import TablesWithModel
+from hushtab.inference.base import Estimate, Outcome, WeightedRecords
 from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of
 from hushtab.inference.records.starts import independent_rows, joined_rows
-from hushtab.inference.records.weighted import WeightedRecords, apportioned
 from hushtab.spec.workload import Workload
 
 _MARGIN_WEIGHT = 0.5
@@ -49,21 +45,17 @@ def _own_start(
     domain: Domain, layout: Layout, targets: np.ndarray, counts: Estimate, total: int
 ) -> tuple[WeightedRecords, float]:
     """Return the records that `counts` itself suggests, and the effort that they need."""
-    if isinstance(counts, Mixture | Histogram | TablesWithModel):
-        return counts.rounded(total), _POLISH
-    if isinstance(counts, WeightedRecords) and len(counts.weights):
-        copies = apportioned(counts.weights, total)
-        return WeightedRecords(
-            np.compress(copies > 0, counts.codes, axis=1), copies[copies > 0]
-        ), EFFORT
-    return independent_rows(domain.spec, layout, targets, total), EFFORT
+    start = counts.starting_records(total)
+    if start is None:
+        return independent_rows(domain.spec, layout, targets, total), EFFORT
+    return start, EFFORT if counts.is_whole else _POLISH
 
 
-def made_whole(domain: Domain, workload: Workload, answers: Outcome) -> Outcome:
-    if isinstance(answers.counts, WeightedRecords):
-        return answers
-    rows = rows_like(domain, workload, answers.counts, total_of(domain, answers.counts))
-    return dataclasses.replace(answers, counts=rows, unbiased=answers.unbiased or answers.counts)
+def made_whole(domain: Domain, workload: Workload, outcome: Outcome) -> Outcome:
+    if outcome.counts.is_whole:
+        return outcome
+    rows = rows_like(domain, workload, outcome.counts, total_of(domain, outcome.counts))
+    return dataclasses.replace(outcome, counts=rows, unbiased=outcome.unbiased or outcome.counts)
 
 
 def tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarray]:

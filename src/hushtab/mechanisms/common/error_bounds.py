@@ -3,13 +3,13 @@
 from fractions import Fraction
 
 import numpy as np
-from scipy import special
+import scipy
 
 from hushtab.cells.layout import Layout
+from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.requests.distances import GRAIN, DistanceRequest, Guess
-from hushtab.inference.base import Estimate
-from hushtab.inference.bounds import L1Bounds
+from hushtab.inference.base import Estimate, L1Bounds
 from hushtab.support import progress
 
 _CELLS_AT_ONCE = 2_000_000
@@ -18,7 +18,9 @@ _CELLS_AT_ONCE = 2_000_000
 def deviations(tables: int) -> float:
     """A margin, in standard errors, at which 95% of the bounds hold in 99 releases of 100."""
     allowed = tables // 20
-    return float(-special.ndtri(special.betaincinv(allowed + 1, tables - allowed, 0.01)))
+    return float(
+        -scipy.special.ndtri(scipy.special.betaincinv(allowed + 1, tables - allowed, 0.01))
+    )
 
 
 def share_for_bounds(tables: int, signal: float) -> Fraction:
@@ -28,12 +30,14 @@ def share_for_bounds(tables: int, signal: float) -> Fraction:
     return Fraction(round(np.clip(100 * wanted, 2, 8)), 100)
 
 
-def measured_bounds(curator: Curator, counts: Estimate, tables: Layout, rho: Fraction) -> L1Bounds:
+def measured_bounds(curator: Curator, counts: Estimate, tables: Layout, cost: Budget) -> L1Bounds:
     bounds = np.empty(len(tables))
     with progress.step("Measuring the error", tables.cells) as advance:
         for chosen, part in tables.in_parts(_CELLS_AT_ONCE):
             guess = Guess(part, counts.read(part))
-            measured = curator.measure(DistanceRequest(guess, rho * len(part) / len(tables)))
+            measured = curator.measure(
+                DistanceRequest(guess, cost.share(Fraction(len(part), len(tables))))
+            )
             rounding = np.add.reduceat(
                 np.abs(guess.grains / GRAIN - guess.values), part.offsets[:-1]
             )

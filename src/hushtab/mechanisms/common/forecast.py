@@ -1,29 +1,48 @@
-"""The error that a mechanism's noise will put on each requested table."""
+"""What a mechanism can say before any data is read: its error, its time and its memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from hushtab.cells.layout import padded
-from hushtab.inference.base import Variances, critical_value
-from hushtab.mechanisms.common.base import Problem, Mechanism
+from hushtab.inference.base import Variances
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.workload import Workload
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Rough time on two cores, and memory in bytes. benchmarks/memory.py checks the memory."""
+
+    seconds: float
+    stored_cells: int  # the numbers that are measured and kept
+    working_bytes: float  # at the peak of the run
+    query_bytes: float = 0  # held throughout, for the weights of queries
+    lists_marginals: bool = True  # whether the run itself lists every table's marginals
+
+
+def counting_seconds(problem: Problem, rows: int | None) -> float:
+    """Estimate the time that counting the listed tables takes."""
+    return 1e-9 * (rows or 0) * min(len(problem.workload), 20 * len(problem.spec.columns) ** 2)
+
+
+def measuring_effort(problem: Problem, rows: int | None, cells: int) -> Effort:
+    """Estimate the effort of adding noise to this many cells, and no more."""
+    return Effort(8e-8 * cells + counting_seconds(problem, rows), cells, 24 * cells)
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    mechanism: Mechanism
+    """The noise in the unbiased answers, and how the published ones differ from those."""
 
-    @property
-    def problem(self) -> Problem:
-        return self.mechanism.problem
-
-    @property
-    def errors(self) -> Variances:
-        assert self.mechanism.errors is not None
-        return self.mechanism.errors
+    problem: Problem
+    errors: Variances
+    query_variances: np.ndarray = field(default_factory=lambda: np.empty(0))
+    is_projected: bool = False
+    projected_rmse: float = math.inf  # a bound on the RMSE after projection
+    approximation: float | None = None  # the most that a cell is also off by, as a share of rows
 
     @cached_property
     def workload(self) -> Workload:
@@ -46,9 +65,7 @@ class Forecast:
 
     @cached_property
     def answers(self) -> float:
-        return float(
-            self.copies @ self.workload.layout.table_cells + len(self.mechanism.query_variances)
-        )
+        return float(self.copies @ self.workload.layout.table_cells + len(self.query_variances))
 
     @cached_property
     def table_rmse(self) -> np.ndarray:
@@ -62,12 +79,12 @@ class Forecast:
         stderr = (
             np.sqrt(self.problem.peak_variances(self.errors)) if has_targets else self.table_rmse
         )
-        return critical_value(self.problem.is_pure) * stderr
+        return self.problem.critical_value * stderr
 
     @property
     def rmse(self) -> float:
         squares = self.copies @ (self.workload.layout.table_cells * self.table_rmse**2)
-        return math.sqrt((squares + self.mechanism.query_variances.sum()) / self.answers)
+        return math.sqrt((squares + self.query_variances.sum()) / self.answers)
 
     def names(self, table: int | np.integer) -> tuple[str, ...]:
         return self.problem.spec.names(self.workload.layout.axes_of(table))

@@ -9,9 +9,10 @@ from fractions import Fraction
 
 from hushtab.core.curator import Curator
 from hushtab.core.requests.linear import LinearRequest
-from hushtab.inference.base import Outcome
-from hushtab.inference.listed import QueryAnswers
-from hushtab.mechanisms.common.base import Problem, Mechanism
+from hushtab.inference.base import Outcome, QueryAnswers
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort, Forecast
+from hushtab.mechanisms.common.problem import Problem
 
 _LEAST_SHARE = Fraction(1, 4)
 _MOST_SHARE = Fraction(9, 10)
@@ -30,25 +31,37 @@ class WithSums(Mechanism):
     """Measures the listed sums, and then runs another mechanism on the rest of the budget."""
 
     def __init__(self, mechanism: Mechanism) -> None:
-        self.problem = problem = mechanism.problem
+        problem = mechanism.problem
+        super().__init__(problem)
+        self.name = mechanism.name
         self._alone = mechanism
-        cost = problem.budget * _share_for_sums(problem)
-        self._counts = type(mechanism)(replace(problem, budget=problem.budget - cost))
-        self.errors = self._counts.errors
+        cost = problem.budget.share(_share_for_sums(problem))
+        self._counts = type(mechanism)(problem.with_budget(problem.budget - cost))
         sums_alone = replace(problem.spec, statements=problem.spec.sums)
-        self._batch = Problem(sums_alone, cost, problem.is_pure).batch
-        self._request = LinearRequest(self._batch.linear, cost, problem.is_pure)
+        self._matrix = Problem(sums_alone, cost).query_matrix
+        self._request = LinearRequest(self._matrix.linear, cost)
 
     def check(self) -> None:
+        """Refuse what either part would."""
         self._counts.check()
         self._request.noise(self.problem.spec.privacy.max_rows)
 
+    def forecast(self, rows: int | None = None) -> Forecast | None:
+        """Predict the error of the counts, on their share of the budget."""
+        forecast = self._counts.forecast(rows)
+        return forecast and replace(forecast, problem=self.problem)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Give the effort of the counts, beside which the sums take little."""
+        return self._counts.effort(rows)
+
     def run(self, curator: Curator) -> Outcome:
+        """Measure the sums, and then the counts."""
         if curator.replays_format_1:  # its stored answers hold no sums
             return self._alone.run(curator)
-        measured, scales = curator.measure(self._request), self._batch.scales
-        values = measured.values / scales
-        sums = QueryAnswers(values, values, measured.variances / scales**2)
+        measured = curator.measure(self._request)
+        values = measured.values / self._matrix.scales
+        sums = QueryAnswers(values, values, measured.variances / self._matrix.scales**2)
         return replace(self._counts.run(curator), sums=sums)
 
 

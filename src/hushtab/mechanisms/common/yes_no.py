@@ -7,16 +7,17 @@ from hushtab.core.curator import Curator
 from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
 from hushtab.inference.algebra import parities
-from hushtab.mechanisms.common.base import Problem
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.support.words import counted
 
 
 def require_yes_no(problem: Problem, name: str) -> None:
     for column in problem.spec.columns:
         if column.size != 2:
-            other = ", counting `other`" * (column.other is not None)
+            other = "" if column.other is None else ", counting `other`"
             raise SpecError(
-                f'`{name}` needs yes/no columns, and "{column.name}" has {column.size:,} '
-                f"level{'s' * (column.size > 1)}{other}. Use `adaptive`, which takes any columns."
+                f'`{name}` needs yes/no columns, and "{column.name}" has '
+                f"{counted(column.size, 'level')}{other}. Use `adaptive`, which takes any columns."
             )
     if problem.spec.rules or problem.spec.nestings:
         raise SpecError(
@@ -24,12 +25,14 @@ def require_yes_no(problem: Problem, name: str) -> None:
         )
 
 
-def parity_query(problem: Problem, subsets: np.ndarray, shares: np.ndarray) -> TableRequest:
+def parity_request(problem: Problem, subsets: np.ndarray, shares: np.ndarray) -> TableRequest:
     """A centred table of yes/no columns is its parity, repeated with signs."""
-    return TableRequest(Layout(problem.domain.columns, subsets), problem.rho, shares, centred=True)
+    return TableRequest(
+        Layout(problem.domain.columns, subsets), problem.budget, shares, centred=True
+    )
 
 
-def measured_parities(curator: Curator, query: TableRequest) -> tuple[np.ndarray, np.ndarray]:
+def measured_parities(curator: Curator, request: TableRequest) -> tuple[np.ndarray, np.ndarray]:
     """Each parity in counts, and its variance."""
-    measured, cells = curator.measure(query), query.layout.table_cells
-    return parities.of_tables(query.layout, measured.values) / cells, measured.variances / cells
+    measured, cells = curator.measure(request), request.layout.table_cells
+    return parities.of_tables(request.layout, measured.values) / cells, measured.variances / cells

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+from dataclasses import replace
 from fractions import Fraction
 from importlib.metadata import version
 from pathlib import Path
@@ -11,21 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError
 from hushtab.inference.base import Outcome, Stored
-from hushtab.inference.bounds import L1Bounds
-from hushtab.inference.listed import QueryAnswers
-from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
-from hushtab.inference.measured.polynomial import ParityPolynomial
-from hushtab.inference.measured.separate import SeparateErrors, SeparateTables
-from hushtab.inference.models.histogram.model import Histogram
-from hushtab.inference.models.mixture.model import Mixture
-from hushtab.inference.models.mixture.with_tables import TablesWithModel
-from hushtab.inference.records.weighted import WeightedRecords
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import workbook
 from hushtab.releases.output.report import write_report
 from hushtab.releases.output.table_files import write_tables
+from hushtab.releases.querying import listed_answers
 from hushtab.releases.tidy import spreadsheet_text
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
@@ -33,47 +27,50 @@ from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 FORMAT_VERSION = 2
 _NOT_FINITE = ""  # a key that no spec can have
 _PARTS = ("counts", "errors", "unbiased", "bounds", "listed", "sums")
-_STORED: tuple[type[Stored], ...] = (
-    ParityPolynomial,
-    TablesWithModel,
-    L1Bounds,
-    ConsistentTables,
-    Histogram,
-    QueryAnswers,
-    Mixture,
-    ResidualErrors,
-    WeightedRecords,
-    SeparateErrors,
-    SeparateTables,
-)
 
 
 def write(contents: ReleaseData, folder: Path) -> None:
     """Fill an empty folder."""
-    (folder / "arrays").mkdir()
-    parts = {}
-    for role in _PARTS:
-        if (part := getattr(contents.outcome, role)) is not None:
-            arrays = part.arrays()
-            parts[role] = {"kind": part.kind, "arrays": list(arrays)}
-            for name, array in arrays.items():
-                np.save(folder / "arrays" / f"{role}-{name}.npy", array, allow_pickle=False)
-    privacy = contents.spec.privacy
+    contents = replace(contents, from_format_1=False) if contents.from_format_1 else contents
+    parts = _write_arrays(contents.outcome, folder / "arrays")
     files = write_tables(contents, folder)
     if contents.outcome.listed is not None or contents.spec.queries:
-        from hushtab.releases.querying import listed_answers
-
         answers = listed_answers(contents)
         answers[["query", "group"]] = answers[["query", "group"]].map(spreadsheet_text)
         answers.round(6).to_csv(folder / "tables" / "queries.csv", index=False)
-    manifest = {
+    text = json.dumps(_manifest(contents, folder, files, parts), indent=1, allow_nan=False)
+    (folder / "release.json").write_text(text + "\n", encoding="utf-8")
+    if workbook.is_small(contents):
+        workbook.write_workbook(contents, folder / "tables.xlsx")
+    write_report(contents, files, folder)
+
+
+def _write_arrays(outcome: Outcome, folder: Path) -> dict[str, Any]:
+    """Write every stored part, and give the entries that list them."""
+    folder.mkdir()
+    parts = {}
+    for role in _PARTS:
+        if (part := getattr(outcome, role)) is not None:
+            arrays = part.arrays()
+            parts[role] = {"kind": part.kind, "arrays": list(arrays)}
+            for name, array in arrays.items():
+                np.save(folder / f"{role}-{name}.npy", array, allow_pickle=False)
+    return parts
+
+
+def _manifest(
+    contents: ReleaseData, folder: Path, files: list[dict[str, Any]], parts: dict[str, Any]
+) -> dict[str, Any]:
+    privacy = contents.spec.privacy
+    return {
         "format_version": FORMAT_VERSION,
         "hushtab_version": version("hushtab"),
         "created": contents.created,
         "mechanism": contents.mechanism,
         "privacy": {
-            "rho": float(contents.rho),
-            "exact_rho": str(contents.rho),
+            "rho": float(contents.budget.rho),
+            "exact_rho": str(contents.budget.rho),
+            "pure": contents.budget.is_pure,
             "epsilon": None if privacy.epsilon is None else float(privacy.epsilon),
             "delta": None if privacy.delta is None else float(privacy.delta),
             "unit": privacy.unit,
@@ -86,11 +83,6 @@ def write(contents: ReleaseData, folder: Path) -> None:
         "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
         "spec": _stored_spec(contents.stated),
     }
-    text = json.dumps(manifest, indent=1, allow_nan=False)
-    (folder / "release.json").write_text(text + "\n", encoding="utf-8")
-    if workbook.is_small(contents):
-        workbook.write_workbook(contents, folder / "tables.xlsx")
-    write_report(contents, files, folder)
 
 
 def _checksum(file: Path) -> str:
@@ -153,7 +145,6 @@ def read(path: str | os.PathLike[str]) -> ReleaseData:
 
 def _contents(folder: Path, manifest: dict[str, Any]) -> ReleaseData:
     spec = Spec(_restored_spec(manifest["spec"]), _source=str(folder / "release.json"))
-    kinds = {stored.kind: stored for stored in _STORED}
     parts: dict[str, Any] = {}
     for role, part in manifest["parts"].items():
         if role not in _PARTS or not all(name.isidentifier() for name in part["arrays"]):
@@ -162,9 +153,21 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> ReleaseData:
             name: _array(folder / "arrays" / f"{role}-{name}.npy", manifest)
             for name in part["arrays"]
         }
-        parts[role] = kinds[part["kind"]].restore(checked_spec_of(spec), arrays)
-    answers = Outcome(**parts, facts=manifest["facts"])
-    rho = Fraction(manifest["privacy"]["exact_rho"])
+        parts[role] = Stored.kinds[part["kind"]].restore(checked_spec_of(spec), arrays)
+    outcome = Outcome(manifest["mechanism"], **parts, facts=manifest["facts"])
+    from_format_1 = manifest["format_version"] == 1
     return ReleaseData(
-        spec, manifest["mechanism"], rho, answers, manifest["created"], manifest["summary"]
+        spec, _budget(manifest), outcome, manifest["created"], manifest["summary"], from_format_1
     )
+
+
+def _budget(manifest: dict[str, Any]) -> Budget:
+    privacy = manifest["privacy"]
+    rho = Fraction(privacy["exact_rho"])
+    if manifest["format_version"] == 1:
+        is_pure = privacy["delta"] == 0 or manifest["mechanism"] == "laplace"
+    else:
+        is_pure = privacy["pure"]
+    if not is_pure:
+        return Budget(rho)
+    return Budget(Fraction(*map(math.isqrt, (2 * rho).as_integer_ratio())), "epsilon")

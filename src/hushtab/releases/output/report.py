@@ -7,20 +7,24 @@ from urllib.parse import quote
 
 import numpy as np
 
+from hushtab.mechanisms import kind_named
 from hushtab.planning import floors, verdict
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts
+from hushtab.spec.columns.column import column_rows
 from hushtab.spec.text import table_title
 from hushtab.support import pages
+from hushtab.support.words import counted
 
 _MOST_LISTED = 100
 _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
 
 
 def write_report(contents: ReleaseData, files: list[dict[str, Any]], folder: Path) -> None:
-    spec, layout, answers = contents.spec, contents.workload.layout, contents.outcome
+    spec, outcome = contents.spec, contents.outcome
+    layout = contents.workload.layout
     total = float(contents.counts(contents.one_table(()))[0])
     rmse = contents.table_rmse()
     heading, margins = _margins(contents, rmse, total)
@@ -47,23 +51,22 @@ def write_report(contents: ReleaseData, files: list[dict[str, Any]], folder: Pat
         unit=spec.privacy.unit,
         floor=_against_floor(contents, rmse),
         kind="model"
-        if answers.errors is None
+        if outcome.errors is None
         else "unbiased"
-        if answers.unbiased is None
+        if outcome.unbiased is None
         else "adjusted",
-        agree=contents.mechanism not in ("gaussian", "laplace", "polynomial") or spec.release.whole,
-        has_intervals=answers.errors is not None
-        or ("polynomial" in answers.facts and not spec.release.whole),
-        bounded=answers.bounds is not None,
+        agree=kind_named(contents.mechanism).tables_agree or outcome.counts.is_whole,
+        has_intervals=not np.isnan(contents.figures(contents.one_table(()))["low"]).any(),
+        bounded=outcome.bounds is not None,
         is_summary=contents.is_summary,
-        has_queries=answers.listed is not None or bool(spec.queries),
+        has_queries=outcome.listed is not None or bool(spec.queries),
         has_workbook=(folder / "tables.xlsx").exists(),
         header=["Table", "Cells", "Mean count", *heading],
         rows=rows,
-        drowned=drowned and wording.counted(drowned, "table"),
+        drowned=drowned and counted(drowned, "table"),
         unlisted=len(layout) - len(rows),
         charts=charts.main_charts(contents),
-        columns=pages.column_rows(spec.columns),
+        columns=column_rows(spec.columns),
         rules=[rule.name for rule in spec.rules[:_MOST_LISTED]],
     )
     (folder / "report.html").write_text(html, encoding="utf-8")
@@ -72,13 +75,13 @@ def write_report(contents: ReleaseData, files: list[dict[str, Any]], folder: Pat
 def overview(contents: ReleaseData) -> dict[str, Any]:
     facts = contents.outcome.facts
     return {
-        "tables": wording.counted(contents.table_count, "table"),
+        "tables": counted(contents.table_count, "table"),
         "details": [
             (
                 "Tables",
-                f"{contents.table_count:,}, with {wording.counted(contents.cell_count, 'cell')}",
+                f"{contents.table_count:,}, with {counted(contents.cell_count, 'cell')}",
             ),
-            ("Budget", wording.budget(contents.spec.privacy, contents.rho)),
+            ("Budget", wording.budget(contents.spec.privacy, contents.budget.rho)),
             ("Mechanism", contents.mechanism),
             ("Made", contents.created),
         ],

@@ -13,6 +13,7 @@ from hushtab.releases import tidy, wording
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.text import as_text, table_title
 from hushtab.support import progress
+from hushtab.support.words import counted
 
 _SMALL = (100, 25_000)  # tables and cells: such a release gets a workbook without being asked
 _MOST_ACROSS = 500
@@ -40,8 +41,8 @@ def write_workbook(contents: ReleaseData, path: Path) -> None:
         book.set_properties({"created": datetime(2000, 1, 1)})  # the same release, the same bytes
         writer, index = _Writer(book, contents), book.add_worksheet("Contents")
         lines = [
-            f"{wording.counted(len(layout), 'table')}, under differential privacy",
-            f"Budget: {wording.budget(contents.spec.privacy, contents.rho)}",
+            f"{counted(len(layout), 'table')}, under differential privacy",
+            f"Budget: {wording.budget(contents.spec.privacy, contents.budget.rho)}",
             "Counts hold random noise. Each total has its own margin: do not add margins up.",
         ]
         for row, line in enumerate(lines):

@@ -26,7 +26,7 @@ MEMORY_FOR_CODES = 512 * 2**20
 
 class LocalRows:
     def __init__(self, spec: CheckedSpec) -> None:
-        self.max_rows = spec.privacy.max_rows
+        self._max_rows = spec.privacy.max_rows
         self._columns, self._type = len(spec.columns), code_type(spec)
         self._held: list[np.ndarray] = []
         self._spilled: list[int] = []
@@ -52,7 +52,12 @@ class LocalRows:
                 raw = bytearray(self._file.read(rows * self._columns * self._type.itemsize))
                 yield np.frombuffer(raw, self._type).reshape(self._columns, rows)
 
-    def count(self, layout: Layout) -> np.ndarray:
+    def max_rows(self) -> int:
+        """Give the most rows that one unit has."""
+        return self._max_rows
+
+    def totals(self, layout: Layout) -> np.ndarray:
+        """Count the rows in each cell of these tables."""
         counts = np.zeros(layout.cells, np.int64)
         with progress.step("Counting", self.rows) as advance:
             for codes in self.batches():
@@ -63,6 +68,11 @@ class LocalRows:
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+
+def accepts(data: Any) -> bool:
+    """Take whatever no other engine does. The readers refuse what they do not know."""
+    return True
 
 
 @contextmanager

@@ -1,48 +1,66 @@
-"""One way in for every kind of data, on one machine or on Spark."""
+"""One way in for every kind of data. A new engine is one module, and one entry in ENGINES."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hushtab.cells.layout import Layout, plain_axes
-from hushtab.sources.engines import local
+from hushtab.sources.engines import local, spark
 from hushtab.sources.engines.fingerprint import RowSum
+from hushtab.sources.levels.coder import blank_report
 from hushtab.sources.levels.report import ReadReport
 from hushtab.sources.levels.units import require_exact_ids
 from hushtab.spec.model import CheckedSpec
+
+Opening = AbstractContextManager[tuple[Any, ReadReport]]
+
+
+class Engine(NamedTuple):
+    """`open` gives the Curator's PrivateRows, and how they were read, for data that it accepts."""
+
+    accepts: Callable[[Any], bool]
+    open: Callable[[CheckedSpec, Any, RowSum | None], Opening]
+
+
+@dataclass(frozen=True)
+class AlreadyRead:
+    """Rows that an engine has read and limited, for trial releases that use them again."""
+
+    rows: Any
+
+
+def _reopened(spec: CheckedSpec, data: AlreadyRead, row_sum: RowSum | None) -> Opening:
+    return nullcontext((data.rows, blank_report(spec)))
+
+
+ENGINES = [
+    Engine(lambda data: isinstance(data, AlreadyRead), _reopened),
+    Engine(spark.accepts, spark.opened),
+    Engine(local.accepts, local.opened),
+]
 
 
 @contextmanager
 def opened(
     spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
 ) -> Iterator[tuple[Any, ReadReport]]:
-    """Read and limit all the rows. Gives something that counts them, and how they were read.
+    """Read and limit all the rows. Give something that counts them, and how they were read.
 
     Any `row_sum` is given the rows as they were before the limit, which is random.
     """
-    with _engine_for(spec, data, row_sum) as (rows, report):
+    engine = next(engine for engine in ENGINES if engine.accepts(data))
+    with engine.open(spec, data, row_sum) as (rows, report):
         require_exact_ids(spec.privacy.unit, report)
         yield rows, report
 
 
-def _engine_for(
-    spec: CheckedSpec, data: Any, row_sum: RowSum | None
-) -> AbstractContextManager[tuple[Any, ReadReport]]:
-    if type(data).__module__.startswith("pyspark.pandas"):
-        data = data.to_spark()
-    if hasattr(type(data), "mapInArrow"):
-        from hushtab.sources.engines import spark
-
-        return spark.opened(spec, data, row_sum)
-    return local.opened(spec, data, row_sum)
-
-
 def inspected(spec: CheckedSpec, data: Any) -> tuple[list[np.ndarray], ReadReport]:
-    """Each column's true counts, for the curator's eyes. No release uses this."""
+    """Count each column exactly, for the curator's eyes. No release uses this."""
     columns = np.arange(len(spec.columns), dtype=np.int32)
     layout = Layout(plain_axes(spec.sizes), columns[:, None])
     with opened(spec, data) as (rows, report):
-        counts = rows.count(layout)
+        counts = rows.totals(layout)
     return [layout.cut(counts, column) for column in columns], report

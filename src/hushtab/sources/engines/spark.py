@@ -28,10 +28,15 @@ from hushtab.support import progress
 
 class SparkRows:
     def __init__(self, spec: CheckedSpec, codes: Any) -> None:
-        self.max_rows = spec.privacy.max_rows
+        self._max_rows = spec.privacy.max_rows
         self._spec, self._codes = spec, codes
 
-    def count(self, layout: Layout) -> np.ndarray:
+    def max_rows(self) -> int:
+        """Give the most rows that one unit has."""
+        return self._max_rows
+
+    def totals(self, layout: Layout) -> np.ndarray:
+        """Count the rows in each cell of these tables."""
         with progress.step("Counting on Spark"):
             parts = self._codes.mapInArrow(partial(_count, self._spec, layout), "cell long, n long")
             totals = parts.groupBy("cell").sum("n").toArrow()
@@ -40,10 +45,21 @@ class SparkRows:
         return counts
 
 
+def accepts(data: Any) -> bool:
+    """Say whether this is a Spark frame, without importing Spark."""
+    return hasattr(type(data), "mapInArrow") or _is_pandas_on_spark(data)
+
+
+def _is_pandas_on_spark(data: Any) -> bool:
+    return type(data).__module__.startswith("pyspark.pandas")
+
+
 @contextmanager
 def opened(
     spec: CheckedSpec, frame: Any, row_sum: RowSum | None = None
 ) -> Iterator[tuple[SparkRows, ReadReport]]:
+    if _is_pandas_on_spark(frame):
+        frame = frame.to_spark()
     if frame.isStreaming:
         raise DataError("A streaming Spark frame has no final counts. Pass a batch frame.")
     positions = locate(fields_of(spec), frame.columns, "The Spark frame")

@@ -5,13 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hushtab.errors import DataError, suggestion
-from hushtab.sources.levels.report import Fault
 from hushtab.spec.model import CheckedSpec
 from hushtab.spec.text import as_text, fold
 
 Cells = Any  # an Arrow array, or a list of Python values of any mix of types
 
 _CELLS_IN_A_BATCH = 4_000_000
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A way for a record to be malformed. `text` goes on from "3 rows", and says what was done."""
+
+    text: str
+    leaves_out: bool = True
 
 
 class Finding(NamedTuple):

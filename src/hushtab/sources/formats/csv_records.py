@@ -14,7 +14,7 @@ from itertools import chain
 
 from hushtab import limits
 from hushtab.sources.formats import grids
-from hushtab.sources.levels.report import Fault
+from hushtab.sources.formats.batch import Fault
 
 STRAY_QUOTE = Fault(
     'had a stray quote, left out. Close each quote, and write one inside a field as ""'

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from hushtab.sources.formats.batch import Finding, batch_rows
-from hushtab.sources.levels.report import Fault
+from hushtab.sources.formats.batch import Fault, Finding, batch_rows
 from hushtab.spec.text import fold
 
 HEADER_SEARCH = 100

@@ -9,8 +9,7 @@ from typing import Any
 
 from hushtab.errors import DataError, suggestion
 from hushtab.sources.formats import text_files
-from hushtab.sources.formats.batch import Batch, Finding, batch_rows
-from hushtab.sources.levels.report import Fault
+from hushtab.sources.formats.batch import Batch, Fault, Finding, batch_rows
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
 

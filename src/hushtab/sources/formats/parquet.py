@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from hushtab.errors import DataError
 from hushtab.sources.formats.batch import Batch, batch_rows, locate
-from hushtab.sources.levels import arrays
 from hushtab.spec.schema import InputKeys
+from hushtab.support import arrow
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _BUFFER_BYTES = 1 << 16
@@ -104,12 +104,12 @@ def _plain(cells: pa.Array, is_uuid: bool) -> pa.Array:
 
 def _without_odd_bytes(cells: pa.Array) -> pa.Array:
     """Blank each text cell that is not UTF-8."""
-    if not arrays.is_text(cells.type):
+    if not arrow.is_text(cells.type):
         return cells
     try:
         cells.validate(full=True)
     except pa.ArrowInvalid:
-        return pa.array(map(_text_or_blank, arrays.python_values(cells)), cells.type)
+        return pa.array(map(_text_or_blank, arrow.python_values(cells)), cells.type)
     return cells
 
 

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from hushtab.errors import DataError
-from hushtab.sources.levels.matching import decoded
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bgz", ".bz2", ".xz")
 
@@ -98,3 +97,11 @@ def mended(text: str) -> str:
         return text if text.isascii() else decoded(text.encode(errors="surrogateescape"))
     except UnicodeEncodeError:  # half of an escaped pair, as JSON allows
         return text.encode(errors="replace").decode()
+
+
+def decoded(raw: bytes) -> str:
+    """UTF-8, or Windows-1252 where this one cell is not valid UTF-8."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", "replace")

@@ -6,8 +6,7 @@ from typing import Any
 
 from hushtab.errors import DataError, suggestion
 from hushtab.sources.formats import grids
-from hushtab.sources.formats.batch import Batch, fields_named, locate
-from hushtab.sources.levels.report import Fault
+from hushtab.sources.formats.batch import Batch, Fault, fields_named, locate
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text
 

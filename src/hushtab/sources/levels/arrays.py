@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from hushtab.sources.formats.batch import Cells
 from hushtab.sources.levels.matching import BLANK, Matcher
 from hushtab.spec.columns.kinds import Bands, Dates, WholeNumbers
+from hushtab.support.arrow import is_text, python_values, simplified
 
 _SMALL_RANGE = 4096
 # Text that needs no guess, by the decimal mark in force and whether the spec declared it.
@@ -16,43 +17,6 @@ _PLAIN_NUMBER = {
     (",", True): r"^-?[0-9]{1,15}$",
     (",", False): r"^-?[0-9]{1,15}$",
 }
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
-
-
-def simplified(cells: pa.Array) -> pa.Array:
-    """Bring Arrow's many types down to a few. The choice depends on the type alone."""
-    if isinstance(cells, pa.ChunkedArray):
-        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-    if isinstance(cells, pa.ExtensionArray):
-        cells = cells.storage
-    kind = cells.type
-    if pa.types.is_string_view(kind):
-        return cells.cast(pa.large_string())
-    if pa.types.is_binary_view(kind):
-        return cells.cast(pa.large_binary())
-    if pa.types.is_float16(kind) or pa.types.is_float32(kind):
-        return cells.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
-    if pa.types.is_null(kind):
-        return cells.cast(pa.string())
-    return cells
-
-
-def python_values(cells: pa.Array) -> list:
-    """The cells as Python values, where no cell's content can make the conversion fail."""
-    if is_text(cells.type):
-        return cells.cast(pa.large_string()).view(pa.large_binary()).to_pylist()
-    if not pa.types.is_temporal(cells.type) and not pa.types.is_nested(cells.type):
-        return cells.to_pylist()
-    values = []
-    for cell in cells:
-        try:
-            values.append(cell.as_py())
-        except (OverflowError, ValueError):
-            values.append("(out of range)")
-    return values
 
 
 def levels(matcher: Matcher, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:

@@ -15,6 +15,7 @@ from hushtab.sources.levels.value_labels import as_the_spec_has_them
 from hushtab.spec.columns.kinds import NO_LEVEL, Dates
 from hushtab.spec.model import CheckedSpec
 from hushtab.spec.text import as_text
+from hushtab.support import arrow
 
 _EXAMPLES_A_BATCH = 10_000
 
@@ -107,10 +108,10 @@ def _oddities(cells: Cells, found: np.ndarray) -> ColumnReport:
         if isinstance(cells, list):
             values = [cells[row] for row in rows]
         else:
-            chosen = arrays.simplified(cells)
+            chosen = arrow.simplified(cells)
             if pa.types.is_dictionary(chosen.type):
-                chosen, rows = arrays.simplified(chosen.dictionary), chosen.indices.take(rows)
-            values = arrays.python_values(chosen.take(rows))
+                chosen, rows = arrow.simplified(chosen.dictionary), chosen.indices.take(rows)
+            values = arrow.python_values(chosen.take(rows))
         return [as_text(plain_value(value))[:60] for value in values]
 
     unmatched = np.flatnonzero(found == NO_LEVEL)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from hushtab.sources.formats.text_files import decoded
 from hushtab.sources.levels import notation
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Dates, Categories
+from hushtab.spec.columns.kinds import NO_LEVEL, Categories, Dates
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, tidied
 
@@ -19,14 +20,6 @@ BLANK_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", 
 
 _FORCED_TEXT = re.compile(r"""="(.*)"|'(.*?)'?""")
 _REMEMBERED = 200_000
-
-
-def decoded(raw: bytes) -> str:
-    """UTF-8, or Windows-1252 where this one cell is not valid UTF-8."""
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
 
 
 def plain_value(cell: Any) -> Any:

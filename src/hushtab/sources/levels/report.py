@@ -4,17 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from hushtab.sources.formats.batch import Fault
+
 _EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5
 _COLUMNS_SHOWN = 20
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A way for a record to be malformed. `text` goes on from "3 rows", and says what was done."""
-
-    text: str
-    leaves_out: bool = True
 
 
 @dataclass

@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 
 from hushtab.errors import DataError
 from hushtab.sources.formats.batch import Cells
-from hushtab.sources.levels import arrays
 from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.text import Level, as_text, fold
+from hushtab.support import arrow
 
 _LEADING_ZEROS = re.compile(r"^0+(?=[0-9]+$)")
 _ALREADY_PLAIN = r"^[1-9A-Za-z][0-9A-Za-z_@-]*$"
@@ -74,14 +74,14 @@ def _first_inexact(kind: Any) -> int:
 def _texts(cells: Cells) -> pa.Array:
     if isinstance(cells, list):
         return pa.array(map(unit_id, cells), pa.string())
-    cells = arrays.simplified(cells)
+    cells = arrow.simplified(cells)
     if pa.types.is_dictionary(cells.type):
         return _texts(cells.dictionary).take(cells.indices).fill_null("")
     if pa.types.is_integer(cells.type):
         return cells.cast(pa.string()).fill_null("")
-    if not arrays.is_text(cells.type):
-        return _texts(arrays.python_values(cells))
+    if not arrow.is_text(cells.type):
+        return _texts(arrow.python_values(cells))
     cells = cells.cast(pa.string()).fill_null("")
     odd = pc.invert(pc.match_substring_regex(cells, _ALREADY_PLAIN))
-    mended = _texts(arrays.python_values(cells.filter(odd)))
+    mended = _texts(arrow.python_values(cells.filter(odd)))
     return pc.replace_with_mask(pc.ascii_lower(cells), odd, mended)

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from hushtab.sources.formats.batch import Cells
-from hushtab.sources.levels import arrays
 from hushtab.sources.levels.matching import BLANK, GUESSED, Matcher
 from hushtab.spec.columns.kinds import NO_LEVEL, Categories
 from hushtab.spec.text import as_text, fold, whole_number
+from hushtab.support import arrow
 
 
 def as_the_spec_has_them(
@@ -20,7 +20,7 @@ def as_the_spec_has_them(
     """Swap codes for labels where the spec means the label, and count the cells in doubt."""
     if setting == "codes" or not isinstance(matcher.kind, Categories):
         return cells, 0
-    values = cells if isinstance(cells, list) else arrays.python_values(arrays.simplified(cells))
+    values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
     if setting == "labels":
         return [labels.get(value, value) for value in values], 0
     swaps = {code: label for code, label in labels.items() if _means_label(code, label, matcher)}

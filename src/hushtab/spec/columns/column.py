@@ -9,10 +9,12 @@ from itertools import pairwise
 
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
-from hushtab.spec.columns.kinds import Bands, Dates, Kind, Categories, WholeNumbers
+from hushtab.spec.columns.kinds import Bands, Categories, Dates, Kind, WholeNumbers
 from hushtab.spec.schema import ColumnKeys
 from hushtab.spec.text import Level, as_text, fold, whole_number
+from hushtab.support import pages
 
+_MOST_LEVELS_SHOWN = 8
 _YEAR_MONTH = re.compile(r"([0-9]{4})(?:-(0[1-9]|1[0-2])(?:-[0-9]{2})?)?")
 _TRUTH_WORDS = (("false", "0", "no"), ("true", "1", "yes"))
 
@@ -202,3 +204,16 @@ def _dates(low: Level, high: Level, period: str) -> tuple[Sequence[Level], Dates
     every = range(periods.low, periods.high + 1)
     labels = every if months == 12 else [f"{p // 12:04d}-{p % 12 + 1:02d}" for p in every]
     return labels, Dates(months, periods)
+
+
+def column_rows(columns: Sequence[Column]) -> list[list[str]]:
+    """List the first few columns for a page: each one's name, size and some of its levels."""
+    rows = []
+    for column in columns[: pages.MOST_ROWS]:
+        labels = [*map(as_text, column.levels[:_MOST_LEVELS_SHOWN])]
+        if column.size > _MOST_LEVELS_SHOWN:
+            labels[3:] = ["…", as_text(column.levels[-1])]
+        rows.append([column.name, f"{column.size:,}", "; ".join(labels)])
+    if len(columns) > len(rows):
+        rows.append([f"{len(columns) - len(rows):,} more", "", ""])
+    return rows

@@ -9,21 +9,23 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import lazy_loader
 import numpy as np
-from sqlglot import exp
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, Categories, WholeNumbers
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.sql.statements import Condition
 from hushtab.spec.text import Level, as_text, fold
 
-_ORDERINGS = {exp.LT: operator.lt, exp.LTE: operator.le, exp.GT: operator.gt, exp.GTE: operator.ge}
-_MIRRORED = {exp.LT: exp.GT, exp.LTE: exp.GTE, exp.GT: exp.LT, exp.GTE: exp.LTE}
+sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
+
+_ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
 
 
 def unsupported(node: Any, remedy: str) -> SpecError:
-    part = node.sql("duckdb") if isinstance(node, exp.Expression) else str(node)
+    part = node.sql("duckdb") if isinstance(node, sqlglot.exp.Expression) else str(node)
     return SpecError(f'"{part[:80].strip()}" is not supported in a query. {remedy}')
 
 
@@ -47,7 +49,7 @@ class Predicates:
         )
 
     def position(self, node: Any) -> int:
-        if not isinstance(node, exp.Column) or node.table.lower() not in ("", "data"):
+        if not isinstance(node, sqlglot.exp.Column) or node.table.lower() not in ("", "data"):
             raise unsupported(node, "Put a plain column here, in double quotes if need be.")
         if fold(node.name) not in self._positions:
             hint = suggestion(node.name, [column.name for column in self._columns])
@@ -62,37 +64,37 @@ class Predicates:
         return np.arange(self._columns[at].size) < len(self._columns[at].values)
 
     def condition(self, node: Any, negated: bool = False) -> Condition:
-        while isinstance(node, exp.Paren | exp.Not):
-            node, negated = node.this, negated != isinstance(node, exp.Not)
-        if isinstance(node, exp.And | exp.Or):
+        while isinstance(node, sqlglot.exp.Paren | sqlglot.exp.Not):
+            node, negated = node.this, negated != isinstance(node, sqlglot.exp.Not)
+        if isinstance(node, sqlglot.exp.And | sqlglot.exp.Or):
             parts = tuple(self.condition(part, negated) for part in node.flatten())
-            return Condition(parts=parts, needs_all=isinstance(node, exp.And) != negated)
-        if isinstance(node, exp.Boolean):
+            return Condition(parts=parts, needs_all=isinstance(node, sqlglot.exp.And) != negated)
+        if isinstance(node, sqlglot.exp.Boolean):
             return Condition(needs_all=node.this != negated)
-        if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
+        if isinstance(node, sqlglot.exp.Is) and isinstance(node.expression, sqlglot.exp.Null):
             at = self.position(node.this)
             return Condition(at, self._declared(at) == (negated != bool(node.args.get("negate"))))
         at, passes = self._comparison(node)
-        if negated != isinstance(node, exp.NEQ):
+        if negated != isinstance(node, sqlglot.exp.NEQ):
             passes = ~passes & self._declared(at)
         return Condition(at, passes)
 
     def _comparison(self, node: Any) -> tuple[int, np.ndarray]:
-        if isinstance(node, exp.Column):
+        if isinstance(node, sqlglot.exp.Column):
             return self.position(node), self._equal(self.position(node), True, node)
-        if isinstance(node, exp.In) and node.expressions:
+        if isinstance(node, sqlglot.exp.In) and node.expressions:
             at = self.position(node.this)
             return at, np.any(
                 [self._equal(at, _literal(item), node) for item in node.expressions], 0
             )
-        if isinstance(node, exp.Between) and not node.args.get("symmetric"):
+        if isinstance(node, sqlglot.exp.Between) and not node.args.get("symmetric"):
             at, low, high = self.position(node.this), node.args["low"], node.args["high"]
-            above = self._ordered(at, exp.GTE, _literal(low), node)
-            return at, above & self._ordered(at, exp.LTE, _literal(high), node)
-        if type(node) not in (*_ORDERINGS, exp.EQ, exp.NEQ):
+            above = self._ordered(at, "gte", _literal(low), node)
+            return at, above & self._ordered(at, "lte", _literal(high), node)
+        if node.key not in (*_ORDERINGS, "eq", "neq"):
             raise unsupported(node, "Use AND, OR, NOT, IN, BETWEEN, IS NULL and comparisons.")
-        kind, column, value = type(node), node.this.unnest(), node.expression.unnest()
-        if not isinstance(column, exp.Column) and isinstance(value, exp.Column):
+        kind, column, value = node.key, node.this.unnest(), node.expression.unnest()
+        if not isinstance(column, sqlglot.exp.Column) and isinstance(value, sqlglot.exp.Column):
             kind, column, value = _MIRRORED.get(kind, kind), value, column
         at = self.position(column)
         if kind in _ORDERINGS:
@@ -117,9 +119,9 @@ class Predicates:
             raise SpecError(
                 f'The query names {value!r}, which is not a level of "{column.name}".{hint}'
             )
-        return self._ordered(at, exp.GTE, value, node) & self._ordered(at, exp.LTE, value, node)
+        return self._ordered(at, "gte", value, node) & self._ordered(at, "lte", value, node)
 
-    def _ordered(self, at: int, kind: Any, value: Level, node: Any) -> np.ndarray:
+    def _ordered(self, at: int, kind: str, value: Level, node: Any) -> np.ndarray:
         column, compare, level = self._columns[at], _ORDERINGS[kind], self._level(at, value)
         numbers, by_position = self._numbers(at), np.arange(len(column.values))
         if isinstance(value, str) and column.ordered and 0 <= level < len(column.values):
@@ -145,11 +147,15 @@ class Predicates:
 
 
 def _literal(node: Any) -> Level:
-    if isinstance(node, exp.Boolean):
+    if isinstance(node, sqlglot.exp.Boolean):
         return bool(node.this)
-    if isinstance(node, exp.Literal):
+    if isinstance(node, sqlglot.exp.Literal):
         return node.name if node.is_string else float(node.name)
-    if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal) and not node.this.is_string:
+    if (
+        isinstance(node, sqlglot.exp.Neg)
+        and isinstance(node.this, sqlglot.exp.Literal)
+        and not node.this.is_string
+    ):
         return -float(node.this.name)
     raise unsupported(node, "Compare with a number, or with text in single quotes.")
 

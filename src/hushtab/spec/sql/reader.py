@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import lazy_loader
 import numpy as np
-import sqlglot
-from sqlglot import exp
-from sqlglot.errors import SqlglotError
 
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.spec.columns.column import Column
 from hushtab.spec.sql.predicates import Predicates, numbers_of, unsupported
 from hushtab.spec.sql.statements import Condition, Statement, Total
+
+sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
 
 _CLAUSES = {"expressions", "from_", "where", "group", "order"}
 _EXAMPLE = "Write SELECT COUNT(*) FROM data, with WHERE and GROUP BY if needed."
@@ -31,7 +31,7 @@ class SqlReader:
                 "The query is nested too deeply. Flatten it, or use IN (...)."
             ) from None
 
-    def _statement(self, select: exp.Select) -> Statement:
+    def _statement(self, select: Any) -> Statement:
         for clause, value in select.args.items():
             if value and clause not in _CLAUSES:
                 raise unsupported(value[0] if isinstance(value, list) else value, _EXAMPLE)
@@ -39,8 +39,8 @@ class SqlReader:
         if source is None or source.this.sql().strip('"').lower() != "data":
             raise SpecError(f"The query must read FROM data, and nothing else. {_EXAMPLE}")
         selected = [item.unalias() for item in select.expressions]
-        labels = [item for item in selected if isinstance(item, exp.Column)]
-        figures = [item for item in selected if not isinstance(item, exp.Column)]
+        labels = [item for item in selected if isinstance(item, sqlglot.exp.Column)]
+        figures = [item for item in selected if not isinstance(item, sqlglot.exp.Column)]
         groups = self._listed(select.args.get("group"), selected, labels)
         for label in labels:
             if self._predicates.position(label) not in groups:
@@ -55,7 +55,7 @@ class SqlReader:
         where = select.args.get("where")
         condition = self._predicates.condition(where.this) if where else Condition()
         totals, factor, span = self._figure(figures[0], condition)
-        for identifier in select.find_all(exp.Identifier):
+        for identifier in select.find_all(sqlglot.exp.Identifier):
             identifier.set("this", identifier.name.casefold())
             identifier.set("quoted", True)
         text = select.sql("duckdb", comments=False)
@@ -68,10 +68,10 @@ class SqlReader:
             raise unsupported(clause, "List plain columns.")
         positions = []
         for item in labels if clause.args.get("all") else clause.expressions:
-            if isinstance(item, exp.Ordered) and not item.args.get("desc"):
+            if isinstance(item, sqlglot.exp.Ordered) and not item.args.get("desc"):
                 item = item.this
             if (
-                isinstance(item, exp.Literal)
+                isinstance(item, sqlglot.exp.Literal)
                 and item.is_int
                 and 0 < int(item.name) <= len(selected)
             ):
@@ -83,16 +83,16 @@ class SqlReader:
         self, node: Any, where: Condition
     ) -> tuple[tuple[Total, ...], float, tuple[float, float]]:
         node, anything = node.unnest(), (-np.inf, np.inf)
-        if isinstance(node, exp.Mul):
+        if isinstance(node, sqlglot.exp.Mul):
             for constant, rest in ((node.this, node.expression), (node.expression, node.this)):
                 if (
-                    isinstance(constant, exp.Literal)
+                    isinstance(constant, sqlglot.exp.Literal)
                     and constant.is_number
                     and 0 < float(constant.name) < 1e15
                 ):
                     totals, factor, span = self._figure(rest, where)
                     return totals, factor * float(constant.name), span
-        if isinstance(node, exp.Div):
+        if isinstance(node, sqlglot.exp.Div):
             (above, factor, _), (below, divisor, _) = (
                 self._figure(n, where) for n in (node.this, node.expression)
             )
@@ -103,28 +103,30 @@ class SqlReader:
                     and below[0].condition is where
                 )
                 return (*above, *below), factor / divisor, (0, 1) if is_share else anything
-        if isinstance(node, exp.Filter):
+        if isinstance(node, sqlglot.exp.Filter):
             return self._figure(
                 node.this,
                 Condition(parts=(where, self._predicates.condition(node.expression.this))),
             )
         if (
-            isinstance(node, exp.Count)
+            isinstance(node, sqlglot.exp.Count)
             and not node.expressions
-            and isinstance(node.this, exp.Star | exp.Literal | None)
+            and isinstance(node.this, sqlglot.exp.Star | sqlglot.exp.Literal | None)
         ):
             return (Total(where),), 1.0, anything
         if (
-            isinstance(node, exp.Count)
+            isinstance(node, sqlglot.exp.Count)
             and not node.expressions
-            and isinstance(node.this, exp.Column)
+            and isinstance(node.this, sqlglot.exp.Column)
         ):
             return (
                 (Total(Condition(parts=(where, self._predicates.known(node.this)))),),
                 1.0,
                 anything,
             )
-        if isinstance(node, exp.Sum | exp.Avg) and isinstance(node.this, exp.Column):
+        if isinstance(node, sqlglot.exp.Sum | sqlglot.exp.Avg) and isinstance(
+            node.this, sqlglot.exp.Column
+        ):
             at = self._predicates.position(node.this)
             values = summable(self._columns[at])
             total = Total(
@@ -132,7 +134,7 @@ class SqlReader:
                 at,
                 np.append(values, [0] * (self._columns[at].other is not None)).astype(np.int64),
             )
-            if isinstance(node, exp.Sum):
+            if isinstance(node, sqlglot.exp.Sum):
                 return (total,), 1.0, anything
             count = Total(Condition(parts=(where, self._predicates.known(node.this))))
             return (total, count), 1.0, (values.min(), values.max())
@@ -157,7 +159,7 @@ def summable(column: Column) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def _parsed(sql: str) -> exp.Select:
+def _parsed(sql: str) -> Any:
     if not isinstance(sql, str) or len(sql) > limits.QUERY_CHARACTERS:
         raise SpecError(f"A query must be text of at most {limits.QUERY_CHARACTERS:,} characters.")
     dialect = sqlglot.Dialect.get_or_raise("duckdb")
@@ -173,10 +175,10 @@ def _parsed(sql: str) -> exp.Select:
             raise SpecError(f"The query is nested past the limit of {limits.QUERY_DEPTH} levels.")
         is_select = bool(tokens) and tokens[0].token_type == sqlglot.TokenType.SELECT
         parsed = [node for node in dialect.parser().parse(tokens, sql) if node] if is_select else []
-    except SqlglotError as error:
+    except sqlglot.errors.SqlglotError as error:
         found = getattr(error, "errors", None)
         near = f' near "{found[0]["highlight"]}"' if found else ": a quote or comment is not closed"
         raise SpecError(f"The query is not valid SQL{near}. {_EXAMPLE}") from None
-    if len(parsed) != 1 or not isinstance(parsed[0], exp.Select):
+    if len(parsed) != 1 or not isinstance(parsed[0], sqlglot.exp.Select):
         raise SpecError(f"{sql[:60]!r} is not supported: it must be one plain SELECT. {_EXAMPLE}")
     return parsed[0]

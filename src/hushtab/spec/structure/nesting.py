@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, Categories, WholeNumbers
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.schema import ColumnKeys
 from hushtab.spec.text import as_text
 

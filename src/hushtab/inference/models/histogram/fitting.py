@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import optimize, sparse, special
+import scipy
 
 from hushtab import limits
 from hushtab.core.requests.linear import Linear
@@ -52,6 +52,11 @@ class Answerer:
         steps_array = np.array(steps[::-1], np.int64).reshape(-1, 7)
         self._steps = steps_array, np.zeros(max(sizes), np.int64), np.ones(max(sizes))
 
+    @property
+    def bytes(self) -> float:
+        """Estimate the memory that the matrix and its tables take."""
+        return 40 * self._matrix.nnz + 24 * self.size
+
     def answers(self, histogram: np.ndarray) -> np.ndarray:
         tables = np.zeros(self.size)
         tables[: self._records] = histogram
@@ -79,12 +84,12 @@ def nearest_histogram(
 
     most = int(np.clip(_EFFORT / (answerer.size + 100 * len(start.values)), 100, 5000))
     with progress.step("Projecting", most) as advance:
-        found = optimize.minimize(
+        found = scipy.optimize.minimize(
             loss,
             start.values / unit,
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(0, np.where(start.possible, np.inf, 0)),
+            bounds=scipy.optimize.Bounds(0, np.where(start.possible, np.inf, 0)),
             options={"maxfun": most, "maxiter": most, "ftol": 1e-13, "gtol": 1e-9},
         )
     moved = 0.0 if found.success else float(np.sqrt(np.mean((recent[0] - recent[-1]) ** 2)))
@@ -100,16 +105,16 @@ class MultiplicativeWeights:
 
     def __init__(self, possible: np.ndarray, total: float, penalty: float) -> None:
         self._base, self._total, self._penalty = np.where(possible, 0, -np.inf), total, penalty
-        self._blocks: list[sparse.csc_array] = []
+        self._blocks: list[scipy.sparse.csc_array] = []
         self._targets = self._ridges = self._multipliers = np.empty(0)
-        self.histogram = total * special.softmax(self._base)
+        self.histogram = total * scipy.special.softmax(self._base)
 
     def add(
         self, answer_of: np.ndarray, weights: np.ndarray, values: np.ndarray, variance: float
     ) -> None:
         """Record r adds weights[r] to values[answer_of[r]]."""
         entries = (weights.astype(float), answer_of, np.arange(len(weights) + 1))
-        self._blocks.append(sparse.csc_array(entries, shape=(len(values), len(weights))))
+        self._blocks.append(scipy.sparse.csc_array(entries, shape=(len(values), len(weights))))
         ridge = self._penalty * variance / self._total**2 + 1e-12
         self._targets = np.append(self._targets, values / self._total)
         self._ridges = np.append(self._ridges, np.full(len(values), ridge))
@@ -133,8 +138,8 @@ class MultiplicativeWeights:
             return value, (means - self._targets + self._ridges * multipliers) * scale
 
         options = {"maxfun": steps, "ftol": 1e-15, "gtol": 1e-9}
-        found = optimize.minimize(
+        found = scipy.optimize.minimize(
             dual, self._multipliers / scale, jac=True, method="L-BFGS-B", options=options
         )
         self._multipliers = found.x * scale
-        self.histogram = self._total * special.softmax(logits(self._multipliers))
+        self.histogram = self._total * scipy.special.softmax(logits(self._multipliers))

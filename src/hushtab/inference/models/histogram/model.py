@@ -8,9 +8,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import Layout
-from hushtab.inference.base import Arrays, require_shape
-from hushtab.inference.records.weighted import WeightedRecords, apportioned, with_coarse_columns
+from hushtab.cells.layout import Layout, apportioned
+from hushtab.inference.algebra.possible import with_coarse_columns
+from hushtab.inference.base import Arrays, JointEstimate, WeightedRecords, require_shape
 from hushtab.spec.model import CheckedSpec
 
 
@@ -23,10 +23,11 @@ def domain_size(spec: CheckedSpec) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Histogram:
+class Histogram(JointEstimate):
     """`values` is the flat table of all finest columns."""
 
     kind: ClassVar[str] = "histogram"
+    answers_any_count: ClassVar[bool] = True
     spec: CheckedSpec
     values: np.ndarray
 
@@ -60,7 +61,7 @@ class Histogram:
             [np.bincount(self.cell_of(tables, t), self.values, n) for t, n in sizes]
         )
 
-    def rounded(self, total: int) -> WeightedRecords:
+    def starting_records(self, total: int) -> WeightedRecords:
         copies = apportioned(self.values if self.values.any() else self.possible, total)
         return WeightedRecords(np.compress(copies > 0, self.codes, axis=1), copies[copies > 0])
 

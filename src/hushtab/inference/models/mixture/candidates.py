@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations, product
 
 import numpy as np
+import scipy
 
 from hushtab.cells.layout import PAD, Axis, Layout, distinct_rows, widened
 from hushtab.core.requests.distances import HEAVIEST
@@ -112,17 +113,16 @@ def candidates_for(
 
 def _relevance(domain: Domain, workload: Workload, columns: np.ndarray) -> np.ndarray:
     """Whole weights that grow with how much of the workload holds a candidate's pairs."""
-    from scipy import sparse
 
     table, place = np.nonzero(workload.layout.tables != PAD)
     entries = (
         np.sqrt(workload.weights[table]),
         (table, domain.finest[workload.layout.tables[table, place]]),
     )
-    holds = sparse.csr_array(entries, shape=(len(workload), len(domain.columns) + 1))
+    holds = scipy.sparse.csr_array(entries, shape=(len(workload), len(domain.columns) + 1))
     usage = (holds.T @ holds).tocsr()
     alone = usage.diagonal()
-    usage = usage - sparse.diags_array(alone)
+    usage = usage - scipy.sparse.diags_array(alone)
     strongest = usage.max(axis=1).toarray().ravel()
     order = (columns != PAD).sum(axis=1)
     total = sum(

@@ -6,35 +6,37 @@ It is lowered by mirror descent with momentum, with a step size for each group. 
 is fixed, since this is post-processing and adds no privacy.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from hushtab.cells.layout import Axis, Layout, padded
 from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.base import NoisyTable
 from hushtab.inference.models.mixture.loops import gradient_of, tables_of
 from hushtab.inference.models.mixture.model import Groups, Mixture
 from hushtab.inference.records.fitting import mend
 
-_STEP, _MOMENTUM, _MEMORY = 0.15, 0.8, 0.9
+MOST_SIGNAL = 1e7  # rows over the noise; beyond it single precision, not noise, limits the fit
+_STEP = 0.15
+_MOMENTUM = 0.8
+_MEMORY = 0.9  # of the running size of each group's gradient
 _LOWEST_LOGIT = -18  # products of lower ones would be denormal, and slow
 _WIDEST_PENALISED_RULE = 8
 
 
-@dataclass(frozen=True, eq=False)
-class NoisyTable:
-    """Noisy counts of one table, flat, and the precision of each."""
-
-    axes: tuple[Axis, ...]
-    values: np.ndarray
-    precisions: np.ndarray
-
-
 class MixtureFitter:
-    def __init__(self, domain: Domain, groups: Groups, masses: np.ndarray, components: int) -> None:
-        self._domain, self._groups = domain, groups
+    """The Fitter of the mixture. It starts from each group's share of the rows, in `masses`."""
+
+    def __init__(
+        self, domain: Domain, groups: Groups, masses: np.ndarray, components: int, penalty: float
+    ) -> None:
+        self._domain = domain
+        self._groups = groups
+        self._penalty = penalty
         sizes = [rows.stop - rows.start for rows in groups.rows.values()]
         self._owner = np.repeat(np.arange(len(sizes)), sizes)
         self._sum_by_column = _adder(self._owner, np.arange(len(groups)), len(sizes), len(groups))
@@ -54,7 +56,7 @@ class MixtureFitter:
         chances /= sums[self._owner]
         return chances
 
-    def _views(self, layout: Layout) -> sparse.csr_array:
+    def _views(self, layout: Layout) -> scipy.sparse.csr_array:
         """From the chances of groups to the chances of each axis's positions."""
         positions, groups = [], []
         for start, axis in zip(layout.axis_offsets, layout.axes, strict=False):
@@ -68,16 +70,23 @@ class MixtureFitter:
         """Each cell's probability."""
         return tables_of(layout, self._views(layout) @ self._chances).astype(float)
 
-    def fit(self, evidence: Sequence[NoisyTable], total: float, penalty: float, steps: int) -> None:
-        evidence = [*evidence, *self._rules(max(e.precisions.max() for e in evidence))]
-        number = {
-            axis: at for at, axis in enumerate(dict.fromkeys(a for e in evidence for a in e.axes))
-        }
-        layout = Layout(tuple(number), padded([[number[a] for a in e.axes] for e in evidence]))
+    def fit(self, tables: Sequence[NoisyTable], total: float, steps: int) -> None:
+        """Take this many steps down the loss."""
+        least_variance = (total / MOST_SIGNAL) ** 2
+        precisions = [
+            np.broadcast_to(1 / (table.variances + least_variance), table.values.shape)
+            for table in tables
+        ]
+        rules = self._rules(max(own.max() for own in precisions))
+        every_axes = [*(table.axes for table in tables), *(axes for axes, _ in rules)]
+        distinct = dict.fromkeys(axis for axes in every_axes for axis in axes)
+        number = {axis: at for at, axis in enumerate(distinct)}
+        layout = Layout(tuple(number), padded([[number[a] for a in axes] for axes in every_axes]))
         views = self._views(layout)
         back = views.T.tocsr()
-        values = np.concatenate([e.values for e in evidence])
-        weights = np.concatenate([e.precisions for e in evidence]) * total / penalty
+        weights = np.concatenate([*precisions, *(own for _, own in rules)]) * total / self._penalty
+        values = np.concatenate([table.values for table in tables])
+        values = np.pad(values, (0, len(weights) - len(values)))
         for step in range(steps):
             viewed = views @ self._chances
             slopes = weights * (total * tables_of(layout, viewed).astype(float) - values)
@@ -98,8 +107,8 @@ class MixtureFitter:
         self._logits -= np.clip(self._velocity * (_STEP * pace / size), -1, 1)
         self._chances = self._normalised()
 
-    def _rules(self, precision: float) -> list[NoisyTable]:
-        """Each rule, as a measurement of zero for the one cell that it forbids."""
+    def _rules(self, precision: float) -> list[tuple[tuple[Axis, ...], np.ndarray]]:
+        """Give each rule's axes and precisions, as a measurement of zero in its forbidden cell."""
         found = []
         for masks in self._domain.spec.records.masks:
             if len(masks) <= _WIDEST_PENALISED_RULE:
@@ -107,7 +116,7 @@ class MixtureFitter:
                     Axis(column, 2, mask.astype(np.int64)) for column, mask in masks.items()
                 )
                 precisions = np.append(np.zeros(2 ** len(axes) - 1), 10 * precision)
-                found.append(NoisyTable(axes, np.zeros(len(precisions)), precisions))
+                found.append((axes, precisions))
         return found
 
     def enforce_rules(self) -> None:
@@ -132,12 +141,14 @@ class MixtureFitter:
                 self._allowed[groups.rows[column]] &= ~np.outer(hit, np.argmin(losses, 0) == place)
         self._chances = self._normalised()
 
-    def mixture(self, total: float) -> Mixture:
+    def estimate(self, total: float) -> Mixture:
         chances = self._chances.astype(float)
         chances /= (self._sum_by_column @ chances)[self._owner]
         masses = np.full(chances.shape[1], total / chances.shape[1])
         return Mixture(self._domain, self._groups, chances, masses)
 
 
-def _adder(targets: np.ndarray, sources: np.ndarray, *shape: int) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(targets), np.float32), (targets, sources)), shape=shape)
+def _adder(targets: np.ndarray, sources: np.ndarray, *shape: int) -> scipy.sparse.csr_array:
+    return scipy.sparse.csr_array(
+        (np.ones(len(targets), np.float32), (targets, sources)), shape=shape
+    )

@@ -5,17 +5,17 @@ agree. It works on groups of each finest column's levels; within a group, shares
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
-from hushtab.cells.layout import Axis, Layout, ramps
+from hushtab.cells.layout import Layout, apportioned, ramps
 from hushtab.inference.algebra.domain import Domain, merged
-from hushtab.inference.base import Arrays, require_shape
-from hushtab.inference.records.weighted import WeightedRecords, apportioned, with_coarse_columns
+from hushtab.inference.algebra.possible import with_coarse_columns
+from hushtab.inference.algebra.query_weights import QueryWeights
+from hushtab.inference.base import Arrays, JointEstimate, WeightedRecords, require_shape
 from hushtab.spec.model import CheckedSpec
 
 _AT_ONCE = 1 << 22
@@ -47,7 +47,7 @@ class Groups:
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class Mixture(JointEstimate):
     kind: ClassVar[str] = "mixture"
     domain: Domain
     groups: Groups
@@ -78,10 +78,10 @@ class Mixture:
             tables.cut(result, at)[...] = self.domain.added_up(values, table)
         return result
 
-    def viewed(self, axes: Sequence[Axis]) -> np.ndarray:
+    def viewed(self, query: QueryWeights) -> np.ndarray:
         """One table, on axes that may merge levels."""
         factors = []
-        for axis in axes:
+        for axis in query.axes:
             finest, levels = (
                 int(self.domain.finest[axis.column]),
                 self.domain.from_finest[axis.column],
@@ -93,7 +93,7 @@ class Mixture:
             cells = positions * len(own) + self.groups.of_level[finest]
             shares = np.bincount(cells, self.groups.shares[finest], axis.size * len(own))
             factors.append(shares.reshape(axis.size, -1) @ own)
-        return _sum_of_products(factors, self.masses)
+        return _sum_of_products(factors, self.masses).ravel()
 
     def _chances_of(self, column: int) -> np.ndarray:
         finest = int(self.domain.finest[column])
@@ -103,7 +103,7 @@ class Mixture:
         levels = self.groups.reduced(finest, self.domain.from_finest[column])
         return merged(own, 0, levels, self.domain.spec.sizes[column])
 
-    def rounded(self, total: int) -> WeightedRecords:
+    def starting_records(self, total: int) -> WeightedRecords:
         """Records that have each component's share of each level to within one.
 
         Past `_MOST_DRAWN` a record stands for several rows, and row fitting splits it as needed.

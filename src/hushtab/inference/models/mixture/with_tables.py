@@ -5,33 +5,45 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from hushtab.cells.layout import PAD, Layout
-from hushtab.inference.base import Arrays, Estimate
+from hushtab import limits
+from hushtab.cells.layout import Layout, padded
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.base import Arrays, Estimate, Totals, WeightedRecords
 from hushtab.inference.measured.consistent import ConsistentTables
 from hushtab.inference.models.mixture.model import Mixture
-from hushtab.inference.records.weighted import WeightedRecords
 from hushtab.spec.model import CheckedSpec
+from hushtab.spec.sql.statements import Statement
 
 
 @dataclass(frozen=True, eq=False)
-class TablesWithModel:
+class TablesWithModel(Estimate):
     kind: ClassVar[str] = "tables and mixture"
-    tables: ConsistentTables
-    model: Mixture
-
-    def holds(self, tables: Layout) -> np.ndarray:
-        return self.tables.layout.find_all(self.tables.domain.carriers(tables)) != PAD
+    tables: Estimate
+    model: Estimate
 
     def read(self, tables: Layout) -> np.ndarray:
-        result, held = np.empty(tables.cells), self.holds(tables)
-        sources: list[tuple[Estimate, np.ndarray]] = [(self.tables, held), (self.model, ~held)]
+        """Read each table from the measurements if they imply it, and otherwise from the model."""
+        result = np.empty(tables.cells)
+        measured = self.tables.supports(tables)
+        sources: list[tuple[Estimate, np.ndarray]] = [
+            (self.tables, measured),
+            (self.model, ~measured),
+        ]
         for source, wanted in sources:
             if (own := np.flatnonzero(wanted)).size:
                 result[tables.cells_of(own)] = source.read(tables.with_tables(tables.tables[own]))
         return result
 
-    def rounded(self, total: int) -> WeightedRecords:
-        return self.model.rounded(total)
+    def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
+        """Answer a query from the measurements if they imply it, and otherwise from the model."""
+        used = Layout(domain.columns, padded([statement.columns]))
+        if used.cells <= limits.QUERY_CELLS and self.tables.supports(used)[0]:
+            return self.tables.totals(domain, statement, z)
+        return self.model.totals(domain, statement, z)
+
+    def starting_records(self, total: int) -> WeightedRecords | None:
+        """Draw records from the model."""
+        return self.model.starting_records(total)
 
     def arrays(self) -> Arrays:
         return {**self.tables.arrays(), **self.model.arrays()}

@@ -1,0 +1,78 @@
+"""Every random draw that the Curator makes.
+
+It is the Curator's one seam: the replay test stands in for it, to record draws and to repeat them.
+So each draw is told its request, though the draws here need only its scale.
+"""
+
+from fractions import Fraction
+
+import numpy as np
+
+from hushtab.cells.layout import Layout
+from hushtab.core.noise.exponential import choose
+from hushtab.core.noise.gaussian import discrete_gaussian
+from hushtab.core.noise.laplace import discrete_laplace, one_laplace
+from hushtab.core.noise.randomness import Stream
+from hushtab.core.requests.base import Measurable, Selectable
+from hushtab.core.requests.linear import Comparison
+from hushtab.core.requests.scales import Noise
+from hushtab.support import progress, threads
+
+_PIECE = 1 << 19
+
+
+class Draws:
+    """Exact draws, each from a fresh stream that the operating system keys."""
+
+    def noisy(self, request: Measurable, exact: np.ndarray, noises: list[Noise]) -> np.ndarray:
+        """Overwrite the exact answers with noisy ones.
+
+        The sum is taken modulo 2^64. That is a function of the true sum, so even past the limit
+        on rows an overflow could cost accuracy, but never privacy. Only then is it made a float.
+        """
+        layout = request.layout
+        noisy = exact.view(np.float64)
+
+        def add(piece: tuple[Noise, slice | np.ndarray]) -> None:
+            noise, cells = piece
+            answers = exact[cells] * noise.multiplier
+            if noise.cost.is_pure:
+                answers += discrete_laplace(Stream(), int(noise.scale), answers.size)
+            else:
+                answers += discrete_gaussian(Stream(), noise.scale, answers.size)
+            noisy[cells] = answers / noise.multiplier
+            advance(answers.size)
+
+        pieces = [(noise, cells) for noise in noises for cells in _pieces(layout, noise.tables)]
+        with progress.step("Drawing noise", layout.cells) as advance:
+            if layout.cells > _PIECE:
+                threads.each(add, pieces)
+            else:
+                for piece in pieces:
+                    add(piece)
+        return noisy
+
+    def chosen(self, request: Selectable, scores: np.ndarray, rate: Fraction) -> int:
+        """Choose an index, with chances in proportion to exp(rate * score)."""
+        return choose(Stream(), scores, rate)
+
+    def threshold(self, scale: int) -> int:
+        """Draw the secret noise on the threshold of a run of comparisons."""
+        return one_laplace(Stream(), scale)
+
+    def compared(self, request: Comparison, excess: int, scale: int, threshold: int) -> bool:
+        """Say whether an excess, with noise of twice the threshold's scale, reaches it."""
+        return excess + one_laplace(Stream(), 2 * scale) >= threshold
+
+
+def _pieces(layout: Layout, tables: np.ndarray) -> list[slice | np.ndarray]:
+    """Cover these tables' cells once each: large tables in slices, small ones gathered."""
+    starts, stops = layout.offsets[tables], layout.offsets[tables + 1]
+    large = stops - starts >= 4096
+    pieces: list[slice | np.ndarray] = [
+        slice(at, min(at + _PIECE, stop))
+        for start, stop in zip(starts[large].tolist(), stops[large].tolist(), strict=True)
+        for at in range(start, stop, _PIECE)
+    ]
+    small = layout.cells_of(tables[~large])
+    return pieces + [small[at : at + _PIECE] for at in range(0, small.size, _PIECE)]

@@ -1,0 +1,78 @@
+"""A ledger's budget and charges as plain values, and whether one more charge would fit."""
+
+from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
+from fractions import Fraction
+
+from hushtab import limits
+from hushtab.core.budget import Budget
+from hushtab.errors import BudgetError
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a run asks of the budget. `job` is a digest of its public terms."""
+
+    what: str
+    job: str
+    budget: Budget
+
+
+@dataclass(frozen=True)
+class Charge:
+    """A row of the table `charges`. The defaults are those of a ledger of format 1."""
+
+    id: int
+    time: str
+    what: str
+    rho: Fraction
+    epsilon: Fraction | None  # set if the release is pure DP
+    job: str
+    status: str
+    format: int = 1  # of the ledger when the charge was made
+    fingerprint: str | None = None
+    owner: str | None = None
+    delta: str | None = None
+    title: str | None = None
+
+
+@dataclass(frozen=True)
+class Balance:
+    """With delta = 0 the epsilons add up, as well as the rhos."""
+
+    rho: Fraction
+    epsilon: Fraction | None
+    delta: Fraction | None
+    charges: list[Charge]
+
+    @property
+    def spent(self) -> Fraction:
+        return sum((charge.rho for charge in self.charges), Fraction(0))
+
+    def waiting(self, job: str) -> list[Charge]:
+        """List a job's unfinished releases and open sessions."""
+        return [c for c in self.charges if c.job == job and c.status in ("unfinished", "open")]
+
+    def require(self, budget: Budget) -> None:
+        """Raise BudgetError unless the cost fits in what remains."""
+        if self.delta != 0 or self.epsilon is None:
+            cost = Budget(budget.rho)
+            left = self.rho - self.spent
+        elif budget.is_pure:
+            cost = budget
+            left = self.epsilon - sum(charge.epsilon or 0 for charge in self.charges)
+        else:
+            raise BudgetError("This ledger is for pure DP. Set delta = 0 in the spec.")
+        if not 0 < cost.amount <= left:
+            raise BudgetError(_refusal(cost.unit, cost.amount, left))
+
+
+def _refusal(name: str, cost: Fraction, left: Fraction) -> str:
+    fits = float(Context(prec=12, rounding=ROUND_FLOOR).divide(left.numerator, left.denominator))
+    text = (
+        f"The request costs {name} {float(cost):.12g}, but the ledger has only {fits:.12g} "
+        f"remaining, which is {float(cost - left):.3g} too little. Nothing was spent."
+    )
+    if fits >= (limits.RHO if name == "rho" else limits.EPSILON)[0]:
+        text += f" A spec with {name} = {fits:.12g} would fit."
+    return text

@@ -1,0 +1,191 @@
+"""The public input of a mechanism: a spec, a budget, and what follows from them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy
+
+from hushtab import limits
+from hushtab.cells.layout import Layout, padded
+from hushtab.core.accounting import root_below
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.guarantee import Guarantee
+from hushtab.core.requests.linear import Linear, LinearRequest
+from hushtab.core.requests.tables import TableRequest
+from hushtab.errors import SpecError
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.parities import yes_no_order
+from hushtab.inference.algebra.query_matrix import QueryMatrix, query_matrix_of
+from hushtab.inference.algebra.query_weights import weights_for
+from hushtab.inference.algebra.variance import Loads, Variance
+from hushtab.inference.base import Variances, critical_value
+from hushtab.inference.models.histogram.fitting import Answerer
+from hushtab.spec.model import CheckedSpec
+from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
+
+
+class TooManyCells(SpecError):
+    """The tables cannot be released on one machine, though their error can still be planned."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What is to be published, and for what budget. All of it is public."""
+
+    spec: CheckedSpec
+    budget: Budget
+    matrix: Any = None  # the caller's further queries, one a row
+    is_summary: bool = False  # if so, `workload` lists only a few small tables
+
+    @classmethod
+    def of(cls, spec: CheckedSpec, pure: bool = False, matrix: Any = None) -> "Problem":
+        """Take the spec's whole budget: in epsilon if `pure`, or if the spec's delta is 0."""
+        privacy = spec.privacy
+        if not privacy.has_budget:
+            raise SpecError("This needs a budget in [privacy]. Give epsilon and delta, or rho.")
+        budget = Budget.stated(privacy.rho, privacy.epsilon, privacy.delta)
+        if pure:
+            budget = Budget(privacy.epsilon or root_below(2 * budget.rho), "epsilon")
+        return cls(spec, budget, matrix)
+
+    def with_budget(self, budget: Budget) -> "Problem":
+        """Give the same problem with another budget."""
+        return replace(self, budget=budget)
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """Give what spending the budget promises."""
+        return self.budget.guarantee(self.spec.privacy.epsilon, self.spec.privacy.delta)
+
+    @property
+    def critical_value(self) -> float:
+        """Give the standard errors in a 95% margin, for the noise that the budget buys."""
+        return critical_value(self.budget.is_pure)
+
+    @property
+    def table_count(self) -> int:
+        """Count the requested tables, listed or not."""
+        return self.spec.table_count if self.is_summary else len(self.workload)
+
+    @property
+    def has_queries(self) -> bool:
+        """Say whether there is any SQL, or a matrix of queries."""
+        return bool(self.spec.statements) or self.matrix is not None
+
+    @cached_property
+    def tabled(self) -> "Problem":
+        """Give the problem for a mechanism that answers each query from a table of its columns."""
+        if self.matrix is not None:
+            raise SpecError(
+                "A query matrix needs `gaussian` or `laplace`; or `mwem` or `projection`, with at "
+                f"most {limits.EXPLICIT_DOMAIN:,} possible records."
+            )
+        return replace(self, spec=self.spec.with_query_tables) if self.has_queries else self
+
+    @property
+    def summarised(self) -> "Problem":
+        """Give the problem for a mechanism that answers tables on demand, without listing them."""
+        return replace(self, is_summary=True) if is_long(self.spec) else self
+
+    @cached_property
+    def query_matrix(self) -> QueryMatrix:
+        """Give all the queries as one matrix."""
+        return query_matrix_of(self.domain, self.matrix, explicit=False)
+
+    @cached_property
+    def explicit_matrix(self) -> QueryMatrix:
+        """Give the queries, then the tables' cells, in the form that a histogram can answer."""
+        layout = self.workload.layout
+        tables = [layout.axes_of(table) for table in range(len(layout))]
+        return query_matrix_of(self.domain, self.matrix, True, tables)
+
+    @cached_property
+    def answerer(self) -> Answerer:
+        """Give what answers the explicit matrix from a histogram."""
+        return Answerer(self.spec, self.explicit_matrix.linear)
+
+    @cached_property
+    def workload(self) -> Workload:
+        """Give the listed tables, with their weights and targets."""
+        return (summary_workload if self.is_summary else workload_of)(self.spec)
+
+    @cached_property
+    def domain(self) -> Domain:
+        """Give the axes that measurements use."""
+        return Domain(self.spec)
+
+    @cached_property
+    def variance(self) -> Variance:
+        """Give what carries the noise of residuals to cells."""
+        return Variance(self.domain)
+
+    @cached_property
+    def loads(self) -> Loads:
+        """Give how much each residual's noise weighs on each listed table."""
+        return self.variance.loads(self.workload.layout)
+
+    @property
+    def is_yes_no_pairs(self) -> bool:
+        """Say whether the tables are all the pairs of many yes/no columns."""
+        return yes_no_order(self.loads.residuals) == 2
+
+    @property
+    def unit_noise(self) -> float:
+        """Give the variance that the whole budget would put on one count."""
+        gaussian = self.spec.privacy.max_rows**2 / (2 * float(self.budget.rho))
+        return 2 * gaussian if self.budget.is_pure else gaussian
+
+    @property
+    def target_variances(self) -> np.ndarray:
+        """Give the most variance that a cell of each table may have."""
+        return (self.workload.margins / self.critical_value) ** 2
+
+    def peak_variances(self, errors: Variances) -> np.ndarray:
+        """Give the largest variance of any cell, for each table."""
+        layout = self.workload.layout
+        if not self.domain.has_families:  # only nested columns make a table's cells differ
+            return errors.table_variances(layout) / layout.table_cells
+        return np.maximum.reduceat(errors.variances(layout), layout.offsets[:-1])
+
+    def layout_of(self, *tables: list[int]) -> Layout:
+        """Lay out tables of the spec's columns."""
+        return Layout(self.domain.columns, padded(tables))
+
+    def noisy_total(self, curator: Curator, cost: Budget) -> float:
+        """Measure the number of rows."""
+        return float(curator.measure(TableRequest(self.layout_of([]), cost, np.ones(1))).values[0])
+
+    def require_answerable(self, from_model: bool = False) -> None:
+        """Refuse now any listed query that could not be read from its table after the charge."""
+        for statement in set(self.spec.statements):
+            weights_for(self.domain, statement, merge=from_model)
+
+    def require_no_whole_queries(self) -> None:
+        """Refuse whole counts beside queries that are answered apart from the tables."""
+        if self.has_queries and self.spec.release.whole:
+            raise SpecError(
+                "whole = true needs queries to be answered from tables. Use `optimal`, "
+                "`projection` or `adaptive`, with queries in SQL."
+            )
+
+    def require_measurable(self, request: TableRequest, most: int = limits.RELEASE_CELLS) -> None:
+        """Refuse a request with too many cells, or with noise that would not fit in 64 bits."""
+        require_cells(request.layout.cells, most)
+        request.noise(self.spec.privacy.max_rows)
+
+    def require_noise_fits(self, cost: Budget, sensitivity: int = 1) -> None:
+        """Refuse a budget whose smallest request, of this cost, could not have its noise drawn."""
+        total = Linear(self.layout_of([]), scipy.sparse.csr_array(np.ones((1, 1), np.int64)))
+        LinearRequest(total, cost).noise(self.spec.privacy.max_rows * sensitivity)
+
+
+def require_cells(cells: int, most: int) -> None:
+    """Refuse a release of more cells than this."""
+    if cells > most:
+        raise TooManyCells(
+            f"The release would hold {cells:,} cells, and the limit is {most:,}. Ask for fewer "
+            "tables or coarser levels."
+        )
