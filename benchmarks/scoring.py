@@ -19,7 +19,7 @@ def real(name, **sections):
 def true_cells(out, data):
     """The true counts of every requested table, flat."""
     with opened(out._contents.spec, data) as (rows, _):
-        return rows.count(out._contents.workload.layout)
+        return rows.totals(out._contents.workload.layout)
 
 
 def figures(out):

@@ -129,7 +129,7 @@ def engine_counts(spec, data, *tables):
     terms = checked_spec_of(spec)
     layout = Layout(plain_axes(terms.sizes), padded([terms.table(by) for by in tables]))
     with opened(terms, data) as (rows, reading):
-        counts = rows.count(layout)
+        counts = rows.totals(layout)
     return [layout.cut(counts, at) for at in range(len(tables))], reading
 
 

@@ -4,14 +4,13 @@ import dataclasses
 import tempfile
 import warnings
 from fractions import Fraction
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 import hushtab
-from hushtab.core.curator import Curator
+from hushtab.core.noise.draws import Draws
 from hushtab.releases.release import Release
 
 
@@ -26,84 +25,76 @@ def described(value):
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
-class Recorder(Curator):
-    def __init__(self, *arguments, log, **keywords):
-        super().__init__(*arguments, **keywords)
+class Recorder(Draws):
+    """Makes real draws, and logs each one's request, its exact input and its result."""
+
+    def __init__(self, log):
         self.log = log
 
-    def measure(self, query):
-        self.request = described(query)
-        return super().measure(query)
-
-    def select(self, selection):
-        self.request = described(selection)
-        return super().select(selection)
-
-    def exceeds(self, comparison):
-        self.request = described(comparison)
-        return super().exceeds(comparison)
-
-    def _charge(self, cost, pure):
-        super()._charge(cost, pure)
-        self.charged = cost
-
-    def _compared(self, excess, scale, run):
-        above = super()._compared(excess, scale, run)
-        self.log.append(([self.request, scale, self.remaining], excess, above))
-        return above
-
-    def _noisy(self, exact, layout, noises):
+    def noisy(self, request, exact, noises):
         true = exact.copy()
-        noisy = super()._noisy(exact, layout, noises)
-        self.log.append((described([self.request, self.charged, noises]), true, noisy.copy()))
+        noisy = super().noisy(request, exact, noises)
+        self.log.append((described([request, noises]), true, noisy.copy()))
         return noisy
 
-    def _chosen(self, scores, rate):
-        chosen = super()._chosen(scores, rate)
-        self.log.append(([self.request, self.charged, rate], scores, chosen))
+    def chosen(self, request, scores, rate):
+        chosen = super().chosen(request, scores, rate)
+        self.log.append((described([request, rate]), scores, chosen))
         return chosen
+
+    def compared(self, request, excess, scale, threshold):
+        above = super().compared(request, excess, scale, threshold)
+        self.log.append((described([request, scale]), excess, above))
+        return above
 
 
 class Replayer(Recorder):
-    def _next(self, request):
-        assert self.log, "the neighbour made an extra call"
-        recorded, true, answer = self.log.pop(0)
-        assert described(request) == recorded, "the neighbour made a different call"
-        return true, answer
+    """Gives back the logged results, and checks that each request paid for how far it moved."""
 
-    def _noisy(self, exact, layout, noises):
-        true, noisy = self._next([self.request, self.charged, noises])
-        moves = np.abs(exact - true).astype(object) ** (1 if self._pure else 2)
-        moved = np.add.reduceat(moves, layout.offsets[:-1])
+    def next(self, *call):
+        assert self.log, "the neighbour made an extra call"
+        recorded, true, result = self.log.pop(0)
+        assert described(call) == recorded, "the neighbour made a different call"
+        return true, result
+
+    def noisy(self, request, exact, noises):
+        true, noisy = self.next(request, noises)
+        pure = request.cost.is_pure
+        moves = np.abs(exact - true).astype(object) ** (1 if pure else 2)
+        moved = np.add.reduceat(moves, request.layout.offsets[:-1])
         cost = Fraction(0)
         for noise in noises:
+            assert noise.cost.unit == request.cost.unit
+            rate = noise.multiplier / noise.scale
             for table in noise.tables:
-                rate = noise.multiplier / noise.scale
-                own = moved[table] * (rate if self._pure else rate**2 / 2)
-                assert noise.pure == self._pure
-                assert own <= noise.cost, "an answer moved by more than its sensitivity"
-                cost += noise.cost
-        assert cost <= self.charged, "the noise costs more than was charged"
+                own = moved[table] * (rate if pure else rate**2 / 2)
+                assert own <= noise.cost.amount, "an answer moved by more than its sensitivity"
+                cost += noise.cost.amount
+        assert cost <= request.cost.amount, "the noise costs more than was charged"
         return noisy
 
-    def _chosen(self, scores, rate):
-        true, chosen = self._next([self.request, self.charged, rate])
+    def chosen(self, request, scores, rate):
+        true, chosen = self.next(request, rate)
         epsilon = 2 * rate * int(np.abs(scores - true).max())
-        cost = epsilon if self._pure else epsilon**2 / 8
-        assert cost <= self.charged, "a score moved by more than its sensitivity"
+        cost = epsilon if request.cost.is_pure else epsilon**2 / 8
+        assert cost <= request.cost.amount, "a score moved by more than its sensitivity"
         return chosen
 
-    def _compared(self, excess, scale, run):
-        true, above = self._next([self.request, scale, self.remaining])
-        assert 2 * abs(excess - true) <= run.epsilon * scale, (
-            "an error moved by more than its sensitivity"
-        )
+    def compared(self, request, excess, scale, threshold):
+        true, above = self.next(request, scale)
+        moved = 2 * abs(excess - true)
+        assert moved <= request.epsilon * scale, "an error moved by more than its sensitivity"
         return above
 
 
-def _files(spec, data, mechanism, curator, log):
+def drawing_with(draws):
+    """Give every Curator that is opened in the block these draws."""
+    return mock.patch("hushtab.workflows.access.Draws", return_value=draws)
+
+
+def _files(spec, data, mechanism, draws):
     with (
-        mock.patch("hushtab.workflows.releasing.Curator", partial(curator, log=log)),
+        drawing_with(draws),
         warnings.catch_warnings(action="ignore", category=hushtab.ConfidentialWarning),
         tempfile.TemporaryDirectory() as folder,
     ):
@@ -115,8 +106,8 @@ def _files(spec, data, mechanism, curator, log):
 
 def assert_replays(spec, data, neighbour, mechanism):
     log = []
-    recorded = _files(spec, data, mechanism, Recorder, log)
+    recorded = _files(spec, data, mechanism, Recorder(log))
     assert log, "the mechanism asked for nothing"
-    replayed = _files(spec, neighbour, mechanism, Replayer, log)
+    replayed = _files(spec, neighbour, mechanism, Replayer(log))
     assert not log, "the neighbour made fewer calls"
     assert replayed == recorded, "the output differs"

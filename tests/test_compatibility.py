@@ -17,8 +17,9 @@ import pytest
 from helpers import planted, simulated
 
 import hushtab
-from hushtab.ledger.journal import Journal
+from hushtab.core.budget import Budget
 from hushtab.ledger.balance import Claim
+from hushtab.ledger.journal import Journal
 from hushtab.ledger.store import Ledger
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.common.problem import Problem
@@ -43,6 +44,7 @@ def test_every_mechanism_has_a_stored_release():
     assert set(REGISTRY) <= {folder.name for folder in FOLDERS}
 
 
+@pytest.mark.filterwarnings("ignore:This folder of format 1")
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_stored_release_gives_the_numbers_in_its_files(folder, tmp_path):
     out = hushtab.load(folder)
@@ -56,6 +58,17 @@ def test_a_stored_release_gives_the_numbers_in_its_files(folder, tmp_path):
         np.testing.assert_allclose(written["count"], out.answers()["count"], atol=1e-6)
     assert len(out.synthesize(5)) == 5
     out.save(tmp_path / "again")
+
+
+def test_a_mean_that_format_1_distorted_comes_with_the_way_to_the_right_one(tmp_path):
+    out = hushtab.load(STORED / "v1/projection")
+    with pytest.warns(RuntimeWarning, match="use .unbiased"):
+        published = out.answers()["count"]
+    right = out.unbiased.answers()["count"]
+    out.save(tmp_path / "again")
+    assert (
+        list(hushtab.load(tmp_path / "again").answers()["count"]) == list(right) != list(published)
+    )
 
 
 def test_the_stored_spec_and_ledger(tmp_path):
@@ -174,5 +187,5 @@ def test_a_refused_charge_leaves_a_ledger_of_format_1_as_it_was(unfinished):
         pytest.raises(hushtab.BudgetError),
         ledger.transaction(),
     ):
-        ledger.charge(Claim("", "", Fraction(100), None), ledger.fingerprint(0), "open")
+        ledger.charge(Claim("", "", Budget(Fraction(100))), ledger.fingerprint(0), "open")
     assert unfinished.read_bytes() == before

@@ -58,7 +58,7 @@ def test_confidential_facts_reach_only_standard_error(folder):
         ("spec.toml", SPEC.replace("epsilon", "epsilom"), [], 'Did you mean "epsilon"'),
         ("spec.toml", SPEC.replace("1.0", "0"), [], "epsilon is 0"),
         ("d.csv", "sex,incom\nF,1\n", [], 'no column "income"'),
-        ("d.csv", 'sex,income\nF,1\n"F,1\nM,2\n', [], "line 3"),
+        ("d.csv", 'sex,income\nF,1\n"F,1\nM,2\n', ["--strict"], "line 3"),
         ("d.csv", "PAR1 cut short", [], "cannot be read as Parquet"),
         ("d.csv", "", [], "is empty"),
         ("r", "mine", [], "already exists"),

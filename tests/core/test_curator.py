@@ -8,43 +8,46 @@ from hypothesis import strategies as st
 
 from hushtab import BudgetError, limits
 from hushtab.cells.layout import Axis, Layout, padded, plain_axes
-from hushtab.core.curator import Curator, _pieces
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.noise.draws import Draws, _pieces
 from hushtab.core.requests.tables import TableRequest
 
 
 class Fixed:
-    max_rows = 1
+    def max_rows(self):
+        return 1
 
     def __init__(self, count=0):
         self.calls, self.value = 0, count
 
-    def count(self, layout):
+    def totals(self, layout):
         self.calls += 1
         return np.where(np.arange(layout.cells) == 0, self.value, 0).astype(np.int64)
 
 
 def query(sizes, rho, centred=False):
     layout = Layout(plain_axes(sizes), padded([range(len(sizes))]))
-    return TableRequest(layout, Fraction(rho), np.ones(1), centred)
+    return TableRequest(layout, Budget(Fraction(rho)), np.ones(1), centred)
 
 
 @pytest.mark.parametrize("parts", [["1/10", "9/10"], ["1/30"] * 30])
 def test_the_last_request_runs_and_the_next_is_refused(parts):
     rows = Fixed()
-    curator = Curator(rows, Fraction(1))
+    curator = Curator(rows, Budget(Fraction(1)), Draws())
     for part in parts:
         curator.measure(query([2], part))
     with pytest.raises(BudgetError):
         curator.measure(query([2], "1/1000000000000"))
-    assert (curator.remaining, rows.calls) == (0, len(parts))
+    assert (curator.remaining.amount, rows.calls) == (0, len(parts))
 
 
 @pytest.mark.parametrize("rho", [0, -1])
 def test_nothing_is_free_or_refunded(rho):
-    curator = Curator(Fixed(), Fraction(1))
+    curator = Curator(Fixed(), Budget(Fraction(1)), Draws())
     with pytest.raises(ValueError, match="positive"):
         curator.measure(query([2], rho))
-    assert curator.remaining == 1
+    assert curator.remaining.amount == 1
 
 
 groupings = st.lists(st.integers(1, 4), min_size=1, max_size=3)
@@ -57,12 +60,12 @@ def test_noise_covers_the_largest_change_any_unit_can_make(groups, max_rows, cen
         for at, sizes in enumerate(groups)
     )
     layout = Layout(axes, padded([range(len(axes))]))
-    asked = TableRequest(layout, Fraction(3, 7), np.ones(1), centred)
+    asked = TableRequest(layout, Budget(Fraction(3, 7)), np.ones(1), centred)
     changes = [asked.answers(max_rows * row) for row in np.eye(layout.cells, dtype=np.int64)]
     largest = max(int(change @ change) for change in changes)
     (noise,) = asked.noise(max_rows)
     cost = largest * noise.multiplier**2 / (2 * noise.scale**2)
-    assert cost <= noise.cost <= Fraction(3, 7)
+    assert cost <= noise.cost.amount <= Fraction(3, 7)
     assert largest == 0 or cost > Fraction(3, 7) * (1 - 1e-5)
 
 
@@ -76,7 +79,7 @@ def test_centring_equals_the_kronecker_product(sizes, seed):
 @given(st.lists(st.floats(1e-6, 1e6), min_size=1, max_size=30))
 def test_shares_never_add_to_more_than_the_charge(shares):
     layout = Layout(plain_axes([3] * len(shares)), padded([[at] for at in range(len(shares))]))
-    noises = TableRequest(layout, Fraction(1, 3), np.array(shares)).noise(1)
+    noises = TableRequest(layout, Budget(Fraction(1, 3)), np.array(shares)).noise(1)
     assert sorted(t for noise in noises for t in noise.tables) == list(range(len(shares)))
     assert sum(len(n.tables) * n.multiplier**2 / (2 * n.scale**2) for n in noises) <= Fraction(1, 3)
 
@@ -92,5 +95,11 @@ def test_every_cell_gets_noise_exactly_once():
 @pytest.mark.parametrize("rho", [1e-6, 1, 1e9])
 def test_no_overflow_at_the_limit_on_rows(rho):
     asked = query([100, 100], rho, centred=True)
-    measured = Curator(Fixed(limits.ROWS), Fraction(rho)).measure(asked)
+    measured = Curator(Fixed(limits.ROWS), Budget(Fraction(rho)), Draws()).measure(asked)
     assert abs(measured.values[0] - 99 * 99 * limits.ROWS) < 8 * np.sqrt(measured.variances[0])
+
+
+def test_a_request_in_the_other_unit_is_refused():
+    curator = Curator(Fixed(), Budget(Fraction(1), "epsilon"), Draws())
+    with pytest.raises(ValueError, match="different units"):
+        curator.measure(query([2], "1/10"))

@@ -6,6 +6,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from hushtab.cells.layout import Axis, Layout, padded
+from hushtab.core.budget import Budget
 from hushtab.core.requests.distances import DistanceRequest, Guess, Selection
 from hushtab.core.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
 from hushtab.core.requests.tables import TableRequest
@@ -17,7 +18,7 @@ LAYOUT = Layout(
 )
 GUESS = Guess(LAYOUT, np.arange(4.0))
 LINEAR = Linear(LAYOUT, csr_array(np.eye(4, dtype=np.int64)))
-COST = Fraction(1, 3)
+COST = Budget(Fraction(1, 3))
 
 
 @pytest.mark.parametrize(
@@ -39,11 +40,11 @@ def test_a_tagged_class_can_be_renamed_and_extended(monkeypatch):
     @dataclass
     class Renamed:
         estimate: Guess
-        rho: Fraction
+        rho: Budget
         later: int | None = None
 
     with pytest.raises(TypeError, match="Renamed has no tag"):
         digest(Renamed(GUESS, COST))
-    monkeypatch.setitem(digests._TAGS, Renamed, ("DistanceQuery", ("estimate", "rho")))
+    monkeypatch.setitem(digests._TAGS, Renamed, ("DistanceQuery", ("estimate", "rho.amount")))
     assert digest(Renamed(GUESS, COST)) == digest(DistanceRequest(GUESS, COST))
     assert digest(Renamed(GUESS, COST, 0)) != digest(DistanceRequest(GUESS, COST))

@@ -12,6 +12,7 @@ from helpers import simulated, spec_of
 import hushtab
 from hushtab.cli.main import main
 from hushtab.cli.releasing import release_to_folder
+from hushtab.core.noise.draws import Draws
 from hushtab.ledger.store import Ledger
 from hushtab.spec.model import checked_spec_of
 from hushtab.workflows import releasing
@@ -85,11 +86,11 @@ def test_each_ledger_has_its_own_key(books, tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
 @pytest.mark.parametrize("first_has_drawn", [True, False])
 def test_deleting_the_lock_file_never_gives_two_releases(books, first_has_drawn):
-    name, prepared = releasing.prepared_mechanism(checked_spec_of(SPEC), "gaussian")
-    run = (prepared.job, releasing.Access(DATA, books), "release", "key")
+    prepared = releasing.prepared_mechanism(checked_spec_of(SPEC), "gaussian")
+    run = (prepared.problem, releasing.Access(DATA, books), "release", "key")
 
     def drawn(curator):
-        return counts(hushtab.Release(releasing.data_of(SPEC, name, prepared, curator)))
+        return counts(hushtab.Release(releasing._run(SPEC, prepared, curator)))
 
     with ExitStack() as later:
         with releasing.open_curator(*run) as first:
@@ -108,7 +109,7 @@ def test_deleting_the_lock_file_never_gives_two_releases(books, first_has_drawn)
 
 @pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
 def test_noise_drawn_while_a_rival_took_over_is_never_shown(books, monkeypatch):
-    noisy = releasing.Curator._noisy
+    noisy = Draws.noisy
 
     def overtaken(*arguments):
         monkeypatch.undo()
@@ -116,7 +117,7 @@ def test_noise_drawn_while_a_rival_took_over_is_never_shown(books, monkeypatch):
         released(books)
         return noisy(*arguments)
 
-    monkeypatch.setattr(releasing.Curator, "_noisy", overtaken)
+    monkeypatch.setattr(Draws, "noisy", overtaken)
     with pytest.raises(hushtab.LedgerError, match=r"taken over.*would spend again\.$"):
         released(books)
     assert (statuses(books), answers_in(books)) == (["done"], 0)
@@ -168,7 +169,9 @@ def test_a_release_is_saved_though_its_ledger_has_gone(books, tmp_path):
 
 
 @pytest.mark.parametrize("failure", FAILURES, ids=repr)
-@pytest.mark.parametrize("where", ["releasing.Contents", "releases.folder.write_report"])
+@pytest.mark.parametrize(
+    "where", ["workflows.releasing.ReleaseData", "releases.output.folder.write_report"]
+)
 def test_python_says_how_to_get_the_release(books, tmp_path, monkeypatch, failure, where):
     with monkeypatch.context() as patch:
         patch.setattr(f"hushtab.{where}", failing(failure))

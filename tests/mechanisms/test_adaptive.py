@@ -107,10 +107,10 @@ def test_exactly_the_budget_is_spent(mechanism, monkeypatch):
         curators.append(Curator(*arguments))
         return curators[-1]
 
-    monkeypatch.setattr("hushtab.workflows.releasing.Curator", remembered)
+    monkeypatch.setattr("hushtab.workflows.access.Curator", remembered)
     sizes = [2] * 5 if mechanism in FOR_YES_NO else SIZES
     hushtab.release(spec_of(sizes, privacy={"rho": 0.01}), simulated(sizes, 500), mechanism)
-    assert [curator.remaining for curator in curators] == [0]
+    assert [curator.remaining.amount for curator in curators] == [0]
 
 
 def test_a_job_too_large_is_refused_before_the_data_is_read():

@@ -1,16 +1,14 @@
 import dataclasses
 from contextlib import nullcontext
-from functools import partial
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import FOR_ANY_COLUMNS, planted, simulated, spec_of
-from replay import Recorder, Replayer, assert_replays
+from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
-from hushtab.core.requests import contrasts
+from hushtab.core.requests import contrasts, scales
 from hushtab.core.requests import tables as queries
 from hushtab.core.requests.distances import Selection
 from hushtab.core.requests.linear import Comparison
@@ -80,8 +78,8 @@ def test_pure_dp_replays(mechanism):
     assert_replays(spec, DATA, plus(1000, c0=6), mechanism)
 
 
-def session(data, tmp_path, curator, log):
-    ledger = tmp_path / curator.__name__
+def session(data, tmp_path, draws, log):
+    ledger = tmp_path / draws.__name__
     hushtab.create_ledger(ledger, rho=1)
     questions = [
         f"SELECT COUNT(*) FROM data WHERE c0 <= {a} AND c1 = {b}"
@@ -89,7 +87,7 @@ def session(data, tmp_path, curator, log):
         for b in range(3)
     ]
     with (
-        mock.patch("hushtab.workflows.session.Curator", partial(curator, log=log)),
+        drawing_with(draws(log)),
         hushtab.Session(PEOPLE, data, ledger, corrections=3, questions=1) as asking,
     ):
         return asking.ask(questions)
@@ -113,8 +111,8 @@ def test_the_sparse_vector_replays(tmp_path, monkeypatch, seeded_noise, faulty):
 @pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
 def test_statistics_replay(statistic):
     log, results = [], []
-    for curator, data in [(Recorder, DATA), (Replayer, plus(1000, c0=6))]:
-        with mock.patch("hushtab.workflows.releasing.Curator", partial(curator, log=log)):
+    for draws, data in [(Recorder, DATA), (Replayer, plus(1000, c0=6))]:
+        with drawing_with(draws(log)):
             results.append(statistic(PEOPLE, data, "c0"))
     assert (results[0], log) == (results[1], [])
 
@@ -131,8 +129,8 @@ class PublishesRowCount(Optimal):
 
 class PlansFromRowCount(Optimal):
     def run(self, curator):
-        shares = self.query.shares + 1 / curator._rows.rows
-        self.query = dataclasses.replace(self.query, shares=shares)
+        shares = self.request.shares + 1 / curator._rows.rows
+        self.request = dataclasses.replace(self.request, shares=shares)
         return super().run(curator)
 
 
@@ -175,8 +173,8 @@ def test_replay_catches_selection_without_the_factor_two(monkeypatch):
 
 
 def test_replay_catches_a_scale_rounded_down(monkeypatch):
-    rounded_up = queries.scale_at_least
-    monkeypatch.setattr(queries, "scale_at_least", lambda variance: rounded_up(variance) - 64)
+    rounded_up = scales.scale_at_least
+    monkeypatch.setattr(scales, "scale_at_least", lambda variance: rounded_up(variance) - 64)
     with pytest.raises(AssertionError, match="sensitivity"):
         assert_replays(SPEC, DATA, plus(), "gaussian")
 

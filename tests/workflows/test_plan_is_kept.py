@@ -1,6 +1,7 @@
 """Whatever `plan` accepts is published: no refusal may come after the charge."""
 
 import tempfile
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -55,8 +56,10 @@ def test_whatever_plan_accepts_is_published(drawn, mechanism):
         tempfile.TemporaryDirectory() as folder,
     ):
         try:
-            hushtab.plan(spec, mechanism)
-        except hushtab.SpecError:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "This can be planned, but not released")
+                hushtab.plan(spec, mechanism)
+        except (hushtab.SpecError, RuntimeWarning):
             return
         hushtab.release(spec, simulated(sizes, 200), mechanism).save(Path(folder) / "out")
         assert len(hushtab.load(Path(folder) / "out").tables) >= 1

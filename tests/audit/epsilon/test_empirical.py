@@ -7,7 +7,6 @@ from helpers import SeededStream, spec_of
 
 import hushtab
 from hushtab import audit
-from hushtab.core.curator import Curator
 from hushtab.core.requests import tables as queries
 from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines.local import LocalRows
@@ -52,14 +51,12 @@ def test_planted_faults_are_caught(fault):
 def counter(mechanism, privacy):
     """Give a function that releases a table with so many rows of one person, alone in a cell."""
     spec = spec_of([2, 2], [{"all": 2}], privacy | {"unit": "id", "max_rows": MAX_ROWS})
-    name, made = releasing.prepared_mechanism(checked_spec_of(spec), mechanism)
+    made = releasing.prepared_mechanism(checked_spec_of(spec), mechanism)
 
     def count(rows):
         data = LocalRows(made.problem.spec)
         data.add(np.repeat([[0, 1], [0, 1]], [30, rows], axis=1).astype(np.uint8))
-        contents = releasing.data_of(
-            spec, name, made, Curator(data, made.problem.budget, made.problem.is_pure)
-        )
+        contents = releasing.trial(spec, made, data)
         return contents.counts(contents.workload.layout)
 
     return count
@@ -69,11 +66,11 @@ def forget_max_rows(monkeypatch):
     """Plant a realistic fault: noise that is scaled for one row a person, so a third as wide."""
     honest = queries.noise_for
 
-    def faulty(tables, sensitivity, gain, cost, pure):
-        return honest(tables, sensitivity / MAX_ROWS ** (1 if pure else 2), gain, cost, pure)
+    def faulty(tables, sensitivity, gain, cost):
+        return honest(tables, sensitivity / MAX_ROWS ** (1 if cost.is_pure else 2), gain, cost)
 
-    for module in ("queries", "linear", "distances"):
-        monkeypatch.setattr(f"hushtab.core.{module}.noise_for", faulty)
+    for module in ("tables", "linear", "distances"):
+        monkeypatch.setattr(f"hushtab.core.requests.{module}.noise_for", faulty)
 
 
 def shift_over_limit(mechanism, monkeypatch):
@@ -89,7 +86,7 @@ def shift_over_limit(mechanism, monkeypatch):
         tables = []
         for run in range(100):
             streams = map(SeededStream, itertools.count(1000 * run))
-            monkeypatch.setattr("hushtab.core.curator.Stream", streams.__next__)
+            monkeypatch.setattr("hushtab.core.noise.draws.Stream", streams.__next__)
             tables.append(count(rows))
         return tables
 

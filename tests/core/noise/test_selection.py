@@ -10,8 +10,10 @@ from scipy import sparse, stats
 
 from hushtab import BudgetError
 from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.noise import exponential
+from hushtab.core.noise.draws import Draws
 from hushtab.core.requests.distances import GRAIN, DistanceRequest, Guess, Selection
 from hushtab.core.requests.linear import Comparison, Linear
 
@@ -41,27 +43,31 @@ def test_no_guess_however_wild_raises_the_sensitivity(values, cell, max_rows):
     guess, table = Guess(LAYOUT, np.array(values)), np.arange(6).reshape(2, 3)
     more = table + max_rows * (np.arange(6) == cell).reshape(2, 3)
     before, after = (np.concatenate([t.sum(1), t.sum(0), t.ravel()]) for t in (table, more))
-    selection = Selection(guess, np.array(values[:3]), np.array([3, 0, 16]), Fraction(1, 7))
+    selection = Selection(guess, np.array(values[:3]), np.array([3, 0, 16]), Budget(Fraction(1, 7)))
     change = int(np.abs(selection.scores(after) - selection.scores(before)).max())
     assert (2 * selection.rate(max_rows) * change) ** 2 / 8 <= Fraction(1, 7)
-    moved = DistanceRequest(guess, Fraction(1)).answers(after) - guess.distances(before)
+    moved = DistanceRequest(guess, Budget(Fraction(1))).answers(after) - guess.distances(before)
     assert np.abs(moved).max() <= max_rows * GRAIN
 
 
 class Rows:
-    max_rows = 1
+    def max_rows(self):
+        return 1
 
-    def count(self, layout):
+    def totals(self, layout):
         return np.array([9, 0, 90, 0, 0, 900, 0, 0, 0, 0, 0])
 
 
 def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_noise):
     linear = Linear(LAYOUT, sparse.csr_array(np.eye(1, 11, dtype=np.int64)))
-    curator, comparison = Curator(Rows(), Fraction(10**6)), Comparison(linear, 0.0, 13, Fraction(1))
+    curator, comparison = (
+        Curator(Rows(), Budget(Fraction(10**6)), Draws()),
+        Comparison(linear, 0.0, 13, Fraction(1)),
+    )
     lengths = [
         next(n for n in itertools.count(1) if curator.exceeds(comparison)) for _ in range(2000)
     ]
-    assert curator.remaining == 10**6 - 2000 / 2
+    assert curator.remaining.amount == 10**6 - 2000 / 2
     secrets = np.arange(-200, 201)
     yes = stats.dlaplace.sf(secrets + 13 - 9 - 1, 1 / 4)
     for length in (1, 10):  # a threshold drawn afresh each time would end long runs sooner
@@ -70,8 +76,16 @@ def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_nois
 
 
 def test_selection_is_charged_and_honours_weights():
-    curator, guess = Curator(Rows(), Fraction(20)), Guess(LAYOUT, np.zeros(11))
-    assert curator.select(Selection(guess, np.zeros(3), np.array([1, 1, 1]), Fraction(10))) == 2
-    assert curator.select(Selection(guess, np.zeros(3), np.array([1, 1, 0]), Fraction(10))) == 1
+    curator, guess = Curator(Rows(), Budget(Fraction(20)), Draws()), Guess(LAYOUT, np.zeros(11))
+    assert (
+        curator.select(Selection(guess, np.zeros(3), np.array([1, 1, 1]), Budget(Fraction(10))))
+        == 2
+    )
+    assert (
+        curator.select(Selection(guess, np.zeros(3), np.array([1, 1, 0]), Budget(Fraction(10))))
+        == 1
+    )
     with pytest.raises(BudgetError):
-        curator.select(Selection(guess, np.zeros(3), np.array([1, 1, 1]), Fraction(1, 10**9)))
+        curator.select(
+            Selection(guess, np.zeros(3), np.array([1, 1, 1]), Budget(Fraction(1, 10**9)))
+        )

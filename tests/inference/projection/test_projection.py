@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hushtab
-from hushtab.inference import yes_no
+from hushtab.inference.algebra import parities
 from hushtab.inference.algebra.residuals import Residuals
 from hushtab.inference.projection import admm
 from hushtab.inference.projection import nearest as projection
@@ -25,7 +25,7 @@ class Case:
         self.result = projection.project(unbiased, contents.outcome.errors, contents.workload)
         self.ours, self.squared = self.result.tables.values, self.result.squared_distance
         with opened(contents.spec, data) as (rows, _):
-            self.true = rows.count(self.layout)
+            self.true = rows.totals(self.layout)
 
     def by_cvxpy(self, constraints):
         """The nearest point, over a signed table of all columns that meets the constraints."""
@@ -73,7 +73,7 @@ def test_the_relaxation_agrees_with_cvxpy(monkeypatch):
 
 
 def test_the_yes_no_path_agrees_with_cvxpy(monkeypatch):
-    monkeypatch.setitem(yes_no.COLUMNS, 2, range(2, 100))
+    monkeypatch.setitem(parities.SOLVER_COLUMNS, 2, range(2, 100))
     case = Case(spec_of([2] * 6, privacy={"rho": 0.02}), planted(6, 40))
     assert case.noisy.min() < -5
     assert case.ours == pytest.approx(case.by_cvxpy(relaxation), abs=0.1)

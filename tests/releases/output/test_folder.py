@@ -58,7 +58,7 @@ def test_files_hold_the_tables(out, tmp_path, monkeypatch, most_csv_cells):
 
 def test_very_many_tables_share_one_file(tmp_path, monkeypatch):
     monkeypatch.setattr(table_files, "MOST_FILES", 1)
-    monkeypatch.setattr(table_files, "_CELLS_AT_ONCE", 5)
+    monkeypatch.setattr(table_files, "_CELLS_TOGETHER", 5)
     spec = spec_of(SIZES, [{"by": ["c2", "c0"]}, {"all": 1}])
     out = hushtab.release(spec, simulated(SIZES, 9), "optimal")
     out.save(tmp_path / "r")
