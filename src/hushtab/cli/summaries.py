@@ -6,7 +6,7 @@ from pathlib import Path
 from hushtab.cli.output import say, warn
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.support.words import counted
 
 _WEAK_RHO = 10

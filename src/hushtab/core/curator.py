@@ -17,6 +17,8 @@ from hushtab.core.requests.base import Measurable, Selectable
 from hushtab.core.requests.linear import Comparison
 from hushtab.core.requests.measurement import Measurement
 from hushtab.errors import BudgetError
+from hushtab.cells.tallies import Tally
+from hushtab.core.requests.amounts import GroupQuantiles
 
 
 class PrivateRows(Protocol):
@@ -25,8 +27,8 @@ class PrivateRows(Protocol):
     def max_rows(self) -> int:
         """Give the most rows that one unit has."""
 
-    def totals(self, layout: Layout) -> np.ndarray:
-        """Make a new int64 array in which each row adds one to one cell of each table."""
+    def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
+        """Make a new int64 array where each row adds one, or its tally, to one cell a table."""
 
 
 class AnswerLog(Protocol):
@@ -78,7 +80,7 @@ class Curator:
             variances[noise.tables] = noise.variance
 
         def draw() -> np.ndarray:
-            exact = request.answers(self._rows.totals(request.counted))
+            exact = request.answers(self._rows.totals(request.counted, request.tally))
             return self._draws.noisy(request, exact, noises)
 
         return Measurement(request.layout, self._once(request, draw), variances)
@@ -96,6 +98,17 @@ class Curator:
             return np.array([self._draws.chosen(request, scores, rate)], float)
 
         return int(request.eligible[int(self._once(request, draw)[0])])
+
+    def select_each(self, request: GroupQuantiles) -> np.ndarray:
+        """Choose a candidate in each of some disjoint groups, for one charge."""
+        rate = request.rate(self._rows.max_rows())
+        self._charge(request.cost)
+
+        def draw() -> np.ndarray:
+            scores = request.scores(self._rows.totals(request.counted, request.tally))
+            return self._draws.chosen_each(request, scores, rate).astype(float)
+
+        return self._once(request, draw).astype(np.int64)
 
     def exceeds(self, request: Comparison) -> bool:
         """Test an error against a threshold. A run is charged once, and ends at its first yes."""

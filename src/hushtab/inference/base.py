@@ -15,7 +15,7 @@ from hushtab.cells.counting import add_counts
 from hushtab.cells.layout import Axis, Layout, apportioned
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.statements import Statement
 from hushtab.spec.workload import workload_of
 
@@ -80,6 +80,10 @@ class Estimate(Stored):
     def margins(self, tables: Layout, z: float) -> np.ndarray | None:
         """Give each cell's margin, at z standard errors, if the estimate knows its own error."""
         return None
+
+    def typical_weights(self, tables: Layout) -> np.ndarray | float:
+        """Give what one sampled row adds to each cell, which sets its sampling error."""
+        return 1.0
 
     def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
         """Answer a query from the table of the columns that it uses."""
@@ -213,6 +217,7 @@ class Outcome:
     bounds: L1Bounds | None = None
     listed: QueryAnswers | None = None
     sums: QueryAnswers | None = None  # the listed sums and means, if they were measured apart
+    statistics: Any = None  # a Tabulated, if the spec asks for more than plain counts
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,11 +14,23 @@ from hushtab.cells.layout import Axis, Layout
 from hushtab.core.requests.distances import DistanceRequest, Guess, Selection
 from hushtab.core.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
 from hushtab.core.requests.tables import TableRequest
+from hushtab.cells.conditions import Amount, AmountTest, Condition, Indicator, LevelNumber
+from hushtab.cells.tallies import Scale, Tally
+from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 
 # Each class's tag, and its fields in the order hashed. If a class or field is renamed, keep the
 # tag and the order. Leave a later field out, and give it a default of None or False: it is then
 # hashed only when it is set.
 _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
+    Amount: ("Amount", ("number",)),
+    AmountTest: ("AmountTest", ("amount", "ranges", "or_blank")),
+    Condition: ("Condition", ("column", "passes", "parts", "needs_all", "test")),
+    GroupQuantiles: ("GroupQuantiles", ("counted", "tally", "share", "cost.amount", "cost.unit")),
+    Indicator: ("Indicator", ("condition", "known")),
+    LevelNumber: ("LevelNumber", ("column", "numbers")),
+    Scale: ("Scale", ("value", "knots", "degrees")),
+    Tally: ("Tally", ("where", "weights", "values", "unit")),
+    TallyRequest: ("TallyRequest", ("counted", "tally", "cost.amount", "cost.unit")),
     Axis: ("Axis", ("column", "size", "view", "parent", "groups")),
     DistanceRequest: ("DistanceQuery", ("guess", "cost.amount")),
     Guess: ("Guess", ("layout", "values")),

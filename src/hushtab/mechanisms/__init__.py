@@ -11,8 +11,6 @@ from hushtab.mechanisms.adaptive import Adaptive
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.mechanisms.common.sums import with_sums
-from hushtab.mechanisms.common.targets import least_budget
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
@@ -20,7 +18,9 @@ from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
+from hushtab.mechanisms.amounts.combined import assembled, least_budget
+from hushtab.mechanisms.pure import better_pure
 
 REGISTRY: dict[str, type[Mechanism]] = {
     kind.name: kind
@@ -43,9 +43,16 @@ def kind_named(name: str) -> type[Mechanism]:
     return REGISTRY.get(name, Mechanism)
 
 
-def chosen(spec: CheckedSpec, name: str | None, matrix: Any = None) -> Mechanism:
-    """Make the mechanism that the caller names, or else the spec."""
+def chosen(
+    spec: CheckedSpec, name: str | None, matrix: Any = None, has_ledger: bool = True
+) -> Mechanism:
+    """Make the mechanism that the caller names, or else the spec.
+
+    With no ledger, one that only chooses may spend an epsilon and delta as pure epsilon.
+    """
     kind = named_kind(spec, name)
+    if kind.delegates and not has_ledger and matrix is None and (better := better_pure(spec)):
+        return better
     if spec.has_targets:
         kind = _for_targets(spec, kind)
     pure = "rho" not in kind.units or spec.privacy.delta == 0
@@ -58,8 +65,8 @@ def chosen(spec: CheckedSpec, name: str | None, matrix: Any = None) -> Mechanism
         problem = Problem.of(spec, pure, matrix)
     else:
         problem = Problem(spec, Budget(Fraction(1), "epsilon" if pure else "rho"), matrix)
-        problem = problem.with_budget(least_budget(kind, problem))
-    return with_sums(kind.for_problem(problem))
+        problem = problem.with_budget(least_budget(kind, problem) or problem.budget)
+    return assembled(kind, problem)
 
 
 def named_kind(spec: CheckedSpec, name: str | None) -> type[Mechanism]:

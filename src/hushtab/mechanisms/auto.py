@@ -28,7 +28,7 @@ from hushtab.mechanisms.laplace import Laplace
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.projection import Projection
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Auto(Mechanism):
     name = "auto"
     units = ("rho", "epsilon")
     is_model = True
+    takes_weights = True
     delegates = True
 
     def __init__(self, problem: Problem, settings: AutoSettings = SETTINGS) -> None:
@@ -117,6 +118,12 @@ class Auto(Mechanism):
         if share > self._settings.too_noisy:
             return Choice(model, f"{measured}, so a model should do better")
         return Choice(direct.name, f"{measured}, and gives every cell an interval")
+
+    @staticmethod
+    def wants_model(forecast: Forecast, rows: float) -> bool:
+        """Say whether measuring everything would be noisy enough for a model to be tried."""
+        tables = len(forecast.workload) + len(forecast.query_variances)
+        return tables >= SETTINGS.fewest_tables and _error(forecast) > SETTINGS.too_noisy * rows
 
     def check(self) -> None:
         """Refuse a problem that no mechanism can run."""

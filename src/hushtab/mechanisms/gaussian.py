@@ -27,6 +27,7 @@ class Gaussian(Mechanism):
     name = "gaussian"
     meets_targets = True
     tables_agree = False
+    takes_weights = True
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)

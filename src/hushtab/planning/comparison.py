@@ -9,7 +9,7 @@ from hushtab.errors import SpecError
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.planning.memory import peak_gigabytes
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 
 _START = 1.0  # seconds before any work

@@ -13,7 +13,7 @@ from hushtab.inference.models.histogram.model import domain_size
 from hushtab.inference.records.whole import tables_to_fit
 from hushtab.mechanisms.common.forecast import Effort
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.support import threads
 
 _PROGRAM = 0.5e9  # Python, its libraries, the compiler and the readers' buffers

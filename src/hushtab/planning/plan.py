@@ -21,7 +21,9 @@ from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import Floor, floors_of
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec
+from hushtab.spec.model import checked_spec_of
 from hushtab.spec.text import table_title
 from hushtab.support import pages
 

@@ -13,7 +13,7 @@ from hushtab.cells.layout import PAD
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.variance import Variance
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.floors import Floor, class_of, floors_of, zcdp_of
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.text import table_title
 from hushtab.support import progress
 

@@ -14,7 +14,9 @@ from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.base import Outcome, Variances
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec
+from hushtab.spec.model import checked_spec_of
 from hushtab.spec.sql.statements import Statement
 from hushtab.spec.workload import Workload
 

@@ -13,7 +13,9 @@ from hushtab.inference.base import QueryAnswers, Totals
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.sql.reader import SqlReader
-from hushtab.spec.sql.statements import Condition, Statement, Total
+from hushtab.cells.conditions import Condition
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.sql.statements import Total
 from hushtab.spec.text import as_text
 from hushtab.support import progress
 

@@ -7,7 +7,7 @@ from typing import Any
 from hushtab.core.accounting import epsilon_for
 from hushtab.mechanisms import kind_named
 from hushtab.planning.verdict import USUAL_DELTA
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.privacy import Privacy
 from hushtab.support.words import counted
 

@@ -38,67 +38,9 @@ from hushtab.spec.tables import (
 )
 from hushtab.spec.text import Level, fold
 from hushtab.support import pages
+from hushtab.spec.checked import CheckedSpec, checked_from
 
 
-@dataclass(frozen=True)
-class CheckedSpec:
-    """What a spec says, in the form that the rest of the package uses."""
-
-    privacy: Privacy
-    columns: tuple[Column, ...]
-    nestings: tuple[Nesting, ...]
-    rules: tuple[Rule, ...]
-    requests: tuple[TableSet, ...]
-    input: InputKeys
-    release: ReleaseKeys
-    records: PossibleRecords = field(compare=False)
-    queries: tuple[QueryKeys, ...]
-    statements: tuple[Statement, ...] = field(compare=False)
-
-    @cached_property
-    def with_query_tables(self) -> "CheckedSpec":
-        """The spec for mechanisms that answer a query from a table of the columns it uses."""
-        tables = {frozenset(s.columns): s.columns for s in self.statements}.values()
-        for table in tables:
-            require_small_table([self.columns[at] for at in table], "The table behind a query")
-        extra = tuple(TableSet(table, len(table), 1.0, named=False) for table in tables)
-        return replace(self, requests=self.requests + extra) if extra else self
-
-    @cached_property
-    def sums(self) -> tuple[Statement, ...]:
-        """The listed sums and means, once each."""
-        return tuple({s.text: s for s in self.statements if s.is_sum}.values())
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        return {column.name: at for at, column in enumerate(self.columns)}
-
-    @cached_property
-    def sizes(self) -> tuple[int, ...]:
-        return tuple(column.size for column in self.columns)
-
-    @property
-    def order(self) -> int:
-        """The number of columns in the widest table."""
-        return max(request.order for request in self.requests)
-
-    @property
-    def table_count(self) -> int:
-        """A table that is asked for twice counts twice."""
-        return sum(request.count for request in self.requests)
-
-    @property
-    def has_targets(self) -> bool:
-        return any(request.margin < math.inf for request in self.requests)
-
-    def table(self, names: Sequence[str]) -> tuple[int, ...]:
-        """The positions of a table's columns, in the order asked."""
-        found = positions_of(names, self.positions, "The table")
-        require_small_table([self.columns[at] for at in found], "The table")
-        return found
-
-    def names(self, table: Sequence[int]) -> tuple[str, ...]:
-        return tuple(self.columns[at].name for at in table)
 
 
 class Spec:
@@ -107,7 +49,7 @@ class Spec:
     def __init__(self, document: Mapping[str, Any], *, _source: str = "spec") -> None:
         try:
             self._document: dict[str, Any] = plain(document)
-            self._checked = _terms_from(validated(self._document))
+            self._checked = checked_from(validated(self._document))
         except SpecError as error:
             raise SpecError(f"{_source}: {error}") from None
 
@@ -151,7 +93,7 @@ class Spec:
         details = [
             ("Privacy", ", ".join(f"{key} {value}" for key, value in privacy.items())),
             ("Tables", f"{spec.table_count:,}, of up to {spec.order} columns"),
-            *[("Queries", f"{len(spec.queries):,}")] * bool(spec.queries),
+            *([("Queries", f"{len(spec.queries):,}")] if spec.queries else []),
             ("Mechanism", spec.release.mechanism),
         ]
         grids = [(["Column", "Levels", "Which"], column_rows(spec.columns))]
@@ -174,75 +116,9 @@ def checked_spec_of(spec: Spec) -> CheckedSpec:
     return spec._checked
 
 
-def _terms_from(keys: SpecKeys) -> CheckedSpec:
-    privacy = privacy_from(keys.privacy, any(table.margin is not None for table in keys.tables))
-    if keys.queries and not privacy.has_budget:
-        raise SpecError("queries have no target margins, so [privacy] needs a budget.")
-    if not keys.columns:
-        raise SpecError('[columns] is empty. Add a line such as sex = { values = ["F", "M"] }.')
-    if len(keys.columns) > limits.COLUMNS:
-        raise SpecError(
-            f"it has {len(keys.columns):,} columns, and the limit is {limits.COLUMNS:,}. Declare "
-            "only those that the tables use."
-        )
-    if not keys.tables and not keys.queries:
-        raise SpecError("it has no tables. Add [[tables]] with by = [...] or all = 2.")
-    columns = tuple(column_from(name, column) for name, column in keys.columns.items())
-    _require_distinct_names(columns)
-    _require_readable(keys.input)
-    positions = {column.name: at for at, column in enumerate(columns)}
-    declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
-    nestings = fine_first(columns, derivations(columns, list(keys.columns.values())) + declared)
-    rules = tuple(rule_from(k, n, columns, positions) for n, k in enumerate(keys.impossible, 1))
-    records = PossibleRecords([column.size for column in columns], nestings, rules)
-    requests = tuple(
-        table_set_from(table, columns, positions, f"table {number}")
-        for number, table in enumerate(keys.tables or [TableKeys(all=0)], 1)
-    )
-    require_sound_targets(requests, list(positions), privacy.has_budget)
-    return CheckedSpec(
-        privacy,
-        columns,
-        nestings,
-        rules,
-        requests,
-        keys.input,
-        keys.release,
-        records,
-        tuple(keys.queries),
-        _statements(keys.queries, columns),
-    )
 
 
-def _statements(queries: Sequence[QueryKeys], columns: Sequence[Column]) -> tuple[Statement, ...]:
-    if not queries:
-        return ()
-
-    read, statements = cache(SqlReader(columns).read), []
-    for number, query in enumerate(queries, 1):
-        try:
-            statements.append(read(query.sql))
-        except SpecError as error:
-            raise SpecError(f"query {number}: {error}") from None
-    return tuple(statements)
 
 
-def _require_distinct_names(columns: Sequence[Column]) -> None:
-    seen: dict[str, str] = {}
-    for column in columns:
-        first = seen.setdefault(fold(column.name), column.name)
-        if first != column.name:
-            raise SpecError(
-                f'columns "{first}" and "{column.name}" match the same header. Rename one.'
-            )
 
 
-def _require_readable(options: InputKeys) -> None:
-    if options.delimiter in ('"', "\n", "\r"):
-        raise SpecError("[input] delimiter cannot be a quote or a line break.")
-    try:
-        b"\0\0\0\0".decode(options.encoding or "utf-8", "replace")
-    except (LookupError, ValueError):
-        raise SpecError(
-            f'[input] encoding "{options.encoding}" is unknown. Use a name such as "cp1250".'
-        ) from None

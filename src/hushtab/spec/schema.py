@@ -58,12 +58,45 @@ class ColumnKeys(_Keys):
     origin: str | None = Field(default=None, alias="from")
 
 
+class MeasureKeys(_Keys):
+    """An entry of [measures]."""
+
+    min: Number
+    max: Number
+    missing: list[AnyLevel] = []
+    tighten: bool = True
+    origin: str | None = Field(default=None, alias="from")
+
+
+class SurveyKeys(_Keys):
+    """The section [survey]."""
+
+    weight: str
+    max_weight: Number
+
+
+class FlagKeys(_Keys):
+    """The margins, over their estimates, past which a figure is flagged."""
+
+    caution: Number | None = None
+    suppress: Number | None = None
+
+
+def _margin(value: Any) -> float | dict[str, float]:
+    if isinstance(value, dict):
+        return {statistic: _number(margin) for statistic, margin in value.items()}
+    return _number(value)
+
+
 class TableKeys(_Keys):
     by: list[str] | None = None
     all: int | None = None
     of: list[str] | None = None
     weight: Number = 1
-    margin: Number | None = None
+    margin: Annotated[float | dict[str, float], PlainValidator(_margin)] | None = None
+    name: str | None = None
+    where: str | None = None
+    statistics: list[str] | None = None
 
 
 class QueryKeys(_Keys):
@@ -107,6 +140,7 @@ class InputKeys(_Keys):
     missing: list[AnyLevel] = []
     dates: Literal["day-first", "month-first"] | None = None
     line_breaks: bool = True
+    frequency: str | None = None
 
 
 class ReleaseKeys(_Keys):
@@ -115,12 +149,15 @@ class ReleaseKeys(_Keys):
     whole: bool = False
     rows: int | None = Field(default=None, ge=1, le=10**15)
     degree: int | None = Field(default=None, ge=0)
+    flags: FlagKeys | None = None
 
 
 class SpecKeys(_Keys):
     format_version: int = FORMAT_VERSION
     privacy: PrivacyKeys
-    columns: dict[str, ColumnKeys]
+    columns: dict[str, ColumnKeys] = {}
+    measures: dict[str, MeasureKeys] = {}
+    survey: SurveyKeys | None = None
     tables: list[TableKeys] = []
     queries: list[QueryKeys] = []
     impossible: list[ImpossibleKeys] = []
@@ -132,6 +169,9 @@ class SpecKeys(_Keys):
 _SECTIONS: dict[object, type[_Keys]] = {
     "privacy": PrivacyKeys,
     "columns": ColumnKeys,
+    "measures": MeasureKeys,
+    "survey": SurveyKeys,
+    "flags": FlagKeys,
     "tables": TableKeys,
     "queries": QueryKeys,
     "impossible": ImpossibleKeys,
@@ -142,8 +182,12 @@ _SECTIONS: dict[object, type[_Keys]] = {
 _EXAMPLES: dict[object, str] = {
     "privacy": "[privacy] with epsilon = 1.0 and delta = 1e-9",
     "columns": '[columns] with a line such as sex = { values = ["Female", "Male"] }',
+    "measures": "[measures] with a line such as income = { min = 0, max = 500000 }",
+    "survey": '[survey] with weight = "field" and max_weight = 2500',
     "tables": '[[tables]] with by = ["sex", "age"] or all = 2',
 }
+# A hint at a table's `weight` would give unweighted figures with no warning.
+_SURVEY_WORDS = {"weights", "weighted", "weight", "survey_weight", "survey_weights"}
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -177,9 +221,12 @@ def validated(document: Any) -> SpecKeys:
 def _explain(error: Mapping[str, Any]) -> str:
     path = error["loc"]
     if error["type"] == "extra_forbidden":
-        keys = _SECTIONS[path[0]] if len(path) > 1 else SpecKeys
+        section = "flags" if path[:-1] == ("release", "flags") else path[0]
+        keys = _SECTIONS[section] if len(path) > 1 else SpecKeys
         known = [field.alias or name for name, field in keys.model_fields.items()]
         hint = suggestion(path[-1], known) or f" The keys are: {', '.join(known)}."
+        if path[-1].casefold() in _SURVEY_WORDS and keys is not SurveyKeys:
+            hint = f" For survey weights, write {_EXAMPLES['survey']}."
         return f'{_place(path[:-1])} has an unknown key "{path[-1]}".{hint}'
     if error["type"] == "missing" and len(path) == 1:
         return f"it has no {path[0]}. Add {_EXAMPLES[path[0]]}."
@@ -196,8 +243,8 @@ def _explain(error: Mapping[str, Any]) -> str:
 def _place(path: tuple[Any, ...]) -> str:
     if not path:
         return "the spec"
-    if len(path) > 1 and path[0] == "columns":
-        section, rest = f'column "{path[1]}"', path[2:]
+    if len(path) > 1 and path[0] in ("columns", "measures"):
+        section, rest = f'{path[0][:-1]} "{path[1]}"', path[2:]
     elif len(path) > 1 and isinstance(path[1], int):
         noun = {"tables": "table", "queries": "query"}.get(path[0], f"[[{path[0]}]] rule")
         section, rest = f"{noun} {path[1] + 1}", path[2:]

@@ -8,6 +8,7 @@ from hushtab import limits
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
 from hushtab.spec.schema import TableKeys
+from dataclasses import replace
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,10 @@ def require_small_table(columns: Sequence[Column], who: str) -> None:
 def table_set_from(
     keys: TableKeys, columns: Sequence[Column], positions: Mapping[str, int], who: str
 ) -> TableSet:
+    """Read which tables an entry of [[tables]] covers. Any margin is set by `with_margin`."""
     low, high = limits.WEIGHT
     if not low <= keys.weight <= high:
         raise SpecError(f"{who} has weight {keys.weight}, but it must be from {low:g} to {high:g}.")
-    low, high = limits.MARGIN
-    if keys.margin is not None and not low <= keys.margin <= high:
-        raise SpecError(
-            f"{who}{f' (by {keys.by})' * (keys.by is not None)} has margin {keys.margin}, but it "
-            f"must be from {low:g} to {high:g} counts: some noise is always needed."
-        )
     if (keys.by is None) == (keys.all is None):
         raise SpecError(f'{who} needs either by = ["column", ...] or all = 2, and not both.')
     if keys.by is not None and keys.of is not None:
@@ -78,16 +74,29 @@ def table_set_from(
         )
     largest = sorted((columns[at] for at in chosen), key=lambda column: -column.size)[:order]
     require_small_table(largest, who if keys.all is None else f"the largest of {who}")
-    margin = math.inf if keys.margin is None else float(keys.margin)
-    return TableSet(chosen, order, float(keys.weight), keys.by is not None, margin)
+    return TableSet(chosen, order, float(keys.weight), keys.by is not None)
+
+
+def with_margin(tables: TableSet, margin: float | None, who: str) -> TableSet:
+    """Give tables a target for each count's 95% margin, if there is one."""
+    if margin is None:
+        return tables
+    low, high = limits.MARGIN
+    if not low <= margin <= high:
+        raise SpecError(
+            f"{who} has margin {margin:g}, but it must be from {low:g} to {high:g} counts: some "
+            "noise is always needed."
+        )
+    return replace(tables, margin=float(margin))
 
 
 def require_sound_targets(
-    requests: Sequence[TableSet], names: Sequence[str], has_budget: bool
+    numbered: Mapping[int, TableSet], names: Sequence[str], has_budget: bool
 ) -> None:
+    """Refuse two targets for one table, and a table with neither a target nor a budget."""
     first: dict[object, tuple[int, float]] = {}
-    for number, request in enumerate(requests, 1):
-        by = f" (by {[names[at] for at in request.columns]})" * request.named
+    for number, request in numbered.items():
+        by = f" (by {[names[at] for at in request.columns]})" if request.named else ""
         if request.margin == math.inf:
             if not has_budget:
                 raise SpecError(

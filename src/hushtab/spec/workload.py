@@ -19,7 +19,7 @@ from hushtab.cells.layout import (
     plain_axes,
 )
 from hushtab.errors import SpecError
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.tables import TableSet
 
 _FEW_PAIRS = _SAMPLED_TABLES = 1000

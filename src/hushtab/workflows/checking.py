@@ -6,7 +6,9 @@ import numpy as np
 
 from hushtab.sources.engines.registry import inspected
 from hushtab.sources.levels.report import ReadReport
-from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec
+from hushtab.spec.model import checked_spec_of
 from hushtab.spec.text import as_text
 from hushtab.support import progress
 from hushtab.workflows.access import warn_of
@@ -27,4 +29,4 @@ def check_document(
         column.name: dict(zip(map(as_text, column.levels), tally.tolist(), strict=True))
         for column, tally in zip(spec.columns, counts, strict=True)
     }
-    return {"rows": report.kept, "left_out": report.left_out, "columns": columns}
+    return {"rows": int(counts[0].sum()), "left_out": report.left_out, "columns": columns}

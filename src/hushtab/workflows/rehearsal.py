@@ -19,7 +19,9 @@ from hushtab.releases.data import ReleaseData
 from hushtab.releases.querying import listed_answers
 from hushtab.sources.engines.local import LocalRows
 from hushtab.sources.engines.registry import opened
-from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec
+from hushtab.spec.model import checked_spec_of
 from hushtab.spec.workload import scored_tables
 from hushtab.support import progress
 from hushtab.workflows import releasing

@@ -17,9 +17,12 @@ from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.release import Release
 from hushtab.sources.engines.registry import AlreadyRead
-from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec
+from hushtab.spec.model import checked_spec_of
 from hushtab.support import progress
 from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
+from hushtab.mechanisms.amounts.combined import require_targets_met
 
 
 def release(
@@ -51,9 +54,9 @@ def released(
     spec: Spec, access: Access, mechanism: str | None, matrix: Any = None
 ) -> Iterator[ReleaseData]:
     """Make a release. Until the block ends well, the ledger keeps its noise, so it can resume."""
-    prepared = prepared_mechanism(checked_spec_of(spec), mechanism, matrix)
+    prepared = prepared_mechanism(checked_spec_of(spec), mechanism, matrix, access.ledger is not None)
     problem = prepared.problem
-    targets.require_met(prepared)
+    require_targets_met(mechanisms.kind_named(prepared.name), prepared)
     what = f"release by {prepared.name}: {wording.asked_for(problem.spec, problem.table_count)}"
     key = job_key(spec, prepared.name, None if matrix is None else problem.query_matrix.linear)
     with open_curator(problem, access, what, key) as curator:
@@ -67,9 +70,9 @@ def trial(spec: Spec, mechanism: Mechanism, rows: Any) -> ReleaseData:
         return _run(spec, mechanism, curator)
 
 
-def prepared_mechanism(spec: CheckedSpec, name: str | None, matrix: Any = None) -> Mechanism:
+def prepared_mechanism(spec: CheckedSpec, name: str | None, matrix: Any = None, has_ledger: bool = False) -> Mechanism:
     """Make a mechanism, and refuse whatever can be refused while that is free."""
-    mechanism = mechanisms.chosen(spec, name, matrix)
+    mechanism = mechanisms.chosen(spec, name, matrix, has_ledger)
     mechanisms.require_runnable(mechanism)
     return mechanism
 

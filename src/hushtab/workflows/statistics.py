@@ -8,7 +8,7 @@ from hushtab.errors import SpecError
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
 from hushtab.spec.model import Spec, checked_spec_of
-from hushtab.spec.sql.reader import summable
+from hushtab.spec.sql.figures import summable
 from hushtab.spec.text import Level
 from hushtab.support import progress
 from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator

@@ -16,7 +16,9 @@ from hushtab.errors import DataError
 from hushtab.releases.data import FIGURES, ReleaseData
 from hushtab.releases.release import Release, load
 from hushtab.sources.engines import local
-from hushtab.spec.model import CheckedSpec, Spec, checked_spec_of
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec
+from hushtab.spec.model import checked_spec_of
 from hushtab.spec.text import fold
 from hushtab.spec.workload import scored_tables
 

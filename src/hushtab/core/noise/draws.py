@@ -17,6 +17,7 @@ from hushtab.core.requests.base import Measurable, Selectable
 from hushtab.core.requests.linear import Comparison
 from hushtab.core.requests.scales import Noise
 from hushtab.support import progress, threads
+from hushtab.core.requests.base import Request
 
 _PIECE = 1 << 19
 
@@ -55,6 +56,16 @@ class Draws:
     def chosen(self, request: Selectable, scores: np.ndarray, rate: Fraction) -> int:
         """Choose an index, with chances in proportion to exp(rate * score)."""
         return choose(Stream(), scores, rate)
+
+    def chosen_each(self, request: Request, scores: np.ndarray, rate: Fraction) -> np.ndarray:
+        """Choose in the same way for each row of scores, independently."""
+        stream = Stream()
+        chosen = np.empty(len(scores), np.int64)
+        with progress.step("Choosing in each group", len(scores)) as advance:
+            for group, own in enumerate(scores):
+                chosen[group] = choose(stream, own, rate)
+                advance(1)
+        return chosen
 
     def threshold(self, scale: int) -> int:
         """Draw the secret noise on the threshold of a run of comparisons."""

@@ -8,6 +8,7 @@ import numpy as np
 from hushtab.cells.layout import Layout
 from hushtab.core.budget import Budget
 from hushtab.core.requests.scales import Noise
+from hushtab.cells.tallies import Tally
 
 
 class Request(Protocol):
@@ -20,6 +21,10 @@ class Request(Protocol):
     @property
     def counted(self) -> Layout:
         """Give the tables whose true counts are needed."""
+
+    @property
+    def tally(self) -> Tally | None:
+        """Say what each row adds to its cell, unless that is just one."""
 
 
 class Measurable(Request, Protocol):

@@ -15,6 +15,7 @@ from hushtab.cells.layout import PAD, Layout
 from hushtab.core.accounting import root_below
 from hushtab.core.budget import Budget
 from hushtab.core.requests.scales import Noise, noise_for
+from typing import ClassVar
 
 GRAIN = 1 << 10
 HEAVIEST = 16
@@ -44,6 +45,7 @@ class DistanceRequest:
 
     guess: Guess
     cost: Budget
+    tally: ClassVar[None] = None
 
     @property
     def counted(self) -> Layout:
@@ -71,6 +73,7 @@ class Selection:
     allowances: np.ndarray
     weights: np.ndarray
     cost: Budget
+    tally: ClassVar[None] = None
 
     @property
     def counted(self) -> Layout:

@@ -17,6 +17,7 @@ from hushtab.cells.layout import Axis, Layout, padded
 from hushtab.core.budget import Budget
 from hushtab.core.requests.distances import selection_rate
 from hushtab.core.requests.scales import Noise, noise_for
+from typing import ClassVar
 
 _SUMMING_ERROR = 1 + Fraction(1, 2**20)  # far above what adding 2^28 floats can lose
 
@@ -64,6 +65,7 @@ class LinearRequest:
 
     linear: Linear
     cost: Budget
+    tally: ClassVar[None] = None
 
     @property
     def counted(self) -> Layout:
@@ -91,6 +93,7 @@ class WorstAnswer:
     linear: Linear
     guesses: np.ndarray
     cost: Budget
+    tally: ClassVar[None] = None
 
     @property
     def counted(self) -> Layout:
@@ -118,16 +121,14 @@ class Quantile:
     positions: int  # any later ones, such as `other`, are ignored
     share: Fraction
     cost: Budget
+    tally: ClassVar[None] = None
 
     @property
     def eligible(self) -> np.ndarray:
         return np.arange(self.positions)
 
     def scores(self, counts: np.ndarray) -> np.ndarray:
-        a, b = self.share.as_integer_ratio()
-        up_to = np.cumsum(counts[: self.positions])
-        below, wanted = up_to - counts[: self.positions], a * up_to[-1]
-        return -np.maximum(b * below - wanted, wanted - b * up_to)
+        return quantile_scores(counts[: self.positions], self.share)
 
     def rate(self, max_rows: int) -> Fraction:
         a, b = self.share.as_integer_ratio()
@@ -164,3 +165,14 @@ def errors(linear: Linear, counts: np.ndarray, guesses: np.ndarray) -> np.ndarra
     reach = limits.ROWS * linear.heaviest
     rounded = np.rint(np.clip(np.nan_to_num(guesses), -reach, reach)).astype(np.int64)
     return np.abs(linear.matrix @ counts - rounded)
+
+
+def quantile_scores(counts: np.ndarray, share: Fraction) -> np.ndarray:
+    """Score positions on the last axis by how near `share` of the counts they are.
+
+    With share = a / b, one more count moves no score by more than max(a, b - a).
+    """
+    a, b = share.as_integer_ratio()
+    up_to = np.cumsum(counts, axis=-1)
+    wanted = a * up_to[..., -1:]
+    return -np.maximum(b * (up_to - counts) - wanted, wanted - b * up_to)

@@ -15,6 +15,7 @@ from hushtab.cells.layout import PAD, Layout, distinct_rows
 from hushtab.core.budget import Budget
 from hushtab.core.requests.contrasts import Contrast, contrast_of
 from hushtab.core.requests.scales import Noise, noise_for
+from typing import ClassVar
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class TableRequest:
     cost: Budget
     shares: np.ndarray
     centred: bool = False
+    tally: ClassVar[None] = None
 
     @property
     def counted(self) -> Layout:

@@ -14,7 +14,7 @@ import numpy as np
 
 from hushtab.cells.layout import PAD, Axis, Layout, ascending, plain_axes
 from hushtab.errors import SpecError
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.structure.records import PossibleRecords
 
 

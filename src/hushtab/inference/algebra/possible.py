@@ -3,7 +3,7 @@
 import numpy as np
 
 from hushtab.cells.layout import Layout
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 
 def interior(spec: CheckedSpec, layout: Layout) -> np.ndarray:

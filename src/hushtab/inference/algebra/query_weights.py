@@ -10,7 +10,9 @@ from hushtab import limits
 from hushtab.cells.layout import Axis, Layout, padded
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
-from hushtab.spec.sql.statements import Condition, Statement, Total
+from hushtab.cells.conditions import Condition
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.sql.statements import Total
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.query_weights import QueryWeights
 from hushtab.inference.algebra.variance import Variance
 from hushtab.inference.base import Arrays, Errors, Estimate, require_shape
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 
 @dataclass(frozen=True, eq=False)

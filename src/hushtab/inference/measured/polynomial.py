@@ -21,7 +21,7 @@ from hushtab.inference.algebra import parities
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.query_weights import weights_for
 from hushtab.inference.base import Arrays, Estimate, Totals, require_shape
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.statements import Statement
 
 _CELLS_AT_ONCE = 1 << 22

@@ -9,7 +9,7 @@ from hushtab.cells.layout import PAD, Layout
 from hushtab.inference.algebra.domain import Domain, merged
 from hushtab.inference.algebra.query_weights import QueryWeights
 from hushtab.inference.base import Arrays, Errors, Estimate, require_shape
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 
 @dataclass(frozen=True, eq=False)

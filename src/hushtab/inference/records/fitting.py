@@ -11,7 +11,7 @@ from hushtab.cells.layout import Layout, distinct_rows
 from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.inference.base import WeightedRecords
 from hushtab.inference.records.moves import LEVELS_TRIED, sweep, wiring_of
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 
 EFFORT = 1e10  # cells looked at

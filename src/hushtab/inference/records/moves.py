@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hushtab.cells.layout import PAD, Layout
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.support.compiled import compiled
 
 LEVELS_TRIED = 128  # in one visit, so that a visit to a long column costs no more

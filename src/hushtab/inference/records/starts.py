@@ -12,7 +12,7 @@ from hushtab.cells.layout import PAD, Layout, apportioned, padded
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior, with_coarse_columns
 from hushtab.inference.base import WeightedRecords
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 _ONE_ROW_EACH = 100_000
 _HEAVY_RECORDS = 20_000  # more rows than that start as this many records, which split as needed

@@ -9,7 +9,8 @@ from hushtab.core.curator import Curator
 from hushtab.inference.base import Outcome
 from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
+from hushtab.mechanisms.common.forecast import StatisticForecast
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Mechanism(ABC):
     meets_targets: ClassVar[bool] = False
     tables_agree: ClassVar[bool] = True
     distorts_sums: ClassVar[bool] = False  # if so, listed sums are measured apart
+    takes_weights: ClassVar[bool] = False  # if so, it may be named beside [survey]
     delegates: ClassVar[bool] = False  # if so, it only chooses another mechanism
 
     def __init__(self, problem: Problem) -> None:
@@ -54,6 +56,10 @@ class Mechanism(ABC):
     def forecast(self, rows: int | None = None) -> Forecast | None:
         """Predict the error, unless it depends on the data. `rows` may give a tighter bound."""
         return None
+
+    def statistics(self, rows: int | None) -> tuple[StatisticForecast, ...]:
+        """Predict the margin of each statistic other than a plain count."""
+        return ()
 
     def effort(self, rows: int | None) -> Effort:
         """Estimate the time and memory of a run."""

@@ -10,6 +10,8 @@ from hushtab.cells.layout import padded
 from hushtab.inference.base import Variances
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.workload import Workload
+from hushtab.spec.statistics.breakdowns import Tabulation
+from hushtab.spec.statistics.statistic import Statistic
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,21 @@ def counting_seconds(problem: Problem, rows: int | None) -> float:
 def measuring_effort(problem: Problem, rows: int | None, cells: int) -> Effort:
     """Estimate the effort of adding noise to this many cells, and no more."""
     return Effort(8e-8 * cells + counting_seconds(problem, rows), cells, 24 * cells)
+
+
+@dataclass(frozen=True, eq=False)
+class StatisticForecast:
+    """A statistic's 95% margin at the declared bounds, and the share of the budget behind it."""
+
+    tabulation: Tabulation
+    statistic: Statistic
+    margin: float
+    share: float
+
+    @property
+    def target(self) -> float:
+        """Give its target margin, which is infinite if it has none."""
+        return self.tabulation.targets.get(self.statistic, math.inf)
 
 
 @dataclass(frozen=True, eq=False)

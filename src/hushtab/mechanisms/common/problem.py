@@ -23,8 +23,9 @@ from hushtab.inference.algebra.query_weights import weights_for
 from hushtab.inference.algebra.variance import Loads, Variance
 from hushtab.inference.base import Variances, critical_value
 from hushtab.inference.models.histogram.fitting import Answerer
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
+from collections.abc import Sequence
 
 
 class TooManyCells(SpecError):
@@ -93,14 +94,14 @@ class Problem:
     @cached_property
     def query_matrix(self) -> QueryMatrix:
         """Give all the queries as one matrix."""
-        return query_matrix_of(self.domain, self.matrix, explicit=False)
+        return query_matrix_of(self.domain, self.spec.statements, self.matrix)
 
     @cached_property
     def explicit_matrix(self) -> QueryMatrix:
         """Give the queries, then the tables' cells, in the form that a histogram can answer."""
         layout = self.workload.layout
         tables = [layout.axes_of(table) for table in range(len(layout))]
-        return query_matrix_of(self.domain, self.matrix, True, tables)
+        return query_matrix_of(self.domain, self.spec.statements, self.matrix, True, tables)
 
     @cached_property
     def answerer(self) -> Answerer:
@@ -150,7 +151,7 @@ class Problem:
             return errors.table_variances(layout) / layout.table_cells
         return np.maximum.reduceat(errors.variances(layout), layout.offsets[:-1])
 
-    def layout_of(self, *tables: list[int]) -> Layout:
+    def layout_of(self, *tables: Sequence[int]) -> Layout:
         """Lay out tables of the spec's columns."""
         return Layout(self.domain.columns, padded(tables))
 

@@ -13,6 +13,7 @@ from hushtab.inference.base import Outcome, QueryAnswers
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
 from hushtab.mechanisms.common.problem import Problem
+from hushtab.inference.algebra.query_matrix import query_matrix_of
 
 _LEAST_SHARE = Fraction(1, 4)
 _MOST_SHARE = Fraction(9, 10)
@@ -37,8 +38,7 @@ class WithSums(Mechanism):
         self._alone = mechanism
         cost = problem.budget.share(_share_for_sums(problem))
         self._counts = type(mechanism)(problem.with_budget(problem.budget - cost))
-        sums_alone = replace(problem.spec, statements=problem.spec.sums)
-        self._matrix = Problem(sums_alone, cost).query_matrix
+        self._matrix = query_matrix_of(problem.domain, problem.spec.sums)
         self._request = LinearRequest(self._matrix.linear, cost)
 
     def check(self) -> None:
@@ -48,8 +48,7 @@ class WithSums(Mechanism):
 
     def forecast(self, rows: int | None = None) -> Forecast | None:
         """Predict the error of the counts, on their share of the budget."""
-        forecast = self._counts.forecast(rows)
-        return forecast and replace(forecast, problem=self.problem)
+        return self._counts.forecast(rows)
 
     def effort(self, rows: int | None) -> Effort:
         """Give the effort of the counts, beside which the sums take little."""

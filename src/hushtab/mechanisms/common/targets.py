@@ -25,17 +25,24 @@ def misses(mechanism: Mechanism) -> np.ndarray:
 def least_budget(kind: type[Mechanism], problem: Problem) -> Budget:
     """Find the least budget that meets the targets, with none set aside for other tables."""
     requests = tuple(request for request in problem.spec.requests if request.margin < np.inf)
-    spec = replace(problem.spec, requests=requests, queries=(), statements=())
+    spec = replace(problem.spec.without_statistics(), requests=requests)
     one = Budget(Fraction(1), problem.budget.unit)
     mechanism = kind.for_problem(Problem(spec, one))
     needed = float(misses(mechanism).max() * SLACK**0.5) ** (1 if one.is_pure else 2)
-    low, high = limits.EPSILON if one.is_pure else limits.RHO
-    if needed > high:
+    if needed > (limits.EPSILON if one.is_pure else limits.RHO)[1]:
         raise SpecError(
             f"{_worst_table(mechanism)} has a margin so small that no noise could be added."
         )
-    rounded_up = Context(prec=5, rounding=ROUND_CEILING).create_decimal(max(needed, low))
-    return one.share(Fraction(rounded_up))
+    return rounded_up(needed, problem)
+
+
+def rounded_up(amount: float, problem: Problem) -> Budget:
+    """Make a budget of at least this amount, to five digits, in the problem's unit."""
+    low, high = limits.EPSILON if problem.budget.is_pure else limits.RHO
+    if amount > high:
+        raise SpecError("A target margin is so small that no noise could be added.")
+    digits = Context(prec=5, rounding=ROUND_CEILING).create_decimal(max(amount, low))
+    return Budget(Fraction(digits), problem.budget.unit)
 
 
 def _worst_table(mechanism: Mechanism) -> str:
@@ -44,13 +51,12 @@ def _worst_table(mechanism: Mechanism) -> str:
     return f"The table by {list(problem.spec.names(worst))}"
 
 
-def require_met(mechanism: Mechanism) -> None:
-    """Refuse a budget that is too small for the spec's targets."""
-    problem = mechanism.problem
-    if problem.spec.has_targets and misses(mechanism).max() > 1:
-        needed = least_budget(type(mechanism), problem)
-        raise SpecError(
-            f"{_worst_table(mechanism)} would miss its margin: the targets need {needed.unit} "
-            f"{float(needed.amount):.5g}, and the spec allows {float(problem.budget.amount):.5g}. "
-            "Run `hushtab plan` to see what would help."
-        )
+def worst_miss(mechanism: Mechanism) -> str | None:
+    """Name a table or statistic that would miss its target, if any would."""
+    spec = mechanism.problem.spec
+    if spec.has_targets and misses(mechanism).max() > 1:
+        return _worst_table(mechanism)
+    for own in mechanism.statistics(spec.release.rows):
+        if own.margin > own.target:
+            return f'"{own.statistic.text}" by {list(spec.names(own.tabulation.by))}'
+    return None

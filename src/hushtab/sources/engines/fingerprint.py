@@ -25,6 +25,8 @@ class RowSum:
         """Add a batch's rows, and pass the batch on."""
         hashes = np.full(coded.codes.shape[1], _START)
         _mix_codes(hashes, np.ascontiguousarray(coded.codes))
+        if len(coded.amounts):  # adding zero makes -0.0 plain, and every blank gets one pattern
+            _mix_codes(hashes, np.nan_to_num(coded.amounts + 0.0, nan=np.inf).view(np.uint64))
         if coded.units is not None and len(hashes):
             units = coded.units.cast(pa.large_binary())
             _, offsets, text = units.buffers()

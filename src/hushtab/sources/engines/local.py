@@ -18,52 +18,69 @@ from hushtab.sources.formats import files, frames
 from hushtab.sources.formats.batch import Batch, NeedsCareError, batch_rows, fields_of
 from hushtab.sources.levels.coder import Coded, Coder, code_type
 from hushtab.sources.levels.report import ReadReport
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.support import database, progress
+from hushtab.cells.tallies import Tally
+from hushtab.sources.engines.totals import totals_of
 
 MEMORY_FOR_CODES = 512 * 2**20
 
 
 class LocalRows:
+    """The Curator's PrivateRows on one machine."""
+
     def __init__(self, spec: CheckedSpec) -> None:
-        self._max_rows = spec.privacy.max_rows
-        self._columns, self._type = len(spec.columns), code_type(spec)
-        self._held: list[np.ndarray] = []
-        self._spilled: list[int] = []
+        self._spec = spec
+        self._held: list[Coded] = []
+        self._bytes = 0
+        self._spilled = 0  # batches
         self._file: IO[bytes] | None = None
         self.rows = 0
 
-    def add(self, codes: np.ndarray) -> None:
-        self.rows += codes.shape[1]
-        if self.rows * self._columns * self._type.itemsize <= MEMORY_FOR_CODES:
-            self._held.append(codes)
+    def add(self, batch: Coded) -> None:
+        """Keep some more rows, which must be within the limit already."""
+        self.rows += len(batch)
+        self._bytes += batch.codes.nbytes + batch.amounts.nbytes
+        if self._bytes <= MEMORY_FOR_CODES:
+            self._held.append(batch)
             return
         if self._file is None:
             self._file = tempfile.TemporaryFile(prefix="hushtab-")  # noqa: SIM115 - see close()
-        self._file.write(codes.tobytes())
+        np.save(self._file, batch.codes)
+        np.save(self._file, batch.amounts)
         self._file.flush()
-        self._spilled.append(codes.shape[1])
+        self._spilled += 1
 
-    def batches(self) -> Iterator[np.ndarray]:
+    def batches(self) -> Iterator[Coded]:
+        """Give all the rows, a batch at a time."""
         yield from self._held
         if self._file is not None:
             self._file.seek(0)
-            for rows in self._spilled:
-                raw = bytearray(self._file.read(rows * self._columns * self._type.itemsize))
-                yield np.frombuffer(raw, self._type).reshape(self._columns, rows)
+            for _ in range(self._spilled):
+                yield Coded(np.load(self._file), np.load(self._file))
+
+    def people(self) -> np.ndarray:
+        """Give codes[column, row] for an audit. A line with a frequency is repeated."""
+        parts = [np.empty((len(self._spec.columns), 0), code_type(self._spec))]
+        for batch in self.batches():
+            copies = batch.amounts[-1].astype(np.int64) if self._spec.has_frequency else 1
+            parts.append(batch.codes.repeat(copies, axis=1))
+        return np.hstack(parts)
 
     def max_rows(self) -> int:
         """Give the most rows that one unit has."""
-        return self._max_rows
+        return self._spec.privacy.max_rows
 
-    def totals(self, layout: Layout) -> np.ndarray:
-        """Count the rows in each cell of these tables."""
-        counts = np.zeros(layout.cells, np.int64)
+    def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
+        """Count the rows in each cell of these tables, or add up their tallies."""
         with progress.step("Counting", self.rows) as advance:
-            for codes in self.batches():
-                add_counts(codes, layout, counts)
-                advance(codes.shape[1])
-        return counts
+
+            def announced() -> Iterator[Coded]:
+                for batch in self.batches():
+                    yield batch
+                    advance(len(batch))
+
+            return totals_of(self._spec, announced(), layout, tally)
 
     def close(self) -> None:
         if self._file is not None:
@@ -96,10 +113,10 @@ def _load(
     if row_sum is not None:
         row_sum.value = 0  # an earlier attempt may have stopped part way
         coded = map(row_sum.add, coded)
-    limited = (batch.codes for batch in coded) if spec.privacy.unit is None else _limit(spec, coded)
+    limited = coded if spec.privacy.unit is None else _limit(spec, coded)
     try:
-        for codes in limited:
-            rows.add(codes)
+        for batch in limited:
+            rows.add(batch)
     except BaseException as error:
         rows.close()
         if isinstance(error, OSError):
@@ -118,10 +135,10 @@ def _batches(spec: CheckedSpec, data: Any, careful: bool, notes: list[str]) -> I
     return batches
 
 
-def _limit(spec: CheckedSpec, coded: Iterator[Coded]) -> Iterator[np.ndarray]:
+def _limit(spec: CheckedSpec, coded: Iterator[Coded]) -> Iterator[Coded]:
     import duckdb
 
-    columns = len(spec.columns)
+    columns = len(spec.columns) + len(spec.amounts)
     try:
         with database.connection() as connection:
             connection.execute(
@@ -134,7 +151,7 @@ def _limit(spec: CheckedSpec, coded: Iterator[Coded]) -> Iterator[np.ndarray]:
             connection.execute("SET preserve_insertion_order = false")
             kept = connection.sql(limit_query("candidates", spec.privacy.max_rows))
             for part in kept.to_arrow_reader(batch_rows(columns)):
-                yield unpacked(part.column(0), columns, code_type(spec))
+                yield unpacked(spec, part.column(0))
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise _no_room(error) from None
 

@@ -13,7 +13,7 @@ from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.levels.coder import blank_report
 from hushtab.sources.levels.report import ReadReport
 from hushtab.sources.levels.units import require_exact_ids
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 Opening = AbstractContextManager[tuple[Any, ReadReport]]
 

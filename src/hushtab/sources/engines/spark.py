@@ -22,8 +22,10 @@ from hushtab.sources.engines.row_limit import limit_query
 from hushtab.sources.formats.batch import Batch, fields_of, locate
 from hushtab.sources.levels.coder import Coded, Coder, blank_report, code_type
 from hushtab.sources.levels.report import ReadReport
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
+from hushtab.cells.tallies import Tally
+from hushtab.sources.engines.totals import totals_of, totals_size
 
 
 class SparkRows:
@@ -35,12 +37,12 @@ class SparkRows:
         """Give the most rows that one unit has."""
         return self._max_rows
 
-    def totals(self, layout: Layout) -> np.ndarray:
-        """Count the rows in each cell of these tables."""
+    def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
+        """Count the rows in each cell of these tables, or add up their tallies."""
         with progress.step("Counting on Spark"):
-            parts = self._codes.mapInArrow(partial(_count, self._spec, layout), "cell long, n long")
+            parts = self._codes.mapInArrow(partial(_count, self._spec, layout, tally), "cell long, n long")
             totals = parts.groupBy("cell").sum("n").toArrow()
-        counts = np.zeros(layout.cells, np.int64)
+        counts = np.zeros(totals_size(layout, tally), np.int64)
         counts[totals.column(0).to_numpy()] = totals.column(1).to_numpy()
         return counts
 
@@ -106,16 +108,14 @@ def _encode(spec: CheckedSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa
 def _sum_rows(spec: CheckedSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     row_sum = RowSum()
     for batch in batches:
-        codes = unpacked(batch.column("codes"), len(spec.columns), code_type(spec))
-        row_sum.add(Coded(codes, None if spec.privacy.unit is None else batch.column("unit")))
+        units = None if spec.privacy.unit is None else batch.column("unit")
+        row_sum.add(unpacked(spec, batch.column("codes"), units))
     yield pa.record_batch({"part": [str(row_sum.value)]})
 
 
 def _count(
-    spec: CheckedSpec, layout: Layout, batches: Iterator[pa.RecordBatch]
+    spec: CheckedSpec, layout: Layout, tally: Tally | None, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    counts = np.zeros(layout.cells, np.int64)
-    for batch in batches:
-        add_counts(unpacked(batch.column(0), len(spec.columns), code_type(spec)), layout, counts)
+    counts = totals_of(spec, (unpacked(spec, batch.column(0)) for batch in batches), layout, tally)
     cells = np.flatnonzero(counts)
     yield pa.record_batch({"cell": cells, "n": counts[cells]})

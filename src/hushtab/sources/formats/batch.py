@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hushtab.errors import DataError, suggestion
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.text import as_text, fold
 
 Cells = Any  # an Arrow array, or a list of Python values of any mix of types
@@ -47,8 +47,8 @@ class NeedsCareError(Exception):
 
 def fields_of(spec: CheckedSpec) -> list[str]:
     """The header names that the spec reads."""
-    derived = {nesting.coarse for nesting in spec.nestings if nesting.derived}
-    fields = [column.field for at, column in enumerate(spec.columns) if at not in derived]
+    fields = [spec.columns[at].field for at in spec.read_columns]
+    fields += [amount.origin for amount in spec.amounts if amount.origin]
     unit = [] if spec.privacy.unit is None else [spec.privacy.unit]
     return list(dict.fromkeys([*fields, *unit]))
 

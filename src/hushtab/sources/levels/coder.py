@@ -13,19 +13,25 @@ from hushtab.sources.levels.report import ColumnReport, ReadReport
 from hushtab.sources.levels.units import note_float_ids, unit_ids
 from hushtab.sources.levels.value_labels import as_the_spec_has_them
 from hushtab.spec.columns.kinds import NO_LEVEL, Dates
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.text import as_text
 from hushtab.support import arrow
+from hushtab.spec.columns.kinds import WholeNumbers
+from hushtab.sources.levels.amounts import AmountReader
 
 _EXAMPLES_A_BATCH = 10_000
 
 
 @dataclass(frozen=True)
 class Coded:
-    """codes[column, row], and each row's unit if the spec has one."""
+    """Rows as codes[column, row] and amounts[number, row], and each one's unit if it has one."""
 
     codes: np.ndarray
-    units: pa.Array | None
+    amounts: np.ndarray
+    units: pa.Array | None = None
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
 
 
 def code_type(spec: CheckedSpec) -> np.dtype:
@@ -34,32 +40,47 @@ def code_type(spec: CheckedSpec) -> np.dtype:
 
 
 def blank_report(spec: CheckedSpec) -> ReadReport:
-    return ReadReport(
-        {c.name: ColumnReport(c.other, is_date=isinstance(c.kind, Dates)) for c in spec.columns}
-    )
+    """Make the report of having read no rows."""
+    columns = {
+        column.name: ColumnReport(
+            column.other,
+            is_date=isinstance(column.kind, Dates),
+            is_whole=isinstance(column.kind, WholeNumbers),
+        )
+        for column in spec.columns
+    }
+    return ReadReport(columns, amounts={amount.name: Counter() for amount in spec.amounts})
 
 
 class Coder:
+    """Codes batches of raw cells, and keeps a report of what was odd in them."""
+
     def __init__(self, spec: CheckedSpec) -> None:
         self._spec = spec
         self._type = code_type(spec)
-        self._derived = {nesting.coarse for nesting in spec.nestings if nesting.derived}
         self._matchers: dict[tuple[int, str], Matcher] = {}
         self.report = blank_report(spec)
 
     def encode(self, batch: Batch) -> Coded:
-        spec, rows = self._spec, len(next(iter(batch.cells.values())))
+        """Code a batch, leaving out the rows that cannot be counted."""
+        spec = self._spec
+        rows = len(next(iter(batch.cells.values())))
+        self.report.add_batch(batch, rows)
         codes = np.zeros((len(spec.columns), rows), self._type)
         keep = np.ones(rows, bool)
-        for at in range(len(spec.columns)):
-            if at not in self._derived:
-                self._encode_column(at, batch, codes[at], keep)
-        self.report.rows_read += rows
-        self.report.short_rows += batch.short_rows
-        for finding in batch.findings:
-            self.report.add_fault(*finding)
-        self.report.undecodable += batch.undecodable
+        for at in spec.read_columns:
+            self._encode_column(at, batch, codes[at], keep)
         self.report.without_level += rows - int(np.count_nonzero(keep))
+        self._apply_structure(codes, keep)
+        amounts = self._amounts(batch, keep)
+        units = None if spec.privacy.unit is None else self._units(batch, spec.privacy.unit, keep)
+        if keep.all():
+            return Coded(codes, amounts, units)
+        return Coded(np.compress(keep, codes, axis=1), np.compress(keep, amounts, axis=1), units)
+
+    def _apply_structure(self, codes: np.ndarray, keep: np.ndarray) -> None:
+        """Fill in the derived columns, and leave out the rows that break a rule."""
+        spec = self._spec
         for nesting in spec.nestings:
             parents = np.array(nesting.parents)[codes[nesting.fine]]
             if nesting.rule is not None:
@@ -67,15 +88,25 @@ class Coder:
             codes[nesting.coarse] = parents
         for rule, broken in zip(spec.rules, spec.records.broken(codes), strict=True):
             self._leave_out(rule.name, broken, keep)
-        units = None
-        if spec.privacy.unit is not None:
-            units = unit_ids(batch.cells[spec.privacy.unit], spec.input.missing)
-            note_float_ids(batch.cells[spec.privacy.unit], self.report)
-            known = units.is_valid().to_numpy(zero_copy_only=False)
-            self.report.without_unit += int(np.count_nonzero(keep & ~known))
+
+    def _amounts(self, batch: Batch, keep: np.ndarray) -> np.ndarray:
+        amounts = np.empty((len(self._spec.amounts), len(keep)))
+        for own, measure in zip(amounts, self._spec.amounts, strict=True):
+            reader = AmountReader(measure, self._spec.input, batch.decimal)
+            own[:] = reader.read(batch.cells[measure.origin or ""], self.report.amounts[measure.name])
+        if self._spec.has_frequency:
+            known = ~np.isnan(amounts[-1])
+            self.report.without_frequency += int(np.count_nonzero(keep & ~known))
             keep &= known
-            units = units.filter(keep)
-        return Coded(codes if keep.all() else np.compress(keep, codes, axis=1), units)
+        return amounts
+
+    def _units(self, batch: Batch, unit: str, keep: np.ndarray) -> pa.Array:
+        units = unit_ids(batch.cells[unit], self._spec.input.missing)
+        note_float_ids(batch.cells[unit], self.report)
+        known = units.is_valid().to_numpy(zero_copy_only=False)
+        self.report.without_unit += int(np.count_nonzero(keep & ~known))
+        keep &= known
+        return units.filter(keep)
 
     def _leave_out(self, rule: str, broken: np.ndarray, keep: np.ndarray) -> None:
         self.report.breaking_rule += Counter({rule: int(np.count_nonzero(keep & broken))})

@@ -5,10 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hushtab.sources.formats.batch import Fault
+from hushtab.sources.formats.batch import Batch
 
 _EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5
 _COLUMNS_SHOWN = 20
+_AMOUNT_ODDITIES = {
+    "unreadable": "not a number, read as blank. List such codes under `missing`.",
+    "ambiguous": "ambiguous, read with a decimal comma if the file has semicolons, and otherwise "
+    'a decimal point. Set decimal = "." or "," under [input].',
+    "no weight": "with a blank or negative weight, counted as zero.",
+    "below": "below the lower bound, clamped to it.",
+    "above": "above the upper bound, clamped to it.",
+}
+_LOSSY_ODDITIES = ("unreadable", "ambiguous", "no weight")  # clamping is by design
 
 
 @dataclass
@@ -21,6 +31,7 @@ class ColumnReport:
     ambiguous_example: str = ""
     is_date: bool = False
     code_or_label: int = 0
+    is_whole: bool = False
 
     def add(self, more: "ColumnReport") -> None:
         self.blank += more.blank
@@ -58,11 +69,18 @@ class ColumnReport:
             found.append(f"{_rows(self.blank)} blank, left out.")
         if self.other is None and (self.blank or self.unmatched):
             found.append('To keep them, declare the values or add other = "Not stated".')
+        if self.is_whole and self.unmatched:
+            found.append(
+                "For sums and means, declare it under [measures], which keeps fractions and "
+                "clamps values to their bounds."
+            )
         return found
 
 
 @dataclass
 class ReadReport:
+    """How the rows were read. `amounts` counts, for each amount, the keys of _AMOUNT_ODDITIES."""
+
     columns: dict[str, ColumnReport]
     sources: list[str] = field(default_factory=list)
     rows_read: int = 0
@@ -70,6 +88,8 @@ class ReadReport:
     without_level: int = 0
     breaking_rule: Counter[str] = field(default_factory=Counter)
     without_unit: int = 0
+    without_frequency: int = 0
+    amounts: dict[str, Counter[str]] = field(default_factory=dict)
     over_limit: int = 0
     undecodable: int = 0
     float_units: int = 0
@@ -89,7 +109,8 @@ class ReadReport:
     @property
     def unusable(self) -> int:
         """Rows left out by a fault in the data. The row limit removes others by design."""
-        return self.malformed + self.without_level + self.breaking_rule.total() + self.without_unit
+        lacking = self.without_level + self.without_unit + self.without_frequency
+        return self.malformed + lacking + self.breaking_rule.total()
 
     @property
     def kept(self) -> int:
@@ -98,7 +119,16 @@ class ReadReport:
     @property
     def is_lossy(self) -> bool:
         doubtful = any(column.ambiguous or column.code_or_label for column in self.columns.values())
+        doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
         return self.left_out > 0 or self.undecodable > 0 or doubtful or bool(self.faults)
+
+    def add_batch(self, batch: Batch, rows: int) -> None:
+        """Count a batch's rows, and what its reader found."""
+        self.rows_read += rows
+        self.short_rows += batch.short_rows
+        self.undecodable += batch.undecodable
+        for finding in batch.findings:
+            self.add_fault(*finding)
 
     def add_fault(self, fault: Fault, place: str, rows: int = 1) -> None:
         """Count malformed rows, and remember where the first few are."""
@@ -110,28 +140,36 @@ class ReadReport:
             places.append(place)
 
     def add(self, more: "ReadReport") -> None:
-        self.rows_read += more.rows_read
-        self.short_rows += more.short_rows
-        self.without_level += more.without_level
+        """Add the report of some other rows."""
+        for name, number in more._numbers().items():
+            setattr(self, name, getattr(self, name) + number)
         self.breaking_rule += more.breaking_rule
-        self.without_unit += more.without_unit
-        self.over_limit += more.over_limit
-        self.undecodable += more.undecodable
-        self.float_units += more.float_units
-        self.inexact_units += more.inexact_units
         for name, column in more.columns.items():
             self.columns[name].add(column)
+        for name, oddities in more.amounts.items():
+            self.amounts[name] += oddities
+
+    def _numbers(self) -> dict[str, int]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, int)}
 
     def tallies(self) -> dict[str, Any]:
-        """The numbers alone, without any value from the data."""
-        numbers = {name: value for name, value in vars(self).items() if isinstance(value, int)}
-        columns = {name: [c.blank, c.unmatched, c.ambiguous] for name, c in self.columns.items()}
-        return {"numbers": numbers, "columns": columns, "rules": self.breaking_rule}
+        """Give the numbers alone, without any value from the data."""
+        return {
+            "numbers": self._numbers(),
+            "columns": {n: [c.blank, c.unmatched, c.ambiguous] for n, c in self.columns.items()},
+            "rules": self.breaking_rule,
+            "amounts": self.amounts,
+        }
 
     @classmethod
     def from_tallies(cls, tallies: dict[str, Any]) -> "ReadReport":
-        columns = {name: ColumnReport(None, *odd) for name, odd in tallies["columns"].items()}
-        return cls(columns, breaking_rule=Counter(tallies["rules"]), **tallies["numbers"])
+        """Make a report again from its `tallies`."""
+        return cls(
+            {name: ColumnReport(None, *odd) for name, odd in tallies["columns"].items()},
+            breaking_rule=Counter(tallies["rules"]),
+            amounts={name: Counter(odd) for name, odd in tallies["amounts"].items()},
+            **tallies["numbers"],
+        )
 
     def warnings(self) -> list[str]:
         found = [
@@ -143,6 +181,11 @@ class ReadReport:
             found[_COLUMNS_SHOWN:] = [
                 f"{len(found) - _COLUMNS_SHOWN:,} more columns had odd values."
             ]
+        for name, oddities in self.amounts.items():
+            if odd := [f"{_rows(n)} {_AMOUNT_ODDITIES[key]}" for key, n in oddities.items() if n]:
+                found.append(f'Measure "{name}": {" ".join(odd)}')
+        if self.without_frequency:
+            found.append(f"{_rows(self.without_frequency)} had no whole frequency, left out.")
         for fault, count in self.faults.items():
             places = self.fault_places[fault]
             more = "; ..." if len(places) == _EXAMPLES_SHOWN < count else ""

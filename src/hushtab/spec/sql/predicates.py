@@ -15,12 +15,15 @@ import numpy as np
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
-from hushtab.spec.sql.statements import Condition
+from hushtab.cells.conditions import Condition
 from hushtab.spec.text import Level, as_text, fold
+from hushtab.cells.conditions import AmountTest
+from hushtab.spec.statistics.measures import Measure, numbers_of
 
 sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
 
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_ANY_NUMBER = ((-np.inf, np.inf),)
 _MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
 
 
@@ -29,19 +32,14 @@ def unsupported(node: Any, remedy: str) -> SpecError:
     return SpecError(f'"{part[:80].strip()}" is not supported in a query. {remedy}')
 
 
-def numbers_of(column: Column) -> np.ndarray | None:
-    """The number that each declared level stands for, if they all do."""
-    if isinstance(column.kind, WholeNumbers):
-        return np.arange(column.kind.low, column.kind.high + 1, dtype=float)
-    try:
-        return np.array([float(value) for value in column.values])
-    except ValueError:
-        return None
 
 
 class Predicates:
-    def __init__(self, columns: Sequence[Column]) -> None:
+    """Reads conditions on a spec's columns and measures. A column wins a clash of names."""
+
+    def __init__(self, columns: Sequence[Column], measures: Sequence[Measure]) -> None:
         self._columns = columns
+        self._amounts = {fold(measure.name): at for at, measure in enumerate(measures)}
         self._positions = {fold(column.name): at for at, column in enumerate(columns)}
         self._numbers = lru_cache(None)(lambda at: numbers_of(columns[at]))
         self._labels = lru_cache(None)(
@@ -52,13 +50,24 @@ class Predicates:
         if not isinstance(node, sqlglot.exp.Column) or node.table.lower() not in ("", "data"):
             raise unsupported(node, "Put a plain column here, in double quotes if need be.")
         if fold(node.name) not in self._positions:
+            if fold(node.name) in self._amounts:
+                raise unsupported(node, "It is a measure. To group by it, add a column of bands.")
             hint = suggestion(node.name, [column.name for column in self._columns])
             raise SpecError(f'The query uses "{node.name}", which is not in [columns].{hint}')
         return self._positions[fold(node.name)]
 
     def known(self, node: Any) -> Condition:
+        """Give the condition that a column or measure is not NULL."""
+        if (amount := self._amount(node)) is not None:
+            return Condition(test=AmountTest(amount, _ANY_NUMBER))
         at = self.position(node)
         return Condition(at, self._declared(at))
+
+    def _amount(self, node: Any) -> int | None:
+        """Give the number of the measure that a node names, if it names one."""
+        if isinstance(node, sqlglot.exp.Column) and fold(node.name) not in self._positions:
+            return self._amounts.get(fold(node.name))
+        return None
 
     def _declared(self, at: int) -> np.ndarray:
         return np.arange(self._columns[at].size) < len(self._columns[at].values)
@@ -71,6 +80,11 @@ class Predicates:
             return Condition(parts=parts, needs_all=isinstance(node, sqlglot.exp.And) != negated)
         if isinstance(node, sqlglot.exp.Boolean):
             return Condition(needs_all=node.this != negated)
+        for side in (node.this, node.args.get("expression")):
+            if isinstance(side, sqlglot.exp.Expression):
+                amount = self._amount(side.unnest())
+                if amount is not None:
+                    return Condition(test=_amount_test(node, amount, side is node.this, negated))
         if isinstance(node, sqlglot.exp.Is) and isinstance(node.expression, sqlglot.exp.Null):
             at = self.position(node.this)
             return Condition(at, self._declared(at) == (negated != bool(node.args.get("negate"))))
@@ -144,6 +158,38 @@ class Predicates:
             )
             raise unsupported(node, f'"{column.name}" has no order that places {value!r}. {remedy}')
         return np.append(passes, np.zeros(column.size - len(passes), bool))
+
+
+def _amount_test(node: Any, amount: int, is_first: bool, negated: bool) -> AmountTest:
+    """Read a comparison of a measure. `is_first` says that the measure is on its left."""
+    if isinstance(node, sqlglot.exp.Is) and isinstance(node.expression, sqlglot.exp.Null):
+        wants_known = negated != bool(node.args.get("negate"))
+        return AmountTest(amount, _ANY_NUMBER if wants_known else (), not wants_known)
+    if isinstance(node, sqlglot.exp.In) and node.expressions:
+        ranges = [(x, x) for x in sorted(map(number_in, node.expressions))]
+    elif isinstance(node, sqlglot.exp.Between) and not node.args.get("symmetric"):
+        ranges = [(number_in(node.args["low"]), number_in(node.args["high"]))]
+    elif node.key in (*_ORDERINGS, "eq", "neq"):
+        x = number_in((node.expression if is_first else node.this).unnest())
+        kind = node.key if is_first else _MIRRORED.get(node.key, node.key)
+        low = {"lt": -np.inf, "lte": -np.inf, "gt": np.nextafter(x, np.inf)}.get(kind, x)
+        high = {"gt": np.inf, "gte": np.inf, "lt": np.nextafter(x, -np.inf)}.get(kind, x)
+        ranges = [(float(low), float(high))]
+    else:
+        raise unsupported(node, "Use AND, OR, NOT, IN, BETWEEN, IS NULL and comparisons.")
+    if negated != (node.key == "neq"):
+        lows = [-np.inf, *(np.nextafter(high, np.inf) for _, high in ranges)]
+        highs = [*(np.nextafter(low, -np.inf) for low, _ in ranges), np.inf]
+        ranges = [(float(low), float(high)) for low, high in zip(lows, highs, strict=True)]
+    return AmountTest(amount, tuple(ranges))
+
+
+def number_in(node: Any) -> float:
+    """Read a plain number."""
+    value = _literal(node)
+    if isinstance(value, str):
+        raise unsupported(node, "Put a plain number here.")
+    return float(value)
 
 
 def _literal(node: Any) -> Level:

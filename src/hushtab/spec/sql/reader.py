@@ -10,153 +10,207 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.spec.columns.column import Column
-from hushtab.spec.sql.predicates import Predicates, numbers_of, unsupported
-from hushtab.spec.sql.statements import Condition, Statement, Total
+from hushtab.spec.sql.predicates import Predicates
+from hushtab.spec.statistics.measures import numbers_of
+from hushtab.spec.sql.predicates import unsupported
+from hushtab.cells.conditions import Condition
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.sql.statements import Total
+import re
+from dataclasses import replace
+from typing import cast
+from hushtab.errors import suggestion
+from hushtab.spec.sql.figures import FigureReader, spelt
+from hushtab.spec.sql.predicates import number_in
+from hushtab.spec.sql.selects import Figure, Having, Select
+from hushtab.spec.statistics.measures import Measure
+from hushtab.spec.statistics.statistic import COUNT, Filter, Kind, Statistic, quantile_share
+from hushtab.spec.text import fold
 
 sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
 
-_CLAUSES = {"expressions", "from_", "where", "group", "order"}
+_CLAUSES = {"expressions", "from_", "where", "group", "having", "order", "limit", "offset"}
 _EXAMPLE = "Write SELECT COUNT(*) FROM data, with WHERE and GROUP BY if needed."
 
 
-class SqlReader:
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns, self._predicates = columns, Predicates(columns)
+_STATISTIC = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*", re.DOTALL)
+_STATISTICS = ("count", "sum", "mean", "sd", "median", "quantile", "share")
+_OPERATIONS = {
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "eq": np.equal,
+    "neq": np.not_equal,
+    "lt": np.less,
+    "lte": np.less_equal,
+    "gt": np.greater,
+    "gte": np.greater_equal,
+}
 
-    def read(self, sql: str) -> Statement:
+
+class SqlReader:
+    """Reads queries, WHERE clauses and statistics about a spec's columns and measures."""
+
+    def __init__(self, columns: Sequence[Column], measures: Sequence[Measure] = ()) -> None:
+        self._figures = FigureReader(columns, measures)
+
+    def read(self, sql: str) -> Select:
+        """Read one SELECT."""
         try:
-            return self._statement(_parsed(sql))
+            return _SelectReader(self._figures, _parsed(sql)).select()
         except RecursionError:
             raise SpecError(
                 "The query is nested too deeply. Flatten it, or use IN (...)."
             ) from None
 
-    def _statement(self, select: Any) -> Statement:
-        for clause, value in select.args.items():
+    def filter(self, text: str | None) -> Filter:
+        """Read what would follow WHERE."""
+        return Filter() if text is None else self._figures.filter(_parsed_condition(text))
+
+    def statistic(self, text: str) -> Statistic:
+        """Read a statistic, such as "mean(income)"."""
+        found = _STATISTIC.fullmatch(text) if isinstance(text, str) else None
+        word, inside = (found[1].casefold(), (found[2] or "").strip()) if found else ("", "")
+        if word == "count" and inside in ("", "*"):
+            return COUNT
+        if word == "share" and inside:
+            return self._figures.share(text, _parsed_condition(inside))
+        name, _, share = inside.rpartition(",") if word == "quantile" else (inside, "", "0.5")
+        if word in _STATISTICS[1:] and name and re.fullmatch(r"\s*-?[0-9]*\.?[0-9]+\s*", share):
+            measure = self._figures.measure(name.strip().strip('"'))
+            if word in ("median", "quantile"):
+                return Statistic(text, "quantile", measure, quantile_share(float(share)))
+            return Statistic(text, cast(Kind, word), measure)
+        hint = "" if word in _STATISTICS else suggestion(word, _STATISTICS)
+        raise SpecError(
+            f"{text!r} is not a statistic.{hint} Use count, sum(x), mean(x), sd(x), median(x), "
+            "quantile(x, 0.9) or share(a condition in SQL)."
+        )
+
+
+class _SelectReader:
+    """Reads one parsed SELECT. A figure that it names twice is one Figure."""
+
+    def __init__(self, reader: FigureReader, node: Any) -> None:
+        for clause, value in node.args.items():
             if value and clause not in _CLAUSES:
                 raise unsupported(value[0] if isinstance(value, list) else value, _EXAMPLE)
-        source = select.args.get("from_")
+        source = node.args.get("from_")
         if source is None or source.this.sql().strip('"').lower() != "data":
             raise SpecError(f"The query must read FROM data, and nothing else. {_EXAMPLE}")
-        selected = [item.unalias() for item in select.expressions]
-        labels = [item for item in selected if isinstance(item, sqlglot.exp.Column)]
-        figures = [item for item in selected if not isinstance(item, sqlglot.exp.Column)]
-        groups = self._listed(select.args.get("group"), selected, labels)
-        for label in labels:
-            if self._predicates.position(label) not in groups:
-                raise unsupported(label, "Rows cannot be listed. Add the column to GROUP BY.")
-        order = self._listed(select.args.get("order"), selected, labels)
-        if not set(order) <= set(groups):
-            raise unsupported(select.args["order"], "Order only by columns of GROUP BY.")
-        if len(figures) != 1:
-            raise SpecError(
-                f"The query selects {len(figures)} figures, and must have one. {_EXAMPLE}"
-            )
-        where = select.args.get("where")
-        condition = self._predicates.condition(where.this) if where else Condition()
-        totals, factor, span = self._figure(figures[0], condition)
-        for identifier in select.find_all(sqlglot.exp.Identifier):
-            identifier.set("this", identifier.name.casefold())
-            identifier.set("quoted", True)
-        text = select.sql("duckdb", comments=False)
-        return Statement(text, tuple(dict.fromkeys([*order, *groups])), totals, factor, span)
+        self._reader = reader
+        self._node = node
+        self._selected = [item.unalias() for item in node.expressions]
+        self._aliases = {fold(item.alias): item.this for item in node.expressions if item.alias}
+        self._figures: dict[str, Figure] = {}
+        where = node.args.get("where")
+        self._where = reader.filter(where.this) if where else Filter()
+        self._groups = self._grouping()
 
-    def _listed(self, clause: Any, selected: list[Any], labels: list[Any]) -> list[int]:
+    def select(self) -> Select:
+        """Read the figures, and the clauses that rearrange them."""
+        node = self._node
+        shown = [
+            self._figure(item.unalias(), item.alias)
+            for item in node.expressions
+            if not _is_column(item.unalias())
+        ]
+        if not shown:
+            raise SpecError(f"The query selects 0 figures, and must have one. {_EXAMPLE}")
+        having = self._having(node.args["having"].this) if node.args.get("having") else None
+        order = [
+            (self._position(item) if _is_column(item) else self._figure(item), descending)
+            for item, descending in self._items("order")
+        ]
+        start = _rows_in(node.args.get("offset")) or 0
+        count = _rows_in(node.args.get("limit"))
+        kept = slice(start, None if count is None else start + count)
+        figures = list(self._figures.values())
+        shown = list(dict.fromkeys(shown))
+        return Select(spelt(node), self._groups, shown, figures, having, order, kept)
+
+    def _grouping(self) -> tuple[int, ...]:
+        """Give the columns of GROUP BY, those that ORDER BY names first."""
+        groups = [self._position(item) for item, _ in self._items("group")]
+        for label in filter(_is_column, self._selected):
+            if self._position(label) not in groups:
+                raise unsupported(label, "Rows cannot be listed. Add the column to GROUP BY.")
+        ordered = [self._position(item) for item, _ in self._items("order") if _is_column(item)]
+        if not set(ordered) <= set(groups):
+            raise unsupported(self._node.args["order"], "Order by figures, or columns of GROUP BY.")
+        return tuple(dict.fromkeys([*ordered, *groups]))
+
+    def _position(self, node: Any) -> int:
+        return self._reader.predicates.position(node)
+
+    def _items(self, name: str) -> list[tuple[Any, bool]]:
+        """List what GROUP BY or ORDER BY names, each with whether it is descending."""
+        clause = self._node.args.get(name)
         if clause is None:
             return []
         if any(value for key, value in clause.args.items() if key not in ("expressions", "all")):
             raise unsupported(clause, "List plain columns.")
-        positions = []
-        for item in labels if clause.args.get("all") else clause.expressions:
-            if isinstance(item, sqlglot.exp.Ordered) and not item.args.get("desc"):
-                item = item.this
-            if (
-                isinstance(item, sqlglot.exp.Literal)
-                and item.is_int
-                and 0 < int(item.name) <= len(selected)
-            ):
-                item = selected[int(item.name) - 1]
-            positions.append(self._predicates.position(item))
-        return positions
+        listed = filter(_is_column, self._selected) if clause.args.get("all") else clause.expressions
+        items = []
+        for item in listed:
+            descending = bool(item.args.get("desc"))
+            item = item.this if isinstance(item, sqlglot.exp.Ordered) else item
+            is_number = isinstance(item, sqlglot.exp.Literal) and item.is_int
+            if is_number and 0 < int(item.name) <= len(self._selected):
+                item = self._selected[int(item.name) - 1]
+            items.append((self._unaliased(item) if name == "order" else item, descending))
+        return items
 
-    def _figure(
-        self, node: Any, where: Condition
-    ) -> tuple[tuple[Total, ...], float, tuple[float, float]]:
-        node, anything = node.unnest(), (-np.inf, np.inf)
-        if isinstance(node, sqlglot.exp.Mul):
-            for constant, rest in ((node.this, node.expression), (node.expression, node.this)):
-                if (
-                    isinstance(constant, sqlglot.exp.Literal)
-                    and constant.is_number
-                    and 0 < float(constant.name) < 1e15
-                ):
-                    totals, factor, span = self._figure(rest, where)
-                    return totals, factor * float(constant.name), span
-        if isinstance(node, sqlglot.exp.Div):
-            (above, factor, _), (below, divisor, _) = (
-                self._figure(n, where) for n in (node.this, node.expression)
-            )
-            if len(above) == len(below) == 1:
-                is_share = (
-                    above[0].column is None
-                    and below[0].column is None
-                    and below[0].condition is where
-                )
-                return (*above, *below), factor / divisor, (0, 1) if is_share else anything
-        if isinstance(node, sqlglot.exp.Filter):
-            return self._figure(
-                node.this,
-                Condition(parts=(where, self._predicates.condition(node.expression.this))),
-            )
-        if (
-            isinstance(node, sqlglot.exp.Count)
-            and not node.expressions
-            and isinstance(node.this, sqlglot.exp.Star | sqlglot.exp.Literal | None)
-        ):
-            return (Total(where),), 1.0, anything
-        if (
-            isinstance(node, sqlglot.exp.Count)
-            and not node.expressions
-            and isinstance(node.this, sqlglot.exp.Column)
-        ):
-            return (
-                (Total(Condition(parts=(where, self._predicates.known(node.this)))),),
-                1.0,
-                anything,
-            )
-        if isinstance(node, sqlglot.exp.Sum | sqlglot.exp.Avg) and isinstance(
-            node.this, sqlglot.exp.Column
-        ):
-            at = self._predicates.position(node.this)
-            values = summable(self._columns[at])
-            total = Total(
-                where,
-                at,
-                np.append(values, [0] * (self._columns[at].other is not None)).astype(np.int64),
-            )
-            if isinstance(node, sqlglot.exp.Sum):
-                return (total,), 1.0, anything
-            count = Total(Condition(parts=(where, self._predicates.known(node.this))))
-            return (total, count), 1.0, (values.min(), values.max())
-        raise unsupported(
-            node, "Use COUNT(*), SUM(column), AVG(column), or a ratio of counts and sums."
-        )
+    def _unaliased(self, node: Any) -> Any:
+        return self._aliases.get(fold(node.name), node) if _is_column(node) else node
+
+    def _figure(self, node: Any, alias: str = "") -> Figure:
+        text = spelt(node)
+        if text not in self._figures:
+            figure = self._reader.figure(node, self._where, self._groups)
+            name = alias or figure.name
+            if name in (other.name for other in self._figures.values()):
+                name = f"{name}_{len(self._figures) + 1}"
+            self._figures[text] = replace(figure, name=name)
+        return self._figures[text]
+
+    def _having(self, node: Any) -> Having:
+        node = node.unnest()
+        if node.key == "not":
+            return Having(np.logical_not, (self._having(node.this),))
+        if node.key == "between":
+            value, low, high = (self._operand(node.args[key]) for key in ("this", "low", "high"))
+            ends = Having(np.greater_equal, (value, low)), Having(np.less_equal, (value, high))
+            return Having(np.logical_and, ends)
+        if node.key not in _OPERATIONS:
+            raise unsupported(node, "In HAVING, compare figures and numbers.")
+        read = self._having if node.key in ("and", "or") else self._operand
+        return Having(_OPERATIONS[node.key], (read(node.this), read(node.expression)))
+
+    def _operand(self, node: Any) -> Figure | float:
+        node = self._unaliased(node.unnest())
+        return number_in(node) if node.key in ("literal", "neg") else self._figure(node)
 
 
-def summable(column: Column) -> np.ndarray:
-    """The whole number that each declared level stands for."""
-    values = numbers_of(column)
-    if values is None or not np.isfinite(values).all() or (values % 1).any():
-        raise SpecError(
-            f'"{column.name}" cannot be summed: its levels are not bounded whole numbers. Declare '
-            "it with min and max, which bound what one person can add."
-        )
-    if np.abs(values).max() > limits.SUMMED_VALUE:
-        raise SpecError(
-            f'"{column.name}" cannot be summed: its values go past {limits.SUMMED_VALUE:,}. '
-            "Use larger units."
-        )
-    return values.astype(np.int64)
+def _is_column(node: Any) -> bool:
+    return isinstance(node, sqlglot.exp.Column)
+
+
+def _rows_in(clause: Any) -> int | None:
+    """Read the number in LIMIT or OFFSET."""
+    if clause is None:
+        return None
+    number = clause.args.get("expression")
+    is_plain = isinstance(number, sqlglot.exp.Literal) and number.is_int
+    if not is_plain or any(value for key, value in clause.args.items() if key != "expression"):
+        raise unsupported(clause, "Give a whole number of rows.")
+    return int(number.name)
+
+
+def _parsed_condition(text: str) -> Any:
+    select = _parsed(f"SELECT 1 FROM data WHERE {text}")
+    if {key for key, value in select.args.items() if value} != {"expressions", "from_", "where"}:
+        raise unsupported(text, "Give only a condition, as it would follow WHERE.")
+    return select.args["where"].this
 
 
 def _parsed(sql: str) -> Any:

@@ -4,27 +4,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+from hushtab.cells.conditions import Condition
 
 
-@dataclass(frozen=True, eq=False)
-class Condition:
-    """With a `column`, the levels that pass. Otherwise all, or any, of its parts."""
-
-    column: int | None = None
-    passes: np.ndarray | None = None
-    parts: tuple["Condition", ...] = ()
-    needs_all: bool = True
-
-    def leaves(self) -> list["Condition"]:
-        return (
-            [self] if self.column is not None else [x for part in self.parts for x in part.leaves()]
-        )
-
-    def holds(self, levels: dict[int, np.ndarray]) -> np.ndarray:
-        if self.column is not None and self.passes is not None:
-            return self.passes[levels[self.column]]
-        join = np.logical_and if self.needs_all else np.logical_or
-        return reduce(join, (part.holds(levels) for part in self.parts), np.array(self.needs_all))
 
 
 @dataclass(frozen=True, eq=False)

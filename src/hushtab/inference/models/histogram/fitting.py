@@ -11,7 +11,7 @@ from hushtab.errors import SpecError
 from hushtab.inference.algebra.residuals import gather, spread
 from hushtab.inference.models.histogram.model import Histogram, domain_size
 from hushtab.inference.projection.admm import Solution
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 
 _EFFORT = 3e9

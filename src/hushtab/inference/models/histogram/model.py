@@ -11,7 +11,7 @@ from hushtab import limits
 from hushtab.cells.layout import Layout, apportioned
 from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.inference.base import Arrays, JointEstimate, WeightedRecords, require_shape
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 
 def is_small(spec: CheckedSpec) -> bool:

@@ -16,7 +16,7 @@ from hushtab.inference.algebra.domain import Domain, merged
 from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.inference.algebra.query_weights import QueryWeights
 from hushtab.inference.base import Arrays, JointEstimate, WeightedRecords, require_shape
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 
 _AT_ONCE = 1 << 22
 _MOST_DRAWN = 2_000_000

@@ -11,7 +11,7 @@ from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.base import Arrays, Estimate, Totals, WeightedRecords
 from hushtab.inference.measured.consistent import ConsistentTables
 from hushtab.inference.models.mixture.model import Mixture
-from hushtab.spec.model import CheckedSpec
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.statements import Statement
 
 

@@ -1,0 +1,101 @@
+"""Tests and values of one row. Each looks at that row alone, on which privacy rests.
+
+`levels[column]` holds the rows' level codes, and `amounts[number]` their real values, NaN if blank.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+Levels = Any  # anything that gives an array of codes for a column's number
+
+
+@dataclass(frozen=True, eq=False)
+class AmountTest:
+    """Passes an amount that lies in one of some closed ranges, and a blank one if `or_blank`."""
+
+    amount: int
+    ranges: tuple[tuple[float, float], ...]
+    or_blank: bool = False
+
+    def holds(self, amounts: np.ndarray) -> np.ndarray:
+        """Say, for each row, whether it passes."""
+        values = amounts[self.amount]
+        passes = np.isnan(values) & self.or_blank
+        for low, high in self.ranges:
+            passes |= (low <= values) & (values <= high)
+        return passes
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """With a `column`, the levels that pass. With a `test`, that. Else all, or any, of `parts`."""
+
+    column: int | None = None
+    passes: np.ndarray | None = None
+    parts: tuple["Condition", ...] = ()
+    needs_all: bool = True
+    test: AmountTest | None = None
+
+    def leaves(self) -> list["Condition"]:
+        """List the comparisons that it is made of."""
+        if self.column is not None or self.test is not None:
+            return [self]
+        return [leaf for part in self.parts for leaf in part.leaves()]
+
+    @property
+    def uses_amounts(self) -> bool:
+        """Say whether it looks at an amount, and so cannot be read from a table of levels."""
+        return any(leaf.test is not None for leaf in self.leaves())
+
+    def holds(self, levels: Levels, amounts: np.ndarray | None = None) -> np.ndarray:
+        """Say, for each row, whether it passes. With no comparisons, give one truth for all."""
+        if self.column is not None and self.passes is not None:
+            return self.passes[levels[self.column]]
+        if self.test is not None:
+            assert amounts is not None
+            return self.test.holds(amounts)
+        join = np.logical_and if self.needs_all else np.logical_or
+        parts = (part.holds(levels, amounts) for part in self.parts)
+        return reduce(join, parts, np.array(self.needs_all))
+
+
+@dataclass(frozen=True, eq=False)
+class Amount:
+    """A real value that was read from the data."""
+
+    number: int
+
+    def of(self, levels: Levels, amounts: np.ndarray) -> np.ndarray:
+        """Give each row's value."""
+        return amounts[self.number]
+
+
+@dataclass(frozen=True, eq=False)
+class LevelNumber:
+    """The number that a column's level stands for. It is NaN for `other`."""
+
+    column: int
+    numbers: np.ndarray
+
+    def of(self, levels: Levels, amounts: np.ndarray) -> np.ndarray:
+        """Give each row's value."""
+        return self.numbers[levels[self.column]]
+
+
+@dataclass(frozen=True, eq=False)
+class Indicator:
+    """One if a row meets a condition, and otherwise zero. It is blank unless `known` holds."""
+
+    condition: Condition
+    known: Condition
+
+    def of(self, levels: Levels, amounts: np.ndarray) -> np.ndarray:
+        """Give each row's value."""
+        values = np.broadcast_to(self.condition.holds(levels, amounts), amounts.shape[1])
+        return np.where(self.known.holds(levels, amounts), values, np.nan)
+
+
+Value = Amount | LevelNumber | Indicator

@@ -1,0 +1,1 @@
+"""Sums, means, shares and quantiles from noisy tallies. docs/statistics.md derives the methods."""

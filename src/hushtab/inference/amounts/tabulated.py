@@ -1,0 +1,210 @@
+"""Everything that a release has tabulated, and how a statistic is found in it."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hushtab.cells.layout import Layout
+from hushtab.errors import SpecError
+from hushtab.inference.algebra.agreement import cell_levels, groups_of
+from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.query_weights import weights_for
+from hushtab.inference.amounts.moments import WEIGHT, Groups, Interval, Moments, Reading
+from hushtab.inference.amounts.quantiles import Quantiles
+from hushtab.inference.base import Arrays, Estimate, Stored, Totals
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
+
+_FORMS: dict[str, Any] = {"moments": Moments, "quantiles": Quantiles}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The result of one Tabulation. `where` and `measured` are texts, as the spec spells them."""
+
+    by: tuple[int, ...]
+    where: str
+    measured: str
+    moments: Moments | None = None
+    quantiles: Quantiles | None = None
+    has_sd: bool = False
+
+    def gives(self, statistic: Statistic) -> bool:
+        """Say whether it measured what this statistic needs."""
+        if statistic.measured != self.measured:
+            return False
+        if statistic.at is not None:
+            return self.quantiles is not None and float(statistic.at) in self.quantiles.shares
+        return self.moments is not None and (self.has_sd or statistic.kind != "sd")
+
+
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """A table, the group that each of its cells falls in, and which of them pass the filter."""
+
+    table: Table
+    group_of: np.ndarray
+    groups: int
+    passes: np.ndarray
+
+    def summed(self) -> Groups:
+        assert self.table.moments is not None
+        return self.table.moments.summed(self.group_of, self.groups, self.passes.astype(float))
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated(Stored):
+    """A release's tables of statistics."""
+
+    kind: ClassVar[str] = "statistics"
+    domain: Domain
+    tables: Sequence[Table]
+
+    def interval(
+        self, statistic: Statistic, by: Sequence[int], where: Filter, reading: Reading
+    ) -> Interval | None:
+        """Give a statistic for each cell of a table, unless nothing that was measured implies it."""
+        source = self.source(statistic, by, where)
+        if source is None:
+            return None
+        if source.table.quantiles is None or statistic.at is None:
+            return getattr(source.summed(), statistic.kind)(reading)
+        own = source.table.quantiles.interval(float(statistic.at), reading)
+        return Interval(*np.array(own)[:, np.argsort(source.group_of)])
+
+    def source(self, statistic: Statistic, by: Sequence[int], where: Filter) -> _Source | None:
+        """Find the table that gives a statistic with the least noise."""
+        giving = [table for table in self.tables if table.gives(statistic)]
+        for table in sorted(giving, key=lambda table: _noisiness(table, where)):
+            if statistic.at is not None and (set(table.by), table.where) != (set(by), where.text):
+                continue  # quantiles do not add up
+            if (source := self._source(table, by, where)) is not None:
+                return source
+        return None
+
+    def _source(self, table: Table, by: Sequence[int], where: Filter) -> _Source | None:
+        condition = Filter().condition if table.where == where.text else where.condition
+        if table.where not in ("", where.text) or condition.uses_amounts:
+            return None
+        needed = {*by, *(leaf.column for leaf in condition.leaves())}
+        if not self.domain.has_families and not needed <= set(table.by):
+            return None
+        levels = cell_levels(self.domain, table.by)
+        if not needed <= set(levels):
+            return None
+        sizes = self.domain.spec.sizes
+        cells = math.prod(sizes[column] for column in table.by)
+        passes = np.broadcast_to(condition.holds(levels), cells)
+        group_of = groups_of(self.domain, levels, by, cells)
+        return _Source(table, group_of, math.prod(sizes[column] for column in by), passes)
+
+    def arrays(self) -> Arrays:
+        """Give an index in JSON, and all the tables' arrays joined."""
+        index, joined = [], [np.empty(0)]
+        for table in self.tables:
+            form = "quantiles" if table.moments is None else "moments"
+            entry = {"by": table.by, "where": table.where, "measured": table.measured}
+            fields = vars(getattr(table, form))
+            arrays = {k: v for k, v in fields.items() if isinstance(v, np.ndarray)}
+            shapes = {name: array.shape for name, array in arrays.items()}
+            numbers = {name: value for name, value in fields.items() if name not in arrays}
+            index.append([entry | {"has_sd": table.has_sd}, form, shapes, numbers])
+            joined += [array.ravel() for array in arrays.values()]
+        text = np.frombuffer(json.dumps(index).encode(), np.uint8)
+        return {"index": text, "values": np.concatenate(joined)}
+
+    @classmethod
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the tables again from their arrays."""
+        tables = []
+        start = 0
+        for entry, form, shapes, fields in json.loads(arrays["index"].tobytes()):
+            for name, shape in shapes.items():
+                fields[name] = arrays["values"][start : start + math.prod(shape)].reshape(shape)
+                start += math.prod(shape)
+            entry |= {"by": tuple(entry["by"]), form: _FORMS[form](**fields)}
+            tables.append(Table(**entry))
+        return cls(Domain(spec), tables)
+
+
+def _noisiness(table: Table, where: Filter) -> tuple[bool, float]:
+    """Put first a table that was measured for this filter, and then the least noisy."""
+    noise = 0.0 if table.moments is None else table.moments.errors[:, WEIGHT, WEIGHT].sum()
+    return table.where != where.text, noise
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedCounts(Estimate):
+    """A survey's tables of total weight, in the place of counts."""
+
+    kind: ClassVar[str] = "weighted counts"
+    tabulated: Tabulated
+
+    @classmethod
+    def among(cls, tabulated: Tabulated) -> Self:
+        """Keep the tables that count all rows."""
+        counts = [table for table in tabulated.tables if table.gives(COUNT) and not table.where]
+        return cls(dataclasses.replace(tabulated, tables=counts))
+
+    def _source(self, by: Sequence[int]) -> _Source:
+        source = self.tabulated.source(COUNT, by, Filter())
+        if source is None:
+            names = list(self.tabulated.domain.spec.names(by))
+            raise SpecError(
+                f"The table by {names} is not implied by the spec's tables. Ask for columns that "
+                "one of them holds, or add it to the spec."
+            )
+        return source
+
+    def _groups(self, tables: Layout) -> list[Groups]:
+        return [self._source(tables.axes_of(at)).summed() for at in range(len(tables))]
+
+    def read(self, tables: Layout) -> np.ndarray:
+        """Give each cell's total weight."""
+        return np.concatenate([own.count(Reading(1)).estimate for own in self._groups(tables)])
+
+    def margins(self, tables: Layout, z: float) -> np.ndarray:
+        """Give each cell's margin."""
+        counts = [own.count(Reading(z)) for own in self._groups(tables)]
+        return np.concatenate([count.high - count.estimate for count in counts])
+
+    def typical_weights(self, tables: Layout) -> np.ndarray:
+        """Give what one sampled row adds to each cell."""
+        return np.concatenate([own.typical_weight for own in self._groups(tables)])
+
+    def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
+        """Answer a query, with the covariances of its totals."""
+        query = weights_for(domain, statement)
+        source = self._source([axis.column for axis in query.axes])
+        moments = source.table.moments
+        assert moments is not None
+
+        def summed(factors: np.ndarray) -> Interval:
+            group_of = query.group_of[source.group_of]
+            own = factors[source.group_of].astype(float)
+            return moments.summed(group_of, query.groups, own).count(Reading(1))
+
+        def variance(factors: np.ndarray) -> np.ndarray:
+            count = summed(factors)
+            return (count.high - count.estimate) ** 2
+
+        values = np.array([summed(factors).estimate for factors in query.weights])
+        covariances = [
+            [(variance(a + b) - variance(a - b)) / 4 for a in query.weights] for b in query.weights
+        ]
+        return Totals(values, values, np.array(covariances))
+
+    def arrays(self) -> Arrays:
+        """Give the arrays to store."""
+        return self.tabulated.arrays()
+
+    @classmethod
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the counts again from their arrays."""
+        return cls(Tabulated.restore(spec, arrays))

@@ -1,0 +1,1 @@
+"""Measuring a spec's statistics, beside whichever mechanism measures its plain counts."""

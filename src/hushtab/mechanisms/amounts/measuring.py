@@ -1,0 +1,207 @@
+"""Measuring the tabulations: first where each value's bulk lies, and then the tallies.
+
+Every knot and edge comes from the spec or from earlier noisy answers, and the Curator charges each
+step. A tally's cells are disjoint, so each table costs the same whatever its size.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from hushtab.cells.conditions import Condition, Indicator, LevelNumber
+from hushtab.cells.tallies import CURVE, LINE, Tally
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.requests.amounts import LARGEST_QUANTILE_UNIT, GroupQuantiles, TallyRequest
+from hushtab.inference.algebra.agreement import agreeing
+from hushtab.inference.amounts import knots
+from hushtab.inference.amounts.knots import Knots, Octaves
+from hushtab.inference.amounts.moments import WEIGHT, Moments
+from hushtab.inference.amounts.noise import SlotNoise
+from hushtab.inference.amounts.quantiles import Quantiles, edges_around
+from hushtab.inference.amounts.slots import Slots, cleaned
+from hushtab.inference.amounts.tabulated import Table, Tabulated
+from hushtab.mechanisms.amounts.shares import SETTINGS
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.spec.statistics.breakdowns import Tabulation
+from hushtab.spec.statistics.measures import Measure
+from hushtab.support import progress
+
+_ONE_SLOT = slice(0, 1)
+_FINE_SIGNAL = 3000  # rows in a group over the noise; past it, three digits would be too coarse
+
+
+def require_measurable(problem: Problem, costs: Sequence[Budget]) -> None:
+    """Refuse a budget so thin that the noise of its smallest request would not fit in 64 bits."""
+    least = min(costs, key=lambda cost: cost.amount).share(SETTINGS.for_bulk[0])
+    request = TallyRequest(problem.layout_of([]), Tally(Condition(), None, None), least)
+    request.noise(problem.spec.privacy.max_rows)
+
+
+class Measuring:
+    """One run. `costs` is each tabulation's budget, and shrinks as bulks are looked for."""
+
+    def __init__(self, problem: Problem, costs: Sequence[Budget], curator: Curator) -> None:
+        self._problem = problem
+        self._curator = curator
+        self._tabulations = problem.spec.tabulations
+        self._costs = list(costs)
+        self._octaves: dict[Measure, Octaves | None] = {}
+
+    def tabulated(self) -> Tabulated:
+        """Measure every tabulation, and make those of one value agree."""
+        tables = []
+        with progress.step("Measuring statistics", len(self._tabulations)) as advance:
+            for measure in dict.fromkeys(m for own in self._tabulations for m in self._loose(own)):
+                self._octaves[measure] = self._found_bulk(measure)
+            for tabulation, cost in zip(self._tabulations, self._costs, strict=True):
+                measure_one = self._quantiles if tabulation.quantiles else self._moments
+                tables.append(measure_one(tabulation, cost))
+                advance(1)
+        return Tabulated(self._problem.domain, self._agreeing(tables))
+
+    def _loose(self, tabulation: Tabulation) -> list[Measure]:
+        """List the values whose bulk is looked for. A target is promised at the declared bounds."""
+        if tabulation.targets:
+            return []
+        measures = [self._problem.spec.weight, None if tabulation.quantiles else tabulation.measure]
+        return [own for own in measures if own and own.tighten and own.low < own.high / 2]
+
+    def _found_bulk(self, measure: Measure) -> Octaves | None:
+        """Count all rows by octave, with a share of the budget of each tabulation that gains."""
+        users = [at for at, own in enumerate(self._tabulations) if measure in self._loose(own)]
+        edges = knots.octave_edges(measure)
+        scale = knots.steps(measure, edges[1:-1]).scale
+        for share in SETTINGS.for_bulk:
+            paid = sum(self._costs[at].amount for at in users) * share
+            for at in users:
+                self._costs[at] = self._costs[at].share(1 - share)
+            cost = Budget(paid, self._problem.budget.unit)
+            noisy, noise = self._tallied((), Tally(Condition(), None, scale), cost)
+            if (found := Octaves.found(edges, noisy.ravel(), noise)) is not None:
+                return found
+        return None
+
+    def _tallied(
+        self, by: Sequence[int], tally: Tally, cost: Budget
+    ) -> tuple[np.ndarray, SlotNoise]:
+        """Measure a tally, in rows by [cell, weight slot, value slot]."""
+        table = self._problem.layout_of(list(by))
+        measured = self._curator.measure(TallyRequest(table, tally, cost))
+        variance = float(measured.variances[0]) / tally.unit**2
+        noise = SlotNoise(variance, cost.is_pure, self._problem.spec.privacy.max_rows)
+        return measured.values.reshape(table.cells, *tally.shape) / tally.unit, noise
+
+    def _slots(
+        self, tabulation: Tabulation, weights: Knots | None, values: Knots | None, cost: Budget
+    ) -> Slots:
+        scales = (None if own is None else own.scale for own in (weights, values))
+        noisy, noise = self._tallied(tabulation.by, Tally(tabulation.where.condition, *scales), cost)
+        weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
+        return cleaned(noisy, weight_core, value_core, noise)
+
+    def _knots(
+        self, tabulation: Tabulation, measure: Measure | None, cost: Budget, outer: int = LINE
+    ) -> Knots | None:
+        if measure is None:
+            return None
+        if isinstance(measure.value, Indicator):
+            return knots.whole_range(measure)
+        octaves = self._octaves[measure] if measure in self._loose(tabulation) else None
+        if octaves is None:
+            return knots.whole_range(measure, CURVE)
+        stderr = math.sqrt(self._problem.with_budget(cost).unit_noise)
+        return knots.knots_around(measure, octaves.bulk(self._cells(tabulation), stderr), CURVE, outer)
+
+    def _cells(self, tabulation: Tabulation) -> int:
+        return math.prod(self._problem.spec.sizes[at] for at in tabulation.by)
+
+    def _moments(self, tabulation: Tabulation, cost: Budget) -> Table:
+        measure = tabulation.measure
+        has_sd = any(own.kind == "sd" for own in tabulation.statistics)
+        weights = self._knots(tabulation, self._problem.spec.weight, cost)
+        values = self._knots(tabulation, measure, cost, CURVE if has_sd else LINE)
+        centre = 0.0
+        if measure is not None:
+            octaves = self._octaves.get(measure)
+            centre = float(np.clip(0, measure.low, measure.high)) if not octaves else octaves.middle
+        slots = self._slots(tabulation, weights, values, cost)
+        moments = Moments.of_slots(slots, weights, values, centre)
+        measured = tabulation.statistics[0].measured
+        return Table(tabulation.by, tabulation.where.text, measured, moments, has_sd=has_sd)
+
+    def _quantiles(self, tabulation: Tabulation, cost: Budget) -> Table:
+        """Choose each quantile, and then count the rows at growing distances from the choices."""
+        measure, shares = tabulation.measure, tabulation.quantiles
+        assert measure is not None
+        choosing = cost.share(SETTINGS.for_choice)
+        weights = self._knots(tabulation, self._problem.spec.weight, cost - choosing)
+        grid = self._candidates(tabulation, measure, choosing)
+        grid_edges = (grid[1:] + grid[:-1]) / 2
+        tally = _choice_tally(tabulation, self._problem.spec.weight, weights, measure, grid_edges)
+        table = self._problem.layout_of(list(tabulation.by))
+        each = choosing.split(len(shares))
+        chosen = [self._curator.select_each(GroupQuantiles(table, tally, at, each)) for at in shares]
+        in_order = np.sort(np.column_stack(chosen), axis=1)
+        edges = edges_around(in_order, grid_edges)
+        slots = self._slots(tabulation, weights, knots.steps(measure, edges), cost - choosing)
+        adds = np.ones(1) if weights is None else weights.powers()[0]
+        cells = np.arange(len(edges))
+        by_cell = Slots(*(own.sum(axis=-1, keepdims=True) for own in vars(slots).values()))
+        sizes = Moments.of_slots(by_cell, weights, None, 0.0)
+        quantiles = Quantiles(
+            shares=np.array(shares, float),
+            chosen=grid[in_order],
+            edges=edges,
+            weights=adds @ slots.rows,
+            errors=adds**2 @ slots.errors,
+            typical_weight=sizes.summed(cells, len(cells), np.ones(len(cells))).typical_weight,
+            low=measure.low,
+            high=measure.high,
+        )
+        return Table(tabulation.by, tabulation.where.text, measure.name, quantiles=quantiles)
+
+    def _candidates(self, tabulation: Tabulation, measure: Measure, cost: Budget) -> np.ndarray:
+        cells = self._cells(tabulation)
+        most = max(SETTINGS.most_scores // cells, 2)
+        if isinstance(measure.value, LevelNumber):
+            own = np.unique([*measure.value.numbers[~np.isnan(measure.value.numbers)], measure.high])
+            if len(own) <= most:
+                return own
+        group = (self._problem.spec.release.rows or 100 * cells) / cells
+        is_fine = group > _FINE_SIGNAL * math.sqrt(self._problem.with_budget(cost).unit_noise)
+        return knots.candidates(measure, 4 if is_fine else 3, most)
+
+    def _agreeing(self, tables: list[Table]) -> list[Table]:
+        """Make the tables of each value and filter agree in the sums that they share."""
+        families: dict[tuple[str, str], dict[int, Moments]] = {}
+        for at, table in enumerate(tables):
+            if table.moments is not None:
+                families.setdefault((table.where, table.measured), {})[at] = table.moments
+        for family in families.values():
+            main = WEIGHT if tables[next(iter(family))].measured == "" else WEIGHT + 1
+            noises = [float(np.median(own.errors[:, main, main])) for own in family.values()]
+            totals = [own.totals for own in family.values()]
+            totals = agreeing(self._problem.domain, [tables[at].by for at in family], totals, noises)
+            for (at, moments), own in zip(family.items(), totals, strict=True):
+                tables[at] = replace(tables[at], moments=replace(moments, totals=own))
+        return tables
+
+
+def _choice_tally(
+    tabulation: Tabulation,
+    weight: Measure | None,
+    weights: Knots | None,
+    measure: Measure,
+    grid_edges: np.ndarray,
+) -> Tally:
+    """Count rows by candidate. A weight counts up to the top of its bulk; the interval has it all."""
+    by_candidate = knots.steps(measure, grid_edges).scale
+    if weight is None or weights is None:
+        return Tally(tabulation.where.condition, None, by_candidate, unit=1)
+    trimmed = replace(weight, high=float(weights.scale.knots[0, weights.bulk + 1]))
+    by_weight = knots.whole_range(trimmed).scale
+    return Tally(tabulation.where.condition, by_weight, by_candidate, LARGEST_QUANTILE_UNIT)

@@ -1,0 +1,158 @@
+"""Sharing a budget among tabulations, and the margins that the shares buy at the declared bounds."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from hushtab.core.budget import Budget
+from hushtab.errors import SpecError
+from hushtab.mechanisms.common.forecast import StatisticForecast
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.spec.checked import JUST_THE_TOTAL
+from hushtab.spec.statistics.breakdowns import Tabulation
+from hushtab.spec.statistics.statistic import Statistic
+
+
+@dataclass(frozen=True)
+class AmountSettings:
+    """Set on benchmarks/amounts.py."""
+
+    # The budget of a sum, mean or sd, and of each quantile, beside a count's or a share's of one.
+    # A count needs least, since its noise is smallest beside its size.
+    for_moments: float = 2
+    for_quantile: float = 2
+    # The most that plain counts take when there are statistics too, however many tables they have.
+    most_for_counts: float = 0.75
+    # What the grand total takes when no table of plain counts was asked for.
+    for_total: float = 0.005
+    # The share of a measure's budget that finds its bulk, and more for a second try if that fails.
+    # More finds it among fewer rows, and leaves less for the figures.
+    for_bulk: tuple[Fraction, ...] = (Fraction(1, 20), Fraction(1, 5))
+    # The share of a quantile's budget that chooses it. The rest gives its interval.
+    for_choice: Fraction = Fraction(3, 5)
+    # The most cells times candidates of a quantile. More candidates are finer, and take longer.
+    most_scores: int = 2**24
+
+
+SETTINGS = AmountSettings()
+USUAL_GROUP = 1000  # rows in a group, for a plan that is given no number of rows
+_CURVE_COST = math.sqrt(1.25)  # a piece's middle slot adds noise at half the piece's width
+_QUANTILE_BINS = 23
+
+
+def margin_of(
+    problem: Problem, tabulation: Tabulation, statistic: Statistic, cost: Budget, rows: int | None
+) -> float:
+    """Give a statistic's 95% margin at the declared bounds, in a group of average size.
+
+    A quantile's is a share of its group's rows. Under survey weights, a ratio's is for weights
+    near the largest.
+    """
+    spec = problem.spec
+    cells = math.prod(spec.sizes[at] for at in tabulation.by)
+    group = USUAL_GROUP if rows is None else rows / cells
+    if statistic.at is not None:
+        cost = cost.share(1 - SETTINGS.for_choice)
+    margin = problem.critical_value * math.sqrt(problem.with_budget(cost).unit_noise)
+    weight = 1.0
+    if spec.weight is not None:
+        margin *= _CURVE_COST
+        weight = spec.weight.high
+    if statistic.measure is None:
+        return margin * weight
+    if statistic.at is not None:
+        bins = _QUANTILE_BINS * len(tabulation.quantiles)
+        return margin * math.sqrt(bins / 2 * (statistic.at**2 + (1 - statistic.at) ** 2)) / group
+    low, high = statistic.measure.low, statistic.measure.high
+    if statistic.kind == "sum":
+        return margin * weight * math.hypot(low, (low + high) / 2, high)
+    if statistic.kind == "share":
+        return margin / group
+    if statistic.kind == "sd":
+        return (high - low) * math.sqrt(margin / group)
+    return margin * _CURVE_COST * (high - low) / group
+
+
+def forecasts(
+    problem: Problem, costs: list[Budget], rows: int | None
+) -> tuple[StatisticForecast, ...]:
+    """Predict every statistic's margin."""
+    return tuple(
+        StatisticForecast(
+            tabulation,
+            statistic,
+            margin_of(problem, tabulation, statistic, cost, rows),
+            float(cost.amount / problem.budget.amount) / len(tabulation.statistics),
+        )
+        for tabulation, cost in zip(problem.spec.tabulations, costs, strict=True)
+        for statistic in tabulation.statistics
+    )
+
+
+def needs(problem: Problem) -> list[float]:
+    """Give the amount of the budget's unit that each tabulation needs to meet its targets."""
+    one = Budget(Fraction(1), problem.budget.unit)
+    rows = problem.spec.release.rows
+    found = []
+    for tabulation in problem.spec.tabulations:
+        ratio = 0.0
+        for statistic, target in tabulation.targets.items():
+            _require_promisable(problem, statistic)
+            ratio = max(ratio, margin_of(problem, tabulation, statistic, one, rows) / target)
+        found.append(1.0001 * ratio ** (1 if one.is_pure else 2))
+    return found
+
+
+def _require_promisable(problem: Problem, statistic: Statistic) -> None:
+    if statistic.kind in ("count", "sum"):
+        return
+    if statistic.kind == "sd" or problem.spec.weight is not None:
+        raise SpecError(
+            f'The margin of "{statistic.text}" depends on the data, so it can have no target. Give '
+            "it a `weight`, and try the spec with `hushtab rehearse`."
+        )
+    if problem.spec.release.rows is None:
+        raise SpecError(
+            f'A target for "{statistic.text}" needs the size of its groups. Give a public, rough '
+            "number of rows, as rows = 50000 under [release]."
+        )
+
+
+def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budget]:
+    """Give each tabulation's budget, and what is left for the plain counts.
+
+    Targets are served first. The rest goes by weight, to whatever has no target.
+    """
+    spec, budget = problem.spec, problem.budget
+    root = 1 / 3 if budget.is_pure else 1 / 2  # a weight multiplies a squared error
+    claims = [own.weight**root * _appetite(own) for own in spec.tabulations]
+    needed = [need / float(budget.amount) for need in needs(problem)]
+    wants = [len(own.targets) < len(own.statistics) for own in spec.tabulations]
+    if spec.weight is None:
+        claims.append(_claim_of_counts(problem, sum(claims), root))
+        needed.append(counts_need / float(budget.amount))
+        wants.append(any(tables.margin == math.inf for tables in spec.requests))
+    claims = [claim if wanted else 0 for claim, wanted in zip(claims, wants, strict=True)]
+    spare = max(1 - sum(needed), 1e-6) / max(sum(claims), 1e-300)
+    shares = [need + claim * spare for need, claim in zip(needed, claims, strict=True)]
+    parts = [math.ceil(share / sum(shares) * 10**12) for share in shares]
+    costs = [budget.share(Fraction(part, sum(parts))) for part in parts]
+    return costs[: len(spec.tabulations)], costs[-1] if spec.weight is None else budget.share(0)
+
+
+def _appetite(tabulation: Tabulation) -> float:
+    if tabulation.quantiles:
+        return SETTINGS.for_quantile * (1 + len(tabulation.quantiles)) / 2
+    return 1 if tabulation.statistics[0].kind in ("count", "share") else SETTINGS.for_moments
+
+
+def _claim_of_counts(problem: Problem, others: float, root: float) -> float:
+    spec = problem.spec
+    claim = len(spec.statements) + sum(
+        tables.weight**root * min(tables.count, 10**6)
+        for tables in spec.requests
+        if tables is not JUST_THE_TOTAL
+    )
+    if not claim and problem.matrix is None:
+        return others * SETTINGS.for_total
+    return min(max(claim, 1), others * SETTINGS.most_for_counts / (1 - SETTINGS.most_for_counts))

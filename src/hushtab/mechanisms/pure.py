@@ -1,0 +1,155 @@
+"""When pure Laplace noise keeps a spec's epsilon and delta with less error than Gaussian noise.
+
+An epsilon-DP release is (epsilon, delta)-DP for every delta. Its rho is far larger, so `auto` takes
+this way only when there is no ledger to add the rhos up.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.core.curator import Curator
+from hushtab.errors import SpecError
+from hushtab.inference.algebra.agreement import agreeing
+from hushtab.inference.base import Outcome
+from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
+from hushtab.inference.measured.separate import SeparateTables
+from hushtab.inference.models.histogram.model import is_small
+from hushtab.inference.projection.nearest import project
+from hushtab.mechanisms.amounts.combined import assembled
+from hushtab.mechanisms.auto import Auto
+from hushtab.mechanisms.common.base import Choice, Mechanism
+from hushtab.mechanisms.common.forecast import Effort, Forecast
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.laplace import Laplace
+from hushtab.mechanisms.projection import Projection
+from hushtab.mechanisms.query_projection import QueryProjection
+from hushtab.spec.checked import CheckedSpec
+from hushtab.support import progress
+from hushtab.mechanisms.common.problem import require_cells
+
+_MOST_FIGURES = 200  # tables and queries; with more, Laplace noise wins only on a huge budget
+_USUAL_ROWS = 10_000  # assumed when the spec states none
+_CLEAR_GAIN = 0.5  # where a model might beat both, Laplace noise must cut the error to this
+_CHOICE = Choice(
+    Laplace.name, "with so few figures, pure noise keeps the same epsilon with less error"
+)
+
+
+class ProjectedLaplace(Laplace):
+    """Laplace noise on each table, and then what `projection` does: none negative, and all agree."""
+
+    distorts_sums = True
+
+    def __init__(self, problem: Problem) -> None:
+        tabled = problem.tabled  # each query is read from its table, so none is measured itself
+        super().__init__(replace(tabled, spec=tabled.spec.without_statistics()))
+        self.problem = tabled
+
+    @classmethod
+    def for_problem(cls, problem: Problem) -> Mechanism:
+        """Measure queries directly if the possible records are few enough to list."""
+        direct = problem.has_queries and is_small(problem.spec) and not problem.spec.release.whole
+        return _ProjectedQueries(problem) if direct else cls(problem)
+
+    def choice(self, rows: float | None) -> Choice:
+        """Say why `auto` came here."""
+        return _CHOICE
+
+    def check(self) -> None:
+        """Also refuse too many cells to project."""
+        self.problem.require_measurable(self._tables)
+        require_cells(self.problem.loads.residuals.cells, limits.PROJECTED_CELLS)
+        self.problem.require_answerable()
+
+    def forecast(self, rows: int | None = None) -> Forecast:
+        """Give the noise before projection."""
+        return replace(super().forecast(rows), is_projected=True)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort of the solver."""
+        return Projection(self.problem).effort(rows)
+
+    def run(self, curator: Curator) -> Outcome:
+        """Measure the tables, make them agree, and project."""
+        problem = self.problem
+        measured = super().run(curator)
+        assert isinstance(measured.counts, SeparateTables)
+        residuals = problem.loads.residuals
+        marginals = problem.layout_of([]).with_tables(problem.domain.column_of[residuals.tables])
+        values = _agreeing(measured.counts).read(marginals)
+        # The solver needs only the scale of the noise, in the form that `optimal` has it.
+        even = ResidualErrors(problem.variance, residuals, np.ones(len(residuals)))
+        tables = problem.workload.layout
+        scale = measured.counts.errors.table_variances(tables).sum()
+        errors = replace(even, noise=even.noise * scale / even.table_variances(tables).sum())
+        projected = project(ConsistentTables(problem.domain, residuals, values), errors, problem.workload)
+        facts = {Auto.name: asdict(_CHOICE), Projection.name: projected.facts}
+        return replace(measured, counts=projected.tables, unbiased=measured.counts, facts=facts)
+
+
+class _ProjectedQueries(QueryProjection):
+    name = Laplace.name
+
+    def choice(self, rows: float | None) -> Choice:
+        """Say why `auto` came here."""
+        return _CHOICE
+
+    def run(self, curator: Curator) -> Outcome:
+        """Measure the tables and queries, and fit a histogram to them."""
+        outcome = super().run(curator)
+        return replace(outcome, facts={Auto.name: asdict(_CHOICE), **outcome.facts})
+
+
+def _agreeing(measured: SeparateTables) -> SeparateTables:
+    domain, layout = measured.errors.domain, measured.errors.layout
+    tables = [domain.column_of[list(layout.axes_of(at))].tolist() for at in range(len(layout))]
+    values = np.split(measured.values[:, None], layout.offsets[1:-1])
+    joined = np.concatenate(agreeing(domain, tables, values, measured.errors.noise.tolist()))
+    return replace(measured, values=joined.ravel())
+
+
+def better_pure(spec: CheckedSpec) -> Mechanism | None:
+    """Make the mechanism that spends the spec's epsilon as pure DP, if it has the less error."""
+    figures = spec.table_count + len(spec.statements) + len(spec.tabulations)
+    if spec.privacy.epsilon is None or not spec.privacy.delta or figures > _MOST_FIGURES:
+        return None
+    if spec.has_targets or any(own.targets for own in spec.tabulations):
+        return None
+    with suppress(SpecError), progress.muted():
+        weighted = spec.weight is not None
+        pure = assembled(Auto if weighted else ProjectedLaplace, Problem.of(spec, pure=True))
+        usual = assembled(Auto if weighted else Projection, Problem.of(spec))
+        pure.check()
+        ratio = _error_ratio(pure, usual)
+        if ratio <= _CLEAR_GAIN or (ratio < 1 and not _model_may_win(pure)):
+            return pure
+    return None
+
+
+def _error_ratio(pure: Mechanism, usual: Mechanism) -> float:
+    """Compare each figure with itself, since their units differ. Average by share of the budget."""
+    pairs = list(zip(pure.statistics(None), usual.statistics(None), strict=True))
+    logs = sum(own.share * math.log(own.margin / other.margin) for own, other in pairs)
+    rest = max(1 - sum(own.share for own, _ in pairs), 0)
+    own, other = pure.forecast(), usual.forecast()
+    assert own is not None
+    assert other is not None
+    ratios = np.sqrt(own.query_variances / other.query_variances)
+    tables = math.sqrt(
+        own.errors.table_variances(own.workload.layout).sum()
+        / other.errors.table_variances(other.workload.layout).sum()
+    )
+    return math.exp(logs + rest * np.log([tables, *ratios]).mean())
+
+
+def _model_may_win(pure: Mechanism) -> bool:
+    spec = pure.problem.spec
+    forecast = pure.forecast()
+    assert forecast is not None
+    if spec.weight is not None or spec.order < 2:
+        return False
+    return Auto.wants_model(forecast, spec.release.rows or _USUAL_ROWS)

@@ -1,0 +1,304 @@
+"""A spec once it is checked, in the form that the rest of the package uses."""
+
+import codecs
+import copy
+import math
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.spec.columns.column import Column, column_from, column_rows
+from hushtab.spec.privacy import Privacy, privacy_from
+from hushtab.spec.schema import (
+    InputKeys,
+    QueryKeys,
+    ReleaseKeys,
+    SpecKeys,
+    TableKeys,
+    plain,
+    validated,
+)
+from hushtab.spec.sql.reader import SqlReader
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
+from hushtab.spec.structure.records import PossibleRecords
+from hushtab.spec.structure.rules import Rule, nesting_from, rule_from
+from hushtab.spec.tables import (
+    TableSet,
+    positions_of,
+    require_small_table,
+    require_sound_targets,
+    table_set_from,
+)
+from hushtab.spec.text import Level, fold
+from hushtab.support import pages
+from itertools import combinations
+from hushtab.spec.schema import FlagKeys
+from hushtab.spec.sql.selects import Select
+from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, breakdowns_from, is_plain, require_few, tabulations_of
+from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure, measures_from
+from hushtab.spec.statistics.statistic import COUNT, Filter
+from hushtab.spec.tables import with_margin
+from hushtab.spec.schema import ColumnKeys
+
+
+
+
+
+
+
+# Stands in when a spec has only measures. It is read from no field, and every row has its level.
+ALL_ROWS = replace(column_from("all rows", ColumnKeys(values=["all"])), field="")
+# Stands in when a spec asks for no table of plain counts: every release has its total.
+JUST_THE_TOTAL = TableSet((), 0, 1.0, named=False)
+
+
+@dataclass(frozen=True)
+class CheckedSpec:
+    """What a spec says, in the form that the rest of the package uses."""
+
+    privacy: Privacy
+    columns: tuple[Column, ...]
+    nestings: tuple[Nesting, ...]
+    rules: tuple[Rule, ...]
+    requests: tuple[TableSet, ...]
+    input: InputKeys
+    release: ReleaseKeys
+    records: PossibleRecords = field(compare=False)
+    queries: tuple[QueryKeys, ...]
+    selects: tuple[Select, ...] = field(compare=False)
+    amounts: tuple[Measure, ...]  # all that is read as a real number
+    breakdowns: tuple[Breakdown, ...]
+
+    @cached_property
+    def statements(self) -> tuple[Statement, ...]:
+        """List the figures of the queries that are read from tables of counts."""
+        figures = (figure for select in self.selects for figure in select.figures)
+        return tuple(figure.statement for figure in figures if figure.statement is not None)
+
+    @cached_property
+    def tabulations(self) -> tuple[Tabulation, ...]:
+        """List what must be measured apart from the plain counts."""
+        asked = list(self.breakdowns)
+        for select in self.selects:
+            for figure in select.figures:
+                if figure.statement is None and figure.statistic is not None:
+                    asked.append(Breakdown(select.groups, figure.where, (figure.statistic,)))
+        if self.weight is not None:
+            asked += self._weighted_counts()
+        return tabulations_of(asked, weighted=self.weight is not None)
+
+    def _weighted_counts(self) -> list[Breakdown]:
+        require_few(self.with_query_tables.table_count)
+        asked = []
+        for tables in self.with_query_tables.requests:
+            targets = {COUNT: tables.margin} if tables.margin < math.inf else {}
+            weight = limits.WEIGHT[0] if tables is JUST_THE_TOTAL else tables.weight
+            for by in combinations(tables.columns, tables.order):
+                asked.append(Breakdown(by, Filter(), (COUNT,), weight, targets=targets))
+        return asked
+
+    @cached_property
+    def read_columns(self) -> list[int]:
+        """List the columns that are read from the data. The rest follow from those."""
+        derived = {nesting.coarse for nesting in self.nestings if nesting.derived}
+        return [at for at, column in enumerate(self.columns) if column.field and at not in derived]
+
+    @property
+    def weight(self) -> Measure | None:
+        """Give the survey weight, if there is one."""
+        return next((amount for amount in self.amounts if amount.name == WEIGHT), None)
+
+    @property
+    def has_frequency(self) -> bool:
+        """Say whether the last amount is each line's number of people."""
+        return bool(self.amounts) and self.amounts[-1].name == FREQUENCY
+
+    def reader(self) -> SqlReader:
+        """Make a reader of SQL and statistics about this spec."""
+        measures = [own for own in self.amounts if own.name not in (WEIGHT, FREQUENCY)]
+        return SqlReader(self.columns, measures)
+
+    def without_statistics(self) -> "CheckedSpec":
+        """Give the spec of the plain counts alone."""
+        return replace(self, queries=(), selects=(), breakdowns=())
+
+    @cached_property
+    def with_query_tables(self) -> "CheckedSpec":
+        """The spec for mechanisms that answer a query from a table of the columns it uses."""
+        tables = {frozenset(s.columns): s.columns for s in self.statements}.values()
+        for table in tables:
+            require_small_table([self.columns[at] for at in table], "The table behind a query")
+        extra = tuple(TableSet(table, len(table), 1.0, named=False) for table in tables)
+        return replace(self, requests=self.requests + extra) if extra else self
+
+    @cached_property
+    def sums(self) -> tuple[Statement, ...]:
+        """The listed sums and means, once each."""
+        return tuple({s.text: s for s in self.statements if s.is_sum}.values())
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {column.name: at for at, column in enumerate(self.columns)}
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(column.size for column in self.columns)
+
+    @property
+    def order(self) -> int:
+        """The number of columns in the widest table."""
+        return max(request.order for request in self.requests)
+
+    @property
+    def table_count(self) -> int:
+        """A table that is asked for twice counts twice."""
+        return sum(request.count for request in self.requests)
+
+    @property
+    def has_targets(self) -> bool:
+        """Say whether a table of plain counts has a target margin."""
+        return self.weight is None and any(request.margin < math.inf for request in self.requests)
+
+    def table(self, names: Sequence[str]) -> tuple[int, ...]:
+        """The positions of a table's columns, in the order asked."""
+        found = positions_of(names, self.positions, "The table")
+        require_small_table([self.columns[at] for at in found], "The table")
+        return found
+
+    def names(self, table: Sequence[int]) -> tuple[str, ...]:
+        return tuple(self.columns[at].name for at in table)
+
+
+def checked_from(keys: SpecKeys) -> CheckedSpec:
+    """Check everything that can be checked without data."""
+    privacy = privacy_from(keys.privacy, any(table.margin is not None for table in keys.tables))
+    _require_sections(keys, privacy)
+    columns = tuple(column_from(name, column) for name, column in keys.columns.items())
+    columns = columns or (ALL_ROWS,)
+    _require_distinct_names(columns)
+    _require_readable(keys.input)
+    _require_sound_flags(keys.release.flags)
+    positions = {column.name: at for at, column in enumerate(columns)}
+    declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
+    nestings = fine_first(columns, derivations(columns, list(keys.columns.values())) + declared)
+    rules = tuple(rule_from(k, n, columns, positions) for n, k in enumerate(keys.impossible, 1))
+    amounts = measures_from(keys, columns)
+    reader = SqlReader(columns, amounts[: len(keys.measures)])
+    requests, breakdowns = _tables(keys, columns, reader, privacy)
+    spec = CheckedSpec(
+        privacy=privacy,
+        columns=columns,
+        nestings=nestings,
+        rules=rules,
+        requests=requests,
+        input=keys.input,
+        release=keys.release,
+        records=PossibleRecords([column.size for column in columns], nestings, rules),
+        queries=tuple(keys.queries),
+        selects=_selects(keys.queries, reader),
+        amounts=amounts,
+        breakdowns=breakdowns,
+    )
+    _require_small_statistics(spec)
+    return spec
+
+
+def _require_sections(keys: SpecKeys, privacy: Privacy) -> None:
+    if keys.queries and not privacy.has_budget:
+        raise SpecError("queries have no target margins, so [privacy] needs a budget.")
+    if not keys.columns and not keys.measures:
+        raise SpecError(
+            'it has no columns. Add [columns] with a line such as sex = { values = ["F", "M"] }.'
+        )
+    if len(keys.columns) + len(keys.measures) > limits.COLUMNS:
+        raise SpecError(
+            f"it has {len(keys.columns) + len(keys.measures):,} columns, and the limit is "
+            f"{limits.COLUMNS:,}. Declare only those that the tables use."
+        )
+    if not keys.tables and not keys.queries:
+        raise SpecError("it has no tables. Add [[tables]] with by = [...] or all = 2.")
+
+
+def _tables(
+    keys: SpecKeys, columns: Sequence[Column], reader: SqlReader, privacy: Privacy
+) -> tuple[tuple[TableSet, ...], tuple[Breakdown, ...]]:
+    """Read [[tables]] into the counts of all rows, and the entries that ask for more than that."""
+    positions = {column.name: at for at, column in enumerate(columns)}
+    counted: dict[int, TableSet] = {}
+    breakdowns: list[Breakdown] = []
+    for number, table in enumerate(keys.tables, 1):
+        who = f"table {number}"
+        tables = table_set_from(table, columns, positions, who)
+        margin = None if isinstance(table.margin, dict) else table.margin
+        if not is_plain(table):
+            breakdowns += breakdowns_from(table, tables, reader, who)
+            own = breakdowns[-1]
+            if not privacy.has_budget and len(own.targets) < len(own.statistics):
+                raise SpecError(f"With no budget in [privacy], each statistic of {who} needs a margin.")
+            if COUNT not in own.statistics or own.where.text:
+                continue
+            margin = own.targets.get(COUNT)
+        who += "" if table.by is None else f" (by {table.by})"
+        counted[number] = with_margin(tables, margin, who)
+    require_sound_targets(counted, list(positions), privacy.has_budget)
+    return tuple(counted.values()) or (JUST_THE_TOTAL,), tuple(breakdowns)
+
+
+def _selects(queries: Sequence[QueryKeys], reader: SqlReader) -> tuple[Select, ...]:
+    read = cache(reader.read)
+    selects = []
+    for number, query in enumerate(queries, 1):
+        try:
+            selects.append(read(query.sql))
+        except SpecError as error:
+            raise SpecError(f"query {number}: {error}") from None
+    return tuple(selects)
+
+
+def _require_small_statistics(spec: CheckedSpec) -> None:
+    for tabulation in spec.tabulations:
+        cells = math.prod(spec.sizes[at] for at in tabulation.by)
+        if cells > limits.STATISTIC_CELLS:
+            raise SpecError(
+                f'"{tabulation.statistics[0].text}" by {list(spec.names(tabulation.by))} has '
+                f"{cells:,} cells, and the limit for a weighted count or another statistic is "
+                f"{limits.STATISTIC_CELLS:,}. Use fewer columns or coarser levels."
+            )
+
+
+def _require_sound_flags(flags: FlagKeys | None) -> None:
+    given = [] if flags is None else [x for x in (flags.caution, flags.suppress) if x is not None]
+    if not all(x > 0 for x in given) or given != sorted(given):
+        raise SpecError(
+            "flags must be positive, with caution below suppress, such as "
+            "flags = { caution = 0.15, suppress = 0.3 }."
+        )
+
+
+
+def _require_distinct_names(columns: Sequence[Column]) -> None:
+    seen: dict[str, str] = {}
+    for column in columns:
+        first = seen.setdefault(fold(column.name), column.name)
+        if first != column.name:
+            raise SpecError(
+                f'columns "{first}" and "{column.name}" match the same header. Rename one.'
+            )
+
+
+def _require_readable(options: InputKeys) -> None:
+    if options.delimiter in ('"', "\n", "\r"):
+        raise SpecError("[input] delimiter cannot be a quote or a line break.")
+    try:
+        b"\0\0\0\0".decode(options.encoding or "utf-8", "replace")
+    except (LookupError, ValueError):
+        raise SpecError(
+            f'[input] encoding "{options.encoding}" is unknown. Use a name such as "cp1250".'
+        ) from None

@@ -1,0 +1,185 @@
+"""Reading one figure of a query, such as AVG(hours), or one statistic of a table."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import lazy_loader
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.conditions import Condition, Indicator
+from hushtab.errors import SpecError, suggestion
+from hushtab.spec.columns.column import Column
+from hushtab.spec.sql.predicates import Predicates, number_in, unsupported
+from hushtab.spec.sql.selects import Figure
+from hushtab.spec.sql.statements import Statement, Total
+from hushtab.spec.statistics.measures import Measure, column_measure, numbers_of
+from hushtab.spec.statistics.statistic import COUNT, Filter, Kind, Statistic, quantile_share
+from hushtab.spec.text import fold
+
+sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
+
+_KINDS: dict[str, Kind] = {"sum": "sum", "avg": "mean", "stddev": "sd", "stddevsamp": "sd"}
+_QUANTILES = ("median", "quantile", "percentilecont", "percentiledisc")
+_REMEDY = (
+    "Use COUNT(*), SUM, AVG, STDDEV, MEDIAN, QUANTILE_CONT(column, 0.9), or a ratio of counts and "
+    "sums of columns."
+)
+
+
+def spelt(node: Any) -> str:
+    """Write SQL one way, whatever the spacing and case that it came in."""
+    node = node.copy()
+    for identifier in node.find_all(sqlglot.exp.Identifier):
+        identifier.set("this", identifier.name.casefold())
+        identifier.set("quoted", True)
+    return node.sql("duckdb", comments=False)
+
+
+class FigureReader:
+    """Reads figures of a spec's columns and measures."""
+
+    def __init__(self, columns: Sequence[Column], measures: Sequence[Measure]) -> None:
+        self._columns = columns
+        self._measures = {fold(measure.name): measure for measure in measures}
+        self.predicates = Predicates(columns, measures)
+
+    def measure(self, name: str) -> Measure:
+        """Find a measure, or else make one of a column of numbers."""
+        if fold(name) in self._measures:
+            return self._measures[fold(name)]
+        for at, column in enumerate(self._columns):
+            if fold(column.name) == fold(name):
+                return column_measure(self._columns, at, numbers_of(column))
+        known = [own.name for own in (*self._measures.values(), *self._columns)]
+        raise SpecError(f'"{name}" is not in [measures] or [columns].{suggestion(name, known)}')
+
+    def filter(self, node: Any) -> Filter:
+        """Read a condition."""
+        return Filter(spelt(node.unnest()), self.predicates.condition(node))
+
+    def share(self, text: str, node: Any) -> Statistic:
+        """Make the share of rows that meet a condition, among those with the amounts it tests."""
+        chosen = self.filter(node)
+        tested = [] if node.find(sqlglot.exp.Is) else node.find_all(sqlglot.exp.Column)
+        known = tuple(own for own in map(self.predicates.known, tested) if own.test)
+        indicator = Indicator(chosen.condition, Condition(parts=known))
+        return Statistic(text, "share", Measure(f"({chosen.text})", 0, 1, indicator, False))
+
+    def figure(self, node: Any, where: Filter, groups: tuple[int, ...]) -> Figure:
+        """Read a figure of a query with this WHERE and GROUP BY."""
+        figure = self._figure(node, where)
+        if figure.statement is None and figure.statistic is None:
+            raise unsupported(node, _REMEDY)
+        if figure.statement is None:
+            return figure
+        text = f"{spelt(node)} | {where.text} | {groups}"
+        return replace(figure, statement=replace(figure.statement, text=text, groups=groups))
+
+    def _figure(self, node: Any, where: Filter) -> Figure:
+        node = node.unnest()
+        readers: dict[str, Callable[[Any, Filter], Figure]] = {
+            "mul": self._multiple,
+            "div": self._ratio,
+            "filter": self._filtered,
+            "count": self._count,
+        }
+        return readers.get(node.key, self._of_value)(node, where)
+
+    def _multiple(self, node: Any, where: Filter) -> Figure:
+        for constant, rest in ((node.this, node.expression), (node.expression, node.this)):
+            is_number = isinstance(constant, sqlglot.exp.Literal) and constant.is_number
+            if is_number and 0 < (factor := float(constant.name)) < 1e15:
+                figure = self._figure(rest, where)
+                own = figure.statement
+                statement = own and replace(own, factor=own.factor * factor)
+                return replace(figure, statement=statement, factor=figure.factor * factor)
+        raise unsupported(node, _REMEDY)
+
+    def _ratio(self, node: Any, where: Filter) -> Figure:
+        above, below = (self._figure(side, where) for side in (node.this, node.expression))
+        factor = above.factor / below.factor
+        is_share = above.statistic == below.statistic == COUNT and below.where is where
+        statement = statistic = None
+        if above.statement and below.statement:
+            totals = (*above.statement.totals, *below.statement.totals)
+            span = (0, 1) if is_share else (-np.inf, np.inf)
+            statement = Statement("", (), totals, factor, span) if len(totals) == 2 else None
+        filters = list(node.this.find_all(sqlglot.exp.Filter))
+        if is_share and len(filters) == 1:
+            statistic = self.share("share", filters[0].expression.this)
+            # SQL keeps a row with a blank amount in the divisor, where share() leaves it out.
+            if above.where.condition.uses_amounts:
+                chosen = self.filter(filters[0].expression.this)
+                indicator = Indicator(chosen.condition, Condition())
+                measure = Measure(f"({chosen.text}) of all", 0, 1, indicator, False)
+                statistic = replace(statistic, measure=measure)
+        return Figure("ratio", statement, statistic, where, factor)
+
+    def _filtered(self, node: Any, where: Filter) -> Figure:
+        return self._figure(node.this, _both(where, self.filter(node.expression.this)))
+
+    def _count(self, node: Any, where: Filter) -> Figure:
+        counted = node.this
+        if node.expressions or not isinstance(
+            counted, sqlglot.exp.Star | sqlglot.exp.Literal | sqlglot.exp.Column | None
+        ):
+            raise unsupported(node, _REMEDY)
+        if isinstance(counted, sqlglot.exp.Column):
+            known = Filter(f"NOT {spelt(counted)} IS NULL", self.predicates.known(counted))
+            where = _both(where, known)
+        if where.condition.uses_amounts:
+            return Figure("count", None, COUNT, where)
+        return Figure("count", Statement("", (), (Total(where.condition),)), COUNT, where)
+
+    def _of_value(self, node: Any, where: Filter) -> Figure:
+        """Read a sum, mean, standard deviation or quantile."""
+        if node.key not in (*_KINDS, *_QUANTILES) or not isinstance(node.this, sqlglot.exp.Column):
+            raise unsupported(node, _REMEDY)
+        measure = self.measure(node.this.name)
+        word = "quantile" if node.key in _QUANTILES[1:] else node.key
+        name = re.sub(r"\W+", "_", f"{word}_{measure.name}")
+        if node.key in _QUANTILES:
+            given = node.args.get("quantile") or node.args.get("expression")
+            at = Fraction(1, 2) if given is None else quantile_share(number_in(given))
+            return Figure(name, None, Statistic(name, "quantile", measure, at), where)
+        statistic = Statistic(name, _KINDS[node.key], measure)
+        if measure.origin is not None or statistic.kind == "sd" or where.condition.uses_amounts:
+            return Figure(name, None, statistic, where)
+        return Figure(name, self._column_sum(node, where.condition), statistic, where)
+
+    def _column_sum(self, node: Any, where: Condition) -> Statement:
+        at = self.predicates.position(node.this)
+        values = summable(self._columns[at])
+        total = Total(where, at, np.pad(values, (0, self._columns[at].size - len(values))))
+        if node.key == "sum":
+            return Statement("", (), (total,))
+        count = Total(Condition(parts=(where, self.predicates.known(node.this))))
+        return Statement("", (), (total, count), span=(values.min(), values.max()))
+
+
+def _both(first: Filter, second: Filter) -> Filter:
+    if not first.text:
+        return second
+    condition = Condition(parts=(first.condition, second.condition))
+    return Filter(f"({first.text}) AND ({second.text})", condition)
+
+
+
+def summable(column: Column) -> np.ndarray:
+    """The whole number that each declared level stands for."""
+    values = numbers_of(column)
+    if values is None or not np.isfinite(values).all() or (values % 1).any():
+        raise SpecError(
+            f'"{column.name}" cannot be summed: its levels are not bounded whole numbers. Declare '
+            "it with min and max, which bound what one person can add."
+        )
+    if np.abs(values).max() > limits.SUMMED_VALUE:
+        raise SpecError(
+            f'"{column.name}" cannot be summed: its values go past {limits.SUMMED_VALUE:,}. '
+            "Declare it under [measures]."
+        )
+    return values.astype(np.int64)

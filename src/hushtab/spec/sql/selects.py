@@ -1,0 +1,52 @@
+"""A whole SELECT, once read: its figures, and how their rows are kept, ordered and cut."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.statistics.statistic import Filter, Statistic
+
+
+@dataclass(frozen=True, eq=False)
+class Figure:
+    """One number for each group. It may be readable from tables, as a statistic, or both ways."""
+
+    name: str
+    statement: Statement | None
+    statistic: Statistic | None
+    where: Filter
+    factor: float = 1.0  # multiplies the statistic; a statement has its own
+
+
+@dataclass(frozen=True, eq=False)
+class Having:
+    """A NumPy function of operands: each a number, a figure, or another of these."""
+
+    function: Callable[..., Any]
+    operands: tuple["Having | Figure | float", ...]
+
+    def holds(self, value_of: Callable[[Figure], np.ndarray]) -> np.ndarray:
+        """Say, for each group, whether its published figures pass."""
+
+        def evaluated(operand: "Having | Figure | float") -> Any:
+            if isinstance(operand, Having):
+                return operand.holds(value_of)
+            return value_of(operand) if isinstance(operand, Figure) else operand
+
+        return self.function(*map(evaluated, self.operands))
+
+
+@dataclass(frozen=True, eq=False)
+class Select:
+    """`order` lists figures or grouping columns, each with whether it is descending."""
+
+    text: str  # spelt one way, whatever the spacing and case it came in
+    groups: tuple[int, ...]
+    shown: Sequence[Figure]
+    figures: Sequence[Figure]  # those, and the ones that only HAVING or ORDER BY use
+    having: Having | None
+    order: Sequence[tuple[Figure | int, bool]]
+    kept: slice

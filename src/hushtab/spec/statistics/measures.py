@@ -1,0 +1,105 @@
+"""The real values that a spec reads: its measures, its survey weight and its frequency."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.conditions import Amount, LevelNumber, Value
+from hushtab.errors import SpecError
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import Dates, WholeNumbers
+from hushtab.spec.schema import MeasureKeys, SpecKeys
+from hushtab.spec.text import Level, fold
+
+WEIGHT = "(weight)"
+FREQUENCY = "(frequency)"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A value of each row, clamped to its bounds. `origin` is its name in the header, if any."""
+
+    name: str
+    low: float
+    high: float
+    value: Value = field(compare=False)
+    tighten: bool = True
+    origin: str | None = None
+    missing: tuple[Level, ...] = ()
+
+
+def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, ...]:
+    """List what is read as an amount: the measures, any weight, and last any frequency."""
+    headers = {column.name: column.field for column in columns}
+    found: list[Measure] = []
+    for name, own in keys.measures.items():
+        _require_bounds(name, own)
+        if not name.strip() or name.startswith("(") or fold(name) in (fold(m.name) for m in found):
+            raise SpecError(f'measure "{name}" needs a plain name that no other measure has.')
+        origin = own.origin or name
+        origin = headers.get(origin, origin)
+        value = Amount(len(found))
+        found.append(
+            Measure(name, own.min, own.max, value, own.tighten, origin, tuple(own.missing))
+        )
+    if (survey := keys.survey) is not None:
+        if not 1 / limits.AMOUNT <= survey.max_weight <= limits.AMOUNT:
+            raise SpecError(f"max_weight is {survey.max_weight}, but it must be a positive number.")
+        origin = headers.get(survey.weight, survey.weight)
+        found.append(Measure(WEIGHT, 0, survey.max_weight, Amount(len(found)), origin=origin))
+    if (frequency := keys.input.frequency) is not None:
+        if keys.privacy.unit is not None:
+            raise SpecError(
+                "[input] frequency makes each of a line's people a unit, so [privacy] cannot name "
+                "another. Remove one."
+            )
+        if any(fold(frequency) == fold(own.origin or "") for own in found) or any(
+            fold(frequency) == fold(column.field) for column in columns
+        ):
+            raise SpecError(
+                f'"{frequency}" is the frequency, so it cannot also be a column, measure or '
+                "weight: one more person would change it for everyone on the line."
+            )
+        found.append(Measure(FREQUENCY, 0, limits.ROWS, Amount(len(found)), origin=frequency))
+    return tuple(found)
+
+
+def _require_bounds(name: str, keys: MeasureKeys) -> None:
+    for bound in (keys.min, keys.max):
+        if not abs(bound) <= limits.AMOUNT:
+            raise SpecError(
+                f'measure "{name}" has the bound {bound}, but min and max must be within '
+                f"±{limits.AMOUNT:.0e}. Loose bounds cost little."
+            )
+    if keys.min > keys.max:
+        raise SpecError(f'measure "{name}" has its min above its max. Swap them.')
+    size = max(abs(keys.min), abs(keys.max))
+    if keys.max - keys.min <= max(1e-9 * size, 1 / limits.AMOUNT):
+        raise SpecError(f'measure "{name}" has its min and max too close together. Widen them.')
+
+
+def numbers_of(column: Column) -> np.ndarray | None:
+    """Give the number that each declared level stands for, if they all do."""
+    if isinstance(column.kind, WholeNumbers):
+        return np.arange(column.kind.low, column.kind.high + 1, dtype=float)
+    try:
+        return np.array([float(value) for value in column.values])
+    except ValueError:
+        return None
+
+
+def column_measure(columns: Sequence[Column], at: int, numbers: np.ndarray | None) -> Measure:
+    """Make a measure of a column whose levels stand for these numbers."""
+    column = columns[at]
+    if numbers is None or not (np.abs(numbers) <= limits.AMOUNT).all():
+        kind = "dates" if isinstance(column.kind, Dates) else "bands or text"
+        raise SpecError(
+            f'"{column.name}" has {kind} for levels, not numbers. Declare the amount under '
+            "[measures], with min and max."
+        )
+    with_other = np.append(numbers, [math.nan] * (column.size - len(numbers)))
+    low = float(numbers.min())
+    return Measure(column.name, low, max(numbers.max(), low + 1), LevelNumber(at, with_other))
