@@ -10,7 +10,7 @@ import numpy as np
 from hushtab.core.guarantee import Guarantee
 from hushtab.errors import DataError, HushtabError, suggestion
 
-Budget = Mapping[str, float] | Guarantee | None
+StatedBudget = Mapping[str, float] | Guarantee | None
 UNIQUE_WIDTH = 50  # rows this wide do not repeat by chance
 
 
@@ -81,7 +81,7 @@ def require_apart(
     return shared
 
 
-def promise_from(budget: Budget) -> Guarantee | None:
+def guarantee_from(budget: StatedBudget) -> Guarantee | None:
     if budget is None or isinstance(budget, Guarantee):
         return budget
     is_sound = isinstance(budget, Mapping) and set(budget) in (

@@ -7,7 +7,7 @@ from helpers import SeededStream, spec_of
 
 import hushtab
 from hushtab import audit
-from hushtab.core.requests import tables as queries
+from hushtab.core.requests import tables
 from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines.local import LocalRows
 from hushtab.spec.model import checked_spec_of
@@ -64,7 +64,7 @@ def counter(mechanism, privacy):
 
 def forget_max_rows(monkeypatch):
     """Plant a realistic fault: noise that is scaled for one row a person, so a third as wide."""
-    honest = queries.noise_for
+    honest = tables.noise_for
 
     def faulty(tables, sensitivity, gain, cost):
         return honest(tables, sensitivity / MAX_ROWS ** (1 if cost.is_pure else 2), gain, cost)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import Budget, numbers, promise_from, require_count
+from hushtab.audit.inputs import StatedBudget, guarantee_from, numbers, require_count
 from hushtab.audit.results import bounds
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
@@ -21,7 +21,7 @@ def epsilon_by_trials(
     neighbour: Any,
     *,
     trials: int = 1000,
-    budget: Budget = None,
+    budget: StatedBudget = None,
     confidence: float = 0.95,
 ) -> Risk:
     """Run `mechanism` on both data sets, `trials` times each, and try to tell which was used.
@@ -75,7 +75,7 @@ def epsilon_by_canaries(
     run: Callable[[np.ndarray], Any],
     canaries: int,
     *,
-    budget: Budget = None,
+    budget: StatedBudget = None,
     confidence: float = 0.95,
     seed: int | None = None,
 ) -> Risk:
@@ -111,8 +111,8 @@ def epsilon_by_canaries(
     )
 
 
-def _delta(budget: Budget, confidence: float) -> float:
-    guarantee = promise_from(budget)
+def _delta(budget: StatedBudget, confidence: float) -> float:
+    guarantee = guarantee_from(budget)
     delta = 0.0 if guarantee is None else guarantee.delta
     bounds.require_levels(delta, confidence)
     return delta

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from hushtab.audit.epsilon.empirical import epsilon_by_canaries, epsilon_by_trials
-from hushtab.audit.inputs import Budget, imported, numbers, require_choice, require_count
-from hushtab.audit.models import outputs as models
+from hushtab.audit.inputs import StatedBudget, imported, numbers, require_choice, require_count
+from hushtab.audit.models.outputs import Trainer, is_torch, observed
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
@@ -15,9 +15,9 @@ _LOUDNESS = 3  # of a canary, against a typical record: enough that its gradient
 
 
 def training(
-    train: models.Trainer,
+    train: Trainer,
     data: tuple[Any, Any],
-    budget: Budget,
+    budget: StatedBudget,
     method: str = "one-run",
     *,
     canaries: int = 500,
@@ -40,7 +40,7 @@ def training(
     _, strengths, axes = np.linalg.svd(flat[:5000], full_matrices=False)
 
     def like(values: np.ndarray, original: Any) -> Any:
-        if models.is_torch(original):
+        if is_torch(original):
             return imported("torch", "torch").as_tensor(values).to(original.dtype)
         kind = np.asarray(original).dtype
         return values.astype(float if values.dtype.kind == "f" and kind.kind != "f" else kind)
@@ -53,7 +53,7 @@ def training(
 
     def fits(model: Any, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """How much more the model favours each label at its canary than at the origin."""
-        both = models.observed(model, shaped(np.vstack([rows, 0 * rows])), np.tile(labels, 2))[1]
+        both = observed(model, shaped(np.vstack([rows, 0 * rows])), np.tile(labels, 2))[1]
         return both[: len(rows), 0] - both[len(rows) :, 0]
 
     if method == "one-run":

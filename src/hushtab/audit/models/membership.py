@@ -10,14 +10,14 @@ import pandas as pd
 
 from hushtab import limits
 from hushtab.audit.inputs import (
-    Budget,
+    StatedBudget,
+    guarantee_from,
     numbers,
-    promise_from,
     require_apart,
     require_choice,
     require_count,
 )
-from hushtab.audit.models import outputs as models
+from hushtab.audit.models import outputs
 from hushtab.audit.models.attacks import ATTACKS, ModelScores
 from hushtab.audit.models.shadows import inclusions, shadow_scores
 from hushtab.audit.readers.text_tables import numbers_in, text_frame
@@ -39,9 +39,9 @@ def membership(
     method: str = "lira",
     shadows: int = 100,
     *,
-    train: models.Trainer | None = None,
+    train: outputs.Trainer | None = None,
     groups: tuple[Any, Any] | None = None,
-    budget: Budget = None,
+    budget: StatedBudget = None,
     jobs: int = -1,
     resume: str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -52,9 +52,9 @@ def membership(
     labels the members and the non-members; by default a classifier's groups are its classes.
     """
     require_choice("method", method, ATTACKS)
-    guarantee = promise_from(budget)
+    guarantee = guarantee_from(budget)
     count, x, y = _pooled(members, nonmembers)
-    kind, target = models.observed(model, x, y)
+    kind, target = outputs.observed(model, x, y)
     numbers(target[:, 0], "The model's scores", [1])
     is_member = np.arange(len(target)) < count
     labels = None if kind == "residual" else np.asarray(y).ravel()
@@ -83,16 +83,16 @@ def _pooled(members: Any, nonmembers: Any) -> tuple[int, Any, Any]:
                 f"{name} has {rows:,} records and {len(own[1]):,} labels. It needs as "
                 "many of each, and at least 2."
             )
-    count, (x, y) = len(members[1]), map(models.joined, members, nonmembers)
-    keys = models.keys_of(x, y)
-    names, is_unique = ("members", "non-members"), models.is_detailed(x)
+    count, (x, y) = len(members[1]), map(outputs.joined, members, nonmembers)
+    keys = outputs.keys_of(x, y)
+    names, is_unique = ("members", "non-members"), outputs.is_detailed(x)
     if shared := require_apart(keys[:count], keys[count:], names, is_unique):
         text = f"{shared:,} records are in both groups. Unless that is chance, it hides some leak."
         warnings.warn(text, RuntimeWarning, stacklevel=3)
     return count, x, y
 
 
-def losses(table: Any, method: str | None = None, *, budget: Budget = None) -> Risk:
+def losses(table: Any, method: str | None = None, *, budget: StatedBudget = None) -> Risk:
     """The same tests from a CSV file or frame, with a row for each record, from any framework.
 
     It needs `member` (1 or 0) and `loss`. Shadow k adds `member_k` and `loss_k`; with those the
@@ -128,7 +128,7 @@ def _risk(
     method: str,
     is_member: np.ndarray,
     named: np.ndarray | None,
-    budget: Budget,
+    budget: StatedBudget,
 ) -> Risk:
     scores, fits = ATTACKS[method](evidence), evidence.loss(evidence.target[:, 0])
     facts: dict[str, Any] = {

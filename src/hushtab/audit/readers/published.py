@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hushtab.audit.inputs import Budget, promise_from, require_count
+from hushtab.audit.inputs import StatedBudget, guarantee_from, require_count
 from hushtab.audit.readers.text_tables import BLANKS, numbers_in, text_frame
 from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.core.guarantee import Guarantee
@@ -88,7 +88,7 @@ def of_contents(contents: ReleaseData) -> Published:
 
 def published(
     tables: Any,
-    budget: Budget = None,
+    budget: StatedBudget = None,
     rounded: int = 1,
     suppressed_below: int | None = None,
     noise: float = 0.0,
@@ -109,7 +109,7 @@ def published(
         listed = tables if isinstance(tables, list | tuple) else [tables]
         frames = [_frame(table, number) for number, table in enumerate(listed, 1)]
         found = _of_frames(frames, rounded, suppressed_below, noise)
-    return found if budget is None else replace(found, guarantee=promise_from(budget))
+    return found if budget is None else replace(found, guarantee=guarantee_from(budget))
 
 
 def _frame(table: Any, number: int) -> pd.DataFrame:

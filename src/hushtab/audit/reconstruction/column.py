@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from hushtab.audit.inputs import Budget
+from hushtab.audit.inputs import StatedBudget
 from hushtab.audit.readers.published import Published, published
 from hushtab.audit.results.risk import Risk, rate_fact
 from hushtab.errors import DataError
@@ -26,7 +26,7 @@ def reconstruct_column(
     *,
     rounded: int = 1,
     noise: float = 0.0,
-    budget: Budget = None,
+    budget: StatedBudget = None,
 ) -> Risk:
     """Guess everyone's `secret` from the tables, and score that on `data` and on `control`."""
     seen = published(tables, budget, rounded, None, noise)

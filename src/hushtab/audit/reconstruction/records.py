@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hushtab.audit.inputs import Budget
+from hushtab.audit.inputs import StatedBudget
 from hushtab.audit.readers.published import Published, published
 from hushtab.audit.reconstruction.areas import Area, AreaSolution
 from hushtab.audit.results.risk import Risk, rate_fact
@@ -28,7 +28,7 @@ def reconstruct_records(
     rounded: int = 1,
     suppressed_below: int | None = None,
     noise: float = 0.0,
-    budget: Budget = None,
+    budget: StatedBudget = None,
     seconds: float = 600.0,
 ) -> Risk:
     """Solve the tables for the records behind them, and score those against `data`.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hushtab.audit.inputs import Budget, numbers, promise_from
+from hushtab.audit.inputs import StatedBudget, guarantee_from, numbers
 from hushtab.audit.results import bounds
 from hushtab.audit.results.roc import Roc
 from hushtab.errors import HushtabError
@@ -42,7 +42,7 @@ class Risk:
         control: Any,
         *,
         test: str = "Membership test",
-        budget: Budget = None,
+        budget: StatedBudget = None,
         facts: Mapping[str, Any] | None = None,
         notes: Sequence[str] = (),
         _exposed: "pd.DataFrame | None" = None,
@@ -53,8 +53,8 @@ class Risk:
         self.members = numbers(members, "The members' scores", [1])
         self.control = numbers(control, "The control's scores", [1])
         self.test, self.facts, self.notes = test, dict(facts or {}), list(notes)
-        self._promise, self._roc = (
-            promise_from(budget),
+        self._guarantee, self._roc = (
+            guarantee_from(budget),
             Roc(np.sort(self.members), np.sort(self.control)),
         )
         self._exposed = _exposed
@@ -88,7 +88,7 @@ class Risk:
 
     def ceiling(self, fpr: float) -> float | None:
         """The highest `tpr` that the stated budget allows any test, if one was stated."""
-        return None if self._promise is None else self._promise.detectable(_rate(fpr))
+        return None if self._guarantee is None else self._guarantee.detectable(_rate(fpr))
 
     @cached_property
     def epsilon(self) -> float:
@@ -98,14 +98,14 @@ class Risk:
         """
         if "epsilon" in self.facts:
             return self.facts["epsilon"]
-        delta = 0 if self._promise is None else self._promise.delta
+        delta = 0 if self._guarantee is None else self._guarantee.delta
         return float(bounds.epsilon_from_rates(*self._roc.proven(0.05), delta).max())
 
     @cached_property
     def verdict(self) -> str:
         """One of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
         tprs, fprs = self._roc.proven(_FALSE_ALARM)
-        if (guarantee := self._promise) is not None:
+        if (guarantee := self._guarantee) is not None:
             if "epsilon" in self.facts and guarantee.epsilon is not None:
                 is_refuted = self.epsilon > guarantee.epsilon
             else:
@@ -157,7 +157,7 @@ class Risk:
                 if fpr * len(self.control) >= 1
             ],
             "epsilon": self.epsilon,
-            "budget": None if self._promise is None else vars(self._promise).copy(),
+            "budget": None if self._guarantee is None else vars(self._guarantee).copy(),
             "facts": self.facts,
             "notes": self.notes,
         }
@@ -166,7 +166,7 @@ class Risk:
     def _explanation(self) -> str:
         if self.verdict == "inconclusive":
             return self._doubt
-        within = self.verdict == "leak found" and self._promise is not None
+        within = self.verdict == "leak found" and self._guarantee is not None
         return _EXPLAINED[self.verdict] + " It does no better than the budget allows." * within
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hushtab.audit.inputs import (
     UNIQUE_WIDTH,
-    Budget,
+    StatedBudget,
     numbers,
     require_apart,
     require_choice,
@@ -109,7 +109,7 @@ def trace(
     reference: Any,
     method: str = "calibrated",
     *,
-    budget: Budget = None,
+    budget: StatedBudget = None,
 ) -> Risk:
     """Test who is behind published means. Each person is a row of values from 0 to 1, or NaN.
 
@@ -173,7 +173,7 @@ def fingerprinting(
     rows: int,
     columns: int,
     *,
-    budget: Budget = None,
+    budget: StatedBudget = None,
     seed: int | None = None,
 ) -> Risk:
     """Give `mechanism` a Tardos code, as rows of 0 and 1, and trace them from the means it returns.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import Budget, require_apart
+from hushtab.audit.inputs import StatedBudget, require_apart
 from hushtab.audit.readers.published import Published, codes_of, published
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
@@ -20,7 +20,12 @@ _PRIOR_COUNT, _RULED_OUT = 0.5, 10
 
 
 def trace_tables(
-    tables: Any, members: Any, nonmembers: Any, reference: Any = None, *, budget: Budget = None
+    tables: Any,
+    members: Any,
+    nonmembers: Any,
+    reference: Any = None,
+    *,
+    budget: StatedBudget = None,
 ) -> Risk:
     """Are a person's cells fuller than the `reference` people predict?
 
@@ -64,7 +69,7 @@ def trace_rows(
     nonmembers: Any,
     reference: Any = None,
     *,
-    budget: Budget = None,
+    budget: StatedBudget = None,
 ) -> Risk:
     """Is a person nearer to some synthetic row than to any of the `reference` people?
 
@@ -82,7 +87,11 @@ def trace_rows(
 
 
 def rows_risk(
-    made: np.ndarray, inside: np.ndarray, outside: np.ndarray, others: np.ndarray, budget: Budget
+    made: np.ndarray,
+    inside: np.ndarray,
+    outside: np.ndarray,
+    others: np.ndarray,
+    budget: StatedBudget,
 ) -> Risk:
     people = np.hstack([inside[:, :_MOST_SCORED], outside[:, :_MOST_SCORED]])
     # To share a rare level says more than to share a common one.
