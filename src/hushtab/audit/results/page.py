@@ -1,9 +1,11 @@
-"""A Risk for people to read: its figures in words, its two charts, and its page."""
+"""An audit's result for people to read: its figures in words, its two charts, and its page."""
 
 import base64
 import io
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -13,35 +15,47 @@ from hushtab.support import pages
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hushtab.audit.results.risk import Risk
-
-_MEMBERS, _CONTROL = "#b3401d", "#23609e"
+_MEMBERS = "#b3401d"
+_CONTROL = "#23609e"
 _MOST_LISTED = 10
 
 
-def figures(risk: "Risk") -> list[tuple[str, str]]:
-    document = risk.to_dict()
-    found = [
-        ("People", f"{document['members']:,} in the data, {document['control']:,} in the control")
-    ]
-    found += [
-        (key.replace("_", " ").capitalize(), _spelt(x))
-        for key, x in risk.facts.items()
-        if key != "epsilon"
-    ]
-    found.append(
-        (
-            "AUC",
-            "{:.3f} ({:.3f} to {:.3f}); guessing gives 0.5".format(risk.auc, *risk.auc_interval),
-        )
-    )
+@dataclass(frozen=True, eq=False)
+class Content:
+    """The plain values that a page shows."""
+
+    document: dict[str, Any]  # as in audit.json
+    members: np.ndarray
+    control: np.ndarray
+    fprs: np.ndarray  # ascending
+    tprs: np.ndarray
+    ceilings: dict[float, float]  # the highest tpr that the budget allows, at some of the fprs
+    lists: dict[str, "pd.DataFrame"]
+    lists_only_rows: bool
+
+
+class Result(Protocol):
+    """Anything that can give a page its content."""
+
+    def _page_content(self) -> Content: ...
+
+
+def figures(document: dict[str, Any]) -> list[tuple[str, str]]:
+    """Put each figure of an audit's JSON document into words, beside its name."""
+    people = f"{document['members']:,} in the data, {document['control']:,} in the control"
+    found = [("People", people)]
+    for key, fact in document["facts"].items():
+        if key != "epsilon":
+            found.append((key.replace("_", " ").capitalize(), _spelt(fact)))
+    low, high = document["auc_interval"]
+    found.append(("AUC", f"{document['auc']:.3f} ({low:.3f} to {high:.3f}); guessing gives 0.5"))
     for rate in document["rates"]:
         allowed = "" if rate["ceiling"] is None else f"; the budget allows {rate['ceiling']:.1%}"
         spelt = _spelt({"share": rate["tpr"], "interval": rate["interval"]})
         found.append((f"Found at {100 * rate['fpr']:g}% false", spelt + allowed))
     claimed = (document["budget"] or {}).get("epsilon")
     claim = "" if claimed is None else f"; the claim is {claimed:.3g}"
-    return [*found, ("Epsilon", f"at least {risk.epsilon:.2f}{claim}")]
+    return [*found, ("Epsilon", f"at least {document['epsilon']:.2f}{claim}")]
 
 
 def _spelt(value: Any) -> str:
@@ -67,36 +81,29 @@ def write_csv(frame: "pd.DataFrame", path: Path) -> None:
     text.to_csv(path, index=False)
 
 
-def draw_scores(axes: Any, risk: "Risk") -> None:
-    low, high = np.quantile(np.concatenate([risk.members, risk.control]), [0.002, 0.998])
+def draw_scores(axes: Any, scores: Any) -> None:
+    """Draw histograms of the arrays `scores.members` and `scores.control`."""
+    low, high = np.quantile(np.concatenate([scores.members, scores.control]), [0.002, 0.998])
     edges = np.linspace(low, high if high > low else low + 1, 41)
     for own, label, colour in [
-        (risk.members, "In the data", _MEMBERS),
-        (risk.control, "Control", _CONTROL),
+        (scores.members, "In the data", _MEMBERS),
+        (scores.control, "Control", _CONTROL),
     ]:
         weights = np.full(len(own), 1 / len(own))
-        axes.hist(
-            own.clip(edges[0], edges[-1]),
-            edges,
-            weights=weights,
-            alpha=0.6,
-            color=colour,
-            label=label,
-        )
+        clipped = own.clip(edges[0], edges[-1])
+        axes.hist(clipped, edges, weights=weights, alpha=0.6, color=colour, label=label)
     axes.set(xlabel="Score", ylabel="Share of people")
     axes.legend(frameon=False)
 
 
-def _draw_roc(axes: Any, risk: "Risk") -> None:
-    least = min(0.1, 1 / len(risk.control))
-    rates = np.geomspace(least, 1, 120)
-    members, control = risk._roc.flagged(np.arange(len(risk.control) + 1))
-    found = np.interp(rates, control / len(risk.control), members / len(risk.members))
-    axes.loglog(rates, np.maximum(found, least / 9), color=_MEMBERS, label="This test")
-    axes.loglog(rates, rates, ":", color="grey", label="Guessing")
-    if risk.ceiling(0.5) is not None:
+def _draw_roc(axes: Any, content: Content) -> None:
+    fprs = content.fprs
+    least = fprs[0]
+    axes.loglog(fprs, np.maximum(content.tprs, least / 9), color=_MEMBERS, label="This test")
+    axes.loglog(fprs, fprs, ":", color="grey", label="Guessing")
+    if content.ceilings:
         axes.loglog(
-            rates[::7], [risk.ceiling(r) for r in rates[::7]], "k--", label="Most the budget allows"
+            *zip(*content.ceilings.items(), strict=True), "k--", label="Most the budget allows"
         )
     axes.set(
         xlabel="Control wrongly flagged", ylabel="Members found", xlim=(least, 1), ylim=(least, 1.2)
@@ -104,42 +111,38 @@ def _draw_roc(axes: Any, risk: "Risk") -> None:
     axes.legend(frameon=False, loc="lower right")
 
 
-def _chart(draw: Any, risk: "Risk") -> str:
+def _chart(draw: Callable[[Any, Content], None], content: Content) -> str:
     from matplotlib.figure import Figure
 
     figure, image = Figure((4.2, 3.2), layout="constrained"), io.BytesIO()
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
-    draw(axes, risk)
+    draw(axes, content)
     figure.savefig(
         image, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
     )
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def section(risk: "Risk", of: str = "") -> str:
-    lists = {"Most exposed": risk.exposed()} | (
-        {} if risk._groups is None else {"Groups": risk.groups()}
-    )
-    if of and risk._exposed is None:  # in a review pack, row numbers would be those of a sample
+def section(result: Result, of: str = "") -> str:
+    """Give one result as a part of a page. In a review pack, `of` says what was audited."""
+    content = result._page_content()
+    lists = {
+        title: (
+            list(frame),
+            [list(map(_spelt, row)) for row in frame[:_MOST_LISTED].itertuples(index=False)],
+        )
+        for title, frame in content.lists.items()
+    }
+    if of and content.lists_only_rows:  # in a review pack, row numbers would be those of a sample
         lists = {}
     return pages.rendered(
         "risk.html",
-        risk=risk,
+        risk=content.document,
         of=of,
-        explanation=risk._explanation,
-        figures=figures(risk),
-        scores=_chart(draw_scores, risk),
-        roc=_chart(_draw_roc, risk),
-        lists={
-            title: (
-                list(frame),
-                [list(map(_spelt, row)) for row in frame[:_MOST_LISTED].itertuples(index=False)],
-            )
-            for title, frame in lists.items()
-        },
+        explanation=content.document["explanation"],
+        figures=figures(content.document),
+        scores=_chart(draw_scores, content),
+        roc=_chart(_draw_roc, content),
+        lists=lists,
     )
-
-
-def whole(risk: "Risk") -> str:
-    return pages.rendered("audit.html", section=section(risk), test=risk.test)

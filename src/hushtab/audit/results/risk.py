@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab.audit.inputs import StatedBudget, guarantee_from, numbers
-from hushtab.audit.results import bounds
+from hushtab.audit.results import bounds, page
 from hushtab.audit.results.roc import Roc
 from hushtab.errors import HushtabError
 from hushtab.support import pages
+from hushtab.support.atomic import new_folder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -166,28 +167,41 @@ class Risk:
     def _explanation(self) -> str:
         if self.verdict == "inconclusive":
             return self._doubt
-        within = self.verdict == "leak found" and self._guarantee is not None
-        return _EXPLAINED[self.verdict] + " It does no better than the budget allows." * within
+        if self.verdict == "leak found" and self._guarantee is not None:
+            return f"{_EXPLAINED[self.verdict]} It does no better than the budget allows."
+        return _EXPLAINED[self.verdict]
+
+    def _page_content(self) -> page.Content:
+        controls = len(self.control)
+        fprs = np.geomspace(min(0.1, 1 / controls), 1, 120)
+        found, wrong = self._roc.flagged(np.arange(controls + 1))
+        lists = {"Most exposed": self.exposed()}
+        if self._groups is not None:
+            lists["Groups"] = self._groups
+        return page.Content(
+            self.to_dict(),
+            self.members,
+            self.control,
+            fprs,
+            tprs=np.interp(fprs, wrong / controls, found / len(self.members)),
+            ceilings={fpr: most for fpr in fprs[::7] if (most := self.ceiling(fpr)) is not None},
+            lists=lists,
+            lists_only_rows=self._exposed is None,
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a new folder with audit.html, audit.json and exposed.csv. Keep it confidential."""
-        from hushtab.audit.results import page
-        from hushtab.support.atomic import new_folder
-
         with new_folder(folder, private=True) as staging:
             (staging / "audit.json").write_text(json.dumps(self.to_dict(), indent=1) + "\n")
-            (staging / "audit.html").write_text(page.whole(self), encoding="utf-8")
+            html = pages.rendered("audit.html", section=page.section(self), test=self.test)
+            (staging / "audit.html").write_text(html, encoding="utf-8")
             page.write_csv(self.exposed(), staging / "exposed.csv")
 
     def _repr_html_(self) -> str:
-        from hushtab.audit.results import page
-
         return pages.rendered("notebook.html", section=page.section(self), confidential=True)
 
     def __str__(self) -> str:
-        from hushtab.audit.results import page
-
-        lines = [f"{name:<22}{value}" for name, value in page.figures(self)]
+        lines = [f"{name:<22}{value}" for name, value in page.figures(self.to_dict())]
         head = [f"CONFIDENTIAL: {self.test}", f"{self.verdict.capitalize()}. {self._explanation}"]
         return "\n".join([*head, *lines, *self.notes])
 
