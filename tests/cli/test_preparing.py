@@ -45,6 +45,15 @@ def test_init_from_public_rows_keeps_every_row(tmp_path):
     assert command(*arguments, cwd=tmp_path).returncode == 2
 
 
+def test_init_writes_control_codes_escaped_and_whole_edges_plainly(tmp_path):
+    odd = 'a\x1b\x7f\x9b\\"é'
+    pd.DataFrame({odd: odd, "pay": range(0, 21000, 1000)}).to_parquet(tmp_path / "d.parquet")
+    text = draft(tmp_path / "d.parquet", InputKeys(), public=True)
+    assert text.replace("\n", "").isprintable()
+    assert tomllib.loads(text)["columns"][odd]["values"] == [odd]
+    assert "pay = { edges = [0, 2000, 4000, " in text
+
+
 def test_init_from_value_labels(tmp_path):
     pyreadstat.write_sav(
         pd.DataFrame({"q": [1, 1, 9, 7]}),

@@ -1,6 +1,5 @@
 """`hushtab init`: a commented spec, from a header, and from labels or rows declared public."""
 
-import json
 import math
 import re
 from collections import Counter
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomlkit
 
 from hushtab.cli import output
 from hushtab.cli.headers import column_names, texts_of
@@ -65,8 +65,11 @@ def draft(
         else:
             output.warn(_WHY_NO_LABELS)
     keys = {name: _from_labels(labels[name]) for name in header if labels.get(name)}
-    notes = ["# Labelled levels come from the file's value labels. Check that none is left out.\n"]
-    notes = notes if keys else []
+    notes = []
+    if keys:
+        notes.append(
+            "# Labelled levels come from the file's value labels. Check that none is left out.\n"
+        )
     if public:
         tallies = _tallies(path, header, options)
         keys = {name: found for name in header if (found := _from_values(tallies[name]))} | keys
@@ -132,17 +135,24 @@ def _numeric(values: np.ndarray) -> dict[str, Any]:
 
 
 def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
+    return _escaped(tomlkit.key(name).as_string())
 
 
 def _inline(keys: dict[str, Any]) -> str:
+    """Write an inline table with spaces inside its braces, which tomlkit leaves out."""
     return "{ " + ", ".join(f"{key} = {_toml(value)}" for key, value in keys.items()) + " }"
 
 
 def _toml(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_toml, value))}]"
-    if isinstance(value, str):
-        quoted = json.dumps(value, ensure_ascii=False)
-        return re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", quoted)
-    return as_text(value)
+    if isinstance(value, list):  # 25000 reads better than 25000.0
+        value = [int(x) if _is_whole_float(x) else x for x in value]
+    return _escaped(tomlkit.item(value).as_string())
+
+
+def _is_whole_float(value: Any) -> bool:
+    return isinstance(value, float) and value.is_integer() and abs(value) < 1e18
+
+
+def _escaped(toml: str) -> str:
+    """Escape the control codes that TOML allows, because a terminal would obey them."""
+    return re.sub(r"[\x80-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", toml)
