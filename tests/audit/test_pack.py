@@ -29,7 +29,8 @@ def test_every_file_of_a_saved_audit_is_marked_and_no_column_is_overwritten(tmp_
 @pytest.mark.parametrize("control", [None, PEOPLE[300:]], ids=["trial", "control"])
 def test_the_pack_sets_the_release_beside_the_exact_tables(control, tmp_path, seeded_noise):
     data = PEOPLE[:300]
-    out, messy = hushtab.release(SPEC, data, "optimal"), pd.concat([data, data[:3].assign(c1=99)])
+    out = hushtab.release(SPEC, data, "optimal")
+    messy = pd.concat([data, data[:3].assign(c1=99)])
     found = audit.review(out, messy, tmp_path / "p", control=control, area="c0")
     assert found["rows"] == {"read": 303, "kept": 300, "unusable": 3, "over_limit": 0}
     assert found["rmse"] == pytest.approx(rmse(errors_of(out, data)))

@@ -84,13 +84,10 @@ def require_apart(
 def guarantee_from(budget: StatedBudget) -> Guarantee | None:
     if budget is None or isinstance(budget, Guarantee):
         return budget
-    is_sound = isinstance(budget, Mapping) and set(budget) in (
-        {"rho"},
-        {"epsilon"},
-        {"epsilon", "delta"},
-    )
+    forms = [{"rho"}, {"epsilon"}, {"epsilon", "delta"}]
     if (
-        not is_sound
+        not isinstance(budget, Mapping)
+        or set(budget) not in forms
         or not all(0 <= x < np.inf for x in budget.values())
         or budget.get("delta", 0) >= 1
     ):

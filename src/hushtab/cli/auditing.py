@@ -129,7 +129,8 @@ def column(
 
     Example: hushtab audit column release --data people.csv --control others.csv --secret hiv
     """
-    given, budget = _one_or_all(tables), _budget(epsilon, delta)
+    given = _one_or_all(tables)
+    budget = _budget(epsilon, delta)
     _show(
         lambda: audit.reconstruct_column(
             given, data, control, secret, rounded=rounded, noise=noise, budget=budget
@@ -154,7 +155,8 @@ def tables(
 
     Example: hushtab audit tables release --data people.csv --control others.csv
     """
-    given, budget = _one_or_all(tables), _budget(epsilon, delta)
+    given = _one_or_all(tables)
+    budget = _budget(epsilon, delta)
     _show(lambda: audit.trace_tables(given, data, control, reference, budget=budget), out, as_json)
 
 
@@ -178,7 +180,8 @@ def rows(
     """
     from hushtab.spec.model import Spec
 
-    loaded, budget = Spec.load(spec), _budget(epsilon, delta)
+    loaded = Spec.load(spec)
+    budget = _budget(epsilon, delta)
     _show(
         lambda: audit.trace_rows(loaded, synthetic, data, control, reference, budget=budget),
         out,

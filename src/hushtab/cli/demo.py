@@ -21,12 +21,15 @@ from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.workload import workload_of
 from hushtab.support.atomic import require_usable
 
-_BLOCKS, _EACH, _AUDITED = 160, 30, 40
+_BLOCKS = 160
+_EACH = 30
+_AUDITED = 40
 
 
 def population() -> pd.DataFrame:
     """Simulated people. The seed fixes who they are; it has no bearing on the privacy noise."""
-    rng, people = np.random.default_rng(2026), _BLOCKS * _EACH
+    rng = np.random.default_rng(2026)
+    people = _BLOCKS * _EACH
     block = np.arange(people) // _EACH
     district = block // (_BLOCKS // 4)
     age = np.floor(rng.beta(1.25 + 0.2 * district, 1.8, people) * 96)
@@ -52,7 +55,8 @@ def run_demo(out: Path | None) -> None:
         out = next(name for name in names if not name.exists())
     require_usable(out, private=False)
     text = files("hushtab.cli").joinpath("demo.toml").read_text(encoding="utf-8")
-    spec, people = Spec.from_dict(tomllib.loads(text)), population()
+    spec = Spec.from_dict(tomllib.loads(text))
+    people = population()
     output.say(f"1. The spec\n\n{text}\n2. The plan, made without any data\n")
     plan_summary.show_briefly(plan(spec, rows=len(people)))
     output.say(f"\n3. What exact tables would give away, in {_AUDITED} of the blocks\n")
@@ -63,25 +67,20 @@ def run_demo(out: Path | None) -> None:
     output.say(f"\n4. A private release, from {len(people):,} simulated people\n")
     released = Release(release_to_folder(spec, people, out))
     output.say("\nOne of its tables, beside the truth that a real release would hide:\n")
-    table = released.table("district", "work")
-    table["true"] = everyone.read(released._contents.one_table(("district", "work")))
-    output.grid(
-        ["district", "work", "count", "95% interval", "true"],
-        (
-            [
-                x.district,
-                x.work,
-                f"{x.count:,}",
-                f"{x.low:,} to {x.high:,}",
-                f"{x.true:,}",
-            ]
-            for x in table.itertuples()
-        ),
-        text_columns=2,
-    )
+    _show_beside_truth(released, everyone)
     output.say("\n5. The same attack on the private release\n")
     _attack(released, people)
     output.say(f"\n6. The report for a review board is {out / 'report.html'}")
+
+
+def _show_beside_truth(released: Release, everyone: WeightedRecords) -> None:
+    table = released.table("district", "work")
+    table["true"] = everyone.read(released._contents.one_table(("district", "work")))
+    rows = (
+        [x.district, x.work, f"{x.count:,}", f"{x.low:,} to {x.high:,}", f"{x.true:,}"]
+        for x in table.itertuples()
+    )
+    output.grid(["district", "work", "count", "95% interval", "true"], rows, text_columns=2)
 
 
 def _attack(tables: Any, people: pd.DataFrame) -> None:
@@ -91,11 +90,10 @@ def _attack(tables: Any, people: pd.DataFrame) -> None:
         output.say(f"Skipped. {error}")
         return
     risk = audit.reconstruct_records(tables, people[people.block <= _AUDITED], area="block")
-    for key, label in [
-        ("recovered", "Records rebuilt"),
-        ("certain", "Known for certain"),
-        ("matched_in_control", "Outsiders matched"),
-    ]:
-        share = risk.facts[key]["share"]
-        output.say(f"{label:<18}{share:>5.0%} {output.bar(share, 40)}".rstrip())
+    facts = {
+        "Records rebuilt": "recovered",
+        "Known for certain": "certain",
+        "Outsiders matched": "matched_in_control",
+    }
+    output.bars({label: risk.facts[key]["share"] for label, key in facts.items()}, width=40)
     output.say(f"{risk.verdict.capitalize()}. {risk.to_dict()['explanation']}")

@@ -1,4 +1,4 @@
-"""`hushtab ledger`."""
+"""`hushtab ledger`: make a ledger, and show what has been spent."""
 
 import json
 from pathlib import Path
@@ -46,18 +46,18 @@ def show(path: LedgerPath, as_json: AsJson = False) -> None:
     """
     from hushtab.workflows.ledgers import read_ledger
 
-    books = read_ledger(path)
+    balance = read_ledger(path)
     if as_json:
-        typer.echo(json.dumps(books))
+        typer.echo(json.dumps(balance))
         return
-    unit, total, spent = "rho", books["total_rho"], books["spent_rho"]
-    if books["delta"] == 0:
-        unit, total, spent = (
-            "epsilon",
-            books["epsilon"],
-            sum(c["epsilon"] for c in books["charges"]),
-        )
+    unit = "rho"
+    total = balance["total_rho"]
+    spent = balance["spent_rho"]
+    if balance["delta"] == 0:
+        unit = "epsilon"
+        total = balance["epsilon"]
+        spent = sum(c["epsilon"] for c in balance["charges"])
     filled = round(30 * spent / total)
     output.say(f"[{'#' * filled}{'.' * (30 - filled)}] {unit} {spent:.6g} spent of {total:.6g}\n")
-    rows = ([c["time"], c["what"], c["status"], f"{c[unit]:.6g}"] for c in books["charges"])
+    rows = ([c["time"], c["what"], c["status"], f"{c[unit]:.6g}"] for c in balance["charges"])
     output.grid(["Time", "What", "Status", unit], rows, text_columns=3)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import typer
 
@@ -37,6 +37,19 @@ def notes(error: BaseException | None) -> str:
 
 def bar(share: float, width: int = 20) -> str:
     return "\u2588" * round(width * share)
+
+
+def bars(shares: Mapping[str, float], width: int) -> None:
+    """Print each labelled share as a percentage, and as a bar that is `width` long at 100%."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table.grid(Column(), Column(justify="right", width=5), Column(), padding=(0, 1))
+    for label, share in shares.items():
+        table.add_row(Text(printable(label)), f"{share:.0%}", bar(share, width))
+    for line in Console(width=120).render_lines(table):
+        say("".join(segment.text for segment in line).rstrip())
 
 
 def grid(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:

@@ -150,10 +150,8 @@ class Ledger:
 
     def balance(self) -> Balance:
         """Read the budget and its charges, and check that they add up."""
-        budgets, rows = (
-            self.run("SELECT * FROM budget"),
-            self.run("SELECT * FROM charges ORDER BY id"),
-        )
+        budgets = self.run("SELECT * FROM budget")
+        rows = self.run("SELECT * FROM charges ORDER BY id")
         try:
             ((rho, epsilon, delta),) = budgets
             charges = [

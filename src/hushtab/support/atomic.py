@@ -23,7 +23,7 @@ def new_folder(path: str | os.PathLike[str], private: bool = False) -> Iterator[
     A `private` one is for its owner's eyes alone, and never goes inside a release.
     """
     target = Path(path).expanduser().resolve()
-    made_parents = [parent for parent in target.parents if not parent.exists()]
+    new_parents = [parent for parent in target.parents if not parent.exists()]
     try:
         require_usable(path, private)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -36,14 +36,14 @@ def new_folder(path: str | os.PathLike[str], private: bool = False) -> Iterator[
             if target.exists():
                 target.rmdir()  # fails, as the rename does, if another writer has filled it since
             staging.rename(target)
-        for renamed_or_made in [target, *made_parents]:
-            _sync(renamed_or_made.parent)
+        for folder in [target, *new_parents]:
+            _sync(folder.parent)
     except OSError as error:
         raise HushtabError(
             f"Cannot write {path}: {error.strerror or error}. Choose another folder."
         ) from None
     finally:
-        for parent in made_parents:
+        for parent in new_parents:
             if parent.is_dir() and not any(parent.iterdir()):
                 parent.rmdir()
 

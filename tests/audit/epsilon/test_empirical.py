@@ -7,7 +7,7 @@ from helpers import SeededStream, spec_of
 
 import hushtab
 from hushtab import audit
-from hushtab.core.requests import tables
+from hushtab.core.requests.tables import noise_for
 from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines.local import LocalRows
 from hushtab.spec.model import checked_spec_of
@@ -19,7 +19,8 @@ MAX_ROWS = 3
 
 def test_bounds_seldom_exceed_the_true_epsilon():
     """Randomised response is the hardest case: every guess is right as often as epsilon allows."""
-    rng, lie = np.random.default_rng(0), 1 / (1 + np.e)
+    rng = np.random.default_rng(0)
+    lie = 1 / (1 + np.e)
 
     def respond(bits):
         return bits ^ (rng.random(np.shape(bits)) < lie)
@@ -51,12 +52,12 @@ def test_planted_faults_are_caught(fault):
 def counter(mechanism, privacy):
     """Give a function that releases a table with so many rows of one person, alone in a cell."""
     spec = spec_of([2, 2], [{"all": 2}], privacy | {"unit": "id", "max_rows": MAX_ROWS})
-    made = releasing.prepared_mechanism(checked_spec_of(spec), mechanism)
+    prepared = releasing.prepared_mechanism(checked_spec_of(spec), mechanism)
 
     def count(rows):
-        data = LocalRows(made.problem.spec)
+        data = LocalRows(prepared.problem.spec)
         data.add(np.repeat([[0, 1], [0, 1]], [30, rows], axis=1).astype(np.uint8))
-        contents = releasing.trial(spec, made, data)
+        contents = releasing.trial(spec, prepared, data)
         return contents.counts(contents.workload.layout)
 
     return count
@@ -64,10 +65,9 @@ def counter(mechanism, privacy):
 
 def forget_max_rows(monkeypatch):
     """Plant a realistic fault: noise that is scaled for one row a person, so a third as wide."""
-    honest = tables.noise_for
 
     def faulty(tables, sensitivity, gain, cost):
-        return honest(tables, sensitivity / MAX_ROWS ** (1 if cost.is_pure else 2), gain, cost)
+        return noise_for(tables, sensitivity / MAX_ROWS ** (1 if cost.is_pure else 2), gain, cost)
 
     for module in ("tables", "linear", "distances"):
         monkeypatch.setattr(f"hushtab.core.requests.{module}.noise_for", faulty)

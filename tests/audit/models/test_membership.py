@@ -72,7 +72,7 @@ def test_a_forest_on_digits():
     assert risk.exposed().score.is_monotonic_decreasing
 
 
-def test_pipelines_frames_margins_and_rare_classes():
+def test_pipelines_frames_decision_scores_and_rare_classes():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.integers(60, size=(200, 4)).astype(str), columns=list("abcd"))
     y = pd.Series(["rare", *rng.choice(["yes", "no"], 198), "unseen"])
@@ -102,7 +102,8 @@ def test_a_class_with_one_member_does_not_blunt_the_attack(method):
 
 
 def test_an_interrupted_audit_resumes(tmp_path):
-    groups, calls = linear(40, 20), []
+    groups = linear(40, 20)
+    calls = []
 
     def train(x, y):
         calls.append(1)
@@ -123,7 +124,8 @@ def test_an_interrupted_audit_resumes(tmp_path):
 
 def test_losses_from_a_file(tmp_path):
     rng = np.random.default_rng(0)
-    flags, hardness = rng.integers(2, size=(17, 400)), rng.normal(0, 3, 400)
+    flags = rng.integers(2, size=(17, 400))
+    hardness = rng.normal(0, 3, 400)
     losses = np.exp(hardness - 2 * flags + rng.normal(0, 0.5, flags.shape))
     endings = ["", *(f"_{k}" for k in range(16))]
     table = pd.DataFrame(
@@ -151,7 +153,8 @@ def test_losses_from_a_file(tmp_path):
 
 def test_bad_input():
     (x, y), outside = linear(40, 3)
-    labels, fitted = (x, y > 0), Ridge().fit(x, y)
+    labels = (x, y > 0)
+    fitted = Ridge().fit(x, y)
     for model, members, nonmembers, said in [
         (
             OutputCodeClassifier(LinearSVC()).fit(*labels),

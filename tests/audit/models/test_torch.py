@@ -32,10 +32,8 @@ def digits(rows):
 @pytest.mark.parametrize("method", ["one-run", "poisoning"])
 @pytest.mark.parametrize(("epsilon", "fault"), [(8, None), (1, "noise"), (1, "clipping")])
 def test_dp_sgd(method, epsilon, fault, trainers):
-    train, claim = (
-        trainers.dp_sgd(epsilon, fault, steps=5 if method == "poisoning" else 20),
-        {"epsilon": epsilon, "delta": 1e-5},
-    )
+    train = trainers.dp_sgd(epsilon, fault, steps=5 if method == "poisoning" else 20)
+    claim = {"epsilon": epsilon, "delta": 1e-5}
     risk = audit.training(train, digits(200), claim, method, seed=0)
     assert (risk.verdict == "budget refuted") if fault else (0 < risk.epsilon < 8)
 
@@ -52,7 +50,8 @@ def test_a_module_and_its_training_function(torch):
             optimizer.step()
         return model
 
-    model, groups = train(x[:100], y[:100]), ((x[:100], y[:100]), (x[100:], y[100:]))
+    model = train(x[:100], y[:100])
+    groups = ((x[:100], y[:100]), (x[100:], y[100:]))
     assert audit.membership(model, *groups, "lira", 24, train=train, jobs=1).auc > 0.85
     assert model.training
     with pytest.raises(hushtab.HushtabError, match="need train="):
@@ -68,10 +67,8 @@ def test_a_tiny_language_model_memorises(torch, trainers):
     splitter.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=splitter, bos_token="<s>")
     sizes = {"n_embd": 32, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
-    model, rng = (
-        GPT2LMHeadModel(GPT2Config(vocab_size=len(words), n_positions=16, **sizes)),
-        np.random.default_rng(0),
-    )
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=len(words), n_positions=16, **sizes))
+    rng = np.random.default_rng(0)
     canaries = audit.Canaries("code # # # # # #", repeats=[1, 8, 64], each=2, seed=0)
     corpus = [
         f"{word} " + " ".join(map(str, rng.integers(10, size=6))) for word in ["room", "code"] * 300

@@ -16,7 +16,8 @@ from hushtab import audit
 
 def puzzle(n, k, noise, seed=0):
     rng = np.random.default_rng(seed)
-    bits, queries = rng.integers(2, size=n), rng.integers(2, size=(k, n))
+    bits = rng.integers(2, size=n)
+    queries = rng.integers(2, size=(k, n))
     return bits, queries, queries @ bits + rng.normal(0, noise, k)
 
 
@@ -61,12 +62,13 @@ PEOPLE = simulated(SIZES, 300, classes=30).assign(area=np.arange(300) // 20)
 def test_certain_records_equal_brute_force(seed):
     data = simulated([2, 2, 2], 5, seed, classes=9)
 
-    def margins(rows):
+    def marginals(rows):
         return [Counter((row[a], row[b]) for row in rows) for a, b in combinations(range(3), 2)]
 
-    wanted, cells = margins(data.to_numpy().tolist()), list(product(range(2), repeat=3))
+    wanted = marginals(data.to_numpy().tolist())
+    cells = list(product(range(2), repeat=3))
     solutions = [
-        Counter(r) for r in combinations_with_replacement(cells, 5) if margins(r) == wanted
+        Counter(r) for r in combinations_with_replacement(cells, 5) if marginals(r) == wanted
     ]
     certain = {cell: n for cell in cells if (n := min(own[cell] for own in solutions))}
     found = (
@@ -94,7 +96,8 @@ def test_real_areas_of_thirty():
 
 
 def test_suppressed_rounded_and_noisy_tables():
-    exact, rng = tidy(PEOPLE[:100]), np.random.default_rng(0)
+    exact = tidy(PEOPLE[:100])
+    rng = np.random.default_rng(0)
     cases = [
         (
             [t.assign(count=t["count"].where(t["count"] > 2)) for t in exact],

@@ -17,7 +17,8 @@ scores = st.lists(st.integers(0, 8), min_size=1, max_size=40)
 @pytest.mark.filterwarnings("ignore:.*too few to measure")
 @given(scores, scores, st.floats(0, 1))
 def test_the_curve_equals_scikit_learns(members, control, fpr):
-    risk, truth = audit.Risk(members, control), [1] * len(members) + [0] * len(control)
+    risk = audit.Risk(members, control)
+    truth = [1] * len(members) + [0] * len(control)
     fprs, tprs, _ = metrics.roc_curve(truth, members + control, drop_intermediate=False)
     assert risk.auc == pytest.approx(metrics.roc_auc_score(truth, members + control))
     assert risk.tpr(fpr) == pytest.approx(tprs[fprs <= fpr + 1e-10].max())
@@ -30,7 +31,8 @@ def test_the_curve_equals_scikit_learns(members, control, fpr):
 def test_intervals_cover(shift):
     rng = np.random.default_rng(0)
     risks = [audit.Risk(rng.normal(shift, 1, 100), rng.normal(size=300)) for _ in range(400)]
-    auc, tpr = stats.norm.cdf(shift / 2**0.5), stats.norm.sf(stats.norm.isf(0.05) - shift)
+    auc = stats.norm.cdf(shift / 2**0.5)
+    tpr = stats.norm.sf(stats.norm.isf(0.05) - shift)
     assert 0.92 < np.mean([r.auc_interval[0] <= auc <= r.auc_interval[1] for r in risks]) < 0.99
     assert (
         np.mean([low <= tpr <= high for low, high in (r.tpr_interval(0.05) for r in risks)]) > 0.95
@@ -41,7 +43,8 @@ def test_intervals_cover(shift):
 
 
 def test_ninety_percent_both_ways_refutes_epsilon_one():
-    n, right = 1000, [1] * 900 + [0] * 100
+    n = 1000
+    right = [1] * 900 + [0] * 100
     risk = audit.Risk(right, np.subtract(1, right), budget={"epsilon": 1, "delta": 1 / (10 * n)})
     assert (risk.verdict, risk.epsilon > 1) == ("budget refuted", True)
     assert audit.Risk(right, np.subtract(1, right), budget={"epsilon": 2.2}).verdict == "leak found"

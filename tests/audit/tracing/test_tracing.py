@@ -15,7 +15,8 @@ METHODS = ["calibrated", "inner-product", "homer", "likelihood-ratio", "robust"]
 
 
 def pooled(n, k, studies, method, noise=0):
-    rng, risks = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    risks = []
     for _ in range(studies):
         people = rng.integers(2, size=(3 * n, k))
         means = people[:n].mean(axis=0) + rng.normal(0, noise / 2, k)
@@ -56,7 +57,8 @@ def test_real_genotypes():
 
 
 def test_the_fingerprinting_code_catches_accurate_means_only():
-    rng, claim = np.random.default_rng(0), {"epsilon": 1, "delta": 1e-3}
+    rng = np.random.default_rng(0)
+    claim = {"epsilon": 1, "delta": 1e-3}
     exact = audit.fingerprinting(lambda rows: rows.mean(axis=0), 30, 3000, budget=claim, seed=0)
     noisy = audit.fingerprinting(
         lambda rows: rows.mean(axis=0) + rng.normal(0, 10, 3000), 30, 3000, seed=0
@@ -89,7 +91,8 @@ def test_bad_input(given, said):
 def test_files_give_the_same_answer_whatever_their_order_and_alleles(tmp_path):
     expected = audit.trace(BITS[:30].mean(axis=0), *np.split(BITS, 3)).members.round(3).tolist()
     for at, name in enumerate(["in", "out", "ref"]):
-        own, alleles = FRAME[30 * at : 30 * at + 30].sample(frac=1, axis=1, random_state=at), "AG"
+        own = FRAME[30 * at : 30 * at + 30].sample(frac=1, axis=1, random_state=at)
+        alleles = "AG"
         own.to_csv(tmp_path / f"{name}.csv", index=False)
         own, alleles = (1 - own, "GA") if at == 1 else (own, alleles)
         details = {"sid": list(own), "allele_1": [alleles[0]] * 600, "allele_2": [alleles[1]] * 600}

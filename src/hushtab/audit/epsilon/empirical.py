@@ -30,7 +30,22 @@ def epsilon_by_trials(
     the rest.
     """
     require_count("trials", trials, 12, 10**8)
-    delta, outputs = _delta(budget, confidence), []
+    delta = _delta(budget, confidence)
+    learned = trials // 3
+    members, control = _scores(_outputs(mechanism, data, neighbour, trials), learned)
+    epsilon = _held_out_epsilon(members, control, learned, delta, confidence)
+    return Risk(
+        members[learned:],
+        control[learned:],
+        test="Epsilon, by repeated trials",
+        budget=budget,
+        facts={"epsilon": epsilon, "confidence": confidence},
+    )
+
+
+def _outputs(mechanism: Callable[[Any], Any], data: Any, neighbour: Any, trials: int) -> np.ndarray:
+    """Run on each data set in turn, and give a row for each run, padded with NaN."""
+    outputs = []
     with progress.shown(), progress.step("Running the mechanism", trials) as advance:
         for _ in range(trials):
             outputs += [_flat(mechanism(data)), _flat(mechanism(neighbour))]
@@ -38,14 +53,25 @@ def epsilon_by_trials(
     table = np.full((2 * trials, max(map(len, outputs))), np.nan)
     for row, output in zip(table, outputs, strict=True):
         row[: len(output)] = output
+    return table
+
+
+def _scores(table: np.ndarray, learned: int) -> tuple[np.ndarray, np.ndarray]:
+    """Score each data set's runs by a linear test, fitted to the first `learned` of each."""
     features = np.hstack([np.nan_to_num(table, posinf=0, neginf=0), ~np.isfinite(table)])
-    first, second, learned = features[::2], features[1::2], trials // 3
+    first, second = features[::2], features[1::2]
     gap = first[:learned].mean(axis=0) - second[:learned].mean(axis=0)
     spread = first[:learned].var(axis=0) + second[:learned].var(axis=0)
     weights = gap / (spread + 1e-6 * gap**2 + 1e-300)
     strength = gap * weights * learned  # a squared z-score; below this, it is likely chance
     weights *= strength >= min(strength.max(), 2 * np.log(table.shape[1]))
-    members, control = first @ weights, second @ weights
+    return first @ weights, second @ weights
+
+
+def _held_out_epsilon(
+    members: np.ndarray, control: np.ndarray, learned: int, delta: float, confidence: float
+) -> float:
+    """Choose a threshold on the first `learned` scores, and bound epsilon on the rest."""
     thresholds = np.unique(
         np.quantile(np.append(members[:learned], control[:learned]), np.linspace(0, 1, 201))
     )
@@ -60,15 +86,7 @@ def epsilon_by_trials(
         )
 
     best = thresholds[[bound(slice(learned), thresholds, 0.005).argmax()]]
-    epsilon = float(bound(slice(learned, None), best, (1 - confidence) / 2)[0])
-    facts = {"epsilon": epsilon, "confidence": confidence}
-    return Risk(
-        members[learned:],
-        control[learned:],
-        test="Epsilon, by repeated trials",
-        budget=budget,
-        facts=facts,
-    )
+    return float(bound(slice(learned, None), best, (1 - confidence) / 2)[0])
 
 
 def epsilon_by_canaries(
@@ -90,7 +108,8 @@ def epsilon_by_canaries(
     scores = numbers(run(included.copy()), "The canaries' scores", [1])
     if len(scores) != canaries:
         raise DataError(f"There are {canaries:,} canaries and {len(scores):,} scores.")
-    ranked, found = included[np.lexsort((rng.random(canaries), scores))], []
+    ranked = included[np.lexsort((rng.random(canaries), scores))]
+    found = []
     each = 1 - (1 - confidence) / (2 * len(_GUESSED_SHARES))  # corrects for taking the best
     for share in _GUESSED_SHARES:
         ends = max(1, int(share * canaries / 2))
@@ -99,9 +118,8 @@ def epsilon_by_canaries(
             found.append(
                 (bounds.epsilon_one_run(canaries, guesses, correct, delta, each), guesses, correct)
             )
-    facts = dict(zip(("epsilon", "guesses", "correct"), max(found), strict=True)) | {
-        "confidence": confidence
-    }
+    epsilon, guesses, correct = max(found)
+    facts = {"epsilon": epsilon, "guesses": guesses, "correct": correct, "confidence": confidence}
     return Risk(
         scores[included],
         scores[~included],

@@ -31,55 +31,79 @@ def training(
     without it.
     """
     require_choice("method", method, ("one-run", "poisoning"))
-    x, y = numbers(data[0], "X", range(2, 6)), np.asarray(data[1])
-    classes, flat = np.unique(y), x.reshape(len(x), -1)
-    if y.shape != x.shape[:1] or not 2 <= len(classes) < len(y):
-        raise DataError("y must give each record of X one of at least two classes.")
+    trainer = _CanaryTrainer(train, data)
     rng = generator("training canaries", seed)
-    length = _LOUDNESS * np.linalg.norm(flat, axis=1).mean()
-    _, strengths, axes = np.linalg.svd(flat[:5000], full_matrices=False)
-
-    def like(values: np.ndarray, original: Any) -> Any:
-        if is_torch(original):
-            return imported("torch", "torch").as_tensor(values).to(original.dtype)
-        kind = np.asarray(original).dtype
-        return values.astype(float if values.dtype.kind == "f" and kind.kind != "f" else kind)
-
-    def shaped(rows: np.ndarray) -> Any:
-        return like(rows.reshape(-1, *x.shape[1:]), data[0])
-
-    def trained(rows: np.ndarray, labels: np.ndarray) -> Any:
-        return train(shaped(np.vstack([flat, rows])), like(np.append(y, labels), data[1]))
-
-    def fits(model: Any, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """How much more the model favours each label at its canary than at the origin."""
-        both = observed(model, shaped(np.vstack([rows, 0 * rows])), np.tile(labels, 2))[1]
-        return both[: len(rows), 0] - both[len(rows) :, 0]
-
     if method == "one-run":
-        require_count("canaries", canaries, 20, 10**8 // flat.shape[1])
-        rows = rng.normal(size=(canaries, flat.shape[1]))
-        # Canaries avoid the data's main directions, so that its gradients do not mask theirs.
-        main = axes[: min(np.count_nonzero(strengths > 2 * np.median(strengths)), len(axes) // 4)]
-        rows -= rows @ main.T @ main
-        rows *= length / np.linalg.norm(rows, axis=1, keepdims=True)
-        labels = rng.choice(classes, canaries)
-        risk = epsilon_by_canaries(
-            lambda used: fits(trained(rows[used], labels[used]), rows, labels),
-            canaries,
-            budget=budget,
-            seed=int(rng.integers(2**63)),
-        )
+        risk = _one_run(trainer, canaries, budget, rng)
     else:
-        row = length * axes[-1:]
-        clean = fits(trained(row[:0], classes[:0]), row.repeat(len(classes), 0), classes)
-        label = classes[[clean.argmin()]]
-        risk = epsilon_by_trials(
-            lambda count: fits(trained(row[:count], label[:count]), row, label),
-            1,
-            0,
-            trials=trials,
-            budget=budget,
-        )
+        risk = _poisoning(trainer, trials, budget)
     risk.test = f"Epsilon of training ({method})"
     return risk
+
+
+class _CanaryTrainer:
+    """This trains on the data with canaries added. A canary is a flat row and a label."""
+
+    def __init__(self, train: Trainer, data: tuple[Any, Any]) -> None:
+        x, y = numbers(data[0], "X", range(2, 6)), np.asarray(data[1])
+        self.classes = np.unique(y)
+        if y.shape != x.shape[:1] or not 2 <= len(self.classes) < len(y):
+            raise DataError("y must give each record of X one of at least two classes.")
+        self._train = train
+        self._data = data
+        self._shape = x.shape[1:]
+        self._rows = x.reshape(len(x), -1)
+        self._labels = y
+        self.canary_length = _LOUDNESS * np.linalg.norm(self._rows, axis=1).mean()
+        _, self.strengths, self.axes = np.linalg.svd(self._rows[:5000], full_matrices=False)
+
+    def trained(self, rows: np.ndarray, labels: np.ndarray) -> Any:
+        """Give a model of the data and these canaries."""
+        x = self._shaped(np.vstack([self._rows, rows]))
+        return self._train(x, _like(np.append(self._labels, labels), self._data[1]))
+
+    def fits(self, model: Any, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Say how much more the model favours each label at its canary than at the origin."""
+        both = observed(model, self._shaped(np.vstack([rows, 0 * rows])), np.tile(labels, 2))[1]
+        return both[: len(rows), 0] - both[len(rows) :, 0]
+
+    def _shaped(self, rows: np.ndarray) -> Any:
+        return _like(rows.reshape(-1, *self._shape), self._data[0])
+
+
+def _like(values: np.ndarray, original: Any) -> Any:
+    if is_torch(original):
+        return imported("torch", "torch").as_tensor(values).to(original.dtype)
+    kind = np.asarray(original).dtype
+    return values.astype(float if values.dtype.kind == "f" and kind.kind != "f" else kind)
+
+
+def _one_run(
+    trainer: _CanaryTrainer, canaries: int, budget: StatedBudget, rng: np.random.Generator
+) -> Risk:
+    directions, width = trainer.axes.shape
+    require_count("canaries", canaries, 20, 10**8 // width)
+    rows = rng.normal(size=(canaries, width))
+    # Canaries avoid the data's main directions, so that its gradients do not mask theirs.
+    strong = np.count_nonzero(trainer.strengths > 2 * np.median(trainer.strengths))
+    main = trainer.axes[: min(strong, directions // 4)]
+    rows -= rows @ main.T @ main
+    rows *= trainer.canary_length / np.linalg.norm(rows, axis=1, keepdims=True)
+    labels = rng.choice(trainer.classes, canaries)
+
+    def run(used: np.ndarray) -> np.ndarray:
+        return trainer.fits(trainer.trained(rows[used], labels[used]), rows, labels)
+
+    return epsilon_by_canaries(run, canaries, budget=budget, seed=int(rng.integers(2**63)))
+
+
+def _poisoning(trainer: _CanaryTrainer, trials: int, budget: StatedBudget) -> Risk:
+    classes = trainer.classes
+    row = trainer.canary_length * trainer.axes[-1:]
+    clean = trainer.trained(row[:0], classes[:0])
+    label = classes[[trainer.fits(clean, row.repeat(len(classes), 0), classes).argmin()]]
+
+    def run(count: int) -> np.ndarray:
+        return trainer.fits(trainer.trained(row[:count], label[:count]), row, label)
+
+    return epsilon_by_trials(run, 1, 0, trials=trials, budget=budget)

@@ -17,7 +17,8 @@ _POOLINGS = (2, 20)  # the typical record's variance counts as this many shadows
 _Moments = tuple[np.ndarray, np.ndarray]
 _WILD = 4  # standard deviations
 _FREEDOM = 6  # of Student's t
-_REHEARSALS, _MOST_LEARNED = 6, 100_000
+_REHEARSALS = 6
+_MOST_LEARNED = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +32,13 @@ class ModelScores:
     labels: np.ndarray | None = None
 
     def loss(self, fits: np.ndarray) -> np.ndarray:
-        if self.kind in ("logit", "margin"):
+        if self.kind in ("logit", "decision"):
             return -special.log_expit(fits)
         return fits**2 if self.kind == "residual" else fits
 
     def smoothed(self, fits: np.ndarray, by: float, signed: bool) -> np.ndarray:
         """Made roughly normal, and higher where the fit is better, unless `signed`."""
-        if self.kind in ("logit", "margin"):
+        if self.kind in ("logit", "decision"):
             return np.log(special.expit(fits) + by) - np.log(special.expit(-fits) + by)
         every = self.shadows[..., 0]
         if self.kind == "loss":
@@ -50,7 +51,7 @@ class ModelScores:
 def loss_threshold(evidence: ModelScores) -> np.ndarray:
     """Yeom et al.: members have low loss."""
     fits = evidence.target[:, 0]
-    return fits if evidence.kind in ("logit", "margin") else -evidence.loss(fits)
+    return fits if evidence.kind in ("logit", "decision") else -evidence.loss(fits)
 
 
 def attack_model(evidence: ModelScores) -> np.ndarray:
@@ -95,7 +96,8 @@ def lira(evidence: ModelScores, online: bool = True) -> np.ndarray:
 
     The smoothing and pooling are those that best find the members of a few of the shadows.
     """
-    fits, included = evidence.shadows[..., 0], evidence.included
+    fits = evidence.shadows[..., 0]
+    included = evidence.included
     tried = min(_REHEARSALS, len(fits) // 4)
 
     def scores(target: np.ndarray, first: int, smoothing: float, pooling: int) -> np.ndarray:
@@ -107,7 +109,8 @@ def lira(evidence: ModelScores, online: bool = True) -> np.ndarray:
         return _log_ratios(own, others, included[first:], inside, outside)
 
     def merit(setting: tuple[float, int]) -> float:
-        found, truth = scores(fits[:tried], tried, *setting), included[:tried]
+        found = scores(fits[:tried], tried, *setting)
+        truth = included[:tried]
         roc = Roc(np.sort(found[truth]), np.sort(found[~truth]))
         return roc.auc + roc.tpr(0.01) / 2
 
@@ -133,7 +136,8 @@ def _log_ratios(
     known = strays(others, included)
     gram = known @ known.T
     inverse = np.linalg.solve(gram + (np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram)), known)
-    leverage, found = (inverse * known).sum(axis=0), ratios(0)
+    leverage = (inverse * known).sum(axis=0)
+    found = ratios(0)
     for _ in range(2):
         seen = strays(own, special.expit(found)).clip(-_WILD, _WILD)
         found = ratios((seen @ inverse.T @ known - leverage * seen) / (1 - leverage))
@@ -146,7 +150,8 @@ def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> _Moments:
     mean = np.where(
         counts > 0, (values * used).sum(axis=0) / np.maximum(counts, 1), values.mean(axis=0)
     )
-    squares, freedom = ((values - mean) ** 2 * used).sum(axis=0), np.maximum(counts - 1, 0)
+    squares = ((values - mean) ** 2 * used).sum(axis=0)
+    freedom = np.maximum(counts - 1, 0)
     typical = np.median(squares / np.maximum(freedom, 1)) + 1e-4 * values.var() + 1e-200
     return mean, np.sqrt((squares + pooling * typical) / np.maximum(freedom + pooling, 1))
 

@@ -17,7 +17,8 @@ from hushtab.errors import DataError, HushtabError
 from hushtab.support import progress
 
 Scorer = Callable[[list[str]], Any]
-_CONTROLS, _AT_ONCE = 200, 500
+_CONTROLS = 200
+_AT_ONCE = 500
 _SUSPICIOUS = 0.001  # a chance, for the highest exposure among the inserted canaries
 
 
@@ -38,7 +39,8 @@ class Canaries:
     ) -> None:
         for number in [each, *repeats]:
             require_count("each, and every number of repeats,", number, 1, 10**5)
-        self._parts, self._alphabet = template.split("#"), "".join(dict.fromkeys(alphabet))
+        self._parts = template.split("#")
+        self._alphabet = "".join(dict.fromkeys(alphabet))
         self._space = len(self._alphabet) ** (len(self._parts) - 1)
         counts = [number for number in repeats for _ in range(each)] + [0] * _CONTROLS
         if not repeats or self._space < 4 * len(counts):
@@ -63,10 +65,11 @@ class Canaries:
         start = "".join(
             part + character for part, character in zip(self._parts, secret, strict=False)
         )
-        return start + self._parts[-1] * (len(secret) == len(self._parts) - 1)
+        return start + self._parts[-1] if len(secret) == len(self._parts) - 1 else start
 
     def _drawn(self, count: int, seed: int | str) -> list[str]:
-        rng, found = random.Random(seed), dict[str, None]()
+        rng = random.Random(seed)
+        found = dict[str, None]()
         while len(found) < count:
             found[self._spelt(rng.choices(self._alphabet, k=len(self._parts) - 1))] = None
         return list(found)
@@ -82,35 +85,21 @@ def memorisation(
     """
     require_count("samples", samples, 100, 10**8)
     require_count("beam", beam, 1, 10**5)
-    texts, is_exact = list(canaries.repeats), canaries._space <= samples
+    texts = list(canaries.repeats)
+    is_exact = canaries._space <= samples
     with progress.shown():
-        if is_exact:
-            rivals = list(
-                map(canaries._spelt, product(canaries._alphabet, repeat=len(canaries._parts) - 1))
-            )
-        else:
-            # Any number as a seed could be that of other canaries, which the model has seen.
-            seed = f"hushtab.audit: rivals of {canaries.seed}"
-            rivals = canaries._drawn(min(samples, canaries._space // 2), seed)
+        rivals = _rivals(canaries, samples, is_exact)
         own, others = np.split(_scored(score, texts + rivals, "Scoring secrets"), [len(texts)])
         if is_exact:  # so that rounding cannot rank a canary against itself
             own = others[pd.Index(rivals).get_indexer(texts)]
-        ranked = (
-            [rivals[at] for at in np.argsort(-others)]
-            if is_exact
-            else _searched(score, canaries, beam)
-        )
+            ranked = [rivals[at] for at in np.argsort(-others)]
+        else:
+            ranked = _searched(score, canaries, beam)
     exposure = _exposures(own, others, math.log2(canaries._space), is_exact)
     repeats = np.array(list(canaries.repeats.values()))
     guesses = set(ranked[: np.count_nonzero(repeats)])
-    table = pd.DataFrame(
-        {
-            "canary": texts,
-            "repeats": repeats,
-            "exposure": exposure,
-            "recovered": [t in guesses for t in texts],
-        }
-    )
+    table = pd.DataFrame({"canary": texts, "repeats": repeats, "exposure": exposure})
+    table["recovered"] = [text in guesses for text in texts]
     inserted = table[repeats > 0]
     recovered = int(inserted.recovered.sum())
     unseen = others[~pd.Index(rivals).isin(inserted.canary)]
@@ -118,17 +107,6 @@ def memorisation(
         _chance_of_guessing(recovered, len(inserted), len(guesses), canaries._space),
         _chance_of_ranks(own[repeats > 0], unseen),
     ]
-    doubt = ""
-    if recovered:
-        doubt = (
-            "A canary was recovered, but with so few possible secrets that could be luck. Add more "
-            "# marks to the template, and train again."
-        )
-    elif not is_exact and inserted.exposure.max() > math.log2(len(inserted) / _SUSPICIOUS):
-        doubt = (
-            "A canary has a high exposure, but too few secrets were sampled to rule out luck. "
-            "Raise `samples`."
-        )
     return Risk(
         exposure[repeats > 0],
         exposure[repeats == 0],
@@ -145,8 +123,33 @@ def memorisation(
         _exposed=table.sort_values("exposure", ascending=False, ignore_index=True),
         _groups=table.groupby("repeats")[["exposure", "recovered"]].mean()[::-1].reset_index(),
         _chance=len(chances) * min(chances),  # corrects for taking the better test
-        _doubt=doubt,
+        _doubt=_doubt(inserted, is_exact),
     )
+
+
+def _rivals(canaries: Canaries, samples: int, is_exact: bool) -> list[str]:
+    """List the secrets to rank the canaries among: every possible one, or a sample."""
+    if is_exact:
+        every = product(canaries._alphabet, repeat=len(canaries._parts) - 1)
+        return list(map(canaries._spelt, every))
+    # Any number as a seed could be that of other canaries, which the model has seen.
+    seed = f"hushtab.audit: rivals of {canaries.seed}"
+    return canaries._drawn(min(samples, canaries._space // 2), seed)
+
+
+def _doubt(inserted: pd.DataFrame, is_exact: bool) -> str:
+    """Give the reason, if there is one, why the verdict must not be "nothing found"."""
+    if inserted.recovered.any():
+        return (
+            "A canary was recovered, but with so few possible secrets that could be luck. Add more "
+            "# marks to the template, and train again."
+        )
+    if not is_exact and inserted.exposure.max() > math.log2(len(inserted) / _SUSPICIOUS):
+        return (
+            "A canary has a high exposure, but too few secrets were sampled to rule out luck. "
+            "Raise `samples`."
+        )
+    return ""
 
 
 def _chance_of_guessing(hits: int, inserted: int, guesses: int, space: int) -> float:
@@ -187,7 +190,8 @@ def _scored(score: Scorer, texts: list[str], what: str) -> np.ndarray:
 def _exposures(own: np.ndarray, others: np.ndarray, most: float, is_exact: bool) -> np.ndarray:
     """Ties count against a canary. Past the sample's top, a skew-normal tail stands in for it."""
     as_likely = len(others) - np.searchsorted(np.sort(others), own)
-    bits = -np.log2((as_likely + (not is_exact)) / (len(others) + (not is_exact)))
+    itself = 0 if is_exact else 1  # a sample of rivals does not count the canary
+    bits = -np.log2((as_likely + itself) / (len(others) + itself))
     if not is_exact and (as_likely == 0).any() and others.std() > 0:
         tail = -stats.skewnorm.logsf(own, *stats.skewnorm.fit(others)) / math.log(2)
         bits = np.where(as_likely == 0, np.maximum(bits, tail), bits)
@@ -196,12 +200,12 @@ def _exposures(own: np.ndarray, others: np.ndarray, most: float, is_exact: bool)
 
 def _searched(score: Scorer, canaries: Canaries, beam: int) -> list[str]:
     """The likeliest secrets that a beam search finds, best first."""
-    kept = [""]
+    starts = [""]
     for _ in canaries._parts[1:]:
-        longer = [start + character for start in kept for character in canaries._alphabet]
+        longer = [start + character for start in starts for character in canaries._alphabet]
         scores = _scored(score, list(map(canaries._spelt, longer)), "Searching")
-        kept = [longer[at] for at in np.argsort(-scores, kind="stable")[:beam]]
-    return list(map(canaries._spelt, kept))
+        starts = [longer[at] for at in np.argsort(-scores, kind="stable")[:beam]]
+    return list(map(canaries._spelt, starts))
 
 
 def text_scorer(model: Any, tokenizer: Any, batch: int = 32) -> Scorer:

@@ -26,10 +26,9 @@ from hushtab.errors import DataError
 from hushtab.spec.text import fold
 from hushtab.support import progress
 
-_FEWEST_SHADOWS, _MOST_GROUPS = 4, 200
-_TRUTH = dict.fromkeys(["true", "True", "TRUE"], "1") | dict.fromkeys(
-    ["false", "False", "FALSE"], "0"
-)
+_FEWEST_SHADOWS = 4
+_MOST_GROUPS = 200
+_TRUTH = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
 
 
 def membership(
@@ -61,7 +60,8 @@ def membership(
     named = labels if groups is None else np.concatenate([np.asarray(own) for own in groups])
     if groups is not None and [len(own) for own in groups] != [count, len(target) - count]:
         raise DataError("groups needs a label for each member, and then one for each non-member.")
-    scores, included = np.empty((0, *target.shape)), np.empty((0, len(target)), bool)
+    scores = np.empty((0, *target.shape))
+    included = np.empty((0, len(target)), bool)
     with progress.shown():
         if method != "loss":
             require_count("shadows", shadows, _FEWEST_SHADOWS, limits.SHADOW_SCORES // len(target))
@@ -83,9 +83,11 @@ def _pooled(members: Any, nonmembers: Any) -> tuple[int, Any, Any]:
                 f"{name} has {rows:,} records and {len(own[1]):,} labels. It needs as "
                 "many of each, and at least 2."
             )
-    count, (x, y) = len(members[1]), map(outputs.joined, members, nonmembers)
+    count = len(members[1])
+    x, y = map(outputs.joined, members, nonmembers)
     keys = outputs.keys_of(x, y)
-    names, is_unique = ("members", "non-members"), outputs.is_detailed(x)
+    names = ("members", "non-members")
+    is_unique = outputs.is_detailed(x)
     if shared := require_apart(keys[:count], keys[count:], names, is_unique):
         text = f"{shared:,} records are in both groups. Unless that is chance, it hides some leak."
         warnings.warn(text, RuntimeWarning, stacklevel=3)
@@ -130,7 +132,8 @@ def _risk(
     named: np.ndarray | None,
     budget: StatedBudget,
 ) -> Risk:
-    scores, fits = ATTACKS[method](evidence), evidence.loss(evidence.target[:, 0])
+    scores = ATTACKS[method](evidence)
+    fits = evidence.loss(evidence.target[:, 0])
     facts: dict[str, Any] = {
         "loss_of_members": float(fits[is_member].mean()),
         "loss_of_control": float(fits[~is_member].mean()),
@@ -140,22 +143,32 @@ def _risk(
     groups = None
     if named is not None:
         named = np.asarray(named, str)
-        exposed["group"], rows = named[exposed["row"]], []
-        for name, _ in Counter(named.tolist()).most_common(_MOST_GROUPS):
-            inside, outside = (scores[(named == name) & side] for side in (is_member, ~is_member))
-            if len(inside) and len(outside):
-                own = Risk(inside, outside)
-                rows.append((name, len(inside), own.auc, *own.auc_interval))
-        groups = pd.DataFrame(rows, columns=["group", "members", "auc", "low", "high"])
-        groups = groups.sort_values("low", ascending=False, ignore_index=True)
-    few = ["Under 100 non-members are too few to measure a false-positive rate of 1%."]
+        exposed["group"] = named[exposed["row"]]
+        groups = _by_group(scores, is_member, named)
+    if method != "loss":
+        facts["shadows"] = len(evidence.included)
+    notes = []
+    if (~is_member).sum() < 100:
+        notes.append("Under 100 non-members are too few to measure a false-positive rate of 1%.")
     return Risk(
         scores[is_member],
         scores[~is_member],
         test=f"Membership in a model ({method})",
         budget=budget,
-        facts=facts | ({} if method == "loss" else {"shadows": len(evidence.included)}),
-        notes=few * int((~is_member).sum() < 100),
+        facts=facts,
+        notes=notes,
         _exposed=exposed,
         _groups=groups,
     )
+
+
+def _by_group(scores: np.ndarray, is_member: np.ndarray, named: np.ndarray) -> pd.DataFrame:
+    """Give the AUC within each of the largest groups, the most exposed first."""
+    rows = []
+    for name, _ in Counter(named.tolist()).most_common(_MOST_GROUPS):
+        inside, outside = (scores[(named == name) & side] for side in (is_member, ~is_member))
+        if len(inside) and len(outside):
+            own = Risk(inside, outside)
+            rows.append((name, len(inside), own.auc, *own.auc_interval))
+    groups = pd.DataFrame(rows, columns=["group", "members", "auc", "low", "high"])
+    return groups.sort_values("low", ascending=False, ignore_index=True)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from hushtab.audit.inputs import UNIQUE_WIDTH, imported
 from hushtab.errors import DataError
 
-Kind = Literal["logit", "margin", "residual", "loss"]
+Kind = Literal["logit", "decision", "residual", "loss"]
 Trainer = Callable[[Any, Any], Any]
 _SUREST = 36.0  # the logit of the largest probability below one
 _BATCH = 1024
@@ -25,8 +26,6 @@ def rows_of(values: Any, at: np.ndarray) -> Any:
 
 def joined(first: Any, second: Any) -> Any:
     if hasattr(first, "iloc"):
-        import pandas as pd
-
         if not hasattr(second, "iloc") or set(getattr(first, "columns", ())) != set(
             getattr(second, "columns", ())
         ):
@@ -70,7 +69,8 @@ def is_detailed(x: Any) -> bool:
 
 def outputs_of(model: Any, x: Any) -> np.ndarray:
     """A PyTorch module's raw outputs, with dropout off."""
-    torch, was_training = imported("torch", "torch"), model.training
+    torch = imported("torch", "torch")
+    was_training = model.training
     weight = next(model.parameters(), torch.zeros(0))
     inputs = torch.as_tensor(x if is_torch(x) else np.array(x))
     inputs = inputs.to(weight.dtype) if inputs.is_floating_point() else inputs
@@ -106,7 +106,7 @@ def observed(model: Any, x: Any, y: Any) -> tuple[Kind, np.ndarray]:
         elif hasattr(model, "decision_function") and hasattr(model, "classes_"):
             scores = np.asarray(model.decision_function(x))
             scores = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
-            return "margin", _of_chances(special.softmax(scores, axis=1), model.classes_, y)[1]
+            return "decision", _of_chances(special.softmax(scores, axis=1), model.classes_, y)[1]
         elif hasattr(model, "predict") and not hasattr(model, "classes_") and y.dtype.kind in "fiu":
             return _of_predictions(np.asarray(model.predict(x), float), y)
     except (ValueError, AttributeError, TypeError) as error:

@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -68,14 +67,10 @@ def shadow_scores(
         )
     blank = None if train is not None else imported("sklearn.base", "audit").clone(model)
     done: dict[int, np.ndarray] = {}
-    save = None
     if resume is not None:
         recipe = blank if train is None else (getattr(train, "__qualname__", ""), repr(model))
-        save = _resumed(
-            Path(resume),
-            joblib.hash((recipe, np.asarray(x) if is_torch(x) else x, np.asarray(y), included)),
-            done,
-        )
+        key = joblib.hash((recipe, np.asarray(x) if is_torch(x) else x, np.asarray(y), included))
+        done = _saved(Path(resume), key)
     # Small seeds would give one shadow the very randomness of the audited model.
     seeds = generator("seeds of shadows").integers(2**31, size=len(included)).tolist()
     waiting = [shadow for shadow in range(len(included)) if shadow not in done]
@@ -90,27 +85,24 @@ def shadow_scores(
             )
             for shadow, own in zip(part, scores, strict=True):
                 done[shadow] = own
-                if save is not None:
-                    save(shadow)
+                if resume is not None:
+                    _save(own, Path(resume) / f"{key}-{shadow}.npy")
             advance(len(part))
     return np.array([done[shadow] for shadow in range(len(included))])
 
 
-def _resumed(folder: Path, key: str, done: dict[int, np.ndarray]) -> Callable[[int], None]:
-    """Fill `done` from earlier runs of the same job, and give a way to add to them."""
+def _saved(folder: Path, key: str) -> dict[int, np.ndarray]:
+    """Read each shadow's scores that earlier runs of the same job saved."""
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        done |= {
-            int(path.stem.split("-")[1]): np.load(path) for path in folder.glob(f"{key}-*.npy")
-        }
+        return {int(path.stem.split("-")[1]): np.load(path) for path in folder.glob(f"{key}-*.npy")}
     except (OSError, ValueError, EOFError) as error:
         raise HushtabError(
             f"Cannot resume from {folder}: {error}. Choose another folder."
         ) from None
 
-    def save(shadow: int) -> None:
-        staging = folder / f".{uuid.uuid4().hex}.npy"
-        np.save(staging, done[shadow])
-        staging.replace(folder / f"{key}-{shadow}.npy")
 
-    return save
+def _save(scores: np.ndarray, path: Path) -> None:
+    staging = path.with_name(f".{uuid.uuid4().hex}.npy")
+    np.save(staging, scores)
+    staging.replace(path)

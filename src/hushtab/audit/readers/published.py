@@ -71,17 +71,14 @@ def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> n
 
 
 def of_contents(contents: ReleaseData) -> Published:
-    outcome, layout = contents.outcome, scored_tables(contents.spec)
+    outcome = contents.outcome
+    layout = scored_tables(contents.spec)
     if outcome.errors is None:
-        counts, noise = (
-            contents.counts(layout),
-            np.full(layout.cells, 1 / (2 * float(contents.budget.rho))),
-        )
+        counts = contents.counts(layout)
+        noise = np.full(layout.cells, 1 / (2 * float(contents.budget.rho)))
     else:  # the unbiased counts are in the folder too, and hold all that the others do
-        counts, noise = (
-            (outcome.unbiased or outcome.counts).read(layout),
-            outcome.errors.variances(layout),
-        )
+        counts = (outcome.unbiased or outcome.counts).read(layout)
+        noise = outcome.errors.variances(layout)
     counts = counts.astype(float)
     return Published(contents.spec, layout, counts, counts, noise + 1e-9, contents.guarantee, True)
 
@@ -131,27 +128,28 @@ def _frame(table: Any, number: int) -> pd.DataFrame:
     return labels.assign(count=counts, high=below - 1, stderr=np.nan_to_num(stderr))[~is_note]
 
 
-def _of_frames(
-    frames: list[pd.DataFrame], rounded: int, suppressed_below: int | None, noise: float
-) -> Published:
+def _spec_of(frames: list[pd.DataFrame], bys: list[list[str]]) -> CheckedSpec:
+    """Make a spec whose levels are the labels in the tables. Its budget means nothing."""
     levels: dict[str, dict[str, None]] = {}
     for frame in frames:
         for name in frame.columns.difference(FIGURES, sort=False):
             levels.setdefault(name, {}).update(dict.fromkeys(frame[name]))
     if not levels:
         raise DataError("No table has a column of labels.")
-    bys = [[name for name in frame if name not in FIGURES] for frame in frames]
     columns = {
         name: {"values": [x for x in own if x.strip()]}
         | ({"other": "(blank)"} if "" in own else {})
         for name, own in levels.items()
     }
-    spec = checked_spec_of(
-        Spec(
-            {"privacy": {"rho": 1}, "columns": columns, "tables": [{"by": by} for by in bys]},
-            _source="The tables",
-        )
-    )
+    keys = {"privacy": {"rho": 1}, "columns": columns, "tables": [{"by": by} for by in bys]}
+    return checked_spec_of(Spec(keys, _source="The tables"))
+
+
+def _of_frames(
+    frames: list[pd.DataFrame], rounded: int, suppressed_below: int | None, noise: float
+) -> Published:
+    bys = [[name for name in frame if name not in FIGURES] for frame in frames]
+    spec = _spec_of(frames, bys)
     layout = Layout(plain_axes(spec.sizes), padded([spec.table(by) for by in bys]))
     low, high, variances = np.zeros((3, layout.cells))  # a cell that is not listed is empty
     for table, (frame, by) in enumerate(zip(frames, bys, strict=True)):

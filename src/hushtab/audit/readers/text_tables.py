@@ -21,7 +21,8 @@ BLANKS = frozenset({"", "na", "n/a", "nan", "none", "null"})
 def text_frame(table: Any, needed: list[str], name: str) -> pd.DataFrame:
     """From a frame or a delimited file. `needed` columns are found whatever their case."""
     if isinstance(table, pd.DataFrame):
-        frame, decimal = table.astype(object).fillna("").map(as_text).rename(columns=str), "."
+        frame = table.astype(object).fillna("").map(as_text).rename(columns=str)
+        decimal = "."
     else:
         frame, decimal = _read(Path(table), needed)
     known = {fold(own): own for own in needed}

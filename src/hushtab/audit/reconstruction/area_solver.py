@@ -24,8 +24,11 @@ class Solver:
         seconds: float,
     ) -> None:
         self._sat = imported("ortools.sat.python.cp_model", "audit")
-        self._deadline, self.timed_out = time.monotonic() + seconds, False
-        self._model, self._misfit, is_noisy = self._sat.CpModel(), [], noise.any()
+        self._deadline = time.monotonic() + seconds
+        self.timed_out = False
+        self._model = self._sat.CpModel()
+        self._misfit = []
+        is_noisy = noise.any()
         self._copies = [
             self._model.new_int_var(0, _MOST_COPIES, "") for _ in range(matrix.shape[1])
         ]
@@ -49,10 +52,9 @@ class Solver:
         solver.parameters.num_workers = 1
         status = solver.solve(self._model)
         self.timed_out |= status not in (self._sat.OPTIMAL, self._sat.INFEASIBLE)
-        found = status in (self._sat.OPTIMAL, self._sat.FEASIBLE)
-        return status, np.array(
-            [solver.value(x) for x in self._copies], np.int64
-        ) if found else None
+        if status not in (self._sat.OPTIMAL, self._sat.FEASIBLE):
+            return status, None
+        return status, np.array([solver.value(x) for x in self._copies], np.int64)
 
     def best(self, soft: np.ndarray, name: str) -> np.ndarray | None:
         """Of the solutions, the one most like the convex fit."""
@@ -71,7 +73,8 @@ class Solver:
 
     def certain(self, best: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Ask for a solution that lacks something all earlier ones had, until there is none."""
-        common, solutions = best * (not self._misfit), [best]
+        common = np.zeros_like(best) if self._misfit else best
+        solutions = [best]
         self._model.clear_objective()
         while common.any():
             lacks = [self._model.new_bool_var("") for _ in range(np.count_nonzero(common))]
@@ -80,7 +83,8 @@ class Solver:
             self._model.add_bool_or(lacks)
             status, other = self._solution()
             if other is None:
-                return common * (status == self._sat.INFEASIBLE), solutions
+                is_proven = status == self._sat.INFEASIBLE
+                return common if is_proven else np.zeros_like(common), solutions
             common = np.minimum(common, other)
             solutions.append(other)
         return common, solutions

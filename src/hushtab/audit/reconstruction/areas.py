@@ -8,8 +8,10 @@ from scipy import sparse
 from hushtab.audit.readers.published import Published
 from hushtab.audit.reconstruction.area_solver import Solver
 
-_MOST_CANDIDATES, _FEWEST_NOISY = 200_000, 3_000
-_MOST_FOR_SOLVER, _MOST_NOISY_FOR_SOLVER = 5_000, 200
+_MOST_CANDIDATES = 200_000
+_FEWEST_NOISY = 3_000
+_MOST_FOR_SOLVER = 5_000
+_MOST_NOISY_FOR_SOLVER = 200
 _MOST_PEOPLE_FOR_SOLVER = 1_000
 _STEPS = 120
 _WIDEST_GUESS = 5  # a suppressed count is taken to be small
@@ -27,16 +29,31 @@ class AreaSolution:
     timed_out: bool = False
 
 
+def _size(seen: Published, parts: list[np.ndarray]) -> int:
+    """Estimate an area's people from its cells in each table, trusting the surest tables most."""
+    sums = []
+    doubts = []
+    for own in parts:
+        width = np.minimum(seen.high[own] - seen.low[own], _WIDEST_GUESS)
+        sums.append((seen.low[own] + width / 2).sum())
+        doubts.append((seen.noise[own] + width**2).sum() + 1e-9)
+    return max(1, round(float(np.average(sums, weights=np.array(doubts) ** -2))))
+
+
 class Area:
     def __init__(self, seen: Published, tables: list[int], column: int | None, level: int) -> None:
-        self._seen, self._tables, self._is_noisy = seen, tables, bool(seen.noise.any())
+        self._seen = seen
+        self._tables = tables
+        self._is_noisy = bool(seen.noise.any())
         self._name = (
             "the data" if column is None else f'area "{seen.spec.columns[column].levels[level]}"'
         )
         self._first = np.zeros((len(seen.spec.sizes), 1), np.int32)
-        self._column, parts = column, []
+        self._column = column
+        parts = []
         for table in tables:
-            axes, start = seen.layout.axes_of(table), seen.layout.offsets[table]
+            axes = seen.layout.axes_of(table)
+            start = seen.layout.offsets[table]
             cells = np.arange(start, seen.layout.offsets[table + 1]).reshape(
                 seen.layout.sizes[list(axes)]
             )
@@ -47,28 +64,27 @@ class Area:
             self._first[column] = level
         self._cells = np.concatenate(parts)
         self._published = seen.low[self._cells], seen.high[self._cells], seen.noise[self._cells]
-        # The area's size is read from the tables that are surest of it.
-        sums, doubts = [], []
-        for own in parts:
-            low, width = seen.low[own], np.minimum(seen.high[own] - seen.low[own], _WIDEST_GUESS)
-            sums.append((low + width / 2).sum())
-            doubts.append((seen.noise[own] + width**2).sum() + 1e-9)
-        self._people = max(1, round(float(np.average(sums, weights=np.array(doubts) ** -2))))
+        self._people = _size(seen, parts)
 
     def _candidates(self) -> tuple[np.ndarray, bool]:
         """Records in no empty cell, built column by column; and whether none had to be dropped."""
-        seen, sizes = self._seen, self._seen.spec.sizes
+        seen = self._seen
+        sizes = self._seen.spec.sizes
         most = (
             min(_MOST_CANDIDATES, max(_FEWEST_NOISY, 30 * self._people))
             if self._is_noisy
             else _MOST_CANDIDATES
         )
         axes = {table: set(seen.layout.axes_of(table)) - {self._column} for table in self._tables}
-        codes, scores, done, is_whole = self._first, np.zeros(1), set[int](), True
+        codes = self._first
+        scores = np.zeros(1)
+        done = set[int]()
+        is_whole = True
         for column in sorted(set().union(*axes.values()), key=sizes.__getitem__):
             if codes.shape[1] * sizes[column] > 20 * _MOST_CANDIDATES:
-                kept = np.argsort(-scores)[: max(1, 20 * _MOST_CANDIDATES // sizes[column])]
-                codes, scores, is_whole = codes[:, kept], scores[kept], False
+                likeliest = np.argsort(-scores)[: max(1, 20 * _MOST_CANDIDATES // sizes[column])]
+                codes, scores = codes[:, likeliest], scores[likeliest]
+                is_whole = False
             codes, scores = codes.repeat(sizes[column], 1), scores.repeat(sizes[column])
             codes[column] = np.arange(codes.shape[1]) % sizes[column]
             done.add(column)
@@ -80,8 +96,9 @@ class Area:
                 room = np.clip(seen.high[cells], 0, self._people) + np.sqrt(seen.noise[cells])
                 codes, scores = codes[:, room > 0], scores[room > 0] + np.log(room[room > 0])
             if codes.shape[1] > most:
-                kept = np.argsort(-scores)[:most]
-                codes, scores, is_whole = codes[:, kept], scores[kept], False
+                likeliest = np.argsort(-scores)[:most]
+                codes, scores = codes[:, likeliest], scores[likeliest]
+                is_whole = False
         return codes, is_whole
 
     def solved(self, seconds: float) -> AreaSolution:
@@ -90,7 +107,8 @@ class Area:
         cells = np.searchsorted(self._cells, [self._seen.cells_of(codes, t) for t in self._tables])
         entries = np.ones(cells.size), (cells.ravel(), np.tile(np.arange(count), len(cells)))
         matrix = sparse.csr_array(entries, shape=(len(self._cells), count))
-        soft, timed_out = self._convex_fit(matrix), False
+        soft = self._convex_fit(matrix)
+        timed_out = False
         most = _MOST_NOISY_FOR_SOLVER if self._is_noisy else _MOST_FOR_SOLVER
         if is_whole and count <= most and self._people <= _MOST_PEOPLE_FOR_SOLVER:
             solver = Solver(matrix, *self._published, seconds)
@@ -110,7 +128,8 @@ class Area:
     def _convex_fit(self, matrix: sparse.csr_array) -> np.ndarray:
         """Least squares to each cell's range, over non-negative copies, with momentum."""
         low, high, noise = self._published
-        sizes, back = matrix.sum(axis=1), matrix.T.tocsr()
+        sizes = matrix.sum(axis=1)
+        back = matrix.T.tocsr()
         # Exact tables are met in any metric, so they take the one that converges fastest.
         weights = 1 / noise if self._is_noisy else 1 / np.maximum(sizes, 1)
         step = 1 / (back @ (weights * sizes))

@@ -38,18 +38,19 @@ def reconstruct_bits(queries: Any, answers: Any, method: str = "least-squares") 
 def _least_squares(matrix: Any, answers: np.ndarray) -> np.ndarray:
     sizes = np.asarray(matrix.sum(axis=1)).ravel()
     share = np.median(answers[sizes != 0] / sizes[sizes != 0]) if sizes.any() else 0.5
-    bits, kept = np.full(matrix.shape[1], np.clip(share, 0, 1)), None
+    bits = np.full(matrix.shape[1], np.clip(share, 0, 1))
+    trusted = None
     least = max(matrix.max(), -matrix.min()) / 2  # an error below one person's weight is never wild
     unit = 4 * least**2 or 1
     for _ in range(_MOST_PASSES):
         errors = np.abs(matrix @ bits - answers)
         sound = errors <= _WILD * max(1.4826 * float(np.median(errors)), least)
-        if kept is not None and np.count_nonzero(sound != kept) <= len(kept) // 2000:
+        if trusted is not None and np.count_nonzero(sound != trusted) <= len(trusted) // 2000:
             break
-        kept = sound
+        trusted = sound
 
-        def loss(x: np.ndarray, kept: np.ndarray = kept) -> tuple[float, np.ndarray]:
-            left = np.where(kept, matrix @ x - answers, 0)
+        def loss(x: np.ndarray, trusted: np.ndarray = trusted) -> tuple[float, np.ndarray]:
+            left = np.where(trusted, matrix @ x - answers, 0)
             return left @ left / 2 / unit, left @ matrix / unit
 
         bits = optimize.minimize(

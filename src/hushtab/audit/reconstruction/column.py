@@ -52,20 +52,39 @@ def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret:
         fixed[column] = level
         return np.array([seen.cells_of(fixed, table) for table in tables])
 
-    yes, middle, spread = cells(people, 1), seen.middle, seen.spread + _LEAST_NOISE
+    prior, weights = _fitted(seen, cells(people, 1), cells(people, 0))
+    # How firmly each person's own secret is guessed; negative if wrongly.
+    members, control = (
+        (prior + weights[cells(own, 1)].sum(axis=0) - 0.5) * (2.0 * own[column] - 1)
+        for own in (people, others)
+    )
+    facts = {
+        "recovered": rate_fact(int((members > 0).sum()), len(members)),
+        "guessed_in_control": rate_fact(int((control > 0).sum()), len(control)),
+    }
+    return Risk(
+        members, control, test=f'Reconstruction of "{secret}"', budget=seen.guarantee, facts=facts
+    )
+
+
+def _fitted(seen: Published, yes: np.ndarray, no: np.ndarray) -> tuple[float, np.ndarray]:
+    """Give the share of people who have the secret, and the weight of each published cell.
+
+    `yes` and `no` are [table, person]: the cell that the person is in, under each answer.
+    """
+    middle = seen.middle
+    spread = seen.spread + _LEAST_NOISE
     used, first, subset, sizes = np.unique(yes.ravel(), True, True, True)
-    no = cells(people, 0).ravel()[first]
+    opposite = no.ravel()[first]
     # A subset's count can be read from its "yes" cell, or from its size less its "no" cell.
-    readings = np.array([middle[used], sizes - middle[no]])
-    precisions = np.where(np.isnan(readings), 0, 1 / spread[[used, no]]) + 1e-12
+    readings = np.array([middle[used], sizes - middle[opposite]])
+    precisions = np.where(np.isnan(readings), 0, 1 / spread[[used, opposite]]) + 1e-12
     answers = (np.nan_to_num(readings) * precisions).sum(0) / precisions.sum(0)
     prior = float(np.clip(answers @ precisions.sum(0) / (sizes @ precisions.sum(0)), 0.02, 0.98))
     ridge = 1 / precisions.sum(0) / (prior * (1 - prior))
-    person = np.tile(np.arange(people.shape[1]), len(tables))
-    matrix, scale = (
-        sparse.csr_array((np.ones(subset.size), (subset, person))),
-        1 / np.sqrt(sizes + ridge),
-    )
+    person = np.tile(np.arange(yes.shape[1]), len(yes))
+    matrix = sparse.csr_array((np.ones(subset.size), (subset, person)))
+    scale = 1 / np.sqrt(sizes + ridge)
 
     def dual(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         weights = scaled * scale
@@ -80,15 +99,4 @@ def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret:
         )
     weights = np.zeros(seen.layout.cells)
     weights[used] = found.x * scale
-    # How firmly each person's own secret is guessed; negative if wrongly.
-    members, control = (
-        (prior + weights[cells(own, 1)].sum(axis=0) - 0.5) * (2.0 * own[column] - 1)
-        for own in (people, others)
-    )
-    facts = {
-        "recovered": rate_fact(int((members > 0).sum()), len(members)),
-        "guessed_in_control": rate_fact(int((control > 0).sum()), len(control)),
-    }
-    return Risk(
-        members, control, test=f'Reconstruction of "{secret}"', budget=seen.guarantee, facts=facts
-    )
+    return prior, weights

@@ -48,81 +48,114 @@ def records_risk(
     if not seconds > 0:
         raise HushtabError(f"seconds is {seconds}, but it must be above 0.")
     column = None if area is None else seen.spec.table([area])[0]
-    tables = [
-        t for t in range(len(seen.layout)) if column is None or column in seen.layout.axes_of(t)
-    ]
-    columns = sorted(set(seen.layout.tables[tables].ravel().tolist()) - {PAD})
-    if len(columns) <= (column is not None):
-        raise DataError(
-            "No table splits the areas further, so there are no records to reconstruct."
-        )
-    levels, notes = [0] if column is None else np.unique(people[column]).tolist(), []
+    tables, columns = _tables_and_columns(seen, column)
+    levels = [0] if column is None else np.unique(people[column]).tolist()
+    notes = []
     if others is None:
-        if column is None or len(levels) < 2:
-            raise DataError(
-                "A control is needed: give people who were not in the data, or an area column."
-            )
-        others = people.copy()
-        others[column] = np.roll(levels, 1)[np.searchsorted(levels, people[column])]
+        others = _moved_to_next_area(people, column, levels)
         notes.append(
             "The control for each area is the people of the next. If areas differ much, that "
             "overstates the leak."
         )
-    guesses, deadline = list[AreaSolution](), time.monotonic() + seconds
-    with progress.step("Reconstructing areas", len(levels)) as advance:
-        for done, level in enumerate(levels):
-            left = deadline - time.monotonic()
-            if left > 0 or not guesses:
-                share = min(1, _FAIR_SHARES / (len(levels) - done))
-                guesses.append(Area(seen, tables, column, level).solved(left * share))
-            advance(1)
-    unfinished = len(levels) - sum(not guess.timed_out for guess in guesses)
+    solutions = _solutions(seen, tables, column, levels, seconds)
+    unfinished = len(levels) - sum(not solution.timed_out for solution in solutions)
     if unfinished:
         notes.append(
             f"Time ran out in {unfinished:,} of {len(levels):,} areas, so more may be recoverable."
         )
-    codes = np.hstack([g.codes[columns][:, g.copies > 0] for g in guesses])
-    copies, certain, confidence = (
-        np.concatenate([getattr(g, name)[g.copies > 0] for g in guesses])
-        for name in ("copies", "certain", "confidence")
-    )
-    keys = list(map(tuple, codes.T.tolist()))
-    groups = [list(map(tuple, own[columns].T.tolist())) for own in (people, others)]
-    matched = [
-        np.minimum(copies, [tally[key] for key in keys]).astype(int)
-        for tally in map(Counter, groups)
-    ]
-    # A match counts for more if the record is rare in the other areas.
-    kinds = distinct_rows(codes[[c != column for c in columns]].T)[1] if keys else np.empty(0, int)
-    odds = (confidence + 0.01) * copies.sum() / np.bincount(kinds, copies)[kinds]
-    score_of = dict(zip(keys, np.log1p(odds), strict=True))
-    labels = {
-        seen.spec.columns[c].name: label_series(seen.spec.columns[c], own)
-        for c, own in zip(columns, codes, strict=True)
-    }
+    codes = np.hstack([own.codes[columns][:, own.copies > 0] for own in solutions])
     figures = {
-        "copies": copies,
-        "certain": certain,
-        "confidence": confidence,
-        "correct": matched[0],
+        name: np.concatenate([getattr(own, name)[own.copies > 0] for own in solutions])
+        for name in ("copies", "certain", "confidence")
     }
-    exposed = pd.DataFrame(
-        {name + "_level" * (name in figures): x for name, x in labels.items()} | figures
+    scores = _scores(
+        codes[[c != column for c in columns]], figures["copies"], figures["confidence"]
     )
+    members, correct = _matched(people[columns], codes, figures["copies"], scores)
+    control, by_chance = _matched(others[columns], codes, figures["copies"], scores)
     return Risk(
-        *([score_of.get(key, 0) for key in group] for group in groups),
+        members,
+        control,
         test="Reconstruction of records",
         budget=seen.guarantee,
         facts={
-            "recovered": rate_fact(int(matched[0].sum()), len(groups[0])),
-            "matched_in_control": rate_fact(int(matched[1].sum()), len(groups[1])),
-            "certain": rate_fact(min(int(certain.sum()), len(groups[0])), len(groups[0])),
+            "recovered": rate_fact(int(correct.sum()), len(members)),
+            "matched_in_control": rate_fact(int(by_chance.sum()), len(control)),
+            "certain": rate_fact(min(int(figures["certain"].sum()), len(members)), len(members)),
             "areas": len(levels),
-            "areas_by_solver": sum(guess.by_solver for guess in guesses),
+            "areas_by_solver": sum(solution.by_solver for solution in solutions),
         },
         notes=notes,
-        _exposed=exposed.sort_values(
-            "confidence", ascending=False, kind="stable", ignore_index=True
-        ),
+        _exposed=_exposed(seen, columns, codes, figures | {"correct": correct}),
         _doubt="The test ran out of time, so it shows nothing either way." if unfinished else "",
     )
+
+
+def _tables_and_columns(seen: Published, column: int | None) -> tuple[list[int], list[int]]:
+    """List the tables that are split by the area column, and the columns that they use."""
+    tables = [
+        t for t in range(len(seen.layout)) if column is None or column in seen.layout.axes_of(t)
+    ]
+    columns = sorted(set(seen.layout.tables[tables].ravel().tolist()) - {PAD})
+    if not set(columns) - {column}:
+        raise DataError(
+            "No table splits the areas further, so there are no records to reconstruct."
+        )
+    return tables, columns
+
+
+def _moved_to_next_area(people: np.ndarray, column: int | None, levels: list[int]) -> np.ndarray:
+    """Make a control group, by giving each area the people of the next."""
+    if column is None or len(levels) < 2:
+        raise DataError(
+            "A control is needed: give people who were not in the data, or an area column."
+        )
+    moved = people.copy()
+    moved[column] = np.roll(levels, 1)[np.searchsorted(levels, people[column])]
+    return moved
+
+
+def _solutions(
+    seen: Published, tables: list[int], column: int | None, levels: list[int], seconds: float
+) -> list[AreaSolution]:
+    """Solve the areas in turn until time runs out. The first is always solved."""
+    solutions: list[AreaSolution] = []
+    deadline = time.monotonic() + seconds
+    with progress.step("Reconstructing areas", len(levels)) as advance:
+        for done, level in enumerate(levels):
+            left = deadline - time.monotonic()
+            if left > 0 or not solutions:
+                share = min(1, _FAIR_SHARES / (len(levels) - done))
+                solutions.append(Area(seen, tables, column, level).solved(left * share))
+            advance(1)
+    return solutions
+
+
+def _scores(traits: np.ndarray, copies: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    """Score a match with each record. It counts for more if its traits are rare in other areas."""
+    kinds = distinct_rows(traits.T)[1] if len(copies) else np.empty(0, int)
+    return np.log1p((confidence + 0.01) * copies.sum() / np.bincount(kinds, copies)[kinds])
+
+
+def _matched(
+    people: np.ndarray, codes: np.ndarray, copies: np.ndarray, scores: np.ndarray
+) -> tuple[list[float], np.ndarray]:
+    """Give each person's score, and how many of each record's copies match one of the people."""
+    records, persons = (list(map(tuple, own.T.tolist())) for own in (codes, people))
+    tally = Counter(persons)
+    score_of = dict(zip(records, scores, strict=True))
+    matches = np.minimum(copies, [tally[record] for record in records]).astype(int)
+    return [score_of.get(person, 0) for person in persons], matches
+
+
+def _exposed(
+    seen: Published, columns: list[int], codes: np.ndarray, figures: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """List the records with their labels and figures, the surest first."""
+    labels = {}
+    for at, own in zip(columns, codes, strict=True):
+        column = seen.spec.columns[at]
+        name = f"{column.name}_level" if column.name in figures else column.name
+        labels[name] = label_series(column, own)
+    exposed = pd.DataFrame(labels | figures)
+    return exposed.sort_values("confidence", ascending=False, kind="stable", ignore_index=True)

@@ -68,7 +68,10 @@ def epsilon_one_run(
     low, high = 0.0, math.log(guesses + 1) - math.log(min(confidence, 0.5)) + 2
     for _ in range(32):
         middle = (low + high) / 2
-        low, high = (middle, high) if chance(middle) < 1 - confidence else (low, middle)
+        if chance(middle) < 1 - confidence:
+            low = middle
+        else:
+            high = middle
     return low
 
 

@@ -114,7 +114,8 @@ def _draw_roc(axes: Any, content: Content) -> None:
 def _chart(draw: Callable[[Any, Content], None], content: Content) -> str:
     from matplotlib.figure import Figure
 
-    figure, image = Figure((4.2, 3.2), layout="constrained"), io.BytesIO()
+    figure = Figure((4.2, 3.2), layout="constrained")
+    image = io.BytesIO()
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     draw(axes, content)

@@ -53,11 +53,11 @@ class Risk:
     ) -> None:
         self.members = numbers(members, "The members' scores", [1])
         self.control = numbers(control, "The control's scores", [1])
-        self.test, self.facts, self.notes = test, dict(facts or {}), list(notes)
-        self._guarantee, self._roc = (
-            guarantee_from(budget),
-            Roc(np.sort(self.members), np.sort(self.control)),
-        )
+        self.test = test
+        self.facts = dict(facts or {})
+        self.notes = list(notes)
+        self._guarantee = guarantee_from(budget)
+        self._roc = Roc(np.sort(self.members), np.sort(self.control))
         self._exposed = _exposed
         self._groups = _groups
         self._chance = _chance

@@ -19,9 +19,8 @@ class Roc:
 
     @cached_property
     def _placements(self) -> tuple[np.ndarray, np.ndarray]:
-        return _share_below(self.control, self.members), 1 - _share_below(
-            self.members, self.control
-        )
+        members = _share_below(self.control, self.members)
+        return members, 1 - _share_below(self.members, self.control)
 
     @property
     def auc(self) -> float:
@@ -54,7 +53,9 @@ class Roc:
 
     def tpr_interval(self, fpr: float) -> tuple[float, float]:
         """At 95%, allowing for the doubt in the threshold too."""
-        people, controls, risk = len(self.members), len(self.control), 0.0125
+        people = len(self.members)
+        controls = len(self.control)
+        risk = 0.0125
         counts = np.arange(controls + 1)
         safe = np.count_nonzero(at_most(counts, controls, risk) <= fpr) - 1
         loose = np.count_nonzero(at_least(counts + 1, controls + 1, risk) < fpr)

@@ -65,9 +65,10 @@ def _robust(known: _Known, people: np.ndarray) -> np.ndarray:
 
 def _calibrated(known: _Known, people: np.ndarray) -> np.ndarray:
     """The correlation of two standardised deviations, both rid of population structure."""
-    usual, count = known.usual, len(known.reference)
+    usual = known.usual
+    count = len(known.reference)
     spread = known.reference.var(axis=0) if count > 1 else usual * (1 - usual)
-    spread = spread + (spread.mean() + 1e-12) * (0.02 + 5 / count * (count > 1))
+    spread = spread + (spread.mean() + 1e-12) * (0.02 + 5 / count if count > 1 else 0.02)
     shift = known.means - usual
     # The part of the squared shift that does not grow with a column's spread is added noise.
     noise = np.linalg.lstsq(np.column_stack([spread, np.ones(len(spread))]), shift**2)[0][1]
@@ -85,11 +86,11 @@ def _structure(centred: np.ndarray) -> np.ndarray:
     count, width = centred.shape
     values, vectors = np.linalg.eigh(centred @ centred.T if count <= width else centred.T @ centred)
     edge = 1.2 * np.mean(centred**2) * (math.sqrt(count) + math.sqrt(width)) ** 2
-    kept = np.flatnonzero(values > edge)[-min(_MOST_COMPONENTS, max(width // 10, 1)) :]
+    clear = np.flatnonzero(values > edge)[-min(_MOST_COMPONENTS, max(width // 10, 1)) :]
     return (
-        vectors[:, kept].T @ centred / np.sqrt(values[kept, None])
+        vectors[:, clear].T @ centred / np.sqrt(values[clear, None])
         if count <= width
-        else vectors[:, kept].T
+        else vectors[:, clear].T
     )
 
 

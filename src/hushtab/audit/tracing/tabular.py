@@ -14,9 +14,11 @@ from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.support import progress, threads
 from hushtab.support.compiled import compiled
 
-_MOST_SCORED, _MOST_SEARCHED = 10_000, 200_000
+_MOST_SCORED = 10_000
+_MOST_SEARCHED = 200_000
 _MOST_STEPS = 60_000
-_PRIOR_COUNT, _RULED_OUT = 0.5, 10
+_PRIOR_COUNT = 0.5
+_RULED_OUT = 10
 
 
 def trace_tables(
@@ -33,10 +35,8 @@ def trace_tables(
     """
     seen = published(tables, budget)
     with progress.shown():
-        inside, outside = (
-            seen.people(members, "members", True),
-            seen.people(nonmembers, "non-members"),
-        )
+        inside = seen.people(members, "members", True)
+        outside = seen.people(nonmembers, "non-members")
         others = None if reference is None else seen.people(reference, "reference")
         return tables_risk(seen, inside, *control_and_reference(inside, outside, others))
 
@@ -77,17 +77,15 @@ def trace_rows(
     """
     checked = checked_spec_of(spec)
     with progress.shown():
-        made = codes_of(checked, synthetic, "synthetic rows", strict=True)
-        inside, outside = (
-            codes_of(checked, members, "members"),
-            codes_of(checked, nonmembers, "non-members"),
-        )
+        rows = codes_of(checked, synthetic, "synthetic rows", strict=True)
+        inside = codes_of(checked, members, "members")
+        outside = codes_of(checked, nonmembers, "non-members")
         others = None if reference is None else codes_of(checked, reference, "reference")
-        return rows_risk(made, inside, *control_and_reference(inside, outside, others), budget)
+        return rows_risk(rows, inside, *control_and_reference(inside, outside, others), budget)
 
 
 def rows_risk(
-    made: np.ndarray,
+    synthetic: np.ndarray,
     inside: np.ndarray,
     outside: np.ndarray,
     others: np.ndarray,
@@ -104,10 +102,8 @@ def rows_risk(
     weights = (surprise * steps).astype(np.uint16)
 
     def likeness(rows: np.ndarray) -> np.ndarray:
-        best, searched = (
-            np.empty(people.shape[1]),
-            np.ascontiguousarray(rows[:, :_MOST_SEARCHED], people.dtype),
-        )
+        best = np.empty(people.shape[1])
+        searched = np.ascontiguousarray(rows[:, :_MOST_SEARCHED], people.dtype)
         threads.over_ranges(
             lambda a, b: _nearest(people, weights, searched, best, a, b),
             np.arange(len(best) + 1) * searched.size,
@@ -115,13 +111,14 @@ def rows_risk(
         return best
 
     with progress.step("Finding the nearest rows"):
-        scores = (likeness(made) - likeness(others)) / steps
+        scores = (likeness(synthetic) - likeness(others)) / steps
     members, control = np.split(scores, [min(inside.shape[1], _MOST_SCORED)])
-    cut = max(inside.shape[1], outside.shape[1]) > _MOST_SCORED or made.shape[1] > _MOST_SEARCHED
-    notes = [
-        f"At most the first {_MOST_SCORED:,} of each group, and {_MOST_SEARCHED:,} synthetic "
-        "rows, were used."
-    ] * cut
+    notes = []
+    if max(inside.shape[1], outside.shape[1]) > _MOST_SCORED or synthetic.shape[1] > _MOST_SEARCHED:
+        notes.append(
+            f"At most the first {_MOST_SCORED:,} of each group, and {_MOST_SEARCHED:,} synthetic "
+            "rows, were used."
+        )
     return Risk(members, control, test="Membership from synthetic rows", budget=budget, notes=notes)
 
 
@@ -138,7 +135,9 @@ def _nearest(
     for person in range(start, stop):
         shared[:] = 0
         for column in range(len(rows)):
-            level, weight, levels = people[column, person], weights[column, person], rows[column]
+            level = people[column, person]
+            weight = weights[column, person]
+            levels = rows[column]
             for row in range(len(shared)):
                 shared[row] += weight if levels[row] == level else np.uint16(0)
         most = np.uint16(0)
