@@ -19,6 +19,7 @@ class MissingExtraError(HushtabError):
 
 
 def imported(module: str, extra: str) -> Any:
+    """Import an optional module, or say which extra installs it."""
     try:
         return import_module(module)
     except ImportError:
@@ -28,7 +29,7 @@ def imported(module: str, extra: str) -> Any:
 
 
 def numbers(values: Any, name: str, dimensions: Collection[int], gaps: bool = False) -> np.ndarray:
-    """As floats. With `gaps`, NaN is allowed and means not known."""
+    """Check the values, and give them as floats. With `gaps`, NaN is allowed and means unknown."""
     try:
         array = np.asarray(values, float)
     except (ValueError, TypeError):
@@ -48,12 +49,14 @@ def numbers(values: Any, name: str, dimensions: Collection[int], gaps: bool = Fa
 
 
 def require_choice(name: str, value: str, known: Collection[str]) -> None:
+    """Refuse a value that is not among those known, and suggest the nearest."""
     if value not in known:
         hint = suggestion(str(value), known)
         raise HushtabError(f'There is no {name} "{value}".{hint} Choose from: {", ".join(known)}.')
 
 
 def require_count(name: str, value: Any, least: int, most: int) -> None:
+    """Refuse anything but a whole number from `least` to `most`."""
     if not isinstance(value, int | np.integer) or not least <= value <= most:
         raise HushtabError(
             f"{name} is {value!r}, but it must be a whole number from {least:,} to {most:,}."
@@ -82,6 +85,7 @@ def require_apart(
 
 
 def guarantee_from(budget: StatedBudget) -> Guarantee | None:
+    """Check a budget as the user stated it, and give the guarantee that it claims, if any."""
     if budget is None or isinstance(budget, Guarantee):
         return budget
     forms = [{"rho"}, {"epsilon"}, {"epsilon", "delta"}]

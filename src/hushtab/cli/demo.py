@@ -27,7 +27,7 @@ _AUDITED = 40
 
 
 def population() -> pd.DataFrame:
-    """Simulated people. The seed fixes who they are; it has no bearing on the privacy noise."""
+    """Simulate the people. The seed fixes who they are; it has no bearing on the privacy noise."""
     rng = np.random.default_rng(2026)
     people = _BLOCKS * _EACH
     block = np.arange(people) // _EACH
@@ -50,6 +50,7 @@ def population() -> pd.DataFrame:
 
 
 def run_demo(out: Path | None) -> None:
+    """Plan and release the town's tables, and attack them with and without privacy."""
     if out is None:
         names = (Path("hushtab-demo" if n == 1 else f"hushtab-demo-{n}") for n in count(1))
         out = next(name for name in names if not name.exists())

@@ -55,7 +55,7 @@ all = {order}  # every {order}-way table; or name one with by = ["first column",
 def draft(
     path: Path, options: InputKeys, public: bool, codebook: bool = False, has_header: bool = False
 ) -> str:
-    """The text of a spec. Each switch is the user's word that a part of the file is public."""
+    """Give the text of a spec. Each switch is the user's word that a part of the file is public."""
     path = files.paths_in([path])[0]
     header = column_names(path, options, public, vouched=has_header)
     labels = {}

@@ -26,7 +26,7 @@ _YEAR = re.compile(r"(19|20)\d\d")
 
 
 def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) -> list[str]:
-    """The file's usable names. `vouched` is the user's word that the first row is the header."""
+    """List the usable names. `vouched` is the user's word that the first row is the header."""
     reader = files.reader_for(path)
     header = [name.strip() for name in options.names or files.header_of(path, options)]
     if options.names or reader in (parquet, surveys):
@@ -47,7 +47,7 @@ def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) ->
 
 
 def texts_of(cells: Cells) -> list[str]:
-    """The cells that are not null, as text."""
+    """Give the cells that are not null, as text."""
     values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
     return [as_text(value) for value in map(plain_value, values) if value is not None]
 
@@ -61,7 +61,7 @@ def _usable(header: list[str], path: Path) -> list[str]:
 
 
 def _looks_like_a_header(header: list[str], path: Path, options: InputKeys) -> bool:
-    """Whether the row is plainly unlike the rows below it."""
+    """Say whether the row is plainly unlike the rows below it."""
     if any(name and (_is_figure(name) or fold(name) in _NO_ANSWER) for name in header):
         return False
     names = _usable(header, path)
@@ -82,7 +82,7 @@ def _looks_like_a_header(header: list[str], path: Path, options: InputKeys) -> b
 
 
 def _first_cells(names: list[str], path: Path, options: InputKeys) -> dict[str, list[str]]:
-    """Each column's first cells that hold an answer."""
+    """Give each column's first cells that hold an answer."""
     below: dict[str, list[str]] = {name: [] for name in names}
     for batch in islice(files.read([path], names, options, careful=True, notes=[]), 1):
         for name, cells in batch.cells.items():
@@ -92,7 +92,7 @@ def _first_cells(names: list[str], path: Path, options: InputKeys) -> dict[str, 
 
 
 def _is_first_row(header: list[str], path: Path, options: InputKeys) -> bool:
-    """Whether nothing was passed over to find this row: with one line more skipped, it is gone."""
+    """Say whether nothing was passed over to find this row: skip one line more, and it is gone."""
     try:
         later = files.header_of(path, options.model_copy(update={"skip": options.skip + 1}))
     except DataError:
@@ -101,7 +101,7 @@ def _is_first_row(header: list[str], path: Path, options: InputKeys) -> bool:
 
 
 def _lone_name(path: Path, options: InputKeys) -> list[str]:
-    """The header of a file of one column, in which a later record holds a separator."""
+    """Read the header of a file of one column, in which a later record holds a separator."""
     if files.reader_for(path) is delimited:
         with text_files.text_file(path, options.encoding, has_header=True).open_text() as file:
             line = text_files.mended(next(islice(file, options.skip, None))).strip()
@@ -111,14 +111,14 @@ def _lone_name(path: Path, options: InputKeys) -> list[str]:
 
 
 def _is_figure(text: str) -> bool:
-    """Whether text is a number, a date, or something like "90+"."""
+    """Say whether text is a number, a date, or something like "90+"."""
     has_only_digits = any(map(str.isdigit, text)) and not any(map(str.isalpha, text))
     is_date = any(map(str.isdigit, text)) and bool(notation.months(fold(text), None))
     return has_only_digits or is_date or bool(notation.numbers(fold(text)))
 
 
 def _is_identifier(text: str) -> bool:
-    """Whether text is written as programs name columns."""
+    """Say whether text is written as programs name columns."""
     return (text[:1].islower() or "_" in text) and "@" not in text
 
 

@@ -10,18 +10,22 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
+    """Escape control codes and lone surrogates, but leave tabs and line feeds."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:
+    """Print text on standard output."""
     typer.echo(printable(text))
 
 
 def warn(text: str) -> None:
+    """Print a warning on standard error."""
     typer.secho(printable(text), err=True, fg="yellow")
 
 
 def fail(text: str, status: int) -> None:
+    """Print an error on standard error, and exit with this status."""
     typer.secho(printable(f"Error: {text}"), err=True, fg="red")
     sys.exit(status)
 
@@ -36,6 +40,7 @@ def notes(error: BaseException | None) -> str:
 
 
 def bar(share: float, width: int = 20) -> str:
+    """Draw a share as a row of blocks, which is `width` long at 100%."""
     return "\u2588" * round(width * share)
 
 
@@ -53,7 +58,7 @@ def bars(shares: Mapping[str, float], width: int) -> None:
 
 
 def grid(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
-    """A table whose first columns are text, and the rest numbers."""
+    """Print a table whose first columns are text, and the rest numbers."""
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -11,7 +11,7 @@ from hushtab.errors import BudgetError
 
 @dataclass(frozen=True)
 class Claim:
-    """What a run asks of the budget. `job` is a digest of its public terms."""
+    """A claim is what a run asks of the budget. `job` is a digest of its public terms."""
 
     what: str
     job: str
@@ -20,7 +20,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Charge:
-    """A row of the table `charges`. The defaults are those of a ledger of format 1."""
+    """A charge is a row of the table `charges`. The defaults are those of a ledger of format 1."""
 
     id: int
     time: str
@@ -38,7 +38,7 @@ class Charge:
 
 @dataclass(frozen=True)
 class Balance:
-    """With delta = 0 the epsilons add up, as well as the rhos."""
+    """A balance is a budget and its charges. With delta = 0 the epsilons add up, as the rhos do."""
 
     rho: Fraction
     epsilon: Fraction | None
@@ -47,6 +47,7 @@ class Balance:
 
     @property
     def spent(self) -> Fraction:
+        """Give the total rho of all the charges."""
         return sum((charge.rho for charge in self.charges), Fraction(0))
 
     def waiting(self, job: str) -> list[Charge]:

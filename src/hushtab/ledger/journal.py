@@ -33,7 +33,7 @@ class _CannotResumeError(LedgerError):
 
 
 class Journal:
-    """The steps of one release. `format_1` says that a ledger of format 1 made its charge."""
+    """A journal keeps one release's steps. `format_1` says that a format 1 ledger charged it."""
 
     def __init__(self, ledger: Ledger, charge: Charge) -> None:
         self._ledger = ledger
@@ -42,7 +42,7 @@ class Journal:
         self.format_1 = charge.format == 1
 
     def once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
-        """The stored answer to the next step, or else a new one, stored first."""
+        """Give the stored answer to the next step, or else draw a new one and store it first."""
         self._step += 1
         key = (self._charge.id, self._step)
         asked = digest(request)
@@ -80,7 +80,7 @@ class Journal:
 
 
 class Receipt:
-    """A hold on the answers of a release that is done, but is only in memory.
+    """A receipt holds on to the answers of a release that is done, but is only in memory.
 
     The answers are dropped when the release has been saved, or when nothing refers to this.
     """

@@ -19,7 +19,7 @@ _HOW_TO_CONTINUE = (
 
 
 class StoredSession:
-    """Finds or makes a session's charge. All who have it open share its owner token."""
+    """This finds or makes a session's charge. All who have it open share its owner token."""
 
     def __init__(self, ledger: Ledger, claim: Claim, data_sum: int) -> None:
         self._ledger = ledger

@@ -80,7 +80,7 @@ def _uri(path: PurePath) -> str:
 
 
 class Ledger:
-    """An open ledger. Any thread may use it, but only one at a time."""
+    """This is an open ledger. Any thread may use it, but only one at a time."""
 
     def __init__(self, path: str | os.PathLike[str], wait_seconds: float = _WAIT_SECONDS) -> None:
         self.path = Path(path).expanduser().resolve()

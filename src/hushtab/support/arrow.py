@@ -4,6 +4,7 @@ import pyarrow as pa
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Say whether a type is Arrow's string or large string."""
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
@@ -26,7 +27,7 @@ def simplified(cells: pa.Array) -> pa.Array:
 
 
 def python_values(cells: pa.Array) -> list:
-    """The cells as Python values, where no cell's content can make the conversion fail."""
+    """Give the cells as Python values. No cell's content can make the conversion fail."""
     if is_text(cells.type):
         return cells.cast(pa.large_string()).view(pa.large_binary()).to_pylist()
     if not pa.types.is_temporal(cells.type) and not pa.types.is_nested(cells.type):

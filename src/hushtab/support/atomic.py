@@ -50,7 +50,7 @@ def new_folder(path: str | os.PathLike[str], private: bool = False) -> Iterator[
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """The same, for one file."""
+    """Yield a hidden file beside `path`, and give it that name if the block succeeds."""
     taken = HushtabError(f"{path} already exists, and is never replaced. Choose a new name.")
     try:
         if os.path.lexists(path):
@@ -122,6 +122,7 @@ def _sync(path: Path) -> None:
 
 
 def require_usable(path: str | os.PathLike[str], private: bool) -> None:
+    """Refuse a path where `new_folder` would not put a folder, before any work is done."""
     target = Path(path).expanduser().resolve()
     _require_free(target, path)
     if private and any((parent / "release.json").exists() for parent in target.parents):

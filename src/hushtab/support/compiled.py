@@ -8,7 +8,7 @@ _turn = threading.RLock()
 
 
 class _Loop:
-    """A loop that is handed to Numba when first called, so that importing it costs nothing."""
+    """This hands a loop to Numba when it is first called, so that importing it costs nothing."""
 
     def __init__(self, loop: Callable[..., Any], options: dict[str, Any]) -> None:
         self._loop = loop

@@ -15,7 +15,7 @@ MEMORY_LIMIT = "800MB"
 
 @contextmanager
 def connection() -> Iterator["DuckDBPyConnection"]:
-    """What does not fit in memory goes to a temporary folder that only this user can open."""
+    """Open DuckDB. What does not fit in memory goes to a temporary folder for this user alone."""
     import duckdb
 
     with tempfile.TemporaryDirectory(prefix="hushtab-") as spill:
@@ -32,9 +32,10 @@ def connection() -> Iterator["DuckDBPyConnection"]:
 
 
 def quoted(text: str) -> str:
+    """Write text as an SQL string."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def literal_path(path: Path) -> str:
-    """SQL for exactly this file. DuckDB would read * ? and [ as a pattern."""
+    """Write SQL for exactly this file. DuckDB would read * ? and [ as a pattern."""
     return quoted(re.sub(r"([*?\[])", r"[\1]", str(path.absolute())))

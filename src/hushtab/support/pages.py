@@ -14,8 +14,10 @@ def _environment() -> Any:
 
 
 def rendered(template: str, **values: Any) -> str:
+    """Fill a template with these values, and give its HTML."""
     return _environment().get_template(template).render(**values)
 
 
 def in_notebook(template: str, **values: Any) -> str:
+    """Fill a template, and wrap it to be shown in a notebook with no confidential mark."""
     return rendered("notebook.html", section=rendered(template, **values), confidential=False)

@@ -32,7 +32,7 @@ def shown(lines_when_piped: bool = False) -> Iterator[None]:
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Steps inside a step would only flicker."""
+    """Hide the steps in the block, since steps inside a step would only flicker."""
     token = _listener.set(lambda name, total: nullcontext(lambda amount: None))
     try:
         yield

@@ -17,12 +17,14 @@ _WORTH_A_THREAD = 200_000
 
 
 def cores() -> int:
+    """Count the cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 def each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Do the work for each task, on threads if that helps, and give the results in order."""
     if len(tasks) < 2 or cores() == 1:
         return [work(task) for task in tasks]
     with ThreadPoolExecutor(min(cores(), len(tasks))) as pool:

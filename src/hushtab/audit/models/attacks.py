@@ -23,7 +23,11 @@ _MOST_LEARNED = 100_000
 
 @dataclass(frozen=True, eq=False)
 class ModelScores:
-    """`target` is [record, figure] and `shadows` [shadow, record, figure]. Figure 0 is the fit."""
+    """These are the outputs of the audited model and its shadows, for every record.
+
+    `target` is [record, figure] and `shadows` [shadow, record, figure]. Figure 0 is the fit.
+    `included` is [shadow, record], and says which records each shadow was trained on.
+    """
 
     kind: Kind
     target: np.ndarray
@@ -32,12 +36,13 @@ class ModelScores:
     labels: np.ndarray | None = None
 
     def loss(self, fits: np.ndarray) -> np.ndarray:
+        """Turn fits into losses, which are lower where the fit is better."""
         if self.kind in ("logit", "decision"):
             return -special.log_expit(fits)
         return fits**2 if self.kind == "residual" else fits
 
     def smoothed(self, fits: np.ndarray, by: float, signed: bool) -> np.ndarray:
-        """Made roughly normal, and higher where the fit is better, unless `signed`."""
+        """Make fits roughly normal, and higher where the fit is better, unless `signed`."""
         if self.kind in ("logit", "decision"):
             return np.log(special.expit(fits) + by) - np.log(special.expit(-fits) + by)
         every = self.shadows[..., 0]
@@ -49,13 +54,13 @@ class ModelScores:
 
 
 def loss_threshold(evidence: ModelScores) -> np.ndarray:
-    """Yeom et al.: members have low loss."""
+    """Score each record by how low its loss is, as members' losses are (Yeom et al.)."""
     fits = evidence.target[:, 0]
     return fits if evidence.kind in ("logit", "decision") else -evidence.loss(fits)
 
 
 def attack_model(evidence: ModelScores) -> np.ndarray:
-    """Shokri et al.: learn from the shadows what a member's outputs look like."""
+    """Learn from the shadows what a member's outputs look like (Shokri et al.)."""
     people = len(evidence.target)
     labels = (
         np.zeros(people)
@@ -75,7 +80,7 @@ def attack_model(evidence: ModelScores) -> np.ndarray:
 
 
 def rmia(evidence: ModelScores) -> np.ndarray:
-    """RMIA: the share of records whose chance rises less."""
+    """Score each record by the share of records whose chance rises less than its own (RMIA)."""
     own, others = (evidence.loss(x[..., 0]) for x in (evidence.target, evidence.shadows))
     if evidence.kind in ("residual", "loss"):
         least = min(own.min(), others.min())
@@ -92,7 +97,7 @@ def rmia(evidence: ModelScores) -> np.ndarray:
 
 
 def lira(evidence: ModelScores, online: bool = True) -> np.ndarray:
-    """LiRA: is the fit more like those of shadows with the record, or without?
+    """Score whether each fit is more like those of shadows with the record, or without (LiRA).
 
     The smoothing and pooling are those that best find the members of a few of the shadows.
     """
@@ -120,7 +125,9 @@ def lira(evidence: ModelScores, online: bool = True) -> np.ndarray:
 def _log_ratios(
     own: np.ndarray, others: np.ndarray, included: np.ndarray, inside: _Moments, outside: _Moments
 ) -> np.ndarray:
-    """Similar records stray from their means together. So each record's fit is first rid of the
+    """Give each record's log-likelihood ratio, of being a member to not being one.
+
+    Similar records stray from their means together. So each record's fit is first rid of the
     part that a ridge regression on all other records predicts.
     """
 
@@ -145,7 +152,7 @@ def _log_ratios(
 
 
 def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> _Moments:
-    """Each record's mean and spread over the shadows used. With none, it borrows from all."""
+    """Give each record's mean and spread over the shadows used. With none, it borrows from all."""
     counts = used.sum(axis=0)
     mean = np.where(
         counts > 0, (values * used).sum(axis=0) / np.maximum(counts, 1), values.mean(axis=0)

@@ -23,7 +23,7 @@ _SUSPICIOUS = 0.001  # a chance, for the highest exposure among the inserted can
 
 
 class Canaries:
-    """Made-up secrets. Each # of the template becomes a random character of the alphabet.
+    """Canaries are invented secrets. Each # of the template becomes a random alphabet character.
 
     There are `each` canaries for each number of `repeats`, and 200 more that are never inserted.
     The same arguments with this object's `seed` give the same canaries again.
@@ -55,13 +55,13 @@ class Canaries:
         )
 
     def insert(self, texts: Iterable[str]) -> list[str]:
-        """The texts with the canaries among them, shuffled."""
+        """Give the texts with the canaries among them, shuffled."""
         mixed = [*texts, *(text for text, count in self.repeats.items() for _ in range(count))]
         random.Random(self.seed).shuffle(mixed)
         return mixed
 
     def _spelt(self, secret: Sequence[str]) -> str:
-        """A part of a secret gives the text as far as that."""
+        """Put a secret into the template. A part of a secret gives the text as far as that."""
         start = "".join(
             part + character for part, character in zip(self._parts, secret, strict=False)
         )
@@ -188,7 +188,10 @@ def _scored(score: Scorer, texts: list[str], what: str) -> np.ndarray:
 
 
 def _exposures(own: np.ndarray, others: np.ndarray, most: float, is_exact: bool) -> np.ndarray:
-    """Ties count against a canary. Past the sample's top, a skew-normal tail stands in for it."""
+    """Give each canary's exposure in bits, from its rank among the `others`.
+
+    Ties count against a canary. Past the sample's top, a skew-normal tail stands in for it.
+    """
     as_likely = len(others) - np.searchsorted(np.sort(others), own)
     itself = 0 if is_exact else 1  # a sample of rivals does not count the canary
     bits = -np.log2((as_likely + itself) / (len(others) + itself))
@@ -199,7 +202,7 @@ def _exposures(own: np.ndarray, others: np.ndarray, most: float, is_exact: bool)
 
 
 def _searched(score: Scorer, canaries: Canaries, beam: int) -> list[str]:
-    """The likeliest secrets that a beam search finds, best first."""
+    """List the likeliest secrets that a beam search finds, best first."""
     starts = [""]
     for _ in canaries._parts[1:]:
         longer = [start + character for start in starts for character in canaries._alphabet]
@@ -209,7 +212,7 @@ def _searched(score: Scorer, canaries: Canaries, beam: int) -> list[str]:
 
 
 def text_scorer(model: Any, tokenizer: Any, batch: int = 32) -> Scorer:
-    """A `score` function for a Hugging Face causal language model."""
+    """Make a `score` function for a Hugging Face causal language model."""
     torch = imported("torch", "torch")
     start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
 

@@ -45,7 +45,7 @@ def membership(
     resume: str | os.PathLike[str] | None = None,
     seed: int = 0,
 ) -> Risk:
-    """Can the model's outputs tell the records it was trained on from others like them?
+    """Test whether a model's outputs tell the records it was trained on from others like them.
 
     Shadows are clones of a scikit-learn model, or else whatever `train(X, y)` returns. `groups`
     labels the members and the non-members; by default a classifier's groups are its classes.
@@ -95,7 +95,7 @@ def _pooled(members: Any, nonmembers: Any) -> tuple[int, Any, Any]:
 
 
 def losses(table: Any, method: str | None = None, *, budget: StatedBudget = None) -> Risk:
-    """The same tests from a CSV file or frame, with a row for each record, from any framework.
+    """Test membership from a CSV file or frame with a row for each record, from any framework.
 
     It needs `member` (1 or 0) and `loss`. Shadow k adds `member_k` and `loss_k`; with those the
     default method is "lira". `group` is optional.

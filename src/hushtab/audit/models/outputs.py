@@ -17,14 +17,17 @@ _BATCH = 1024
 
 
 def is_torch(value: Any) -> bool:
+    """Say whether a value is a PyTorch tensor or module, without importing PyTorch."""
     return any(kind.__module__.startswith("torch") for kind in type(value).__mro__)
 
 
 def rows_of(values: Any, at: np.ndarray) -> Any:
+    """Take the rows at these positions from a frame, array or tensor."""
     return values.iloc[at] if hasattr(values, "iloc") else values[at]
 
 
 def joined(first: Any, second: Any) -> Any:
+    """Stack the members' rows on the non-members', in a container of the same kind."""
     if hasattr(first, "iloc"):
         if not hasattr(second, "iloc") or set(getattr(first, "columns", ())) != set(
             getattr(second, "columns", ())
@@ -45,7 +48,7 @@ def joined(first: Any, second: Any) -> Any:
 
 
 def keys_of(x: Any, y: Any) -> list[Any]:
-    """Equal for equal records."""
+    """Give each record a hashable key, which is equal for equal records."""
     labels = map(str, np.asarray(y).tolist())
     if sparse.issparse(x):
         rows: Any = ((row.indices.tobytes(), row.data.tobytes()) for row in x)
@@ -59,7 +62,7 @@ def keys_of(x: Any, y: Any) -> list[Any]:
 
 
 def is_detailed(x: Any) -> bool:
-    """Are these records too wide, or too finely measured, to repeat by chance?"""
+    """Say whether these records are too wide, or too finely measured, to repeat by chance."""
     if sparse.issparse(x):
         return False
     values = np.asarray(x).reshape(len(x), -1)
@@ -68,7 +71,7 @@ def is_detailed(x: Any) -> bool:
 
 
 def outputs_of(model: Any, x: Any) -> np.ndarray:
-    """A PyTorch module's raw outputs, with dropout off."""
+    """Give a PyTorch module's raw outputs, with dropout off."""
     torch = imported("torch", "torch")
     was_training = model.training
     weight = next(model.parameters(), torch.zeros(0))
@@ -90,7 +93,11 @@ def outputs_of(model: Any, x: Any) -> np.ndarray:
 
 
 def observed(model: Any, x: Any, y: Any) -> tuple[Kind, np.ndarray]:
-    """For each record: how well its label is fitted, then the model's top score and its entropy."""
+    """Give the kind of fit that the model offers, and three figures for each record.
+
+    The first is how well its label is fitted. A classifier's top score and entropy follow, or
+    the size of a regressor's error and its prediction.
+    """
     y = np.asarray(y)
     if is_torch(model):
         outputs = outputs_of(model, x)
@@ -119,7 +126,7 @@ def observed(model: Any, x: Any, y: Any) -> tuple[Kind, np.ndarray]:
 
 
 def _of_chances(chances: np.ndarray, classes: Any, y: np.ndarray) -> tuple[Kind, np.ndarray]:
-    """A class that the model never saw has no chance."""
+    """Give a classifier's figures. A class that the model never saw has no chance."""
     is_own = y.reshape(-1, 1) == np.asarray(classes)
     if is_own.shape != chances.shape or not is_own.any():
         raise DataError(f"The labels are not among the model's classes: {list(classes)[:5]}.")

@@ -19,7 +19,10 @@ _EACH_WORKER = 5  # shadows between saves
 def inclusions(
     shadows: int, share: float, labels: np.ndarray | None, people: int, seed: int
 ) -> np.ndarray:
-    """[shadow, record]. Every record is in as many shadows, and every shadow has two classes."""
+    """Choose the records that each shadow is trained on, as [shadow, record].
+
+    Every record is in as many shadows, and every shadow has two classes.
+    """
     rng = generator("records of shadows", seed)
     inside = np.clip(round(share * shadows), 2, shadows - 2)
     included = rng.permuted(np.tile(np.arange(shadows)[:, None] < inside, people), axis=0)
@@ -58,7 +61,7 @@ def shadow_scores(
     jobs: int,
     resume: str | os.PathLike[str] | None,
 ) -> np.ndarray:
-    """[shadow, record, what `observed` gives]."""
+    """Train the shadows, and give what `observed` finds of them, as [shadow, record, figure]."""
     joblib = imported("joblib", "audit")
     if train is None and (is_torch(model) or not hasattr(model, "get_params")):
         raise HushtabError(

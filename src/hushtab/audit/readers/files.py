@@ -12,7 +12,7 @@ from hushtab.errors import DataError
 
 
 def people_in(path: Path) -> Any:
-    """A row for each person. A genotype becomes its share of one allele."""
+    """Read a row for each person. A genotype becomes its share of one allele."""
     if path.suffix == ".npy":
         return _array(path)
     if path.suffix != ".bed":
@@ -27,7 +27,7 @@ def people_in(path: Path) -> Any:
 
 
 def means_in(path: Path) -> Any:
-    """From PLINK's .frq; or from a CSV with one row of means, or with a name and a mean a line."""
+    """Read means from .npy, PLINK's .frq, or a CSV of one row or of a name and a mean a line."""
     if path.suffix == ".npy":
         return _array(path)
     if path.suffix == ".frq":
@@ -47,7 +47,7 @@ def means_in(path: Path) -> Any:
 
 
 def _oriented(shares: pd.DataFrame, variants: Any, first: Any, second: Any) -> pd.DataFrame:
-    """Files differ in which allele they count, so count the one that is first in the alphabet."""
+    """Count the allele that is first in the alphabet, since files differ in which they count."""
     pairs = list(zip(first, second, strict=True))
     flipped = np.array([a > b for a, b in pairs])
     names = [

@@ -25,7 +25,10 @@ _SUPPRESSED = {"x", "*", "s", "c", "-", "..", "...", "suppressed"}
 
 @dataclass(frozen=True, eq=False)
 class Published:
-    """Flat over the layout's cells. The truth is from `low` to `high`, but for noise."""
+    """These are published tables, flat over the layout's cells.
+
+    Each true count is from `low` to `high`, but for noise.
+    """
 
     spec: CheckedSpec
     layout: Layout
@@ -37,31 +40,36 @@ class Published:
 
     @classmethod
     def exact(cls, spec: CheckedSpec, layout: Layout, counts: np.ndarray) -> "Published":
+        """Publish true counts, with no rounding, suppression or noise."""
         return cls(spec, layout, counts.astype(float), counts.astype(float), np.zeros(len(counts)))
 
     @property
     def middle(self) -> np.ndarray:
-        """NaN where a cell is suppressed."""
+        """Give the middle of each cell's range, or NaN where the cell is suppressed."""
         return np.where(self.high < np.inf, (self.low + self.high) / 2, np.nan)
 
     @property
     def spread(self) -> np.ndarray:
-        """The variance of `middle`, from noise or rounding."""
+        """Give the variance of `middle`, from noise or rounding."""
         return self.noise + (self.high - self.low) ** 2 / 12
 
     def cells_of(self, codes: np.ndarray, table: int) -> np.ndarray:
-        """Each row's flat cell in one table."""
+        """Give each row's flat cell in one table."""
         cells = np.zeros(codes.shape[1], np.int64)
         for column in self.layout.axes_of(table):
             cells = cells * self.spec.sizes[column] + codes[column]
         return cells + self.layout.offsets[table]
 
     def people(self, data: Any, name: str, strict: bool = False) -> np.ndarray:
-        """codes[column, row]. Another tool's tables must have a label for every row of its data."""
+        """Read people under these tables' labels, as codes[column, row].
+
+        With `strict`, another tool's tables must have a label for every row of its data.
+        """
         return codes_of(self.spec, data, name, strict and not self.is_release)
 
 
 def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> np.ndarray:
+    """Read data as codes[column, row]. With `strict`, refuse a value that has no level."""
     with local.opened(spec, data) as (rows, report):
         parts = list(rows.batches())
     if report.kept == 0 or (report.without_level and strict):
@@ -71,6 +79,7 @@ def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> n
 
 
 def of_contents(contents: ReleaseData) -> Published:
+    """Give a release's tables as an attacker who has its folder sees them."""
     outcome = contents.outcome
     layout = scored_tables(contents.spec)
     if outcome.errors is None:
@@ -90,7 +99,7 @@ def published(
     suppressed_below: int | None = None,
     noise: float = 0.0,
 ) -> Published:
-    """From a Release, its folder, or tidy tables: CSV files, a folder of them, or frames."""
+    """Read a Release, its folder, or tidy tables: CSV files, a folder of them, or frames."""
     is_path = isinstance(tables, str | os.PathLike)
     if is_path and (Path(tables) / "release.json").exists():
         tables = load(tables)
@@ -110,7 +119,7 @@ def published(
 
 
 def _frame(table: Any, number: int) -> pd.DataFrame:
-    """The labels as text; `count`, NaN if it is suppressed; and then its stated `high`, if any."""
+    """Read the labels as text; `count`, NaN if it is suppressed; and its stated `high`, if any."""
     name = f"Table {number}" if isinstance(table, pd.DataFrame) else str(table)
     frame = text_frame(table, ["count"], name)
     labels = frame[[own for own in frame if own not in FIGURES]]

@@ -19,7 +19,7 @@ BLANKS = frozenset({"", "na", "n/a", "nan", "none", "null"})
 
 
 def text_frame(table: Any, needed: list[str], name: str) -> pd.DataFrame:
-    """From a frame or a delimited file. `needed` columns are found whatever their case."""
+    """Read a frame or a delimited file as text. `needed` columns are found whatever their case."""
     if isinstance(table, pd.DataFrame):
         frame = table.astype(object).fillna("").map(as_text).rename(columns=str)
         decimal = "."
@@ -52,7 +52,7 @@ def _read(path: Path, needed: list[str]) -> tuple[pd.DataFrame, str]:
 
 
 def numbers_in(frame: pd.DataFrame, name: str, blanks: Collection[str] = BLANKS) -> np.ndarray:
-    """Every cell as a number, or NaN if it is one of the `blanks`. All share one decimal mark."""
+    """Read every cell as a number, or NaN if it is among `blanks`. All share one decimal mark."""
     places, texts = pd.factorize(frame.to_numpy().ravel())
 
     def read(mark: str) -> list[list[float]]:

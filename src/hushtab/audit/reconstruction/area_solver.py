@@ -13,7 +13,10 @@ _MOST_COPIES = 10_000
 
 
 class Solver:
-    """`matrix` takes copies of each candidate to cells. With noise, it minimises their error."""
+    """This finds how many copies of each candidate record would give the published cells.
+
+    `matrix` takes copies of each candidate to cells. With noise, it minimises their error.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class Solver:
         return status, np.array([solver.value(x) for x in self._copies], np.int64)
 
     def best(self, soft: np.ndarray, name: str) -> np.ndarray | None:
-        """Of the solutions, the one most like the convex fit."""
+        """Give the solution most like the convex fit `soft`, or None if none is found in time."""
         if self._misfit:
             self._model.minimize(sum(self._misfit))
         else:
@@ -72,7 +75,10 @@ class Solver:
         return copies
 
     def certain(self, best: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Ask for a solution that lacks something all earlier ones had, until there is none."""
+        """Give the copies that every solution is proven to have, and the solutions that were met.
+
+        It asks for a solution that lacks something all earlier ones had, until there is none.
+        """
         common = np.zeros_like(best) if self._misfit else best
         solutions = [best]
         self._model.clear_objective()

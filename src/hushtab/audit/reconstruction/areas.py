@@ -19,7 +19,7 @@ _WIDEST_GUESS = 5  # a suppressed count is taken to be small
 
 @dataclass(frozen=True, eq=False)
 class AreaSolution:
-    """For each candidate record: copies in the best solution, and copies in every solution."""
+    """This holds each candidate record's copies in the best solution, and in every solution."""
 
     codes: np.ndarray
     copies: np.ndarray
@@ -41,6 +41,8 @@ def _size(seen: Published, parts: list[np.ndarray]) -> int:
 
 
 class Area:
+    """An area is one `level` of the area `column`, or all the data if there is no such column."""
+
     def __init__(self, seen: Published, tables: list[int], column: int | None, level: int) -> None:
         self._seen = seen
         self._tables = tables
@@ -67,7 +69,7 @@ class Area:
         self._people = _size(seen, parts)
 
     def _candidates(self) -> tuple[np.ndarray, bool]:
-        """Records in no empty cell, built column by column; and whether none had to be dropped."""
+        """Build the records in no empty cell, column by column, and say whether all were kept."""
         seen = self._seen
         sizes = self._seen.spec.sizes
         most = (
@@ -102,6 +104,7 @@ class Area:
         return codes, is_whole
 
     def solved(self, seconds: float) -> AreaSolution:
+        """Find the area's records with the solver if it is small, or else round a convex fit."""
         codes, is_whole = self._candidates()
         count = codes.shape[1]
         cells = np.searchsorted(self._cells, [self._seen.cells_of(codes, t) for t in self._tables])
@@ -126,7 +129,7 @@ class Area:
         )
 
     def _convex_fit(self, matrix: sparse.csr_array) -> np.ndarray:
-        """Least squares to each cell's range, over non-negative copies, with momentum."""
+        """Fit non-negative copies to each cell's range, by least squares with momentum."""
         low, high, noise = self._published
         sizes = matrix.sum(axis=1)
         back = matrix.T.tocsr()

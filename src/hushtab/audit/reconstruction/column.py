@@ -37,6 +37,7 @@ def reconstruct_column(
 
 
 def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret: str) -> Risk:
+    """Run `reconstruct_column` on tables and people that have already been read."""
     (column,) = seen.spec.table([secret])
     if seen.spec.sizes[column] != 2:
         raise DataError(

@@ -45,6 +45,7 @@ def reconstruct_records(
 def records_risk(
     seen: Published, people: np.ndarray, others: np.ndarray | None, area: str | None, seconds: float
 ) -> Risk:
+    """Run `reconstruct_records` on tables and people that have already been read."""
     if not seconds > 0:
         raise HushtabError(f"seconds is {seconds}, but it must be above 0.")
     column = None if area is None else seen.spec.table([area])[0]

@@ -13,20 +13,22 @@ _MOST = 10**9
 
 
 def at_least(hits: Any, trials: int, risk: float) -> Any:
-    """The Clopper-Pearson lower bound on a rate, wrong with chance at most `risk`."""
+    """Give the Clopper-Pearson lower bound on a rate, wrong with chance at most `risk`."""
     return np.where(hits > 0, special.betaincinv(np.maximum(hits, 1), trials - hits + 1, risk), 0.0)
 
 
 def at_most(hits: Any, trials: int, risk: float) -> Any:
+    """Give the Clopper-Pearson upper bound on a rate, wrong with chance at most `risk`."""
     return 1 - at_least(trials - hits, trials, risk)
 
 
 def interval(hits: int, trials: int) -> tuple[float, float]:
+    """Give the 95% Clopper-Pearson interval of a rate."""
     return float(at_least(hits, trials, 0.025)), float(at_most(hits, trials, 0.025))
 
 
 def epsilon_from_rates(tpr: Any, fpr: Any, delta: float) -> Any:
-    """The least epsilon that allows a test with these rates."""
+    """Give the least epsilon that allows a test with these rates."""
     odds = np.maximum((tpr - delta) / fpr, (1 - fpr - delta) / (1 - tpr))
     return np.log(np.maximum(odds, 1))
 
@@ -34,7 +36,7 @@ def epsilon_from_rates(tpr: Any, fpr: Any, delta: float) -> Any:
 def epsilon_clopper_pearson(
     tp: int, fn: int, fp: int, tn: int, delta: float = 0.0, confidence: float = 0.95
 ) -> float:
-    """A lower bound on epsilon from a test fixed in advance, and run in independent trials."""
+    """Bound epsilon from below, by a test fixed in advance and run in independent trials."""
     for name, count in {"tp": tp, "fn": fn, "fp": fp, "tn": tn}.items():
         require_count(name, count, 0, _MOST)
     require_levels(delta, confidence)
@@ -45,7 +47,7 @@ def epsilon_clopper_pearson(
 def epsilon_one_run(
     canaries: int, guesses: int, correct: int, delta: float = 0.0, confidence: float = 0.95
 ) -> float:
-    """A lower bound on epsilon from one run (Steinke, Nasr and Jagielski).
+    """Bound epsilon from below, by one run (Steinke, Nasr and Jagielski).
 
     Each canary must have been included by a fair coin, and `guesses` fixed without the coins.
     """
@@ -56,7 +58,7 @@ def epsilon_one_run(
     short = np.arange(1, correct + 1)
 
     def chance(epsilon: float) -> float:
-        """Of so many right guesses, at most, if the run was (epsilon, delta)-DP."""
+        """Bound the chance of so many right guesses, if the run was (epsilon, delta)-DP."""
         right = guesses, special.expit(epsilon)
         near = (
             (np.cumsum(stats.binom.pmf(correct - short, *right)) / short).max(initial=0)
@@ -76,6 +78,7 @@ def epsilon_one_run(
 
 
 def require_levels(delta: float, confidence: float) -> None:
+    """Refuse a delta or a confidence that is out of range."""
     if not 0 <= delta < 1 or not 0 < confidence < 1:
         raise HushtabError(
             f"delta is {delta} and confidence {confidence}, but they must be from 0 to below 1, "

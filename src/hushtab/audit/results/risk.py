@@ -29,7 +29,7 @@ _EXPLAINED = {
 
 
 class Risk:
-    """A test's scores for people in the data, and for a control group who were not.
+    """A Risk holds a test's scores for people in the data, and for a control group who were not.
 
     Higher scores mean "in the data". All of it is confidential.
 
@@ -65,15 +65,16 @@ class Risk:
 
     @property
     def auc(self) -> float:
-        """The chance that a member outscores a control. One half is guessing."""
+        """Give the chance that a member outscores a control. One half is guessing."""
         return self._roc.auc
 
     @property
     def auc_interval(self) -> tuple[float, float]:
+        """Give the 95% interval of `auc`."""
         return self._roc.auc_interval(0.025)
 
     def tpr(self, fpr: float) -> float:
-        """The share of members found, with at most this share of the control wrongly flagged."""
+        """Give the share of members found, with at most `fpr` of the control wrongly flagged."""
         if 0 < _rate(fpr) * len(self.control) < 1 - 1e-9:
             warnings.warn(
                 f"{len(self.control):,} non-members are too few to measure a false-positive rate "
@@ -85,15 +86,16 @@ class Risk:
         return self._roc.tpr(fpr)
 
     def tpr_interval(self, fpr: float) -> tuple[float, float]:
+        """Give the 95% interval of `tpr` at this false-positive rate."""
         return self._roc.tpr_interval(_rate(fpr))
 
     def ceiling(self, fpr: float) -> float | None:
-        """The highest `tpr` that the stated budget allows any test, if one was stated."""
+        """Give the highest `tpr` that the stated budget allows any test, if one was stated."""
         return None if self._guarantee is None else self._guarantee.detectable(_rate(fpr))
 
     @cached_property
     def epsilon(self) -> float:
-        """A 95% lower bound on epsilon, at the budget's delta.
+        """Give a 95% lower bound on epsilon, at the budget's delta.
 
         It is exact for the epsilon audits. Elsewhere it takes people's scores as independent.
         """
@@ -104,7 +106,7 @@ class Risk:
 
     @cached_property
     def verdict(self) -> str:
-        """One of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
+        """Give one of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
         tprs, fprs = self._roc.proven(_FALSE_ALARM)
         if (guarantee := self._guarantee) is not None:
             if "epsilon" in self.facts and guarantee.epsilon is not None:
@@ -119,7 +121,7 @@ class Risk:
         return "inconclusive" if self._doubt else "nothing found"
 
     def exposed(self) -> "pd.DataFrame":
-        """The members or the reconstructed records, the most exposed first."""
+        """List the members or the reconstructed records, the most exposed first."""
         import pandas as pd
 
         if self._exposed is not None:
@@ -131,13 +133,13 @@ class Risk:
         )
 
     def groups(self) -> "pd.DataFrame":
-        """After a model's audit: each group's `auc`, the most exposed first."""
+        """List each group's `auc` after a model's audit, the most exposed first."""
         if self._groups is None:
             raise HushtabError("This audit has no groups. Give `groups` to audit.membership.")
         return self._groups.copy()
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures, for JSON. Rates that the control is too small for are left out."""
+        """Give the figures, for JSON. Rates that the control is too small for are left out."""
         return {
             "confidential": True,
             "test": self.test,
@@ -210,6 +212,7 @@ class Risk:
 
 
 def rate_fact(hits: int, trials: int) -> dict[str, Any]:
+    """Give a share with its 95% interval, in the form that `Risk.facts` holds."""
     return {"share": hits / trials, "interval": list(bounds.interval(hits, trials))}
 
 

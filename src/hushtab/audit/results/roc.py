@@ -12,7 +12,7 @@ from hushtab.audit.results.bounds import at_least, at_most
 
 @dataclass(frozen=True, eq=False)
 class Roc:
-    """Both groups' scores, ascending."""
+    """A ROC curve is read from both groups' scores, which must be ascending."""
 
     members: np.ndarray
     control: np.ndarray
@@ -24,10 +24,11 @@ class Roc:
 
     @property
     def auc(self) -> float:
+        """Give the chance that a member outscores a control. Ties count as a half."""
         return float(self._placements[0].mean())
 
     def auc_interval(self, risk: float) -> tuple[float, float]:
-        """DeLong's variance on the logit scale, with `risk` in each tail."""
+        """Bound the AUC by DeLong's variance on the logit scale, with `risk` in each tail."""
         fewer = min(len(self.members), len(self.control))
         edge = risk ** (1 / fewer)  # a perfect split of so few people proves only this much
         if self.auc in (0, 1) or fewer < 2:
@@ -40,7 +41,7 @@ class Roc:
         return float(low), float(high)
 
     def flagged(self, allowed: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
-        """Members and controls above the lowest threshold that flags at most so many controls."""
+        """Count members and controls above the lowest threshold with at most `allowed` controls."""
         thresholds = np.append(self.control[::-1], -np.inf)[allowed]
         members, control = (
             len(own) - np.searchsorted(own, thresholds, "right")
@@ -49,10 +50,11 @@ class Roc:
         return members, control
 
     def tpr(self, fpr: float) -> float:
+        """Give the share of members found, with at most `fpr` of the control wrongly flagged."""
         return float(self.flagged(int(fpr * len(self.control) + 1e-9))[0] / len(self.members))
 
     def tpr_interval(self, fpr: float) -> tuple[float, float]:
-        """At 95%, allowing for the doubt in the threshold too."""
+        """Give the 95% interval of `tpr`, allowing for the doubt in the threshold too."""
         people = len(self.members)
         controls = len(self.control)
         risk = 0.0125
@@ -63,7 +65,7 @@ class Roc:
         return float(low), float(at_most(self.flagged(min(int(loose), controls))[0], people, risk))
 
     def proven(self, risk: float) -> tuple[np.ndarray, np.ndarray]:
-        """Bounds on both rates at several thresholds, which all hold but with chance `risk`."""
+        """Bound both rates at several thresholds. The bounds all hold but with chance `risk`."""
         controls = len(self.control)
         doubling = np.append(0, 2 ** np.arange(max(controls // 2, 1).bit_length()))
         allowed = np.unique(
@@ -75,6 +77,6 @@ class Roc:
 
 
 def _share_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Ties count as a half."""
+    """Give the share of `ordered` that is below each value. Ties count as a half."""
     ends = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
     return ends / (2 * len(ordered))

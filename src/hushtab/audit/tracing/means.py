@@ -25,7 +25,7 @@ _PROVEN_FPR = 0.01
 
 @dataclass(frozen=True, eq=False)
 class _Known:
-    """What the attacker has. `size` is the number of people who were averaged."""
+    """This is what the attacker has. `size` is the number of people who were averaged."""
 
     means: np.ndarray
     reference: np.ndarray
@@ -33,29 +33,30 @@ class _Known:
 
     @property
     def usual(self) -> np.ndarray:
+        """Give the population's means, as the reference people show them."""
         return self.reference.mean(axis=0)
 
 
 def _inner_product(known: _Known, people: np.ndarray) -> np.ndarray:
-    """In the coding -1 and +1, about the population's means."""
+    """Score by the inner product in the coding -1 and +1, about the population's means."""
     return 4 * (people - known.usual) @ (known.means - known.usual)
 
 
 def _homer(known: _Known, people: np.ndarray) -> np.ndarray:
-    """Homer's distance: is the person nearer to the published means than to the population's?"""
+    """Score how much nearer a person is to the published means than the population's (Homer)."""
     gains = np.abs(people - known.usual) - np.abs(people - known.means)
     return gains.mean(axis=1) / (gains.std(axis=1) + 1e-300) * math.sqrt(people.shape[1])
 
 
 def _likelihood_ratio(known: _Known, people: np.ndarray) -> np.ndarray:
-    """Of the published means to the population's, with columns taken as independent."""
+    """Score the published means against the population's, with columns taken as independent."""
     edge = 0.25 / max(known.size, 1)
     inside, outside = (own.clip(edge, 1 - edge) for own in (known.means, known.usual))
     return people @ np.log(inside / outside) + (1 - people) @ np.log((1 - inside) / (1 - outside))
 
 
 def _robust(known: _Known, people: np.ndarray) -> np.ndarray:
-    """Dwork et al. (2015), scaled so that an outsider's score is sub-Gaussian with scale one."""
+    """Score as Dwork et al. (2015), scaled so that an outsider is sub-Gaussian with scale one."""
     direction = 2 * known.means.clip(0, 1) - 1
     if len(known.reference) > 1:
         reach = 2 / math.sqrt(min(known.size, len(known.reference) - 1))
@@ -64,7 +65,7 @@ def _robust(known: _Known, people: np.ndarray) -> np.ndarray:
 
 
 def _calibrated(known: _Known, people: np.ndarray) -> np.ndarray:
-    """The correlation of two standardised deviations, both rid of population structure."""
+    """Correlate two standardised deviations, both rid of population structure."""
     usual = known.usual
     count = len(known.reference)
     spread = known.reference.var(axis=0) if count > 1 else usual * (1 - usual)
@@ -82,7 +83,7 @@ def _calibrated(known: _Known, people: np.ndarray) -> np.ndarray:
 
 
 def _structure(centred: np.ndarray) -> np.ndarray:
-    """The principal axes that stand clear of those of unstructured data."""
+    """Find the principal axes that stand clear of those of unstructured data."""
     count, width = centred.shape
     values, vectors = np.linalg.eigh(centred @ centred.T if count <= width else centred.T @ centred)
     edge = 1.2 * np.mean(centred**2) * (math.sqrt(count) + math.sqrt(width)) ** 2
@@ -140,7 +141,7 @@ def trace(
 
 
 def _aligned(means: Any, groups: dict[str, Any]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Frames and series are matched by their labels, and plain arrays by position."""
+    """Check the inputs, and match frames and series by label, and plain arrays by position."""
     labels = None
     for name, own in {"released_means": means, **groups}.items():
         if hasattr(own, "loc"):

@@ -29,7 +29,7 @@ def trace_tables(
     *,
     budget: StatedBudget = None,
 ) -> Risk:
-    """Are a person's cells fuller than the `reference` people predict?
+    """Test whether a person's cells are fuller than the `reference` people predict.
 
     Without a reference, half of the non-members serve as one.
     """
@@ -44,6 +44,7 @@ def trace_tables(
 def tables_risk(
     seen: Published, inside: np.ndarray, outside: np.ndarray, others: np.ndarray
 ) -> Risk:
+    """Run `trace_tables` on codes of the members, the control and the reference, in that order."""
     counts = np.zeros(seen.layout.cells, np.int64)
     add_counts(others, seen.layout, counts)
     ratio = inside.shape[1] / others.shape[1]
@@ -71,7 +72,7 @@ def trace_rows(
     *,
     budget: StatedBudget = None,
 ) -> Risk:
-    """Is a person nearer to some synthetic row than to any of the `reference` people?
+    """Test whether a person is nearer to some synthetic row than to any `reference` person.
 
     Every input is read under the spec, so synthetic rows must hold values as the data does.
     """
@@ -91,6 +92,7 @@ def rows_risk(
     others: np.ndarray,
     budget: StatedBudget,
 ) -> Risk:
+    """Run `trace_rows` on codes of the synthetic rows, members, control and reference."""
     people = np.hstack([inside[:, :_MOST_SCORED], outside[:, :_MOST_SCORED]])
     # To share a rare level says more than to share a common one.
     tallies = (
@@ -131,6 +133,7 @@ def _nearest(
     start: int,
     stop: int,
 ) -> None:
+    """Fill `best` with the most weight that each person shares with any one row."""
     shared = np.empty(rows.shape[1], np.uint16)
     for person in range(start, stop):
         shared[:] = 0
@@ -149,6 +152,7 @@ def _nearest(
 def control_and_reference(
     inside: np.ndarray, outside: np.ndarray, others: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Check that both groups are apart from the members. With no reference, halve the control."""
     for name, own in {"non-members": outside, "reference": others}.items():
         if own is not None:
             keys = [list(map(tuple, group.T.tolist())) for group in (inside, own)]
