@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,10 @@ _EACH_WORKER = 5  # shadows between saves
 def inclusions(
     shadows: int, share: float, labels: np.ndarray | None, people: int, seed: int
 ) -> np.ndarray:
-    """[shadow, record]. Every record is in as many shadows, and every shadow has two classes."""
+    """Choose the records that each shadow is trained on, as [shadow, record].
+
+    Every record is in as many shadows, and every shadow has two classes.
+    """
     rng = generator("records of shadows", seed)
     inside = np.clip(round(share * shadows), 2, shadows - 2)
     included = rng.permuted(np.tile(np.arange(shadows)[:, None] < inside, people), axis=0)
@@ -59,7 +61,7 @@ def shadow_scores(
     jobs: int,
     resume: str | os.PathLike[str] | None,
 ) -> np.ndarray:
-    """[shadow, record, what `observed` gives]."""
+    """Train the shadows, and give what `observed` finds of them, as [shadow, record, figure]."""
     joblib = imported("joblib", "audit")
     if train is None and (is_torch(model) or not hasattr(model, "get_params")):
         raise HushtabError(
@@ -68,14 +70,10 @@ def shadow_scores(
         )
     blank = None if train is not None else imported("sklearn.base", "audit").clone(model)
     done: dict[int, np.ndarray] = {}
-    save = None
     if resume is not None:
         recipe = blank if train is None else (getattr(train, "__qualname__", ""), repr(model))
-        save = _resumed(
-            Path(resume),
-            joblib.hash((recipe, np.asarray(x) if is_torch(x) else x, np.asarray(y), included)),
-            done,
-        )
+        key = joblib.hash((recipe, np.asarray(x) if is_torch(x) else x, np.asarray(y), included))
+        done = _saved(Path(resume), key)
     # Small seeds would give one shadow the very randomness of the audited model.
     seeds = generator("seeds of shadows").integers(2**31, size=len(included)).tolist()
     waiting = [shadow for shadow in range(len(included)) if shadow not in done]
@@ -90,27 +88,24 @@ def shadow_scores(
             )
             for shadow, own in zip(part, scores, strict=True):
                 done[shadow] = own
-                if save is not None:
-                    save(shadow)
+                if resume is not None:
+                    _save(own, Path(resume) / f"{key}-{shadow}.npy")
             advance(len(part))
     return np.array([done[shadow] for shadow in range(len(included))])
 
 
-def _resumed(folder: Path, key: str, done: dict[int, np.ndarray]) -> Callable[[int], None]:
-    """Fill `done` from earlier runs of the same job, and give a way to add to them."""
+def _saved(folder: Path, key: str) -> dict[int, np.ndarray]:
+    """Read each shadow's scores that earlier runs of the same job saved."""
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        done |= {
-            int(path.stem.split("-")[1]): np.load(path) for path in folder.glob(f"{key}-*.npy")
-        }
+        return {int(path.stem.split("-")[1]): np.load(path) for path in folder.glob(f"{key}-*.npy")}
     except (OSError, ValueError, EOFError) as error:
         raise HushtabError(
             f"Cannot resume from {folder}: {error}. Choose another folder."
         ) from None
 
-    def save(shadow: int) -> None:
-        staging = folder / f".{uuid.uuid4().hex}.npy"
-        np.save(staging, done[shadow])
-        staging.replace(folder / f"{key}-{shadow}.npy")
 
-    return save
+def _save(scores: np.ndarray, path: Path) -> None:
+    staging = path.with_name(f".{uuid.uuid4().hex}.npy")
+    np.save(staging, scores)
+    staging.replace(path)

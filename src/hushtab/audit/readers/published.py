@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hushtab.audit.inputs import Budget, promise_from, require_count
+from hushtab.audit.inputs import StatedBudget, guarantee_from, require_count
 from hushtab.audit.readers.text_tables import BLANKS, numbers_in, text_frame
 from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.core.guarantee import Guarantee
@@ -27,7 +27,10 @@ _SUPPRESSED = {"x", "*", "s", "c", "-", "..", "...", "suppressed"}
 
 @dataclass(frozen=True, eq=False)
 class Published:
-    """Flat over the layout's cells. The truth is from `low` to `high`, but for noise."""
+    """These are published tables, flat over the layout's cells.
+
+    Each true count is from `low` to `high`, but for noise.
+    """
 
     spec: CheckedSpec
     layout: Layout
@@ -39,31 +42,36 @@ class Published:
 
     @classmethod
     def exact(cls, spec: CheckedSpec, layout: Layout, counts: np.ndarray) -> "Published":
+        """Publish true counts, with no rounding, suppression or noise."""
         return cls(spec, layout, counts.astype(float), counts.astype(float), np.zeros(len(counts)))
 
     @property
     def middle(self) -> np.ndarray:
-        """NaN where a cell is suppressed."""
+        """Give the middle of each cell's range, or NaN where the cell is suppressed."""
         return np.where(self.high < np.inf, (self.low + self.high) / 2, np.nan)
 
     @property
     def spread(self) -> np.ndarray:
-        """The variance of `middle`, from noise or rounding."""
+        """Give the variance of `middle`, from noise or rounding."""
         return self.noise + (self.high - self.low) ** 2 / 12
 
     def cells_of(self, codes: np.ndarray, table: int) -> np.ndarray:
-        """Each row's flat cell in one table."""
+        """Give each row's flat cell in one table."""
         cells = np.zeros(codes.shape[1], np.int64)
         for column in self.layout.axes_of(table):
             cells = cells * self.spec.sizes[column] + codes[column]
         return cells + self.layout.offsets[table]
 
     def people(self, data: Any, name: str, strict: bool = False) -> np.ndarray:
-        """codes[column, row]. Another tool's tables must have a label for every row of its data."""
+        """Read people under these tables' labels, as codes[column, row].
+
+        With `strict`, another tool's tables must have a label for every row of its data.
+        """
         return codes_of(self.spec, data, name, strict and not self.is_release)
 
 
 def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> np.ndarray:
+    """Read data as codes[column, row]. With `strict`, refuse a value that has no level."""
     with local.opened(spec, data) as (rows, report):
         parts = list(rows.batches())
     if report.kept == 0 or (report.without_level and strict):
@@ -73,29 +81,27 @@ def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> n
 
 
 def of_contents(contents: ReleaseData) -> Published:
-    outcome, layout = contents.outcome, scored_tables(contents.spec)
+    """Give a release's tables as an attacker who has its folder sees them."""
+    outcome = contents.outcome
+    layout = scored_tables(contents.spec)
     if outcome.errors is None:
-        counts, noise = (
-            contents.counts(layout),
-            np.full(layout.cells, 1 / (2 * float(contents.budget.rho))),
-        )
+        counts = contents.counts(layout)
+        noise = np.full(layout.cells, 1 / (2 * float(contents.budget.rho)))
     else:  # the unbiased counts are in the folder too, and hold all that the others do
-        counts, noise = (
-            (outcome.unbiased or outcome.counts).read(layout),
-            outcome.errors.variances(layout),
-        )
+        counts = (outcome.unbiased or outcome.counts).read(layout)
+        noise = outcome.errors.variances(layout)
     counts = counts.astype(float)
     return Published(contents.spec, layout, counts, counts, noise + 1e-9, contents.guarantee, True)
 
 
 def published(
     tables: Any,
-    budget: Budget = None,
+    budget: StatedBudget = None,
     rounded: int = 1,
     suppressed_below: int | None = None,
     noise: float = 0.0,
 ) -> Published:
-    """From a Release, its folder, or tidy tables: CSV files, a folder of them, or frames."""
+    """Read a Release, its folder, or tidy tables: CSV files, a folder of them, or frames."""
     is_path = isinstance(tables, str | os.PathLike)
     if is_path and (Path(tables) / "release.json").exists():
         tables = load(tables)
@@ -111,11 +117,11 @@ def published(
         listed = tables if isinstance(tables, list | tuple) else [tables]
         frames = [_frame(table, number) for number, table in enumerate(listed, 1)]
         found = _of_frames(frames, rounded, suppressed_below, noise)
-    return found if budget is None else replace(found, guarantee=promise_from(budget))
+    return found if budget is None else replace(found, guarantee=guarantee_from(budget))
 
 
 def _frame(table: Any, number: int) -> pd.DataFrame:
-    """The labels as text; `count`, NaN if it is suppressed; and then its stated `high`, if any."""
+    """Read the labels as text; `count`, NaN if it is suppressed; and its stated `high`, if any."""
     name = f"Table {number}" if isinstance(table, pd.DataFrame) else str(table)
     frame = text_frame(table, ["count"], name)
     labels = frame[[own for own in frame if own not in FIGURES]]
@@ -133,27 +139,28 @@ def _frame(table: Any, number: int) -> pd.DataFrame:
     return labels.assign(count=counts, high=below - 1, stderr=np.nan_to_num(stderr))[~is_note]
 
 
-def _of_frames(
-    frames: list[pd.DataFrame], rounded: int, suppressed_below: int | None, noise: float
-) -> Published:
+def _spec_of(frames: list[pd.DataFrame], bys: list[list[str]]) -> CheckedSpec:
+    """Make a spec whose levels are the labels in the tables. Its budget means nothing."""
     levels: dict[str, dict[str, None]] = {}
     for frame in frames:
         for name in frame.columns.difference(FIGURES, sort=False):
             levels.setdefault(name, {}).update(dict.fromkeys(frame[name]))
     if not levels:
         raise DataError("No table has a column of labels.")
-    bys = [[name for name in frame if name not in FIGURES] for frame in frames]
     columns = {
         name: {"values": [x for x in own if x.strip()]}
         | ({"other": "(blank)"} if "" in own else {})
         for name, own in levels.items()
     }
-    spec = checked_spec_of(
-        Spec(
-            {"privacy": {"rho": 1}, "columns": columns, "tables": [{"by": by} for by in bys]},
-            _source="The tables",
-        )
-    )
+    keys = {"privacy": {"rho": 1}, "columns": columns, "tables": [{"by": by} for by in bys]}
+    return checked_spec_of(Spec(keys, _source="The tables"))
+
+
+def _of_frames(
+    frames: list[pd.DataFrame], rounded: int, suppressed_below: int | None, noise: float
+) -> Published:
+    bys = [[name for name in frame if name not in FIGURES] for frame in frames]
+    spec = _spec_of(frames, bys)
     layout = Layout(plain_axes(spec.sizes), padded([spec.table(by) for by in bys]))
     low, high, variances = np.zeros((3, layout.cells))  # a cell that is not listed is empty
     for table, (frame, by) in enumerate(zip(frames, bys, strict=True)):

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hushtab.audit.inputs import Budget, numbers, promise_from
-from hushtab.audit.results import bounds
+from hushtab.audit.inputs import StatedBudget, guarantee_from, numbers
+from hushtab.audit.results import bounds, page
 from hushtab.audit.results.roc import Roc
 from hushtab.errors import HushtabError
 from hushtab.support import pages
+from hushtab.support.atomic import new_folder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,7 @@ _EXPLAINED = {
 
 
 class Risk:
-    """A test's scores for people in the data, and for a control group who were not.
+    """A Risk holds a test's scores for people in the data, and for a control group who were not.
 
     Higher scores mean "in the data". All of it is confidential.
 
@@ -42,7 +43,7 @@ class Risk:
         control: Any,
         *,
         test: str = "Membership test",
-        budget: Budget = None,
+        budget: StatedBudget = None,
         facts: Mapping[str, Any] | None = None,
         notes: Sequence[str] = (),
         _exposed: "pd.DataFrame | None" = None,
@@ -52,11 +53,11 @@ class Risk:
     ) -> None:
         self.members = numbers(members, "The members' scores", [1])
         self.control = numbers(control, "The control's scores", [1])
-        self.test, self.facts, self.notes = test, dict(facts or {}), list(notes)
-        self._promise, self._roc = (
-            promise_from(budget),
-            Roc(np.sort(self.members), np.sort(self.control)),
-        )
+        self.test = test
+        self.facts = dict(facts or {})
+        self.notes = list(notes)
+        self._guarantee = guarantee_from(budget)
+        self._roc = Roc(np.sort(self.members), np.sort(self.control))
         self._exposed = _exposed
         self._groups = _groups
         self._chance = _chance
@@ -64,15 +65,16 @@ class Risk:
 
     @property
     def auc(self) -> float:
-        """The chance that a member outscores a control. One half is guessing."""
+        """Give the chance that a member outscores a control. One half is guessing."""
         return self._roc.auc
 
     @property
     def auc_interval(self) -> tuple[float, float]:
+        """Give the 95% interval of `auc`."""
         return self._roc.auc_interval(0.025)
 
     def tpr(self, fpr: float) -> float:
-        """The share of members found, with at most this share of the control wrongly flagged."""
+        """Give the share of members found, with at most `fpr` of the control wrongly flagged."""
         if 0 < _rate(fpr) * len(self.control) < 1 - 1e-9:
             warnings.warn(
                 f"{len(self.control):,} non-members are too few to measure a false-positive rate "
@@ -84,28 +86,29 @@ class Risk:
         return self._roc.tpr(fpr)
 
     def tpr_interval(self, fpr: float) -> tuple[float, float]:
+        """Give the 95% interval of `tpr` at this false-positive rate."""
         return self._roc.tpr_interval(_rate(fpr))
 
     def ceiling(self, fpr: float) -> float | None:
-        """The highest `tpr` that the stated budget allows any test, if one was stated."""
-        return None if self._promise is None else self._promise.detectable(_rate(fpr))
+        """Give the highest `tpr` that the stated budget allows any test, if one was stated."""
+        return None if self._guarantee is None else self._guarantee.detectable(_rate(fpr))
 
     @cached_property
     def epsilon(self) -> float:
-        """A 95% lower bound on epsilon, at the budget's delta.
+        """Give a 95% lower bound on epsilon, at the budget's delta.
 
         It is exact for the epsilon audits. Elsewhere it takes people's scores as independent.
         """
         if "epsilon" in self.facts:
             return self.facts["epsilon"]
-        delta = 0 if self._promise is None else self._promise.delta
+        delta = 0 if self._guarantee is None else self._guarantee.delta
         return float(bounds.epsilon_from_rates(*self._roc.proven(0.05), delta).max())
 
     @cached_property
     def verdict(self) -> str:
-        """One of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
+        """Give one of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
         tprs, fprs = self._roc.proven(_FALSE_ALARM)
-        if (guarantee := self._promise) is not None:
+        if (guarantee := self._guarantee) is not None:
             if "epsilon" in self.facts and guarantee.epsilon is not None:
                 is_refuted = self.epsilon > guarantee.epsilon
             else:
@@ -118,7 +121,7 @@ class Risk:
         return "inconclusive" if self._doubt else "nothing found"
 
     def exposed(self) -> "pd.DataFrame":
-        """The members or the reconstructed records, the most exposed first."""
+        """List the members or the reconstructed records, the most exposed first."""
         import pandas as pd
 
         if self._exposed is not None:
@@ -130,13 +133,13 @@ class Risk:
         )
 
     def groups(self) -> "pd.DataFrame":
-        """After a model's audit: each group's `auc`, the most exposed first."""
+        """List each group's `auc` after a model's audit, the most exposed first."""
         if self._groups is None:
             raise HushtabError("This audit has no groups. Give `groups` to audit.membership.")
         return self._groups.copy()
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures, for JSON. Rates that the control is too small for are left out."""
+        """Give the figures, for JSON. Rates that the control is too small for are left out."""
         return {
             "confidential": True,
             "test": self.test,
@@ -157,7 +160,7 @@ class Risk:
                 if fpr * len(self.control) >= 1
             ],
             "epsilon": self.epsilon,
-            "budget": None if self._promise is None else vars(self._promise).copy(),
+            "budget": None if self._guarantee is None else vars(self._guarantee).copy(),
             "facts": self.facts,
             "notes": self.notes,
         }
@@ -166,28 +169,41 @@ class Risk:
     def _explanation(self) -> str:
         if self.verdict == "inconclusive":
             return self._doubt
-        within = self.verdict == "leak found" and self._promise is not None
-        return _EXPLAINED[self.verdict] + " It does no better than the budget allows." * within
+        if self.verdict == "leak found" and self._guarantee is not None:
+            return f"{_EXPLAINED[self.verdict]} It does no better than the budget allows."
+        return _EXPLAINED[self.verdict]
+
+    def _page_content(self) -> page.Content:
+        controls = len(self.control)
+        fprs = np.geomspace(min(0.1, 1 / controls), 1, 120)
+        found, wrong = self._roc.flagged(np.arange(controls + 1))
+        lists = {"Most exposed": self.exposed()}
+        if self._groups is not None:
+            lists["Groups"] = self._groups
+        return page.Content(
+            self.to_dict(),
+            self.members,
+            self.control,
+            fprs,
+            tprs=np.interp(fprs, wrong / controls, found / len(self.members)),
+            ceilings={fpr: most for fpr in fprs[::7] if (most := self.ceiling(fpr)) is not None},
+            lists=lists,
+            lists_only_rows=self._exposed is None,
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a new folder with audit.html, audit.json and exposed.csv. Keep it confidential."""
-        from hushtab.audit.results import page
-        from hushtab.support.atomic import new_folder
-
         with new_folder(folder, private=True) as staging:
             (staging / "audit.json").write_text(json.dumps(self.to_dict(), indent=1) + "\n")
-            (staging / "audit.html").write_text(page.whole(self), encoding="utf-8")
+            html = pages.rendered("audit.html", section=page.section(self), test=self.test)
+            (staging / "audit.html").write_text(html, encoding="utf-8")
             page.write_csv(self.exposed(), staging / "exposed.csv")
 
     def _repr_html_(self) -> str:
-        from hushtab.audit.results import page
-
         return pages.rendered("notebook.html", section=page.section(self), confidential=True)
 
     def __str__(self) -> str:
-        from hushtab.audit.results import page
-
-        lines = [f"{name:<22}{value}" for name, value in page.figures(self)]
+        lines = [f"{name:<22}{value}" for name, value in page.figures(self.to_dict())]
         head = [f"CONFIDENTIAL: {self.test}", f"{self.verdict.capitalize()}. {self._explanation}"]
         return "\n".join([*head, *lines, *self.notes])
 
@@ -196,6 +212,7 @@ class Risk:
 
 
 def rate_fact(hits: int, trials: int) -> dict[str, Any]:
+    """Give a share with its 95% interval, in the form that `Risk.facts` holds."""
     return {"share": hits / trials, "interval": list(bounds.interval(hits, trials))}
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import Budget, require_apart
+from hushtab.audit.inputs import StatedBudget, require_apart
 from hushtab.audit.readers.published import Published, codes_of, published
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
@@ -14,24 +14,29 @@ from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.support import progress, threads
 from hushtab.support.compiled import compiled
 
-_MOST_SCORED, _MOST_SEARCHED = 10_000, 200_000
+_MOST_SCORED = 10_000
+_MOST_SEARCHED = 200_000
 _MOST_STEPS = 60_000
-_PRIOR_COUNT, _RULED_OUT = 0.5, 10
+_PRIOR_COUNT = 0.5
+_RULED_OUT = 10
 
 
 def trace_tables(
-    tables: Any, members: Any, nonmembers: Any, reference: Any = None, *, budget: Budget = None
+    tables: Any,
+    members: Any,
+    nonmembers: Any,
+    reference: Any = None,
+    *,
+    budget: StatedBudget = None,
 ) -> Risk:
-    """Are a person's cells fuller than the `reference` people predict?
+    """Test whether a person's cells are fuller than the `reference` people predict.
 
     Without a reference, half of the non-members serve as one.
     """
     seen = published(tables, budget)
     with progress.shown():
-        inside, outside = (
-            seen.people(members, "members", True),
-            seen.people(nonmembers, "non-members"),
-        )
+        inside = seen.people(members, "members", True)
+        outside = seen.people(nonmembers, "non-members")
         others = None if reference is None else seen.people(reference, "reference")
         return tables_risk(seen, inside, *control_and_reference(inside, outside, others))
 
@@ -39,6 +44,7 @@ def trace_tables(
 def tables_risk(
     seen: Published, inside: np.ndarray, outside: np.ndarray, others: np.ndarray
 ) -> Risk:
+    """Run `trace_tables` on codes of the members, the control and the reference, in that order."""
     counts = np.zeros(seen.layout.cells, np.int64)
     add_counts(others, seen.layout, counts)
     ratio = inside.shape[1] / others.shape[1]
@@ -64,26 +70,29 @@ def trace_rows(
     nonmembers: Any,
     reference: Any = None,
     *,
-    budget: Budget = None,
+    budget: StatedBudget = None,
 ) -> Risk:
-    """Is a person nearer to some synthetic row than to any of the `reference` people?
+    """Test whether a person is nearer to some synthetic row than to any `reference` person.
 
     Every input is read under the spec, so synthetic rows must hold values as the data does.
     """
     checked = checked_spec_of(spec)
     with progress.shown():
-        made = codes_of(checked, synthetic, "synthetic rows", strict=True)
-        inside, outside = (
-            codes_of(checked, members, "members"),
-            codes_of(checked, nonmembers, "non-members"),
-        )
+        rows = codes_of(checked, synthetic, "synthetic rows", strict=True)
+        inside = codes_of(checked, members, "members")
+        outside = codes_of(checked, nonmembers, "non-members")
         others = None if reference is None else codes_of(checked, reference, "reference")
-        return rows_risk(made, inside, *control_and_reference(inside, outside, others), budget)
+        return rows_risk(rows, inside, *control_and_reference(inside, outside, others), budget)
 
 
 def rows_risk(
-    made: np.ndarray, inside: np.ndarray, outside: np.ndarray, others: np.ndarray, budget: Budget
+    synthetic: np.ndarray,
+    inside: np.ndarray,
+    outside: np.ndarray,
+    others: np.ndarray,
+    budget: StatedBudget,
 ) -> Risk:
+    """Run `trace_rows` on codes of the synthetic rows, members, control and reference."""
     people = np.hstack([inside[:, :_MOST_SCORED], outside[:, :_MOST_SCORED]])
     # To share a rare level says more than to share a common one.
     tallies = (
@@ -95,10 +104,8 @@ def rows_risk(
     weights = (surprise * steps).astype(np.uint16)
 
     def likeness(rows: np.ndarray) -> np.ndarray:
-        best, searched = (
-            np.empty(people.shape[1]),
-            np.ascontiguousarray(rows[:, :_MOST_SEARCHED], people.dtype),
-        )
+        best = np.empty(people.shape[1])
+        searched = np.ascontiguousarray(rows[:, :_MOST_SEARCHED], people.dtype)
         threads.over_ranges(
             lambda a, b: _nearest(people, weights, searched, best, a, b),
             np.arange(len(best) + 1) * searched.size,
@@ -106,13 +113,14 @@ def rows_risk(
         return best
 
     with progress.step("Finding the nearest rows"):
-        scores = (likeness(made) - likeness(others)) / steps
+        scores = (likeness(synthetic) - likeness(others)) / steps
     members, control = np.split(scores, [min(inside.shape[1], _MOST_SCORED)])
-    cut = max(inside.shape[1], outside.shape[1]) > _MOST_SCORED or made.shape[1] > _MOST_SEARCHED
-    notes = [
-        f"At most the first {_MOST_SCORED:,} of each group, and {_MOST_SEARCHED:,} synthetic "
-        "rows, were used."
-    ] * cut
+    notes = []
+    if max(inside.shape[1], outside.shape[1]) > _MOST_SCORED or synthetic.shape[1] > _MOST_SEARCHED:
+        notes.append(
+            f"At most the first {_MOST_SCORED:,} of each group, and {_MOST_SEARCHED:,} synthetic "
+            "rows, were used."
+        )
     return Risk(members, control, test="Membership from synthetic rows", budget=budget, notes=notes)
 
 
@@ -125,11 +133,14 @@ def _nearest(
     start: int,
     stop: int,
 ) -> None:
+    """Fill `best` with the most weight that each person shares with any one row."""
     shared = np.empty(rows.shape[1], np.uint16)
     for person in range(start, stop):
         shared[:] = 0
         for column in range(len(rows)):
-            level, weight, levels = people[column, person], weights[column, person], rows[column]
+            level = people[column, person]
+            weight = weights[column, person]
+            levels = rows[column]
             for row in range(len(shared)):
                 shared[row] += weight if levels[row] == level else np.uint16(0)
         most = np.uint16(0)
@@ -141,6 +152,7 @@ def _nearest(
 def control_and_reference(
     inside: np.ndarray, outside: np.ndarray, others: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Check that both groups are apart from the members. With no reference, halve the control."""
     for name, own in {"non-members": outside, "reference": others}.items():
         if own is not None:
             keys = [list(map(tuple, group.T.tolist())) for group in (inside, own)]
