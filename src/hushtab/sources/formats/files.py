@@ -101,7 +101,11 @@ def read(
     """Yield every file's rows, adding to `notes` how each file was read."""
     for path in paths:
         with _readable(path):
-            how, batches = reader_for(path, options).read(path, fields, options, careful)
+            reader = reader_for(path, options)
+            if reader is delimited:  # the only format with both a quick and a careful reader
+                how, batches = delimited.read(path, fields, options, careful)
+            else:
+                how, batches = reader.read(path, fields, options)
             notes.append(f"{path}: {how}")
             yield from batches
 

@@ -29,9 +29,7 @@ def header_of(path: Path, options: InputKeys) -> list[str]:
     return [key for key, _ in next(objects, ())]
 
 
-def read(
-    path: Path, fields: list[str], options: InputKeys, careful: bool
-) -> tuple[str, Iterator[Batch]]:
+def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterator[Batch]]:
     return "JSON records", _batches(path, fields, options)
 
 

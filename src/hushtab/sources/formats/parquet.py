@@ -29,9 +29,7 @@ def header_of(path: Path, options: InputKeys) -> list[str]:
         raise _damaged(path, error) from None
 
 
-def read(
-    path: Path, fields: list[str], options: InputKeys, careful: bool
-) -> tuple[str, Iterator[Batch]]:
+def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterator[Batch]]:
     """Say how the file is read, and give its rows in batches."""
     header = header_of(path, options)
     partitions = {name: value for name, value in _partitions(path) if name not in header}

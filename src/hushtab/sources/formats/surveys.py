@@ -169,9 +169,7 @@ def value_labels(path: Path, options: InputKeys) -> dict[str, dict[Any, str]]:
     return {titles[name]: labels for name, labels in survey.labels().items()}
 
 
-def read(
-    path: Path, fields: list[str], options: InputKeys, careful: bool
-) -> tuple[str, Iterator[Batch]]:
+def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterator[Batch]]:
     """Say how the file is read, and give its rows in batches."""
     survey = _Survey(path, options)
     names = [survey.names[at] for at in locate(fields, survey.header, str(path))]

@@ -25,9 +25,7 @@ def header_of(path: Path, options: InputKeys) -> list[str]:
     return candidates[grids.first_wide_row(candidates)] if candidates else []
 
 
-def read(
-    path: Path, fields: list[str], options: InputKeys, careful: bool
-) -> tuple[str, Iterator[Batch]]:
+def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterator[Batch]]:
     sheets = [
         (name, rows, *_header(rows, fields, options)) for name, rows in _sheets(path, options)
     ]
