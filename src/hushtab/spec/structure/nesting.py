@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
@@ -50,13 +52,16 @@ def fine_first(columns: Sequence[Column], nestings: Sequence[Nesting]) -> tuple[
                 f'"{columns[nesting.fine].name}". A column can hold one finer column: chain '
                 "them, or state the second with [[impossible]] rules."
             )
+    sorter = TopologicalSorter({at: {waiting[at].fine} & waiting.keys() for at in waiting})
+    with suppress(CycleError):  # sort what can be sorted, so as to name all the rest
+        sorter.prepare()
     ordered: list[Nesting] = []
-    while waiting:
-        ready = [nesting for nesting in waiting.values() if nesting.fine not in waiting]
-        if not ready:
-            names = ", ".join(f'"{columns[at].name}"' for at in waiting)
-            raise SpecError(f"columns {names} come from each other in a circle. Break it.")
-        ordered += [waiting.pop(nesting.coarse) for nesting in ready]
+    while ready := set(sorter.get_ready()):
+        ordered += [waiting.pop(at) for at in list(waiting) if at in ready]  # in the spec's order
+        sorter.done(*ready)
+    if waiting:
+        names = ", ".join(f'"{columns[at].name}"' for at in waiting)
+        raise SpecError(f"columns {names} come from each other in a circle. Break it.")
     return tuple(ordered)
 
 
