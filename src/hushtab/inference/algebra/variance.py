@@ -6,7 +6,7 @@ Here a residual measured at cost rho has `noise` = max_rows^2 / (2 rho).
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, lru_cache, reduce
 from itertools import product
 
 import numpy as np
@@ -38,16 +38,18 @@ class Loads:
 class Variance:
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
-        self._known: list[list[tuple[int, np.ndarray]]] = []
-        self._totals = (np.empty((0, 0), np.int32), np.empty((0, 0)), np.empty(0, np.int64))
+        self._parts = cache(self._find_parts)
+        self._options = lru_cache(maxsize=1)(self._find_options)  # the domain may gain factors
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Pickle without the caches, which cannot be pickled."""
+        return type(self), (self.domain,)
 
     def parts(self, number: int) -> list[tuple[int, np.ndarray]]:
-        """For each axis at or above a factor's, and for PAD: the variance it gives each cell."""
-        while len(self._known) <= number:
-            self._known.append(self._parts(self.domain.factors[len(self._known)]))
-        return self._known[number]
+        """Give the variance that each axis at or above a factor's, and PAD, adds to each cell."""
+        return self._parts(self.domain.factors[number])
 
-    def _parts(self, factor: Factor) -> list[tuple[int, np.ndarray]]:
+    def _find_parts(self, factor: Factor) -> list[tuple[int, np.ndarray]]:
         axis = self.domain.axes[factor.axis]
         if factor.cell_of is None and axis.parent == PAD:
             n = axis.size
@@ -70,22 +72,20 @@ class Variance:
             reach, at = above, axis.parent
         return [*parts, (PAD, reach.toarray()[:, 0] ** 2)]
 
-    def _options(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`parts` summed over cells, as arrays with a last row for PAD to index."""
-        if len(self._totals[2]) != len(self.domain.factors) + 1:
-            parts = [self.parts(number) for number in range(len(self.domain.factors))]
-            parts.append([(PAD, np.ones(1))])
-            axes = np.full((len(parts), max(map(len, parts))), PAD, np.int32)
-            totals = np.zeros(axes.shape)
-            for number, options in enumerate(parts):
-                for option, (axis, cells) in enumerate(options):
-                    axes[number, option], totals[number, option] = axis, cells.sum()
-            self._totals = axes, totals, np.array([len(options) for options in parts])
-        return self._totals
+    def _find_options(self, factors: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give these factors' `parts` summed over cells, in arrays with a last row for PAD."""
+        parts = [*map(self.parts, range(factors)), [(PAD, np.ones(1))]]
+        axes = np.full((len(parts), max(map(len, parts))), PAD, np.int32)
+        totals = np.zeros(axes.shape)
+        for number, options in enumerate(parts):
+            for option, (axis, cells) in enumerate(options):
+                axes[number, option] = axis
+                totals[number, option] = cells.sum()
+        return axes, totals, np.array([len(options) for options in parts])
 
     def loads(self, tables: Layout) -> Loads:
         factors = self.domain.factor_rows(tables)
-        axes, totals, choices = self._options()
+        axes, totals, choices = self._options(len(self.domain.factors))
         pairs = choices[factors].prod(axis=1, dtype=float).sum()
         if pairs > limits.SUBTABLES:
             raise SpecError(

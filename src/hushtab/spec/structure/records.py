@@ -6,7 +6,7 @@ class, and questions about all records are answered by eliminating classes colum
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -29,19 +29,24 @@ class PossibleRecords:
             parents = np.array(nesting.parents)
             self.from_finest[nesting.coarse] = parents[self.from_finest[nesting.fine]]
         self._sizes = sizes
+        self._arguments = (sizes, nestings, rules)
         self.masks = [self._masks(rule) for rule in rules]
         self._class_of: dict[int, np.ndarray] = {}
         for column in sorted({column for masks in self.masks for column in masks}):
             patterns = np.array([masks[column] for masks in self.masks if column in masks])
             self._class_of[column] = np.unique(patterns, axis=1, return_inverse=True)[1].ravel()
         self._factors = [self._allowed(masks) for masks in self.masks]
-        self._known: dict[tuple[int, ...], np.ndarray] = {}
+        self._class_chances = cache(self._find_class_chances)
         if not self._marginal(self._factors, ()).any():
             last = next(
                 n for n in range(len(rules)) if not self._marginal(self._factors[: n + 1], ())
             )
             together = ", with the rules before it," if last else ""
             raise SpecError(f"{rules[last].name}{together} leaves no possible record. Narrow it.")
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Pickle without the cache, which cannot be pickled."""
+        return type(self), self._arguments
 
     def _masks(self, rule: Rule) -> dict[int, np.ndarray]:
         """The rule in terms of finest columns."""
@@ -95,6 +100,10 @@ class PossibleRecords:
                 (rest, summed / (summed.max() or 1)),
             ]
 
+    def _find_class_chances(self, columns: tuple[int, ...]) -> np.ndarray:
+        counts = self._marginal(self._factors, columns)
+        return counts / counts.sum()
+
     def is_constrained(self) -> np.ndarray:
         """For each column: does a rule or a nesting bear on it?"""
         in_family = np.bincount(self.finest)[self.finest] > 1
@@ -104,10 +113,8 @@ class PossibleRecords:
         """A table under one fixed distribution, which is positive on just the possible records."""
         families = sorted({int(self.finest[column]) for column in table})
         ruled = tuple(family for family in families if family in self._class_of)
-        if ruled not in self._known:
-            counts = self._marginal(self._factors, ruled)
-            self._known[ruled] = counts / counts.sum()
-        result, order = self._known[ruled], []
+        result = self._class_chances(ruled)
+        order = []
         for family in [*ruled, *(family for family in families if family not in ruled)]:
             own = [column for column in table if self.finest[column] == family]
             shape = [self._sizes[column] for column in own]
