@@ -50,8 +50,8 @@ class Residuals:
         spread(residuals, self._steps, self.layout.group_of, self._share)
         return residuals
 
-    def margins(self, tables: np.ndarray) -> np.ndarray:
-        """Add to each table the margins of all the tables that hold it, in place."""
+    def marginals(self, tables: np.ndarray) -> np.ndarray:
+        """Add to each table the marginals of all the tables that hold it, in place."""
         gather(tables, self._steps, self.layout.group_of, self._ones)
         return tables
 

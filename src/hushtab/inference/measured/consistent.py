@@ -1,4 +1,4 @@
-"""Tables that agree with each other, held with all their margins, and their errors."""
+"""Tables that agree with each other, held with all their marginals, and their errors."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Self

@@ -1,4 +1,4 @@
-"""Tables measured one by one. They need not agree; a margin comes from the best that holds it."""
+"""Tables measured one by one, which need not agree. A marginal comes from the best to hold it."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -86,10 +86,10 @@ class SeparateTables(Estimate):
             result[tables.cells_of(np.flatnonzero(direct))] = own
         sources = self.errors.sources(tables.with_tables(tables.tables[rest]))
         for table, source in zip(rest, sources, strict=True):
-            margin = self.errors.summed(
+            marginal = self.errors.summed(
                 measured.cut(self.values, source), source, tables.axes_of(table)
             )
-            tables.cut(result, table)[...] = margin
+            tables.cut(result, table)[...] = marginal
         return result
 
     def arrays(self) -> Arrays:

@@ -2,7 +2,7 @@
 
 Clipping a sparse table's negative cells adds mass, which must come off somewhere. In the plain
 Euclidean metric it comes equally off the few large cells. So cells that the one-way tables
-suggest are small get less weight, and give way first; and margins are trusted more than the
+suggest are small get less weight, and give way first; and marginals are trusted more than the
 tables above them.
 """
 
@@ -15,7 +15,7 @@ from hushtab.inference.algebra.residuals import Residuals
 
 _LARGE = 30  # standard errors: a cell expected to be this large gets half the full weight
 _TOP_RESIDUAL = 0.003
-_MARGIN = 0.002
+_MARGINAL = 0.002
 _PER_ORDER = 4.0
 _MOST_WEIGHT = 1000
 
@@ -47,7 +47,7 @@ def metric_for(
     np.maximum.at(by_table, requested, np.clip(weights / usual, 1 / _MOST_WEIGHT, _MOST_WEIGHT))
     counted = np.repeat(by_table, layout.table_cells)
     depth = algebra.depths
-    per_table = np.where(depth > 0, _MARGIN * _PER_ORDER**depth, _TOP_RESIDUAL)
+    per_table = np.where(depth > 0, _MARGINAL * _PER_ORDER**depth, _TOP_RESIDUAL)
     per_table[0] = max(100 * per_table[0], len(requested))  # all else would lean on the total
     return Metric(counted * expected / (expected + _LARGE * stderr), algebra.per_cell(per_table))
 

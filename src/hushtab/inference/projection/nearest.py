@@ -21,7 +21,7 @@ from hushtab.inference.projection.moments import moments_of
 from hushtab.inference.projection.relaxation import Relaxation
 from hushtab.spec.workload import Workload
 
-SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its margins
+SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its marginals
 _PENALTY = 15
 _TOLERANCE = 1e-8  # of the noise; the solver stops there, or when its effort is spent
 _CONVERGED = 1e-2
@@ -128,7 +128,7 @@ def _solve(
     solved = admm.nearest(wider, noisy, wide_metric, penalties, allowed, None, tolerance)
     mixture = np.zeros(whole.cells)
     whole.cut(mixture, joint)[...] = whole.cut(np.maximum(solved.values, 0) * allowed, joint)
-    return "exact", admm.Solution(wider.margins(mixture)[cells], solved.iterations, solved.gap)
+    return "exact", admm.Solution(wider.marginals(mixture)[cells], solved.iterations, solved.gap)
 
 
 def _tidied(values: np.ndarray, inside: np.ndarray, unit: float) -> tuple[np.ndarray, float]:

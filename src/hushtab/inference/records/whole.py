@@ -15,7 +15,7 @@ from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of
 from hushtab.inference.records.starts import independent_rows, joined_rows
 from hushtab.spec.workload import Workload
 
-_MARGIN_WEIGHT = 0.5
+_MARGINAL_WEIGHT = 0.5
 _POLISH = 1.5e9  # a model's own rows start close, and need less effort
 _SMALL_TABLE = 256  # cells; the search mends such tables from any start
 
@@ -25,7 +25,7 @@ def total_of(domain: Domain, counts: Estimate) -> int:
 
 
 def rows_like(domain: Domain, workload: Workload, counts: Estimate, total: int) -> WeightedRecords:
-    """`total` records whose requested tables, and their margins, are in proportion to `counts`."""
+    """Give `total` records whose requested tables and marginals are in proportion to `counts`."""
     layout, weights = tables_to_fit(domain, workload)
     targets = counts.read(layout).astype(float)
     targets = targets if targets[0] > 0 else interior(domain.spec, layout)
@@ -59,14 +59,15 @@ def made_whole(domain: Domain, workload: Workload, outcome: Outcome) -> Outcome:
 
 
 def tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarray]:
-    """The requested tables and their margins, the grand total first, with a weight for each."""
-    margins = domain.column_of[Variance(domain).loads(workload.layout).residuals.tables]
+    """Give the requested tables and their marginals, grand total first, and a weight for each."""
+    marginals = domain.column_of[Variance(domain).loads(workload.layout).residuals.tables]
     requested = domain.column_of[domain.carriers(workload.layout)]
-    width = max(margins.shape[1], requested.shape[1])
-    tables = ascending(np.vstack([widened(margins, width), widened(requested, width)]))
+    width = max(marginals.shape[1], requested.shape[1])
+    tables = ascending(np.vstack([widened(marginals, width), widened(requested, width)]))
     example, rank = distinct_rows(tables)
-    weights = np.full(len(example), _MARGIN_WEIGHT)
-    np.maximum.at(weights, rank[len(margins) :], np.sqrt(workload.weights / workload.weights.min()))
+    weights = np.full(len(example), _MARGINAL_WEIGHT)
+    requested_weights = np.sqrt(workload.weights / workload.weights.min())
+    np.maximum.at(weights, rank[len(marginals) :], requested_weights)
     layout = Layout(domain.columns, tables[example])
     if layout.cells > limits.FITTED_CELLS:
         raise SpecError(

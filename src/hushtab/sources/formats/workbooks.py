@@ -100,11 +100,11 @@ def _rows_of(sheet: Any) -> Iterator[list[Any]]:
     """Rows from cell A1, converted one at a time so that a bad cell costs only its own row."""
     if sheet.start is None:
         return
-    margin = [""] * sheet.start[1]
+    leading_blanks = [""] * sheet.start[1]
     rows = sheet.iter_rows()
     for _ in range(sheet.end[0] + 1):
         try:
-            row = margin + next(rows)
+            row = leading_blanks + next(rows)
         except BaseException as error:
             # The library's panics are no Exception, and their class cannot be imported.
             if not isinstance(error, OverflowError) and type(error).__name__ != "PanicException":

@@ -1,4 +1,4 @@
-"""What `adaptive` may measure: margins of the requested tables, at several resolutions."""
+"""What `adaptive` may measure: marginals of the requested tables, at several resolutions."""
 
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -63,7 +63,7 @@ class Candidates:
 def candidates_for(
     domain: Domain,
     workload: Workload,
-    margins: Layout,
+    marginals: Layout,
     ladders: dict[int, list[Axis]],
     most_cells: float,
 ) -> Candidates:
@@ -74,7 +74,7 @@ def candidates_for(
     rungs = np.full((len(domain.columns) + 1, len(_RESOLUTIONS) + 1), PAD, np.int32)
     for column, own in ladders.items():
         rungs[column] = [number[axis] for axis in own]
-    tables = domain.column_of[widened(margins.tables, max(2, margins.tables.shape[1]))]
+    tables = domain.column_of[widened(marginals.tables, max(2, marginals.tables.shape[1]))]
     order = (tables != PAD).sum(axis=1)
     tables = tables[(order >= 2) & (order <= _HIGHEST_ORDER), :_HIGHEST_ORDER]
     rng = np.random.default_rng(0)
