@@ -35,20 +35,44 @@ def query_matrix_of(
     domain: Domain, matrix: Any, explicit: bool, tables: Sequence[Sequence[int]] = ()
 ) -> QueryMatrix:
     """An `explicit` batch uses only plain tables of finest columns."""
-    spec, blocks, known, entries = domain.spec, [], {}, 0
-    with progress.step("Preparing queries", len(spec.statements)) as advance:
-        for statement in spec.statements:
+    blocks = _statement_blocks(domain, explicit)
+    if matrix is not None:
+        blocks.append(_matrix_block(domain, matrix))
+    for table in tables:
+        blocks += _blocks(weights_for(domain, table_statement(table), explicit, not explicit))
+    return _stacked(blocks, *_layout_of(domain, blocks))
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    axes: tuple[Axis, ...]
+    count: int
+    answers: np.ndarray
+    cells: np.ndarray
+    weights: np.ndarray
+    scale: float = 1.0
+
+
+def _statement_blocks(domain: Domain, explicit: bool) -> list[_Block]:
+    """Give the blocks of the spec's statements, working out a repeated statement only once."""
+    blocks = []
+    known = {}
+    entries = 0
+    with progress.step("Preparing queries", len(domain.spec.statements)) as advance:
+        for statement in domain.spec.statements:
             if statement not in known:
                 known[statement] = _blocks(weights_for(domain, statement, explicit, not explicit))
             blocks += known[statement]
             entries += sum(len(block.cells) for block in known[statement])
             _require_few(entries)
             advance(1)
-    if matrix is not None:
-        blocks.append(_matrix_block(domain, matrix))
-    for table in tables:
-        blocks += _blocks(weights_for(domain, table_statement(table), explicit, not explicit))
-    axes, numbers = list(domain.columns), dict[object, int]()
+    return blocks
+
+
+def _layout_of(domain: Domain, blocks: list[_Block]) -> tuple[Layout, list[int]]:
+    """Give the distinct tables that the blocks read, and the number of each block's table."""
+    axes = list(domain.columns)
+    numbers: dict[object, int] = {}
 
     def number_of(axis: Axis) -> int:
         if axis.view is None:
@@ -63,28 +87,22 @@ def query_matrix_of(
     table_of = [listed.setdefault(tuple(map(number_of, b.axes)), len(listed)) for b in blocks]
     layout = Layout(tuple(axes), padded(list(listed)))
     _require_few(layout.cells)
+    return layout, table_of
+
+
+def _stacked(blocks: list[_Block], layout: Layout, table_of: list[int]) -> QueryMatrix:
+    """Stack the blocks into one matrix, stretching each to about the weight of the heaviest."""
     heaviest = np.array([max(1, np.abs(block.weights).max(initial=0)) for block in blocks])
-    stretch, sizes = heaviest.max() // heaviest, [len(block.cells) for block in blocks]
+    stretch = heaviest.max() // heaviest
+    sizes = [len(block.cells) for block in blocks]
     counts = np.array([block.count for block in blocks])
-    answers = np.concatenate([b.answers for b in blocks]) + np.repeat(
-        np.cumsum(counts) - counts, sizes
-    )
+    first_answers = np.cumsum(counts) - counts
+    answers = np.concatenate([b.answers for b in blocks]) + np.repeat(first_answers, sizes)
     cells = np.concatenate([b.cells for b in blocks]) + np.repeat(layout.offsets[table_of], sizes)
     weights = np.concatenate([b.weights for b in blocks]) * np.repeat(stretch, sizes)
     joined = scipy.sparse.csr_array((weights, (answers, cells)), shape=(counts.sum(), layout.cells))
-    return QueryMatrix(
-        Linear(layout, joined), np.repeat(stretch * [b.scale for b in blocks], counts)
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class _Block:
-    axes: tuple[Axis, ...]
-    count: int
-    answers: np.ndarray
-    cells: np.ndarray
-    weights: np.ndarray
-    scale: float = 1.0
+    scales = np.repeat(stretch * [b.scale for b in blocks], counts)
+    return QueryMatrix(Linear(layout, joined), scales)
 
 
 def _blocks(table: QueryWeights) -> list[_Block]:

@@ -78,9 +78,7 @@ def _relaxed(
     number, means = parities.numbered(subsets, len(axes)), np.empty(len(layout))
     means[number] = parities.of_tables(layout, noisy) / rows
     found = Relaxation(len(axes), subsets.shape[1]).nearest(means, _CONVERGED * unit / rows)
-    if (
-        found.gap * rows > _USABLE_GAP * unit
-    ):  # with very many rows, its error would exceed the noise
+    if found.gap * rows > _USABLE_GAP * unit:  # with very many rows, its error exceeds the noise
         return noisy, {}
     tables = algebra.to_tables(parities.as_residuals(layout, rows * found.means[number]))
     return tables, {
@@ -96,23 +94,35 @@ def _solve(
     variance: Variance,
     tolerance: float,
 ) -> tuple[str, admm.Solution]:
+    """Project onto the tightest set that is affordable. Give the set's name, and the solution."""
     layout, domain = unbiased.layout, unbiased.domain
     mean_weight = np.add.reduceat(metric.cell_weights, layout.offsets[:-1]) / layout.table_cells
     penalty = _PENALTY * (mean_weight + 0.02)
     used = np.unique(domain.column_of[layout.tables[layout.tables >= 0]])
     finest = np.unique(domain.finest[used]).tolist()
-    is_small = math.prod(domain.spec.sizes[column] + 1 for column in finest) <= SMALL_DOMAIN
-    if not is_small:
-        moments = moments_of(layout)
-        solved = admm.nearest(
-            algebra, unbiased.values, metric, penalty, possible, moments, tolerance
-        )
-        if (algebra.depths == 0).sum() == 1 and not domain.spec.rules:
-            return "exact", solved  # one table holds all the rest
-        return "non-negative" + ("" if moments is None else " and semidefinite"), solved
-    # Any non-negative table of all the columns is a mixture of records. It joins with no weight.
-    whole = variance.loads(Layout(domain.columns, padded([finest]))).residuals
-    wider, at = Residuals(whole), whole.find_all(layout.tables)
+    if math.prod(domain.spec.sizes[column] + 1 for column in finest) <= SMALL_DOMAIN:
+        whole = variance.loads(Layout(domain.columns, padded([finest]))).residuals
+        return "exact", _solve_exactly(unbiased, algebra, metric, penalty, whole, tolerance)
+    moments = moments_of(layout)
+    solved = admm.nearest(algebra, unbiased.values, metric, penalty, possible, moments, tolerance)
+    if (algebra.depths == 0).sum() == 1 and not domain.spec.rules:
+        return "exact", solved  # one table holds all the rest
+    return "non-negative" + ("" if moments is None else " and semidefinite"), solved
+
+
+def _solve_exactly(
+    unbiased: ConsistentTables,
+    algebra: Residuals,
+    metric: Metric,
+    penalty: np.ndarray,
+    whole: Layout,
+    tolerance: float,
+) -> admm.Solution:
+    """Project within `whole`, the layout of the table of all columns and its marginals.
+
+    Any non-negative table of all the columns is a mixture of records. It joins with no weight.
+    """
+    wider, at = Residuals(whole), whole.find_all(unbiased.layout.tables)
     cells = whole.cells_of(at)
 
     def widened(values: np.ndarray) -> np.ndarray:
@@ -124,11 +134,11 @@ def _solve(
     penalties, joint = np.zeros(len(whole)), int(np.argmin(wider.depths))
     penalties[joint], penalties[at] = penalty.mean(), penalty
     wide_metric = Metric(widened(metric.cell_weights), widened(metric.residual_weights))
-    allowed = interior(domain.spec, whole) > 0
+    allowed = interior(unbiased.domain.spec, whole) > 0
     solved = admm.nearest(wider, noisy, wide_metric, penalties, allowed, None, tolerance)
     mixture = np.zeros(whole.cells)
     whole.cut(mixture, joint)[...] = whole.cut(np.maximum(solved.values, 0) * allowed, joint)
-    return "exact", admm.Solution(wider.marginals(mixture)[cells], solved.iterations, solved.gap)
+    return admm.Solution(wider.marginals(mixture)[cells], solved.iterations, solved.gap)
 
 
 def _tidied(values: np.ndarray, inside: np.ndarray, unit: float) -> tuple[np.ndarray, float]:

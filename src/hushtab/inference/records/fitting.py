@@ -37,44 +37,76 @@ def fitted_rows(
     """
     if not len(start.weights):
         return start
-    wiring = wiring_of(spec, layout)
-    records = start.codes.T.astype(np.int32, order="C")
-    weights = start.weights.astype(np.int64)
-    splits = weights.max() > 1
-    looks = 1 + np.diff(wiring.starts) @ (np.minimum(wiring.sizes, LEVELS_TRIED) + 4)
-    errors = start.read(layout) - targets
-    loss = loss_of(layout, errors, table_weights)
+    search = _Search(spec, layout, targets, table_weights, start)
     soft = _SOFT_SWEEPS if any(rows.any() for rows in spec.records.broken(start.codes)) else 0
+    heaviest = int(start.weights.max())
     # The least part of a record that may move halves, so that coarse errors go with few splits.
-    least_part = int(weights.max() if soft else np.clip(np.abs(errors).max(), 1, weights.max()))
-    spent = 0
+    least_part = heaviest if soft else int(np.clip(np.abs(search.errors).max(), 1, heaviest))
     with progress.step("Fitting rows"):
         for done in range(_MOST_SWEEPS):
             # Rules start soft, so that a record can cross a forbidden state to an allowed one.
             rule_cost = float(10 * done * least_part if done < soft else _FORBIDDEN)
-            if done == soft and mend(spec, records):
-                errors = _rows(spec, records, weights).read(layout) - targets
-            count = len(weights)
-            allowed = effort * max(1, min(count, layout.cells) / _RECORDS_PER_EFFORT)
-            visits = min(count, max(_FEWEST_VISITS, int(allowed / looks)))
-            records, weights = _with_room(records, weights)
-            state = (records, weights, count, visits, errors, table_weights)
-            count = sweep(wiring, *state, rule_cost, least_part, done)
-            if splits:
-                records, weights = _merged(records[:count], weights[:count])
-            spent += visits * looks
-            before = loss
-            loss = loss_of(layout, errors, table_weights)
-            gain = 1 - loss / before if before > 0 else 0
-            if done < soft or (soft and done == soft):  # enforcing the rules raises the loss
+            if done == soft:
+                search.enforce_rules()
+            gain, is_spent = search.sweep(effort, rule_cost, least_part, seed=done)
+            if soft and done <= soft:  # enforcing the rules raises the loss
                 continue
-            if least_part > 1 and (gain < _SLOW or spent > allowed):
+            if least_part > 1 and (gain < _SLOW or is_spent):
                 least_part //= 2
-            elif least_part == 1 and (gain < _STALLED or spent > allowed):
+            elif least_part == 1 and (gain < _STALLED or is_spent):
                 break
     if gain > _SLOW:
-        _warn_if_far(errors)
-    return _rows(spec, *_merged(records, weights))
+        _warn_if_far(search.errors)
+    return _rows(spec, *_merged(search.records, search.weights))
+
+
+class _Search:
+    """Records on their way towards the targets, and each cell's count less its target."""
+
+    def __init__(
+        self,
+        spec: CheckedSpec,
+        layout: Layout,
+        targets: np.ndarray,
+        table_weights: np.ndarray,
+        start: WeightedRecords,
+    ) -> None:
+        self._spec = spec
+        self._layout = layout
+        self._targets = targets
+        self._table_weights = table_weights
+        self._wiring = wiring = wiring_of(spec, layout)
+        self.records = start.codes.T.astype(np.int32, order="C")
+        self.weights = start.weights.astype(np.int64)
+        self.errors = start.read(layout) - targets
+        self._loss = loss_of(layout, self.errors, table_weights)
+        self._may_split = self.weights.max() > 1
+        self._visit_cost = 1 + np.diff(wiring.starts) @ (np.minimum(wiring.sizes, LEVELS_TRIED) + 4)
+        self._spent = 0
+
+    def enforce_rules(self) -> None:
+        """Replace the records that still break a rule."""
+        if mend(self._spec, self.records):
+            rows = _rows(self._spec, self.records, self.weights)
+            self.errors = rows.read(self._layout) - self._targets
+
+    def sweep(
+        self, effort: float, rule_cost: float, least_part: int, seed: int
+    ) -> tuple[float, bool]:
+        """Sweep once. Give the share of the loss removed, and whether the effort is spent."""
+        count = len(self.weights)
+        allowed = effort * max(1, min(count, self._layout.cells) / _RECORDS_PER_EFFORT)
+        visits = min(count, max(_FEWEST_VISITS, int(allowed / self._visit_cost)))
+        self.records, self.weights = _with_room(self.records, self.weights)
+        state = (self.records, self.weights, count, visits, self.errors, self._table_weights)
+        count = sweep(self._wiring, *state, rule_cost, least_part, seed)
+        if self._may_split:
+            self.records, self.weights = _merged(self.records[:count], self.weights[:count])
+        self._spent += visits * self._visit_cost
+        before = self._loss
+        self._loss = loss_of(self._layout, self.errors, self._table_weights)
+        gain = 1 - self._loss / before if before > 0 else 0
+        return gain, self._spent > allowed
 
 
 def loss_of(layout: Layout, errors: np.ndarray, table_weights: np.ndarray) -> float:

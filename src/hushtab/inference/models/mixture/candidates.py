@@ -9,6 +9,7 @@ import scipy
 from hushtab.cells.layout import PAD, Axis, Layout, distinct_rows, widened
 from hushtab.core.requests.distances import HEAVIEST
 from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.algebra.parities import orders_of
 from hushtab.inference.models.mixture import views
 from hushtab.inference.models.mixture.model import Groups
 from hushtab.spec.workload import Workload
@@ -67,53 +68,57 @@ def candidates_for(
     ladders: dict[int, list[Axis]],
     most_cells: float,
 ) -> Candidates:
-    number = {
-        axis: at
-        for at, axis in enumerate(dict.fromkeys(a for rungs in ladders.values() for a in rungs))
-    }
-    rungs = np.full((len(domain.columns) + 1, len(_RESOLUTIONS) + 1), PAD, np.int32)
-    for column, own in ladders.items():
-        rungs[column] = [number[axis] for axis in own]
-    tables = domain.column_of[widened(marginals.tables, max(2, marginals.tables.shape[1]))]
-    order = (tables != PAD).sum(axis=1)
-    tables = tables[(order >= 2) & (order <= _HIGHEST_ORDER), :_HIGHEST_ORDER]
+    """List the views of the marginals that may be measured, and weigh each by its relevance."""
     rng = np.random.default_rng(0)
-    tables = tables[
-        np.argsort((tables != PAD).sum(axis=1) + rng.random(len(tables)))[:_MOST_CANDIDATES]
-    ]
-    width, steps = tables.shape[1], range(rungs.shape[1])
-    rows = [
-        widened(rungs[list(ladders)].reshape(-1, 1), width),
-        *(rungs[tables, step] for step in steps),
-    ]
-    pairs = tables[(tables != PAD).sum(axis=1) == 2, :2]
-    if len(pairs) <= _MOST_MIXED_PAIRS:
-        rows += [widened(rungs[pairs, mix], width) for mix in map(list, product(steps, steps))]
-    every = Layout(tuple(number), np.vstack(rows))
-    order = (every.tables != PAD).sum(axis=1)
-    useful = np.intersect1d(
-        distinct_rows(every.tables)[0],
-        np.flatnonzero(
-            (order == 1)
-            | (
-                (every.table_cells <= most_cells)
-                & ((every.sizes[every.tables] > 1).sum(axis=1) == order)
-            )
-        ),
-    )
-    useful = useful[np.argsort(order[useful] + rng.random(len(useful)))[:_MOST_CANDIDATES]]
-    useful = useful[: max(1, np.searchsorted(np.cumsum(every.table_cells[useful]), _MOST_CELLS))]
+    every = _at_each_resolution(domain, _low_order_tables(domain, marginals, rng), ladders)
+    tables = every.tables[_affordable(every, most_cells, rng)]
     # The compiled loops are quickest with each table's largest axis last.
-    kept = every.tables[useful]
-    by_size = np.argsort(np.where(kept == PAD, np.inf, every.sizes[kept]), axis=1, kind="stable")
-    layout = every.with_tables(np.take_along_axis(kept, by_size, axis=1))
+    sizes = np.where(tables == PAD, np.inf, every.sizes[tables])
+    by_size = np.argsort(sizes, axis=1, kind="stable")
+    layout = every.with_tables(np.take_along_axis(tables, by_size, axis=1))
     columns = np.array([*(axis.column for axis in layout.axes), PAD])[layout.tables]
     return Candidates(layout, _relevance(domain, workload, columns), columns)
 
 
+def _low_order_tables(domain: Domain, marginals: Layout, rng: np.random.Generator) -> np.ndarray:
+    """Give the columns of the marginals that have two to a few, the narrowest first."""
+    tables = domain.column_of[widened(marginals.tables, max(2, marginals.tables.shape[1]))]
+    order = orders_of(tables)
+    tables = tables[(order >= 2) & (order <= _HIGHEST_ORDER), :_HIGHEST_ORDER]
+    return tables[np.argsort(orders_of(tables) + rng.random(len(tables)))[:_MOST_CANDIDATES]]
+
+
+def _at_each_resolution(
+    domain: Domain, tables: np.ndarray, ladders: dict[int, list[Axis]]
+) -> Layout:
+    """Lay out each column and table at every rung, and pairs at mixed rungs if they are few."""
+    distinct = dict.fromkeys(axis for own in ladders.values() for axis in own)
+    number = {axis: at for at, axis in enumerate(distinct)}
+    rungs = np.full((len(domain.columns) + 1, len(_RESOLUTIONS) + 1), PAD, np.int32)
+    for column, own in ladders.items():
+        rungs[column] = [number[axis] for axis in own]
+    width = tables.shape[1]
+    steps = range(rungs.shape[1])
+    rows = [widened(rungs[list(ladders)].reshape(-1, 1), width)]
+    rows += [rungs[tables, step] for step in steps]
+    pairs = tables[orders_of(tables) == 2, :2]
+    if len(pairs) <= _MOST_MIXED_PAIRS:
+        rows += [widened(rungs[pairs, mix], width) for mix in map(list, product(steps, steps))]
+    return Layout(tuple(number), np.vstack(rows))
+
+
+def _affordable(every: Layout, most_cells: float, rng: np.random.Generator) -> np.ndarray:
+    """Choose distinct tables that are small enough, the narrowest first, up to the limits."""
+    order = orders_of(every.tables)
+    every_axis_splits = (every.sizes[every.tables] > 1).sum(axis=1) == order
+    is_useful = (order == 1) | ((every.table_cells <= most_cells) & every_axis_splits)
+    useful = np.intersect1d(distinct_rows(every.tables)[0], np.flatnonzero(is_useful))
+    useful = useful[np.argsort(order[useful] + rng.random(len(useful)))[:_MOST_CANDIDATES]]
+    return useful[: max(1, np.searchsorted(np.cumsum(every.table_cells[useful]), _MOST_CELLS))]
+
+
 def _relevance(domain: Domain, workload: Workload, columns: np.ndarray) -> np.ndarray:
     """Whole weights that grow with how much of the workload holds a candidate's pairs."""
-
     table, place = np.nonzero(workload.layout.tables != PAD)
     entries = (
         np.sqrt(workload.weights[table]),
@@ -124,7 +129,7 @@ def _relevance(domain: Domain, workload: Workload, columns: np.ndarray) -> np.nd
     alone = usage.diagonal()
     usage = usage - scipy.sparse.diags_array(alone)
     strongest = usage.max(axis=1).toarray().ravel()
-    order = (columns != PAD).sum(axis=1)
+    order = orders_of(columns)
     total = sum(
         usage[columns[:, a], columns[:, b]] for a, b in combinations(range(columns.shape[1]), 2)
     )
