@@ -7,6 +7,8 @@ from hushtab.spec.schema import Objective
 from hushtab.spec.workload import Workload
 
 _LEAST_SHARE = 1e-9  # of the mean. A one-level column's residual is zero, and needs no more.
+# The search for the least worst error ends this near the optimum, or after visiting this many
+# loads. A smaller gap or more effort gives better shares, and takes longer.
 _WORST_GAP = 1e-5
 _WORST_EFFORT = 400_000_000
 

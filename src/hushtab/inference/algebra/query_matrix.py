@@ -16,6 +16,7 @@ from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.query_weights import QueryWeights, table_statement, weights_for
 from hushtab.support import progress
 
+# A matrix's largest weight becomes this whole number. More rounds less, but overflows sooner.
 _FINEST_STEP = 2**20
 
 

@@ -24,6 +24,7 @@ from hushtab.inference.base import Arrays, Estimate, Totals, require_shape
 from hushtab.spec.model import CheckedSpec
 from hushtab.spec.sql.statements import Statement
 
+# More takes fewer passes, and more memory.
 _CELLS_AT_ONCE = 1 << 22
 _SURE = 5  # standard errors: the true number of rows is below the noisy one plus these
 

@@ -15,9 +15,15 @@ from hushtab.cells.layout import PAD
 from hushtab.support import progress
 from hushtab.support.compiled import compiled
 
+# Closer ranks find a better one, but each is one more fit.
 _RANKS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-_SWEEPS, _DRAWS, _PASSES = 60, 15, 6
+# Sweeps at each rank, and passes over a column's means in each. More mix better, but are slower.
+_SWEEPS = 60
+_PASSES = 6
+# Draws that are averaged. More smooth the model, and make it larger.
+_DRAWS = 15
 _EFFORT = 4e9  # multiplications in one sweep
+# Ranks tried past the best so far. More can get past a poor fit, but take longer.
 _PATIENCE = 2
 
 

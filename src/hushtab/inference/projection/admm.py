@@ -15,11 +15,15 @@ from hushtab.inference.projection.moments import Moments
 from hushtab.support import progress
 from hushtab.support.compiled import compiled
 
+# Above 1, each step overshoots, which is quicker. From 2 it need not converge.
 _RELAXATION = 1.7
+# The work on cells, and the fewest and most iterations. More leaves a smaller gap, but is slower.
 _CELL_UPDATES = 100_000_000
 _ITERATIONS = (150, 20_000)
+# The work on eigendecompositions. More updates the moment matrix more often, but is slower.
 _EIGEN_EFFORT = 30 * 600**3
 _FINISH_FROM = 0.6  # of the iterations; the rest stiffen the penalty, to close the gap
+# How far the penalty grows. More leaves fewer negative cells, but stalls the rest of the fit.
 _STIFFEST = 3000.0
 
 

@@ -13,10 +13,15 @@ from hushtab.inference.algebra.residuals import Residuals
 from hushtab.inference.projection.admm import Solution
 from hushtab.support import progress
 
-_ROUNDS, _STEPS = 4, 20
+# Each round constrains the cells that went negative. More rounds or steps are closer, but slower.
+_ROUNDS = 4
+_STEPS = 20
+# A matrix whose size cubed is below this is cheap, and gets more steps.
 _SMALL_EFFORT = 300**3
 _TRUST_IN_TOTAL = 1e5  # a larger total loosens every constraint, so it is held almost fixed
+# More shrinks the real factors less, but makes the problem harder to solve.
 _MOST_EMPHASIS = 3.0
+# The signs of a pair's two columns, in each of its four cells.
 _FIRST, _SECOND = np.array([1.0, 1, -1, -1]), np.array([1.0, -1, 1, -1])
 
 

@@ -14,9 +14,13 @@ from hushtab.cells.layout import PAD, Layout, padded
 from hushtab.inference.algebra.residuals import Residuals
 
 _LARGE = 30  # standard errors: a cell expected to be this large gets half the full weight
+# The weight on the residual of a table that no other holds. More makes the metric more Euclidean.
 _TOP_RESIDUAL = 0.003
+# The weight on a marginal's residual, and its growth with each step down. More holds the marginals
+# nearer to their measurements, and moves the tables above them further.
 _MARGINAL = 0.002
 _PER_ORDER = 4.0
+# How far a table's weight may be from the usual. More follows the spec closer, but converges later.
 _MOST_WEIGHT = 1000
 
 

@@ -14,7 +14,7 @@ import scipy
 from hushtab.cells.layout import PAD, Layout, ascending, ramps, widened
 
 _MOST_LEVELS = 700  # an eigendecomposition costs the cube of the size
-_MOST_YES_NO = 1500
+_MOST_YES_NO = 1500  # each takes one row of the matrix, not one for each level
 
 
 @dataclass(frozen=True, eq=False)

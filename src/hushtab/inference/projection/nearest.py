@@ -22,10 +22,14 @@ from hushtab.inference.projection.relaxation import Relaxation
 from hushtab.spec.workload import Workload
 
 SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its marginals
+# More removes negative cells sooner, but is slower to reach the nearest tables.
 _PENALTY = 15
 _TOLERANCE = 1e-8  # of the noise; the solver stops there, or when its effort is spent
+# The largest gap, as a share of the noise, that counts as converged. Less warns more often.
 _CONVERGED = 1e-2
+# A relaxation with a larger gap, as a share of the noise, is dropped: it could add error.
 _USABLE_GAP = 0.2
+# The largest shift, as a share of the noise, that is accepted to keep the tables consistent.
 _HARMLESS_SHIFT = 0.03
 
 

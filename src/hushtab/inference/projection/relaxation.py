@@ -17,9 +17,14 @@ from hushtab.cells.layout import PAD, ascending
 from hushtab.inference.algebra import parities
 from hushtab.support import progress
 
+# More makes a parity's copies agree more closely, but makes the problem harder to solve.
 SPREAD_WEIGHT = 10.0
+# Dimensions beyond the start's rank. More avoid poor local fits, but slow each step.
 _SPARE_AXES = 60
-_ROUNDS, _STEPS, _EFFORT = 30, 50, 6e10
+# The most rounds, the steps in each, and the multiplications in all. More is closer, but slower.
+_ROUNDS = 30
+_STEPS = 50
+_EFFORT = 6e10
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,13 +14,20 @@ from hushtab.inference.records.moves import LEVELS_TRIED, sweep, wiring_of
 from hushtab.spec.model import CheckedSpec
 from hushtab.support import progress
 
-EFFORT = 1e10  # cells looked at
+# Cells looked at. More gives a closer fit, and takes longer.
+EFFORT = 1e10
 _RECORDS_PER_EFFORT = 300_000  # a larger job gets more effort, in proportion
-_SOFT_SWEEPS, _MOST_SWEEPS = 4, 1000
-_SLOW, _STALLED = 0.05, 0.02  # shares of the loss removed by one sweep
+# Sweeps in which rules are only a cost. More leave fewer records to replace, and take longer.
+_SOFT_SWEEPS = 4
+_MOST_SWEEPS = 1000
+# Shares of the loss removed by one sweep. Below the first, smaller parts of a record may move;
+# below the second, the search ends. Lower ones fit closer, in more sweeps.
+_SLOW = 0.05
+_STALLED = 0.02
+# Records visited in a sweep, even past the effort, so that a very wide job still improves.
 _FEWEST_VISITS = 100_000
 _LEAST_ROOM = 300_000  # records; beyond that, their number may double in each sweep
-_FORBIDDEN = 1e18
+_FORBIDDEN = 1e18  # the cost of breaking a rule, once rules are enforced
 
 
 def fitted_rows(

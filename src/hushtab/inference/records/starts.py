@@ -14,6 +14,7 @@ from hushtab.inference.algebra.possible import interior, with_coarse_columns
 from hushtab.inference.base import WeightedRecords
 from hushtab.spec.model import CheckedSpec
 
+# Up to this many rows, each is its own record: finer moves, but longer sweeps.
 _ONE_ROW_EACH = 100_000
 _HEAVY_RECORDS = 20_000  # more rows than that start as this many records, which split as needed
 

@@ -15,6 +15,7 @@ from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of
 from hushtab.inference.records.starts import independent_rows, joined_rows
 from hushtab.spec.workload import Workload
 
+# A requested table weighs at least 1. More fits unrequested marginals closer, at its expense.
 _MARGINAL_WEIGHT = 0.5
 _POLISH = 1.5e9  # a model's own rows start close, and need less effort
 _SMALL_TABLE = 256  # cells; the search mends such tables from any start

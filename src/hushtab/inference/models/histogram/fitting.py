@@ -14,6 +14,7 @@ from hushtab.inference.projection.admm import Solution
 from hushtab.spec.model import CheckedSpec
 from hushtab.support import progress
 
+# Cells visited in one projection. More gives a closer fit, and takes longer.
 _EFFORT = 3e9
 
 

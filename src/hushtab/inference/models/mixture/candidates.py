@@ -14,10 +14,15 @@ from hushtab.inference.models.mixture import views
 from hushtab.inference.models.mixture.model import Groups
 from hushtab.spec.workload import Workload
 
+# The sizes of a column's coarser views. More of them suit more budgets, but add candidates.
 _RESOLUTIONS = (3, 6, 14)
+# Wider tables can show more, but have more cells to share the signal, and are slower to fit.
 _HIGHEST_ORDER = 4
+# Up to this many pairs are offered at every mix of resolutions, which multiplies their number.
 _MOST_MIXED_PAIRS = 1000
-_MOST_CANDIDATES, _MOST_CELLS = 60_000, 3_000_000
+# More candidates, or cells in all, give a better choice, but slow every round.
+_MOST_CANDIDATES = 60_000
+_MOST_CELLS = 3_000_000
 
 
 def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> Groups:

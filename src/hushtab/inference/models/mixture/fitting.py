@@ -21,10 +21,13 @@ from hushtab.inference.models.mixture.model import Groups, Mixture
 from hushtab.inference.records.fitting import mend
 
 MOST_SIGNAL = 1e7  # rows over the noise; beyond it single precision, not noise, limits the fit
+# Longer steps fit sooner, but settle less closely.
 _STEP = 0.15
+# More smooths the steps, but follows a new measurement later.
 _MOMENTUM = 0.8
 _MEMORY = 0.9  # of the running size of each group's gradient
 _LOWEST_LOGIT = -18  # products of lower ones would be denormal, and slow
+# Columns. Each doubles the cells of a rule's penalty, so a wider rule waits for `enforce_rules`.
 _WIDEST_PENALISED_RULE = 8
 
 

@@ -18,7 +18,9 @@ from hushtab.inference.algebra.query_weights import QueryWeights
 from hushtab.inference.base import Arrays, JointEstimate, WeightedRecords, require_shape
 from hushtab.spec.model import CheckedSpec
 
+# Products held at once. More takes fewer passes, and more memory.
 _AT_ONCE = 1 << 22
+# Records drawn, and their codes in all. More start nearer to the model, and take more memory.
 _MOST_DRAWN = 2_000_000
 _MOST_DRAWN_CELLS = 100_000_000
 

@@ -5,7 +5,9 @@ import numpy as np
 from hushtab.inference.projection.metric import on_simplex
 from hushtab.spec.columns.column import Column
 
+# More groups keep more of a long column's detail, but slow the fit.
 _MOST_GROUPS = 2048
+# "Other" is no neighbour of the last range, so joining the two counts as this many times the loss.
 _KEEP_OTHER_APART = 10
 
 
