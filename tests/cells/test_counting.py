@@ -15,7 +15,8 @@ from hushtab.sources.engines import local
 
 @given(st.lists(st.sampled_from([1, 2, 7, 255, 256]), min_size=1, max_size=3), st.integers(0, 9000))
 def test_counts_equal_plain_counting(sizes, rows):
-    spec, data = spec_of(sizes), simulated(sizes, rows)
+    spec = spec_of(sizes)
+    data = simulated(sizes, rows)
     tables = [(), tuple(data)[:2], tuple(data)[:-3:-1], ("c0",)]
     counts, _ = engine_counts(spec, data, *tables)
     assert all(
@@ -25,7 +26,8 @@ def test_counts_equal_plain_counting(sizes, rows):
 
 def test_the_matrix_product_for_yes_no_pairs_equals_plain_counting():
     sizes = [2] * 35 + [4, 1]
-    spec, data = spec_of(sizes), simulated(sizes, 20_000)
+    spec = spec_of(sizes)
+    data = simulated(sizes, 20_000)
     tables = [*itertools.combinations(data, 2), ("c35",), ("c1", "c0"), ("c0", "c1", "c36")]
     counts, _ = engine_counts(spec, data, *tables)
     assert all(
@@ -36,7 +38,8 @@ def test_the_matrix_product_for_yes_no_pairs_equals_plain_counting():
 def test_codes_that_spill_to_disk_count_the_same(monkeypatch):
     monkeypatch.setattr(local, "MEMORY_FOR_CODES", 3000)
     monkeypatch.setattr("hushtab.sources.formats.frames.batch_rows", lambda width: 500)
-    spec, data = spec_of([3, 300]), simulated([3, 300], 2700)
+    spec = spec_of([3, 300])
+    data = simulated([3, 300], 2700)
     (counts,), _ = engine_counts(spec, data, ("c0", "c1"))
     assert (counts == true_counts(spec, data, "c0", "c1")).all()
 

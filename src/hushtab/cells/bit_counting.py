@@ -17,12 +17,15 @@ def count_pairs(positions: np.ndarray, layout: Layout, counts: np.ndarray) -> np
     axes, pairs = np.unique(layout.tables[is_pair, :2], return_inverse=True)
     if len(axes) ** 2 >= 32 * np.count_nonzero(is_pair):
         return np.arange(len(layout))
-    rows, both = positions.shape[1], np.zeros((len(axes), len(axes)), np.int64)
+    rows = positions.shape[1]
+    both = np.zeros((len(axes), len(axes)), np.int64)
     for start in range(0, rows, _EXACT_IN_FLOAT32):
         bits = positions[axes, start : start + _EXACT_IN_FLOAT32].astype(np.float32)
         both += (bits @ bits.T).astype(np.int64)
     a, b = pairs.reshape(-1, 2).T
-    first, second, joint = both[a, a], both[b, b], both[a, b]
+    first = both[a, a]
+    second = both[b, b]
+    joint = both[a, b]
     cells = (rows - first - second + joint, second - joint, first - joint, joint)
     for place, cell in enumerate(cells):
         counts[layout.offsets[:-1][is_pair] + place] += cell
@@ -35,7 +38,8 @@ def count_small_tables(
     """Count small tables of yes/no columns 64 rows at a time. Return the other tables."""
     is_small = layout.table_cells[tables] <= _MOST_BIT_CELLS
     is_small &= ((layout.sizes[layout.tables[tables]] == 2) | (layout.tables[tables] == PAD)).all(1)
-    chosen, rows = tables[is_small], positions.shape[1]
+    chosen = tables[is_small]
+    rows = positions.shape[1]
     if len(chosen) <= MANY_TABLES:
         return tables
     bits = np.zeros((len(positions) + 1, -(-rows // 64) * 8), np.uint8)
@@ -61,7 +65,8 @@ def _count_bits(
     members = np.empty((_MOST_BIT_CELLS, 64), np.uint64)
     for table in chosen:
         for first in range(0, words.shape[1], 64):
-            block, cells = min(64, words.shape[1] - first), 1
+            block = min(64, words.shape[1] - first)
+            cells = 1
             for i in range(block):
                 members[0, i] = words[-1, first + i]
             for axis in tables[table]:
@@ -69,7 +74,9 @@ def _count_bits(
                     break
                 yes = words[axis, first : first + block]
                 for cell in range(cells - 1, -1, -1):
-                    whole, low, high = members[cell], members[2 * cell], members[2 * cell + 1]
+                    whole = members[cell]
+                    low = members[2 * cell]
+                    high = members[2 * cell + 1]
                     for i in range(block):
                         high[i] = whole[i] & yes[i]
                     for i in range(block):

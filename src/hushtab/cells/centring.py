@@ -37,7 +37,8 @@ def _centre(
         for axis in tables[table]:
             if axis < 0:
                 break
-            size, first = sizes[axis], axis_offsets[axis]
+            size = sizes[axis]
+            first = axis_offsets[axis]
             inner //= size
             groups = 0
             for level in range(size):

@@ -14,7 +14,8 @@ def add_counts(
     codes: np.ndarray, layout: Layout, counts: np.ndarray, weights: np.ndarray | None = None
 ) -> None:
     """Add each row of codes[column, row] to one cell of each table, once or by its weight."""
-    positions, tables = _positions(codes, layout), np.arange(len(layout))
+    positions = _positions(codes, layout)
+    tables = np.arange(len(layout))
     if weights is None and len(layout) > bit_counting.MANY_TABLES:
         tables = bit_counting.count_pairs(positions, layout, counts)
         tables = bit_counting.count_small_tables(positions, layout, counts, tables)
@@ -61,7 +62,8 @@ def _count(
             for axis in tables[table]:
                 if axis < 0:
                     break
-                size, position = np.uint32(sizes[axis]), positions[axis, first : first + block]
+                size = np.uint32(sizes[axis])
+                position = positions[axis, first : first + block]
                 for i in range(block):
                     cells[i] = cells[i] * size + position[i]
             if in_copies and block == _BLOCK:

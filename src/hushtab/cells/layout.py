@@ -134,9 +134,8 @@ def plain_axes(sizes: Iterable[int]) -> tuple[Axis, ...]:
 
 def padded(rows: Sequence[Sequence[int]], width: int = 1) -> np.ndarray:
     width = max([width, *map(len, rows)])
-    return np.array([[*row, *[PAD] * (width - len(row))] for row in rows], np.int32).reshape(
-        -1, width
-    )
+    filled = [[*row, *[PAD] * (width - len(row))] for row in rows]
+    return np.array(filled, np.int32).reshape(-1, width)
 
 
 def widened(rows: np.ndarray, width: int) -> np.ndarray:
@@ -150,12 +149,15 @@ def ascending(rows: np.ndarray) -> np.ndarray:
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Index one of each distinct row, in dictionary order, and give each row's rank."""
-    key, span = np.zeros(len(rows), np.int64), 1
+    key = np.zeros(len(rows), np.int64)
+    span = 1
     for column in rows.T:
         radix = int(column.max(initial=0)) + 2
         if span * radix >= 2**62:
-            key, span = np.unique(key, return_inverse=True)[1], len(rows)
-        key, span = key * radix + (column.astype(np.int64) + 1), span * radix
+            key = np.unique(key, return_inverse=True)[1]
+            span = len(rows)
+        key = key * radix + (column.astype(np.int64) + 1)
+        span = span * radix
     distinct, rank = np.unique(key, return_inverse=True)
     example = np.empty(len(distinct), np.int64)
     example[rank] = np.arange(len(rows))

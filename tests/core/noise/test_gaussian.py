@@ -180,7 +180,8 @@ def test_bernoulli_exp(x):
 @pytest.mark.parametrize("scale", [1, 7, 10**12])
 @pytest.mark.parametrize("one_by_one", [False, True])
 def test_discrete_laplace(scale, one_by_one):
-    stream, wrong = SeededStream(), 1.15 if one_by_one else 1.03
+    stream = SeededStream()
+    wrong = 1.15 if one_by_one else 1.03
     draws = (
         [one_laplace(stream, scale) for _ in range(15_000)]
         if one_by_one

@@ -22,7 +22,8 @@ LAYOUT = Layout(plain_axes([2, 3]), padded([[0], [1], [0, 1]]))
 
 def fit(rate):
     """The p-value of draws at this rate, against the distribution at a rate of 3/700."""
-    scores, stream = np.array([0, -100, -250, 300, -600, 300, -(10**15)]), SeededStream()
+    scores = np.array([0, -100, -250, 300, -600, 300, -(10**15)])
+    stream = SeededStream()
     observed = np.bincount([exponential.choose(stream, scores, rate) for _ in range(6000)])
     chances = np.exp(scores[:6] * 3 / 700)
     return stats.chisquare(observed, chances / chances.sum() * 6000).pvalue
@@ -33,14 +34,16 @@ def test_choices_have_their_exact_chances():
 
 
 def test_extreme_rates():
-    scores, stream = np.array([5, 6, -(2**58)]), SeededStream()
+    scores = np.array([5, 6, -(2**58)])
+    stream = SeededStream()
     assert {exponential.choose(stream, scores, Fraction(10**9)) for _ in range(20)} == {1}
     assert {exponential.choose(stream, scores, Fraction(1, 10**30)) for _ in range(60)} == {0, 1, 2}
 
 
 @given(st.lists(st.floats(), min_size=11, max_size=11), st.integers(0, 5), st.integers(1, 4))
 def test_no_guess_however_wild_raises_the_sensitivity(values, cell, max_rows):
-    guess, table = Guess(LAYOUT, np.array(values)), np.arange(6).reshape(2, 3)
+    guess = Guess(LAYOUT, np.array(values))
+    table = np.arange(6).reshape(2, 3)
     more = table + max_rows * (np.arange(6) == cell).reshape(2, 3)
     before, after = (np.concatenate([t.sum(1), t.sum(0), t.ravel()]) for t in (table, more))
     selection = Selection(guess, np.array(values[:3]), np.array([3, 0, 16]), Budget(Fraction(1, 7)))
@@ -60,10 +63,8 @@ class Rows:
 
 def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_noise):
     linear = Linear(LAYOUT, sparse.csr_array(np.eye(1, 11, dtype=np.int64)))
-    curator, comparison = (
-        Curator(Rows(), Budget(Fraction(10**6)), Draws()),
-        Comparison(linear, 0.0, 13, Fraction(1)),
-    )
+    curator = Curator(Rows(), Budget(Fraction(10**6)), Draws())
+    comparison = Comparison(linear, 0.0, 13, Fraction(1))
     lengths = [
         next(n for n in itertools.count(1) if curator.exceeds(comparison)) for _ in range(2000)
     ]
@@ -76,7 +77,8 @@ def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_nois
 
 
 def test_selection_is_charged_and_honours_weights():
-    curator, guess = Curator(Rows(), Budget(Fraction(20)), Draws()), Guess(LAYOUT, np.zeros(11))
+    curator = Curator(Rows(), Budget(Fraction(20)), Draws())
+    guess = Guess(LAYOUT, np.zeros(11))
     assert (
         curator.select(Selection(guess, np.zeros(3), np.array([1, 1, 1]), Budget(Fraction(10))))
         == 2

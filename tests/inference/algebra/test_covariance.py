@@ -31,7 +31,8 @@ ERRORS = Optimal(Problem.of(TERMS)).errors
 
 def dense_noise(table):
     """Each cell's response to each independent noise, found by pushing them through one by one."""
-    layout, algebra = ERRORS.residuals, Residuals(ERRORS.residuals)
+    layout = ERRORS.residuals
+    algebra = Residuals(ERRORS.residuals)
     variances = np.repeat(ERRORS.noise, layout.table_cells)
     shapes = np.concatenate([*(contrast_of(axis).noise_shape for axis in layout.axes), [1]])
     for axes, positions in layout.positions():

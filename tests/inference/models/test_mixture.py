@@ -8,7 +8,8 @@ from hushtab.inference.models.mixture.loops import gradient_of, tables_of
 
 
 def plainly(layout, chances):
-    parts, tables = np.split(chances, layout.axis_offsets[1:-1]), []
+    parts = np.split(chances, layout.axis_offsets[1:-1])
+    tables = []
     for table in range(len(layout)):
         axes = layout.axes_of(table)
         operands = [item for axis in axes for item in (parts[axis], [axis, 9])]
@@ -21,9 +22,11 @@ def plainly(layout, chances):
     st.lists(st.lists(st.integers(0, 3), unique=True, min_size=1), min_size=1, max_size=3),
 )
 def test_the_loops_match_einsum_and_finite_differences(sizes, tables):
-    layout, rng = Layout(plain_axes(sizes), padded(tables)), np.random.default_rng(0)
+    layout = Layout(plain_axes(sizes), padded(tables))
+    rng = np.random.default_rng(0)
     chances, direction = rng.random((2, sum(sizes), 19))
-    slopes, single = rng.normal(size=layout.cells), chances.astype(np.float32)
+    slopes = rng.normal(size=layout.cells)
+    single = chances.astype(np.float32)
     assert tables_of(layout, single) == pytest.approx(plainly(layout, chances), rel=1e-4)
     change = plainly(layout, chances + 1e-6 * direction) - plainly(
         layout, chances - 1e-6 * direction

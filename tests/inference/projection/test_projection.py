@@ -21,9 +21,11 @@ class Case:
     def __init__(self, spec, data):
         contents = hushtab.release(spec, data, "optimal")._contents
         unbiased = contents.outcome.counts
-        self.layout, self.noisy = unbiased.layout, unbiased.values
+        self.layout = unbiased.layout
+        self.noisy = unbiased.values
         self.result = projection.project(unbiased, contents.outcome.errors, contents.workload)
-        self.ours, self.squared = self.result.tables.values, self.result.squared_distance
+        self.ours = self.result.tables.values
+        self.squared = self.result.squared_distance
         with opened(contents.spec, data) as (rows, _):
             self.true = rows.totals(self.layout)
 

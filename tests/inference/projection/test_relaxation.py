@@ -16,7 +16,9 @@ def test_the_low_rank_solver_agrees_with_cvxpy(columns, order):
     true = np.array([signs[:, sorted(s)].prod(axis=1).mean() for s in sets])
     noisy = true + np.random.default_rng(0).normal(0, 0.5, len(sets))
     short = [s for s in sets if len(s) <= 2]
-    gram, loss, means = cp.Variable((len(short), len(short)), PSD=True), 0, []
+    gram = cp.Variable((len(short), len(short)), PSD=True)
+    loss = 0
+    means = []
     for s, value in zip(sets, noisy, strict=True):
         pairs = [(i, j) for i, a in enumerate(short) for j, b in enumerate(short) if a ^ b == s]
         copies = cp.hstack([gram[i, j] for i, j in pairs if len(short[i]) <= order // 2])

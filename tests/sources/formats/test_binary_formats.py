@@ -32,7 +32,8 @@ def labelled(path, codes, labels):
 
 @pytest.mark.parametrize("added", ["Refused", "0", "4", "(none)"])
 def test_a_label_made_from_one_row_moves_no_other(added, tmp_path):
-    keys, path = {"values": [1, 2, 3], "other": "?"}, tmp_path / "d.dta"
+    keys = {"values": [1, 2, 3], "other": "?"}
+    path = tmp_path / "d.dta"
     grades = ["1"] * 7 + ["2"] * 2 + ["3"]
     pd.DataFrame({"x": pd.Categorical(grades)}).to_stata(path)
     counts, reading = read(keys, path)
@@ -98,7 +99,8 @@ def spoil(path):
 @pytest.mark.parametrize("at", [0, 2, 4])
 @pytest.mark.parametrize("name", WRITERS)
 def test_an_odd_byte_blanks_its_own_cell_alone(name, at, tmp_path):
-    towns, path = ["Évry", "Oslo", "Évry", ""], tmp_path / name
+    towns = ["Évry", "Oslo", "Évry", ""]
+    path = tmp_path / name
     WRITERS[name](pd.DataFrame({"x": [*towns[:at], "QQQ", *towns[at:]]}), path)
     assert not read(TOWNS, path)[1].is_lossy
     spoil(path)
@@ -145,7 +147,8 @@ def test_the_spec_may_name_a_survey_files_encoding(tmp_path):
 
 
 def test_parquet_types(tmp_path):
-    path, name = tmp_path / "d.parquet", str(uuid.UUID(int=65))
+    path = tmp_path / "d.parquet"
+    name = str(uuid.UUID(int=65))
     duckdb.sql(f"SELECT '{name}'::UUID AS x UNION ALL SELECT NULL").write_parquet(str(path))
     assert read({"values": [name], "other": "?"}, path)[0] == [1, 1]
     pd.DataFrame({"x": [pd.Timestamp("2021-01-01 01:00", tz="Asia/Tokyo")]}).to_parquet(path)

@@ -221,7 +221,8 @@ def test_partitioned_parquet_and_repeated_names(tmp_path):
 
 
 def test_workbooks(tmp_path):
-    book, path = openpyxl.Workbook(), tmp_path / "d.xlsx"
+    book = openpyxl.Workbook()
+    path = tmp_path / "d.xlsx"
     book.active.append(["Notes come first"])
     sheet = book.create_sheet("Data")
     for row in (["Title"], [], ["town", "pay"], ["Évry", 10.5], ["Oslo", "3"], [None, "n/a"]):

@@ -37,12 +37,13 @@ def discrete_gaussian(stream: Stream, scale: Fraction, size: int) -> np.ndarray:
     if not 0 < scale <= LARGEST_SCALE or (scale > BLOCKS and scale % BLOCKS):
         raise ValueError(f"no sampler for scale {scale}")
     width = math.ceil(scale / BLOCKS)
-    draws, filled = np.empty(size, np.int64), 0
+    draws = np.empty(size, np.int64)
+    filled = 0
     while filled < size:
         tries = min(_BATCH, (size - filled) * 17 // 16 + 16)
-        kept = _tries(stream, scale / width, width, tries)[: size - filled]
-        draws[filled : filled + kept.size] = kept
-        filled += kept.size
+        accepted = _tries(stream, scale / width, width, tries)[: size - filled]
+        draws[filled : filled + accepted.size] = accepted
+        filled += accepted.size
     return draws
 
 
@@ -71,13 +72,16 @@ def _accepted(stream: Stream, k: np.ndarray, j: np.ndarray, width: int) -> np.nd
     accepted = np.ones(k.size, bool)
     running = np.flatnonzero((stream.words(k.size, 16) & (_GATE - 1)) <= 2 * k)
     for at in running[2 * k[running] >= _GATE]:  # 64 deviations out, the first factor exceeds 1
-        block, offset = int(k[at]), int(j[at])
+        block = int(k[at])
+        offset = int(j[at])
         y = Fraction(offset * (2 * block * width + offset), _GATE * width**2)
         accepted[at] = stream.bernoulli_exp(y)
     running = running[2 * k[running] < _GATE]
     n = 1
     while running.size:
-        size, offsets, blocks = running.size, j[running], k[running]
+        size = running.size
+        offsets = j[running]
+        blocks = k[running]
         passed = stream.each_below(width, size) < offsets
         passed &= ~_one_in(stream, 2 * blocks + 1) | (stream.each_below(width, size) < offsets)
         if n > 1:

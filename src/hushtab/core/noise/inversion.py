@@ -23,9 +23,12 @@ def _exp_bounds(x: Fraction, bits: int) -> tuple[int, int]:
     """Whole numbers around exp(-x) 2^bits, for x > 0."""
     halvings = int(x).bit_length()
     small = x / 2**halvings
-    total, term, n = Fraction(0), Fraction(1), 0
+    total = Fraction(0)
+    term = Fraction(1)
+    n = 0
     while abs(term) * 2**bits >= 1:  # the series alternates, so it errs by under its next term
-        total, n = total + term, n + 1
+        total = total + term
+        n = n + 1
         term *= -small / n
     low, high = int(total * 2**bits) - 1, int(total * 2**bits) + 2
     for _ in range(halvings):
@@ -40,7 +43,10 @@ def _ends(scale: Fraction, bits: int) -> tuple[list[int], list[int], int]:
     one = 1 << precision
     span = int(Fraction(1254, 1000) * scale) + 2  # the sum is below 1 + scale sqrt(pi / 2)
     low_base, high_base = _exp_bounds(1 / (2 * scale * scale), precision)
-    low_ratio, high_ratio, low_weight, high_weight = low_base, high_base, one, one
+    low_ratio = low_base
+    high_ratio = high_base
+    low_weight = one
+    high_weight = one
     low_sum = high_sum = 0
     lows, highs = [], []
     while high_weight > one >> (bits + 8):
@@ -90,8 +96,10 @@ def half_gaussian(stream: Stream, scale: Fraction, size: int) -> np.ndarray:
     starts, landings = _tables(scale, 32)
     draws[doubtful] = landings[np.searchsorted(starts, points, side="right") - 1]
     for at in np.flatnonzero(draws[doubtful] == _IN_DOUBT):
-        point, bits = int(points[at]), 32
+        point = int(points[at])
+        bits = 32
         while (landing := _landing(scale, point, bits)) == _IN_DOUBT:
-            point, bits = (point << 32) + stream.below(1 << 32), bits + 32
+            point = (point << 32) + stream.below(1 << 32)
+            bits = bits + 32
         draws[doubtful[at]] = landing
     return draws

@@ -29,7 +29,8 @@ def discrete_laplace(stream: Stream, scale: int, size: int) -> np.ndarray:
 def one_laplace(stream: Stream, scale: int) -> int:
     """The same, for a single draw, without the cost of arrays."""
     while True:
-        x, negative = stream.below(scale), stream.below(2)
+        x = stream.below(scale)
+        negative = stream.below(2)
         if stream.bernoulli_exp(Fraction(x, scale)):
             while stream.bernoulli_exp(Fraction(1)):
                 x += scale

@@ -61,7 +61,9 @@ class Stream:
 
     def each_bernoulli_exp(self, numerators: np.ndarray, denominator: int) -> np.ndarray:
         """The same, for many x = numerator / denominator, each at most 1."""
-        result, running, n = np.ones(len(numerators), bool), np.arange(len(numerators)), 1
+        result = np.ones(len(numerators), bool)
+        running = np.arange(len(numerators))
+        n = 1
         while running.size:
             passed = self.each_below(denominator, running.size) < numerators[running]
             running = running[passed & (self.each_below(n, running.size) == 0)]

@@ -60,12 +60,14 @@ def _least_worst(loads: Loads, weights: np.ndarray) -> np.ndarray:
     the loop knows how far it is from the optimum.
     """
     attention = np.full(len(weights), 1 / len(weights))
-    best, least_worst = np.empty(0), np.inf
+    best = np.empty(0)
+    least_worst = np.inf
     for _ in range(int(np.clip(_WORST_EFFORT // len(loads.load), 200, 20_000))):
         shares = least_total(loads, attention * weights)
         errors = weights * loads.on_tables(1 / shares)
         if errors.max() < least_worst:
-            best, least_worst = shares, errors.max()
+            best = shares
+            least_worst = errors.max()
         if least_worst <= (attention @ errors) * (1 + _WORST_GAP):
             break
         attention = np.maximum(attention * (errors / errors.max()) ** 2, 1e-200)

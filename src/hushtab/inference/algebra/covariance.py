@@ -97,7 +97,8 @@ def _slots(axes: Sequence[Axis], axis: int, group_of: np.ndarray) -> _Slots:
     everywhere = np.arange(len(group))
     position = everywhere
     share = np.ones(len(group))
-    fills, parts = [], []
+    fills = []
+    parts = []
     for depth, level in enumerate(levels):
         size = 1 if level == PAD else axes[level].size
         keys, slot = np.unique(group * size + position, return_inverse=True)

@@ -33,7 +33,8 @@ class Domain:
         self.spec = spec
         self.columns = plain_axes(spec.sizes)
         records = spec.records if nested else PossibleRecords(spec.sizes, (), ())
-        self.finest, self.from_finest = records.finest, records.from_finest
+        self.finest = records.finest
+        self.from_finest = records.from_finest
         families: dict[int, list[int]] = {}
         for column, finest in enumerate(self.finest.tolist()):
             families.setdefault(finest, []).append(column)
@@ -50,9 +51,11 @@ class Domain:
 
     def _add_chain(self, finest: int, members: list[int], axes: list[Axis]) -> range:
         """Append the family's axes, coarsest first, preferring columns with more levels."""
-        chain, links = [finest], []
+        chain = [finest]
+        links = []
         for column in sorted(members, key=lambda column: -self.spec.sizes[column]):
-            link, size = self._function(chain[-1], column), self.spec.sizes[column]
+            link = self._function(chain[-1], column)
+            size = self.spec.sizes[column]
             if column not in chain and link is not None and len(np.unique(link)) == size:
                 chain.append(column)
                 links.append(link)

@@ -1,5 +1,7 @@
-"""Parities of yes/no columns. A row counts +1 if an even number of a set's columns are at their
-second level, and otherwise -1. A table is the Hadamard transform of its subsets' parities.
+"""Parities of yes/no columns.
+
+A row counts +1 if an even number of a set's columns are at their second level, and otherwise -1.
+A table is the Hadamard transform of its subsets' parities.
 """
 
 import math
@@ -59,7 +61,8 @@ def as_residuals(layout: Layout, parities: np.ndarray) -> np.ndarray:
 
 def hadamard(values: np.ndarray) -> np.ndarray:
     """Along the last axis, whose length is a power of two. Applied twice, it multiplies by that."""
-    result, half = values.astype(float), values.shape[-1] // 2
+    result = values.astype(float)
+    half = values.shape[-1] // 2
     while half:
         pairs = result.reshape(-1, 2, half)
         pairs[:, 0], pairs[:, 1] = pairs[:, 0] + pairs[:, 1], pairs[:, 0] - pairs[:, 1]
@@ -69,6 +72,7 @@ def hadamard(values: np.ndarray) -> np.ndarray:
 
 def yes_no_order(layout: Layout) -> int:
     """m, if this closed layout is that of all m-way tables of many yes/no columns. Otherwise 0."""
-    axes, order = np.unique(layout.tables[layout.tables != PAD]), layout.tables.shape[1]
+    axes = np.unique(layout.tables[layout.tables != PAD])
+    order = layout.tables.shape[1]
     fits = len(axes) in SOLVER_COLUMNS.get(order, ()) and (layout.sizes[axes] == 2).all()
     return order if fits and len(layout) == count_up_to(len(axes), order) else 0

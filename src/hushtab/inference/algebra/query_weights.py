@@ -46,11 +46,13 @@ def weights_for(
     functions = [pair for total in statement.totals for pair in total.by_level()]
     functions += [(column, np.arange(sizes[column])) for column in statement.groups]
     factors = [domain.factors[number] for number in domain.factors_of(statement.columns)]
-    axes, levels = [], {}
+    axes = []
+    levels = {}
     for place, factor in enumerate(factors):
         own = int(domain.finest[factor.columns[0]]) if finest else domain.axes[factor.axis].column
         up = {column: domain.level_map(own, column) for column in factor.columns}
-        axis, examples = domain.columns[own], np.arange(sizes[own])
+        axis = domain.columns[own]
+        examples = np.arange(sizes[own])
         if merge and sizes[own] > 2:
             view = np.zeros(sizes[own], np.int64)
             for column, values in functions:
@@ -62,7 +64,8 @@ def weights_for(
         for column in factor.columns:
             levels[column] = up[column][examples].reshape(-1, *[1] * (len(factors) - place - 1))
     shape = [axis.size for axis in axes]
-    group_of, groups = np.zeros((), np.int64), math.prod(sizes[c] for c in statement.groups)
+    group_of = np.zeros((), np.int64)
+    groups = math.prod(sizes[c] for c in statement.groups)
     if max(math.prod(shape), groups) > limits.QUERY_CELLS:
         raise SpecError(
             f"The query needs a table of {max(math.prod(shape), groups):,} cells, and the limit is "

@@ -9,6 +9,7 @@ import numpy as np
 
 from hushtab.cells.centring import centre
 from hushtab.cells.layout import PAD, Layout, ascending
+from hushtab.inference.algebra.parities import orders_of
 from hushtab.support.compiled import compiled
 
 
@@ -27,13 +28,15 @@ class Residuals:
         layout = self.layout
         table, place = np.nonzero(layout.tables != PAD)
         order = np.argsort(layout.tables[table, place], kind="stable")
-        table, place = table[order], place[order]
+        table = table[order]
+        place = place[order]
         axis = layout.tables[table, place]
         coarser = layout.tables[table]
         coarser[np.arange(len(table)), place] = np.array([a.parent for a in layout.axes])[axis]
         coarser = layout.find_all(ascending(coarser))
         outer = np.cumprod(layout.sizes[layout.tables], axis=1)[table, place]
-        inner, size = layout.table_cells[table] // outer, layout.sizes[axis]
+        inner = layout.table_cells[table] // outer
+        size = layout.sizes[axis]
         outer //= size
         groups = layout.table_cells[coarser] // (outer * inner)
         starts = [layout.offsets[table], layout.offsets[coarser], layout.axis_offsets[axis]]
@@ -71,7 +74,7 @@ class Residuals:
 
     @cached_property
     def orders(self) -> np.ndarray:
-        return (self.layout.tables != PAD).sum(axis=1)
+        return orders_of(self.layout.tables)
 
     @cached_property
     def depths(self) -> np.ndarray:
@@ -99,10 +102,8 @@ def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
             else:
                 for at in range(size):
                     target = values[fine + at * inner :]
-                    source, part = (
-                        values[coarse + group_of[first + at] * inner :],
-                        share[first + at],
-                    )
+                    source = values[coarse + group_of[first + at] * inner :]
+                    part = share[first + at]
                     for i in range(inner):
                         target[i] += part * source[i]
             fine += size * inner
@@ -120,10 +121,8 @@ def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
             else:
                 for at in range(size):
                     source = values[fine + at * inner :]
-                    target, part = (
-                        values[coarse + group_of[first + at] * inner :],
-                        share[first + at],
-                    )
+                    target = values[coarse + group_of[first + at] * inner :]
+                    part = share[first + at]
                     for i in range(inner):
                         target[i] += part * source[i]
             fine += size * inner

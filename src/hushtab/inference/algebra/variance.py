@@ -61,7 +61,8 @@ class Variance:
 
         cell_of = np.arange(axis.size) if factor.cell_of is None else factor.cell_of
         reach = mapping(cell_of, factor.cells).T  # from the current axis's positions to the cells
-        parts, at = [], factor.axis
+        parts = []
+        at = factor.axis
         while at != PAD:
             axis = self.domain.axes[at]
             shape = contrast_of(axis).noise_shape
@@ -69,7 +70,8 @@ class Variance:
             above = reach @ scipy.sparse.diags_array(1 / axis.group_size) @ group
             centred = reach.power(2) @ shape - above.power(2) @ (group.T @ shape)
             parts.append((at, np.maximum(centred, 0)))
-            reach, at = above, axis.parent
+            reach = above
+            at = axis.parent
         return [*parts, (PAD, reach.toarray()[:, 0] ** 2)]
 
     def _find_options(self, factors: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -92,11 +94,13 @@ class Variance:
                 f"The tables have {pairs:,.0f} margins between them, and the limit is "
                 f"{limits.SUBTABLES:,}. Ask for fewer or narrower tables."
             )
-        table, load = np.arange(len(tables)), np.ones(len(tables))
+        table = np.arange(len(tables))
+        load = np.ones(len(tables))
         places: list[np.ndarray] = []
         for place in factors.T:
             copies = choices[place[table]]
-            table, option = np.repeat(table, copies), ramps(copies)
+            table = np.repeat(table, copies)
+            option = ramps(copies)
             load = np.repeat(load, copies) * totals[place[table], option]
             places = [*(np.repeat(done, copies) for done in places), axes[place[table], option]]
         rows = ascending(np.column_stack(places))

@@ -53,7 +53,6 @@ class ResidualErrors(Errors):
         return loads.on_tables(self.noise[self.residuals.find_all(loads.residuals.tables)])
 
     def covariances(self, table: Layout, query: QueryWeights) -> np.ndarray:
-
         carriers = [axis for axis in self.variance.domain.carriers(table)[0] if axis != PAD]
         return residual_covariances(
             self.residuals, self.noise, carriers, query.group_of, query.weights, query.groups

@@ -38,7 +38,8 @@ def polynomial(order: int, degree: int) -> tuple[np.ndarray, float]:
     basis = np.array(
         [[_krawtchouk(order, k, far) for k in range(degree + 1)] for far in range(order + 1)], float
     )
-    wanted, slack = np.eye(order + 1)[0], np.ones((order + 1, 1))
+    wanted = np.eye(order + 1)[0]
+    slack = np.ones((order + 1, 1))
     scaled = basis / basis[0]
     found = scipy.optimize.linprog(
         np.eye(degree + 2)[-1],
@@ -149,7 +150,8 @@ class ParityPolynomial(Estimate):
 
         The commonest weight goes on the grand total instead, so an OR is as accurate as an AND.
         """
-        order, common = len(table.axes_of(0)), float(np.sort(weights)[len(weights) // 2])
+        order = len(table.axes_of(0))
+        common = float(np.sort(weights)[len(weights) // 2])
         rest = weights - common
         places, cells = _subsets(order, self.degree)
         orders = parities.orders_of(places)
@@ -164,6 +166,7 @@ class ParityPolynomial(Estimate):
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
-        columns, noise = len(spec.columns), arrays["noise"]
+        columns = len(spec.columns)
+        noise = arrays["noise"]
         count = parities.count_up_to(columns, len(noise) - 1)
         return cls(columns, require_shape(arrays["values"], count), noise)

@@ -39,7 +39,8 @@ class SeparateErrors(Errors):
         wanted = [self.domain.factors[number].axis for number in self.domain.factors_of(table)]
         for place, at in reversed(list(enumerate(self.layout.axes_of(source)))):
             while at != PAD and at not in wanted:
-                group_of, at = self.layout.axes[at].group_of, self.layout.axes[at].parent
+                group_of = self.layout.axes[at].group_of
+                at = self.layout.axes[at].parent
                 values = merged(values, place, group_of, int(self.layout.sizes[at]))
             values = values.squeeze(place) if at == PAD else values
         return self.domain.added_up(values, table)
@@ -76,11 +77,13 @@ class SeparateTables(Estimate):
     values: np.ndarray
 
     def read(self, tables: Layout) -> np.ndarray:
-        domain, measured = self.errors.domain, self.errors.layout
+        domain = self.errors.domain
+        measured = self.errors.layout
         direct = measured.find_all(domain.carriers(tables)) != PAD
         if direct.all():
             return domain.read(measured, self.values, tables)
-        result, rest = np.empty(tables.cells), np.flatnonzero(~direct)
+        result = np.empty(tables.cells)
+        rest = np.flatnonzero(~direct)
         if direct.any():
             own = self.read(tables.with_tables(tables.tables[direct]))
             result[tables.cells_of(np.flatnonzero(direct))] = own

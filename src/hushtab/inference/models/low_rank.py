@@ -35,8 +35,8 @@ class Noisy:
     values: np.ndarray
     variances: np.ndarray
 
-    def part(self, kept: np.ndarray) -> "Noisy":
-        return Noisy(self.subsets[kept], self.values[kept], self.variances[kept])
+    def part(self, chosen: np.ndarray) -> "Noisy":
+        return Noisy(self.subsets[chosen], self.values[chosen], self.variances[chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +58,14 @@ class Completed:
 
 def completed(noisy: Noisy, held_out: np.ndarray, columns: int) -> Completed:
     """Raise the rank while the held-out parities improve, then refit on all of them."""
-    rng, train, test = np.random.default_rng(0), noisy.part(~held_out), noisy.part(held_out)
+    rng = np.random.default_rng(0)
+    train = noisy.part(~held_out)
+    test = noisy.part(held_out)
     entries = np.count_nonzero(noisy.subsets != PAD)
     ranks = [r for r in _RANKS if r <= 2**columns and r**2 * entries <= _EFFORT]
     ranks = ranks if entries > columns else [1]  # single columns say nothing of rank
-    state, tried = Tensors(np.zeros((columns, 1)), np.ones(1)), []
+    state = Tensors(np.zeros((columns, 1)), np.ones(1))
+    tried = []
     with progress.step("Fitting, at each rank", len(ranks) + 1) as advance:
         for rank in ranks:
             state, average = _sampled(train, _split(state, rank, rng), _SWEEPS, rng)
@@ -84,7 +87,8 @@ def completed(noisy: Noisy, held_out: np.ndarray, columns: int) -> Completed:
 def _split(state: Tensors, rank: int, rng: np.random.Generator) -> Tensors:
     """Halve the heaviest components, and push the halves apart."""
     heaviest = np.argsort(-state.masses, kind="stable")[: rank - len(state.masses)]
-    means, masses = state.means.copy(), state.masses.copy()
+    means = state.means.copy()
+    masses = state.masses.copy()
     push = 0.3 * rng.normal(size=means[:, heaviest].shape)
     masses[heaviest] /= 2
     means[:, heaviest] += push
@@ -96,12 +100,15 @@ def _sampled(
     noisy: Noisy, start: Tensors, sweeps: int, rng: np.random.Generator
 ) -> tuple[Tensors, Tensors]:
     """The last draw, and the average of draws from the later sweeps."""
-    means, masses, draws = start.means.copy(), start.masses.copy(), []
+    means = start.means.copy()
+    masses = start.masses.copy()
+    draws = []
     holder, place = np.nonzero(noisy.subsets != PAD)
     column = noisy.subsets[holder, place]
     holders = holder[np.argsort(column, kind="stable")]
     starts = np.append(0, np.cumsum(np.bincount(column, minlength=len(means))))
-    scales, every = 1 / np.sqrt(noisy.variances), max(1, sweeps // (2 * _DRAWS))
+    scales = 1 / np.sqrt(noisy.variances)
+    every = max(1, sweeps // (2 * _DRAWS))
     for sweep in range(sweeps):
         normals = rng.normal(size=(len(means) + 1, _PASSES, len(masses)))
         _sweep(means, masses, noisy.subsets, noisy.values, scales, holders, starts, normals)
@@ -157,10 +164,12 @@ def _redraw(
     for row in range(len(design)):
         for at in range(len(unknowns)):
             design[row, at] *= factors[at] * scales[row]
-    gram, target = design.T @ design, design.T @ (values * scales)
+    gram = design.T @ design
+    target = design.T @ (values * scales)
     for noise in normals:
         for at in range(len(unknowns)):
-            precision, pull = gram[at, at] + prior, target[at] + gram[at, at] * unknowns[at]
+            precision = gram[at, at] + prior
+            pull = target[at] + gram[at, at] * unknowns[at]
             for other in range(len(unknowns)):
                 pull -= gram[at, other] * unknowns[other]
             drawn = pull / precision + noise[at] / np.sqrt(precision)

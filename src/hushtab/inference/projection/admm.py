@@ -52,14 +52,20 @@ def nearest(
     stiffness = _diagonal(algebra, lambda tables: weights * tables)
     cone = _Cone(algebra, moments, noisy, float(np.median(weights[weights > 0])), most)
     divisor = metric.residual_weights + stiffness + cone.stiffness
-    tables, state, pull = noisy.copy(), noisy.copy(), np.empty_like(noisy)
-    clipped, finish, scale, gap = noisy.copy(), int(_FINISH_FROM * most), 1.0, np.inf
+    tables = noisy.copy()
+    state = noisy.copy()
+    pull = np.empty_like(noisy)
+    clipped = noisy.copy()
+    finish = int(_FINISH_FROM * most)
+    scale = 1.0
+    gap = np.inf
     with progress.step("Projecting", most) as advance:
         for iteration in range(most):
             if iteration > finish and iteration % 10 == 0 and scale < _STIFFEST:
                 growth = _STIFFEST ** (20 / (most - finish))
                 state = clipped + (state - clipped) / growth
-                weights, scale = weights * growth, scale * growth
+                weights = weights * growth
+                scale = scale * growth
                 divisor = metric.residual_weights + scale * stiffness + cone.stiffness
             moved = _clip(
                 tables, state, clipped, pull, noisy, metric.cell_weights, weights, possible
@@ -67,7 +73,8 @@ def nearest(
             if iteration <= finish:
                 cone.update(tables, iteration)
                 gap = float(np.hypot(moved, cone.gap)) if iteration else np.inf
-            if iteration > 1 and max(moved, cone.gap * (iteration <= finish)) < tolerance:
+            unsettled = max(moved, cone.gap) if iteration <= finish else moved
+            if iteration > 1 and unsettled < tolerance:
                 break
             pull += cone.pull
             algebra.pull_back(pull)
@@ -79,7 +86,8 @@ def nearest(
 
 def _diagonal(algebra: Residuals, operator: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """An operator that treats all levels alike scales each residual. Find by how much."""
-    starts, unit = algebra.layout.offsets[:-1], algebra.per_cell(np.ones(len(algebra.layout)))
+    starts = algebra.layout.offsets[:-1]
+    unit = algebra.per_cell(np.ones(len(algebra.layout)))
     probe = algebra.centre(np.random.default_rng(0).normal(size=algebra.layout.cells))
     image = algebra.pull_back(operator(algebra.to_tables(probe.copy())))
     size = np.add.reduceat(probe * probe * unit, starts)
@@ -98,12 +106,14 @@ class _Cone:
         penalty: float,
         most: int,
     ) -> None:
-        self._moments, self._penalty = moments, penalty / 3
+        self._moments = moments
+        self._penalty = penalty / 3
         self.stiffness: np.ndarray | float = 0.0
         self.pull: np.ndarray | float = 0.0
         self.gap = 0.0
         if moments is not None:
-            matrix, self._transpose = moments.matrix, moments.matrix.T.tocsr()
+            matrix = moments.matrix
+            self._transpose = moments.matrix.T.tocsr()
             self.stiffness = self._penalty * _diagonal(
                 algebra, lambda t: self._transpose @ (matrix @ t)
             )

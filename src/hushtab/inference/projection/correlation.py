@@ -33,7 +33,9 @@ class Correlations:
     """
 
     def __init__(self, algebra: Residuals, noisy: np.ndarray, noise: np.ndarray) -> None:
-        self._algebra, layout, order = algebra, algebra.layout, algebra.orders
+        self._algebra = algebra
+        layout = algebra.layout
+        order = algebra.orders
         self._singles, self._pairs = np.flatnonzero(order == 1), np.flatnonzero(order == 2)
         self._i, self._j = (
             np.searchsorted(layout.tables[self._singles, 0], layout.tables[self._pairs]).T + 1
@@ -48,7 +50,8 @@ class Correlations:
         stress = np.sqrt(np.minimum(np.maximum(values / edge, 1) ** 2, _MOST_EMPHASIS))
         self._root = even[:, None] * vectors * stress
         self._inverse = vectors / even[:, None] / stress
-        self._target, self._total = self._root.T @ parities @ self._root, parities[0, 0]
+        self._target = self._root.T @ parities @ self._root
+        self._total = parities[0, 0]
 
     def _parities(self, tables: np.ndarray) -> np.ndarray:
         layout = self._algebra.layout
@@ -59,7 +62,8 @@ class Correlations:
         return matrix / self._unit
 
     def _tables(self, matrix: np.ndarray) -> np.ndarray:
-        layout, values = self._algebra.layout, np.empty(self._algebra.layout.cells)
+        layout = self._algebra.layout
+        values = np.empty(self._algebra.layout.cells)
         values[0] = matrix[1, 1]
         values[layout.cells_of(self._singles)] = np.outer(matrix[0, 1:], [0.5, -0.5]).ravel()
         products = np.outer(matrix[self._i, self._j], _FIRST * _SECOND / 4)
@@ -74,8 +78,10 @@ class Correlations:
         )
 
     def nearest(self) -> Solution:
-        size, cells = len(self._target), np.empty(0, np.int64)
-        multipliers, used = np.zeros(size), 0
+        size = len(self._target)
+        cells = np.empty(0, np.int64)
+        multipliers = np.zeros(size)
+        used = 0
         steps = _STEPS * int(np.clip(_SMALL_EFFORT // size**3 * 4, 1, 20))
         with progress.step("Projecting", _ROUNDS * steps) as advance:
             for _ in range(_ROUNDS):
@@ -98,7 +104,8 @@ class Correlations:
                 gap = float(np.sqrt(np.mean(slope**2))) * self._unit / 4
                 if not new.size and gap < 1e-4 * self._unit:
                     break
-                cells, multipliers = np.append(cells, new), np.append(found.x, np.zeros(new.size))
+                cells = np.append(cells, new)
+                multipliers = np.append(found.x, np.zeros(new.size))
         return Solution(tables, used, gap)
 
     def _with_even_diagonal(self) -> np.ndarray:
@@ -113,20 +120,25 @@ class Correlations:
         """The constraints are X_ii = total, and total + s X_0i + t X_0j + s t X_ij >= 0."""
         size = len(self._target)
         on_diagonal, on_cells = multipliers[:size], multipliers[size:]
-        i, j, s, t = self._i[cells // 4], self._j[cells // 4], _FIRST[cells % 4], _SECOND[cells % 4]
+        i = self._i[cells // 4]
+        j = self._j[cells // 4]
+        s = _FIRST[cells % 4]
+        t = _SECOND[cells % 4]
         entries = np.concatenate([i, j, i * size + j])
         signed = np.concatenate([s, t, s * t]) * np.tile(on_cells, 3) / 2
         half = np.bincount(entries, signed, size * size).reshape(size, size)
         shift = self._inverse.T @ (half + half.T + np.diag(on_diagonal)) @ self._inverse
         values, vectors = np.linalg.eigh(self._target + shift)
-        kept = values > 0
-        self._factor = self._inverse @ (vectors[:, kept] * np.sqrt(values[kept]))
+        positive = values > 0
+        self._factor = self._inverse @ (vectors[:, positive] * np.sqrt(values[positive]))
         pressure = on_diagonal.sum() - on_cells.sum()
         self._solved_total = total = float(self._total - pressure / self._extra)
         x = self._factor @ self._factor.T
         slope = np.append(np.diag(x) - total, total + s * x[0, i] + t * x[0, j] + s * t * x[i, j])
         advance(1)
         value = (
-            (values[kept] ** 2).sum() / 2 - self._total * pressure + pressure**2 / (2 * self._extra)
+            (values[positive] ** 2).sum() / 2
+            - self._total * pressure
+            + pressure**2 / (2 * self._extra)
         )
         return value, slope

@@ -39,7 +39,8 @@ def moments_of(layout: Layout) -> Moments | None:
         return None
     sizes = layout.sizes[axes]
     # Position 0 is the constant, as the one level of an axis that every table has.
-    axis, level = np.append(PAD, np.repeat(axes, sizes)), np.append(0, ramps(sizes))
+    axis = np.append(PAD, np.repeat(axes, sizes))
+    level = np.append(0, ramps(sizes))
     features = _features(sizes)
     picks = _cells_of_pairs(
         layout, np.append(PAD, axes), np.searchsorted(axes, axis, "right"), level
@@ -58,11 +59,13 @@ def _clique(layout: Layout) -> np.ndarray:
     sizes = layout.sizes[:-1]
     free = np.array([axis.parent == PAD for axis in layout.axes]) & (sizes > 1)
     cost = np.where(sizes == 2, 1 / _MOST_YES_NO, sizes / _MOST_LEVELS)
-    chosen, room = [], 1 + 1e-9
+    chosen = []
+    room = 1 + 1e-9
     for axis in np.lexsort((sizes, -linked.sum(axis=1))):
         if free[axis] and cost[axis] <= room:
             chosen.append(axis)
-            free, room = free & linked[axis], room - cost[axis]
+            free = free & linked[axis]
+            room = room - cost[axis]
     return np.sort(np.array(chosen, np.int64))
 
 

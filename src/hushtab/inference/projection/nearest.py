@@ -41,8 +41,11 @@ class Projected:
 
 
 def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Workload) -> Projected:
-    domain, layout, noisy = unbiased.domain, unbiased.layout, unbiased.values
-    algebra, inside = Residuals(layout), interior(domain.spec, layout)
+    domain = unbiased.domain
+    layout = unbiased.layout
+    noisy = unbiased.values
+    algebra = Residuals(layout)
+    inside = interior(domain.spec, layout)
     stderr = np.sqrt(errors.variances(Layout(domain.columns, domain.column_of[layout.tables])))
     unit = float(np.sqrt(np.mean(stderr**2)))
     order = yes_no_order(layout) if inside.all() and not domain.has_families else 0
@@ -52,7 +55,9 @@ def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Worklo
         unbiased = ConsistentTables(domain, layout, noisy)
     if order == 2:
         fast = correlation.Correlations(algebra, noisy, errors.noise)
-        name, solved, distance = "non-negative and semidefinite", fast.nearest(), fast.squared
+        name = "non-negative and semidefinite"
+        solved = fast.nearest()
+        distance = fast.squared
     else:
         requested = layout.find_all(domain.carriers(workload.layout))
         metric = metric_for(algebra, noisy, stderr, requested, workload.weights)
@@ -76,10 +81,12 @@ def _relaxed(
     algebra: Residuals, noisy: np.ndarray, unit: float
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """The nearest tables whose 3-way or 4-way parities are dot products of unit vectors."""
-    layout, rows = algebra.layout, max(float(noisy[0]), unit)
+    layout = algebra.layout
+    rows = max(float(noisy[0]), unit)
     axes = np.unique(layout.tables[layout.tables != PAD])
     subsets = np.where(layout.tables == PAD, PAD, np.searchsorted(axes, layout.tables))
-    number, means = parities.numbered(subsets, len(axes)), np.empty(len(layout))
+    number = parities.numbered(subsets, len(axes))
+    means = np.empty(len(layout))
     means[number] = parities.of_tables(layout, noisy) / rows
     found = Relaxation(len(axes), subsets.shape[1]).nearest(means, _CONVERGED * unit / rows)
     if found.gap * rows > _USABLE_GAP * unit:  # with very many rows, its error exceeds the noise
@@ -99,7 +106,8 @@ def _solve(
     tolerance: float,
 ) -> tuple[str, admm.Solution]:
     """Project onto the tightest set that is affordable. Give the set's name, and the solution."""
-    layout, domain = unbiased.layout, unbiased.domain
+    layout = unbiased.layout
+    domain = unbiased.domain
     mean_weight = np.add.reduceat(metric.cell_weights, layout.offsets[:-1]) / layout.table_cells
     penalty = _PENALTY * (mean_weight + 0.02)
     used = np.unique(domain.column_of[layout.tables[layout.tables >= 0]])
@@ -126,7 +134,8 @@ def _solve_exactly(
 
     Any non-negative table of all the columns is a mixture of records. It joins with no weight.
     """
-    wider, at = Residuals(whole), whole.find_all(unbiased.layout.tables)
+    wider = Residuals(whole)
+    at = whole.find_all(unbiased.layout.tables)
     cells = whole.cells_of(at)
 
     def widened(values: np.ndarray) -> np.ndarray:
@@ -135,8 +144,10 @@ def _solve_exactly(
         return result
 
     noisy = wider.to_tables(widened(algebra.centre(unbiased.values.copy())))
-    penalties, joint = np.zeros(len(whole)), int(np.argmin(wider.depths))
-    penalties[joint], penalties[at] = penalty.mean(), penalty
+    penalties = np.zeros(len(whole))
+    joint = int(np.argmin(wider.depths))
+    penalties[joint] = penalty.mean()
+    penalties[at] = penalty
     wide_metric = Metric(widened(metric.cell_weights), widened(metric.residual_weights))
     allowed = interior(unbiased.domain.spec, whole) > 0
     solved = admm.nearest(wider, noisy, wide_metric, penalties, allowed, None, tolerance)

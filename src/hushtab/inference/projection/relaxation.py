@@ -72,7 +72,8 @@ class Relaxation:
         load = (self.weights / self._copies)[self.places]
         stiffness = load.sum(axis=0) + np.pad(load.sum(axis=1), (0, right - left))
         rounds = int(np.clip(_EFFORT / (_STEPS * left * right * (rank + 300)), 4, _ROUNDS))
-        means, used = noisy, 0
+        means = noisy
+        used = 0
         with progress.step("Projecting parities", rounds) as advance:
             for _ in range(rounds):
                 start = _unit(start) * np.sqrt(stiffness)[:, None]
@@ -84,7 +85,9 @@ class Relaxation:
                     method="L-BFGS-B",
                     options={"maxiter": _STEPS, "ftol": 1e-14, "gtol": 1e-10, "maxcor": 6},
                 )
-                start, used, before = found.x.reshape(right, rank), used + found.nfev, means
+                start = found.x.reshape(right, rank)
+                used = used + found.nfev
+                before = means
                 means = self._means(_unit(start)[:left] @ _unit(start).T)
                 gap = float(np.sqrt(np.mean((means - before) ** 2)))
                 advance(1)
@@ -94,12 +97,13 @@ class Relaxation:
 
     def _start(self, noisy: np.ndarray) -> np.ndarray:
         """Vectors with nearly the noisy dot products. One more axis takes up the slack."""
-        matrix, left = noisy[self.places], len(self.places)
+        matrix = noisy[self.places]
+        left = len(self.places)
         values, axes = np.linalg.eigh(matrix[:, :left])
-        kept = values > max(-values[0], 1e-9) / 4
-        vectors = matrix.T @ axes[:, kept] / np.sqrt(values[kept])
+        above_noise = values > max(-values[0], 1e-9) / 4
+        vectors = matrix.T @ axes[:, above_noise] / np.sqrt(values[above_noise])
         slack = np.sqrt(np.maximum(1 - (vectors**2).sum(axis=1, keepdims=True), 0))
-        spare = min(left - int(kept.sum()), _SPARE_AXES)
+        spare = min(left - int(above_noise.sum()), _SPARE_AXES)
         nudges = np.random.default_rng(0).normal(size=(len(vectors), spare + 1))
         return np.hstack([vectors, slack, 0.1 * max(-values[0], 1e-6) ** 0.5 * nudges / left**0.5])
 
@@ -115,7 +119,8 @@ class Relaxation:
         vectors = raw / lengths
         products = vectors[:left] @ vectors.T
         means = self._means(products)
-        spread, errors = products - means[self.places], means - noisy
+        spread = products - means[self.places]
+        errors = means - noisy
         pressure = SPREAD_WEIGHT * load * spread
         loss = self.weights @ errors**2 + np.vdot(pressure, spread)
         pressure += (errors * self.weights / self._copies)[self.places]

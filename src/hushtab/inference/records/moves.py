@@ -29,7 +29,8 @@ class Wiring(NamedTuple):
 
 def wiring_of(spec: CheckedSpec, layout: Layout) -> Wiring:
     """The layout's axes must be the spec's columns, with at most one of a family in a table."""
-    records, sizes = spec.records, np.array(spec.sizes)
+    records = spec.records
+    sizes = np.array(spec.sizes)
     table, place = np.nonzero(layout.tables != PAD)
     column = layout.tables[table, place]
     stride = layout.table_cells[table] // np.cumprod(layout.sizes[layout.tables], 1)[table, place]
@@ -77,7 +78,8 @@ def sweep(
     """
     np.random.seed(seed)
     sizes, starts, link_table, link_stride, link_map, maps, offsets = wiring[:7]
-    cells, targets = np.empty(len(offsets) - 1, np.int64), np.empty(len(offsets) - 1, np.int64)
+    cells = np.empty(len(offsets) - 1, np.int64)
+    targets = np.empty(len(offsets) - 1, np.int64)
     slopes, curves = np.empty(LEVELS_TRIED), np.empty(LEVELS_TRIED)
     staying = np.empty(1)
     ruled = wiring.ruled
@@ -95,9 +97,13 @@ def sweep(
             for at in range(tried):
                 slopes[at] = curves[at] = 0.0
             for link in range(starts[column], starts[column + 1]):
-                table, stride, first = link_table[link], link_stride[link], link_map[link]
-                here, scale = maps[first + now], table_weights[table]
-                base, leaving = cells[table] - stride * here, errors[cells[table]]
+                table = link_table[link]
+                stride = link_stride[link]
+                first = link_map[link]
+                here = maps[first + now]
+                scale = table_weights[table]
+                base = cells[table] - stride * here
+                leaving = errors[cells[table]]
                 for at in range(tried):
                     there = maps[first + lowest + at]
                     slopes[at] += scale * (errors[base + stride * there] - leaving)
@@ -107,24 +113,30 @@ def sweep(
                 _add_rule_costs(wiring, record, column, rule_cost, now, staying)
                 _add_rule_costs(wiring, record, column, rule_cost, lowest, slopes[:tried])
             smallest = least_part if used < len(weights) else weights[row]
-            best, moving, least = now, 0, -1e-9
+            best = now
+            moving = 0
+            least = -1e-9
             for at in range(tried):
                 slope = slopes[at] - staying[0]
                 if slope < 0:
                     part = _best_part(slope, curves[at], weights[row], smallest)
                     change = part * (slope + part * curves[at])
                     if change < least:
-                        best, moving, least = lowest + at, part, change
+                        best = lowest + at
+                        moving = part
+                        least = change
             if best != now:
                 used = _leave_behind(records, weights, used, row, moving)
                 record[column] = best
                 for link in range(starts[column], starts[column + 1]):
-                    table, first = link_table[link], link_map[link]
+                    table = link_table[link]
+                    first = link_map[link]
                     errors[cells[table]] -= moving
                     cells[table] += link_stride[link] * (maps[first + best] - maps[first + now])
                     errors[cells[table]] += moving
         if len(ruled):  # rules can leave no path one column at a time, so try another's levels
-            proposal, donor = record.copy(), np.random.randint(used)
+            proposal = record.copy()
+            donor = np.random.randint(used)
             for column in ruled:
                 proposal[column] = records[donor, column]
             _locate(wiring, proposal, targets)
@@ -180,7 +192,8 @@ def _add_rule_costs(
     """Add the cost of each rule that would be broken, for a run of levels from `lowest`."""
     first = wiring.level_starts[column] + lowest
     for rule in range(len(wiring.rule_columns)):
-        involved, others_hit = False, True
+        involved = False
+        others_hit = True
         for other in wiring.rule_columns[rule]:
             if other == column:
                 involved = True

@@ -38,7 +38,8 @@ def rows_like(domain: Domain, workload: Workload, counts: Estimate, total: int) 
             loss_of(layout, rows.read(layout) - targets, weights) for rows in (start, joined)
         )
         if joined_loss < own_loss:
-            start, effort = joined, EFFORT
+            start = joined
+            effort = EFFORT
     return fitted_rows(domain.spec, layout, targets, weights, start, effort)
 
 

@@ -143,7 +143,7 @@ class _Survey(Enum):
 def _survey(dialect: Dialect) -> _Survey:
     if (
         not dialect.file.encoding.startswith("utf-8")
-        or dialect.lines_before_rows != dialect.has_header
+        or dialect.lines_before_rows != (1 if dialect.has_header else 0)
         or dialect.delimiter not in _DELIMITERS
         or dialect.file.compression not in (None, "gzip")
     ):
@@ -194,10 +194,8 @@ def _duckdb_columns(
     import duckdb
 
     names = [f"c{at}" for at in range(len(dialect.header))]
-    first, first_name = (
-        names[positions[0]],
-        database.quoted(dialect.header[positions[0]].lstrip(" ")),
-    )
+    first = names[positions[0]]
+    first_name = database.quoted(dialect.header[positions[0]].lstrip(" "))
     # A row is looked at whole only if it might be empty, repeat the header or take in records.
     might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
     breaks = [_might_take_in_records(name, dialect) for name in names] if has_quotes else ["false"]

@@ -11,7 +11,8 @@ from hushtab.sources.formats.batch import Batch, Cells, batch_rows, locate
 
 
 def read(frame: Any, fields: list[str]) -> tuple[str, Iterator[Batch]]:
-    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    pandas = sys.modules.get("pandas")
+    polars = sys.modules.get("polars")
     if pandas and isinstance(frame, pandas.DataFrame):
         return "pandas frame", _from_pandas(frame, fields)
     if polars and isinstance(frame, polars.LazyFrame | polars.DataFrame):

@@ -48,12 +48,14 @@ def columns_of(
 
     Rows come with their line numbers. Empty rows, and repeats of the header, are not records.
     """
-    width, first = len(header), positions[0]
+    width = len(header)
+    first = positions[0]
     first_name = str(header[first]).lstrip(" ")
     names = [fold(str(name)) for name in header]
     numbered = iter(rows)
     while block := list(islice(numbered, min(50_000, batch_rows(width) // 4))):
-        records, short = [], 0
+        records = []
+        short = 0
         findings = []
         for line, row in block:
             if isinstance(row, Fault):
@@ -65,7 +67,8 @@ def columns_of(
                 findings.append(Finding(TOO_MANY_FIELDS, f"{where}, line {line}"))
                 continue
             if len(row) < width:
-                row, short = [*row, *[""] * (width - len(row))], short + 1
+                row = [*row, *[""] * (width - len(row))]
+                short = short + 1
             same_start = str(row[first]).lstrip(" ") == first_name
             if not same_start or [fold(str(cell)) for cell in row[:width]] != names:
                 records.append(row)

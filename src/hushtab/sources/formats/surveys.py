@@ -14,12 +14,19 @@ from hushtab.sources.formats import survey_text
 from hushtab.sources.formats.batch import Batch, Cells, batch_rows, locate
 from hushtab.spec.schema import InputKeys
 
-_READERS = {".sav": "sav", ".zsav": "sav", ".por": "por", ".dta": "dta", ".xpt": "xport"}
-_READERS[".sas7bdat"] = "sas7bdat"
+_READERS = {
+    ".sav": "sav",
+    ".zsav": "sav",
+    ".por": "por",
+    ".dta": "dta",
+    ".xpt": "xport",
+    ".sas7bdat": "sas7bdat",
+}
 SUFFIXES = tuple(_READERS)
 _NUMBER_TYPES = {"float": pa.float32(), "double": pa.float64()}
 
-_SPSS_EPOCH, _EPOCH = datetime.date(1582, 10, 14), datetime.date(1960, 1, 1)
+_SPSS_EPOCH = datetime.date(1582, 10, 14)
+_EPOCH = datetime.date(1960, 1, 1)
 _SAS_DAYS = r"(DATE|[YMD]{4,6}[BCDNPS]?|MONYY|YYMON|WEEKDAT.|WORDDAT.|JULIAN|(E|B|IS)8601DA)[\d.]*$"
 _SPSS_DATES = [(r"([AEJS]?DATE|YMDHMS|MOYR|QYR|WKYR)", _SPSS_EPOCH, 86_400)]
 _SAS_DATES = [(r"(DATETIME|DATEAMPM|(E|B|IS)8601DT)", _EPOCH, 86_400), (_SAS_DAYS, _EPOCH, 1)]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 from hushtab import limits
@@ -16,7 +17,8 @@ from hushtab.support import pages
 
 _MOST_LEVELS_SHOWN = 8
 _YEAR_MONTH = re.compile(r"([0-9]{4})(?:-(0[1-9]|1[0-2])(?:-[0-9]{2})?)?")
-_TRUTH_WORDS = (("false", "0", "no"), ("true", "1", "yes"))
+_FALSE_WORDS = ("false", "0", "no")
+_TRUE_WORDS = ("true", "1", "yes")
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,15 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
     except SpecError as error:
         raise SpecError(f'column "{name}" {error}') from None
     ordered = not isinstance(kind, Categories) if keys.ordered is None else keys.ordered
-    field, missing = keys.origin or name, tuple(keys.missing)
+    field = keys.origin or name
+    missing = tuple(keys.missing)
     return Column(name, (*levels, *other), tuple(values), kind, ordered, keys.other, field, missing)
 
 
 def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
     listed = keys.values is not None or keys.recode is not None
     bounded = keys.min is not None or keys.max is not None or keys.dates is not None
-    if listed + bounded + (keys.edges is not None) != 1:
+    if [listed, bounded, keys.edges is not None].count(True) != 1:
         raise SpecError(
             "needs exactly one of: values = [...]; min and max; edges = [...]. Levels are "
             "never taken from the data, since a rare one could reveal a person."
@@ -85,10 +88,14 @@ def _require_size(size: int) -> None:
         )
 
 
+def _key_of(level: Level, exact: bool) -> str:
+    return as_text(level) if exact else fold(as_text(level))
+
+
 def _require_distinct(levels: Sequence[Level], exact: bool) -> None:
     seen: dict[str, Level] = {}
     for level in levels:
-        key = as_text(level) if exact else fold(as_text(level))
+        key = _key_of(level, exact)
         if not key.strip() or level != level:
             raise SpecError('has a blank level. Count blanks with other = "Not stated".')
         if key in seen and repr(seen[key]) == repr(level):
@@ -121,10 +128,7 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     values: Sequence[Level] = list(recode) if keys.values is None else keys.values
     _require_size(len(values))
     _require_distinct(values, keys.exact)
-
-    def key(level: Level) -> str:
-        return as_text(level) if keys.exact else fold(as_text(level))
-
+    key = partial(_key_of, exact=keys.exact)
     own = {key(value): position for position, value in enumerate(values)}
     spellings: dict[str, int] = {}
     for level, raw_values in recode.items():
@@ -154,9 +158,7 @@ def _truth_synonyms(own: dict[str, int]) -> dict[str, int]:
     """A true/false or 0/1 column reads either pair, as programs save one as the other."""
     for no, yes in (("false", "true"), ("0", "1")):
         if own.keys() == {no, yes}:
-            return dict.fromkeys(_TRUTH_WORDS[0], own[no]) | dict.fromkeys(
-                _TRUTH_WORDS[1], own[yes]
-            )
+            return dict.fromkeys(_FALSE_WORDS, own[no]) | dict.fromkeys(_TRUE_WORDS, own[yes])
     return {}
 
 

@@ -79,16 +79,16 @@ class PossibleRecords:
             result = result * values.reshape([self._classes(c) if c in own else 1 for c in columns])
         return result
 
-    def _marginal(self, factors: Sequence[_Factor], kept: tuple[int, ...]) -> np.ndarray:
+    def _marginal(self, factors: Sequence[_Factor], wanted: tuple[int, ...]) -> np.ndarray:
         """In proportion, how many possible combinations of classes have these classes."""
         factors = list(factors)
         while True:
             joined: dict[int, set[int]] = {}
             for columns, _ in factors:
-                for column in set(columns) - set(kept):
+                for column in set(columns) - set(wanted):
                     joined.setdefault(column, set()).update(columns)
             if not joined:
-                return self._product(factors, kept)
+                return self._product(factors, wanted)
             column = min(joined, key=lambda column: (len(joined[column]), column))
             columns = tuple(sorted(joined[column]))
             summed = self._product([f for f in factors if column in f[0]], columns).sum(
@@ -129,10 +129,11 @@ class PossibleRecords:
 
     def example(self) -> np.ndarray:
         """One possible record: a level for each finest column, and 0 for the others."""
-        record, factors = np.zeros(len(self._sizes), np.int64), list(self._factors)
+        record = np.zeros(len(self._sizes), np.int64)
+        factors = list(self._factors)
         for column, class_of in self._class_of.items():
             best = self._marginal(factors, (column,)).argmax()
-            factors.append(((column,), 1.0 * (np.arange(self._classes(column)) == best)))
+            factors.append(((column,), (np.arange(self._classes(column)) == best).astype(float)))
             record[column] = (class_of == best).argmax()
         return record
 

@@ -50,7 +50,8 @@ def nesting_from(
     name = f'[[nested]] rule {number} ("{keys.column}" within "{keys.within}")'
     fine_at, coarse_at = positions_of([keys.column, keys.within], positions, name)
     fine, coarse = columns[fine_at], columns[coarse_at]
-    index, parents = _index(fine), dict[int, int]()
+    index = _index(fine)
+    parents = dict[int, int]()
     holders = _find(_index(coarse), coarse, list(keys.levels), name)
     for parent, children in zip(holders, keys.levels.values(), strict=True):
         for child in _find(index, fine, children, name):

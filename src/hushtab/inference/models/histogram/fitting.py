@@ -25,10 +25,13 @@ class Answerer:
     """
 
     def __init__(self, spec: CheckedSpec, linear: Linear) -> None:
-        self._matrix, layout, sizes = linear.matrix.astype(float), linear.counted, spec.sizes
+        self._matrix = linear.matrix.astype(float)
+        layout = linear.counted
+        sizes = spec.sizes
         finest = tuple(np.unique(spec.records.finest).tolist())
         self._records = self.size = domain_size(spec)
-        starts, steps = {finest: 0}, []
+        starts = {finest: 0}
+        steps = []
 
         def start_of(table: tuple[int, ...]) -> int:
             if table not in starts:
@@ -36,7 +39,8 @@ class Answerer:
                 source = start_of(tuple(sorted((*table, column))))
                 outer = math.prod(sizes[c] for c in table if c < column)
                 inner = math.prod(sizes[c] for c in table if c > column)
-                starts[table], self.size = self.size, self.size + outer * inner
+                starts[table] = self.size
+                self.size = self.size + outer * inner
                 steps.append((source, starts[table], 0, outer, sizes[column], 1, inner))
             return starts[table]
 
@@ -75,7 +79,8 @@ def nearest_histogram(
 ) -> Solution:
     """The non-negative histogram whose answers are nearest, each in units of its noise."""
     recent: list[np.ndarray] = []
-    stderr, unit = np.sqrt(variances), np.sqrt(variances.min())
+    stderr = np.sqrt(variances)
+    unit = np.sqrt(variances.min())
 
     def loss(histogram: np.ndarray) -> tuple[float, np.ndarray]:
         error = (answerer.answers(histogram * unit) - noisy) / stderr
@@ -105,7 +110,9 @@ class MultiplicativeWeights:
     """
 
     def __init__(self, possible: np.ndarray, total: float, penalty: float) -> None:
-        self._base, self._total, self._penalty = np.where(possible, 0, -np.inf), total, penalty
+        self._base = np.where(possible, 0, -np.inf)
+        self._total = total
+        self._penalty = penalty
         self._blocks: list[scipy.sparse.csc_array] = []
         self._targets = self._ridges = self._multipliers = np.empty(0)
         self.histogram = total * scipy.special.softmax(self._base)

@@ -34,7 +34,8 @@ class Histogram(JointEstimate):
     @cached_property
     def codes(self) -> np.ndarray:
         """codes[column, record]."""
-        sizes, finest = self.spec.sizes, np.unique(self.spec.records.finest)
+        sizes = self.spec.sizes
+        finest = np.unique(self.spec.records.finest)
         codes = np.zeros((len(sizes), len(self.values)), np.min_scalar_type(max(sizes)))
         rest = np.arange(len(self.values))
         for column in finest[::-1]:

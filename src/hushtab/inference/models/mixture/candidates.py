@@ -27,7 +27,9 @@ _MOST_CELLS = 3_000_000
 
 def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> Groups:
     """Join levels that are too small to learn about, unless a rule or nesting tells them apart."""
-    spec, of_level, shares = domain.spec, {}, {}
+    spec = domain.spec
+    of_level = {}
+    shares = {}
     for column in np.unique(domain.finest).tolist():
         keys = [views.learnable_groups(spec.columns[column], counts[column], least)]
         keys += [masks[column] for masks in spec.records.masks if column in masks]
@@ -41,9 +43,11 @@ def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> G
 
 def ladder(domain: Domain, column: int, counts: np.ndarray, least: float) -> list[Axis]:
     """Views of a column, from coarse to fine. A rung that would add nothing repeats another."""
-    declared, finest = domain.spec.columns[column], int(domain.finest[column])
+    declared = domain.spec.columns[column]
+    finest = int(domain.finest[column])
     fine = views.learnable_groups(declared, counts, least)
-    masses, rungs = np.bincount(fine, counts), dict[int, Axis]()
+    masses = np.bincount(fine, counts)
+    rungs = dict[int, Axis]()
     sizes = [
         size if 1.3 * size < len(masses) else len(masses) for size in (*_RESOLUTIONS, len(masses))
     ]

@@ -47,7 +47,8 @@ class MixtureFitter:
         self._logits = (np.log(masses)[:, None] + start).astype(np.float32)
         self._allowed = np.ones(self._logits.shape, bool)
         self._velocity = np.zeros_like(self._logits)
-        self._scale, self._steps = np.zeros((len(groups), 1), np.float32), 0
+        self._scale = np.zeros((len(groups), 1), np.float32)
+        self._steps = 0
         self._chances = self._normalised()
 
     def _normalised(self) -> np.ndarray:
@@ -61,7 +62,8 @@ class MixtureFitter:
 
     def _views(self, layout: Layout) -> scipy.sparse.csr_array:
         """From the chances of groups to the chances of each axis's positions."""
-        positions, groups = [], []
+        positions = []
+        groups = []
         for start, axis in zip(layout.axis_offsets, layout.axes, strict=False):
             assert axis.view is not None
             positions.append(start + self._groups.reduced(axis.column, axis.view))
@@ -128,7 +130,8 @@ class MixtureFitter:
         That is the column where it loses least, among those that spare one possible record of
         its own. So no component is left empty.
         """
-        spec, groups = self._domain.spec, self._groups
+        spec = self._domain.spec
+        groups = self._groups
         spared = np.zeros((self._chances.shape[1], len(spec.sizes)), np.int64)
         for column, rows in groups.rows.items():
             a_level = groups.reduced(column, np.arange(spec.sizes[column]))

@@ -56,15 +56,18 @@ def _forward(
     chances: np.ndarray,
     cells: np.ndarray,
 ) -> None:
-    lead, rows = np.empty(chances.shape[1], np.float32), np.empty(tables.shape[1], np.int64)
+    lead = np.empty(chances.shape[1], np.float32)
+    rows = np.empty(tables.shape[1], np.int64)
     for table in range(len(tables)):
         order = (tables[table] >= 0).sum()
-        first, size = starts[tables[table, order - 1]], sizes[tables[table, order - 1]]
+        first = starts[tables[table, order - 1]]
+        size = sizes[tables[table, order - 1]]
         for line in range((offsets[table + 1] - offsets[table]) // size):
             _leading(tables[table], order, sizes, starts, line, rows)
             _product(chances, rows, order - 1, -1, lead)
             for level in range(size):
-                last, total = chances[first + level], np.float32(0)
+                last = chances[first + level]
+                total = np.float32(0)
                 for k in range(len(lead)):
                     total += lead[k] * last[k]
                 cells[offsets[table] + line * size + level] = total
@@ -80,11 +83,13 @@ def _backward(
     slopes: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    lead, back = np.empty(chances.shape[1], np.float32), np.empty(chances.shape[1], np.float32)
+    lead = np.empty(chances.shape[1], np.float32)
+    back = np.empty(chances.shape[1], np.float32)
     rows = np.empty(tables.shape[1], np.int64)
     for table in range(len(tables)):
         order = (tables[table] >= 0).sum()
-        first, size = starts[tables[table, order - 1]], sizes[tables[table, order - 1]]
+        first = starts[tables[table, order - 1]]
+        size = sizes[tables[table, order - 1]]
         for line in range((offsets[table + 1] - offsets[table]) // size):
             _leading(tables[table], order, sizes, starts, line, rows)
             _product(chances, rows, order - 1, -1, lead)
@@ -92,7 +97,8 @@ def _backward(
                 back[k] = 0
             for level in range(size):
                 slope = slopes[offsets[table] + line * size + level]
-                last, target = chances[first + level], gradient[first + level]
+                last = chances[first + level]
+                target = gradient[first + level]
                 for k in range(len(lead)):
                     target[k] += slope * lead[k]
                     back[k] += slope * last[k]

@@ -84,14 +84,10 @@ class Mixture(JointEstimate):
         """One table, on axes that may merge levels."""
         factors = []
         for axis in query.axes:
-            finest, levels = (
-                int(self.domain.finest[axis.column]),
-                self.domain.from_finest[axis.column],
-            )
-            own, positions = (
-                self.chances[self.groups.rows[finest]],
-                levels if axis.view is None else axis.view[levels],
-            )
+            finest = int(self.domain.finest[axis.column])
+            levels = self.domain.from_finest[axis.column]
+            own = self.chances[self.groups.rows[finest]]
+            positions = levels if axis.view is None else axis.view[levels]
             cells = positions * len(own) + self.groups.of_level[finest]
             shares = np.bincount(cells, self.groups.shares[finest], axis.size * len(own))
             factors.append(shares.reshape(axis.size, -1) @ own)
@@ -110,7 +106,8 @@ class Mixture(JointEstimate):
 
         Past `_MOST_DRAWN` a record stands for several rows, and row fitting splits it as needed.
         """
-        spec, rng = self.domain.spec, np.random.default_rng(0)
+        spec = self.domain.spec
+        rng = np.random.default_rng(0)
         count = min(total, _MOST_DRAWN, _MOST_DRAWN_CELLS // len(spec.sizes))
         shuffle = rng.permutation(len(self.masses))
         members = apportioned(self.masses[shuffle], count)[np.argsort(shuffle)]
@@ -126,8 +123,10 @@ class Mixture(JointEstimate):
         return WeightedRecords(with_coarse_columns(spec, codes), apportioned(np.ones(count), total))
 
     def _levels(self, column: int, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        levels, of_level = np.empty(len(groups), np.int64), self.groups.of_level[column]
-        order, sizes = np.argsort(groups + rng.random(len(groups))), np.bincount(groups)
+        levels = np.empty(len(groups), np.int64)
+        of_level = self.groups.of_level[column]
+        order = np.argsort(groups + rng.random(len(groups)))
+        sizes = np.bincount(groups)
         for group, places in enumerate(np.split(order, np.cumsum(sizes)[:-1])):
             own = np.flatnonzero(of_level == group)
             levels[places] = np.repeat(
@@ -162,8 +161,10 @@ def _sum_of_products(factors: list[np.ndarray], masses: np.ndarray) -> np.ndarra
     """Add up each component's mass times the outer product of each factor[level, component]."""
     if len(factors) < 2:
         return factors[0] @ masses if factors else np.array(masses.sum())
-    shape, components = [len(factor) for factor in factors], factors[0].shape[1]
-    lines, step = math.prod(shape[:-1]), max(1, _AT_ONCE // components)
+    shape = [len(factor) for factor in factors]
+    components = factors[0].shape[1]
+    lines = math.prod(shape[:-1])
+    step = max(1, _AT_ONCE // components)
     result = np.empty((lines, shape[-1]))
     for start in range(0, lines, step):
         levels = np.unravel_index(np.arange(start, min(start + step, lines)), shape[:-1])

@@ -13,7 +13,8 @@ _KEEP_OTHER_APART = 10
 
 def denoised(column: Column, noisy: np.ndarray, stderr: float, total: float) -> np.ndarray:
     """Positive counts with this total. A long ordered column borrows from neighbouring levels."""
-    counts, declared = noisy.copy(), len(column.values)
+    counts = noisy.copy()
+    declared = len(column.values)
     if column.ordered and declared > 12:
         counts[:declared] = _smoothed(noisy[:declared], stderr)
     counts = on_simplex(counts, total) + min(0.05 * stderr, 0.01 * total / len(counts))
