@@ -61,7 +61,10 @@ def _count_bits(
     counts: np.ndarray,
     chosen: np.ndarray,
 ) -> None:
-    """The last row of `words` has a bit for every row. Each column splits every cell in two."""
+    """Count the chosen tables from columns of packed bits.
+
+    The last row of `words` has a bit for every row. Each column splits every cell in two.
+    """
     members = np.empty((_MOST_BIT_CELLS, 64), np.uint64)
     for table in chosen:
         for first in range(0, words.shape[1], 64):
@@ -91,7 +94,7 @@ def _count_bits(
 
 @compiled(inline="always")
 def _ones(word: np.uint64) -> int:
-    """The compiler turns this into one instruction."""
+    """Count the bits that are set. The compiler turns this into one instruction."""
     word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
     pairs = np.uint64(0x3333333333333333)
     word = (word & pairs) + ((word >> np.uint64(2)) & pairs)

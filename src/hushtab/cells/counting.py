@@ -28,7 +28,7 @@ def add_counts(
 
 
 def _positions(codes: np.ndarray, layout: Layout) -> np.ndarray:
-    """Each row's position on each axis that a table uses."""
+    """Give each row's position on each axis that a table uses."""
     if all(axis.column == at and axis.view is None for at, axis in enumerate(layout.axes)):
         return codes
     positions = np.empty((len(layout.axes), codes.shape[1]), codes.dtype)

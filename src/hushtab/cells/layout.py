@@ -30,17 +30,21 @@ class Axis:
 
     @cached_property
     def group_of(self) -> np.ndarray:
+        """Give each position's group, which is 0 throughout if the axis has no parent."""
         return np.zeros(self.size, np.int64) if self.groups is None else self.groups
 
     @cached_property
     def group_size(self) -> np.ndarray:
-        """The size of each position's group."""
+        """Give the size of each position's group."""
         return np.bincount(self.group_of)[self.group_of]
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Row t of `tables` lists the axes of table t, padded on the right with PAD."""
+    """Many tables, whose cells lie one table after another in a flat array.
+
+    Row t of `tables` lists the axes of table t, padded on the right with PAD.
+    """
 
     axes: tuple[Axis, ...]
     tables: np.ndarray
@@ -50,46 +54,51 @@ class Layout:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """Each axis's size, then a 1 for PAD to index."""
+        """Give each axis's size, then a 1 for PAD to index."""
         return np.array([*(axis.size for axis in self.axes), 1], np.int64)
 
     @cached_property
     def table_cells(self) -> np.ndarray:
+        """Give the number of cells in each table."""
         return self.sizes[self.tables].prod(axis=1)
 
     @cached_property
     def offsets(self) -> np.ndarray:
+        """Give where each table starts in a flat array, and then where the last one ends."""
         return np.concatenate([[0], np.cumsum(self.table_cells)])
 
     @property
     def cells(self) -> int:
+        """Give the number of cells in all the tables."""
         return int(self.offsets[-1])
 
     @cached_property
     def axis_offsets(self) -> np.ndarray:
-        """Where each axis starts in an array with one entry for every position of every axis."""
+        """Give each axis's start in an array with an entry for every position of every axis."""
         return np.concatenate([[0], np.cumsum(self.sizes[:-1])])
 
     @cached_property
     def group_of(self) -> np.ndarray:
+        """Give the group of every position of every axis, in one array."""
         return np.concatenate([axis.group_of for axis in self.axes])
 
     def axes_of(self, table: int | np.integer) -> tuple[int, ...]:
+        """Give a table's axes, without the padding."""
         return tuple(axis for axis in self.tables[table].tolist() if axis != PAD)
 
     def cut(self, values: np.ndarray, table: int | np.integer) -> np.ndarray:
-        """One table's part of a flat array, in its shape, not copied."""
+        """Give one table's part of a flat array, in its shape, not copied."""
         shape = [self.axes[axis].size for axis in self.axes_of(table)]
         return values[self.offsets[table] : self.offsets[table + 1]].reshape(shape)
 
     def cells_of(self, tables: np.ndarray) -> np.ndarray:
-        """The flat positions of these tables' cells, table after table."""
+        """Give the flat positions of these tables' cells, table after table."""
         cells = self.table_cells[tables]
         shifts = self.offsets[tables] - (np.cumsum(cells) - cells)
         return np.repeat(shifts, cells) + np.arange(cells.sum())
 
     def positions(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each place in a table, last first: each cell's axis there, and its position."""
+        """Yield each cell's axis and position at each place in a table, the last place first."""
         rest = ramps(self.table_cells)
         for place in self.tables.T[::-1]:
             axis = np.repeat(place, self.table_cells)
@@ -97,22 +106,23 @@ class Layout:
             yield axis, position
 
     def take(self, values: np.ndarray, tables: np.ndarray) -> np.ndarray:
-        """A copy of these tables' parts of a flat array, joined."""
+        """Give a copy of these tables' parts of a flat array, joined."""
         if self.table_cells[tables].sum() <= 64 * len(tables):
             return values[self.cells_of(tables)]
         return np.concatenate([values[self.offsets[t] : self.offsets[t + 1]] for t in tables])
 
     def with_tables(self, tables: np.ndarray) -> "Layout":
+        """Give a layout of other tables on the same axes."""
         return Layout(self.axes, tables)
 
     def in_parts(self, cells: int) -> Iterator[tuple[np.ndarray, "Layout"]]:
-        """Runs of whole tables with about this many cells: their numbers, and their layout."""
+        """Yield runs of whole tables with about this many cells: their numbers and layout."""
         cuts = np.flatnonzero(np.diff(self.offsets[:-1] // cells)) + 1
         for tables in np.split(np.arange(len(self)), cuts):
             yield tables, self.with_tables(self.tables[tables])
 
     def find_all(self, rows: np.ndarray) -> np.ndarray:
-        """The table for each row of axes, or PAD where there is none."""
+        """Find the table for each row of axes, or PAD where there is none."""
         if 200 * len(rows) <= len(self) or len(rows) == 1:
             found = (self.find([axis for axis in row if axis != PAD]) for row in rows.tolist())
             return np.array([PAD if at is None else at for at in found], np.int64)
@@ -123,22 +133,25 @@ class Layout:
         return table_of_rank[rank[len(self) :]]
 
     def find(self, axes: Sequence[int]) -> int | None:
-        """The table with these axes. The rows must be in the order that `distinct_rows` gives."""
+        """Find the table with these axes. The tables must be in the order of `distinct_rows`."""
         at = bisect_left(range(len(self)), tuple(axes), key=self.axes_of)
         return at if at < len(self) and self.axes_of(at) == tuple(axes) else None
 
 
 def plain_axes(sizes: Iterable[int]) -> tuple[Axis, ...]:
+    """Give one axis for each column, with a position for each of its levels."""
     return tuple(Axis(column, size) for column, size in enumerate(sizes))
 
 
 def padded(rows: Sequence[Sequence[int]], width: int = 1) -> np.ndarray:
+    """Give the rows as an array at least `width` wide, filled on the right with PAD."""
     width = max([width, *map(len, rows)])
     filled = [[*row, *[PAD] * (width - len(row))] for row in rows]
     return np.array(filled, np.int32).reshape(-1, width)
 
 
 def widened(rows: np.ndarray, width: int) -> np.ndarray:
+    """Fill an array on the right with PAD, up to this width."""
     return np.pad(rows, ((0, 0), (0, width - rows.shape[1])), constant_values=PAD)
 
 
@@ -165,7 +178,7 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def combinations(items: int, order: int) -> np.ndarray:
-    """Every ascending choice of `order` from range(items), one a row."""
+    """Give every ascending choice of `order` from range(items), one a row."""
     rows = np.zeros((1, 0), np.int32)
     for place in range(order):
         first = rows[:, -1] + 1 if place else np.zeros(1, np.int32)
@@ -176,12 +189,12 @@ def combinations(items: int, order: int) -> np.ndarray:
 
 
 def ramps(lengths: np.ndarray) -> np.ndarray:
-    """0, 1, ..., n - 1 for each n, joined."""
+    """Give 0, 1, ..., n - 1 for each length n, joined."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
 def apportioned(shares: np.ndarray, total: int) -> np.ndarray:
-    """Whole numbers in proportion to the shares, each within one, with this sum."""
+    """Give whole numbers in proportion to the shares, each within one, with this sum."""
     if not len(shares):
         return np.zeros(0, np.int64)
     running = np.cumsum(shares if shares.sum() > 0 else np.ones(len(shares)), dtype=float)

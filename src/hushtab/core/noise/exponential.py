@@ -11,7 +11,7 @@ _MOST_UNITS = 64
 
 
 def choose(stream: Stream, scores: np.ndarray, rate: Fraction) -> int:
-    """Index i, with probability proportional to exp(rate * scores[i]).
+    """Choose index i with probability proportional to exp(rate * scores[i]).
 
     Propose uniformly, and accept with probability exp(-rate * gap), for the gap below the best
     score. Whole units of the exponent are tried for many proposals at once; the rest, one by one.

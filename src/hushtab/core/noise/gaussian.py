@@ -27,13 +27,13 @@ _BATCH = 1 << 17
 
 
 def scale_at_least(variance: Fraction) -> Fraction:
-    """The least scale that the sampler takes whose square is at least `variance`."""
+    """Give the least scale that the sampler takes whose square is at least `variance`."""
     step = Fraction(BLOCKS) if variance > BLOCKS**2 else Fraction(1, 2**20)
     return step * (math.isqrt(math.ceil(variance / step**2) - 1) + 1)
 
 
 def discrete_gaussian(stream: Stream, scale: Fraction, size: int) -> np.ndarray:
-    """Independent draws as int64. A scale above BLOCKS must be a multiple of it."""
+    """Give independent draws as int64. A scale above BLOCKS must be a multiple of it."""
     if not 0 < scale <= LARGEST_SCALE or (scale > BLOCKS and scale % BLOCKS):
         raise ValueError(f"no sampler for scale {scale}")
     width = math.ceil(scale / BLOCKS)
@@ -63,7 +63,7 @@ def _tries(stream: Stream, block_scale: Fraction, width: int, size: int) -> np.n
 
 
 def _accepted(stream: Stream, k: np.ndarray, j: np.ndarray, width: int) -> np.ndarray:
-    """True with probability exp(-y), y = j (2 k width + j) / (2 scale^2).
+    """Give True with probability exp(-y), y = j (2 k width + j) / (2 scale^2).
 
     As in Stream.bernoulli_exp, with a trial of chance y / n split into four that cannot overflow:
     (2k + 1) / GATE, then j / width, then (2k + j / width) / (2k + 1), then 1 / n. The first
@@ -93,7 +93,7 @@ def _accepted(stream: Stream, k: np.ndarray, j: np.ndarray, width: int) -> np.nd
 
 
 def _one_in(stream: Stream, odds: np.ndarray) -> np.ndarray:
-    """True with probability 1 / odds, for odds below 2^32."""
+    """Give True with probability 1 / odds, for odds below 2^32."""
     draws = stream.words(odds.size, 32) // ((2**32 - 1) // odds.astype(np.int64))
     over = np.flatnonzero(draws >= odds)
     hits = draws == 0

@@ -20,7 +20,7 @@ _GUARD_BITS = 64
 
 
 def _exp_bounds(x: Fraction, bits: int) -> tuple[int, int]:
-    """Whole numbers around exp(-x) 2^bits, for x > 0."""
+    """Give whole numbers around exp(-x) 2^bits, for x > 0."""
     halvings = int(x).bit_length()
     small = x / 2**halvings
     total = Fraction(0)
@@ -38,7 +38,7 @@ def _exp_bounds(x: Fraction, bits: int) -> tuple[int, int]:
 
 @lru_cache(maxsize=256)
 def _ends(scale: Fraction, bits: int) -> tuple[list[int], list[int], int]:
-    """Bounds on where each weight ends, and a bound on their sum, all in units of Z / 2^bits."""
+    """Bound where each weight ends, and bound their sum, all in units of Z / 2^bits."""
     precision = bits + _GUARD_BITS
     one = 1 << precision
     span = int(Fraction(1254, 1000) * scale) + 2  # the sum is below 1 + scale sqrt(pi / 2)
@@ -63,7 +63,7 @@ def _ends(scale: Fraction, bits: int) -> tuple[list[int], list[int], int]:
 
 
 def _landing(scale: Fraction, point: int, bits: int) -> int:
-    """Where a point with these leading bits lands, whatever its later bits."""
+    """Say where a point with these leading bits lands, whatever its later bits."""
     lows, highs, end = _ends(scale, bits)
     if point >= end:
         return PAST_THE_END
@@ -73,7 +73,7 @@ def _landing(scale: Fraction, point: int, bits: int) -> int:
 
 @lru_cache(maxsize=256)
 def _tables(scale: Fraction, bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """`_landing` for all points at once: the points where it changes, and its value from each."""
+    """Tabulate `_landing`: give the points where it changes, and its value from each."""
     lows, highs, end = _ends(scale, bits)
     starts = sorted(start for start in {0, *lows, *highs, end} if start < 1 << bits)
     return np.array(starts), np.array([_landing(scale, start, bits) for start in starts])
@@ -86,7 +86,7 @@ def _first_look(scale: Fraction) -> np.ndarray:
 
 
 def half_gaussian(stream: Stream, scale: Fraction, size: int) -> np.ndarray:
-    """Independent draws, each some k or PAST_THE_END."""
+    """Give independent draws, each some k or PAST_THE_END."""
     leading = stream.words(size, 16)
     draws = _first_look(scale).take(leading)
     doubtful = np.flatnonzero(draws == _IN_DOUBT)

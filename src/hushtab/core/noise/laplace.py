@@ -13,6 +13,7 @@ from hushtab.core.noise.randomness import Stream
 
 
 def discrete_laplace(stream: Stream, scale: int, size: int) -> np.ndarray:
+    """Give this many independent draws, as int64."""
     draws = np.empty(0, np.int64)
     while len(draws) < size:
         x = stream.each_below(scale, 2 * (size - len(draws)) + 8)
@@ -27,7 +28,7 @@ def discrete_laplace(stream: Stream, scale: int, size: int) -> np.ndarray:
 
 
 def one_laplace(stream: Stream, scale: int) -> int:
-    """The same, for a single draw, without the cost of arrays."""
+    """Give a single draw, without the cost of arrays."""
     while True:
         x = stream.below(scale)
         negative = stream.below(2)

@@ -12,6 +12,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 
 class Stream:
+    """A source of uniform integers and of exact trials, with a fresh key of its own."""
+
     def __init__(self) -> None:
         self._cipher = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
 
@@ -19,11 +21,11 @@ class Stream:
         return self._cipher.update(bytes(count))
 
     def words(self, size: int, bits: int = 64) -> np.ndarray:
-        """Uniform unsigned integers of 8, 16, 32 or 64 bits."""
+        """Draw uniform unsigned integers of 8, 16, 32 or 64 bits."""
         return np.frombuffer(self._bytes(size * bits // 8), f"<u{bits // 8}")
 
     def each_below(self, bound: int, size: int) -> np.ndarray:
-        """Uniform integers in [0, bound), for a bound up to 2^62."""
+        """Draw uniform integers in [0, bound), for a bound up to 2^62."""
         bits = 32 if bound <= 2**26 else 64
         per_value = (2**bits - 1) // bound
         # Every value below the bound has `per_value` words. The few words left over are redrawn.
@@ -34,7 +36,7 @@ class Stream:
         return values
 
     def below(self, bound: int) -> int:
-        """One uniform integer in [0, bound), of any size."""
+        """Draw one uniform integer in [0, bound), of any size."""
         bits = (bound - 1).bit_length()
         while True:
             value = int.from_bytes(self._bytes(bits // 8 + 1), "little") & ((1 << bits) - 1)
@@ -42,10 +44,11 @@ class Stream:
                 return value
 
     def bernoulli(self, chance: Fraction) -> bool:
+        """Give True with exactly this probability."""
         return self.below(chance.denominator) < chance.numerator
 
     def bernoulli_exp(self, x: Fraction) -> bool:
-        """True with probability exp(-x), for x >= 0.
+        """Give True with probability exp(-x), for x >= 0.
 
         For x <= 1, trials of chance x/1, x/2, ... pass n times in a row with probability
         x^n / n!, so the run has even length with probability exp(-x). A larger x is a product.
@@ -60,7 +63,7 @@ class Stream:
         return passed % 2 == 0
 
     def each_bernoulli_exp(self, numerators: np.ndarray, denominator: int) -> np.ndarray:
-        """The same, for many x = numerator / denominator, each at most 1."""
+        """Do as `bernoulli_exp` does for many x = numerator / denominator, each at most 1."""
         result = np.ones(len(numerators), bool)
         running = np.arange(len(numerators))
         n = 1

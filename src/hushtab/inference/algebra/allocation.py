@@ -14,7 +14,7 @@ _WORST_EFFORT = 400_000_000
 
 
 def best_shares(loads: Loads, workload: Workload, objective: Objective) -> np.ndarray:
-    """Each residual's fraction of the budget."""
+    """Give each residual's fraction of the budget."""
     if objective == "cells":
         return least_total(loads, workload.weights)
     per_cell = workload.weights / workload.layout.table_cells

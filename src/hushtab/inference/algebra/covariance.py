@@ -35,6 +35,7 @@ class _Slots:
 
     @property
     def is_grouped_by(self) -> bool:
+        """Say whether each position of the axis is a query group by itself."""
         return len(self.examples) == self.of_positions.shape[1]
 
 

@@ -29,6 +29,8 @@ class Factor:
 
 
 class Domain:
+    """A spec's columns as axes to measure, with the means to read its tables off them."""
+
     def __init__(self, spec: CheckedSpec, nested: bool = True) -> None:
         self.spec = spec
         self.columns = plain_axes(spec.sizes)
@@ -65,17 +67,19 @@ class Domain:
         return range(len(axes) - len(chain), len(axes))
 
     def _function(self, fine: int, coarse: int) -> np.ndarray | None:
-        """Each fine level's coarse level, if it has just one."""
+        """Give each fine level's coarse level, if it has just one."""
         link = np.zeros(self.spec.sizes[fine], np.int64)
         link[self.from_finest[fine]] = self.from_finest[coarse]
         return link if (link[self.from_finest[fine]] == self.from_finest[coarse]).all() else None
 
     def level_map(self, fine: int, coarse: int) -> np.ndarray:
+        """Give each level of `fine` its level of `coarse`, which must be a function of it."""
         link = np.arange(self.spec.sizes[fine]) if fine == coarse else self._function(fine, coarse)
         assert link is not None
         return link
 
     def factor_number(self, columns: tuple[int, ...]) -> int:
+        """Give the number of the factor of these columns of one family, adding it if it is new."""
         if columns not in self._factor_numbers:
             self._factor_numbers[columns] = len(self.factors)
             self.factors.append(self._factor(columns))
@@ -94,7 +98,7 @@ class Domain:
         raise AssertionError("the finest column determines its whole family")
 
     def factors_of(self, table: Sequence[int]) -> list[int]:
-        """The numbers of a table's factors, in the order of their axes."""
+        """Give the numbers of a table's factors, in the order of their axes."""
         by_family: dict[int, tuple[int, ...]] = {}
         for column in table:
             by_family[self.finest[column]] = (*by_family.get(self.finest[column], ()), column)
@@ -102,7 +106,7 @@ class Domain:
         return sorted(numbers, key=lambda number: self.factors[number].axis)
 
     def factor_rows(self, tables: Layout) -> np.ndarray:
-        """`factors_of` for each table, padded, in no set order."""
+        """Give `factors_of` for each table, padded, in no set order."""
         if not self.has_families:
             return tables.tables
         rows = tables.tables.copy()
@@ -114,24 +118,24 @@ class Domain:
         return rows
 
     def carriers(self, tables: Layout) -> np.ndarray:
-        """For each table, the axes that it is read from."""
+        """Give the axes that each table is read from."""
         rows = self.factor_rows(tables)
         axis_of = np.array([*(f.axis for f in self.factors), PAD]) if self.has_families else None
         return ascending(rows if axis_of is None else axis_of[rows])
 
     @cached_property
     def column_of(self) -> np.ndarray:
-        """Each axis's column, then PAD for PAD to index."""
+        """Give each axis's column, then PAD for PAD to index."""
         return np.array([*(axis.column for axis in self.axes), PAD], np.int32)
 
     def layout_of(self, columns: np.ndarray) -> Layout:
-        """The inverse of `column_of`, for stored tables."""
+        """Give the layout of stored tables of columns. This undoes `column_of`."""
         axis_of = np.full(len(self.columns) + 1, PAD, np.int32)
         axis_of[self.column_of[:-1]] = np.arange(len(self.axes))
         return Layout(self.axes, axis_of[columns])
 
     def at_or_below(self, axis: int) -> range:
-        """An axis, and the finer ones of its chain."""
+        """Give an axis, and the finer ones of its chain."""
         return range(axis, self._chains[self.finest[self.axes[axis].column]].stop)
 
     def in_asked_order(self, values: np.ndarray, table: Sequence[int]) -> np.ndarray:
@@ -156,6 +160,7 @@ class Domain:
         return result
 
     def added_up(self, carried: np.ndarray, table: Sequence[int]) -> np.ndarray:
+        """Add up the values on a table's carriers into the table, in its own shape."""
         for place, number in enumerate(self.factors_of(table)):
             factor = self.factors[number]
             if factor.cell_of is not None:
@@ -163,6 +168,7 @@ class Domain:
         return self.in_asked_order(carried, table)
 
     def require_found(self, tables: Layout, missing: np.ndarray) -> None:
+        """Raise SpecError for the first of the `missing` tables, if there are any."""
         if missing.size:
             names = list(self.spec.names(tables.axes_of(missing[0])))
             raise SpecError(

@@ -16,15 +16,17 @@ SOLVER_COLUMNS = {2: range(50, 3001), 3: range(11, 121), 4: range(11, 51)}
 
 
 def orders_of(subsets: np.ndarray) -> np.ndarray:
+    """Give the number of columns in each padded set."""
     return (subsets != PAD).sum(axis=1)
 
 
 def count_up_to(columns: int, order: int) -> int:
+    """Count the sets of at most `order` columns."""
     return sum(math.comb(columns, size) for size in range(order + 1))
 
 
 def subsets_up_to(columns: int, order: int) -> np.ndarray:
-    """Every set of at most `order` columns, padded, in the order of `numbered`."""
+    """Give every set of at most `order` columns, padded, in the order of `numbered`."""
     width = max(order, 1)
     rows = np.vstack([widened(combinations(columns, size), width) for size in range(order + 1)])
     return rows[np.argsort(numbered(rows, columns))]
@@ -44,23 +46,26 @@ def _binomials(columns: int, order: int) -> np.ndarray:
 
 
 def signs(cells: np.ndarray) -> np.ndarray:
-    """The sign of each cell, given its place in its own table."""
+    """Give the sign of each cell, given its place in its own table."""
     return 1 - 2 * (np.bitwise_count(cells) & 1).astype(np.int8)
 
 
 def of_tables(layout: Layout, values: np.ndarray) -> np.ndarray:
-    """The parity of all of each table's columns."""
+    """Give the parity of all of each table's columns."""
     return np.add.reduceat(values * signs(ramps(layout.table_cells)), layout.offsets[:-1])
 
 
 def as_residuals(layout: Layout, parities: np.ndarray) -> np.ndarray:
-    """The centred tables that have these parities."""
+    """Give the centred tables that have these parities."""
     cells = layout.table_cells
     return np.repeat(parities / cells, cells) * signs(ramps(cells))
 
 
 def hadamard(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, whose length is a power of two. Applied twice, it multiplies by that."""
+    """Give the Hadamard transform along the last axis, whose length is a power of two.
+
+    Applied twice, it multiplies by that length.
+    """
     result = values.astype(float)
     half = values.shape[-1] // 2
     while half:
@@ -71,7 +76,7 @@ def hadamard(values: np.ndarray) -> np.ndarray:
 
 
 def yes_no_order(layout: Layout) -> int:
-    """m, if this closed layout is that of all m-way tables of many yes/no columns. Otherwise 0."""
+    """Give m if this closed layout is that of all m-way tables of many yes/no columns, else 0."""
     axes = np.unique(layout.tables[layout.tables != PAD])
     order = layout.tables.shape[1]
     fits = len(axes) in SOLVER_COLUMNS.get(order, ()) and (layout.sizes[axes] == 2).all()

@@ -7,7 +7,7 @@ from hushtab.spec.model import CheckedSpec
 
 
 def interior(spec: CheckedSpec, layout: Layout) -> np.ndarray:
-    """Consistent tables that sum to one, and are zero in just the impossible cells."""
+    """Give consistent tables that sum to one, and are zero in just the impossible cells."""
     values = np.repeat(1 / layout.table_cells, layout.table_cells)
     columns = [axis.column for axis in layout.axes]
     constrained = np.append(spec.records.is_constrained()[columns], False)

@@ -35,7 +35,10 @@ class QueryMatrix:
 def query_matrix_of(
     domain: Domain, matrix: Any, explicit: bool, tables: Sequence[Sequence[int]] = ()
 ) -> QueryMatrix:
-    """An `explicit` batch uses only plain tables of finest columns."""
+    """Join the spec's queries, any matrix and these tables into one matrix.
+
+    An `explicit` one uses only plain tables of finest columns.
+    """
     blocks = _statement_blocks(domain, explicit)
     if matrix is not None:
         blocks.append(_matrix_block(domain, matrix))
@@ -46,6 +49,8 @@ def query_matrix_of(
 
 @dataclass(frozen=True, eq=False)
 class _Block:
+    """`count` answers from one table. Entry i adds weights[i] of cells[i] to answers[i]."""
+
     axes: tuple[Axis, ...]
     count: int
     answers: np.ndarray

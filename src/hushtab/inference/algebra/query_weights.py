@@ -24,6 +24,7 @@ class QueryWeights:
 
     @property
     def layout(self) -> Layout:
+        """Give the layout that holds just this table."""
         return Layout(self.axes or (Axis(0, 1),), padded([range(len(self.axes))]))
 
     def plain_layout(self, domain: Domain) -> Layout:
@@ -31,15 +32,16 @@ class QueryWeights:
         return Layout(domain.columns, padded([[axis.column for axis in self.axes]]))
 
     def totals(self, cells: np.ndarray) -> np.ndarray:
-        """[total, group], given the table's counts."""
+        """Give the totals by [total, group], from the table's counts."""
         return np.array([np.bincount(self.group_of, w * cells, self.groups) for w in self.weights])
 
 
 def weights_for(
     domain: Domain, statement: Statement, finest: bool = False, merge: bool = False
 ) -> QueryWeights:
-    """Use each family's `finest` column, or else the coarsest that will do.
+    """Give a statement as weights on the cells of one table.
 
+    It uses each family's `finest` column, or else the coarsest that will do.
     With `merge`, levels that the statement treats alike share a position, which keeps tables small.
     """
     sizes = domain.spec.sizes
@@ -78,4 +80,5 @@ def weights_for(
 
 
 def table_statement(table: Sequence[int]) -> Statement:
+    """Give the statement that counts the rows in each cell of a table."""
     return Statement("", tuple(table), (Total(Condition()),))

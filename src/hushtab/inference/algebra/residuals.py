@@ -14,6 +14,8 @@ from hushtab.support.compiled import compiled
 
 
 class Residuals:
+    """The linear maps between the tables of a closed layout and their residuals."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._share = np.concatenate([1 / axis.group_size for axis in layout.axes])
@@ -21,7 +23,7 @@ class Residuals:
 
     @cached_property
     def _steps(self) -> np.ndarray:
-        """One row for each axis of each table, linking it to the table one step coarser there.
+        """Give a row for each axis of each table, linking it to the table a step coarser there.
 
         In order of axis, each step finds the coarser table ready, as in a fast Moebius transform.
         """
@@ -67,18 +69,19 @@ class Residuals:
 
     @cached_property
     def _even(self) -> np.ndarray:
-        """The tables of one record, shared evenly at each step down."""
+        """Give the tables of one record, shared evenly at each step down."""
         one = np.zeros(self.layout.cells)
         one[0] = 1
         return self.to_tables(one)
 
     @cached_property
     def orders(self) -> np.ndarray:
+        """Give the number of axes of each table."""
         return orders_of(self.layout.tables)
 
     @cached_property
     def depths(self) -> np.ndarray:
-        """The most steps down to each table from one that holds it."""
+        """Give the most steps down to each table from one that holds it."""
         fine, coarse = np.searchsorted(self.layout.offsets, self._steps[:, :2]).T
         depths = np.zeros(len(self.layout), np.int64)
         while (depths[coarse] <= depths[fine]).any():
@@ -86,13 +89,14 @@ class Residuals:
         return depths
 
     def pull_back(self, tables: np.ndarray) -> np.ndarray:
-        """The transpose of `to_tables`, then `centre`, in place."""
+        """Apply the transpose of `to_tables`, then `centre`, in place."""
         gather(tables, self._steps, self.layout.group_of, self._share)
         return self.centre(tables)
 
 
 @compiled()
 def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
+    """At each step, add a share of each coarse cell to the fine cells within it, in place."""
     for step in range(len(steps)):
         fine, coarse, first, outer, size, groups, inner = steps[step]
         for _ in range(outer):
@@ -112,6 +116,7 @@ def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
 
 @compiled()
 def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
+    """Apply the transpose of `spread`: add shares of fine cells to coarse ones, in place."""
     for step in range(len(steps) - 1, -1, -1):
         fine, coarse, first, outer, size, groups, inner = steps[step]
         for _ in range(outer):

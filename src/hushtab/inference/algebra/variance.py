@@ -29,13 +29,17 @@ class Loads:
     load: np.ndarray
 
     def on_tables(self, noise: np.ndarray) -> np.ndarray:
+        """Give each table's total variance, from each residual's noise."""
         return np.bincount(self.table, self.load * noise[self.residual])
 
     def on_residuals(self, weights: np.ndarray) -> np.ndarray:
+        """Give each residual's load, summed over the tables with these weights."""
         return np.bincount(self.residual, self.load * weights[self.table])
 
 
 class Variance:
+    """Works out the variance of tables from the noise on their residuals."""
+
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
         self._parts = cache(self._find_parts)
@@ -86,6 +90,7 @@ class Variance:
         return axes, totals, np.array([len(options) for options in parts])
 
     def loads(self, tables: Layout) -> Loads:
+        """Find the residuals that the tables are made of, and the load of each on each table."""
         factors = self.domain.factor_rows(tables)
         axes, totals, choices = self._options(len(self.domain.factors))
         pairs = choices[factors].prod(axis=1, dtype=float).sum()
@@ -108,7 +113,7 @@ class Variance:
         return Loads(Layout(self.domain.axes, rows[example]), table, residual, load)
 
     def of_cells(self, tables: Layout, residuals: Layout, noise: np.ndarray) -> np.ndarray:
-        """Each cell's variance, flat, given the noise on these residuals."""
+        """Give each cell's variance, flat, from the noise on these residuals."""
         loads = self.loads(tables)
         found = residuals.find_all(loads.residuals.tables)
         self.domain.require_found(tables, loads.table[found[loads.residual] == PAD])

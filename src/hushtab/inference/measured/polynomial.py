@@ -31,7 +31,7 @@ _SURE = 5  # standard errors: the true number of rows is below the noisy one plu
 
 @cache
 def polynomial(order: int, degree: int) -> tuple[np.ndarray, float]:
-    """The weight on a parity of each order, and the most that one row can be miscounted by."""
+    """Give the weight on a parity of each order, and the most that one row can be miscounted by."""
     if degree >= order:
         return np.full(order + 1, 0.5**order), 0.0
 
@@ -52,12 +52,12 @@ def polynomial(order: int, degree: int) -> tuple[np.ndarray, float]:
 
 
 def _krawtchouk(order: int, k: int, far: int) -> int:
-    """The sum of all k-way parities of a row with `far` of its `order` columns flipped."""
+    """Give the sum of all k-way parities of a row with `far` of its `order` columns flipped."""
     return sum((-1) ** j * math.comb(far, j) * math.comb(order - far, k - j) for j in range(k + 1))
 
 
 def cell_variance(order: int, noise: np.ndarray) -> float:
-    """`noise[k]` is the variance of a k-way parity."""
+    """Give the variance of a cell of a table of this order, if a k-way parity's is `noise[k]`."""
     weights, _ = polynomial(order, len(noise) - 1)
     return float(sum(math.comb(order, k) * w**2 * noise[k] for k, w in enumerate(weights)))
 
@@ -72,20 +72,24 @@ def require_few_groups(statement: Statement) -> None:
 
 @cache
 def _subsets(order: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sets of at most `degree` of a table's places, and each one's cell."""
+    """Give the sets of at most `degree` of a table's places, and each one's cell."""
     sets = [s for k in range(min(order, degree) + 1) for s in combinations(range(order), k)]
     return padded(sets), np.array([sum(1 << (order - 1 - place) for place in s) for s in sets])
 
 
 @dataclass(frozen=True, eq=False)
 class ParityNoise:
+    """The noise in tables read from parities, where a k-way one has variance `noise[k]`."""
+
     noise: np.ndarray
 
     def table_variances(self, tables: Layout) -> np.ndarray:
+        """Give the sum of the cells' variances, for each table."""
         orders, rank = np.unique(parities.orders_of(tables.tables), return_inverse=True)
         return np.array([cell_variance(k, self.noise) * 2**k for k in orders.tolist()])[rank]
 
     def variances(self, tables: Layout) -> np.ndarray:
+        """Give the variance of each cell."""
         return np.repeat(self.table_variances(tables) / tables.table_cells, tables.table_cells)
 
 
@@ -100,9 +104,11 @@ class ParityPolynomial(Estimate):
 
     @property
     def degree(self) -> int:
+        """Give the highest order of the parities that were measured."""
         return len(self.noise) - 1
 
     def read(self, tables: Layout) -> np.ndarray:
+        """Give the tables' counts, which are approximate for orders above the degree."""
         result = np.empty(tables.cells)
         for numbers, part in tables.in_parts(_CELLS_AT_ONCE):
             orders = parities.orders_of(part.tables)
@@ -126,7 +132,7 @@ class ParityPolynomial(Estimate):
         return polynomial(order, self.degree)[1] * rows
 
     def margins(self, tables: Layout, z: float) -> np.ndarray:
-        """For each cell: z standard errors, plus the most that the polynomial can be wrong by."""
+        """Give each cell z standard errors, plus the most that the polynomial can be wrong by."""
         orders, rank = np.unique(parities.orders_of(tables.tables), return_inverse=True)
         each = [
             z * cell_variance(k, self.noise) ** 0.5 + self._miscount(k) for k in orders.tolist()
@@ -146,7 +152,7 @@ class ParityPolynomial(Estimate):
         return Totals.without_noise(values, margins)
 
     def total(self, table: Layout, weights: np.ndarray, z: float) -> tuple[float, float]:
-        """A weighted sum of one table's cells, and its margin.
+        """Give a weighted sum of one table's cells, and its margin.
 
         The commonest weight goes on the grand total instead, so an OR is as accurate as an AND.
         """
@@ -162,10 +168,12 @@ class ParityPolynomial(Estimate):
         return float(value), margin + float(np.abs(rest).sum()) * self._miscount(order)
 
     def arrays(self) -> Arrays:
+        """Give the arrays to store."""
         return {"values": self.values, "noise": self.noise}
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the estimate again from its arrays."""
         columns = len(spec.columns)
         noise = arrays["noise"]
         count = parities.count_up_to(columns, len(noise) - 1)

@@ -22,7 +22,7 @@ class SeparateErrors(Errors):
     noise: np.ndarray
 
     def sources(self, tables: Layout) -> np.ndarray:
-        """For each table, itself if it was measured, or else the least noisy one that holds it."""
+        """Find each table itself if it was measured, or else the least noisy one to hold it."""
         carriers = self.domain.carriers(tables)
         found = self.layout.find_all(carriers)
         for table in np.flatnonzero(found == PAD):
@@ -46,10 +46,12 @@ class SeparateErrors(Errors):
         return self.domain.added_up(values, table)
 
     def table_variances(self, tables: Layout) -> np.ndarray:
+        """Give the sum of the cells' variances, for each table."""
         sources = self.sources(tables)
         return self.noise[sources] * self.layout.table_cells[sources]
 
     def variances(self, tables: Layout) -> np.ndarray:
+        """Give the variance of each cell."""
         result = np.repeat(self.table_variances(tables) / tables.table_cells, tables.table_cells)
         for table, source in enumerate(self.sources(tables) if self.domain.has_families else ()):
             each = np.full(self.layout.sizes[list(self.layout.axes_of(source))], self.noise[source])
@@ -57,14 +59,17 @@ class SeparateErrors(Errors):
         return result
 
     def covariances(self, table: Layout, query: QueryWeights) -> np.ndarray:
+        """Give the covariances of a query's totals, by [total, total, group]."""
         variances = self.variances(table)
         return np.array([query.totals(weights * variances) for weights in query.weights])
 
     def arrays(self) -> Arrays:
+        """Give the arrays to store."""
         return {"columns": self.domain.column_of[self.layout.tables], "noise": self.noise}
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the errors again from their arrays."""
         domain = Domain(spec)
         layout = domain.layout_of(arrays["columns"])
         return cls(domain, layout, require_shape(arrays["noise"], len(layout)))
@@ -72,11 +77,14 @@ class SeparateErrors(Errors):
 
 @dataclass(frozen=True, eq=False)
 class SeparateTables(Estimate):
+    """The noisy counts of tables that were measured one by one, flat, with their errors."""
+
     kind: ClassVar[str] = "separate tables"
     errors: SeparateErrors
     values: np.ndarray
 
     def read(self, tables: Layout) -> np.ndarray:
+        """Give each table as it was measured, or else add it up from one that holds it."""
         domain = self.errors.domain
         measured = self.errors.layout
         direct = measured.find_all(domain.carriers(tables)) != PAD
@@ -96,9 +104,11 @@ class SeparateTables(Estimate):
         return result
 
     def arrays(self) -> Arrays:
+        """Give the arrays to store."""
         return {**self.errors.arrays(), "values": self.values}
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the tables again from their arrays."""
         errors = SeparateErrors.restore(spec, arrays)
         return cls(errors, require_shape(arrays["values"], errors.layout.cells))

@@ -36,21 +36,27 @@ class Noisy:
     variances: np.ndarray
 
     def part(self, chosen: np.ndarray) -> "Noisy":
+        """Give only the chosen parities."""
         return Noisy(self.subsets[chosen], self.values[chosen], self.variances[chosen])
 
 
 @dataclass(frozen=True, eq=False)
 class Tensors:
+    """A weighted sum of components, in each of which the yes/no columns are independent."""
+
     means: np.ndarray  # [column, component]
     masses: np.ndarray
 
     def parities(self, subsets: np.ndarray) -> np.ndarray:
+        """Give the model's mean parity on each set of columns."""
         parts = np.array_split(subsets, len(subsets) // 4096 + 1)
         return np.concatenate([_products(self.means, p, PAD) @ self.masses for p in parts])
 
 
 @dataclass(frozen=True, eq=False)
 class Completed:
+    """A fitted model, the rank that was chosen, and how it did on the held-out parities."""
+
     tensors: Tensors
     rank: int
     excess: np.ndarray  # for each held-out parity: its squared error, less its noise variance
@@ -99,7 +105,7 @@ def _split(state: Tensors, rank: int, rng: np.random.Generator) -> Tensors:
 def _sampled(
     noisy: Noisy, start: Tensors, sweeps: int, rng: np.random.Generator
 ) -> tuple[Tensors, Tensors]:
-    """The last draw, and the average of draws from the later sweeps."""
+    """Give the last draw, and the average of draws from the later sweeps."""
     means = start.means.copy()
     masses = start.masses.copy()
     draws = []

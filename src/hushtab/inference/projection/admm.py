@@ -29,7 +29,10 @@ _STIFFEST = 3000.0
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """`gap` is the root mean square of the solver's primal and dual residuals, in counts."""
+    """What a solver found, and how near it came.
+
+    `gap` is the root mean square of the solver's primal and dual residuals, in counts.
+    """
 
     values: np.ndarray
     iterations: int
@@ -45,7 +48,10 @@ def nearest(
     moments: Moments | None,
     tolerance: float,
 ) -> Solution:
-    """`penalty` is each table's step weight. A table with none is not constrained."""
+    """Find the non-negative, consistent tables that are nearest to the noisy ones.
+
+    `penalty` is each table's step weight. A table with none is not constrained.
+    """
     most = int(np.clip(_CELL_UPDATES // algebra.layout.cells, *_ITERATIONS))
     weights = algebra.per_cell(penalty)
     anchor = metric.residual_weights * algebra.centre(noisy.copy())
@@ -85,7 +91,7 @@ def nearest(
 
 
 def _diagonal(algebra: Residuals, operator: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """An operator that treats all levels alike scales each residual. Find by how much."""
+    """Find how much each residual is scaled by an operator that treats all levels alike."""
     starts = algebra.layout.offsets[:-1]
     unit = algebra.per_cell(np.ones(len(algebra.layout)))
     probe = algebra.centre(np.random.default_rng(0).normal(size=algebra.layout.cells))
@@ -122,6 +128,7 @@ class _Cone:
             self._every = max(1, int(_FINISH_FROM * most) // updates)
 
     def update(self, tables: np.ndarray, iteration: int) -> None:
+        """Clip the moment matrix's eigenvalues and renew `pull`, if this iteration is due to."""
         if self._moments is None or iteration % self._every:
             return
         step = self._moments.matrix @ tables - self._clipped
@@ -142,7 +149,7 @@ def _clip(
     weights: np.ndarray,
     possible: np.ndarray,
 ) -> float:
-    """The half-step on cells. Returns the size of the move, which is zero at the solution."""
+    """Take the half-step on cells. Give the size of the move, which is zero at the solution."""
     moved = 0.0
     for i in range(len(tables)):
         step = (tables[i] - clipped[i]) * (weights[i] > 0)

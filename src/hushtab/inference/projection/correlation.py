@@ -71,13 +71,14 @@ class Correlations:
         return self._algebra.to_tables(values * self._unit)
 
     def squared(self, error: np.ndarray) -> float:
-        """The metric, for a difference of consistent tables."""
+        """Give the squared length, in this metric, of a difference of consistent tables."""
         matrix = self._parities(error)
         return float(
             ((self._root.T @ matrix @ self._root) ** 2).sum() + self._extra * matrix[0, 0] ** 2
         )
 
     def nearest(self) -> Solution:
+        """Find the nearest tables, constraining in each round the cells that went negative."""
         size = len(self._target)
         cells = np.empty(0, np.int64)
         multipliers = np.zeros(size)
@@ -117,7 +118,10 @@ class Correlations:
     def _dual(
         self, multipliers: np.ndarray, cells: np.ndarray, advance: progress.Advance
     ) -> tuple[float, np.ndarray]:
-        """The constraints are X_ii = total, and total + s X_0i + t X_0j + s t X_ij >= 0."""
+        """Give the dual's value and slope.
+
+        The constraints are X_ii = total, and total + s X_0i + t X_0j + s t X_ij >= 0.
+        """
         size = len(self._target)
         on_diagonal, on_cells = multipliers[:size], multipliers[size:]
         i = self._i[cells // 4]

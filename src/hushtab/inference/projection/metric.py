@@ -26,12 +26,16 @@ _MOST_WEIGHT = 1000
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """sum(cell_weights * error^2) + sum(residual_weights * centred error^2), over flat tables."""
+    """A squared distance between flat tables.
+
+    sum(cell_weights * error^2) + sum(residual_weights * centred error^2), over flat tables.
+    """
 
     cell_weights: np.ndarray
     residual_weights: np.ndarray
 
     def squared(self, algebra: Residuals, error: np.ndarray) -> float:
+        """Give the squared length of a difference of flat tables."""
         centred = algebra.centre(error.copy())
         return float(self.cell_weights @ error**2 + self.residual_weights @ centred**2)
 
@@ -43,7 +47,10 @@ def metric_for(
     requested: np.ndarray,
     weights: np.ndarray,
 ) -> Metric:
-    """`requested` lists the tables of the layout whose cells count, and `weights` how much."""
+    """Choose the metric from the noisy tables and their standard errors.
+
+    `requested` lists the tables of the layout whose cells count, and `weights` how much.
+    """
     layout = algebra.layout
     expected = _if_independent(layout, noisy, stderr)
     usual = np.exp(np.average(np.log(weights), weights=layout.table_cells[requested]))
@@ -72,6 +79,6 @@ def _if_independent(layout: Layout, noisy: np.ndarray, stderr: np.ndarray) -> np
 
 
 def on_simplex(values: np.ndarray, total: float) -> np.ndarray:
-    """The nearest non-negative values with this sum."""
+    """Give the nearest non-negative values with this sum."""
     running = np.cumsum(np.sort(values)[::-1])
     return np.maximum(values - ((running - total) / np.arange(1, len(values) + 1)).max(), 0)

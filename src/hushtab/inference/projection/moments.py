@@ -19,13 +19,13 @@ _MOST_YES_NO = 1500  # each takes one row of the matrix, not one for each level
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """`matrix` takes flat tables to the flat moment matrix."""
+    """A moment matrix with `size` rows. `matrix` takes flat tables to it, flat."""
 
     matrix: scipy.sparse.csr_array
     size: int
 
     def nearest(self, flat: np.ndarray) -> np.ndarray:
-        """The nearest positive semidefinite matrix."""
+        """Give the nearest positive semidefinite matrix."""
         square = flat.reshape(self.size, self.size)
         values, vectors = np.linalg.eigh(square)
         below = vectors[:, values < 0] * np.sqrt(-values[values < 0])
@@ -33,7 +33,7 @@ class Moments:
 
 
 def moments_of(layout: Layout) -> Moments | None:
-    """The largest affordable matrix that the tables fill, unless one table already implies it."""
+    """Give the largest affordable matrix that the tables fill, or None if one table implies it."""
     axes = _clique(layout)
     if len(axes) < 3 or np.isin(layout.tables, axes).sum(axis=1).max() == len(axes):
         return None
@@ -51,7 +51,7 @@ def moments_of(layout: Layout) -> Moments | None:
 
 
 def _clique(layout: Layout) -> np.ndarray:
-    """Axes of which every pair is in some table, chosen greedily: well connected, then small."""
+    """Choose axes of which every pair is in some table, greedily: well connected, then small."""
     tables = widened(layout.tables, max(3, layout.tables.shape[1]))
     first, second = tables[(tables[:, 1] != PAD) & (tables[:, 2] == PAD), :2].T
     linked = np.zeros((len(layout.axes),) * 2, bool)

@@ -35,12 +35,15 @@ _HARMLESS_SHIFT = 0.03
 
 @dataclass(frozen=True, eq=False)
 class Projected:
+    """The projected tables, the metric in which they are nearest, and the solver's facts."""
+
     tables: ConsistentTables
     squared_distance: Callable[[np.ndarray], float]  # of a difference of flat tables
     facts: dict[str, Any]
 
 
 def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Workload) -> Projected:
+    """Move unbiased tables to the nearest ones in the set, by the solver that suits them."""
     domain = unbiased.domain
     layout = unbiased.layout
     noisy = unbiased.values
@@ -80,7 +83,7 @@ def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Worklo
 def _relaxed(
     algebra: Residuals, noisy: np.ndarray, unit: float
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """The nearest tables whose 3-way or 4-way parities are dot products of unit vectors."""
+    """Find the nearest tables whose 3-way or 4-way parities are dot products of unit vectors."""
     layout = algebra.layout
     rows = max(float(noisy[0]), unit)
     axes = np.unique(layout.tables[layout.tables != PAD])

@@ -29,6 +29,8 @@ _EFFORT = 6e10
 
 @dataclass(frozen=True, eq=False)
 class Relaxed:
+    """The mean parities that the solver found, and how near it came."""
+
     means: np.ndarray
     steps: int
     gap: float  # the root mean square movement in the last round
@@ -36,14 +38,17 @@ class Relaxed:
 
 @dataclass(frozen=True)
 class Relaxation:
-    """Parities are numbered as by `parities.numbered`, and given as means over the rows."""
+    """The relaxation for all tables of one order, of this many yes/no columns.
+
+    Parities are numbered as by `parities.numbered`, and given as means over the rows.
+    """
 
     columns: int
     order: int
 
     @cached_property
     def places(self) -> np.ndarray:
-        """The parity at each dot product: of sets of order // 2 columns, by sets of two."""
+        """Give the parity at each dot product: of sets of order // 2 columns, by sets of two."""
         left = parities.subsets_up_to(self.columns, self.order // 2)
         right = parities.subsets_up_to(self.columns, 2)
         joined = ascending(
@@ -55,7 +60,7 @@ class Relaxation:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Each parity's part in the squared error of all tables of the full order."""
+        """Give each parity's part in the squared error of all tables of the full order."""
         orders = range(self.order + 1)
         tables = np.array([math.comb(self.columns - k, self.order - k) for k in orders], float)
         return np.repeat(tables, [math.comb(self.columns, k) for k in orders])
@@ -65,6 +70,7 @@ class Relaxation:
         return np.bincount(self.places.ravel())
 
     def nearest(self, noisy: np.ndarray, tolerance: float) -> Relaxed:
+        """Find the mean parities that unit vectors can have and that are nearest to the noisy."""
         left, right = self.places.shape
         start = self._start(noisy)
         rank = start.shape[1]
@@ -96,7 +102,7 @@ class Relaxation:
         return Relaxed(means, used, gap)
 
     def _start(self, noisy: np.ndarray) -> np.ndarray:
-        """Vectors with nearly the noisy dot products. One more axis takes up the slack."""
+        """Give vectors with nearly the noisy dot products. One more axis takes up the slack."""
         matrix = noisy[self.places]
         left = len(self.places)
         values, axes = np.linalg.eigh(matrix[:, :left])

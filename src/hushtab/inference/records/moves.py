@@ -28,7 +28,10 @@ class Wiring(NamedTuple):
 
 
 def wiring_of(spec: CheckedSpec, layout: Layout) -> Wiring:
-    """The layout's axes must be the spec's columns, with at most one of a family in a table."""
+    """Work out how a record's levels reach the layout's cells and the spec's rules.
+
+    The layout's axes must be the spec's columns, with at most one of a family in a table.
+    """
     records = spec.records
     sizes = np.array(spec.sizes)
     table, place = np.nonzero(layout.tables != PAD)
@@ -176,7 +179,7 @@ def _best_part(slope: float, curve: float, weight: int, smallest: int) -> int:
 def _leave_behind(
     records: np.ndarray, weights: np.ndarray, used: int, row: int, moving: int
 ) -> int:
-    """The part of a record that is not moving becomes a new record."""
+    """Make a new record of the part that is not moving. Give the number of records in use."""
     if moving == weights[row]:
         return used
     for column in range(records.shape[1]):

@@ -22,6 +22,7 @@ _SMALL_TABLE = 256  # cells; the search mends such tables from any start
 
 
 def total_of(domain: Domain, counts: Estimate) -> int:
+    """Give the estimated number of rows, as a whole number that is not negative."""
     return max(0, round(float(counts.read(Layout(domain.columns, padded([[]])))[0])))
 
 
@@ -54,6 +55,7 @@ def _own_start(
 
 
 def made_whole(domain: Domain, workload: Workload, outcome: Outcome) -> Outcome:
+    """Give the outcome with whole counts: those of records fitted to its own, if need be."""
     if outcome.counts.is_whole:
         return outcome
     rows = rows_like(domain, workload, outcome.counts, total_of(domain, outcome.counts))

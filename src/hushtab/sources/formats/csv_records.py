@@ -39,12 +39,12 @@ class Shape:
     line_breaks: bool = True
 
     def fits(self, line: str) -> bool:
-        """Whether a line has the header's number of fields, if its quotes are ordinary text."""
+        """Say whether a line has the header's number of fields, if its quotes are plain text."""
         fields = line.split(self.delimiter)
         return len(fields) >= self.width and grids.is_empty(fields[self.width :])
 
     def takes_in_records(self, row: Sequence[str | None]) -> bool:
-        """Whether a field's line breaks could as well be the ends of records."""
+        """Say whether a field's line breaks could as well be the ends of records."""
         for at, cell in enumerate(row):
             if not cell or ("\n" not in cell and "\r" not in cell):
                 continue
@@ -73,7 +73,7 @@ class _Parser:
         self._reader = self._reader_of(self._source())
 
     def next_row(self) -> list[str] | None:
-        """The next record, whose lines are then in `taken`. Spaces after a quote are forgiven."""
+        """Give the next record, with its lines in `taken`. Spaces after a quote are forgiven."""
         self.taken.clear()
         try:
             return next(self._reader, None)
@@ -136,7 +136,7 @@ def numbered(lines: Iterable[str], shape: Shape, line: int) -> Iterator[grids.Nu
 
 
 def _is_better_apart(row: list[str], lines: list[str], shape: Shape) -> bool:
-    """Whether lines have the wrong number of fields together, and most have the right one apart."""
+    """Say whether lines have the wrong width together, and most have the right one apart."""
     if len(row) >= shape.width and grids.is_empty(row[shape.width :]):
         return False
     later = [line for line in lines[1:] if line.strip()]

@@ -42,7 +42,7 @@ class Dialect:
 
     @property
     def shape(self) -> csv_records.Shape:
-        """What each record should be like."""
+        """Say what each record should be like."""
         return csv_records.Shape(self.delimiter, len(self.header), self.line_breaks)
 
     def __str__(self) -> str:
@@ -52,6 +52,7 @@ class Dialect:
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
+    """Give the names of the file's columns, from the first line that is not a title."""
     rows = [dialect.header for dialect in _candidates(path, [], options)]
     return rows[grids.first_wide_row(rows)] if rows else []
 
@@ -73,7 +74,7 @@ def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
 
 
 def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[Dialect]:
-    """The dialect that each of the first lines would imply, if it were the header."""
+    """Yield the dialect that each of the first lines would imply, if it were the header."""
     file = text_files.text_file(path, options.encoding, has_header=True)
     with file.open_text() as text:
         lines = iter(lambda: text.readline(limits.FIELD_CHARACTERS), "")
@@ -100,6 +101,10 @@ def _first_record(lines: list[str], delimiter: str) -> tuple[list[str], int]:
 def read(
     path: Path, fields: list[str], options: InputKeys, careful: bool
 ) -> tuple[str, Iterator[Batch]]:
+    """Say how the file is read, and give its rows in batches.
+
+    Unless `careful`, a malformed record may raise NeedsCareError.
+    """
     dialect = dialect_of(path, fields, options)
     positions = locate(fields, dialect.header, str(path) if dialect.has_header else "[input] names")
     blocks = (careful_columns if careful else quick_columns)(dialect, positions)
@@ -219,7 +224,7 @@ def _duckdb_columns(
 
 
 def _might_take_in_records(column: str, dialect: Dialect) -> str:
-    """SQL that is true of every cell that `Shape.takes_in_records` would find, and of few more."""
+    """Give SQL that is true of every cell that `Shape.takes_in_records` finds, and of few more."""
     has_break = f"contains({column}, chr(10))"
     if not dialect.line_breaks:
         return has_break

@@ -24,6 +24,7 @@ _BY_SUFFIX = {
 
 
 def paths_in(patterns: Sequence[PathLike]) -> list[Path]:
+    """Give the files that these paths, folders and patterns name. Refuse one that comes twice."""
     if not patterns:
         raise DataError("No data was given. Pass at least one file.")
     paths = [path for pattern in patterns for path in _matches(Path(pattern).expanduser())]
@@ -72,7 +73,7 @@ def _matches(pattern: Path) -> list[Path]:
 
 
 def reader_for(path: Path, options: InputKeys | None = None) -> ModuleType:
-    """The module for this format, by the file's first bytes, or else its name.
+    """Give the module for this format, by the file's first bytes, or else its name.
 
     Text with no header starts with somebody's record, so there the name alone decides.
     """
@@ -91,6 +92,7 @@ def reader_for(path: Path, options: InputKeys | None = None) -> ModuleType:
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
+    """Give the names of a file's columns, whatever its format."""
     with _readable(path):
         return reader_for(path, options).header_of(path, options)
 

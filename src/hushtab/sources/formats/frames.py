@@ -11,6 +11,7 @@ from hushtab.sources.formats.batch import Batch, Cells, batch_rows, locate
 
 
 def read(frame: Any, fields: list[str]) -> tuple[str, Iterator[Batch]]:
+    """Say what kind of frame this is, and give its rows in batches."""
     pandas = sys.modules.get("pandas")
     polars = sys.modules.get("polars")
     if pandas and isinstance(frame, pandas.DataFrame):
@@ -42,7 +43,7 @@ def _from_pandas(frame: Any, fields: list[str]) -> Iterator[Batch]:
 
 
 def _pandas_cells(series: Any) -> Cells:
-    """Arrow is never left to infer a type, since one odd cell could change what it infers."""
+    """Give a column's cells. Arrow never infers their type, since one odd cell could change it."""
     pandas = sys.modules["pandas"]
     if series.dtype == "category" and series.cat.categories.dtype.kind not in "iufb":
         series = series.astype(object)

@@ -25,7 +25,7 @@ class Block(NamedTuple):
 
 
 def is_empty(row: Sequence[Any]) -> bool:
-    """Whether a row holds nothing but white space."""
+    """Say whether a row holds nothing but white space."""
     for cell in row:  # quicker than all(), and run on every row
         if cell is not None and (not isinstance(cell, str) or cell.strip()):
             return False
@@ -33,7 +33,7 @@ def is_empty(row: Sequence[Any]) -> bool:
 
 
 def first_wide_row(rows: Sequence[Sequence[str]]) -> int:
-    """Where the header is when its names are unknown: below any titles, which fill one cell."""
+    """Find the header when its names are unknown: below any titles, which fill one cell."""
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     return max(range(len(rows)), key=lambda at: min(filled[at], 2))
 

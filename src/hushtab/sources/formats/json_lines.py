@@ -24,12 +24,13 @@ _Pairs = tuple[tuple[str, Any], ...]
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
-    """The first record's keys."""
+    """Give the first record's keys."""
     objects = (pairs for _, pairs in _records(path, options) if pairs is not None)
     return [key for key, _ in next(objects, ())]
 
 
 def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterator[Batch]]:
+    """Say how the file is read, and give its rows in batches."""
     return "JSON records", _batches(path, fields, options)
 
 
@@ -67,7 +68,7 @@ def _batches(path: Path, fields: list[str], options: InputKeys) -> Iterator[Batc
 
 
 def _absent_key(name: str, others: set[str]) -> Fault:
-    """No refusal, since one person who had the key would turn it into a success."""
+    """Report a key that no record has. A refusal would tell whether one person had the key."""
     return Fault(
         f'had no key "{name}", which no record in the file has.{suggestion(name, others)} It was '
         "read as blank",
@@ -80,7 +81,7 @@ def _cell(value: Any) -> Any:
 
 
 def _records(path: Path, options: InputKeys) -> Iterator[tuple[str, _Pairs | None]]:
-    """Each record's place and its pairs, or None for a record that is no object."""
+    """Yield each record's place and its pairs, or None for a record that is no object."""
     file = text_files.text_file(path, options.encoding, has_header=False)
     items = _array_in(file)
     if items is not None:
@@ -102,7 +103,7 @@ def _object_in(line: str) -> _Pairs | None:
 
 
 def _array_in(file: text_files.TextFile) -> list[Any] | None:
-    """The items, if the whole file is one array. Only a .json file can be a damaged array."""
+    """Give the items, if the whole file is one array. Only a .json file can be a damaged array."""
     with file.open_text() as lines:
         numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
         number, first = next(numbered, (0, ""))

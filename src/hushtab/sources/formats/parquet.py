@@ -19,7 +19,7 @@ _BUFFER_BYTES = 1 << 16
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
-    """The names of the file's own columns."""
+    """Give the names of the file's own columns."""
     import pyarrow.parquet as pq
 
     try:
@@ -39,7 +39,7 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
 
 
 def _partitions(path: Path) -> Iterator[tuple[str, str]]:
-    """Folders named column=value stand for a column, as Spark and Hive write them."""
+    """Yield the columns that folders named column=value stand for, as in Spark and Hive."""
     for folder in path.absolute().parents:
         name, equals, value = folder.name.partition("=")
         if not equals:

@@ -40,14 +40,14 @@ class Decoder:
     cuts_characters: bool  # SPSS and SAS cut text to its column's width, even within a character
 
     def cell(self, passed: str) -> str | None:
-        """The cell's text, or None if its bytes are not text in this encoding."""
+        """Give the cell's text, or None if its bytes are not text in this encoding."""
         try:
             return self._decoded(passed, "strict")
         except UnicodeError:
             return None
 
     def name(self, passed: str) -> str:
-        """The text of a name or a label, with a replacement mark for each odd byte."""
+        """Give the text of a name or a label, with a replacement mark for each odd byte."""
         return self._decoded(passed, "replace")
 
     def _decoded(self, passed: str, errors: str) -> str:
@@ -56,7 +56,7 @@ class Decoder:
 
 
 def known_encoding(name: str, path: Path) -> str:
-    """Python's name for an encoding that the spec or the file's header declares."""
+    """Give Python's name for an encoding that the spec or the file's header declares."""
     for spelling in (name, name.lower().replace("windows-", "cp")):
         try:
             return codecs.lookup(spelling).name
@@ -69,14 +69,14 @@ def known_encoding(name: str, path: Path) -> str:
 
 
 def stata_encoding(path: Path) -> str:
-    """Stata's files are UTF-8 from format 118, and are taken as Windows-1252 before it."""
+    """Give a Stata file's encoding: UTF-8 from format 118, and taken as Windows-1252 before it."""
     with path.open("rb") as file:
         release = re.search(rb"<release>(\d+)<", file.read(40))
     return "utf-8" if release and int(release[1]) >= 118 else "cp1252"
 
 
 def spss_encoding(path: Path) -> str:
-    """The code page, which ends the header's record of type 7, subtype 3."""
+    """Give an SPSS file's code page, which ends the header's record of type 7, subtype 3."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         order = "<" if content[64] else ">"  # the layout code, 2 or 3, shows the byte order
         record = content.find(struct.pack(f"{order}4i", 7, 3, 4, 8))

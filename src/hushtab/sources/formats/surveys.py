@@ -63,7 +63,7 @@ class _Survey:
         self.header = [self._text(name) for name in self.names]
 
     def labels(self) -> dict[str, dict[Any, str]]:
-        """Each column's labelled codes, less those declared missing."""
+        """Give each column's labelled codes, less those declared missing."""
         if self._options.catalog is not None and self._program in ("sas7bdat", "xport"):
             return self._catalog_labels(self._path.parent / self._options.catalog)
         return {
@@ -76,7 +76,7 @@ class _Survey:
         }
 
     def columns(self, names: list[str], start: int, rows: int) -> tuple[list[Cells], int]:
-        """Some rows of these columns, and how many cells were not text and so are blank."""
+        """Give some rows of these columns, and how many cells were not text and so are blank."""
         try:
             data = self._rows(names, start, rows, **self._undecoded)
             columns = [self._decoded(name, data[name]) for name in names]
@@ -107,7 +107,7 @@ class _Survey:
         return list(cells)
 
     def _decoded(self, name: str, values: Any) -> list[Any]:
-        """A column's values. In a column of text, None stands for bytes that are not text."""
+        """Give a column's values. In a column of text, None stands for bytes that are not text."""
         if not self._is_text(name):
             return [None if value != value else value for value in values]
         texts = [value if isinstance(value, str) else "" for value in values]
@@ -154,7 +154,7 @@ class _Survey:
         return self._meta.readstat_variable_types[name] == "string"
 
     def _text(self, value: Any) -> Any:
-        """A name, code or label from the header, decoded if it is text."""
+        """Give a name, code or label from the header, decoded if it is text."""
         return self._decoder.name(value) if self._undecoded and isinstance(value, str) else value
 
     def _rows(self, names: list[str], start: int, rows: int, **keywords: Any) -> dict[str, Any]:
@@ -165,12 +165,12 @@ class _Survey:
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
-    """The names of the file's columns."""
+    """Give the names of the file's columns."""
     return _Survey(path, options).header
 
 
 def value_labels(path: Path, options: InputKeys) -> dict[str, dict[Any, str]]:
-    """Each column's labelled codes. They may have been made from the rows, so they are private."""
+    """Give each column's labelled codes. They may come from the rows, so they are private."""
     survey = _Survey(path, options)
     titles = dict(zip(survey.names, survey.header, strict=True))
     return {titles[name]: labels for name, labels in survey.labels().items()}
@@ -198,7 +198,7 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
 
 
 def _date_converter(program: str, form: str) -> Callable[[float], Any] | None:
-    """Dates are worked out here, because the library fails a whole file on one impossible date."""
+    """Give a format's converter to dates, if any. The library fails a file on one bad date."""
     for pattern, epoch, per_day in _DATE_FORMATS[program]:
         if re.match(pattern, form):
             return lambda value: _date(epoch, value // per_day)

@@ -93,6 +93,7 @@ def _encoding_of(start: bytes, declared: str | None, has_header: bool) -> str:
 
 
 def mended(text: str) -> str:
+    """Give a cell as valid text, decoding afresh any bytes that were not UTF-8."""
     try:
         return text if text.isascii() else decoded(text.encode(errors="surrogateescape"))
     except UnicodeEncodeError:  # half of an escaped pair, as JSON allows
@@ -100,7 +101,7 @@ def mended(text: str) -> str:
 
 
 def decoded(raw: bytes) -> str:
-    """UTF-8, or Windows-1252 where this one cell is not valid UTF-8."""
+    """Decode one cell as UTF-8, or as Windows-1252 if it is not valid UTF-8."""
     try:
         return raw.decode()
     except UnicodeDecodeError:

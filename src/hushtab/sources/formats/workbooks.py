@@ -20,12 +20,14 @@ class _UnreadableRow(list[Any]):
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
+    """Give the names of the columns of the first sheet that has rows."""
     rows = next((rows for _, rows in _sheets(path, options) if rows), [])
     candidates = [[as_text(cell) for cell in row] for row in rows[options.skip :][:100]]
     return candidates[grids.first_wide_row(candidates)] if candidates else []
 
 
 def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterator[Batch]]:
+    """Find the sheet with the spec's columns. Say which it is, and give its rows in batches."""
     sheets = [
         (name, rows, *_header(rows, fields, options)) for name, rows in _sheets(path, options)
     ]
@@ -57,7 +59,7 @@ def _names_all(fields: list[str], header: list[Any]) -> bool:
 
 
 def _header(rows: Rows, fields: list[str], options: InputKeys) -> tuple[list[Any], int]:
-    """The header, and the number of rows before the data."""
+    """Give the header, and the number of rows before the data."""
     if options.names is not None:
         return options.names, options.skip
     candidates = range(options.skip, min(len(rows), options.skip + grids.HEADER_SEARCH))
@@ -68,7 +70,7 @@ def _header(rows: Rows, fields: list[str], options: InputKeys) -> tuple[list[Any
 
 
 def _sheets(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
-    """The sheet that the spec names, or else every visible one."""
+    """Yield the sheet that the spec names, or else every visible one."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -97,7 +99,7 @@ def _sheets(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
 
 
 def _rows_of(sheet: Any) -> Iterator[list[Any]]:
-    """Rows from cell A1, converted one at a time so that a bad cell costs only its own row."""
+    """Yield rows from cell A1, converted one at a time so that a bad cell costs only its row."""
     if sheet.start is None:
         return
     leading_blanks = [""] * sheet.start[1]
@@ -114,7 +116,7 @@ def _rows_of(sheet: Any) -> Iterator[list[Any]]:
 
 
 def _fill_merged(rows: Rows, ranges: list[tuple[tuple[int, int], tuple[int, int]]]) -> None:
-    """A cell merged down several rows shows its value in each of them."""
+    """Copy the value of a cell that is merged down several rows into each of them."""
     for (top, left), (bottom, right) in ranges:
         for row in rows[top + 1 : bottom + 1] if left == right else ():
             if left < len(row):

@@ -23,7 +23,10 @@ _TRUE_WORDS = ("true", "1", "yes")
 
 @dataclass(frozen=True)
 class Column:
-    """`levels` are as published, with `other` last. `values` are the same before any labels."""
+    """One declared column, and the field of the data that it is read from.
+
+    `levels` are as published, with `other` last. `values` are the same before any labels.
+    """
 
     name: str
     levels: tuple[Level, ...]
@@ -36,10 +39,12 @@ class Column:
 
     @property
     def size(self) -> int:
+        """Give the number of levels, counting `other`."""
         return len(self.levels)
 
 
 def column_from(name: str, keys: ColumnKeys) -> Column:
+    """Check a column's keys and give the column, or raise a SpecError that names it."""
     try:
         if not name.strip():
             raise SpecError("has a blank name. Name it as in the file's header.")
@@ -155,7 +160,7 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
 
 
 def _truth_synonyms(own: dict[str, int]) -> dict[str, int]:
-    """A true/false or 0/1 column reads either pair, as programs save one as the other."""
+    """Let a true/false or 0/1 column read either pair, as programs save one as the other."""
     for no, yes in (("false", "true"), ("0", "1")):
         if own.keys() == {no, yes}:
             return dict.fromkeys(_FALSE_WORDS, own[no]) | dict.fromkeys(_TRUE_WORDS, own[yes])
@@ -163,7 +168,7 @@ def _truth_synonyms(own: dict[str, int]) -> dict[str, int]:
 
 
 def _by_number(spellings: dict[str, int]) -> dict[float, int]:
-    """The whole numbers that stand for one level only."""
+    """Give the whole numbers that stand for one level only."""
     pairs = {(whole_number(text), position) for text, position in spellings.items()}
     uses = Counter(number for number, _ in pairs)
     return {number: at for number, at in pairs if number is not None and uses[number] == 1}

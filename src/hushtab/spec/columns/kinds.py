@@ -21,6 +21,7 @@ class Categories:
     exact: bool
 
     def of_text(self, text: str) -> int:
+        """Give the position of the level that this text names, or NO_LEVEL."""
         key = text if self.exact else fold(text)
         found = self.spellings.get(key, NO_LEVEL)
         if found == NO_LEVEL and (number := whole_number(key)) is not None:
@@ -28,6 +29,7 @@ class Categories:
         return found
 
     def of_number(self, number: float) -> int:
+        """Give the position of the level that this number stands for, or NO_LEVEL."""
         return self.numbers.get(number, NO_LEVEL)
 
 
@@ -39,10 +41,12 @@ class WholeNumbers:
     high: int
 
     def of_number(self, number: float) -> int:
+        """Give the number's position, or NO_LEVEL if it is out of range or not whole."""
         inside = self.low <= number <= self.high and number == int(number)
         return int(number) - self.low if inside else NO_LEVEL
 
     def of_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """Give `of_number` for each number of an array."""
         inside = (numbers >= self.low) & (numbers <= self.high) & (numbers == np.floor(numbers))
         return np.where(inside, numbers - self.low, NO_LEVEL).astype(np.int32)
 
@@ -54,11 +58,13 @@ class Bands:
     edges: tuple[float, ...]
 
     def of_number(self, number: float) -> int:
+        """Give the position of the band that holds the number, or NO_LEVEL."""
         if not (self.edges[0] <= number < self.edges[-1] and abs(number) != math.inf):
             return NO_LEVEL
         return bisect_right(self.edges, number) - 1
 
     def of_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """Give `of_number` for each number of an array."""
         inside = np.isfinite(numbers) & (numbers >= self.edges[0]) & (numbers < self.edges[-1])
         band = np.searchsorted(self.edges, numbers, side="right") - 1
         return np.where(inside, band, NO_LEVEL).astype(np.int32)
@@ -72,9 +78,11 @@ class Dates:
     periods: WholeNumbers
 
     def of_month(self, year: int, month: int) -> int:
+        """Give the position of the period that holds a month (1 to 12) of a year, or NO_LEVEL."""
         return self.periods.of_number((12 * year + month - 1) // self.months)
 
     def of_months(self, years: np.ndarray, months: np.ndarray) -> np.ndarray:
+        """Give `of_month` for arrays of years and months."""
         return self.periods.of_numbers((12 * years + months - 1) // self.months)
 
 

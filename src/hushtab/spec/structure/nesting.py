@@ -27,10 +27,12 @@ class Nesting:
 
     @property
     def derived(self) -> bool:
+        """Say whether the coarse column is worked out from the fine one, and not read."""
         return self.rule is None
 
 
 def derivations(columns: Sequence[Column], keys: Sequence[ColumnKeys]) -> list[Nesting]:
+    """Give a nesting for each column that comes from another declared column."""
     positions = {column.name: at for at, column in enumerate(columns)}
     found = []
     for coarse, column in enumerate(columns):
@@ -94,7 +96,7 @@ def _parents(fine: Column, coarse: Column) -> tuple[int, ...]:
 
 
 def _parent(fine: Column, position: int, coarse: Column) -> int | None:
-    """The coarse level that holds a fine one, or None if its values fall in several."""
+    """Give the coarse level that holds a fine one, or None if its values fall in several."""
     kind = coarse.kind
     declared = position < len(fine.values)
     if isinstance(kind, Categories):

@@ -19,6 +19,11 @@ _Factor = tuple[tuple[int, ...], np.ndarray]
 
 
 class PossibleRecords:
+    """The records that can occur, described without listing them.
+
+    `finest[c]` is the finest column of c's family, and `from_finest[c]` maps its levels to c's.
+    """
+
     def __init__(
         self, sizes: Sequence[int], nestings: Sequence[Nesting], rules: Sequence[Rule]
     ) -> None:
@@ -49,7 +54,7 @@ class PossibleRecords:
         return type(self), self._arguments
 
     def _masks(self, rule: Rule) -> dict[int, np.ndarray]:
-        """The rule in terms of finest columns."""
+        """Give the rule in terms of finest columns."""
         masks: dict[int, np.ndarray] = {}
         for column, levels in rule.levels.items():
             finest = int(self.finest[column])
@@ -80,7 +85,7 @@ class PossibleRecords:
         return result
 
     def _marginal(self, factors: Sequence[_Factor], wanted: tuple[int, ...]) -> np.ndarray:
-        """In proportion, how many possible combinations of classes have these classes."""
+        """Give, in proportion, how many possible combinations of classes have these classes."""
         factors = list(factors)
         while True:
             joined: dict[int, set[int]] = {}
@@ -105,12 +110,12 @@ class PossibleRecords:
         return counts / counts.sum()
 
     def is_constrained(self) -> np.ndarray:
-        """For each column: does a rule or a nesting bear on it?"""
+        """Say, for each column, whether a rule or a nesting bears on it."""
         in_family = np.bincount(self.finest)[self.finest] > 1
         return in_family | np.isin(self.finest, list(self._class_of))
 
     def chances(self, table: Sequence[int]) -> np.ndarray:
-        """A table under one fixed distribution, which is positive on just the possible records."""
+        """Give a table under one fixed distribution, positive on just the possible records."""
         families = sorted({int(self.finest[column]) for column in table})
         ruled = tuple(family for family in families if family in self._class_of)
         result = self._class_chances(ruled)
@@ -128,7 +133,7 @@ class PossibleRecords:
         return result.transpose([order.index(column) for column in table])
 
     def example(self) -> np.ndarray:
-        """One possible record: a level for each finest column, and 0 for the others."""
+        """Give one possible record: a level for each finest column, and 0 for the others."""
         record = np.zeros(len(self._sizes), np.int64)
         factors = list(self._factors)
         for column, class_of in self._class_of.items():
@@ -138,7 +143,7 @@ class PossibleRecords:
         return record
 
     def broken(self, codes: np.ndarray) -> list[np.ndarray]:
-        """For each rule, the rows of codes[column, row] that break it."""
+        """Mark, for each rule, the rows of codes[column, row] that break it."""
         return [
             np.logical_and.reduce([mask[codes[column]] for column, mask in masks.items()])
             for masks in self.masks

@@ -23,6 +23,7 @@ class Rule:
 def rule_from(
     keys: ImpossibleKeys, number: int, columns: Sequence[Column], positions: Mapping[str, int]
 ) -> Rule:
+    """Check the keys of one [[impossible]] rule, and give the rule."""
     name = f"[[impossible]] rule {number}" + (f' ("{keys.name}")' if keys.name else "")
     if not keys.where:
         raise SpecError(
@@ -47,6 +48,7 @@ def rule_from(
 def nesting_from(
     keys: NestedKeys, number: int, columns: Sequence[Column], positions: Mapping[str, int]
 ) -> Nesting:
+    """Check the keys of one [[nested]] rule, and give the nesting."""
     name = f'[[nested]] rule {number} ("{keys.column}" within "{keys.within}")'
     fine_at, coarse_at = positions_of([keys.column, keys.within], positions, name)
     fine, coarse = columns[fine_at], columns[coarse_at]
@@ -68,7 +70,7 @@ def nesting_from(
 
 
 def _index(column: Column) -> dict[str, int]:
-    """A level may be named by its code or by its label; the code wins a clash."""
+    """Give each level's position by its code and by its label. The code wins a clash."""
     return {
         as_text(v): at for names in (column.levels, column.values) for at, v in enumerate(names)
     }
@@ -85,7 +87,7 @@ def _find(index: dict[str, int], column: Column, levels: Sequence[Level], who: s
 
 
 def _in_range(column: Column, bounds: RangeKeys, who: str) -> list[int]:
-    """The levels wholly inside a range. A band's upper edge is not part of it."""
+    """Give the levels wholly inside a range. A band's upper edge is not part of it."""
     low = -float("inf") if bounds.min is None else bounds.min
     high = float("inf") if bounds.max is None else bounds.max
     if isinstance(column.kind, Bands):

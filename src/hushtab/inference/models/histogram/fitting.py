@@ -63,12 +63,14 @@ class Answerer:
         return 40 * self._matrix.nnz + 24 * self.size
 
     def answers(self, histogram: np.ndarray) -> np.ndarray:
+        """Give every answer, from a count for each possible record."""
         tables = np.zeros(self.size)
         tables[: self._records] = histogram
         gather(tables, *self._steps)
         return self._matrix @ tables[self._cells]
 
     def pulled_back(self, slopes: np.ndarray) -> np.ndarray:
+        """Turn a slope in each answer into a slope in each record's count."""
         tables = np.bincount(self._cells, self._matrix.T @ slopes, self.size)
         spread(tables, *self._steps)
         return tables[: self._records]
@@ -77,7 +79,7 @@ class Answerer:
 def nearest_histogram(
     start: Histogram, answerer: Answerer, noisy: np.ndarray, variances: np.ndarray
 ) -> Solution:
-    """The non-negative histogram whose answers are nearest, each in units of its noise."""
+    """Find the non-negative histogram whose answers are nearest, each in units of its noise."""
     recent: list[np.ndarray] = []
     stderr = np.sqrt(variances)
     unit = np.sqrt(variances.min())
@@ -103,7 +105,9 @@ def nearest_histogram(
 
 
 class MultiplicativeWeights:
-    """Each record's weight is exp(sum of a multiplier times each measured query's value on it).
+    """A histogram that is fitted to one measured query after another.
+
+    Each record's weight is exp(sum of a multiplier times each measured query's value on it).
 
     Those are the weights that MWEM's updates reach. Here the multipliers are solved for together,
     as the maximum-entropy fit that allows for each measurement's noise.
@@ -120,7 +124,7 @@ class MultiplicativeWeights:
     def add(
         self, answer_of: np.ndarray, weights: np.ndarray, values: np.ndarray, variance: float
     ) -> None:
-        """Record r adds weights[r] to values[answer_of[r]]."""
+        """Add a measurement, in which record r adds weights[r] to values[answer_of[r]]."""
         entries = (weights.astype(float), answer_of, np.arange(len(weights) + 1))
         self._blocks.append(scipy.sparse.csc_array(entries, shape=(len(values), len(weights))))
         ridge = self._penalty * variance / self._total**2 + 1e-12
@@ -129,6 +133,7 @@ class MultiplicativeWeights:
         self._multipliers = np.append(self._multipliers, np.zeros(len(values)))
 
     def fit(self, steps: int) -> None:
+        """Solve for the multipliers in about this many steps, and update `histogram`."""
         scale = 1 / np.sqrt(np.abs(self._targets) + self._ridges + 1e-4)
         cuts = np.cumsum([block.shape[0] for block in self._blocks])[:-1]
 

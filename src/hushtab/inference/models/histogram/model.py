@@ -15,16 +15,18 @@ from hushtab.spec.model import CheckedSpec
 
 
 def is_small(spec: CheckedSpec) -> bool:
+    """Say whether the spec's records are few enough to list."""
     return domain_size(spec) <= limits.EXPLICIT_DOMAIN
 
 
 def domain_size(spec: CheckedSpec) -> int:
+    """Count the combinations of levels of the finest columns, whether or not rules allow them."""
     return math.prod(spec.sizes[column] for column in np.unique(spec.records.finest))
 
 
 @dataclass(frozen=True, eq=False)
 class Histogram(JointEstimate):
-    """`values` is the flat table of all finest columns."""
+    """A count for every record. `values` is the flat table of all finest columns."""
 
     kind: ClassVar[str] = "histogram"
     answers_any_count: ClassVar[bool] = True
@@ -33,7 +35,7 @@ class Histogram(JointEstimate):
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """codes[column, record]."""
+        """Give every record's levels, by [column, record]."""
         sizes = self.spec.sizes
         finest = np.unique(self.spec.records.finest)
         codes = np.zeros((len(sizes), len(self.values)), np.min_scalar_type(max(sizes)))
@@ -44,10 +46,11 @@ class Histogram(JointEstimate):
 
     @cached_property
     def possible(self) -> np.ndarray:
+        """Say, for each record, whether it breaks no rule."""
         return ~np.any([np.zeros(len(self.values), bool), *self.spec.records.broken(self.codes)], 0)
 
     def cell_of(self, layout: Layout, table: int) -> np.ndarray:
-        """Each record's cell in one table."""
+        """Give each record's cell in one table."""
         cells = np.zeros(len(self.values), np.int32)
         for axis in (layout.axes[at] for at in layout.axes_of(table)):
             cells *= axis.size
@@ -57,18 +60,22 @@ class Histogram(JointEstimate):
         return cells
 
     def read(self, tables: Layout) -> np.ndarray:
+        """Add up the records' counts into the tables."""
         sizes = enumerate(tables.table_cells)
         return np.concatenate(
             [np.bincount(self.cell_of(tables, t), self.values, n) for t, n in sizes]
         )
 
     def starting_records(self, total: int) -> WeightedRecords:
+        """Round the counts to whole records with this many rows."""
         copies = apportioned(self.values if self.values.any() else self.possible, total)
         return WeightedRecords(np.compress(copies > 0, self.codes, axis=1), copies[copies > 0])
 
     def arrays(self) -> Arrays:
+        """Give the arrays to store."""
         return {"values": self.values}
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the estimate again from its arrays."""
         return cls(spec, require_shape(arrays["values"], domain_size(spec)))

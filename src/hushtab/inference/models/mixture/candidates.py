@@ -42,7 +42,7 @@ def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> G
 
 
 def ladder(domain: Domain, column: int, counts: np.ndarray, least: float) -> list[Axis]:
-    """Views of a column, from coarse to fine. A rung that would add nothing repeats another."""
+    """Give views of a column, coarse to fine. A rung that would add nothing repeats another."""
     declared = domain.spec.columns[column]
     finest = int(domain.finest[column])
     fine = views.learnable_groups(declared, counts, least)
@@ -59,12 +59,14 @@ def ladder(domain: Domain, column: int, counts: np.ndarray, least: float) -> lis
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
+    """The tables that may be measured, and each one's weight when one is chosen."""
+
     layout: Layout
     weights: np.ndarray
     columns: np.ndarray  # each candidate's finest columns, padded
 
     def overlapping(self, chosen: int) -> np.ndarray:
-        """The candidates that would mostly measure the same thing again."""
+        """Mark the candidates that would mostly measure the same thing as the chosen one."""
         own = self.columns[chosen][self.columns[chosen] != PAD]
         shared = np.isin(self.columns, own).sum(axis=1)
         return (shared >= 2) | ((shared == 1) & (self.columns[:, 1] == PAD) & (len(own) == 1))
@@ -127,7 +129,7 @@ def _affordable(every: Layout, most_cells: float, rng: np.random.Generator) -> n
 
 
 def _relevance(domain: Domain, workload: Workload, columns: np.ndarray) -> np.ndarray:
-    """Whole weights that grow with how much of the workload holds a candidate's pairs."""
+    """Give whole weights that grow with how much of the workload holds a candidate's pairs."""
     table, place = np.nonzero(workload.layout.tables != PAD)
     entries = (
         np.sqrt(workload.weights[table]),

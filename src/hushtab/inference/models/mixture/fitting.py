@@ -61,7 +61,7 @@ class MixtureFitter:
         return chances
 
     def _views(self, layout: Layout) -> scipy.sparse.csr_array:
-        """From the chances of groups to the chances of each axis's positions."""
+        """Give the matrix from the chances of groups to the chances of each axis's positions."""
         positions = []
         groups = []
         for start, axis in zip(layout.axis_offsets, layout.axes, strict=False):
@@ -72,7 +72,7 @@ class MixtureFitter:
         return _adder(np.concatenate(positions), np.concatenate(groups), *shape)
 
     def tables(self, layout: Layout) -> np.ndarray:
-        """Each cell's probability."""
+        """Give each cell's probability."""
         return tables_of(layout, self._views(layout) @ self._chances).astype(float)
 
     def fit(self, tables: Sequence[NoisyTable], total: float, steps: int) -> None:
@@ -125,7 +125,7 @@ class MixtureFitter:
         return found
 
     def enforce_rules(self) -> None:
-        """For each rule, each component gives up the rule's levels of one column.
+        """Make each component give up, for each rule, the rule's levels of one column.
 
         That is the column where it loses least, among those that spare one possible record of
         its own. So no component is left empty.
@@ -148,6 +148,7 @@ class MixtureFitter:
         self._chances = self._normalised()
 
     def estimate(self, total: float) -> Mixture:
+        """Give the mixture as it stands, for this many rows."""
         chances = self._chances.astype(float)
         chances /= (self._sum_by_column @ chances)[self._owner]
         masses = np.full(chances.shape[1], total / chances.shape[1])

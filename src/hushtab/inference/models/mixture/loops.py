@@ -10,14 +10,14 @@ from hushtab.support.compiled import compiled
 
 
 def tables_of(layout: Layout, chances: np.ndarray) -> np.ndarray:
-    """Each cell's probability, averaged over the components."""
+    """Give each cell's probability, averaged over the components."""
     cells = np.empty(layout.cells, np.float32)
     _forward(layout.tables, layout.sizes, layout.axis_offsets, layout.offsets, chances, cells)
     return cells / chances.shape[1]
 
 
 def gradient_of(layout: Layout, chances: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Given a loss's slope in each cell, its slope in each chance, times the components."""
+    """Turn a loss's slope in each cell into its slope in each chance, times the components."""
     gradient = np.zeros_like(chances)
     shape = (layout.tables, layout.sizes, layout.axis_offsets, layout.offsets)
     _backward(*shape, chances, slopes.astype(np.float32), gradient)
@@ -28,7 +28,7 @@ def gradient_of(layout: Layout, chances: np.ndarray, slopes: np.ndarray) -> np.n
 def _leading(
     axes: np.ndarray, order: int, sizes: np.ndarray, starts: np.ndarray, line: int, rows: np.ndarray
 ) -> None:
-    """The positions, on all axes but the last, of one line of a table's cells."""
+    """Fill `rows` with the positions, on all axes but the last, of one line of a table's cells."""
     for place in range(order - 2, -1, -1):
         rows[place] = starts[axes[place]] + line % sizes[axes[place]]
         line //= sizes[axes[place]]

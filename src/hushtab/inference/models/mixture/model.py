@@ -27,14 +27,14 @@ _MOST_DRAWN_CELLS = 100_000_000
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """For each finest column: each level's group, and its share of that group."""
+    """The groups of each finest column: each level's group, and its share of that group."""
 
     of_level: dict[int, np.ndarray]
     shares: dict[int, np.ndarray]
 
     @cached_property
     def rows(self) -> dict[int, slice]:
-        """Where each column's groups lie in an array that holds them all."""
+        """Say where each column's groups lie in an array that holds them all."""
         ends = np.cumsum([0, *(groups.max() + 1 for groups in self.of_level.values())]).tolist()
         return {column: slice(*ends[at : at + 2]) for at, column in enumerate(self.of_level)}
 
@@ -42,7 +42,7 @@ class Groups:
         return max(rows.stop for rows in self.rows.values())
 
     def reduced(self, column: int, by_level: np.ndarray) -> np.ndarray:
-        """A function of levels that is constant on each group, as a function of groups."""
+        """Turn a function of levels that is constant on each group into a function of groups."""
         result = np.empty(self.rows[column].stop - self.rows[column].start, by_level.dtype)
         result[self.of_level[column]] = by_level
         return result
@@ -50,6 +50,8 @@ class Groups:
 
 @dataclass(frozen=True, eq=False)
 class Mixture(JointEstimate):
+    """Rows shared among components, in each of which the columns are independent."""
+
     kind: ClassVar[str] = "mixture"
     domain: Domain
     groups: Groups
@@ -58,13 +60,14 @@ class Mixture(JointEstimate):
 
     @classmethod
     def of_bits(cls, domain: Domain, means: np.ndarray, masses: np.ndarray) -> Self:
-        """From means[column, component], with a yes/no column's levels coded as +1 and -1."""
+        """Make a mixture from means[column, component], with yes/no levels coded +1 and -1."""
         columns = range(len(means))
         groups = Groups(dict.fromkeys(columns, np.arange(2)), dict.fromkeys(columns, np.ones(2)))
         chances = np.stack([1 + means, 1 - means], axis=1).reshape(len(groups), -1) / 2
         return cls(domain, groups, chances, masses)
 
     def read(self, tables: Layout) -> np.ndarray:
+        """Give the counts that the model expects in the tables."""
         result = np.empty(tables.cells)
         for at in range(len(tables)):
             table = tables.axes_of(at)
@@ -81,7 +84,7 @@ class Mixture(JointEstimate):
         return result
 
     def viewed(self, query: QueryWeights) -> np.ndarray:
-        """One table, on axes that may merge levels."""
+        """Give the flat counts of a query's table, whose axes may merge levels."""
         factors = []
         for axis in query.axes:
             finest = int(self.domain.finest[axis.column])
@@ -102,7 +105,7 @@ class Mixture(JointEstimate):
         return merged(own, 0, levels, self.domain.spec.sizes[column])
 
     def starting_records(self, total: int) -> WeightedRecords:
-        """Records that have each component's share of each level to within one.
+        """Draw records that have each component's share of each level to within one.
 
         Past `_MOST_DRAWN` a record stands for several rows, and row fitting splits it as needed.
         """
@@ -135,6 +138,7 @@ class Mixture(JointEstimate):
         return levels
 
     def arrays(self) -> Arrays:
+        """Give the arrays to store."""
         return {
             "groups": np.concatenate(list(self.groups.of_level.values())),
             "shares": np.concatenate(list(self.groups.shares.values())),
@@ -144,6 +148,7 @@ class Mixture(JointEstimate):
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the estimate again from its arrays."""
         finest = np.unique(spec.records.finest).tolist()
         ends = np.cumsum([spec.sizes[column] for column in finest])
         of_level, shares = (

@@ -17,6 +17,8 @@ from hushtab.spec.sql.statements import Statement
 
 @dataclass(frozen=True, eq=False)
 class TablesWithModel(Estimate):
+    """An estimate that reads from measured tables where it can, and from a model elsewhere."""
+
     kind: ClassVar[str] = "tables and mixture"
     tables: Estimate
     model: Estimate
@@ -46,8 +48,10 @@ class TablesWithModel(Estimate):
         return self.model.starting_records(total)
 
     def arrays(self) -> Arrays:
+        """Give the arrays to store."""
         return {**self.tables.arrays(), **self.model.arrays()}
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the estimate again from its arrays."""
         return cls(ConsistentTables.restore(spec, arrays), Mixture.restore(spec, arrays))
