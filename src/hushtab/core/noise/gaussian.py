@@ -27,22 +27,23 @@ _BATCH = 1 << 17
 
 
 def scale_at_least(variance: Fraction) -> Fraction:
-    """The least scale that the sampler takes whose square is at least `variance`."""
+    """Give the least scale that the sampler takes whose square is at least `variance`."""
     step = Fraction(BLOCKS) if variance > BLOCKS**2 else Fraction(1, 2**20)
     return step * (math.isqrt(math.ceil(variance / step**2) - 1) + 1)
 
 
 def discrete_gaussian(stream: Stream, scale: Fraction, size: int) -> np.ndarray:
-    """Independent draws as int64. A scale above BLOCKS must be a multiple of it."""
+    """Give independent draws as int64. A scale above BLOCKS must be a multiple of it."""
     if not 0 < scale <= LARGEST_SCALE or (scale > BLOCKS and scale % BLOCKS):
         raise ValueError(f"no sampler for scale {scale}")
     width = math.ceil(scale / BLOCKS)
-    draws, filled = np.empty(size, np.int64), 0
+    draws = np.empty(size, np.int64)
+    filled = 0
     while filled < size:
         tries = min(_BATCH, (size - filled) * 17 // 16 + 16)
-        kept = _tries(stream, scale / width, width, tries)[: size - filled]
-        draws[filled : filled + kept.size] = kept
-        filled += kept.size
+        accepted = _tries(stream, scale / width, width, tries)[: size - filled]
+        draws[filled : filled + accepted.size] = accepted
+        filled += accepted.size
     return draws
 
 
@@ -62,7 +63,7 @@ def _tries(stream: Stream, block_scale: Fraction, width: int, size: int) -> np.n
 
 
 def _accepted(stream: Stream, k: np.ndarray, j: np.ndarray, width: int) -> np.ndarray:
-    """True with probability exp(-y), y = j (2 k width + j) / (2 scale^2).
+    """Give True with probability exp(-y), y = j (2 k width + j) / (2 scale^2).
 
     As in Stream.bernoulli_exp, with a trial of chance y / n split into four that cannot overflow:
     (2k + 1) / GATE, then j / width, then (2k + j / width) / (2k + 1), then 1 / n. The first
@@ -71,13 +72,16 @@ def _accepted(stream: Stream, k: np.ndarray, j: np.ndarray, width: int) -> np.nd
     accepted = np.ones(k.size, bool)
     running = np.flatnonzero((stream.words(k.size, 16) & (_GATE - 1)) <= 2 * k)
     for at in running[2 * k[running] >= _GATE]:  # 64 deviations out, the first factor exceeds 1
-        block, offset = int(k[at]), int(j[at])
+        block = int(k[at])
+        offset = int(j[at])
         y = Fraction(offset * (2 * block * width + offset), _GATE * width**2)
         accepted[at] = stream.bernoulli_exp(y)
     running = running[2 * k[running] < _GATE]
     n = 1
     while running.size:
-        size, offsets, blocks = running.size, j[running], k[running]
+        size = running.size
+        offsets = j[running]
+        blocks = k[running]
         passed = stream.each_below(width, size) < offsets
         passed &= ~_one_in(stream, 2 * blocks + 1) | (stream.each_below(width, size) < offsets)
         if n > 1:
@@ -89,7 +93,7 @@ def _accepted(stream: Stream, k: np.ndarray, j: np.ndarray, width: int) -> np.nd
 
 
 def _one_in(stream: Stream, odds: np.ndarray) -> np.ndarray:
-    """True with probability 1 / odds, for odds below 2^32."""
+    """Give True with probability 1 / odds, for odds below 2^32."""
     draws = stream.words(odds.size, 32) // ((2**32 - 1) // odds.astype(np.int64))
     over = np.flatnonzero(draws >= odds)
     hits = draws == 0

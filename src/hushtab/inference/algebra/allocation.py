@@ -7,12 +7,14 @@ from hushtab.spec.schema import Objective
 from hushtab.spec.workload import Workload
 
 _LEAST_SHARE = 1e-9  # of the mean. A one-level column's residual is zero, and needs no more.
+# The search for the least worst error ends this near the optimum, or after visiting this many
+# loads. A smaller gap or more effort gives better shares, and takes longer.
 _WORST_GAP = 1e-5
 _WORST_EFFORT = 400_000_000
 
 
 def best_shares(loads: Loads, workload: Workload, objective: Objective) -> np.ndarray:
-    """Each residual's fraction of the budget."""
+    """Give each residual's fraction of the budget."""
     if objective == "cells":
         return least_total(loads, workload.weights)
     per_cell = workload.weights / workload.layout.table_cells
@@ -58,12 +60,14 @@ def _least_worst(loads: Loads, weights: np.ndarray) -> np.ndarray:
     the loop knows how far it is from the optimum.
     """
     attention = np.full(len(weights), 1 / len(weights))
-    best, least_worst = np.empty(0), np.inf
+    best = np.empty(0)
+    least_worst = np.inf
     for _ in range(int(np.clip(_WORST_EFFORT // len(loads.load), 200, 20_000))):
         shares = least_total(loads, attention * weights)
         errors = weights * loads.on_tables(1 / shares)
         if errors.max() < least_worst:
-            best, least_worst = shares, errors.max()
+            best = shares
+            least_worst = errors.max()
         if least_worst <= (attention @ errors) * (1 + _WORST_GAP):
             break
         attention = np.maximum(attention * (errors / errors.max()) ** 2, 1e-200)

@@ -35,6 +35,7 @@ class _Slots:
 
     @property
     def is_grouped_by(self) -> bool:
+        """Say whether each position of the axis is a query group by itself."""
         return len(self.examples) == self.of_positions.shape[1]
 
 
@@ -97,7 +98,8 @@ def _slots(axes: Sequence[Axis], axis: int, group_of: np.ndarray) -> _Slots:
     everywhere = np.arange(len(group))
     position = everywhere
     share = np.ones(len(group))
-    fills, parts = [], []
+    fills = []
+    parts = []
     for depth, level in enumerate(levels):
         size = 1 if level == PAD else axes[level].size
         keys, slot = np.unique(group * size + position, return_inverse=True)

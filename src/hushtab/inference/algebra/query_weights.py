@@ -26,6 +26,7 @@ class QueryWeights:
 
     @property
     def layout(self) -> Layout:
+        """Give the layout that holds just this table."""
         return Layout(self.axes or (Axis(0, 1),), padded([range(len(self.axes))]))
 
     def plain_layout(self, domain: Domain) -> Layout:
@@ -33,26 +34,29 @@ class QueryWeights:
         return Layout(domain.columns, padded([[axis.column for axis in self.axes]]))
 
     def totals(self, cells: np.ndarray) -> np.ndarray:
-        """[total, group], given the table's counts."""
+        """Give the totals by [total, group], from the table's counts."""
         return np.array([np.bincount(self.group_of, w * cells, self.groups) for w in self.weights])
 
 
 def weights_for(
     domain: Domain, statement: Statement, finest: bool = False, merge: bool = False
 ) -> QueryWeights:
-    """Use each family's `finest` column, or else the coarsest that will do.
+    """Give a statement as weights on the cells of one table.
 
+    It uses each family's `finest` column, or else the coarsest that will do.
     With `merge`, levels that the statement treats alike share a position, which keeps tables small.
     """
     sizes = domain.spec.sizes
     functions = [pair for total in statement.totals for pair in total.by_level()]
     functions += [(column, np.arange(sizes[column])) for column in statement.groups]
     factors = [domain.factors[number] for number in domain.factors_of(statement.columns)]
-    axes, levels = [], {}
+    axes = []
+    levels = {}
     for place, factor in enumerate(factors):
         own = int(domain.finest[factor.columns[0]]) if finest else domain.axes[factor.axis].column
         up = {column: domain.level_map(own, column) for column in factor.columns}
-        axis, examples = domain.columns[own], np.arange(sizes[own])
+        axis = domain.columns[own]
+        examples = np.arange(sizes[own])
         if merge and sizes[own] > 2:
             view = np.zeros(sizes[own], np.int64)
             for column, values in functions:
@@ -64,7 +68,8 @@ def weights_for(
         for column in factor.columns:
             levels[column] = up[column][examples].reshape(-1, *[1] * (len(factors) - place - 1))
     shape = [axis.size for axis in axes]
-    group_of, groups = np.zeros((), np.int64), math.prod(sizes[c] for c in statement.groups)
+    group_of = np.zeros((), np.int64)
+    groups = math.prod(sizes[c] for c in statement.groups)
     if max(math.prod(shape), groups) > limits.QUERY_CELLS:
         raise SpecError(
             f"The query needs a table of {max(math.prod(shape), groups):,} cells, and the limit is "
@@ -77,4 +82,5 @@ def weights_for(
 
 
 def table_statement(table: Sequence[int]) -> Statement:
+    """Give the statement that counts the rows in each cell of a table."""
     return Statement("", tuple(table), (Total(Condition()),))

@@ -9,10 +9,13 @@ import numpy as np
 
 from hushtab.cells.centring import centre
 from hushtab.cells.layout import PAD, Layout, ascending
+from hushtab.inference.algebra.parities import orders_of
 from hushtab.support.compiled import compiled
 
 
 class Residuals:
+    """The linear maps between the tables of a closed layout and their residuals."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._share = np.concatenate([1 / axis.group_size for axis in layout.axes])
@@ -20,20 +23,22 @@ class Residuals:
 
     @cached_property
     def _steps(self) -> np.ndarray:
-        """One row for each axis of each table, linking it to the table one step coarser there.
+        """Give a row for each axis of each table, linking it to the table a step coarser there.
 
         In order of axis, each step finds the coarser table ready, as in a fast Moebius transform.
         """
         layout = self.layout
         table, place = np.nonzero(layout.tables != PAD)
         order = np.argsort(layout.tables[table, place], kind="stable")
-        table, place = table[order], place[order]
+        table = table[order]
+        place = place[order]
         axis = layout.tables[table, place]
         coarser = layout.tables[table]
         coarser[np.arange(len(table)), place] = np.array([a.parent for a in layout.axes])[axis]
         coarser = layout.find_all(ascending(coarser))
         outer = np.cumprod(layout.sizes[layout.tables], axis=1)[table, place]
-        inner, size = layout.table_cells[table] // outer, layout.sizes[axis]
+        inner = layout.table_cells[table] // outer
+        size = layout.sizes[axis]
         outer //= size
         groups = layout.table_cells[coarser] // (outer * inner)
         starts = [layout.offsets[table], layout.offsets[coarser], layout.axis_offsets[axis]]
@@ -50,8 +55,8 @@ class Residuals:
         spread(residuals, self._steps, self.layout.group_of, self._share)
         return residuals
 
-    def margins(self, tables: np.ndarray) -> np.ndarray:
-        """Add to each table the margins of all the tables that hold it, in place."""
+    def marginals(self, tables: np.ndarray) -> np.ndarray:
+        """Add to each table the marginals of all the tables that hold it, in place."""
         gather(tables, self._steps, self.layout.group_of, self._ones)
         return tables
 
@@ -64,18 +69,19 @@ class Residuals:
 
     @cached_property
     def _even(self) -> np.ndarray:
-        """The tables of one record, shared evenly at each step down."""
+        """Give the tables of one record, shared evenly at each step down."""
         one = np.zeros(self.layout.cells)
         one[0] = 1
         return self.to_tables(one)
 
     @cached_property
     def orders(self) -> np.ndarray:
-        return (self.layout.tables != PAD).sum(axis=1)
+        """Give the number of axes of each table."""
+        return orders_of(self.layout.tables)
 
     @cached_property
     def depths(self) -> np.ndarray:
-        """The most steps down to each table from one that holds it."""
+        """Give the most steps down to each table from one that holds it."""
         fine, coarse = np.searchsorted(self.layout.offsets, self._steps[:, :2]).T
         depths = np.zeros(len(self.layout), np.int64)
         while (depths[coarse] <= depths[fine]).any():
@@ -83,13 +89,14 @@ class Residuals:
         return depths
 
     def pull_back(self, tables: np.ndarray) -> np.ndarray:
-        """The transpose of `to_tables`, then `centre`, in place."""
+        """Apply the transpose of `to_tables`, then `centre`, in place."""
         gather(tables, self._steps, self.layout.group_of, self._share)
         return self.centre(tables)
 
 
 @compiled()
 def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
+    """At each step, add a share of each coarse cell to the fine cells within it, in place."""
     for step in range(len(steps)):
         fine, coarse, first, outer, size, groups, inner = steps[step]
         for _ in range(outer):
@@ -99,10 +106,8 @@ def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
             else:
                 for at in range(size):
                     target = values[fine + at * inner :]
-                    source, part = (
-                        values[coarse + group_of[first + at] * inner :],
-                        share[first + at],
-                    )
+                    source = values[coarse + group_of[first + at] * inner :]
+                    part = share[first + at]
                     for i in range(inner):
                         target[i] += part * source[i]
             fine += size * inner
@@ -111,6 +116,7 @@ def spread(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
 
 @compiled()
 def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: np.ndarray) -> None:
+    """Apply the transpose of `spread`: add shares of fine cells to coarse ones, in place."""
     for step in range(len(steps) - 1, -1, -1):
         fine, coarse, first, outer, size, groups, inner = steps[step]
         for _ in range(outer):
@@ -120,10 +126,8 @@ def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
             else:
                 for at in range(size):
                     source = values[fine + at * inner :]
-                    target, part = (
-                        values[coarse + group_of[first + at] * inner :],
-                        share[first + at],
-                    )
+                    target = values[coarse + group_of[first + at] * inner :]
+                    part = share[first + at]
                     for i in range(inner):
                         target[i] += part * source[i]
             fine += size * inner

@@ -6,7 +6,7 @@ Here a residual measured at cost rho has `noise` = max_rows^2 / (2 rho).
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, lru_cache, reduce
 from itertools import product
 
 import numpy as np
@@ -29,25 +29,31 @@ class Loads:
     load: np.ndarray
 
     def on_tables(self, noise: np.ndarray) -> np.ndarray:
+        """Give each table's total variance, from each residual's noise."""
         return np.bincount(self.table, self.load * noise[self.residual])
 
     def on_residuals(self, weights: np.ndarray) -> np.ndarray:
+        """Give each residual's load, summed over the tables with these weights."""
         return np.bincount(self.residual, self.load * weights[self.table])
 
 
 class Variance:
+    """Works out the variance of tables from the noise on their residuals."""
+
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
-        self._known: list[list[tuple[int, np.ndarray]]] = []
-        self._totals = (np.empty((0, 0), np.int32), np.empty((0, 0)), np.empty(0, np.int64))
+        self._parts = cache(self._find_parts)
+        self._options = lru_cache(maxsize=1)(self._find_options)  # the domain may gain factors
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Pickle without the caches, which cannot be pickled."""
+        return type(self), (self.domain,)
 
     def parts(self, number: int) -> list[tuple[int, np.ndarray]]:
-        """For each axis at or above a factor's, and for PAD: the variance it gives each cell."""
-        while len(self._known) <= number:
-            self._known.append(self._parts(self.domain.factors[len(self._known)]))
-        return self._known[number]
+        """Give the variance that each axis at or above a factor's, and PAD, adds to each cell."""
+        return self._parts(self.domain.factors[number])
 
-    def _parts(self, factor: Factor) -> list[tuple[int, np.ndarray]]:
+    def _find_parts(self, factor: Factor) -> list[tuple[int, np.ndarray]]:
         axis = self.domain.axes[factor.axis]
         if factor.cell_of is None and axis.parent == PAD:
             n = axis.size
@@ -59,7 +65,8 @@ class Variance:
 
         cell_of = np.arange(axis.size) if factor.cell_of is None else factor.cell_of
         reach = mapping(cell_of, factor.cells).T  # from the current axis's positions to the cells
-        parts, at = [], factor.axis
+        parts = []
+        at = factor.axis
         while at != PAD:
             axis = self.domain.axes[at]
             shape = contrast_of(axis).noise_shape
@@ -67,36 +74,38 @@ class Variance:
             above = reach @ scipy.sparse.diags_array(1 / axis.group_size) @ group
             centred = reach.power(2) @ shape - above.power(2) @ (group.T @ shape)
             parts.append((at, np.maximum(centred, 0)))
-            reach, at = above, axis.parent
+            reach = above
+            at = axis.parent
         return [*parts, (PAD, reach.toarray()[:, 0] ** 2)]
 
-    def _options(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`parts` summed over cells, as arrays with a last row for PAD to index."""
-        if len(self._totals[2]) != len(self.domain.factors) + 1:
-            parts = [self.parts(number) for number in range(len(self.domain.factors))]
-            parts.append([(PAD, np.ones(1))])
-            axes = np.full((len(parts), max(map(len, parts))), PAD, np.int32)
-            totals = np.zeros(axes.shape)
-            for number, options in enumerate(parts):
-                for option, (axis, cells) in enumerate(options):
-                    axes[number, option], totals[number, option] = axis, cells.sum()
-            self._totals = axes, totals, np.array([len(options) for options in parts])
-        return self._totals
+    def _find_options(self, factors: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give these factors' `parts` summed over cells, in arrays with a last row for PAD."""
+        parts = [*map(self.parts, range(factors)), [(PAD, np.ones(1))]]
+        axes = np.full((len(parts), max(map(len, parts))), PAD, np.int32)
+        totals = np.zeros(axes.shape)
+        for number, options in enumerate(parts):
+            for option, (axis, cells) in enumerate(options):
+                axes[number, option] = axis
+                totals[number, option] = cells.sum()
+        return axes, totals, np.array([len(options) for options in parts])
 
     def loads(self, tables: Layout) -> Loads:
+        """Find the residuals that the tables are made of, and the load of each on each table."""
         factors = self.domain.factor_rows(tables)
-        axes, totals, choices = self._options()
+        axes, totals, choices = self._options(len(self.domain.factors))
         pairs = choices[factors].prod(axis=1, dtype=float).sum()
         if pairs > limits.SUBTABLES:
             raise SpecError(
                 f"The tables have {pairs:,.0f} margins between them, and the limit is "
                 f"{limits.SUBTABLES:,}. Ask for fewer or narrower tables."
             )
-        table, load = np.arange(len(tables)), np.ones(len(tables))
+        table = np.arange(len(tables))
+        load = np.ones(len(tables))
         places: list[np.ndarray] = []
         for place in factors.T:
             copies = choices[place[table]]
-            table, option = np.repeat(table, copies), ramps(copies)
+            table = np.repeat(table, copies)
+            option = ramps(copies)
             load = np.repeat(load, copies) * totals[place[table], option]
             places = [*(np.repeat(done, copies) for done in places), axes[place[table], option]]
         rows = ascending(np.column_stack(places))
@@ -104,7 +113,7 @@ class Variance:
         return Loads(Layout(self.domain.axes, rows[example]), table, residual, load)
 
     def of_cells(self, tables: Layout, residuals: Layout, noise: np.ndarray) -> np.ndarray:
-        """Each cell's variance, flat, given the noise on these residuals."""
+        """Give each cell's variance, flat, from the noise on these residuals."""
         loads = self.loads(tables)
         found = residuals.find_all(loads.residuals.tables)
         self.domain.require_found(tables, loads.table[found[loads.residual] == PAD])

@@ -15,17 +15,24 @@ from hushtab.inference.projection.moments import Moments
 from hushtab.support import progress
 from hushtab.support.compiled import compiled
 
+# Above 1, each step overshoots, which is quicker. From 2 it need not converge.
 _RELAXATION = 1.7
+# The work on cells, and the fewest and most iterations. More leaves a smaller gap, but is slower.
 _CELL_UPDATES = 100_000_000
 _ITERATIONS = (150, 20_000)
+# The work on eigendecompositions. More updates the moment matrix more often, but is slower.
 _EIGEN_EFFORT = 30 * 600**3
 _FINISH_FROM = 0.6  # of the iterations; the rest stiffen the penalty, to close the gap
+# How far the penalty grows. More leaves fewer negative cells, but stalls the rest of the fit.
 _STIFFEST = 3000.0
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """`gap` is the root mean square of the solver's primal and dual residuals, in counts."""
+    """What a solver found, and how near it came.
+
+    `gap` is the root mean square of the solver's primal and dual residuals, in counts.
+    """
 
     values: np.ndarray
     iterations: int
@@ -41,21 +48,30 @@ def nearest(
     moments: Moments | None,
     tolerance: float,
 ) -> Solution:
-    """`penalty` is each table's step weight. A table with none is not constrained."""
+    """Find the non-negative, consistent tables that are nearest to the noisy ones.
+
+    `penalty` is each table's step weight. A table with none is not constrained.
+    """
     most = int(np.clip(_CELL_UPDATES // algebra.layout.cells, *_ITERATIONS))
     weights = algebra.per_cell(penalty)
     anchor = metric.residual_weights * algebra.centre(noisy.copy())
     stiffness = _diagonal(algebra, lambda tables: weights * tables)
     cone = _Cone(algebra, moments, noisy, float(np.median(weights[weights > 0])), most)
     divisor = metric.residual_weights + stiffness + cone.stiffness
-    tables, state, pull = noisy.copy(), noisy.copy(), np.empty_like(noisy)
-    clipped, finish, scale, gap = noisy.copy(), int(_FINISH_FROM * most), 1.0, np.inf
+    tables = noisy.copy()
+    state = noisy.copy()
+    pull = np.empty_like(noisy)
+    clipped = noisy.copy()
+    finish = int(_FINISH_FROM * most)
+    scale = 1.0
+    gap = np.inf
     with progress.step("Projecting", most) as advance:
         for iteration in range(most):
             if iteration > finish and iteration % 10 == 0 and scale < _STIFFEST:
                 growth = _STIFFEST ** (20 / (most - finish))
                 state = clipped + (state - clipped) / growth
-                weights, scale = weights * growth, scale * growth
+                weights = weights * growth
+                scale = scale * growth
                 divisor = metric.residual_weights + scale * stiffness + cone.stiffness
             moved = _clip(
                 tables, state, clipped, pull, noisy, metric.cell_weights, weights, possible
@@ -63,7 +79,8 @@ def nearest(
             if iteration <= finish:
                 cone.update(tables, iteration)
                 gap = float(np.hypot(moved, cone.gap)) if iteration else np.inf
-            if iteration > 1 and max(moved, cone.gap * (iteration <= finish)) < tolerance:
+            unsettled = max(moved, cone.gap) if iteration <= finish else moved
+            if iteration > 1 and unsettled < tolerance:
                 break
             pull += cone.pull
             algebra.pull_back(pull)
@@ -74,8 +91,9 @@ def nearest(
 
 
 def _diagonal(algebra: Residuals, operator: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """An operator that treats all levels alike scales each residual. Find by how much."""
-    starts, unit = algebra.layout.offsets[:-1], algebra.per_cell(np.ones(len(algebra.layout)))
+    """Find how much each residual is scaled by an operator that treats all levels alike."""
+    starts = algebra.layout.offsets[:-1]
+    unit = algebra.per_cell(np.ones(len(algebra.layout)))
     probe = algebra.centre(np.random.default_rng(0).normal(size=algebra.layout.cells))
     image = algebra.pull_back(operator(algebra.to_tables(probe.copy())))
     size = np.add.reduceat(probe * probe * unit, starts)
@@ -94,12 +112,14 @@ class _Cone:
         penalty: float,
         most: int,
     ) -> None:
-        self._moments, self._penalty = moments, penalty / 3
+        self._moments = moments
+        self._penalty = penalty / 3
         self.stiffness: np.ndarray | float = 0.0
         self.pull: np.ndarray | float = 0.0
         self.gap = 0.0
         if moments is not None:
-            matrix, self._transpose = moments.matrix, moments.matrix.T.tocsr()
+            matrix = moments.matrix
+            self._transpose = moments.matrix.T.tocsr()
             self.stiffness = self._penalty * _diagonal(
                 algebra, lambda t: self._transpose @ (matrix @ t)
             )
@@ -108,6 +128,7 @@ class _Cone:
             self._every = max(1, int(_FINISH_FROM * most) // updates)
 
     def update(self, tables: np.ndarray, iteration: int) -> None:
+        """Clip the moment matrix's eigenvalues and renew `pull`, if this iteration is due to."""
         if self._moments is None or iteration % self._every:
             return
         step = self._moments.matrix @ tables - self._clipped
@@ -128,7 +149,7 @@ def _clip(
     weights: np.ndarray,
     possible: np.ndarray,
 ) -> float:
-    """The half-step on cells. Returns the size of the move, which is zero at the solution."""
+    """Take the half-step on cells. Give the size of the move, which is zero at the solution."""
     moved = 0.0
     for i in range(len(tables)):
         step = (tables[i] - clipped[i]) * (weights[i] > 0)

@@ -13,10 +13,15 @@ from hushtab.inference.algebra.residuals import Residuals
 from hushtab.inference.projection.admm import Solution
 from hushtab.support import progress
 
-_ROUNDS, _STEPS = 4, 20
+# Each round constrains the cells that went negative. More rounds or steps are closer, but slower.
+_ROUNDS = 4
+_STEPS = 20
+# A matrix whose size cubed is below this is cheap, and gets more steps.
 _SMALL_EFFORT = 300**3
 _TRUST_IN_TOTAL = 1e5  # a larger total loosens every constraint, so it is held almost fixed
+# More shrinks the real factors less, but makes the problem harder to solve.
 _MOST_EMPHASIS = 3.0
+# The signs of a pair's two columns, in each of its four cells.
 _FIRST, _SECOND = np.array([1.0, 1, -1, -1]), np.array([1.0, -1, 1, -1])
 
 
@@ -28,7 +33,9 @@ class Correlations:
     """
 
     def __init__(self, algebra: Residuals, noisy: np.ndarray, noise: np.ndarray) -> None:
-        self._algebra, layout, order = algebra, algebra.layout, algebra.orders
+        self._algebra = algebra
+        layout = algebra.layout
+        order = algebra.orders
         self._singles, self._pairs = np.flatnonzero(order == 1), np.flatnonzero(order == 2)
         self._i, self._j = (
             np.searchsorted(layout.tables[self._singles, 0], layout.tables[self._pairs]).T + 1
@@ -43,7 +50,8 @@ class Correlations:
         stress = np.sqrt(np.minimum(np.maximum(values / edge, 1) ** 2, _MOST_EMPHASIS))
         self._root = even[:, None] * vectors * stress
         self._inverse = vectors / even[:, None] / stress
-        self._target, self._total = self._root.T @ parities @ self._root, parities[0, 0]
+        self._target = self._root.T @ parities @ self._root
+        self._total = parities[0, 0]
 
     def _parities(self, tables: np.ndarray) -> np.ndarray:
         layout = self._algebra.layout
@@ -54,7 +62,8 @@ class Correlations:
         return matrix / self._unit
 
     def _tables(self, matrix: np.ndarray) -> np.ndarray:
-        layout, values = self._algebra.layout, np.empty(self._algebra.layout.cells)
+        layout = self._algebra.layout
+        values = np.empty(self._algebra.layout.cells)
         values[0] = matrix[1, 1]
         values[layout.cells_of(self._singles)] = np.outer(matrix[0, 1:], [0.5, -0.5]).ravel()
         products = np.outer(matrix[self._i, self._j], _FIRST * _SECOND / 4)
@@ -62,15 +71,18 @@ class Correlations:
         return self._algebra.to_tables(values * self._unit)
 
     def squared(self, error: np.ndarray) -> float:
-        """The metric, for a difference of consistent tables."""
+        """Give the squared length, in this metric, of a difference of consistent tables."""
         matrix = self._parities(error)
         return float(
             ((self._root.T @ matrix @ self._root) ** 2).sum() + self._extra * matrix[0, 0] ** 2
         )
 
     def nearest(self) -> Solution:
-        size, cells = len(self._target), np.empty(0, np.int64)
-        multipliers, used = np.zeros(size), 0
+        """Find the nearest tables, constraining in each round the cells that went negative."""
+        size = len(self._target)
+        cells = np.empty(0, np.int64)
+        multipliers = np.zeros(size)
+        used = 0
         steps = _STEPS * int(np.clip(_SMALL_EFFORT // size**3 * 4, 1, 20))
         with progress.step("Projecting", _ROUNDS * steps) as advance:
             for _ in range(_ROUNDS):
@@ -93,7 +105,8 @@ class Correlations:
                 gap = float(np.sqrt(np.mean(slope**2))) * self._unit / 4
                 if not new.size and gap < 1e-4 * self._unit:
                     break
-                cells, multipliers = np.append(cells, new), np.append(found.x, np.zeros(new.size))
+                cells = np.append(cells, new)
+                multipliers = np.append(found.x, np.zeros(new.size))
         return Solution(tables, used, gap)
 
     def _with_even_diagonal(self) -> np.ndarray:
@@ -105,23 +118,31 @@ class Correlations:
     def _dual(
         self, multipliers: np.ndarray, cells: np.ndarray, advance: progress.Advance
     ) -> tuple[float, np.ndarray]:
-        """The constraints are X_ii = total, and total + s X_0i + t X_0j + s t X_ij >= 0."""
+        """Give the dual's value and slope.
+
+        The constraints are X_ii = total, and total + s X_0i + t X_0j + s t X_ij >= 0.
+        """
         size = len(self._target)
         on_diagonal, on_cells = multipliers[:size], multipliers[size:]
-        i, j, s, t = self._i[cells // 4], self._j[cells // 4], _FIRST[cells % 4], _SECOND[cells % 4]
+        i = self._i[cells // 4]
+        j = self._j[cells // 4]
+        s = _FIRST[cells % 4]
+        t = _SECOND[cells % 4]
         entries = np.concatenate([i, j, i * size + j])
         signed = np.concatenate([s, t, s * t]) * np.tile(on_cells, 3) / 2
         half = np.bincount(entries, signed, size * size).reshape(size, size)
         shift = self._inverse.T @ (half + half.T + np.diag(on_diagonal)) @ self._inverse
         values, vectors = np.linalg.eigh(self._target + shift)
-        kept = values > 0
-        self._factor = self._inverse @ (vectors[:, kept] * np.sqrt(values[kept]))
+        positive = values > 0
+        self._factor = self._inverse @ (vectors[:, positive] * np.sqrt(values[positive]))
         pressure = on_diagonal.sum() - on_cells.sum()
         self._solved_total = total = float(self._total - pressure / self._extra)
         x = self._factor @ self._factor.T
         slope = np.append(np.diag(x) - total, total + s * x[0, i] + t * x[0, j] + s * t * x[i, j])
         advance(1)
         value = (
-            (values[kept] ** 2).sum() / 2 - self._total * pressure + pressure**2 / (2 * self._extra)
+            (values[positive] ** 2).sum() / 2
+            - self._total * pressure
+            + pressure**2 / (2 * self._extra)
         )
         return value, slope

@@ -2,7 +2,7 @@
 
 Clipping a sparse table's negative cells adds mass, which must come off somewhere. In the plain
 Euclidean metric it comes equally off the few large cells. So cells that the one-way tables
-suggest are small get less weight, and give way first; and margins are trusted more than the
+suggest are small get less weight, and give way first; and marginals are trusted more than the
 tables above them.
 """
 
@@ -14,20 +14,28 @@ from hushtab.cells.layout import PAD, Layout, padded
 from hushtab.inference.algebra.residuals import Residuals
 
 _LARGE = 30  # standard errors: a cell expected to be this large gets half the full weight
+# The weight on the residual of a table that no other holds. More makes the metric more Euclidean.
 _TOP_RESIDUAL = 0.003
-_MARGIN = 0.002
+# The weight on a marginal's residual, and its growth with each step down. More holds the marginals
+# nearer to their measurements, and moves the tables above them further.
+_MARGINAL = 0.002
 _PER_ORDER = 4.0
+# How far a table's weight may be from the usual. More follows the spec closer, but converges later.
 _MOST_WEIGHT = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """sum(cell_weights * error^2) + sum(residual_weights * centred error^2), over flat tables."""
+    """A squared distance between flat tables.
+
+    sum(cell_weights * error^2) + sum(residual_weights * centred error^2), over flat tables.
+    """
 
     cell_weights: np.ndarray
     residual_weights: np.ndarray
 
     def squared(self, algebra: Residuals, error: np.ndarray) -> float:
+        """Give the squared length of a difference of flat tables."""
         centred = algebra.centre(error.copy())
         return float(self.cell_weights @ error**2 + self.residual_weights @ centred**2)
 
@@ -39,7 +47,10 @@ def metric_for(
     requested: np.ndarray,
     weights: np.ndarray,
 ) -> Metric:
-    """`requested` lists the tables of the layout whose cells count, and `weights` how much."""
+    """Choose the metric from the noisy tables and their standard errors.
+
+    `requested` lists the tables of the layout whose cells count, and `weights` how much.
+    """
     layout = algebra.layout
     expected = _if_independent(layout, noisy, stderr)
     usual = np.exp(np.average(np.log(weights), weights=layout.table_cells[requested]))
@@ -47,7 +58,7 @@ def metric_for(
     np.maximum.at(by_table, requested, np.clip(weights / usual, 1 / _MOST_WEIGHT, _MOST_WEIGHT))
     counted = np.repeat(by_table, layout.table_cells)
     depth = algebra.depths
-    per_table = np.where(depth > 0, _MARGIN * _PER_ORDER**depth, _TOP_RESIDUAL)
+    per_table = np.where(depth > 0, _MARGINAL * _PER_ORDER**depth, _TOP_RESIDUAL)
     per_table[0] = max(100 * per_table[0], len(requested))  # all else would lean on the total
     return Metric(counted * expected / (expected + _LARGE * stderr), algebra.per_cell(per_table))
 
@@ -68,6 +79,6 @@ def _if_independent(layout: Layout, noisy: np.ndarray, stderr: np.ndarray) -> np
 
 
 def on_simplex(values: np.ndarray, total: float) -> np.ndarray:
-    """The nearest non-negative values with this sum."""
+    """Give the nearest non-negative values with this sum."""
     running = np.cumsum(np.sort(values)[::-1])
     return np.maximum(values - ((running - total) / np.arange(1, len(values) + 1)).max(), 0)

@@ -14,18 +14,18 @@ import scipy
 from hushtab.cells.layout import PAD, Layout, ascending, ramps, widened
 
 _MOST_LEVELS = 700  # an eigendecomposition costs the cube of the size
-_MOST_YES_NO = 1500
+_MOST_YES_NO = 1500  # each takes one row of the matrix, not one for each level
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """`matrix` takes flat tables to the flat moment matrix."""
+    """A moment matrix with `size` rows. `matrix` takes flat tables to it, flat."""
 
     matrix: scipy.sparse.csr_array
     size: int
 
     def nearest(self, flat: np.ndarray) -> np.ndarray:
-        """The nearest positive semidefinite matrix."""
+        """Give the nearest positive semidefinite matrix."""
         square = flat.reshape(self.size, self.size)
         values, vectors = np.linalg.eigh(square)
         below = vectors[:, values < 0] * np.sqrt(-values[values < 0])
@@ -33,13 +33,14 @@ class Moments:
 
 
 def moments_of(layout: Layout) -> Moments | None:
-    """The largest affordable matrix that the tables fill, unless one table already implies it."""
+    """Give the largest affordable matrix that the tables fill, or None if one table implies it."""
     axes = _clique(layout)
     if len(axes) < 3 or np.isin(layout.tables, axes).sum(axis=1).max() == len(axes):
         return None
     sizes = layout.sizes[axes]
     # Position 0 is the constant, as the one level of an axis that every table has.
-    axis, level = np.append(PAD, np.repeat(axes, sizes)), np.append(0, ramps(sizes))
+    axis = np.append(PAD, np.repeat(axes, sizes))
+    level = np.append(0, ramps(sizes))
     features = _features(sizes)
     picks = _cells_of_pairs(
         layout, np.append(PAD, axes), np.searchsorted(axes, axis, "right"), level
@@ -50,7 +51,7 @@ def moments_of(layout: Layout) -> Moments | None:
 
 
 def _clique(layout: Layout) -> np.ndarray:
-    """Axes of which every pair is in some table, chosen greedily: well connected, then small."""
+    """Choose axes of which every pair is in some table, greedily: well connected, then small."""
     tables = widened(layout.tables, max(3, layout.tables.shape[1]))
     first, second = tables[(tables[:, 1] != PAD) & (tables[:, 2] == PAD), :2].T
     linked = np.zeros((len(layout.axes),) * 2, bool)
@@ -58,11 +59,13 @@ def _clique(layout: Layout) -> np.ndarray:
     sizes = layout.sizes[:-1]
     free = np.array([axis.parent == PAD for axis in layout.axes]) & (sizes > 1)
     cost = np.where(sizes == 2, 1 / _MOST_YES_NO, sizes / _MOST_LEVELS)
-    chosen, room = [], 1 + 1e-9
+    chosen = []
+    room = 1 + 1e-9
     for axis in np.lexsort((sizes, -linked.sum(axis=1))):
         if free[axis] and cost[axis] <= room:
             chosen.append(axis)
-            free, room = free & linked[axis], room - cost[axis]
+            free = free & linked[axis]
+            room = room - cost[axis]
     return np.sort(np.array(chosen, np.int64))
 
 

@@ -17,13 +17,20 @@ from hushtab.cells.layout import PAD, ascending
 from hushtab.inference.algebra import parities
 from hushtab.support import progress
 
+# More makes a parity's copies agree more closely, but makes the problem harder to solve.
 SPREAD_WEIGHT = 10.0
+# Dimensions beyond the start's rank. More avoid poor local fits, but slow each step.
 _SPARE_AXES = 60
-_ROUNDS, _STEPS, _EFFORT = 30, 50, 6e10
+# The most rounds, the steps in each, and the multiplications in all. More is closer, but slower.
+_ROUNDS = 30
+_STEPS = 50
+_EFFORT = 6e10
 
 
 @dataclass(frozen=True, eq=False)
 class Relaxed:
+    """The mean parities that the solver found, and how near it came."""
+
     means: np.ndarray
     steps: int
     gap: float  # the root mean square movement in the last round
@@ -31,14 +38,17 @@ class Relaxed:
 
 @dataclass(frozen=True)
 class Relaxation:
-    """Parities are numbered as by `parities.numbered`, and given as means over the rows."""
+    """The relaxation for all tables of one order, of this many yes/no columns.
+
+    Parities are numbered as by `parities.numbered`, and given as means over the rows.
+    """
 
     columns: int
     order: int
 
     @cached_property
     def places(self) -> np.ndarray:
-        """The parity at each dot product: of sets of order // 2 columns, by sets of two."""
+        """Give the parity at each dot product: of sets of order // 2 columns, by sets of two."""
         left = parities.subsets_up_to(self.columns, self.order // 2)
         right = parities.subsets_up_to(self.columns, 2)
         joined = ascending(
@@ -50,7 +60,7 @@ class Relaxation:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Each parity's part in the squared error of all tables of the full order."""
+        """Give each parity's part in the squared error of all tables of the full order."""
         orders = range(self.order + 1)
         tables = np.array([math.comb(self.columns - k, self.order - k) for k in orders], float)
         return np.repeat(tables, [math.comb(self.columns, k) for k in orders])
@@ -60,6 +70,7 @@ class Relaxation:
         return np.bincount(self.places.ravel())
 
     def nearest(self, noisy: np.ndarray, tolerance: float) -> Relaxed:
+        """Find the mean parities that unit vectors can have and that are nearest to the noisy."""
         left, right = self.places.shape
         start = self._start(noisy)
         rank = start.shape[1]
@@ -67,7 +78,8 @@ class Relaxation:
         load = (self.weights / self._copies)[self.places]
         stiffness = load.sum(axis=0) + np.pad(load.sum(axis=1), (0, right - left))
         rounds = int(np.clip(_EFFORT / (_STEPS * left * right * (rank + 300)), 4, _ROUNDS))
-        means, used = noisy, 0
+        means = noisy
+        used = 0
         with progress.step("Projecting parities", rounds) as advance:
             for _ in range(rounds):
                 start = _unit(start) * np.sqrt(stiffness)[:, None]
@@ -79,7 +91,9 @@ class Relaxation:
                     method="L-BFGS-B",
                     options={"maxiter": _STEPS, "ftol": 1e-14, "gtol": 1e-10, "maxcor": 6},
                 )
-                start, used, before = found.x.reshape(right, rank), used + found.nfev, means
+                start = found.x.reshape(right, rank)
+                used = used + found.nfev
+                before = means
                 means = self._means(_unit(start)[:left] @ _unit(start).T)
                 gap = float(np.sqrt(np.mean((means - before) ** 2)))
                 advance(1)
@@ -88,13 +102,14 @@ class Relaxation:
         return Relaxed(means, used, gap)
 
     def _start(self, noisy: np.ndarray) -> np.ndarray:
-        """Vectors with nearly the noisy dot products. One more axis takes up the slack."""
-        matrix, left = noisy[self.places], len(self.places)
+        """Give vectors with nearly the noisy dot products. One more axis takes up the slack."""
+        matrix = noisy[self.places]
+        left = len(self.places)
         values, axes = np.linalg.eigh(matrix[:, :left])
-        kept = values > max(-values[0], 1e-9) / 4
-        vectors = matrix.T @ axes[:, kept] / np.sqrt(values[kept])
+        above_noise = values > max(-values[0], 1e-9) / 4
+        vectors = matrix.T @ axes[:, above_noise] / np.sqrt(values[above_noise])
         slack = np.sqrt(np.maximum(1 - (vectors**2).sum(axis=1, keepdims=True), 0))
-        spare = min(left - int(kept.sum()), _SPARE_AXES)
+        spare = min(left - int(above_noise.sum()), _SPARE_AXES)
         nudges = np.random.default_rng(0).normal(size=(len(vectors), spare + 1))
         return np.hstack([vectors, slack, 0.1 * max(-values[0], 1e-6) ** 0.5 * nudges / left**0.5])
 
@@ -110,7 +125,8 @@ class Relaxation:
         vectors = raw / lengths
         products = vectors[:left] @ vectors.T
         means = self._means(products)
-        spread, errors = products - means[self.places], means - noisy
+        spread = products - means[self.places]
+        errors = means - noisy
         pressure = SPREAD_WEIGHT * load * spread
         loss = self.weights @ errors**2 + np.vdot(pressure, spread)
         pressure += (errors * self.weights / self._copies)[self.places]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 from hushtab import limits
@@ -16,12 +17,16 @@ from hushtab.support import pages
 
 _MOST_LEVELS_SHOWN = 8
 _YEAR_MONTH = re.compile(r"([0-9]{4})(?:-(0[1-9]|1[0-2])(?:-[0-9]{2})?)?")
-_TRUTH_WORDS = (("false", "0", "no"), ("true", "1", "yes"))
+_FALSE_WORDS = ("false", "0", "no")
+_TRUE_WORDS = ("true", "1", "yes")
 
 
 @dataclass(frozen=True)
 class Column:
-    """`levels` are as published, with `other` last. `values` are the same before any labels."""
+    """One declared column, and the field of the data that it is read from.
+
+    `levels` are as published, with `other` last. `values` are the same before any labels.
+    """
 
     name: str
     levels: tuple[Level, ...]
@@ -34,10 +39,12 @@ class Column:
 
     @property
     def size(self) -> int:
+        """Give the number of levels, counting `other`."""
         return len(self.levels)
 
 
 def column_from(name: str, keys: ColumnKeys) -> Column:
+    """Check a column's keys and give the column, or raise a SpecError that names it."""
     try:
         if not name.strip():
             raise SpecError("has a blank name. Name it as in the file's header.")
@@ -49,14 +56,15 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
     except SpecError as error:
         raise SpecError(f'column "{name}" {error}') from None
     ordered = not isinstance(kind, Categories) if keys.ordered is None else keys.ordered
-    field, missing = keys.origin or name, tuple(keys.missing)
+    field = keys.origin or name
+    missing = tuple(keys.missing)
     return Column(name, (*levels, *other), tuple(values), kind, ordered, keys.other, field, missing)
 
 
 def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
     listed = keys.values is not None or keys.recode is not None
     bounded = keys.min is not None or keys.max is not None or keys.dates is not None
-    if listed + bounded + (keys.edges is not None) != 1:
+    if [listed, bounded, keys.edges is not None].count(True) != 1:
         raise SpecError(
             "needs exactly one of: values = [...]; min and max; edges = [...]. Levels are "
             "never taken from the data, since a rare one could reveal a person."
@@ -85,10 +93,14 @@ def _require_size(size: int) -> None:
         )
 
 
+def _key_of(level: Level, exact: bool) -> str:
+    return as_text(level) if exact else fold(as_text(level))
+
+
 def _require_distinct(levels: Sequence[Level], exact: bool) -> None:
     seen: dict[str, Level] = {}
     for level in levels:
-        key = as_text(level) if exact else fold(as_text(level))
+        key = _key_of(level, exact)
         if not key.strip() or level != level:
             raise SpecError('has a blank level. Count blanks with other = "Not stated".')
         if key in seen and repr(seen[key]) == repr(level):
@@ -121,10 +133,7 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     values: Sequence[Level] = list(recode) if keys.values is None else keys.values
     _require_size(len(values))
     _require_distinct(values, keys.exact)
-
-    def key(level: Level) -> str:
-        return as_text(level) if keys.exact else fold(as_text(level))
-
+    key = partial(_key_of, exact=keys.exact)
     own = {key(value): position for position, value in enumerate(values)}
     spellings: dict[str, int] = {}
     for level, raw_values in recode.items():
@@ -151,17 +160,15 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
 
 
 def _truth_synonyms(own: dict[str, int]) -> dict[str, int]:
-    """A true/false or 0/1 column reads either pair, as programs save one as the other."""
+    """Let a true/false or 0/1 column read either pair, as programs save one as the other."""
     for no, yes in (("false", "true"), ("0", "1")):
         if own.keys() == {no, yes}:
-            return dict.fromkeys(_TRUTH_WORDS[0], own[no]) | dict.fromkeys(
-                _TRUTH_WORDS[1], own[yes]
-            )
+            return dict.fromkeys(_FALSE_WORDS, own[no]) | dict.fromkeys(_TRUE_WORDS, own[yes])
     return {}
 
 
 def _by_number(spellings: dict[str, int]) -> dict[float, int]:
-    """The whole numbers that stand for one level only."""
+    """Give the whole numbers that stand for one level only."""
     pairs = {(whole_number(text), position) for text, position in spellings.items()}
     uses = Counter(number for number, _ in pairs)
     return {number: at for number, at in pairs if number is not None and uses[number] == 1}

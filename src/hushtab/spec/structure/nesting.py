@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
@@ -25,10 +27,12 @@ class Nesting:
 
     @property
     def derived(self) -> bool:
+        """Say whether the coarse column is worked out from the fine one, and not read."""
         return self.rule is None
 
 
 def derivations(columns: Sequence[Column], keys: Sequence[ColumnKeys]) -> list[Nesting]:
+    """Give a nesting for each column that comes from another declared column."""
     positions = {column.name: at for at, column in enumerate(columns)}
     found = []
     for coarse, column in enumerate(columns):
@@ -50,13 +54,16 @@ def fine_first(columns: Sequence[Column], nestings: Sequence[Nesting]) -> tuple[
                 f'"{columns[nesting.fine].name}". A column can hold one finer column: chain '
                 "them, or state the second with [[impossible]] rules."
             )
+    sorter = TopologicalSorter({at: {waiting[at].fine} & waiting.keys() for at in waiting})
+    with suppress(CycleError):  # sort what can be sorted, so as to name all the rest
+        sorter.prepare()
     ordered: list[Nesting] = []
-    while waiting:
-        ready = [nesting for nesting in waiting.values() if nesting.fine not in waiting]
-        if not ready:
-            names = ", ".join(f'"{columns[at].name}"' for at in waiting)
-            raise SpecError(f"columns {names} come from each other in a circle. Break it.")
-        ordered += [waiting.pop(nesting.coarse) for nesting in ready]
+    while ready := set(sorter.get_ready()):
+        ordered += [waiting.pop(at) for at in list(waiting) if at in ready]  # in the spec's order
+        sorter.done(*ready)
+    if waiting:
+        names = ", ".join(f'"{columns[at].name}"' for at in waiting)
+        raise SpecError(f"columns {names} come from each other in a circle. Break it.")
     return tuple(ordered)
 
 
@@ -89,7 +96,7 @@ def _parents(fine: Column, coarse: Column) -> tuple[int, ...]:
 
 
 def _parent(fine: Column, position: int, coarse: Column) -> int | None:
-    """The coarse level that holds a fine one, or None if its values fall in several."""
+    """Give the coarse level that holds a fine one, or None if its values fall in several."""
     kind = coarse.kind
     declared = position < len(fine.values)
     if isinstance(kind, Categories):

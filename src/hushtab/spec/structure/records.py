@@ -6,7 +6,7 @@ class, and questions about all records are answered by eliminating classes colum
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -19,6 +19,11 @@ _Factor = tuple[tuple[int, ...], np.ndarray]
 
 
 class PossibleRecords:
+    """The records that can occur, described without listing them.
+
+    `finest[c]` is the finest column of c's family, and `from_finest[c]` maps its levels to c's.
+    """
+
     def __init__(
         self, sizes: Sequence[int], nestings: Sequence[Nesting], rules: Sequence[Rule]
     ) -> None:
@@ -29,13 +34,14 @@ class PossibleRecords:
             parents = np.array(nesting.parents)
             self.from_finest[nesting.coarse] = parents[self.from_finest[nesting.fine]]
         self._sizes = sizes
+        self._arguments = (sizes, nestings, rules)
         self.masks = [self._masks(rule) for rule in rules]
         self._class_of: dict[int, np.ndarray] = {}
         for column in sorted({column for masks in self.masks for column in masks}):
             patterns = np.array([masks[column] for masks in self.masks if column in masks])
             self._class_of[column] = np.unique(patterns, axis=1, return_inverse=True)[1].ravel()
         self._factors = [self._allowed(masks) for masks in self.masks]
-        self._known: dict[tuple[int, ...], np.ndarray] = {}
+        self._class_chances = cache(self._find_class_chances)
         if not self._marginal(self._factors, ()).any():
             last = next(
                 n for n in range(len(rules)) if not self._marginal(self._factors[: n + 1], ())
@@ -43,8 +49,12 @@ class PossibleRecords:
             together = ", with the rules before it," if last else ""
             raise SpecError(f"{rules[last].name}{together} leaves no possible record. Narrow it.")
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Pickle without the cache, which cannot be pickled."""
+        return type(self), self._arguments
+
     def _masks(self, rule: Rule) -> dict[int, np.ndarray]:
-        """The rule in terms of finest columns."""
+        """Give the rule in terms of finest columns."""
         masks: dict[int, np.ndarray] = {}
         for column, levels in rule.levels.items():
             finest = int(self.finest[column])
@@ -74,16 +84,16 @@ class PossibleRecords:
             result = result * values.reshape([self._classes(c) if c in own else 1 for c in columns])
         return result
 
-    def _marginal(self, factors: Sequence[_Factor], kept: tuple[int, ...]) -> np.ndarray:
-        """In proportion, how many possible combinations of classes have these classes."""
+    def _marginal(self, factors: Sequence[_Factor], wanted: tuple[int, ...]) -> np.ndarray:
+        """Give, in proportion, how many possible combinations of classes have these classes."""
         factors = list(factors)
         while True:
             joined: dict[int, set[int]] = {}
             for columns, _ in factors:
-                for column in set(columns) - set(kept):
+                for column in set(columns) - set(wanted):
                     joined.setdefault(column, set()).update(columns)
             if not joined:
-                return self._product(factors, kept)
+                return self._product(factors, wanted)
             column = min(joined, key=lambda column: (len(joined[column]), column))
             columns = tuple(sorted(joined[column]))
             summed = self._product([f for f in factors if column in f[0]], columns).sum(
@@ -95,19 +105,21 @@ class PossibleRecords:
                 (rest, summed / (summed.max() or 1)),
             ]
 
+    def _find_class_chances(self, columns: tuple[int, ...]) -> np.ndarray:
+        counts = self._marginal(self._factors, columns)
+        return counts / counts.sum()
+
     def is_constrained(self) -> np.ndarray:
-        """For each column: does a rule or a nesting bear on it?"""
+        """Say, for each column, whether a rule or a nesting bears on it."""
         in_family = np.bincount(self.finest)[self.finest] > 1
         return in_family | np.isin(self.finest, list(self._class_of))
 
     def chances(self, table: Sequence[int]) -> np.ndarray:
-        """A table under one fixed distribution, which is positive on just the possible records."""
+        """Give a table under one fixed distribution, positive on just the possible records."""
         families = sorted({int(self.finest[column]) for column in table})
         ruled = tuple(family for family in families if family in self._class_of)
-        if ruled not in self._known:
-            counts = self._marginal(self._factors, ruled)
-            self._known[ruled] = counts / counts.sum()
-        result, order = self._known[ruled], []
+        result = self._class_chances(ruled)
+        order = []
         for family in [*ruled, *(family for family in families if family not in ruled)]:
             own = [column for column in table if self.finest[column] == family]
             shape = [self._sizes[column] for column in own]
@@ -121,16 +133,17 @@ class PossibleRecords:
         return result.transpose([order.index(column) for column in table])
 
     def example(self) -> np.ndarray:
-        """One possible record: a level for each finest column, and 0 for the others."""
-        record, factors = np.zeros(len(self._sizes), np.int64), list(self._factors)
+        """Give one possible record: a level for each finest column, and 0 for the others."""
+        record = np.zeros(len(self._sizes), np.int64)
+        factors = list(self._factors)
         for column, class_of in self._class_of.items():
             best = self._marginal(factors, (column,)).argmax()
-            factors.append(((column,), 1.0 * (np.arange(self._classes(column)) == best)))
+            factors.append(((column,), (np.arange(self._classes(column)) == best).astype(float)))
             record[column] = (class_of == best).argmax()
         return record
 
     def broken(self, codes: np.ndarray) -> list[np.ndarray]:
-        """For each rule, the rows of codes[column, row] that break it."""
+        """Mark, for each rule, the rows of codes[column, row] that break it."""
         return [
             np.logical_and.reduce([mask[codes[column]] for column, mask in masks.items()])
             for masks in self.masks

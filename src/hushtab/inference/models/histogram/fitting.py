@@ -14,6 +14,7 @@ from hushtab.inference.projection.admm import Solution
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 
+# Cells visited in one projection. More gives a closer fit, and takes longer.
 _EFFORT = 3e9
 
 
@@ -24,10 +25,13 @@ class Answerer:
     """
 
     def __init__(self, spec: CheckedSpec, linear: Linear) -> None:
-        self._matrix, layout, sizes = linear.matrix.astype(float), linear.counted, spec.sizes
+        self._matrix = linear.matrix.astype(float)
+        layout = linear.counted
+        sizes = spec.sizes
         finest = tuple(np.unique(spec.records.finest).tolist())
         self._records = self.size = domain_size(spec)
-        starts, steps = {finest: 0}, []
+        starts = {finest: 0}
+        steps = []
 
         def start_of(table: tuple[int, ...]) -> int:
             if table not in starts:
@@ -35,7 +39,8 @@ class Answerer:
                 source = start_of(tuple(sorted((*table, column))))
                 outer = math.prod(sizes[c] for c in table if c < column)
                 inner = math.prod(sizes[c] for c in table if c > column)
-                starts[table], self.size = self.size, self.size + outer * inner
+                starts[table] = self.size
+                self.size = self.size + outer * inner
                 steps.append((source, starts[table], 0, outer, sizes[column], 1, inner))
             return starts[table]
 
@@ -58,12 +63,14 @@ class Answerer:
         return 40 * self._matrix.nnz + 24 * self.size
 
     def answers(self, histogram: np.ndarray) -> np.ndarray:
+        """Give every answer, from a count for each possible record."""
         tables = np.zeros(self.size)
         tables[: self._records] = histogram
         gather(tables, *self._steps)
         return self._matrix @ tables[self._cells]
 
     def pulled_back(self, slopes: np.ndarray) -> np.ndarray:
+        """Turn a slope in each answer into a slope in each record's count."""
         tables = np.bincount(self._cells, self._matrix.T @ slopes, self.size)
         spread(tables, *self._steps)
         return tables[: self._records]
@@ -72,9 +79,10 @@ class Answerer:
 def nearest_histogram(
     start: Histogram, answerer: Answerer, noisy: np.ndarray, variances: np.ndarray
 ) -> Solution:
-    """The non-negative histogram whose answers are nearest, each in units of its noise."""
+    """Find the non-negative histogram whose answers are nearest, each in units of its noise."""
     recent: list[np.ndarray] = []
-    stderr, unit = np.sqrt(variances), np.sqrt(variances.min())
+    stderr = np.sqrt(variances)
+    unit = np.sqrt(variances.min())
 
     def loss(histogram: np.ndarray) -> tuple[float, np.ndarray]:
         error = (answerer.answers(histogram * unit) - noisy) / stderr
@@ -97,14 +105,18 @@ def nearest_histogram(
 
 
 class MultiplicativeWeights:
-    """Each record's weight is exp(sum of a multiplier times each measured query's value on it).
+    """A histogram that is fitted to one measured query after another.
+
+    Each record's weight is exp(sum of a multiplier times each measured query's value on it).
 
     Those are the weights that MWEM's updates reach. Here the multipliers are solved for together,
     as the maximum-entropy fit that allows for each measurement's noise.
     """
 
     def __init__(self, possible: np.ndarray, total: float, penalty: float) -> None:
-        self._base, self._total, self._penalty = np.where(possible, 0, -np.inf), total, penalty
+        self._base = np.where(possible, 0, -np.inf)
+        self._total = total
+        self._penalty = penalty
         self._blocks: list[scipy.sparse.csc_array] = []
         self._targets = self._ridges = self._multipliers = np.empty(0)
         self.histogram = total * scipy.special.softmax(self._base)
@@ -112,7 +124,7 @@ class MultiplicativeWeights:
     def add(
         self, answer_of: np.ndarray, weights: np.ndarray, values: np.ndarray, variance: float
     ) -> None:
-        """Record r adds weights[r] to values[answer_of[r]]."""
+        """Add a measurement, in which record r adds weights[r] to values[answer_of[r]]."""
         entries = (weights.astype(float), answer_of, np.arange(len(weights) + 1))
         self._blocks.append(scipy.sparse.csc_array(entries, shape=(len(values), len(weights))))
         ridge = self._penalty * variance / self._total**2 + 1e-12
@@ -121,6 +133,7 @@ class MultiplicativeWeights:
         self._multipliers = np.append(self._multipliers, np.zeros(len(values)))
 
     def fit(self, steps: int) -> None:
+        """Solve for the multipliers in about this many steps, and update `histogram`."""
         scale = 1 / np.sqrt(np.abs(self._targets) + self._ridges + 1e-4)
         cuts = np.cumsum([block.shape[0] for block in self._blocks])[:-1]
 

@@ -21,10 +21,13 @@ from hushtab.inference.models.mixture.model import Groups, Mixture
 from hushtab.inference.records.fitting import mend
 
 MOST_SIGNAL = 1e7  # rows over the noise; beyond it single precision, not noise, limits the fit
+# Longer steps fit sooner, but settle less closely.
 _STEP = 0.15
+# More smooths the steps, but follows a new measurement later.
 _MOMENTUM = 0.8
 _MEMORY = 0.9  # of the running size of each group's gradient
 _LOWEST_LOGIT = -18  # products of lower ones would be denormal, and slow
+# Columns. Each doubles the cells of a rule's penalty, so a wider rule waits for `enforce_rules`.
 _WIDEST_PENALISED_RULE = 8
 
 
@@ -44,7 +47,8 @@ class MixtureFitter:
         self._logits = (np.log(masses)[:, None] + start).astype(np.float32)
         self._allowed = np.ones(self._logits.shape, bool)
         self._velocity = np.zeros_like(self._logits)
-        self._scale, self._steps = np.zeros((len(groups), 1), np.float32), 0
+        self._scale = np.zeros((len(groups), 1), np.float32)
+        self._steps = 0
         self._chances = self._normalised()
 
     def _normalised(self) -> np.ndarray:
@@ -57,8 +61,9 @@ class MixtureFitter:
         return chances
 
     def _views(self, layout: Layout) -> scipy.sparse.csr_array:
-        """From the chances of groups to the chances of each axis's positions."""
-        positions, groups = [], []
+        """Give the matrix from the chances of groups to the chances of each axis's positions."""
+        positions = []
+        groups = []
         for start, axis in zip(layout.axis_offsets, layout.axes, strict=False):
             assert axis.view is not None
             positions.append(start + self._groups.reduced(axis.column, axis.view))
@@ -67,7 +72,7 @@ class MixtureFitter:
         return _adder(np.concatenate(positions), np.concatenate(groups), *shape)
 
     def tables(self, layout: Layout) -> np.ndarray:
-        """Each cell's probability."""
+        """Give each cell's probability."""
         return tables_of(layout, self._views(layout) @ self._chances).astype(float)
 
     def fit(self, tables: Sequence[NoisyTable], total: float, steps: int) -> None:
@@ -120,12 +125,13 @@ class MixtureFitter:
         return found
 
     def enforce_rules(self) -> None:
-        """For each rule, each component gives up the rule's levels of one column.
+        """Make each component give up, for each rule, the rule's levels of one column.
 
         That is the column where it loses least, among those that spare one possible record of
         its own. So no component is left empty.
         """
-        spec, groups = self._domain.spec, self._groups
+        spec = self._domain.spec
+        groups = self._groups
         spared = np.zeros((self._chances.shape[1], len(spec.sizes)), np.int64)
         for column, rows in groups.rows.items():
             a_level = groups.reduced(column, np.arange(spec.sizes[column]))
@@ -142,6 +148,7 @@ class MixtureFitter:
         self._chances = self._normalised()
 
     def estimate(self, total: float) -> Mixture:
+        """Give the mixture as it stands, for this many rows."""
         chances = self._chances.astype(float)
         chances /= (self._sum_by_column @ chances)[self._owner]
         masses = np.full(chances.shape[1], total / chances.shape[1])

@@ -18,21 +18,23 @@ from hushtab.inference.algebra.query_weights import QueryWeights
 from hushtab.inference.base import Arrays, JointEstimate, WeightedRecords, require_shape
 from hushtab.spec.checked import CheckedSpec
 
+# Products held at once. More takes fewer passes, and more memory.
 _AT_ONCE = 1 << 22
+# Records drawn, and their codes in all. More start nearer to the model, and take more memory.
 _MOST_DRAWN = 2_000_000
 _MOST_DRAWN_CELLS = 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """For each finest column: each level's group, and its share of that group."""
+    """The groups of each finest column: each level's group, and its share of that group."""
 
     of_level: dict[int, np.ndarray]
     shares: dict[int, np.ndarray]
 
     @cached_property
     def rows(self) -> dict[int, slice]:
-        """Where each column's groups lie in an array that holds them all."""
+        """Say where each column's groups lie in an array that holds them all."""
         ends = np.cumsum([0, *(groups.max() + 1 for groups in self.of_level.values())]).tolist()
         return {column: slice(*ends[at : at + 2]) for at, column in enumerate(self.of_level)}
 
@@ -40,7 +42,7 @@ class Groups:
         return max(rows.stop for rows in self.rows.values())
 
     def reduced(self, column: int, by_level: np.ndarray) -> np.ndarray:
-        """A function of levels that is constant on each group, as a function of groups."""
+        """Turn a function of levels that is constant on each group into a function of groups."""
         result = np.empty(self.rows[column].stop - self.rows[column].start, by_level.dtype)
         result[self.of_level[column]] = by_level
         return result
@@ -48,6 +50,8 @@ class Groups:
 
 @dataclass(frozen=True, eq=False)
 class Mixture(JointEstimate):
+    """Rows shared among components, in each of which the columns are independent."""
+
     kind: ClassVar[str] = "mixture"
     domain: Domain
     groups: Groups
@@ -56,13 +60,14 @@ class Mixture(JointEstimate):
 
     @classmethod
     def of_bits(cls, domain: Domain, means: np.ndarray, masses: np.ndarray) -> Self:
-        """From means[column, component], with a yes/no column's levels coded as +1 and -1."""
+        """Make a mixture from means[column, component], with yes/no levels coded +1 and -1."""
         columns = range(len(means))
         groups = Groups(dict.fromkeys(columns, np.arange(2)), dict.fromkeys(columns, np.ones(2)))
         chances = np.stack([1 + means, 1 - means], axis=1).reshape(len(groups), -1) / 2
         return cls(domain, groups, chances, masses)
 
     def read(self, tables: Layout) -> np.ndarray:
+        """Give the counts that the model expects in the tables."""
         result = np.empty(tables.cells)
         for at in range(len(tables)):
             table = tables.axes_of(at)
@@ -79,17 +84,13 @@ class Mixture(JointEstimate):
         return result
 
     def viewed(self, query: QueryWeights) -> np.ndarray:
-        """One table, on axes that may merge levels."""
+        """Give the flat counts of a query's table, whose axes may merge levels."""
         factors = []
         for axis in query.axes:
-            finest, levels = (
-                int(self.domain.finest[axis.column]),
-                self.domain.from_finest[axis.column],
-            )
-            own, positions = (
-                self.chances[self.groups.rows[finest]],
-                levels if axis.view is None else axis.view[levels],
-            )
+            finest = int(self.domain.finest[axis.column])
+            levels = self.domain.from_finest[axis.column]
+            own = self.chances[self.groups.rows[finest]]
+            positions = levels if axis.view is None else axis.view[levels]
             cells = positions * len(own) + self.groups.of_level[finest]
             shares = np.bincount(cells, self.groups.shares[finest], axis.size * len(own))
             factors.append(shares.reshape(axis.size, -1) @ own)
@@ -104,11 +105,12 @@ class Mixture(JointEstimate):
         return merged(own, 0, levels, self.domain.spec.sizes[column])
 
     def starting_records(self, total: int) -> WeightedRecords:
-        """Records that have each component's share of each level to within one.
+        """Draw records that have each component's share of each level to within one.
 
         Past `_MOST_DRAWN` a record stands for several rows, and row fitting splits it as needed.
         """
-        spec, rng = self.domain.spec, np.random.default_rng(0)
+        spec = self.domain.spec
+        rng = np.random.default_rng(0)
         count = min(total, _MOST_DRAWN, _MOST_DRAWN_CELLS // len(spec.sizes))
         shuffle = rng.permutation(len(self.masses))
         members = apportioned(self.masses[shuffle], count)[np.argsort(shuffle)]
@@ -124,8 +126,10 @@ class Mixture(JointEstimate):
         return WeightedRecords(with_coarse_columns(spec, codes), apportioned(np.ones(count), total))
 
     def _levels(self, column: int, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        levels, of_level = np.empty(len(groups), np.int64), self.groups.of_level[column]
-        order, sizes = np.argsort(groups + rng.random(len(groups))), np.bincount(groups)
+        levels = np.empty(len(groups), np.int64)
+        of_level = self.groups.of_level[column]
+        order = np.argsort(groups + rng.random(len(groups)))
+        sizes = np.bincount(groups)
         for group, places in enumerate(np.split(order, np.cumsum(sizes)[:-1])):
             own = np.flatnonzero(of_level == group)
             levels[places] = np.repeat(
@@ -134,6 +138,7 @@ class Mixture(JointEstimate):
         return levels
 
     def arrays(self) -> Arrays:
+        """Give the arrays to store."""
         return {
             "groups": np.concatenate(list(self.groups.of_level.values())),
             "shares": np.concatenate(list(self.groups.shares.values())),
@@ -143,6 +148,7 @@ class Mixture(JointEstimate):
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the estimate again from its arrays."""
         finest = np.unique(spec.records.finest).tolist()
         ends = np.cumsum([spec.sizes[column] for column in finest])
         of_level, shares = (
@@ -160,8 +166,10 @@ def _sum_of_products(factors: list[np.ndarray], masses: np.ndarray) -> np.ndarra
     """Add up each component's mass times the outer product of each factor[level, component]."""
     if len(factors) < 2:
         return factors[0] @ masses if factors else np.array(masses.sum())
-    shape, components = [len(factor) for factor in factors], factors[0].shape[1]
-    lines, step = math.prod(shape[:-1]), max(1, _AT_ONCE // components)
+    shape = [len(factor) for factor in factors]
+    components = factors[0].shape[1]
+    lines = math.prod(shape[:-1])
+    step = max(1, _AT_ONCE // components)
     result = np.empty((lines, shape[-1]))
     for start in range(0, lines, step):
         levels = np.unravel_index(np.arange(start, min(start + step, lines)), shape[:-1])

@@ -5,13 +5,16 @@ import numpy as np
 from hushtab.inference.projection.metric import on_simplex
 from hushtab.spec.columns.column import Column
 
+# More groups keep more of a long column's detail, but slow the fit.
 _MOST_GROUPS = 2048
+# "Other" is no neighbour of the last range, so joining the two counts as this many times the loss.
 _KEEP_OTHER_APART = 10
 
 
 def denoised(column: Column, noisy: np.ndarray, stderr: float, total: float) -> np.ndarray:
-    """Positive counts with this total. A long ordered column borrows from neighbouring levels."""
-    counts, declared = noisy.copy(), len(column.values)
+    """Give positive counts with this total. A long ordered column borrows from nearby levels."""
+    counts = noisy.copy()
+    declared = len(column.values)
     if column.ordered and declared > 12:
         counts[:declared] = _smoothed(noisy[:declared], stderr)
     counts = on_simplex(counts, total) + min(0.05 * stderr, 0.01 * total / len(counts))
@@ -33,7 +36,7 @@ def _smoothed(noisy: np.ndarray, stderr: float) -> np.ndarray:
 
 
 def learnable_groups(column: Column, counts: np.ndarray, least: float) -> np.ndarray:
-    """Each level's group, once levels too small to learn anything about are joined."""
+    """Give each level's group, once levels too small to learn anything about are joined."""
     if len(counts) > _MOST_GROUPS:
         least = max(least, 2 * counts.sum() / _MOST_GROUPS)
     small = counts < least
@@ -46,7 +49,7 @@ def learnable_groups(column: Column, counts: np.ndarray, least: float) -> np.nda
 
 
 def coarser(column: Column, counts: np.ndarray, groups: int) -> np.ndarray:
-    """Ranges of similar size if the column is ordered; else its largest levels, and the rest."""
+    """Group levels into ranges of similar size if ordered, or else the largest and the rest."""
     if not column.ordered:
         rank = np.argsort(np.argsort(-counts, kind="stable"))
         return _renumbered(np.where(rank < groups - 1, np.arange(len(counts)), -1))
