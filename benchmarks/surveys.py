@@ -70,7 +70,7 @@ def aim(name, epsilon):
         terms = hushtab.spec.model.checked_spec_of(spec)
         with tempfile.TemporaryDirectory() as folder, opened(terms, data) as (rows, _):
             path = Path(folder) / "codes.npz"
-            np.savez(path, codes=np.hstack(list(rows.batches())), sizes=terms.sizes)
+            np.savez(path, codes=rows.people(), sizes=terms.sizes)
             os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would count against it
             result = run("aim.py", path, epsilon, python=PEER).result
         RESULTS.mkdir(exist_ok=True)

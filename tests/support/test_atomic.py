@@ -6,7 +6,7 @@ from hushtab.support.atomic import new_file, new_folder
 
 KILLED = """
 import os, sys
-from hushtab.releases.atomic import new_folder
+from hushtab.support.atomic import new_folder
 with new_folder(sys.argv[1]) as staging:
     (staging / "part").touch()
     os._exit(1)

@@ -20,7 +20,7 @@ def test_true_errors_match_the_plan(seeded_noise):
 
 def test_simulated_rows_break_no_rule():
     spec = spec_of([3, 3], impossible=[{"where": {"c0": [0, 1], "c1": [0, 2]}}])
-    first, second = simulated_codes(spec._spec, 500)
+    first, second = simulated_codes(spec._checked, 500)
     assert len(first) == 500
     assert not ((first < 2) & (second != 1)).any()
 

@@ -17,6 +17,7 @@ from hushtab.audit.results import page
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.audit.tracing.tabular import control_and_reference, rows_risk, tables_risk
+from hushtab.cells.layout import Layout
 from hushtab.errors import DataError, HushtabError
 from hushtab.inference.base import WeightedRecords
 from hushtab.mechanisms import kind_named
@@ -25,15 +26,20 @@ from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import report
 from hushtab.releases.release import Release, load
 from hushtab.sources.engines import local
+from hushtab.sources.levels.coder import Coded
+from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import table_title
 from hushtab.spec.workload import scored_tables
 from hushtab.support import pages, progress
 from hushtab.support.atomic import new_folder
+from hushtab.support.words import rounded
 from hushtab.workflows import releasing
+from hushtab.workflows.truth import ExactStatistics
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SYNTHETIC_CELLS = 8, 2_000_000, 1_000_000
 _MOST_LISTED = 25
+_NOT_FOR_COUNTS = ("measures", "survey", "queries", "input")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,69 +79,103 @@ def review(
     checked.table([name for name in (area, secret) if name is not None])
     with progress.shown(), new_folder(folder, private=True) as staging:
         with local.opened(checked, data) as (rows, reading):
-            people = np.hstack([np.empty((len(checked.sizes), 0), np.uint8), *rows.batches()])
+            people = rows.people()
+            exact = ExactStatistics(checked, rows.batches() if checked.tabulations else ())
         if people.shape[1] < _FEWEST_ROWS:
             raise DataError(
                 f"A review needs at least {_FEWEST_ROWS} rows. {' '.join(reading.warnings())}"
             )
-        errors = _true_errors(contents, people)
+        layout = scored_tables(contents.spec)
+        true = _counted(people, layout) if checked.weight is None else exact.counts(layout)
+        errors = _true_errors(contents, layout, true)
         others = None if control is None else codes_of(checked, control, "control")
         audits, notes = _audits(contents, people, others, area, secret, seconds)
         if reading.over_limit:
             notes.append(
                 "The row limit chose its rows afresh, so the true errors include that chance."
             )
-        document = {
-            "confidential": True,
-            "rows": {
-                "read": reading.rows_read,
-                "kept": reading.kept,
-                "unusable": reading.unusable,
-                "over_limit": reading.over_limit,
-            },
-            "rmse": float(np.sqrt(np.average(errors.rmse**2, weights=errors.cells))),
-            "l1": float(errors.l1.mean()),
-            "coverage": None
-            if errors.coverage.isna().any()
-            else float(np.average(errors.coverage, weights=errors.cells)),
-            "audits": [
-                {"exact": exact.to_dict(), "release": own.to_dict()} for exact, own in audits
-            ],
-            "notes": notes,
-        }
-        worst = errors.sort_values("l1", ascending=False)[:_MOST_LISTED]
-        html = pages.rendered(
-            "review.html",
-            **report.overview(contents) | {"review": document, "warnings": reading.warnings()},
-            errors=[
-                [
-                    x.table,
-                    f"{x.cells:,}",
-                    f"{x.rmse:,.1f}",
-                    f"{x.worst:,.0f}",
-                    f"{x.l1:.1%}",
-                    "" if x.coverage != x.coverage else f"{x.coverage:.0%}",
-                ]
-                for x in worst.itertuples()
-            ],
-            audits=[
-                (exact, own, page.section(exact, "Exact data"), page.section(own, "The release"))
-                for exact, own in audits
-            ],
-        )
+        statistics = exact.errors_of(contents) if checked.tabulations else []
+        document = _document(reading, errors, audits, notes) | {"statistics": statistics}
+        html = _page(contents, document, reading, errors, audits)
         (staging / "review.html").write_text(html, encoding="utf-8")
         (staging / "review.json").write_text(json.dumps(document, indent=1) + "\n")
         page.write_csv(errors, staging / "errors.csv")
     return document
 
 
+def _document(
+    reading: ReadReport, errors: pd.DataFrame, audits: list[tuple[Risk, Risk]], notes: list[str]
+) -> dict[str, Any]:
+    coverage = None
+    if not errors.coverage.isna().any():
+        coverage = float(np.average(errors.coverage, weights=errors.cells))
+    return {
+        "confidential": True,
+        "rows": {
+            "read": reading.rows_read,
+            "kept": reading.kept,
+            "unusable": reading.unusable,
+            "over_limit": reading.over_limit,
+        },
+        "rmse": float(np.sqrt(np.average(errors.rmse**2, weights=errors.cells))),
+        "l1": float(errors.l1.mean()),
+        "coverage": coverage,
+        "audits": [{"exact": exact.to_dict(), "release": own.to_dict()} for exact, own in audits],
+        "notes": notes,
+    }
+
+
+def _page(
+    contents: ReleaseData,
+    document: dict[str, Any],
+    reading: ReadReport,
+    errors: pd.DataFrame,
+    audits: list[tuple[Risk, Risk]],
+) -> str:
+    def percent(share: float | None) -> str:
+        return "" if share is None or np.isnan(share) else f"{share:.0%}"
+
+    worst = errors.sort_values("l1", ascending=False)[:_MOST_LISTED]
+    tables = [
+        [
+            x.table,
+            f"{x.cells:,}",
+            f"{x.rmse:,.1f}",
+            f"{x.worst:,.0f}",
+            f"{x.l1:.1%}",
+            percent(x.coverage),
+        ]
+        for x in worst.itertuples()
+    ]
+    statistics = [
+        [
+            x["table"],
+            x["statistic"],
+            rounded(x["rmse"]),
+            rounded(x["worst"]),
+            percent(x["coverage"]),
+        ]
+        for x in document["statistics"]
+        if x["groups"]
+    ]
+    return pages.rendered(
+        "review.html",
+        **report.overview(contents) | {"review": document, "warnings": reading.warnings()},
+        errors=tables,
+        statistics=statistics,
+        audits=[
+            (exact, own, page.section(exact, "Exact data"), page.section(own, "The release"))
+            for exact, own in audits
+        ],
+    )
+
+
 def _counted(people: np.ndarray, layout: Any) -> np.ndarray:
     return WeightedRecords(people, np.ones(people.shape[1], np.int64)).read(layout)
 
 
-def _true_errors(contents: ReleaseData, people: np.ndarray) -> pd.DataFrame:
-    layout = scored_tables(contents.spec)
-    figures, true = contents.figures(layout), _counted(people, layout)
+def _true_errors(contents: ReleaseData, layout: Layout, true: np.ndarray) -> pd.DataFrame:
+    figures = contents.figures(layout)
     errors, starts, cells = np.abs(figures["count"] - true), layout.offsets[:-1], layout.table_cells
     covered = np.where(
         np.isnan(figures["low"]), np.nan, (figures["low"] <= true) & (true <= figures["high"])
@@ -148,7 +188,7 @@ def _true_errors(contents: ReleaseData, people: np.ndarray) -> pd.DataFrame:
             "cells": cells,
             "rmse": np.sqrt(np.add.reduceat(errors**2.0, starts) / cells),
             "worst": np.maximum.reduceat(errors, starts),
-            "l1": np.add.reduceat(errors, starts) / people.shape[1],
+            "l1": np.add.reduceat(errors, starts) / max(true.sum() / len(layout), 1e-300),
             "coverage": np.add.reduceat(covered, starts) / cells,
         }
     )
@@ -161,11 +201,32 @@ def _study(contents: ReleaseData, people: np.ndarray, others: np.ndarray | None)
     members, control, reference = (
         np.ascontiguousarray(shuffled[:, at::step]) for at, step in [(0, 2), (1, 4), (3, 4)]
     )
-    mechanism = releasing.prepared_mechanism(checked_spec_of(contents.stated), contents.mechanism)
-    rows = local.LocalRows(contents.spec)
-    rows.add(members)
-    trial = releasing.trial(contents.stated, mechanism, rows)
+    trial = _trial(_counts_alone(contents), contents, members)
     return _Study(trial, members, control, reference)
+
+
+def _trial(spec: Spec, contents: ReleaseData, people: np.ndarray) -> ReleaseData:
+    """Release these people's counts, by the mechanism that made `contents`."""
+    checked = checked_spec_of(spec)
+    rows = local.LocalRows(checked)
+    rows.add(Coded(people, np.empty((0, people.shape[1]))))
+    return releasing.trial(spec, releasing.prepared_mechanism(checked, contents.mechanism), rows)
+
+
+def _counts_alone(contents: ReleaseData) -> Spec:
+    """Give a spec of plain counts, by the columns of every table and statistic."""
+    spec = contents.spec
+    if not spec.amounts and not spec.tabulations:
+        return contents.stated
+    keys = {k: v for k, v in contents.stated.to_dict().items() if k not in _NOT_FOR_COUNTS}
+    layout = scored_tables(spec)
+    tables = [*map(layout.axes_of, range(len(layout))), *(own.by for own in spec.tabulations)]
+    keys["tables"] = [{"by": spec.names(by)} for by in dict.fromkeys(tables)]
+    keys["columns"] = keys.get("columns") or {spec.columns[0].name: {"values": ["all"]}}
+    if not spec.privacy.has_budget:
+        unit = {k: v for k, v in keys["privacy"].items() if k != "delta"}
+        keys["privacy"] = unit | {"rho": float(contents.budget.rho)}
+    return Spec.from_dict(keys)
 
 
 def _both(
@@ -184,7 +245,15 @@ def _audits(
     seconds: float,
 ) -> tuple[list[tuple[Risk, Risk]], list[str]]:
     """Each audit that applies, on the exact data and then on the release; and notes on them."""
-    study, notes, spec = _study(contents, people, others), [], contents.spec
+    notes = []
+    if contents.spec.tabulations:
+        contents = _trial(_counts_alone(contents), contents, people)
+        notes.append(
+            "The audits attack counts, not amounts. So they use a trial release of the plain "
+            "counts behind every table and statistic, with the whole budget."
+        )
+    spec = contents.spec
+    study = _study(contents, people, others)
     if others is None:
         notes.append(
             "No control group was given. So the membership and secret-column tests use a trial "

@@ -10,22 +10,26 @@ from hushtab.cli import output
 from hushtab.cli.options import AsJson, DataPaths, LedgerOption, ReleasePath, SpecPath
 from hushtab.errors import SpecError
 
-ColumnName = Annotated[str, typer.Option("--column", metavar="NAME", help="An ordered column.")]
+ColumnName = Annotated[str, typer.Option("--column", metavar="NAME", help="An ordered column, or a measure.")]
+Groups = Annotated[
+    list[str] | None, typer.Option("--by", metavar="COLUMN", help="Give it for each group.")
+]
 
 
-def _show(frame: Any, as_json: bool) -> None:
-    from hushtab.releases.data import FIGURES
-
+def _show(frame: Any, as_json: bool, labels: int) -> None:
+    """Print a frame whose first `labels` columns are text."""
     if as_json:
         typer.echo(frame.to_json(orient="records"))
         return
     columns = [
-        ["" if x != x else f"{x:,.{1 if abs(x) >= 10 else 3}f}" for x in frame[name]]
-        if name in FIGURES
-        else list(map(str, frame[name]))
-        for name in frame
+        map(_figure if at >= labels and own.dtype.kind in "fi" else str, own)
+        for at, (_, own) in enumerate(frame.items())
     ]
-    output.grid(list(frame), zip(*columns, strict=True), list(frame).index("count"))
+    output.grid(list(frame), zip(*columns, strict=True), labels)
+
+
+def _figure(number: float) -> str:
+    return "" if number != number else f"{number:,.{1 if abs(number) >= 10 else 3}f}"
 
 
 def query(
@@ -43,7 +47,8 @@ def query(
     from hushtab.releases.release import load
 
     release = load(folder)
-    _show((release.unbiased if unbiased else release).query(sql), as_json)
+    labels = len(release._contents.spec.reader().read(sql).groups)
+    _show((release.unbiased if unbiased else release).query(sql), as_json, labels)
 
 
 def ask(
@@ -71,7 +76,8 @@ def ask(
     from hushtab.workflows.session import Session, question_of
 
     loaded, earlier = Spec.load(spec), None if start is None else load(start)
-    problem, reader = (
+    problem = Problem.of(checked_spec_of(loaded))
+    reader = problem.spec.reader()
         Problem.of(checked_spec_of(loaded)),
         SqlReader(checked_spec_of(loaded).columns),
     )
@@ -100,7 +106,7 @@ def ask(
                 questions=questions,
                 _review=show_warnings,
             )
-            _show(session.ask(text), as_json)
+            _show(session.ask(text), as_json, 0)
     finally:
         if session is not None:
             session.close()
@@ -112,6 +118,7 @@ def quantiles(
     column: ColumnName,
     at: Annotated[list[float] | None, typer.Option(metavar="SHARE", help="0.5 by default.")] = None,
     ledger: LedgerOption = None,
+    by: Groups = None,
 ) -> None:
     """Publish a column's median or quantiles, spending the spec's budget.
 
@@ -120,15 +127,25 @@ def quantiles(
     import hushtab
 
     shares = at or [0.5]
-    levels = hushtab.quantiles(hushtab.Spec.load(spec), data, column, shares, ledger)
-    output.grid(["Share", column], ([str(s), str(x)] for s, x in zip(shares, levels, strict=True)))
+    found = hushtab.quantiles(hushtab.Spec.load(spec), data, column, shares, ledger, by=by or [])
+    if by:
+        output.grid(list(found), (list(map(str, row)) for row in found.astype(object).values), len(by))
+        return
+    output.grid(["Share", column], ([str(x.at), str(x.estimate)] for x in found.itertuples()))
+    for x in found.dropna().itertuples():  # apart, since scripts read the figures alone
+        output.warn(f"95% interval at {x.at}: {x.low} to {x.high}")
 
 
-def mean(spec: SpecPath, data: DataPaths, column: ColumnName, ledger: LedgerOption = None) -> None:
+def mean(spec: SpecPath, data: DataPaths, column: ColumnName, ledger: LedgerOption = None, by: Groups = None) -> None:
     """Publish a column's mean without its far outliers, spending the spec's budget.
 
     Example: hushtab mean spec.toml people.csv --column income
     """
     import hushtab
 
-    output.say(f"{hushtab.robust_mean(hushtab.Spec.load(spec), data, column, ledger):.6g}")
+    found = hushtab.robust_mean(hushtab.Spec.load(spec), data, column, ledger, by=by or [])
+    if by:
+        _show(found, False, len(by))
+        return
+    output.say(f"{found.estimate[0]:.6g}")
+    output.warn(f"95% interval: {found.low[0]:.6g} to {found.high[0]:.6g}")

@@ -9,6 +9,7 @@ from hushtab.cli.output import grid, say
 from hushtab.cli.summaries import show_terms
 from hushtab.planning.comparison import Option
 from hushtab.planning.plan import Plan
+from hushtab.planning.statistics import STATISTIC_HEADER, statistic_grid
 from hushtab.spec.text import table_title
 
 _MOST_SHOWN = 20
@@ -19,24 +20,34 @@ _KEYS = (
 
 
 def show_briefly(plan: Plan) -> None:
+    """Print what would run, its error and its risk."""
     problem = plan._problem
     cells = int(plan._forecast.answers) - len(plan._forecast.query_variances)
     show_terms(problem.spec, problem.table_count, cells, plan.mechanism, problem.budget.rho)
     if plan.reason:
         say(f"Why        {plan.reason}")
-    say(f"RMSE       {plan.rmse:,.3f} counts a cell ({plan.basis})")
-    if plan._forecast.approximation is not None:
-        say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
-    say(f"Floor      {plan.floor_rmse:,.3f}, for {plan._floors[0].covers}")
+    if not plan._has_only_statistics:
+        say(f"RMSE       {plan.rmse:,.3f} counts a cell ({plan.basis})")
+        if plan._forecast.approximation is not None:
+            say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
+        say(f"Floor      {plan.floor_rmse:,.3f}, for {plan._floors[0].covers}")
     for note in plan._floor_notes:
-        say(f"           {note}")
+        say(f"Note       {note}")
     say(f"Verdict    {plan.verdict}")
     say("Risk       {}\n           {}\n".format(*problem.guarantee.in_words()))
-    _show_tables(plan)
+    if not plan._has_only_statistics:
+        _show_tables(plan)
+    if plan._statistics:
+        say()
+        grid(STATISTIC_HEADER, statistic_grid(plan._statistics), text_columns=3)
 
 
 def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
+    """Print the whole plan. `simulated` has the RMSE of any models that were tried."""
     show_briefly(plan)
+    if plan._has_only_statistics:
+        say("\nFor the errors on data like yours, run: hushtab rehearse SPEC PUBLIC_DATA")
+        return
     say(
         f"\nFor every margin to be within {100 * relative:g}% of its table's mean cell, you need "
         f"{plan.rows_needed(relative):,} rows.\n"
@@ -89,18 +100,16 @@ def _show_tables(plan: Plan) -> None:
         shown = np.lexsort((-margins, -margins / targets))[:_MOST_SHOWN]
 
     def row(at: np.integer) -> list[str]:
-        others = f" and {forecast.copies[at] - 1:,.0f} like it" * bool(forecast.copies[at] > 1)
-        return [
-            table_title(forecast.names(at)) + others,
-            f"{cells[at]:,}",
-            f"{forecast.table_rmse[at]:,.1f}",
-            f"±{margins[at]:,.1f}",
-            *[f"±{targets[at]:,.1f}" if targets[at] < np.inf else ""] * has_targets,
-            *([f"{rows / cells[at]:,.1f}"] if rows else []),
-        ]
+        title = table_title(forecast.names(at))
+        if forecast.copies[at] > 1:
+            title += f" and {forecast.copies[at] - 1:,.0f} like it"
+        texts = [title, f"{cells[at]:,}", f"{forecast.table_rmse[at]:,.1f}", f"±{margins[at]:,.1f}"]
+        if has_targets:
+            texts.append(f"±{targets[at]:,.1f}" if targets[at] < np.inf else "")
+        return [*texts, f"{rows / cells[at]:,.1f}"] if rows else texts
 
-    header = ["Table", "Cells", "RMSE", "95% margin", *["Target"] * has_targets]
-    grid(header + ["Mean count"] * bool(rows), map(row, shown))
+    header = ["Table", "Cells", "RMSE", "95% margin", *(["Target"] if has_targets else [])]
+    grid([*header, "Mean count"] if rows else header, map(row, shown))
     if len(shown) < len(cells):
         say(f"These are the {len(shown)} noisiest tables. --json lists them all.")
 
@@ -113,6 +122,7 @@ def document(plan: Plan, relative: float, simulated: Mapping[str, float]) -> dic
         **{key: getattr(plan, key) for key in _KEYS},
         "floor_covers": plan._floors[0].covers,
         "floor_notes": plan._floor_notes,
+        "statistics": plan._statistics,
         "relative": relative,
         "rows_needed": plan.rows_needed(relative),
         "detectable": plan.detectable(),

@@ -9,6 +9,7 @@ import typer
 
 from hushtab.cli import output
 from hushtab.cli.options import AsJson, MechanismName, SpecPath
+from hushtab.support.words import rounded
 
 Rows = Annotated[
     int | None, typer.Option(min=1, max=10**15, metavar="N", help="A public, rough row count.")
@@ -26,6 +27,9 @@ def plan(
         bool, typer.Option("--simulate", help="Also run the models on --rows simulated rows.")
     ] = False,
     as_json: AsJson = False,
+    ledger: Annotated[
+        bool, typer.Option("--ledger", help="The release will be charged to a ledger.")
+    ] = False,
 ) -> None:
     """Predict each table's error, the floors under it, and the risk. Reads no data.
 
@@ -35,18 +39,18 @@ def plan(
     from hushtab.cli import plan_summary, summaries
 
     loaded = hushtab.Spec.load(spec)
-    made = hushtab.plan(loaded, mechanism, rows=rows)
-    made.rows_needed(relative)
-    models = [option.mechanism for option in made._options if option.rmse is None]
+    planned = hushtab.plan(loaded, mechanism, rows=rows, ledger=ledger)
+    planned.rows_needed(relative)
+    models = [option.mechanism for option in planned._options if option.rmse is None]
     simulated = {}
     if simulate and models:
         runs = hushtab.rehearse(loaded, rows=rows, mechanisms=models, runs=1)
         simulated = dict(zip(runs.mechanism, runs.rmse, strict=True))
-    summaries.warn_if_weak(made.rho)
+    summaries.warn_if_weak(planned.rho)
     if as_json:
-        typer.echo(json.dumps(plan_summary.document(made, relative, simulated)))
+        typer.echo(json.dumps(plan_summary.document(planned, relative, simulated)))
     else:
-        plan_summary.show(made, relative, simulated)
+        plan_summary.show(planned, relative, simulated)
 
 
 def rehearse(
@@ -110,6 +114,17 @@ def rehearse(
         ),
         text_columns=3,
     )
+    if statistics := [name for name in means if name.startswith("rmse of ")]:
+        output.say()
+        output.grid(
+            ["Epsilon", "Mechanism", "Statistic", "RMSE", "In interval"],
+            (
+                [f"{e:.3g}", name, key[8:], rounded(x[key]), f"{x[f'coverage{key[4:]}']:.0%}"]
+                for (e, name), x in means.iterrows()
+                for key in statistics
+            ),
+            text_columns=3,
+        )
     output.say(f"Means of {runs} runs on {'the data given' if public else 'simulated rows'}.")
     output.say(
         "--out DIR saves every run, and a plot." if out is None else f"See {out / 'errors.png'}"

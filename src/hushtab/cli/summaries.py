@@ -3,13 +3,15 @@
 from fractions import Fraction
 from pathlib import Path
 
-from hushtab.cli.output import say, warn
-from hushtab.releases import wording
+from hushtab.cli.output import grid, say, warn
+from hushtab.releases import estimates, wording
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.output.statistic_files import accuracy_rows
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support.words import counted
 
 _WEAK_RHO = 10
+_MOST_SHOWN = 30
 
 
 def show_release(contents: ReleaseData, folder: Path) -> None:
@@ -28,6 +30,9 @@ def show_release(contents: ReleaseData, folder: Path) -> None:
     if (bounds := contents.outcome.bounds) is not None:
         low, high = bounds.values.min(), bounds.values.max()
         say(f"L1 error   at most {low:,.0f} to {high:,.0f} counts, by table (95%)")
+    if rows := accuracy_rows(estimates.published(contents)):
+        header = ["Table", "Statistic", "Groups", "Middle estimate", "95% margin", "Flags"]
+        grid(header, rows[:_MOST_SHOWN], text_columns=2)
     for note in wording.notes(contents.outcome.facts):
         say(note)
     for caveat in wording.caveats(contents.outcome.facts):

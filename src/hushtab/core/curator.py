@@ -11,14 +11,14 @@ from typing import Protocol
 import numpy as np
 
 from hushtab.cells.layout import Layout
+from hushtab.cells.tallies import Tally
 from hushtab.core.budget import Budget
 from hushtab.core.noise.draws import Draws
+from hushtab.core.requests.amounts import GroupQuantiles
 from hushtab.core.requests.base import Measurable, Selectable
 from hushtab.core.requests.linear import Comparison
 from hushtab.core.requests.measurement import Measurement
 from hushtab.errors import BudgetError
-from hushtab.cells.tallies import Tally
-from hushtab.core.requests.amounts import GroupQuantiles
 
 
 class PrivateRows(Protocol):

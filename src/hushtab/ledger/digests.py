@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from hushtab.cells.conditions import Amount, AmountTest, Condition, Indicator, LevelNumber
 from hushtab.cells.layout import Axis, Layout
+from hushtab.cells.tallies import Scale, Tally
+from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.core.requests.distances import DistanceRequest, Guess, Selection
 from hushtab.core.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
 from hushtab.core.requests.tables import TableRequest
-from hushtab.cells.conditions import Amount, AmountTest, Condition, Indicator, LevelNumber
-from hushtab.cells.tallies import Scale, Tally
-from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 
 # Each class's tag, and its fields in the order hashed. If a class or field is renamed, keep the
 # tag and the order. Leave a later field out, and give it a default of None or False: it is then

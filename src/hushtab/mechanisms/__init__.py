@@ -8,6 +8,7 @@ from hushtab.core.budget import Budget
 from hushtab.errors import SpecError, suggestion
 from hushtab.inference.records.whole import tables_to_fit
 from hushtab.mechanisms.adaptive import Adaptive
+from hushtab.mechanisms.amounts.combined import assembled, least_budget
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.problem import Problem
@@ -18,9 +19,8 @@ from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
-from hushtab.spec.checked import CheckedSpec
-from hushtab.mechanisms.amounts.combined import assembled, least_budget
 from hushtab.mechanisms.pure import better_pure
+from hushtab.spec.checked import CheckedSpec
 
 REGISTRY: dict[str, type[Mechanism]] = {
     kind.name: kind
@@ -52,7 +52,7 @@ def chosen(
     """
     kind = named_kind(spec, name)
     if kind.delegates and not has_ledger and matrix is None and (better := better_pure(spec)):
-        return better
+        return better[0]
     if spec.has_targets:
         kind = _for_targets(spec, kind)
     pure = "rho" not in kind.units or spec.privacy.delta == 0

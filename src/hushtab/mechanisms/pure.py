@@ -23,13 +23,12 @@ from hushtab.mechanisms.amounts.combined import assembled
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
-from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.problem import Problem, require_cells
 from hushtab.mechanisms.laplace import Laplace
 from hushtab.mechanisms.projection import Projection
 from hushtab.mechanisms.query_projection import QueryProjection
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
-from hushtab.mechanisms.common.problem import require_cells
 
 _MOST_FIGURES = 200  # tables and queries; with more, Laplace noise wins only on a huge budget
 _USUAL_ROWS = 10_000  # assumed when the spec states none
@@ -86,7 +85,9 @@ class ProjectedLaplace(Laplace):
         tables = problem.workload.layout
         scale = measured.counts.errors.table_variances(tables).sum()
         errors = replace(even, noise=even.noise * scale / even.table_variances(tables).sum())
-        projected = project(ConsistentTables(problem.domain, residuals, values), errors, problem.workload)
+        projected = project(
+            ConsistentTables(problem.domain, residuals, values), errors, problem.workload
+        )
         facts = {Auto.name: asdict(_CHOICE), Projection.name: projected.facts}
         return replace(measured, counts=projected.tables, unbiased=measured.counts, facts=facts)
 
@@ -112,8 +113,11 @@ def _agreeing(measured: SeparateTables) -> SeparateTables:
     return replace(measured, values=joined.ravel())
 
 
-def better_pure(spec: CheckedSpec) -> Mechanism | None:
-    """Make the mechanism that spends the spec's epsilon as pure DP, if it has the less error."""
+def better_pure(spec: CheckedSpec) -> tuple[Mechanism, float] | None:
+    """Make the mechanism that spends the spec's epsilon as pure DP, if it has the less error.
+
+    Also give its error as a share of what Gaussian noise would have.
+    """
     figures = spec.table_count + len(spec.statements) + len(spec.tabulations)
     if spec.privacy.epsilon is None or not spec.privacy.delta or figures > _MOST_FIGURES:
         return None
@@ -126,7 +130,7 @@ def better_pure(spec: CheckedSpec) -> Mechanism | None:
         pure.check()
         ratio = _error_ratio(pure, usual)
         if ratio <= _CLEAR_GAIN or (ratio < 1 and not _model_may_win(pure)):
-            return pure
+            return pure, ratio
     return None
 
 

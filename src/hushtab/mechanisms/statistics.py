@@ -9,6 +9,7 @@ import scipy
 from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.requests.linear import Linear, LinearRequest, Quantile
+from hushtab.inference.amounts.moments import Groups, Interval, Moments, Reading
 from hushtab.mechanisms.common.problem import Problem
 
 _FENCE = 6  # interquartile ranges beyond the quartiles
@@ -33,8 +34,10 @@ def require_fenced_mean_fits(problem: Problem, values: np.ndarray) -> None:
     problem.require_noise_fits(problem.budget.share(_FOR_COUNT), int(np.ptp(values)) + 1)
 
 
-def fenced_mean(curator: Curator, problem: Problem, column: int, values: np.ndarray) -> float:
-    """Measure the mean inside private fences. Its noise follows them, not the bounds."""
+def fenced_mean(
+    curator: Curator, problem: Problem, column: int, values: np.ndarray, by: Sequence[int]
+) -> Interval:
+    """Measure each group's mean inside private fences. Its noise follows them, not the bounds."""
     quartiles = [Fraction(1, 4), Fraction(3, 4)]
     cost = problem.budget.share(_FOR_QUARTILES)
     low, high = sorted(values[quantile_levels(curator, problem, column, quartiles, cost)])
@@ -42,14 +45,24 @@ def fenced_mean(curator: Curator, problem: Problem, column: int, values: np.ndar
         low, high = values.min(), values.max()
     reach = _FENCE * (high - low)
     inside = (values >= low - reach) & (values <= high + reach)
-    table = problem.layout_of([column])
+    table = problem.layout_of([*by, column])
+    size = problem.spec.sizes[column]
+    groups = table.cells // size
 
-    def measured(weights: np.ndarray, share: Fraction) -> float:
-        with_other = np.pad(weights.astype(np.int64), (0, table.cells - len(weights)))
-        linear = Linear(table, scipy.sparse.csr_array(with_other[None]))
-        return float(curator.measure(LinearRequest(linear, problem.budget.share(share))).values[0])
+    def measured(weights: np.ndarray, share: Fraction) -> tuple[np.ndarray, float]:
+        row = scipy.sparse.csr_array(
+            np.pad(weights.astype(np.int64), (0, size - len(weights)))[None]
+        )
+        each = scipy.sparse.eye_array(groups, dtype=np.int64)
+        matrix = scipy.sparse.kron(each, row, "csr") if by else row
+        found = curator.measure(LinearRequest(Linear(table, matrix), problem.budget.share(share)))
+        return found.values, float(found.variances[0])
 
-    middle = (values[inside].min() + values[inside].max()) // 2
-    centred_sum = measured(np.where(inside, values - middle, 0), _FOR_SUM)
-    mean = middle + centred_sum / max(measured(inside, _FOR_COUNT), 1)
-    return float(np.clip(mean, values[inside].min(), values[inside].max()))
+    low, high = values[inside].min(), values[inside].max()
+    middle = (low + high) // 2
+    sums, sum_variance = measured(np.where(inside, values - middle, 0), _FOR_SUM)
+    counts, count_variance = measured(inside, _FOR_COUNT)
+    totals = np.column_stack([counts, sums, 0 * sums, counts])
+    errors = np.broadcast_to(np.diag([count_variance, sum_variance, 0]), (groups, 3, 3))
+    moments = Moments(totals, errors, np.zeros((3, 3)), middle, low, high, 0, False)
+    return Groups(moments, totals.sum(axis=0)).mean(Reading(problem.critical_value))

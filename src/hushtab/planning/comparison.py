@@ -2,7 +2,9 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from hushtab import mechanisms
 from hushtab.errors import SpecError
@@ -54,6 +56,8 @@ def _error(forecast: Forecast | None, rows: int | None) -> tuple[float | None, s
     """Give the RMSE of the published counts, or a bound on it, and say which it is."""
     if forecast is None:
         return None, "depends on the data"
+    if forecast.problem.spec.sums and len(forecast.query_variances):
+        forecast = _without_sums(forecast)
     if forecast.approximation and rows:
         return forecast.rmse + forecast.approximation * rows, "bound"
     if forecast.approximation:
@@ -61,3 +65,14 @@ def _error(forecast: Forecast | None, rows: int | None) -> tuple[float | None, s
     if forecast.projected_rmse < forecast.rmse:
         return forecast.projected_rmse, "bound, by Gaussian width"
     return forecast.rmse, "bound, before projection" if forecast.is_projected else "exact"
+
+
+def _without_sums(forecast: Forecast) -> Forecast:
+    """Keep the answers that are counts, since a sum's error is in other units."""
+    spec = forecast.problem.spec
+    is_count = [
+        np.full(math.prod(spec.sizes[at] for at in own.groups), total.values is None)
+        for own in spec.statements
+        for total in own.totals
+    ]
+    return replace(forecast, query_variances=forecast.query_variances[np.concatenate(is_count)])

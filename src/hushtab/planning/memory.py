@@ -38,6 +38,7 @@ def peak_gigabytes(problem: Problem, effort: Effort, is_projected: bool, rows: i
 
 def _data(spec: CheckedSpec, rows: int) -> float:
     row = len(spec.sizes) * np.min_scalar_type(max(spec.sizes)).itemsize
+    row += 8 * len(spec.amounts)
     codes = min(rows * row, _MOST_FOR_CODES)
     if spec.privacy.unit is None:
         return codes

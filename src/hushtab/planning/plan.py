@@ -4,7 +4,7 @@ import math
 import warnings
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from hushtab import mechanisms
 from hushtab.cells.layout import Layout, padded
 from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError
-from hushtab.mechanisms.common import targets
+from hushtab.mechanisms.amounts.combined import least_budget
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem, TooManyCells
@@ -21,9 +21,14 @@ from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import Floor, floors_of
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec
-from hushtab.spec.model import checked_spec_of
+from hushtab.planning.statistics import (
+    STATISTIC_HEADER,
+    STATISTIC_KEYS,
+    statistic_grid,
+    statistic_rows,
+)
+from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import table_title
 from hushtab.support import pages
 
@@ -38,13 +43,15 @@ class Plan:
         self,
         spec: CheckedSpec,
         choice: Choice,
+        prepared: Mechanism,
         forecast: Forecast,
         basis: str,
         rows: int | None,
     ) -> None:
         self._spec = spec
+        self._prepared = prepared
         self._forecast = forecast
-        self._problem = forecast.problem
+        self._problem = prepared.problem
         self._rows = rows
         self._kind = mechanisms.named_kind(spec, choice.mechanism)
         self.mechanism = self._kind.name
@@ -69,9 +76,8 @@ class Plan:
 
     @cached_property
     def _floors(self) -> list[Floor]:
-        return floors_of(
-            self._problem, spectrum_of(self._problem), self._forecast.answers, self._rows
-        )
+        problem = self._forecast.problem  # with only the budget that goes to the plain counts
+        return floors_of(problem, spectrum_of(problem), self._forecast.answers, self._rows)
 
     @cached_property
     def _options(self) -> list[Option]:
@@ -79,7 +85,7 @@ class Plan:
 
     @cached_property
     def _needed(self) -> Budget | None:
-        return targets.least_budget(self._kind, self._problem) if self._spec.has_targets else None
+        return least_budget(self._kind, self._problem)
 
     @property
     def needed_rho(self) -> float | None:
@@ -92,8 +98,11 @@ class Plan:
 
     @property
     def verdict(self) -> str:
+        """Say in a sentence whether the targets are met, or how near its floor the noise is."""
         if self._needed is not None:
-            return verdict.on_targets(self._spec, self._forecast, self._needed, self._rows) + "."
+            return verdict.on_targets(self._spec, self._prepared, self._needed, self._rows) + "."
+        if self._has_only_statistics:
+            return "These margins are for the declared bounds; loose ones will give less."
         said = verdict.closeness(self.rmse, self._floors[0], verdict.is_loose(self._problem))
         if self._kind.is_model:
             said = f"If everything were measured: {said[0].lower()}{said[1:]}"
@@ -101,7 +110,26 @@ class Plan:
 
     @cached_property
     def _floor_notes(self) -> list[str]:
-        return verdict.on_laplace(self._spec, self._forecast)
+        return verdict.on_pure_noise(self._spec, self._problem, self._forecast)
+
+    @property
+    def _has_only_statistics(self) -> bool:
+        """Say whether the plain counts are beside the point: only a total, or weighted."""
+        is_total = self._problem.spec.requests == (JUST_THE_TOTAL,)
+        return bool(self._spec.tabulations) and (is_total or self._spec.weight is not None)
+
+    @cached_property
+    def _statistics(self) -> list[dict[str, Any]]:
+        return statistic_rows(self._spec, self._prepared.statistics(self._rows), self._rows)
+
+    def statistics(self) -> "pd.DataFrame":
+        """Give each `statistic`, `by`, `where`, 95% `margin` in its own units, and `target`.
+
+        A margin is for the declared bounds, and `basis` says what else it assumes.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self._statistics, columns=STATISTIC_KEYS)
 
     @property
     def advice(self) -> list[str]:
@@ -179,6 +207,8 @@ class Plan:
                 [[f.name, f.covers, f.note, f"{f.rmse:,.2f}"] for f in self._floors],
             ),
         ]
+        if self._statistics:
+            grids.insert(0, (list(STATISTIC_HEADER), statistic_grid(self._statistics)))
         return pages.in_notebook(
             "summary.html",
             title="Plan",
@@ -198,17 +228,19 @@ def _require_share(name: str, value: float) -> float:
     return value
 
 
-def plan(spec: Spec, mechanism: str | None = None, *, rows: int | None = None) -> Plan:
+def plan(
+    spec: Spec, mechanism: str | None = None, *, rows: int | None = None, ledger: bool = False
+) -> Plan:
     """Predict the error of a release, without reading any data.
 
     `rows` is a public, rough number of rows. It lets `auto` say what it will choose, and gives the
-    floors that hold for every mechanism.
+    floors that hold for every mechanism. `ledger` says that the release will be charged to one.
     """
     checked = checked_spec_of(spec)
     if rows is not None and not (isinstance(rows, int | np.integer) and 1 <= rows <= 10**15):
         raise HushtabError(f"rows is {rows!r}, but it must be a whole number from 1 to 10^15.")
     rows = checked.release.rows if rows is None else int(rows)
-    prepared, choice = _resolved(checked, mechanism, rows)
+    prepared, choice = _resolved(checked, mechanism, rows, bool(ledger))
     try:
         mechanisms.require_runnable(prepared)
     except TooManyCells as refusal:
@@ -217,18 +249,22 @@ def plan(spec: Spec, mechanism: str | None = None, *, rows: int | None = None) -
     if forecast is None:
         name, forecast = _if_measured(checked, prepared.problem)
         basis = f"if `{name}` measured everything; a model's own error depends on the data"
+    elif checked.weight is not None:
+        basis = "if weights reach max_weight"
     elif forecast.approximation is not None:
         basis = "noise alone"
     elif forecast.is_projected or checked.release.whole:
         basis = "before projection or rounding"
     else:
         basis = "exact"
-    return Plan(checked, choice, forecast, basis, rows)
+    return Plan(checked, choice, prepared, forecast, basis, rows)
 
 
-def _resolved(spec: CheckedSpec, name: str | None, rows: int | None) -> tuple[Mechanism, Choice]:
+def _resolved(
+    spec: CheckedSpec, name: str | None, rows: int | None, has_ledger: bool
+) -> tuple[Mechanism, Choice]:
     """Make the mechanism that would run, as far as that can be known, and say why it would."""
-    mechanism = mechanisms.chosen(spec, name)
+    mechanism = mechanisms.chosen(spec, name, has_ledger=has_ledger)
     if spec.has_targets:
         return mechanism, mechanisms.named_kind(spec, name).choice_for_targets(spec)
     choice = mechanism.choice(rows)

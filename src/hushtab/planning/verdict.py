@@ -13,6 +13,7 @@ from hushtab.mechanisms.common import targets
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.pure import better_pure
 from hushtab.planning.floors import Floor, class_of, floors_of, zcdp_of
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.spec.checked import CheckedSpec
@@ -58,14 +59,25 @@ def is_loose(problem: Problem) -> bool:
     )
 
 
-def on_laplace(spec: CheckedSpec, forecast: Forecast) -> list[str]:
-    """Give a note if `laplace`, which the unbiased floor may not cover, does better."""
-    problem = forecast.problem
-    if (
-        problem.is_summary
-        or not spec.privacy.has_budget
-        or Problem.of(spec, pure=True).budget.rho <= problem.budget.rho
-    ):
+def on_pure_noise(spec: CheckedSpec, problem: Problem, forecast: Forecast) -> list[str]:
+    """Give a note if pure noise, which the unbiased floor may not cover, does better."""
+    if problem.is_summary or not spec.privacy.has_budget:
+        return []
+    pure, usual = (float(Problem.of(spec, own).budget.rho) for own in (True, False))
+    if pure <= usual:
+        return []
+    if (better := better_pure(spec)) is not None and problem.budget.is_pure:
+        return [
+            f"Under a ledger, `auto` charges rho {usual:.4g} and has about {1 / better[1]:.1f} times "
+            f"this noise. delta = 0 keeps this accuracy there too, for a charge of rho {pure:.4g}."
+        ]
+    if better is not None:
+        return [
+            f"`laplace` has less noise here: delta = 0 would cut it to about {better[1]:.0%}. It "
+            f"keeps the spec's epsilon with a larger rho ({pure:.4g}), so the unbiased floor does "
+            "not cover it."
+        ]
+    if problem.budget.is_pure or spec.tabulations or spec.sums:
         return []
     mechanism = _runnable(spec, "laplace")
     laplace = None if mechanism is None else mechanism.forecast()
@@ -78,21 +90,23 @@ def on_laplace(spec: CheckedSpec, forecast: Forecast) -> list[str]:
     ]
 
 
-def on_targets(spec: CheckedSpec, forecast: Forecast, needed: Budget, rows: int | None) -> str:
+def on_targets(spec: CheckedSpec, prepared: Mechanism, needed: Budget, rows: int | None) -> str:
     """Say whether the targets are met; and if not, what would meet them or what is ruled out."""
-    problem = forecast.problem
+    problem = prepared.problem
     rho = float(needed.rho)
     need = f"epsilon {epsilon_of(problem, needed):.4g} (rho {rho:.5g})"
-    if (forecast.margins <= forecast.workload.margins).all():
+    if targets.worst_miss(prepared) is None:
         return f"Every target is met. The least budget at which this mechanism meets them is {need}"
     for name in ("optimal", "laplace"):
         mechanism = _runnable(spec, name)
-        if mechanism is not None and targets.misses(mechanism).max() <= 1:
+        if mechanism is not None and targets.worst_miss(mechanism) is None:
             return (
                 f"This mechanism needs {need} for the targets, but `{name}` meets them on the "
                 f"spec's budget, at rho {float(mechanism.problem.budget.rho):.4g}. "
                 f'Set mechanism = "{name}" under [release]'
             )
+    if spec.tabulations:
+        return f"The targets are not met on this budget. They need {need}"
     return f"{_ruled_out(problem, rows)}. This mechanism needs {need}"
 
 

@@ -15,8 +15,8 @@ from hushtab.inference.algebra.possible import interior
 from hushtab.inference.base import Outcome, Variances
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec
-from hushtab.spec.model import checked_spec_of
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.schema import FlagKeys
 from hushtab.spec.sql.statements import Statement
 from hushtab.spec.workload import Workload
 
@@ -143,7 +143,15 @@ class ReleaseData:
 
         for start in range(0, max(tables.cells, 1), most):
             stop = min(start + most, tables.cells)
-            yield range(start, stop), figures_of(slice(start, stop))
+            yield range(start, stop), self.flagged(figures_of(slice(start, stop)))
+
+    def flagged(self, figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Add each count's `flag`, if the spec asks for flags."""
+        if (flags := self.spec.release.flags) is None:
+            return figures
+        return figures | {
+            "flag": flags_of(flags, figures["count"], figures["low"], figures["high"])
+        }
 
     def _variances(self, errors: Variances, tables: Layout) -> np.ndarray:
         if len(tables) == 1 and not self.domain.has_families:  # one number serves every cell
@@ -157,9 +165,13 @@ class ReleaseData:
 
     def table_rmse(self) -> np.ndarray | None:
         """The error of each requested table's unbiased counts, where it is known."""
+        layout = self.workload.layout
+        if self.spec.weight is not None:
+            stderr = self.outcome.counts.margins(layout, 1)
+            assert stderr is not None
+            return np.sqrt(np.add.reduceat(stderr**2, layout.offsets[:-1]) / layout.table_cells)
         if self.outcome.errors is None:
             return None
-        layout = self.workload.layout
         return np.sqrt(self.outcome.errors.table_variances(layout) / layout.table_cells)
 
 
@@ -178,3 +190,15 @@ def _adjusted(
         "low": np.where(possible, low, 0).astype(np.int64),
         "high": np.where(possible, high, 0).astype(np.int64),
     }
+
+
+def flags_of(
+    flags: FlagKeys | None, estimate: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """Flag each figure whose margin, over its estimate, passes a limit, or is unknown."""
+    margin = (high - low) / 2
+    found = np.full(estimate.shape, "", object)
+    for name, limit in () if flags is None else flags:
+        if limit is not None:
+            found[~(margin <= limit * np.abs(estimate))] = name
+    return found

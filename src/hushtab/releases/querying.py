@@ -3,19 +3,22 @@
 import math
 import warnings
 from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hushtab.cells.conditions import Condition, LevelNumber
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
+from hushtab.inference.amounts.moments import Interval, Reading
+from hushtab.inference.amounts.quantiles import Quantiles
 from hushtab.inference.base import QueryAnswers, Totals
-from hushtab.releases import tidy
+from hushtab.releases import estimates, tidy
 from hushtab.releases.data import ReleaseData
-from hushtab.spec.sql.reader import SqlReader
-from hushtab.cells.conditions import Condition
-from hushtab.spec.sql.statements import Statement
-from hushtab.spec.sql.statements import Total
+from hushtab.spec.sql.selects import Figure, Select
+from hushtab.spec.sql.statements import Statement, Total
+from hushtab.spec.statistics.statistic import Filter, Statistic
 from hushtab.spec.text import as_text
 from hushtab.support import progress
 
@@ -33,32 +36,138 @@ _SUM_FROM_A_MODEL = (
 
 
 def query(contents: ReleaseData, sql: str) -> "pd.DataFrame":
-    statement = SqlReader(contents.spec.columns).read(sql)
-    columns = [contents.spec.columns[at] for at in statement.groups]
-    return tidy.frame(columns, _answered(contents, statement))
+    """Answer a query. One figure is called `count`; several go by their own names."""
+    select = contents.spec.reader().read(sql)
+    figures, rows = _selected(contents, select)
+    if len(figures) == 1:
+        (numbers,) = figures.values()
+    else:
+        numbers = {
+            name if key == "count" else f"{name}_{key}": own[key]
+            for name, own in figures.items()
+            for key in ("count", "low", "high")
+        }
+    frame = tidy.frame([contents.spec.columns[at] for at in select.groups], numbers)
+    return frame.iloc[rows].reset_index(drop=True)
 
 
-def listed_answers(contents: ReleaseData) -> "pd.DataFrame":
-    """Every query of the spec, then every row of the query matrix."""
+def listed_answers(contents: ReleaseData, arranged: bool = True) -> "pd.DataFrame":
+    """Answer every query of the spec, then every row of the query matrix.
+
+    Unless they are `arranged`, every group is given, whatever HAVING and LIMIT say.
+    """
     import pandas as pd
 
     spec, listed = contents.spec, contents.outcome.listed
-    names, groups, parts, known = list[str](), list[str](), [], {}
-    with progress.step("Answering queries", len(spec.statements)) as advance:
-        for keys, statement in zip(spec.queries, spec.statements, strict=True):
-            if statement.text not in known:
-                known[statement.text] = _answered(contents, statement)
-            parts.append(known[statement.text])
-            labels = tidy.cell_labels([spec.columns[at] for at in statement.groups], as_text)
-            groups += ["; ".join(cell) for cell in labels]
-            names += [keys.name or keys.sql] * (len(groups) - len(names))
+    selected = cache(partial(_selected, contents))
+    names: list[str] = []
+    groups: list[str] = []
+    parts = []
+    with progress.step("Answering queries", len(spec.selects)) as advance:
+        for keys, select in zip(spec.queries, spec.selects, strict=True):
+            figures, rows = selected(select)
+            cells = tidy.cell_labels([spec.columns[at] for at in select.groups], as_text)
+            labels = np.array(["; ".join(cell) for cell in cells], object)
+            rows = rows if arranged else np.arange(len(labels))
+            for name, own in figures.items():
+                title = keys.name or keys.sql
+                names += [title if len(figures) == 1 else f"{title}: {name}"] * len(rows)
+                groups += labels[rows].tolist()
+                parts.append({key: values[rows] for key, values in own.items()})
             advance(1)
     if listed is not None and (rest := len(listed.values) - contents.listed_starts[None]):
         totals = _listed(listed, contents.listed_starts[None], 1, rest)
         parts.append(_figures(contents, Statement("", (), (Total(Condition(), 0),)), totals))
-        names, groups = names + [f"matrix row {row}" for row in range(rest)], groups + [""] * rest
-    figures = {key: np.concatenate([part[key] for part in parts]) for key in (parts or [{}])[0]}
-    return pd.DataFrame({"query": names, "group": groups, **figures})
+        names += [f"matrix row {row}" for row in range(rest)]
+        groups += [""] * rest
+    shared = [key for key in (parts or [{}])[0] if all(key in part for part in parts)]
+    numbers = {key: np.concatenate([part[key] for part in parts]) for key in shared}
+    return pd.DataFrame({"query": names, "group": groups, **numbers})
+
+
+def _selected(
+    contents: ReleaseData, select: Select
+) -> tuple[dict[str, dict[str, np.ndarray]], np.ndarray]:
+    """Give each shown figure for every group, and the groups that the query keeps, in order."""
+    figures = {own: _figure(contents, own, select.groups) for own in select.figures}
+    shape = [contents.spec.sizes[at] for at in select.groups]
+    rows = np.arange(math.prod(shape))
+    if select.order:
+        levels = dict(
+            zip(select.groups, np.indices(shape).reshape(len(shape), len(rows)), strict=True)
+        )
+        keys = []
+        for item, descending in reversed(select.order):
+            values = figures[item]["count"] if isinstance(item, Figure) else levels[item]
+            keys.append(-values if descending else values)
+        rows = np.lexsort(keys)
+    if select.having is not None:
+        passes = select.having.holds(lambda figure: figures[figure]["count"])
+        rows = rows[np.broadcast_to(passes, len(rows))[rows]]
+    return {own.name: figures[own] for own in select.shown}, rows[select.kept]
+
+
+def _figure(contents: ReleaseData, figure: Figure, by: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Read a figure as it was listed, or else as a statistic, or else from the tables of counts."""
+    statement, statistic = figure.statement, figure.statistic
+    interval = None
+    if statistic is not None and not (statement and statement.text in contents.listed_starts):
+        interval = estimates.interval_of(contents, statistic, by, figure.where)
+    if interval is None and statement is not None:
+        return _answered(contents, statement)
+    assert statistic is not None
+    if interval is None:
+        interval = _quantile_of_counts(contents, statistic, by, figure.where)
+    return dict(zip(("count", "low", "high"), figure.factor * np.array(interval), strict=True))
+
+
+def _quantile_of_counts(
+    contents: ReleaseData, statistic: Statistic, by: tuple[int, ...], where: Filter
+) -> Interval:
+    """Read a column's quantile from each group's counts of its levels."""
+    value = statistic.measure and statistic.measure.value
+    if statistic.at is None or not isinstance(value, LevelNumber) or where.condition.uses_amounts:
+        raise estimates.not_measured(contents, statistic, by)
+    if value.column in by:
+        raise SpecError("A query cannot take the quantile of a column that it groups by.")
+    share = float(statistic.at)
+    statement = Statement("", (*by, value.column), (Total(where.condition),))
+    totals = _totals(contents, statement)
+    is_known = not np.isnan(totals.unbiased).any()
+    order = np.argsort(value.numbers)[: np.count_nonzero(~np.isnan(value.numbers))]
+    numbers = value.numbers[order]
+    counts, variances = (
+        own.reshape(-1, len(value.numbers))[:, order]
+        for own in (totals.unbiased if is_known else totals.values, totals.covariances)
+    )
+    short = np.cumsum(counts, axis=1) < share * counts.sum(axis=1, keepdims=True)
+    chosen = numbers.take(np.count_nonzero(short, axis=1), mode="clip")
+    if not is_known:
+        return Interval(chosen, chosen * np.nan, chosen * np.nan)
+    signs = np.nan_to_num((value.numbers <= chosen[:, None]) - share + 0 * value.numbers)
+    variances = variances * _correlation(contents, statement, signs, totals)[:, None]
+    edges = np.broadcast_to((numbers[1:] + numbers[:-1]) / 2, (len(chosen), len(numbers) - 1))
+    sizes = np.ones(len(chosen))
+    quantiles = Quantiles(
+        np.array([share]), chosen[:, None], edges, counts, variances, sizes, *numbers[[0, -1]]
+    )
+    return estimates.on_levels(
+        statistic, quantiles.interval(share, Reading(contents.critical_value))
+    )
+
+
+def _correlation(
+    contents: ReleaseData, statement: Statement, signs: np.ndarray, totals: Totals
+) -> np.ndarray:
+    """Give each group's variance of a signed sum of counts, over that if they were independent."""
+    if contents.outcome.errors is None:
+        return np.ones(len(signs))
+    query = weights_for(contents.domain, statement)
+    signed = query.weights[0] * signs.ravel()[query.group_of]
+    by_group = QueryWeights(query.axes, len(signs), query.group_of // signs.shape[1], [signed])
+    true = contents.outcome.errors.covariances(query.plain_layout(contents.domain), by_group)[0, 0]
+    independent = (signs**2 * totals.covariances.reshape(signs.shape)).sum(axis=1)
+    return np.divide(true, independent, out=np.ones(len(signs)), where=independent > 0)
 
 
 def _answered(contents: ReleaseData, statement: Statement) -> dict[str, np.ndarray]:

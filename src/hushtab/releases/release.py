@@ -12,8 +12,7 @@ import numpy as np
 
 from hushtab.errors import HushtabError, advising
 from hushtab.inference.algebra import parities
-from hushtab.inference.base import Outcome
-from hushtab.releases import querying, synthesis, tidy
+from hushtab.releases import estimates, querying, synthesis, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts, report, workbook
 from hushtab.releases.output import folder as folder_format
@@ -105,9 +104,7 @@ class Release:
         if outcome.unbiased is None:
             return self
         listed = outcome.listed and replace(outcome.listed, values=outcome.listed.unbiased)
-        unbiased = Outcome(
-            outcome.mechanism, outcome.unbiased, outcome.errors, listed=listed, sums=outcome.sums
-        )
+        unbiased = replace(outcome, counts=outcome.unbiased, unbiased=None, facts={}, listed=listed)
         return Release(replace(self._contents, outcome=unbiased), self._receipt)
 
     @property
@@ -115,14 +112,28 @@ class Release:
         """How the run went, such as which set was projected onto and whether that converged."""
         return copy.deepcopy(dict(self._contents.outcome.facts))
 
-    def table(self, *by: str) -> "pd.DataFrame":
-        """One row for each cell: its labels, `count`, `low` and `high` (95%), and any `stderr`."""
-        table = self._contents.one_table(by)
-        columns = [self._contents.spec.columns[at] for at in table.axes_of(0)]
-        return tidy.frame(columns, self._contents.figures(table))
+    def table(self, *by: str, population: bool = False) -> "pd.DataFrame":
+        """Give a row for each cell: its labels, `count`, `low` and `high` (95%), and any `stderr`.
+
+        With `population`, the interval also covers the error of having only a random sample.
+        """
+        spec = self._contents.spec
+        table = spec.table(by)
+        figures = estimates.count_figures(self._contents, table, population)
+        return tidy.frame([spec.columns[at] for at in table], figures)
+
+    def estimates(
+        self, statistic: str, *by: str, name: str | None = None, population: bool = False
+    ) -> "pd.DataFrame":
+        """Give a statistic, such as "mean(income)": labels, `estimate`, `low`, `high` and `flag`.
+
+        `name` chooses among entries of [[tables]] that are about different rows. With
+        `population`, the 95% interval also covers the error of having only a random sample.
+        """
+        return estimates.estimates(self._contents, statistic, by, name, population)
 
     def query(self, sql: str) -> "pd.DataFrame":
-        """Answer a COUNT, SUM, AVG or ratio, as `table` does, in `count`. Spends nothing."""
+        """Answer one SELECT, in a frame like that of `table`. It spends nothing."""
 
         return querying.query(self._contents, sql)
 
@@ -171,7 +182,7 @@ class Release:
     def _repr_html_(self) -> str:
         overview = report.overview(self._contents)
         overview["notes"] += overview["caveats"]
-        drawn = charts.main_charts(self._contents)[:2]
+        drawn = charts.main_charts(self._contents, estimates.published(self._contents))[:2]
         return pages.in_notebook(
             "summary.html", title="Release", grids=[], charts=drawn, **overview
         )

@@ -23,13 +23,14 @@ _PLAIN_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 Pieces = Iterable[tuple[range, Mapping[str, np.ndarray]]]  # runs of cells, each with its figures
 
 
-def headers(columns: Sequence[Column]) -> list[str]:
+def headers(columns: Sequence[Column], figures: Iterable[str]) -> list[str]:
     """The columns' names, changed only where one would clash with a figure's."""
-    taken = {*FIGURES, *(column.name for column in columns)}
+    reserved = {*FIGURES, *(name.casefold() for name in figures)}
+    taken = {*reserved, *(column.name for column in columns)}
     names = []
     for column in columns:
         name = column.name
-        while name.casefold() in FIGURES or (name != column.name and name in taken):
+        while name.casefold() in reserved or (name != column.name and name in taken):
             name += "_level"
         taken.add(name)
         names.append(name)
@@ -80,8 +81,10 @@ def cell_labels(
 def frame(columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> "pd.DataFrame":
     import pandas as pd
 
-    labels = map(label_series, columns, _cell_codes(columns, range(len(figures["count"]))))
-    return pd.DataFrame({**dict(zip(headers(columns), labels, strict=True)), **figures})
+    labels = map(
+        label_series, columns, _cell_codes(columns, range(len(next(iter(figures.values())))))
+    )
+    return pd.DataFrame({**dict(zip(headers(columns, figures), labels, strict=True)), **figures})
 
 
 def write_csv(path: Path, columns: Sequence[Column], pieces: Pieces) -> None:
@@ -91,7 +94,7 @@ def write_csv(path: Path, columns: Sequence[Column], pieces: Pieces) -> None:
         writer = csv.writer(file)
         for cells, figures in pieces:
             if cells.start == 0:
-                writer.writerow([*map(spreadsheet_text, headers(columns)), *figures])
+                writer.writerow([*map(spreadsheet_text, headers(columns, figures)), *figures])
             numbers = zip(*map(_written, figures.values()), strict=True)
             rows = zip(islice(labels, len(cells)), numbers, strict=True)
             writer.writerows(cell + row for cell, row in rows)
@@ -108,16 +111,20 @@ def write_parquet(path: Path, columns: Sequence[Column], pieces: Pieces) -> None
     """Write one table as Parquet, with a row group for each piece."""
     import pyarrow as pa
 
-    names = headers(columns)
+    pieces = iter(pieces)
+    first = next(pieces)
+    names = headers(columns, first[1])
     labellers = [labeller(column) for column in columns]
 
     def parts() -> Iterator["pa.Table"]:
-        for cells, figures in pieces:
+        for cells, figures in chain([first], pieces):
             labelled = zip(names, labellers, _cell_codes(columns, cells), strict=True)
             labels = {name: label(codes) for name, label, codes in labelled}
             yield pa.table(labels | {k: pa.array(v, from_pandas=True) for k, v in figures.items()})
 
-    write_parquet_parts(path, parts(), use_dictionary=[*names, "stderr"], write_statistics=False)
+    write_parquet_parts(
+        path, parts(), use_dictionary=[*names, "stderr", "flag"], write_statistics=False
+    )
 
 
 def write_parquet_parts(path: Path, parts: Iterator["pa.Table"], **options: object) -> None:

@@ -41,6 +41,10 @@ def caveats(facts: Mapping[str, Any]) -> list[str]:
 
 
 def asked_for(spec: CheckedSpec, tables: int) -> str:
-    """Say how many tables and queries a release has."""
-    queries = f" and {len(spec.queries):,} queries" if spec.queries else ""
-    return counted(tables, "table") + queries
+    """Say how many tables, statistics and queries a release has."""
+    parts = [counted(tables, "table")]
+    if statistics := sum(len(entry.statistics) for entry in spec.breakdowns):
+        parts.append(counted(statistics, "statistic"))
+    if spec.queries:
+        parts.append("1 query" if len(spec.queries) == 1 else f"{len(spec.queries):,} queries")
+    return " and ".join(parts)

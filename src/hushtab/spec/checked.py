@@ -1,31 +1,36 @@
 """A spec once it is checked, in the form that the rest of the package uses."""
 
-import codecs
-import copy
 import math
-import os
-import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from pathlib import Path
-from typing import Any
+from itertools import combinations
 
 from hushtab import limits
 from hushtab.errors import SpecError
-from hushtab.spec.columns.column import Column, column_from, column_rows
+from hushtab.spec.columns.column import Column, column_from
 from hushtab.spec.privacy import Privacy, privacy_from
 from hushtab.spec.schema import (
+    ColumnKeys,
+    FlagKeys,
     InputKeys,
     QueryKeys,
     ReleaseKeys,
     SpecKeys,
-    TableKeys,
-    plain,
-    validated,
 )
 from hushtab.spec.sql.reader import SqlReader
+from hushtab.spec.sql.selects import Select
 from hushtab.spec.sql.statements import Statement
+from hushtab.spec.statistics.breakdowns import (
+    Breakdown,
+    Tabulation,
+    breakdowns_from,
+    is_plain,
+    require_few,
+    tabulations_of,
+)
+from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure, measures_from
+from hushtab.spec.statistics.statistic import COUNT, Filter
 from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
 from hushtab.spec.structure.records import PossibleRecords
 from hushtab.spec.structure.rules import Rule, nesting_from, rule_from
@@ -35,23 +40,9 @@ from hushtab.spec.tables import (
     require_small_table,
     require_sound_targets,
     table_set_from,
+    with_margin,
 )
-from hushtab.spec.text import Level, fold
-from hushtab.support import pages
-from itertools import combinations
-from hushtab.spec.schema import FlagKeys
-from hushtab.spec.sql.selects import Select
-from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, breakdowns_from, is_plain, require_few, tabulations_of
-from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure, measures_from
-from hushtab.spec.statistics.statistic import COUNT, Filter
-from hushtab.spec.tables import with_margin
-from hushtab.spec.schema import ColumnKeys
-
-
-
-
-
-
+from hushtab.spec.text import fold
 
 # Stands in when a spec has only measures. It is read from no field, and every row has its level.
 ALL_ROWS = replace(column_from("all rows", ColumnKeys(values=["all"])), field="")
@@ -206,7 +197,7 @@ def checked_from(keys: SpecKeys) -> CheckedSpec:
         amounts=amounts,
         breakdowns=breakdowns,
     )
-    _require_small_statistics(spec)
+    require_small_statistics(spec, spec.tabulations)
     return spec
 
 
@@ -241,14 +232,29 @@ def _tables(
             breakdowns += breakdowns_from(table, tables, reader, who)
             own = breakdowns[-1]
             if not privacy.has_budget and len(own.targets) < len(own.statistics):
-                raise SpecError(f"With no budget in [privacy], each statistic of {who} needs a margin.")
+                raise SpecError(
+                    f"With no budget in [privacy], each statistic of {who} needs a margin."
+                )
             if COUNT not in own.statistics or own.where.text:
                 continue
             margin = own.targets.get(COUNT)
         who += "" if table.by is None else f" (by {table.by})"
         counted[number] = with_margin(tables, margin, who)
+    _require_told_apart(breakdowns, columns)
     require_sound_targets(counted, list(positions), privacy.has_budget)
     return tuple(counted.values()) or (JUST_THE_TOTAL,), tuple(breakdowns)
+
+
+def _require_told_apart(breakdowns: Sequence[Breakdown], columns: Sequence[Column]) -> None:
+    filters: dict[object, Filter] = {}
+    for own in breakdowns:
+        for statistic in own.statistics:
+            key = own.name, frozenset(own.by), statistic
+            if filters.setdefault(key, own.where) != own.where:
+                raise SpecError(
+                    f'two tables give "{statistic.text}" by {[columns[at].name for at in own.by]} '
+                    'for different rows. Tell them apart, with name = "adults" or the like.'
+                )
 
 
 def _selects(queries: Sequence[QueryKeys], reader: SqlReader) -> tuple[Select, ...]:
@@ -262,8 +268,9 @@ def _selects(queries: Sequence[QueryKeys], reader: SqlReader) -> tuple[Select, .
     return tuple(selects)
 
 
-def _require_small_statistics(spec: CheckedSpec) -> None:
-    for tabulation in spec.tabulations:
+def require_small_statistics(spec: CheckedSpec, tabulations: Sequence[Tabulation]) -> None:
+    """Refuse a statistic with too many groups."""
+    for tabulation in tabulations:
         cells = math.prod(spec.sizes[at] for at in tabulation.by)
         if cells > limits.STATISTIC_CELLS:
             raise SpecError(
@@ -280,7 +287,6 @@ def _require_sound_flags(flags: FlagKeys | None) -> None:
             "flags must be positive, with caution below suppress, such as "
             "flags = { caution = 0.15, suppress = 0.3 }."
         )
-
 
 
 def _require_distinct_names(columns: Sequence[Column]) -> None:

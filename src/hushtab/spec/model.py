@@ -2,45 +2,21 @@
 
 import codecs
 import copy
-import math
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hushtab import limits
 from hushtab.errors import SpecError
-from hushtab.spec.columns.column import Column, column_from, column_rows
-from hushtab.spec.privacy import Privacy, privacy_from
+from hushtab.spec.checked import CheckedSpec, checked_from
+from hushtab.spec.columns.column import column_rows
 from hushtab.spec.schema import (
-    InputKeys,
-    QueryKeys,
-    ReleaseKeys,
-    SpecKeys,
-    TableKeys,
     plain,
     validated,
 )
-from hushtab.spec.sql.reader import SqlReader
-from hushtab.spec.sql.statements import Statement
-from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
-from hushtab.spec.structure.records import PossibleRecords
-from hushtab.spec.structure.rules import Rule, nesting_from, rule_from
-from hushtab.spec.tables import (
-    TableSet,
-    positions_of,
-    require_small_table,
-    require_sound_targets,
-    table_set_from,
-)
-from hushtab.spec.text import Level, fold
+from hushtab.spec.text import Level
 from hushtab.support import pages
-from hushtab.spec.checked import CheckedSpec, checked_from
-
-
 
 
 class Spec:
@@ -114,11 +90,3 @@ def checked_spec_of(spec: Spec) -> CheckedSpec:
             "Spec.from_dict({...})."
         )
     return spec._checked
-
-
-
-
-
-
-
-

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
 from hushtab.spec.schema import TableKeys
-from dataclasses import replace
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import numpy as np
 from hushtab.sources.engines.registry import inspected
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec
-from hushtab.spec.model import checked_spec_of
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import as_text
 from hushtab.support import progress
 from hushtab.workflows.access import warn_of

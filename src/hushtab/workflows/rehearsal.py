@@ -13,19 +13,23 @@ from hushtab import limits
 from hushtab.errors import HushtabError
 from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.inference.records.fitting import mend
+from hushtab.mechanisms.auto import Auto
+from hushtab.mechanisms.pure import better_pure
 from hushtab.planning.comparison import options_for
 from hushtab.planning.verdict import USUAL_DELTA, epsilon_of
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.querying import listed_answers
 from hushtab.sources.engines.local import LocalRows
 from hushtab.sources.engines.registry import opened
-from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec
-from hushtab.spec.model import checked_spec_of
+from hushtab.sources.levels.coder import Coded
+from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.statistics.measures import FREQUENCY
 from hushtab.spec.workload import scored_tables
 from hushtab.support import progress
 from hushtab.workflows import releasing
 from hushtab.workflows.access import warn_of
+from hushtab.workflows.truth import ExactStatistics
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +50,8 @@ def rehearse(
     """Release many times from `public` data, or else from `rows` simulated rows, and score each.
 
     Gives a row for each run: `mechanism`, `epsilon`, `run`, and the true `rmse`, `l1` and `worst`
-    error over the requested tables. Nothing here is private, so never pass the real data.
+    error over the requested tables. Each statistic adds its own `rmse of ...` and `coverage of
+    ...`. Nothing here is private, so never pass the real data.
     """
     import pandas as pd
 
@@ -57,22 +62,24 @@ def rehearse(
     if isinstance(mechanisms, str):
         mechanisms = [mechanisms]
     names = mechanisms or [o.mechanism for o in options_for(checked, rows) if o.seconds < _TOO_SLOW]
+    if not mechanisms and better_pure(checked):
+        names = [Auto.name, *names]
     specs = [_with_budget(spec, epsilon=epsilon) for epsilon in epsilons] if epsilons else [spec]
+    if not mechanisms and checked.tabulations and checked.requests == (JUST_THE_TOTAL,):
+        names = []  # the mechanisms differ only in their plain counts
     chosen = names or [checked.release.mechanism]
     trials = [
-        (own, releasing.prepared_mechanism(checked_spec_of(own), name))
+        (name, own, releasing.prepared_mechanism(checked_spec_of(own), name))
         for name, own in product(chosen, specs)
     ]
     results = []
     with progress.shown(), _rows_of(checked, public, rows) as data:
         truth = _Truth(spec, data)
         with progress.step("Rehearsing", len(trials) * runs) as advance:
-            for (own, mechanism), run in product(trials, range(runs)):
+            for (name, own, mechanism), run in product(trials, range(runs)):
                 errors = truth.errors_of(releasing.trial(own, mechanism, data))
                 epsilon = epsilon_of(mechanism.problem, mechanism.problem.budget)
-                results.append(
-                    {"mechanism": mechanism.name, "epsilon": epsilon, "run": run + 1, **errors}
-                )
+                results.append({"mechanism": name, "epsilon": epsilon, "run": run + 1, **errors})
                 advance(1)
     return pd.DataFrame(results)
 
@@ -84,6 +91,11 @@ class _Truth:
         checked = checked_spec_of(spec)
         self._tables = scored_tables(checked)
         self._counts = rows.totals(self._tables)
+        self._statistics = None
+        if checked.breakdowns or checked.weight is not None:
+            self._statistics = ExactStatistics(checked, rows.batches())
+        if self._statistics is not None and checked.weight is not None:
+            self._counts = self._statistics.counts(self._tables)
         self._answers = None
         if checked.queries:  # with next to no noise, these are the true answers
             exact = _with_budget(spec, rho=limits.RHO[1])
@@ -96,11 +108,16 @@ class _Truth:
         errors = cells
         if self._answers is not None:
             errors = np.append(cells, _answers(contents) - self._answers)
-        return {
+        scores = {
             "rmse": math.sqrt(np.nanmean(errors**2)),
             "l1": np.abs(cells).sum() / max(self._counts.sum(), 1),
             "worst": np.nanmax(np.abs(errors)),
         }
+        for own in self._statistics.errors_of(contents) if self._statistics else ():
+            for key in ("rmse", "coverage"):
+                value = math.nan if own[key] is None else own[key]
+                scores[f"{key} of {own['statistic']} by {own['table']}"] = value
+        return scores
 
 
 def _with_budget(spec: Spec, **budget: float) -> Spec:
@@ -111,12 +128,13 @@ def _with_budget(spec: Spec, **budget: float) -> Spec:
         keys["privacy"]["delta"] = old.get("delta", float(USUAL_DELTA))
     else:
         keys.pop("release", None)
+        keys["tables"] = [{"all": 0}]
     return Spec.from_dict(keys)
 
 
 def _answers(contents: ReleaseData) -> np.ndarray:
 
-    return listed_answers(contents)["count"].to_numpy()
+    return listed_answers(contents, arranged=False)["count"].to_numpy()
 
 
 def draw(results: "pd.DataFrame", path: Path) -> None:
@@ -157,7 +175,7 @@ def _rows_of(spec: CheckedSpec, public: Any, rows: int | None) -> Iterator[Any]:
     if rows is None or not 1 <= rows <= most:
         raise HushtabError(f"Give public data, or a number of rows to simulate from 1 to {most:,}.")
     data = LocalRows(spec)
-    data.add(simulated_codes(spec, rows))
+    data.add(Coded(simulated_codes(spec, rows), _simulated_amounts(spec, rows)))
     yield data
 
 
@@ -176,3 +194,13 @@ def simulated_codes(spec: CheckedSpec, rows: int) -> np.ndarray:
         records[:, column] = np.concatenate(parts)
     mend(spec, records)
     return with_coarse_columns(spec, records.T)
+
+
+def _simulated_amounts(spec: CheckedSpec, rows: int) -> np.ndarray:
+    """Make skewed values that reach their bounds, so that nothing is gained from loose ones."""
+    rng = np.random.default_rng(1)
+    amounts = np.ones((len(spec.amounts), rows))
+    for own, measure in zip(amounts, spec.amounts, strict=True):
+        if measure.name != FREQUENCY:
+            own[:] = measure.low + (measure.high - measure.low) * rng.beta(0.8, 2.5, rows)
+    return amounts

@@ -11,18 +11,16 @@ from hushtab import mechanisms
 from hushtab.core.curator import Curator
 from hushtab.inference.records import whole
 from hushtab.ledger import journal
-from hushtab.mechanisms.common import targets
+from hushtab.mechanisms.amounts.combined import require_targets_met
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.release import Release
 from hushtab.sources.engines.registry import AlreadyRead
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec
-from hushtab.spec.model import checked_spec_of
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.support import progress
 from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
-from hushtab.mechanisms.amounts.combined import require_targets_met
 
 
 def release(
@@ -54,7 +52,9 @@ def released(
     spec: Spec, access: Access, mechanism: str | None, matrix: Any = None
 ) -> Iterator[ReleaseData]:
     """Make a release. Until the block ends well, the ledger keeps its noise, so it can resume."""
-    prepared = prepared_mechanism(checked_spec_of(spec), mechanism, matrix, access.ledger is not None)
+    prepared = prepared_mechanism(
+        checked_spec_of(spec), mechanism, matrix, access.ledger is not None
+    )
     problem = prepared.problem
     require_targets_met(mechanisms.kind_named(prepared.name), prepared)
     what = f"release by {prepared.name}: {wording.asked_for(problem.spec, problem.table_count)}"
@@ -70,7 +70,9 @@ def trial(spec: Spec, mechanism: Mechanism, rows: Any) -> ReleaseData:
         return _run(spec, mechanism, curator)
 
 
-def prepared_mechanism(spec: CheckedSpec, name: str | None, matrix: Any = None, has_ledger: bool = False) -> Mechanism:
+def prepared_mechanism(
+    spec: CheckedSpec, name: str | None, matrix: Any = None, has_ledger: bool = False
+) -> Mechanism:
     """Make a mechanism, and refuse whatever can be refused while that is free."""
     mechanism = mechanisms.chosen(spec, name, matrix, has_ledger)
     mechanisms.require_runnable(mechanism)

@@ -30,14 +30,16 @@ if TYPE_CHECKING:
 
 
 def question_of(problem: Problem, reader: SqlReader, sql: str) -> tuple[str, QueryWeights]:
-    statement = reader.read(sql)
-    (total, *others) = statement.totals
-    if statement.groups or others or total.column is not None or statement.factor != 1:
+    """Read a question, as its text spelt one way and its weights."""
+    select = reader.read(sql)
+    statement = select.figures[0].statement
+    is_plain = len(select.figures) == 1 and not select.having and select.kept == slice(0, None)
+    if not is_plain or statement is None or not statement.is_one_count:
         raise SpecError(
             "A session answers one COUNT at a time, with no GROUP BY, SUM or AVG. List such "
             "queries in the spec's [[queries]], and release them."
         )
-    return statement.text, weights_for(problem.domain, statement, merge=True)
+    return select.text, weights_for(problem.domain, statement, merge=True)
 
 
 class Session:
@@ -64,11 +66,13 @@ class Session:
             raise LedgerError("A session needs a ledger. Make one with `hushtab ledger create`.")
         problem = Problem.of(checked_spec_of(spec))
         self._problem = problem
-        self._reader = SqlReader(problem.spec.columns)
+        self._reader = problem.spec.reader()
         self._warned = False
         self._turn = threading.RLock()
         if not (1 <= corrections <= 10_000 and questions >= 1):
             raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
+        if problem.spec.weight is not None:
+            raise SpecError("A session counts rows, and cannot use [survey]. Release the tables.")
         if sum(problem.spec.sizes) > limits.SESSION_LEVELS:
             raise SpecError(
                 f"A session takes at most {limits.SESSION_LEVELS:,} levels in all. Use bands."

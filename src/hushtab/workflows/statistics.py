@@ -1,46 +1,163 @@
 """Single private statistics of one column. Each call spends the spec's whole budget."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
+from hushtab.inference.amounts.moments import Interval, Reading
+from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
+from hushtab.releases import tidy
+from hushtab.releases.estimates import on_levels
+from hushtab.spec.checked import require_small_statistics
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.sql.figures import summable
-from hushtab.spec.text import Level
+from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulations_of
+from hushtab.spec.statistics.measures import column_measure
+from hushtab.spec.statistics.statistic import Filter, Statistic, quantile_share
 from hushtab.support import progress
 from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 def quantiles(
-    spec: Spec, data: Any, column: str, at: Sequence[float] = (0.5,), ledger: LedgerPath = None
-) -> list[Level]:
-    """The level of an ordered column at each share in `at`: by default, the median."""
-    problem, position = _ordered(spec, column)
+    spec: Spec,
+    data: Any,
+    column: str,
+    at: Sequence[float] = (0.5,),
+    ledger: LedgerPath = None,
+    *,
+    by: Sequence[str] | None = None,
+) -> Any:
+    """Give the value of an ordered column or a measure at each share in `at`, as a list.
+
+    With `by`, even an empty one, give a frame: the labels, `at`, `estimate`, `low` and `high`.
+    """
     if not len(at) or not all(0 <= share <= 1 for share in at):
         raise SpecError(f"at is {list(at)}, but it must list shares from 0 to 1, such as [0.5].")
+    asked = _Asked(spec, column, by)
     shares = [Fraction(round(share * 10**6), 10**6) for share in at]
-    what, key = f"quantiles of {column}", job_key(spec, "quantiles", column, shares)
-    with progress.shown(), open_curator(problem, Access(data, ledger), what, key) as curator:
-        levels = quantile_levels(curator, problem, position, shares, problem.budget)
-    return [problem.spec.columns[position].levels[level] for level in levels]
+    statistics = [Statistic("", "quantile", asked.measure, quantile_share(share)) for share in at]
+    asked.require_measurable(statistics)
+    with progress.shown(), asked.opened(data, ledger, "quantiles", shares) as curator:
+        if asked.is_plain_column and (by is None or curator.replays_format_1):
+            problem = asked.problem
+            levels = quantile_levels(curator, problem, asked.position, shares, problem.budget)
+            intervals = [Interval(*np.array([[level], [np.nan], [np.nan]])) for level in levels]
+        else:
+            intervals = asked.measured(curator, statistics)
+    if by is None:
+        return [asked.labelled(interval.estimate)[0] for interval in intervals]
+    return asked.frame(intervals, at)
 
 
-def robust_mean(spec: Spec, data: Any, column: str, ledger: LedgerPath = None) -> float:
-    """The mean of a whole-number column, leaving out values far beyond its quartiles."""
-    problem, position = _ordered(spec, column)
-    values = summable(problem.spec.columns[position])
-    require_fenced_mean_fits(problem, values)
-    what, key = f"robust mean of {column}", job_key(spec, "robust mean", column)
-    with progress.shown(), open_curator(problem, Access(data, ledger), what, key) as curator:
-        return fenced_mean(curator, problem, position, values)
+def robust_mean(
+    spec: Spec,
+    data: Any,
+    column: str,
+    ledger: LedgerPath = None,
+    *,
+    by: Sequence[str] | None = None,
+) -> Any:
+    """Give the mean of a whole-number column, leaving out values far beyond its quartiles.
+
+    For a measure, or under survey weights, it is the plain mean. With `by`, even an empty one, give
+    a frame: the labels, `estimate`, `low` and `high`.
+    """
+    asked = _Asked(spec, column, by)
+    if not asked.is_plain_column:
+        statistics = [asked.problem.spec.reader().statistic(f'mean("{column}")')]
+        asked.require_measurable(statistics)
+        with progress.shown(), asked.opened(data, ledger, "robust mean") as curator:
+            (interval,) = asked.measured(curator, statistics)
+    else:
+        problem = asked.problem
+        values = summable(problem.spec.columns[asked.position])
+        problem.spec.table([*(by or ()), column])
+        asked.require_measurable([Statistic("mean", "mean", asked.measure)])
+        require_fenced_mean_fits(problem, values)
+        with progress.shown(), asked.opened(data, ledger, "robust mean") as curator:
+            interval = fenced_mean(curator, problem, asked.position, values, asked.by)
+    if by is None:
+        return float(interval.estimate[0])
+    return tidy.frame(asked.groups, interval._asdict())
 
 
-def _ordered(spec: Spec, column: str) -> tuple[Problem, int]:
-    problem = Problem.of(checked_spec_of(spec))
-    (position,) = problem.spec.table([column])
-    if not problem.spec.columns[position].ordered:
-        raise SpecError(f'"{column}" has no order. Declare it with min and max, or ordered = true.')
-    return problem, position
+class _Asked:
+    """A measure or an ordered column, and the groups that it is wanted for."""
+
+    def __init__(self, spec: Spec, name: str, by: Sequence[str] | None) -> None:
+        self._stated = spec
+        self._name = name
+        self.problem = Problem.of(checked_spec_of(spec))
+        checked = self.problem.spec
+        self.by = checked.table([by] if isinstance(by, str) else by or ())
+        self.groups = [checked.columns[at] for at in self.by]
+        measures = {own.name: own for own in checked.amounts}
+        self._column = None
+        if name in measures and name not in checked.positions:
+            self.measure = measures[name]
+        else:
+            (self.position,) = checked.table([name])
+            self._column = checked.columns[self.position]
+            if not self._column.ordered:
+                raise SpecError(
+                    f'"{name}" has no order. Declare it with min and max, or ordered = true.'
+                )
+            places = np.arange(len(self._column.values), dtype=float)
+            self.measure = column_measure(checked.columns, self.position, places)
+        self.is_plain_column = self._column is not None and checked.weight is None
+
+    def opened(
+        self, data: Any, ledger: LedgerPath, what: str, *details: object
+    ) -> AbstractContextManager[Curator]:
+        """Open the Curator, under a charge for this statistic."""
+        key = job_key(self._stated, what, self._name, *details, *self.by)
+        return open_curator(self.problem, Access(data, ledger), f"{what} of {self._name}", key)
+
+    def _tabulations(self, statistics: list[Statistic]) -> tuple[Tabulation, ...]:
+        return tabulations_of([Breakdown(self.by, Filter(), tuple(statistics))], weighted=False)
+
+    def require_measurable(self, statistics: list[Statistic]) -> None:
+        """Refuse too many groups, and a budget that is too thin."""
+        require_small_statistics(self.problem.spec, self._tabulations(statistics))
+        require_measurable(self.problem, [self.problem.budget])
+
+    def measured(self, curator: Curator, statistics: list[Statistic]) -> list[Interval]:
+        """Measure statistics that share one tabulation."""
+        problem = self.problem
+        tabulations = self._tabulations(statistics)
+        tabulated = Measuring(problem, tabulations, [problem.budget], curator).tabulated()
+        intervals = []
+        for statistic in statistics:
+            found = tabulated.interval(
+                statistic, self.by, Filter(), Reading(problem.critical_value)
+            )
+            assert found is not None
+            intervals.append(on_levels(statistic, found))
+        return intervals
+
+    def labelled(self, values: np.ndarray) -> list[Any]:
+        """Turn the places of a column's levels into the levels. A measure's values stay."""
+        if self._column is None:
+            return values.tolist()
+        return [None if np.isnan(at) else self._column.levels[int(at)] for at in values]
+
+    def frame(self, intervals: list[Interval], at: Sequence[float]) -> "pd.DataFrame":
+        """Give a row for each group and quantile."""
+        import pandas as pd
+
+        frames = []
+        for share, interval in zip(at, intervals, strict=True):
+            figures: dict[str, Any] = {"at": [share] * len(interval.estimate)}
+            figures |= {key: self.labelled(own) for key, own in interval._asdict().items()}
+            frames.append(tidy.frame(self.groups, figures))
+        return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)

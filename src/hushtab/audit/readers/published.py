@@ -12,13 +12,12 @@ from hushtab.audit.inputs import StatedBudget, guarantee_from, require_count
 from hushtab.audit.readers.text_tables import BLANKS, numbers_in, text_frame
 from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.core.guarantee import Guarantee
-from hushtab.errors import DataError
+from hushtab.errors import DataError, HushtabError
 from hushtab.releases.data import FIGURES, ReleaseData
 from hushtab.releases.release import Release, load
 from hushtab.sources.engines import local
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec
-from hushtab.spec.model import checked_spec_of
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import fold
 from hushtab.spec.workload import scored_tables
 
@@ -73,15 +72,20 @@ class Published:
 def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> np.ndarray:
     """Read data as codes[column, row]. With `strict`, refuse a value that has no level."""
     with local.opened(spec, data) as (rows, report):
-        parts = list(rows.batches())
+        people = rows.people()
     if report.kept == 0 or (report.without_level and strict):
         causes = " ".join(report.warnings()).split(" To keep them")[0]
         raise DataError(f"The {name} and the tables have mismatched labels, or no rows. {causes}")
-    return np.hstack(parts)
+    return people
 
 
 def of_contents(contents: ReleaseData) -> Published:
     """Give a release's tables as an attacker who has its folder sees them."""
+    if contents.spec.weight is not None:
+        raise HushtabError(
+            "These tables hold survey weights, and the audits need counts of records. "
+            "`hushtab review` audits an unweighted trial of the same tables."
+        )
     outcome = contents.outcome
     layout = scored_tables(contents.spec)
     if outcome.errors is None:

@@ -13,11 +13,10 @@ from hushtab.core.noise.exponential import choose
 from hushtab.core.noise.gaussian import discrete_gaussian
 from hushtab.core.noise.laplace import discrete_laplace, one_laplace
 from hushtab.core.noise.randomness import Stream
-from hushtab.core.requests.base import Measurable, Selectable
+from hushtab.core.requests.base import Measurable, Request, Selectable
 from hushtab.core.requests.linear import Comparison
 from hushtab.core.requests.scales import Noise
 from hushtab.support import progress, threads
-from hushtab.core.requests.base import Request
 
 _PIECE = 1 << 19
 

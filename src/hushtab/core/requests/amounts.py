@@ -15,8 +15,8 @@ from hushtab.cells.layout import Axis, Layout, padded
 from hushtab.cells.tallies import Tally
 from hushtab.core.budget import Budget
 from hushtab.core.requests.distances import selection_rate
-from hushtab.core.requests.scales import Noise, noise_for
 from hushtab.core.requests.linear import quantile_scores
+from hushtab.core.requests.scales import Noise, noise_for
 
 LARGEST_DENOMINATOR = 10_000
 LARGEST_QUANTILE_UNIT = 256

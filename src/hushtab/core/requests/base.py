@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from hushtab.cells.layout import Layout
+from hushtab.cells.tallies import Tally
 from hushtab.core.budget import Budget
 from hushtab.core.requests.scales import Noise
-from hushtab.cells.tallies import Tally
 
 
 class Request(Protocol):

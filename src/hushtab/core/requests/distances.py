@@ -7,6 +7,7 @@ Guesses are rounded to whole multiples of 1 / GRAIN, which makes every distance 
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from hushtab.cells.layout import PAD, Layout
 from hushtab.core.accounting import root_below
 from hushtab.core.budget import Budget
 from hushtab.core.requests.scales import Noise, noise_for
-from typing import ClassVar
 
 GRAIN = 1 << 10
 HEAVIEST = 16

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import scipy
@@ -17,7 +18,6 @@ from hushtab.cells.layout import Axis, Layout, padded
 from hushtab.core.budget import Budget
 from hushtab.core.requests.distances import selection_rate
 from hushtab.core.requests.scales import Noise, noise_for
-from typing import ClassVar
 
 _SUMMING_ERROR = 1 + Fraction(1, 2**20)  # far above what adding 2^28 floats can lose
 

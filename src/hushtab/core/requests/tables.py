@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from hushtab.cells.layout import PAD, Layout, distinct_rows
 from hushtab.core.budget import Budget
 from hushtab.core.requests.contrasts import Contrast, contrast_of
 from hushtab.core.requests.scales import Noise, noise_for
-from typing import ClassVar
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,7 @@ class Domain:
         chain = [finest]
         links = []
         for column in sorted(members, key=lambda column: -self.spec.sizes[column]):
-            link = self._function(chain[-1], column)
+            link = self.coarser_levels(chain[-1], column)
             size = self.spec.sizes[column]
             if column not in chain and link is not None and len(np.unique(link)) == size:
                 chain.append(column)
@@ -66,7 +66,7 @@ class Domain:
             axes.append(Axis(column, self.spec.sizes[column], None, len(axes) - 1, link))
         return range(len(axes) - len(chain), len(axes))
 
-    def _function(self, fine: int, coarse: int) -> np.ndarray | None:
+    def coarser_levels(self, fine: int, coarse: int) -> np.ndarray | None:
         """Give each fine level's coarse level, if it has just one."""
         link = np.zeros(self.spec.sizes[fine], np.int64)
         link[self.from_finest[fine]] = self.from_finest[coarse]
@@ -74,7 +74,11 @@ class Domain:
 
     def level_map(self, fine: int, coarse: int) -> np.ndarray:
         """Give each level of `fine` its level of `coarse`, which must be a function of it."""
-        link = np.arange(self.spec.sizes[fine]) if fine == coarse else self._function(fine, coarse)
+        link = (
+            np.arange(self.spec.sizes[fine])
+            if fine == coarse
+            else self.coarser_levels(fine, coarse)
+        )
         assert link is not None
         return link
 
@@ -90,7 +94,7 @@ class Domain:
         for axis in self._chains[self.finest[columns[0]]]:
             if columns == (self.axes[axis].column,):
                 return Factor(columns, axis, shape[0], None)
-            links = [self._function(self.axes[axis].column, column) for column in columns]
+            links = [self.coarser_levels(self.axes[axis].column, column) for column in columns]
             known = [link for link in links if link is not None]
             if len(known) == len(links):
                 cell_of = np.asarray(np.ravel_multi_index(known, shape))

@@ -14,6 +14,7 @@ from hushtab.core.requests.linear import Linear
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.query_weights import QueryWeights, table_statement, weights_for
+from hushtab.spec.sql.statements import Statement
 from hushtab.support import progress
 
 # A matrix's largest weight becomes this whole number. More rounds less, but overflows sooner.
@@ -33,13 +34,17 @@ class QueryMatrix:
 
 
 def query_matrix_of(
-    domain: Domain, matrix: Any, explicit: bool, tables: Sequence[Sequence[int]] = ()
+    domain: Domain,
+    statements: Sequence[Statement],
+    matrix: Any = None,
+    explicit: bool = False,
+    tables: Sequence[Sequence[int]] = (),
 ) -> QueryMatrix:
-    """Join the spec's queries, any matrix and these tables into one matrix.
+    """Join these queries, any matrix and these tables into one matrix.
 
     An `explicit` one uses only plain tables of finest columns.
     """
-    blocks = _statement_blocks(domain, explicit)
+    blocks = _statement_blocks(domain, statements, explicit)
     if matrix is not None:
         blocks.append(_matrix_block(domain, matrix))
     for table in tables:
@@ -59,13 +64,15 @@ class _Block:
     scale: float = 1.0
 
 
-def _statement_blocks(domain: Domain, explicit: bool) -> list[_Block]:
-    """Give the blocks of the spec's statements, working out a repeated statement only once."""
+def _statement_blocks(
+    domain: Domain, statements: Sequence[Statement], explicit: bool
+) -> list[_Block]:
+    """Give the blocks of the statements, working out a repeated statement only once."""
     blocks = []
     known = {}
     entries = 0
-    with progress.step("Preparing queries", len(domain.spec.statements)) as advance:
-        for statement in domain.spec.statements:
+    with progress.step("Preparing queries", len(statements)) as advance:
+        for statement in statements:
             if statement not in known:
                 known[statement] = _blocks(weights_for(domain, statement, explicit, not explicit))
             blocks += known[statement]

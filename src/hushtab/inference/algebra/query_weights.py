@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushtab import limits
+from hushtab.cells.conditions import Condition
 from hushtab.cells.layout import Axis, Layout, padded
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
-from hushtab.cells.conditions import Condition
-from hushtab.spec.sql.statements import Statement
-from hushtab.spec.sql.statements import Total
+from hushtab.spec.sql.statements import Statement, Total
 
 
 @dataclass(frozen=True, eq=False)

@@ -158,7 +158,9 @@ class Groups:
         centre = self._moments.centre
         estimate = self._first + centre * self._weight
         mean = centre + self._centred_mean(reading)
-        each = self._sampling_variance(reading) + reading.rows_a_unit * self.typical_weight * mean**2
+        each = (
+            self._sampling_variance(reading) + reading.rows_a_unit * self.typical_weight * mean**2
+        )
         variance = self._variance_of(centre, 1, 0) + each * np.maximum(self._weight, 0)
         margin = reading.z * np.sqrt(variance)
         return Interval(estimate, estimate - margin, estimate + margin)
@@ -195,7 +197,9 @@ class Groups:
         """Estimate the standard deviation. Without weights it divides by n - 1."""
         variance, stderr = self._spread(reading)
         divisor = self._divisor(reading)
-        sampling = reading.rows_a_unit * self.typical_weight * (self._moments.kurtosis - 1) / divisor
+        sampling = (
+            reading.rows_a_unit * self.typical_weight * (self._moments.kurtosis - 1) / divisor
+        )
         least_weight = np.maximum(1 - reading.z * self._weight_error / divisor, 1e-9)
         margin = reading.z * np.sqrt(stderr**2 + sampling * variance**2) / least_weight
         mean = self.mean(Reading(reading.z))

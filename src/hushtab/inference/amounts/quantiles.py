@@ -30,7 +30,9 @@ class Quantiles:
         Going inwards from a bound, only the first edge past the true quantile can mislead, so each
         end misses with a chance of at most 2.5%, however many edges there are.
         """
-        below, errors_below = (np.cumsum(own, axis=1)[:, :-1] for own in (self.weights, self.errors))
+        below, errors_below = (
+            np.cumsum(own, axis=1)[:, :-1] for own in (self.weights, self.errors)
+        )
         total, errors = (own.sum(axis=1, keepdims=True) for own in (self.weights, self.errors))
         variance = (1 - share) ** 2 * errors_below + share**2 * (errors - errors_below)
         sampling = reading.rows_a_unit * self.typical_weight[:, None] * share * (1 - share)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hushtab.cells.layout import Layout, distinct_rows
 from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
@@ -21,7 +22,6 @@ from hushtab.mechanisms.common.sums import with_sums
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
 from hushtab.spec.statistics.statistic import COUNT, Filter
-from hushtab.cells.layout import Layout, distinct_rows
 
 _BYTES_A_SLOT = 130
 _USUAL_SLOTS = 30  # of a value or a weight; the number depends on how loose its bounds are
@@ -110,7 +110,8 @@ class WithStatistics(Mechanism):
 
     def run(self, curator: Curator) -> Outcome:
         """Measure the statistics, and then the counts."""
-        statistics = Measuring(self.problem, self._costs, curator).tabulated()
+        tabulations = self.problem.spec.tabulations
+        statistics = Measuring(self.problem, tabulations, self._costs, curator).tabulated()
         return replace(self._counts.run(curator), statistics=statistics)
 
 
@@ -160,5 +161,6 @@ class Weighted(Mechanism):
 
     def run(self, curator: Curator) -> Outcome:
         """Measure the tabulations."""
-        statistics = Measuring(self.problem, self._costs, curator).tabulated()
+        tabulations = self.problem.spec.tabulations
+        statistics = Measuring(self.problem, tabulations, self._costs, curator).tabulated()
         return Outcome(self.name, WeightedCounts.among(statistics), statistics=statistics)

@@ -7,7 +7,6 @@ step. A tally's cells are disjoint, so each table costs the same whatever its si
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -44,10 +43,16 @@ def require_measurable(problem: Problem, costs: Sequence[Budget]) -> None:
 class Measuring:
     """One run. `costs` is each tabulation's budget, and shrinks as bulks are looked for."""
 
-    def __init__(self, problem: Problem, costs: Sequence[Budget], curator: Curator) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        tabulations: Sequence[Tabulation],
+        costs: Sequence[Budget],
+        curator: Curator,
+    ) -> None:
         self._problem = problem
         self._curator = curator
-        self._tabulations = problem.spec.tabulations
+        self._tabulations = tabulations
         self._costs = list(costs)
         self._octaves: dict[Measure, Octaves | None] = {}
 
@@ -99,7 +104,9 @@ class Measuring:
         self, tabulation: Tabulation, weights: Knots | None, values: Knots | None, cost: Budget
     ) -> Slots:
         scales = (None if own is None else own.scale for own in (weights, values))
-        noisy, noise = self._tallied(tabulation.by, Tally(tabulation.where.condition, *scales), cost)
+        noisy, noise = self._tallied(
+            tabulation.by, Tally(tabulation.where.condition, *scales), cost
+        )
         weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
         return cleaned(noisy, weight_core, value_core, noise)
 
@@ -114,7 +121,9 @@ class Measuring:
         if octaves is None:
             return knots.whole_range(measure, CURVE)
         stderr = math.sqrt(self._problem.with_budget(cost).unit_noise)
-        return knots.knots_around(measure, octaves.bulk(self._cells(tabulation), stderr), CURVE, outer)
+        return knots.knots_around(
+            measure, octaves.bulk(self._cells(tabulation), stderr), CURVE, outer
+        )
 
     def _cells(self, tabulation: Tabulation) -> int:
         return math.prod(self._problem.spec.sizes[at] for at in tabulation.by)
@@ -144,7 +153,9 @@ class Measuring:
         tally = _choice_tally(tabulation, self._problem.spec.weight, weights, measure, grid_edges)
         table = self._problem.layout_of(list(tabulation.by))
         each = choosing.split(len(shares))
-        chosen = [self._curator.select_each(GroupQuantiles(table, tally, at, each)) for at in shares]
+        chosen = [
+            self._curator.select_each(GroupQuantiles(table, tally, at, each)) for at in shares
+        ]
         in_order = np.sort(np.column_stack(chosen), axis=1)
         edges = edges_around(in_order, grid_edges)
         slots = self._slots(tabulation, weights, knots.steps(measure, edges), cost - choosing)
@@ -168,7 +179,9 @@ class Measuring:
         cells = self._cells(tabulation)
         most = max(SETTINGS.most_scores // cells, 2)
         if isinstance(measure.value, LevelNumber):
-            own = np.unique([*measure.value.numbers[~np.isnan(measure.value.numbers)], measure.high])
+            own = np.unique(
+                [*measure.value.numbers[~np.isnan(measure.value.numbers)], measure.high]
+            )
             if len(own) <= most:
                 return own
         group = (self._problem.spec.release.rows or 100 * cells) / cells
@@ -185,7 +198,9 @@ class Measuring:
             main = WEIGHT if tables[next(iter(family))].measured == "" else WEIGHT + 1
             noises = [float(np.median(own.errors[:, main, main])) for own in family.values()]
             totals = [own.totals for own in family.values()]
-            totals = agreeing(self._problem.domain, [tables[at].by for at in family], totals, noises)
+            totals = agreeing(
+                self._problem.domain, [tables[at].by for at in family], totals, noises
+            )
             for (at, moments), own in zip(family.items(), totals, strict=True):
                 tables[at] = replace(tables[at], moments=replace(moments, totals=own))
         return tables

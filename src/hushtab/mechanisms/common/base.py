@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 from hushtab.core.budget import Unit
 from hushtab.core.curator import Curator
 from hushtab.inference.base import Outcome
-from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
+from hushtab.mechanisms.common.forecast import Effort, Forecast, StatisticForecast, measuring_effort
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
-from hushtab.mechanisms.common.forecast import StatisticForecast
 
 
 @dataclass(frozen=True)

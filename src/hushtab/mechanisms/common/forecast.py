@@ -9,9 +9,9 @@ import numpy as np
 from hushtab.cells.layout import padded
 from hushtab.inference.base import Variances
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.workload import Workload
 from hushtab.spec.statistics.breakdowns import Tabulation
 from hushtab.spec.statistics.statistic import Statistic
+from hushtab.spec.workload import Workload
 
 
 @dataclass(frozen=True)

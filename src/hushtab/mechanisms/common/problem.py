@@ -1,5 +1,6 @@
 """The public input of a mechanism: a spec, a budget, and what follows from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -25,7 +26,6 @@ from hushtab.inference.base import Variances, critical_value
 from hushtab.inference.models.histogram.fitting import Answerer
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
-from collections.abc import Sequence
 
 
 class TooManyCells(SpecError):

@@ -9,11 +9,11 @@ from fractions import Fraction
 
 from hushtab.core.curator import Curator
 from hushtab.core.requests.linear import LinearRequest
+from hushtab.inference.algebra.query_matrix import query_matrix_of
 from hushtab.inference.base import Outcome, QueryAnswers
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.inference.algebra.query_matrix import query_matrix_of
 
 _LEAST_SHARE = Fraction(1, 4)
 _MOST_SHARE = Fraction(9, 10)

@@ -1,20 +1,26 @@
 """The main tables as bars with intervals, ready for a template to draw."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hushtab.cells.layout import PAD
+from hushtab.inference.amounts.moments import Interval
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.estimates import Published
 from hushtab.spec.text import as_text, table_title
+from hushtab.support.words import rounded
 
-_CHARTS, _MOST_BARS = 4, 24
+_CHARTS = 4
+_STATISTIC_CHARTS = 8
+_MOST_BARS = 24
 
 
 @dataclass(frozen=True)
 class Bar:
-    """Positions are percentages of the chart's width."""
+    """One cell of a chart. Its positions are percentages of the chart's width."""
 
     label: str
     text: str
@@ -25,13 +31,32 @@ class Bar:
 
 @dataclass(frozen=True)
 class Chart:
+    """Some cells of one table, and the number that are not drawn."""
+
     title: str
     bars: list[Bar]
     left_out: int
 
 
-def main_charts(contents: ReleaseData) -> list[Chart]:
-    """The weightiest small tables, and then the columns that most tables use."""
+def main_charts(contents: ReleaseData, entries: Sequence[Published]) -> list[Chart]:
+    """Draw the first statistics, the weightiest small tables, and the most used columns."""
+    statistics = [
+        (entry, text) for entry in entries for text in entry.figures if entry.breakdown.by
+    ]
+    drawn = []
+    for entry, text in statistics[:_STATISTIC_CHARTS]:
+        numbers = (entry.figures[text][key] for key in ("estimate", "low", "high"))
+        title = f"{text} by {entry.title}"
+        drawn.append(_chart(contents, entry.breakdown.by, title, Interval(*numbers), rounded))
+    for table in _main_tables(contents):
+        figures = contents.figures(contents.problem.layout_of(table))
+        counts = Interval(figures["count"], figures["low"], figures["high"])
+        title = table_title(contents.spec.names(table))
+        drawn.append(_chart(contents, table, title, counts, lambda count: f"{round(count):,}"))
+    return drawn
+
+
+def _main_tables(contents: ReleaseData) -> list[tuple[int, ...]]:
     workload = contents.workload
     cells, tables = workload.layout.table_cells, workload.layout.tables
     small = np.flatnonzero((cells > 1) & (cells <= _MOST_BARS))
@@ -42,15 +67,21 @@ def main_charts(contents: ReleaseData) -> list[Chart]:
     uses = np.bincount(tables[tables != PAD])
     is_long = np.array(contents.spec.sizes[: len(uses)]) > _MOST_BARS
     chosen += [(column,) for column in np.lexsort((-uses, is_long)).tolist() if uses[column]]
-    return [_chart(contents, table) for table in list(dict.fromkeys(chosen))[:_CHARTS]]
+    return list(dict.fromkeys(chosen))[:_CHARTS]
 
 
-def _chart(contents: ReleaseData, table: tuple[int, ...]) -> Chart:
-    names, columns = contents.spec.names(table), [contents.spec.columns[at] for at in table]
-    figures = contents.figures(contents.one_table(names))
-    shown = np.sort(np.argsort(-figures["count"], kind="stable")[:_MOST_BARS])
-    count, low, high = (figures[key][shown].astype(float) for key in ("count", "low", "high"))
-    least, most = np.nanmin([*count, *low, 0]), np.nanmax([*count, *high, 1])
+def _chart(
+    contents: ReleaseData,
+    table: tuple[int, ...],
+    title: str,
+    figures: Interval,
+    written: Callable[[float], str],
+) -> Chart:
+    columns = [contents.spec.columns[at] for at in table]
+    shown = np.sort(np.argsort(-figures.estimate, kind="stable")[:_MOST_BARS])
+    count, low, high = (own[shown].astype(float) for own in figures)
+    least = np.nanmin([*count, *low, 0])
+    most = np.nanmax([*count, *high, 0]) or 1
 
     def placed(value: float) -> float:
         return round(99 * (value - least) / (most - least) + 0.5, 2)
@@ -61,5 +92,5 @@ def _chart(contents: ReleaseData, table: tuple[int, ...]) -> Chart:
         label = ", ".join(as_text(c.levels[at]) for c, at in zip(columns, levels, strict=True))
         interval = None if math.isnan(ends[0]) else (placed(ends[0]), placed(ends[1]))
         width = round(abs(placed(value) - placed(0)), 2)
-        bars.append(Bar(label, f"{round(value):,}", placed(min(value, 0)), width, interval))
-    return Chart(table_title(names), bars, len(figures["count"]) - len(bars))
+        bars.append(Bar(label, written(value), placed(min(value, 0)), width, interval))
+    return Chart(title, bars, len(figures.estimate) - len(bars))

@@ -15,9 +15,11 @@ import numpy as np
 from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError
 from hushtab.inference.base import Outcome, Stored
+from hushtab.releases import estimates
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import workbook
 from hushtab.releases.output.report import write_report
+from hushtab.releases.output.statistic_files import write_statistics
 from hushtab.releases.output.table_files import write_tables
 from hushtab.releases.querying import listed_answers
 from hushtab.releases.tidy import spreadsheet_text
@@ -26,7 +28,7 @@ from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
 FORMAT_VERSION = 2
 _NOT_FINITE = ""  # a key that no spec can have
-_PARTS = ("counts", "errors", "unbiased", "bounds", "listed", "sums")
+_PARTS = ("counts", "errors", "unbiased", "bounds", "listed", "sums", "statistics")
 
 
 def write(contents: ReleaseData, folder: Path) -> None:
@@ -38,11 +40,16 @@ def write(contents: ReleaseData, folder: Path) -> None:
         answers = listed_answers(contents)
         answers[["query", "group"]] = answers[["query", "group"]].map(spreadsheet_text)
         answers.round(6).to_csv(folder / "tables" / "queries.csv", index=False)
-    text = json.dumps(_manifest(contents, folder, files, parts), indent=1, allow_nan=False)
+    entries = estimates.published(contents)
+    statistics = write_statistics(contents, entries, folder)
+    manifest = _manifest(
+        contents, folder, {"tables": files, "statistics": statistics, "parts": parts}
+    )
+    text = json.dumps(manifest, indent=1, allow_nan=False)
     (folder / "release.json").write_text(text + "\n", encoding="utf-8")
     if workbook.is_small(contents):
         workbook.write_workbook(contents, folder / "tables.xlsx")
-    write_report(contents, files, folder)
+    write_report(contents, entries, files, folder)
 
 
 def _write_arrays(outcome: Outcome, folder: Path) -> dict[str, Any]:
@@ -58,9 +65,7 @@ def _write_arrays(outcome: Outcome, folder: Path) -> dict[str, Any]:
     return parts
 
 
-def _manifest(
-    contents: ReleaseData, folder: Path, files: list[dict[str, Any]], parts: dict[str, Any]
-) -> dict[str, Any]:
+def _manifest(contents: ReleaseData, folder: Path, lists: dict[str, Any]) -> dict[str, Any]:
     privacy = contents.spec.privacy
     return {
         "format_version": FORMAT_VERSION,
@@ -78,8 +83,7 @@ def _manifest(
         },
         "facts": contents.outcome.facts,
         "summary": contents.is_summary,
-        "tables": files,
-        "parts": parts,
+        **lists,
         "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
         "spec": _stored_spec(contents.stated),
     }

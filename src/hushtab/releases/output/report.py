@@ -1,6 +1,7 @@
 """report.html: one page for a review board. It is made from public and noisy values alone."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,8 +13,11 @@ from hushtab.planning import floors, verdict
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.estimates import Published
 from hushtab.releases.output import charts
+from hushtab.releases.output.statistic_files import accuracy_rows
 from hushtab.spec.columns.column import column_rows
+from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT
 from hushtab.spec.text import table_title
 from hushtab.support import pages
 from hushtab.support.words import counted
@@ -22,17 +26,54 @@ _MOST_LISTED = 100
 _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
 
 
-def write_report(contents: ReleaseData, files: list[dict[str, Any]], folder: Path) -> None:
+def write_report(
+    contents: ReleaseData, entries: Sequence[Published], files: list[dict[str, Any]], folder: Path
+) -> None:
+    """Write report.html into a folder that has the release's other files."""
     spec, outcome = contents.spec, contents.outcome
+    total = contents.figures(contents.one_table(()))
+    if outcome.errors is None and spec.weight is None:
+        kind = "model"
+    else:
+        kind = "unbiased" if outcome.unbiased is None else "adjusted"
+    html = pages.rendered(
+        "report.html",
+        **overview(contents),
+        **_accuracy_of_counts(contents, files, float(total["count"][0])),
+        total=f"{max(round(total['count'][0]), 0):,}",
+        guarantee=contents.guarantee,
+        protected=wording.protected(spec.privacy),
+        unit=spec.privacy.unit,
+        kind=kind,
+        agree=kind_named(contents.mechanism).tables_agree or kind == "adjusted" or spec.weight,
+        has_intervals=not np.isnan(total["low"]).any(),
+        bounded=outcome.bounds is not None,
+        is_summary=contents.is_summary,
+        has_queries=outcome.listed is not None or bool(spec.queries),
+        has_workbook=(folder / "tables.xlsx").exists(),
+        statistics=accuracy_rows(entries[:_MOST_LISTED]),
+        measures=[own for own in spec.amounts if own.name not in (WEIGHT, FREQUENCY)],
+        weight=spec.weight,
+        flags=spec.release.flags,
+        charts=charts.main_charts(contents, entries),
+        columns=column_rows(spec.columns),
+        rules=[rule.name for rule in spec.rules[:_MOST_LISTED]],
+    )
+    (folder / "report.html").write_text(html, encoding="utf-8")
+
+
+def _accuracy_of_counts(
+    contents: ReleaseData, files: list[dict[str, Any]], total: float
+) -> dict[str, Any]:
+    """Give the page its table of tables, and how they compare with the floor."""
     layout = contents.workload.layout
-    total = float(contents.counts(contents.one_table(()))[0])
     rmse = contents.table_rmse()
     heading, margins = _margins(contents, rmse, total)
     widths = 0 if rmse is None else contents.critical_value * rmse * layout.table_cells
     drowned = int(np.count_nonzero(widths > max(total, 0)))
     rows = [
         {
-            "title": table_title(spec.names(layout.axes_of(table))),
+            "title": table_title(contents.spec.names(layout.axes_of(table))),
             "link": quote(files[min(table, len(files) - 1)]["file"]),
             "figures": [
                 f"{layout.table_cells[table]:,}",
@@ -42,40 +83,20 @@ def write_report(contents: ReleaseData, files: list[dict[str, Any]], folder: Pat
         }
         for table in range(min(len(layout), _MOST_LISTED))
     ]
-    html = pages.rendered(
-        "report.html",
-        **overview(contents),
-        total=f"{max(round(total), 0):,}",
-        guarantee=contents.guarantee,
-        protected=wording.protected(spec.privacy),
-        unit=spec.privacy.unit,
-        floor=_against_floor(contents, rmse),
-        kind="model"
-        if outcome.errors is None
-        else "unbiased"
-        if outcome.unbiased is None
-        else "adjusted",
-        agree=kind_named(contents.mechanism).tables_agree or outcome.counts.is_whole,
-        has_intervals=not np.isnan(contents.figures(contents.one_table(()))["low"]).any(),
-        bounded=outcome.bounds is not None,
-        is_summary=contents.is_summary,
-        has_queries=outcome.listed is not None or bool(spec.queries),
-        has_workbook=(folder / "tables.xlsx").exists(),
-        header=["Table", "Cells", "Mean count", *heading],
-        rows=rows,
-        drowned=drowned and counted(drowned, "table"),
-        unlisted=len(layout) - len(rows),
-        charts=charts.main_charts(contents),
-        columns=column_rows(spec.columns),
-        rules=[rule.name for rule in spec.rules[:_MOST_LISTED]],
-    )
-    (folder / "report.html").write_text(html, encoding="utf-8")
+    return {
+        # The floors are for a budget that is spent on counts alone.
+        "floor": "" if contents.spec.tabulations else _against_floor(contents, rmse),
+        "header": ["Table", "Cells", "Mean count", *heading],
+        "rows": rows,
+        "drowned": drowned and counted(drowned, "table"),
+        "unlisted": len(layout) - len(rows),
+    }
 
 
 def overview(contents: ReleaseData) -> dict[str, Any]:
     facts = contents.outcome.facts
     return {
-        "tables": counted(contents.table_count, "table"),
+        "tables": wording.asked_for(contents.spec, contents.table_count),
         "details": [
             (
                 "Tables",

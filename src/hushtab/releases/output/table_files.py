@@ -50,8 +50,8 @@ def write_tables(contents: ReleaseData, folder: Path) -> list[dict[str, Any]]:
         return [write(0), *threads.each(write, range(1, len(layout)))]
 
 
-def _stem(names: tuple[str, ...]) -> str:
-    """Only letters and digits reach a file name. The number before it keeps names apart."""
+def file_stem(names: tuple[str, ...]) -> str:
+    """Keep only letters and digits for a file name. The number before it keeps names apart."""
     stem = "-".join(re.sub(r"[\W_]+", "_", name).strip("_") for name in names)
     return stem.encode()[:120].decode(errors="ignore") or "total"
 

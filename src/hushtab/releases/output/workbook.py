@@ -1,6 +1,8 @@
 """An Excel workbook: a sheet for each table, as a cross-tab with totals and margins of error."""
 
+import math
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,107 +11,157 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.errors import HushtabError
-from hushtab.releases import tidy, wording
-from hushtab.releases.data import ReleaseData
+from hushtab.releases import estimates, tidy, wording
+from hushtab.releases.data import ReleaseData, flags_of
+from hushtab.releases.estimates import Published
+from hushtab.spec.columns.column import Column
 from hushtab.spec.text import as_text, table_title
 from hushtab.support import progress
 from hushtab.support.words import counted
 
 _SMALL = (100, 25_000)  # tables and cells: such a release gets a workbook without being asked
 _MOST_ACROSS = 500
+_STATISTIC_HEADS = {"estimate": "Estimate", "low": "95% low", "high": "95% high", "flag": "Flag"}
+
+
+def _size(contents: ReleaseData) -> tuple[int, int, int]:
+    """Count the sheets, their cells, and the cells of the largest."""
+    spec = contents.spec
+    cells = contents.workload.layout.table_cells.tolist() + [
+        math.prod(spec.sizes[at] for at in own.by) * len(own.statistics) for own in spec.breakdowns
+    ]
+    return len(cells), sum(cells), max(cells)
 
 
 def is_small(contents: ReleaseData) -> bool:
-    return len(contents.workload) <= _SMALL[0] and contents.workload.layout.cells <= _SMALL[1]
+    """Say whether the release gets a workbook without being asked."""
+    tables, cells, _ = _size(contents)
+    return tables <= _SMALL[0] and cells <= _SMALL[1]
 
 
 def write_workbook(contents: ReleaseData, path: Path) -> None:
+    """Write a sheet of contents, then one for each table of counts and each of statistics."""
     import xlsxwriter
 
-    layout, (most_tables, most_cells) = contents.workload.layout, limits.WORKBOOK
-    if (
-        len(layout) > most_tables
-        or layout.cells > most_cells
-        or layout.table_cells.max() > most_cells // 4
-    ):
+    tables, cells, largest = _size(contents)
+    most_tables, most_cells = limits.WORKBOOK
+    if tables > most_tables or cells > most_cells or largest > most_cells // 4:
         raise HushtabError(
-            f"The release lists {len(layout):,} tables with {layout.cells:,} cells. A workbook "
-            f"takes {most_tables:,} and {most_cells:,}, with {most_cells // 4:,} in one table. Use "
-            "the files in tables/."
+            f"The release lists {tables:,} tables with {cells:,} cells. A workbook takes "
+            f"{most_tables:,} and {most_cells:,}, with {most_cells // 4:,} in one table. Use the "
+            "files in tables/."
         )
+    layout = contents.workload.layout
     with path.open("wb") as file, xlsxwriter.Workbook(file, {"in_memory": True}) as book:
         book.set_properties({"created": datetime(2000, 1, 1)})  # the same release, the same bytes
-        writer, index = _Writer(book, contents), book.add_worksheet("Contents")
-        lines = [
-            f"{counted(len(layout), 'table')}, under differential privacy",
-            f"Budget: {wording.budget(contents.spec.privacy, contents.budget.rho)}",
-            "Counts hold random noise. Each total has its own margin: do not add margins up.",
-        ]
-        for row, line in enumerate(lines):
-            writer.text(index, row, 0, line, row == 0)
-        index.set_column(0, 0, 80)
-        with progress.step("Writing the workbook", len(layout)) as advance:
+        writer = _Writer(book, contents, tables)
+        with progress.step("Writing the workbook", tables) as advance:
             for table in range(len(layout)):
-                names = contents.spec.names(layout.axes_of(table))
-                name = re.sub(r"[\W_]+", " ", f"{table + 1} {' '.join(names) or 'total'}")[
-                    :31
-                ].strip()
-                index.write_url(
-                    table + 4,
-                    0,
-                    f"internal:'{name}'!A1",
-                    string=f"{table + 1}. {table_title(names)}",
-                )
-                writer.table(book.add_worksheet(name), names)
+                writer.table(contents.spec.names(layout.axes_of(table)))
+                advance(1)
+            for entry in estimates.published(contents):
+                writer.statistics(entry)
                 advance(1)
 
 
 class _Writer:
-    def __init__(self, book: Any, contents: ReleaseData) -> None:
-        self._contents, self._bold = contents, book.add_format({"bold": True})
+    """Adds sheets to a workbook, and lists each on the first."""
+
+    def __init__(self, book: Any, contents: ReleaseData, tables: int) -> None:
+        self._book = book
+        self._contents = contents
+        self._bold = book.add_format({"bold": True})
         self._numbers = [book.add_format({"num_format": "#,##0", "bold": bold}) for bold in (0, 1)]
+        self._fractions = book.add_format({"num_format": "#,##0.000"})
+        self._index = book.add_worksheet("Contents")
+        lines = [
+            f"{counted(tables, 'table')}, under differential privacy",
+            f"Budget: {wording.budget(contents.spec.privacy, contents.budget.rho)}",
+            "Counts hold random noise. Each total has its own margin: do not add margins up.",
+        ]
+        for row, line in enumerate(lines):
+            self._text(self._index, row, 0, line, row == 0)
+        self._index.set_column(0, 0, 80)
 
-    def text(self, sheet: Any, row: int, column: int, text: str, bold: bool = True) -> None:
-        # XlsxWriter would pass "<r>...</r>" through as markup.
-        sheet.write_string(
-            row, column, text + " " * text.endswith("</r>"), self._bold if bold else None
-        )
+    def _text(self, sheet: Any, row: int, column: int, text: str, bold: bool = True) -> None:
+        if text.endswith("</r>"):  # XlsxWriter would pass "<r>...</r>" through as markup
+            text += " "
+        sheet.write_string(row, column, text, self._bold if bold else None)
 
-    def table(self, sheet: Any, names: tuple[str, ...]) -> None:
+    def _cell(self, sheet: Any, row: int, column: int, value: float | str, style: Any) -> None:
+        if isinstance(value, str):
+            self._text(sheet, row, column, value, bold=False)
+        elif not math.isnan(value):
+            sheet.write_number(row, column, value, style)
+
+    def _sheet(self, words: Sequence[str], title: str) -> Any:
+        number = len(self._book.worksheets())
+        name = re.sub(r"[\W_]+", " ", f"{number} {' '.join(words) or 'total'}")[:31].strip()
+        self._index.write_url(number + 3, 0, f"internal:'{name}'!A1", string=f"{number}. {title}")
+        sheet = self._book.add_worksheet(name)
+        self._text(sheet, 0, 0, title)
+        sheet.freeze_panes(4, 0)
+        return sheet
+
+    def statistics(self, entry: Published) -> None:
+        """Add a row for each group, with four columns for each statistic."""
+        spec, own = self._contents.spec, entry.breakdown
+        columns = [spec.columns[at] for at in own.by]
+        sheet = self._sheet([own.name or "statistics", *spec.names(own.by)], entry.title)
+        for place, column in enumerate(columns):
+            self._text(sheet, 3, place, column.name)
+        for row, labels in enumerate(tidy.cell_labels(columns, as_text), 4):
+            for place, label in enumerate(labels):
+                self._text(sheet, row, place, label, bold=False)
+        left = len(columns)
+        for text, figures in entry.figures.items():
+            self._text(sheet, 2, left, text)
+            is_large = np.median(np.abs(figures["estimate"])) >= 100
+            style = self._numbers[0] if is_large else self._fractions
+            for key, head in _STATISTIC_HEADS.items():
+                self._text(sheet, 3, left, head)
+                for row, value in enumerate(figures[key].tolist(), 4):
+                    self._cell(sheet, row, left, value, style)
+                left += 1
+        sheet.set_column(0, left, 16)
+
+    def table(self, names: tuple[str, ...]) -> None:
+        """Add a cross-tab of counts, and beside it others of their errors and flags."""
         spec = self._contents.spec
+        sheet = self._sheet(names, table_title(names))
         columns = [spec.columns[at] for at in spec.table(names)]
         across = [c for c in columns if c.size <= _MOST_ACROSS and len(columns) > 1][-1:]
         down = [column for column in columns if column not in across]
-        stubs = [*tidy.cell_labels(down, as_text), *[("Total",)] * bool(down)]
-        heads = [*(as_text(level) for column in across for level in column.levels), "Total"]
-        self.text(sheet, 0, 0, table_title(names))
+        blocks = self._blocks(*(tuple(column.name for column in own) for own in (down, across)))
         start = 0
-        for title, values in self._blocks(
-            *(tuple(c.name for c in own) for own in (down, across))
-        ).items():
-            left = start + max(len(down), 1)
-            self.text(sheet, 2, start, title)
-            for column in across:
-                self.text(sheet, 2, left, column.name)
-            for place, head in enumerate([column.name for column in down] or [""]):
-                self.text(sheet, 3, start + place, head)
-            for place, head in enumerate(heads):
-                self.text(sheet, 3, left + place, head)
-            for row, (labels, line) in enumerate(zip(stubs, values.tolist(), strict=True), 4):
-                is_last = row == len(stubs) + 3
-                for place, label in enumerate(labels):
-                    self.text(sheet, row, start + place, label, is_last)
-                sheet.write_row(row, left, line[:-1], self._numbers[is_last])
-                sheet.write_number(
-                    row, left + len(line) - 1, line[-1], self._numbers[is_last or bool(across)]
-                )
-            sheet.set_column(start, left - 1, 22)
-            sheet.set_column(left, left + len(heads) - 1, min(24, max(10, *map(len, heads)) + 1))
-            start = left + len(heads) + 1
-        sheet.freeze_panes(4, 0)
+        for title, values in blocks.items():
+            self._text(sheet, 2, start, title)
+            start = self._cross_tab(sheet, start, down, across, values) + 1
+
+    def _cross_tab(
+        self, sheet: Any, start: int, down: list[Column], across: list[Column], values: np.ndarray
+    ) -> int:
+        """Write one block from column `start`, and give the column after it."""
+        stubs = [*tidy.cell_labels(down, as_text), *([("Total",)] if down else [])]
+        heads = [*(as_text(level) for column in across for level in column.levels), "Total"]
+        left = start + max(len(down), 1)
+        for column in across:
+            self._text(sheet, 2, left, column.name)
+        for place, head in enumerate([*([column.name for column in down] or [""]), *heads]):
+            self._text(sheet, 3, start + place, head)
+        for row, (labels, line) in enumerate(zip(stubs, values.tolist(), strict=True), 4):
+            is_last = row == len(stubs) + 3
+            for place, label in enumerate(labels):
+                self._text(sheet, row, start + place, label, is_last)
+            for place, value in enumerate(line):
+                is_total = is_last or (bool(across) and place == len(line) - 1)
+                self._cell(sheet, row, left + place, value, self._numbers[is_total])
+        sheet.set_column(start, left - 1, 22)
+        sheet.set_column(left, left + len(heads) - 1, min(24, max(10, *map(len, heads)) + 1))
+        return left + len(heads)
 
     def _blocks(self, down: tuple[str, ...], across: tuple[str, ...]) -> dict[str, np.ndarray]:
-        """The counts, then what is known of their error. Each ends with its totals."""
+        """Give the counts, then what is known of their error. Each ends with its totals."""
         contents = self._contents
         rows, columns = ([own, ()] if own else [()] for own in (down, across))
         parts = [[contents.figures(contents.one_table(r + c)) for c in columns] for r in rows]
@@ -124,7 +176,11 @@ class _Writer:
             for key in ("count", "low", "high")
         )
         if np.isnan(low).any():
-            return {"Count (from a model)": count}
-        if contents.outcome.unbiased is None:
-            return {"Count": count, "95% margin (±)": (high - low) / 2}
-        return {"Count": count, "95% interval: low": low, "95% interval: high": high}
+            blocks = {"Count (from a model)": count}
+        elif contents.outcome.unbiased is None:
+            blocks = {"Count": count, "95% margin (±)": (high - low) / 2}
+        else:
+            blocks = {"Count": count, "95% interval: low": low, "95% interval: high": high}
+        if (flags := contents.spec.release.flags) is not None:
+            blocks["Flag"] = flags_of(flags, count, low, high)
+        return blocks

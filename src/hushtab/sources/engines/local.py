@@ -8,20 +8,19 @@ from typing import IO, Any
 
 import numpy as np
 
-from hushtab.cells.counting import add_counts
 from hushtab.cells.layout import Layout
+from hushtab.cells.tallies import Tally
 from hushtab.errors import DataError
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.packing import packed, unpacked
 from hushtab.sources.engines.row_limit import limit_query
+from hushtab.sources.engines.totals import totals_of
 from hushtab.sources.formats import files, frames
 from hushtab.sources.formats.batch import Batch, NeedsCareError, batch_rows, fields_of
 from hushtab.sources.levels.coder import Coded, Coder, code_type
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import database, progress
-from hushtab.cells.tallies import Tally
-from hushtab.sources.engines.totals import totals_of
 
 MEMORY_FOR_CODES = 512 * 2**20
 

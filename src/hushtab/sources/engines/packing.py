@@ -13,7 +13,9 @@ def packed(coded: Coded) -> pa.RecordBatch:
     rows = len(coded)
     parts = [np.ascontiguousarray(own.T).view(np.uint8) for own in (coded.codes, coded.amounts)]
     raw = np.hstack(parts)
-    codes = pa.Array.from_buffers(pa.binary(raw.shape[1]), rows, [None, pa.py_buffer(raw.tobytes())])
+    codes = pa.Array.from_buffers(
+        pa.binary(raw.shape[1]), rows, [None, pa.py_buffer(raw.tobytes())]
+    )
     units = pa.nulls(rows, pa.string()) if coded.units is None else coded.units
     return pa.record_batch(
         {"codes": codes.cast(pa.binary()), "unit": units, "priority": priorities(rows)}

@@ -13,25 +13,29 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hushtab.cells.counting import add_counts
 from hushtab.cells.layout import Layout
+from hushtab.cells.tallies import Tally
 from hushtab.errors import DataError
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.packing import packed, unpacked
 from hushtab.sources.engines.row_limit import limit_query
+from hushtab.sources.engines.totals import totals_of, totals_size
 from hushtab.sources.formats.batch import Batch, fields_of, locate
-from hushtab.sources.levels.coder import Coded, Coder, blank_report, code_type
+from hushtab.sources.levels.coder import Coded, Coder, blank_report
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
-from hushtab.cells.tallies import Tally
-from hushtab.sources.engines.totals import totals_of, totals_size
 
 
 class SparkRows:
     def __init__(self, spec: CheckedSpec, codes: Any) -> None:
         self._max_rows = spec.privacy.max_rows
         self._spec, self._codes = spec, codes
+
+    def batches(self) -> Iterator[Coded]:
+        """Bring all the rows to the driver. Only a rehearsal, on public data, does this."""
+        for batch in self._codes.toArrow().to_batches():
+            yield unpacked(self._spec, batch.column(0))
 
     def max_rows(self) -> int:
         """Give the most rows that one unit has."""
@@ -40,7 +44,9 @@ class SparkRows:
     def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
         """Count the rows in each cell of these tables, or add up their tallies."""
         with progress.step("Counting on Spark"):
-            parts = self._codes.mapInArrow(partial(_count, self._spec, layout, tally), "cell long, n long")
+            parts = self._codes.mapInArrow(
+                partial(_count, self._spec, layout, tally), "cell long, n long"
+            )
             totals = parts.groupBy("cell").sum("n").toArrow()
         counts = np.zeros(totals_size(layout, tally), np.int64)
         counts[totals.column(0).to_numpy()] = totals.column(1).to_numpy()

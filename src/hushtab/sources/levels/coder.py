@@ -8,16 +8,15 @@ import pyarrow as pa
 
 from hushtab.sources.formats.batch import Batch, Cells
 from hushtab.sources.levels import arrays
+from hushtab.sources.levels.amounts import AmountReader
 from hushtab.sources.levels.matching import AMBIGUOUS, BLANK, GUESSED, Matcher, plain_value
 from hushtab.sources.levels.report import ColumnReport, ReadReport
 from hushtab.sources.levels.units import note_float_ids, unit_ids
 from hushtab.sources.levels.value_labels import as_the_spec_has_them
-from hushtab.spec.columns.kinds import NO_LEVEL, Dates
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.kinds import NO_LEVEL, Dates, WholeNumbers
 from hushtab.spec.text import as_text
 from hushtab.support import arrow
-from hushtab.spec.columns.kinds import WholeNumbers
-from hushtab.sources.levels.amounts import AmountReader
 
 _EXAMPLES_A_BATCH = 10_000
 
@@ -93,7 +92,9 @@ class Coder:
         amounts = np.empty((len(self._spec.amounts), len(keep)))
         for own, measure in zip(amounts, self._spec.amounts, strict=True):
             reader = AmountReader(measure, self._spec.input, batch.decimal)
-            own[:] = reader.read(batch.cells[measure.origin or ""], self.report.amounts[measure.name])
+            own[:] = reader.read(
+                batch.cells[measure.origin or ""], self.report.amounts[measure.name]
+            )
         if self._spec.has_frequency:
             known = ~np.isnan(amounts[-1])
             self.report.without_frequency += int(np.count_nonzero(keep & ~known))

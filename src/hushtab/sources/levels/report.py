@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from hushtab.sources.formats.batch import Fault
-from hushtab.sources.formats.batch import Batch
+from hushtab.sources.formats.batch import Batch, Fault
 
 _EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5

@@ -168,7 +168,6 @@ def _both(first: Filter, second: Filter) -> Filter:
     return Filter(f"({first.text}) AND ({second.text})", condition)
 
 
-
 def summable(column: Column) -> np.ndarray:
     """The whole number that each declared level stands for."""
     values = numbers_of(column)

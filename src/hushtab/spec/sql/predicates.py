@@ -12,13 +12,12 @@ from typing import Any
 import lazy_loader
 import numpy as np
 
+from hushtab.cells.conditions import AmountTest, Condition
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
-from hushtab.cells.conditions import Condition
-from hushtab.spec.text import Level, as_text, fold
-from hushtab.cells.conditions import AmountTest
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates
 from hushtab.spec.statistics.measures import Measure, numbers_of
+from hushtab.spec.text import Level, as_text, fold
 
 sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
 
@@ -30,8 +29,6 @@ _MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
 def unsupported(node: Any, remedy: str) -> SpecError:
     part = node.sql("duckdb") if isinstance(node, sqlglot.exp.Expression) else str(node)
     return SpecError(f'"{part[:80].strip()}" is not supported in a query. {remedy}')
-
-
 
 
 class Predicates:

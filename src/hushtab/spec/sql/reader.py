@@ -1,27 +1,19 @@
 """Reading the SQL subset. sqlglot parses it; no engine ever sees the text."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import lazy_loader
 import numpy as np
 
 from hushtab import limits
-from hushtab.errors import SpecError
+from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
-from hushtab.spec.sql.predicates import Predicates
-from hushtab.spec.statistics.measures import numbers_of
-from hushtab.spec.sql.predicates import unsupported
-from hushtab.cells.conditions import Condition
-from hushtab.spec.sql.statements import Statement
-from hushtab.spec.sql.statements import Total
-import re
-from dataclasses import replace
-from typing import cast
-from hushtab.errors import suggestion
 from hushtab.spec.sql.figures import FigureReader, spelt
-from hushtab.spec.sql.predicates import number_in
+from hushtab.spec.sql.predicates import number_in, unsupported
 from hushtab.spec.sql.selects import Figure, Having, Select
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import COUNT, Filter, Kind, Statistic, quantile_share
@@ -149,7 +141,9 @@ class _SelectReader:
             return []
         if any(value for key, value in clause.args.items() if key not in ("expressions", "all")):
             raise unsupported(clause, "List plain columns.")
-        listed = filter(_is_column, self._selected) if clause.args.get("all") else clause.expressions
+        listed = (
+            filter(_is_column, self._selected) if clause.args.get("all") else clause.expressions
+        )
         items = []
         for item in listed:
             descending = bool(item.args.get("desc"))

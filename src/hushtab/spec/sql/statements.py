@@ -1,12 +1,10 @@
 """A query, once read: which records it counts, and what it adds up."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
+
 from hushtab.cells.conditions import Condition
-
-
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +37,17 @@ class Total:
 class Statement:
     """`factor` times one total, or times the ratio of two, for each group."""
 
-    text: str  # spelt one way, whatever the spacing and case it came in
+    text: str  # the same for the same figure, filter and groups, however they were spelt
     groups: tuple[int, ...]
     totals: tuple[Total, ...]
     factor: float = 1.0
     span: tuple[float, float] = (-np.inf, np.inf)  # what a ratio could possibly be
+
+    @property
+    def is_one_count(self) -> bool:
+        """Say whether it is a single count, of no groups and times nothing."""
+        is_count = len(self.totals) == 1 and self.totals[0].column is None
+        return is_count and not self.groups and self.factor == 1
 
     @property
     def is_sum(self) -> bool:

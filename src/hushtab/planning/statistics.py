@@ -1,0 +1,59 @@
+"""The predicted margins of a spec's statistics, as rows for a frame, JSON or a page."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from hushtab.mechanisms.amounts.shares import USUAL_GROUP
+from hushtab.mechanisms.common.forecast import StatisticForecast
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.text import table_title
+from hushtab.support.words import rounded
+
+STATISTIC_KEYS = ("statistic", "by", "where", "margin", "target", "basis")
+STATISTIC_HEADER = ("Statistic", "By", "Margin is", "95% margin", "Target")
+
+
+def statistic_rows(
+    spec: CheckedSpec, forecasts: Sequence[StatisticForecast], rows: int | None
+) -> list[dict[str, Any]]:
+    """Give a row for each statistic."""
+    written = {own.where: own.where_text for own in spec.breakdowns}
+    return [
+        {
+            "statistic": own.statistic.text,
+            "by": list(spec.names(own.tabulation.by)),
+            "where": written.get(own.tabulation.where, own.tabulation.where.text or None),
+            "margin": own.margin,
+            "target": own.target if own.target < math.inf else None,
+            "basis": _basis(spec, own, rows),
+        }
+        for own in forecasts
+    ]
+
+
+def _basis(spec: CheckedSpec, forecast: StatisticForecast, rows: int | None) -> str:
+    kind = forecast.statistic.kind
+    if kind in ("count", "sum"):
+        return "exact" if kind == "count" and spec.weight is None else "at the declared bounds"
+    cells = math.prod(spec.sizes[at] for at in forecast.tabulation.by)
+    group = f"for {USUAL_GROUP if rows is None else rows / cells:,.0f} rows"
+    if spec.weight is not None:
+        group += " of the largest weight"
+    if kind == "quantile":
+        return f"a share of the ranks, {group}"
+    return group if kind == "share" else f"at the declared bounds, {group}"
+
+
+def statistic_grid(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
+    """Write the rows as text, under STATISTIC_HEADER."""
+    return [
+        [
+            row["statistic"],
+            table_title(row["by"]) + (f", where {row['where']}" if row["where"] else ""),
+            row["basis"],
+            f"±{rounded(row['margin'])}",
+            f"±{rounded(row['target'])}" if row["target"] else "",
+        ]
+        for row in rows
+    ]
