@@ -56,12 +56,7 @@ def weights_for(
         axis = domain.columns[own]
         examples = np.arange(sizes[own])
         if merge and sizes[own] > 2:
-            view = np.zeros(sizes[own], np.int64)
-            for column, values in functions:
-                if column in up:
-                    seen = np.unique(values, return_inverse=True)[1][up[column]]
-                    _, examples, view = np.unique(view * sizes[column] + seen, True, True)
-            axis = Axis(own, len(examples), view)
+            axis, examples = _merged_axis(sizes, own, up, functions)
         axes.append(axis)
         for column in factor.columns:
             levels[column] = up[column][examples].reshape(-1, *[1] * (len(factors) - place - 1))
@@ -77,6 +72,25 @@ def weights_for(
         group_of = group_of * sizes[column] + levels[column]
     weights = [np.broadcast_to(total.weights(levels), shape).ravel() for total in statement.totals]
     return QueryWeights(tuple(axes), groups, np.broadcast_to(group_of, shape).ravel(), weights)
+
+
+def _merged_axis(
+    sizes: Sequence[int],
+    own: int,
+    up: dict[int, np.ndarray],
+    functions: list[tuple[int, np.ndarray]],
+) -> tuple[Axis, np.ndarray]:
+    """Join the levels of `own` that no function tells apart. Also give one level of each position.
+
+    `up` maps its levels to those of each column that is read from it.
+    """
+    examples = np.arange(sizes[own])
+    view = np.zeros(sizes[own], np.int64)
+    for column, values in functions:
+        if column in up:
+            seen = np.unique(values, return_inverse=True)[1][up[column]]
+            _, examples, view = np.unique(view * sizes[column] + seen, True, True)
+    return Axis(own, len(examples), view), examples
 
 
 def table_statement(table: Sequence[int]) -> Statement:
