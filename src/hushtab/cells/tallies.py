@@ -76,7 +76,7 @@ def add_tallies(
     tally: Tally,
     totals: np.ndarray,
 ) -> None:
-    """Add each row, or its number of `copies`, to the flat totals[cell, weight slot, value slot]."""
+    """Add each row, or its number of `copies`, to flat totals[cell, weight, value]."""
     scales = [scale for scale in (tally.weights, tally.values) if scale is not None]
     if len(table) != 1 or any(len(scale.knots) not in (1, table.cells) for scale in scales):
         raise ValueError("a tally needs one table, and knots for each of its cells")
@@ -127,7 +127,7 @@ def _shares(
     width = knots[line, piece + 1] - knots[line, piece]
     along = (value - knots[line, piece]) / width if width > 0 else 0.0
     along = min(along, 1.0) if along > 0 else 0.0
-    up = np.int64(along * FINEST_UNIT + 0.5)
+    up = int(along * FINEST_UNIT + 0.5)
     down = FINEST_UNIT - up
     if degrees[piece] == LINE:
         return starts[piece], 2, (down, up, 0)

@@ -10,7 +10,9 @@ from hushtab.cli import output
 from hushtab.cli.options import AsJson, DataPaths, LedgerOption, ReleasePath, SpecPath
 from hushtab.errors import SpecError
 
-ColumnName = Annotated[str, typer.Option("--column", metavar="NAME", help="An ordered column, or a measure.")]
+ColumnName = Annotated[
+    str, typer.Option("--column", metavar="NAME", help="An ordered column, or a measure.")
+]
 Groups = Annotated[
     list[str] | None, typer.Option("--by", metavar="COLUMN", help="Give it for each group.")
 ]
@@ -72,15 +74,11 @@ def ask(
     from hushtab.mechanisms.common.problem import Problem
     from hushtab.releases.release import load
     from hushtab.spec.model import Spec, checked_spec_of
-    from hushtab.spec.sql.reader import SqlReader
     from hushtab.workflows.session import Session, question_of
 
     loaded, earlier = Spec.load(spec), None if start is None else load(start)
     problem = Problem.of(checked_spec_of(loaded))
     reader = problem.spec.reader()
-        Problem.of(checked_spec_of(loaded)),
-        SqlReader(checked_spec_of(loaded).columns),
-    )
     typed = not sql and sys.stdin.isatty()
     session = None
     if typed:
@@ -88,10 +86,9 @@ def ask(
     try:
         for text in sql or filter(str.strip, sys.stdin):
             try:
+                # A wrong question must not open a session.
                 for waiting in sql if sql and session is None else [text]:
-                    question_of(
-                        problem, reader, waiting
-                    )  # a wrong question must not open a session
+                    question_of(problem, reader, waiting)
             except SpecError as error:
                 if not typed:
                     raise
@@ -129,14 +126,22 @@ def quantiles(
     shares = at or [0.5]
     found = hushtab.quantiles(hushtab.Spec.load(spec), data, column, shares, ledger, by=by or [])
     if by:
-        output.grid(list(found), (list(map(str, row)) for row in found.astype(object).values), len(by))
+        output.grid(
+            list(found), (list(map(str, row)) for row in found.astype(object).values), len(by)
+        )
         return
     output.grid(["Share", column], ([str(x.at), str(x.estimate)] for x in found.itertuples()))
     for x in found.dropna().itertuples():  # apart, since scripts read the figures alone
         output.warn(f"95% interval at {x.at}: {x.low} to {x.high}")
 
 
-def mean(spec: SpecPath, data: DataPaths, column: ColumnName, ledger: LedgerOption = None, by: Groups = None) -> None:
+def mean(
+    spec: SpecPath,
+    data: DataPaths,
+    column: ColumnName,
+    ledger: LedgerOption = None,
+    by: Groups = None,
+) -> None:
     """Publish a column's mean without its far outliers, spending the spec's budget.
 
     Example: hushtab mean spec.toml people.csv --column income

@@ -39,7 +39,7 @@ _CHOICE = Choice(
 
 
 class ProjectedLaplace(Laplace):
-    """Laplace noise on each table, and then what `projection` does: none negative, and all agree."""
+    """Laplace noise on each table, then projected, so that all agree and none is negative."""
 
     distorts_sums = True
 

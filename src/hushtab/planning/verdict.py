@@ -68,8 +68,9 @@ def on_pure_noise(spec: CheckedSpec, problem: Problem, forecast: Forecast) -> li
         return []
     if (better := better_pure(spec)) is not None and problem.budget.is_pure:
         return [
-            f"Under a ledger, `auto` charges rho {usual:.4g} and has about {1 / better[1]:.1f} times "
-            f"this noise. delta = 0 keeps this accuracy there too, for a charge of rho {pure:.4g}."
+            f"Under a ledger, `auto` charges rho {usual:.4g} and has about {1 / better[1]:.1f} "
+            "times this noise. delta = 0 keeps this accuracy there too, for a charge of "
+            f"rho {pure:.4g}."
         ]
     if better is not None:
         return [

@@ -122,9 +122,10 @@ def filter_for(
         hint = suggestion(name, [own.name for own in spec.breakdowns if own.name])
         raise HushtabError(f'No table is named "{name}".{hint}')
     asked = [own for own in entries if statistic in own.statistics and set(own.by) == set(by)]
-    is_plain_count = statistic == COUNT and name is None
-    if is_plain_count and (not asked or frozenset(by) in contents.table_numbers):
-        if not by or not entries or any(set(by) <= own for own in contents.table_numbers):
+    if statistic == COUNT and name is None:
+        is_listed = frozenset(by) in contents.table_numbers
+        is_implied = not by or not entries or any(set(by) <= own for own in contents.table_numbers)
+        if is_listed or (is_implied and not asked):
             return Filter()
     statistics = contents.outcome.statistics
     implied = [own for own in entries if statistics and statistics.source(statistic, by, own.where)]

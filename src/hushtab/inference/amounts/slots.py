@@ -52,7 +52,7 @@ def cleaned(noisy: np.ndarray, weight_core: slice, value_core: slice, noise: Slo
         return Slots(noisy, errors, np.zeros(is_core.shape))
     far = np.count_nonzero(~is_core)
     is_sure = noisy > noise.reach(_SURE / (far * len(noisy)))
-    likely, high = _expected(noisy, weight_core, value_core, is_sure.any(axis=0), noise)
+    likely, high = _expected(noisy, weight_core, value_core, is_sure.sum(axis=0), noise)
     spread = likely * (noise.max_rows + likely)
     trust = spread / (spread + noise.variance)
     stands_out = is_sure | ((likely > 0) & (noisy - likely > noise.reach(_STANDS_OUT)))
@@ -82,8 +82,8 @@ def _expected(
     """Guess each slot's rows, and guess high, as if far weights and far values were unrelated."""
     by_weight = noisy[:, :, value_core]
     by_value = noisy[:, weight_core]
-    weights = _tails(by_weight.transpose(1, 0, 2), weight_core, seen.any(axis=1), noise)
-    values = _tails(by_value.transpose(2, 0, 1), value_core, seen.any(axis=0), noise)
+    weights = _tails(by_weight.transpose(1, 0, 2), weight_core, seen.sum(axis=1) > 0, noise)
+    values = _tails(by_value.transpose(2, 0, 1), value_core, seen.sum(axis=0) > 0, noise)
     core = np.maximum(by_value[:, :, value_core].sum(axis=1), 0)
     total = max(weights.likely[weight_core].sum(), np.sqrt(noise.variance * core.size))
     own_share = core.sum(axis=1, keepdims=True) / max(core.sum(), total)
@@ -115,7 +115,7 @@ def _tails(by_slot: np.ndarray, core: slice, seen: np.ndarray, noise: SlotNoise)
         while reach < len(side) and goes_on[side[reach]]:
             reach += 1
         high[side[:reach]] += stderr
-        *_, before, last = [10 * bulk, bulk, *np.maximum(likely[side[:reach]], stderr)]
+        before, last = np.append([10 * bulk, bulk], np.maximum(likely[side[:reach]], stderr))[-2:]
         for slot in side[reach:]:
             thinned = last * np.clip(last / before, *_THINNING)
             before, last = last, min(thinned, likely[slot] + stderr)

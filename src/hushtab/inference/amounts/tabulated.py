@@ -69,7 +69,7 @@ class Tabulated(Stored):
     def interval(
         self, statistic: Statistic, by: Sequence[int], where: Filter, reading: Reading
     ) -> Interval | None:
-        """Give a statistic for each cell of a table, unless nothing that was measured implies it."""
+        """Give a statistic for each cell of a table, unless no measurement implies it."""
         source = self.source(statistic, by, where)
         if source is None:
             return None

@@ -103,10 +103,10 @@ class Measuring:
     def _slots(
         self, tabulation: Tabulation, weights: Knots | None, values: Knots | None, cost: Budget
     ) -> Slots:
-        scales = (None if own is None else own.scale for own in (weights, values))
-        noisy, noise = self._tallied(
-            tabulation.by, Tally(tabulation.where.condition, *scales), cost
+        tally = Tally(
+            tabulation.where.condition, weights and weights.scale, values and values.scale
         )
+        noisy, noise = self._tallied(tabulation.by, tally, cost)
         weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
         return cleaned(noisy, weight_core, value_core, noise)
 
@@ -213,7 +213,7 @@ def _choice_tally(
     measure: Measure,
     grid_edges: np.ndarray,
 ) -> Tally:
-    """Count rows by candidate. A weight counts up to the top of its bulk; the interval has it all."""
+    """Count rows by candidate. A weight is trimmed to its bulk here, though not in the interval."""
     by_candidate = knots.steps(measure, grid_edges).scale
     if weight is None or weights is None:
         return Tally(tabulation.where.condition, None, by_candidate, unit=1)

@@ -1,4 +1,4 @@
-"""Sharing a budget among tabulations, and the margins that the shares buy at the declared bounds."""
+"""Sharing a budget among tabulations, and the margins that it buys at the declared bounds."""
 
 import math
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ def write_tables(contents: ReleaseData, folder: Path) -> list[dict[str, Any]]:
             names = contents.spec.names(layout.axes_of(table))
             columns = [contents.spec.columns[at] for at in layout.axes_of(table)]
             number = str(table + 1).zfill(len(str(len(layout))))
-            file = f"tables/{number}-{_stem(names)}.{'csv' if as_csv else 'parquet'}"
+            file = f"tables/{number}-{file_stem(names)}.{'csv' if as_csv else 'parquet'}"
             pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
             (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
             advance(layout.table_cells[table])

@@ -54,7 +54,7 @@ class FigureReader:
         for at, column in enumerate(self._columns):
             if fold(column.name) == fold(name):
                 return column_measure(self._columns, at, numbers_of(column))
-        known = [own.name for own in (*self._measures.values(), *self._columns)]
+        known = [own.name for own in self._measures.values()] + [own.name for own in self._columns]
         raise SpecError(f'"{name}" is not in [measures] or [columns].{suggestion(name, known)}')
 
     def filter(self, node: Any) -> Filter:
