@@ -41,8 +41,10 @@ lint: .venv/has-dev
 docs: .venv/has-dev
 	$(BIN)/mkdocs build --strict
 
-bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed
-	for name in speed scale memory projection adaptive queries yes_no planner audits models; do \
+bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed \
+		.venv-tumult/installed
+	for name in speed scale memory projection adaptive amounts queries yes_no planner audits \
+		models; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 figures: .venv/has-dev .venv-aim/installed
@@ -56,6 +58,11 @@ figures: .venv/has-dev .venv-aim/installed
 .venv-aim/installed:
 	$(PYTHON) -m venv .venv-aim
 	.venv-aim/bin/python -m pip install --quiet dpmm==0.1.9
+	touch $@
+
+.venv-tumult/installed: | java
+	$(PYTHON) -m venv .venv-tumult
+	.venv-tumult/bin/python -m pip install --quiet tmlt.analytics==0.21.0
 	touch $@
 
 .venv-sacro/installed:

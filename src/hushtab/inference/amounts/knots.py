@@ -18,8 +18,7 @@ _OCTAVES = 44  # below the larger bound, in which the bulk is looked for
 _SURE = 1e-5  # the chance of taking a far, empty octave for part of the bulk
 _FIRST_FIND = 2e-3  # the same, for the fullest octave
 _NEXT_DOOR = 0.01  # and for a neighbour of the bulk
-_TAIL_NOISES = 5  # each cell leaves this many standard errors' worth of rows outside the bulk
-_MOST_IN_TAIL = 0.1
+_IN_TAIL = 0.1  # the most rows on each side of the bulk; with fewer, its own noise is larger
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +96,10 @@ class Octaves:
         at = int(np.searchsorted(np.cumsum(self.rows), self.rows.sum() / 2))
         return float(self.edges[at : at + 2].mean())
 
-    def bulk(self, cells: int, stderr: float) -> tuple[float, float]:
-        """Give the range of the bulk, for a table whose slots will have this noise."""
-        outside = min(_TAIL_NOISES * stderr * cells, _MOST_IN_TAIL * self.rows.sum())
+    @property
+    def bulk(self) -> tuple[float, float]:
+        """Give the range of the bulk."""
+        outside = _IN_TAIL * self.rows.sum()
         first = int(np.argmax(np.cumsum(self.rows) > outside))
         last = len(self.rows) - 1 - int(np.argmax(np.cumsum(self.rows[::-1]) > outside))
         if first == last and self.edges[first] <= 0 <= self.edges[first + 1]:  # only zeros

@@ -17,6 +17,7 @@ _STANDS_OUT = 1e-3  # the chance of believing a cell's own count, where other ce
 _GOES_ON = 0.07  # the chance of taking the empty slot next to the last rows for more of them
 _THINNING = (0.05, 0.5)  # the least and most that each unseen slot holds, over the one before
 _WORTH_ALLOWING = 0.03  # rows expected in a cell's slot; an interval need not hold rarer ones
+_FULL = 3  # a slot with this many standard errors' worth of rows a cell is left unbiased
 _ROUNDING = 2.0**-24  # of a cell's rows, in each slot
 
 
@@ -56,7 +57,8 @@ def cleaned(noisy: np.ndarray, weight_core: slice, value_core: slice, noise: Slo
     spread = likely * (noise.max_rows + likely)
     trust = spread / (spread + noise.variance)
     stands_out = is_sure | ((likely > 0) & (noisy - likely > noise.reach(_STANDS_OUT)))
-    trust[stands_out | is_core] = 1
+    is_full = likely.mean(axis=0) > _FULL * np.sqrt(noise.variance)
+    trust[stands_out | is_core | is_full] = 1
     rows = likely + trust * (noisy - likely)
     errors = trust**2 * noise.variance + (1 - trust) ** 2 * _unknown(likely, high, noise)
     missed = noisy - rows

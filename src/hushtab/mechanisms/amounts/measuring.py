@@ -103,15 +103,14 @@ class Measuring:
     def _slots(
         self, tabulation: Tabulation, weights: Knots | None, values: Knots | None, cost: Budget
     ) -> Slots:
-        tally = Tally(
-            tabulation.where.condition, weights and weights.scale, values and values.scale
-        )
+        by_weight, by_value = (None if own is None else own.scale for own in (weights, values))
+        tally = Tally(tabulation.where.condition, by_weight, by_value)
         noisy, noise = self._tallied(tabulation.by, tally, cost)
         weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
         return cleaned(noisy, weight_core, value_core, noise)
 
     def _knots(
-        self, tabulation: Tabulation, measure: Measure | None, cost: Budget, outer: int = LINE
+        self, tabulation: Tabulation, measure: Measure | None, outer: int = LINE
     ) -> Knots | None:
         if measure is None:
             return None
@@ -120,10 +119,7 @@ class Measuring:
         octaves = self._octaves[measure] if measure in self._loose(tabulation) else None
         if octaves is None:
             return knots.whole_range(measure, CURVE)
-        stderr = math.sqrt(self._problem.with_budget(cost).unit_noise)
-        return knots.knots_around(
-            measure, octaves.bulk(self._cells(tabulation), stderr), CURVE, outer
-        )
+        return knots.knots_around(measure, octaves.bulk, CURVE, outer)
 
     def _cells(self, tabulation: Tabulation) -> int:
         return math.prod(self._problem.spec.sizes[at] for at in tabulation.by)
@@ -131,8 +127,8 @@ class Measuring:
     def _moments(self, tabulation: Tabulation, cost: Budget) -> Table:
         measure = tabulation.measure
         has_sd = any(own.kind == "sd" for own in tabulation.statistics)
-        weights = self._knots(tabulation, self._problem.spec.weight, cost)
-        values = self._knots(tabulation, measure, cost, CURVE if has_sd else LINE)
+        weights = self._knots(tabulation, self._problem.spec.weight)
+        values = self._knots(tabulation, measure, CURVE if has_sd else LINE)
         centre = 0.0
         if measure is not None:
             octaves = self._octaves.get(measure)
@@ -147,7 +143,7 @@ class Measuring:
         measure, shares = tabulation.measure, tabulation.quantiles
         assert measure is not None
         choosing = cost.share(SETTINGS.for_choice)
-        weights = self._knots(tabulation, self._problem.spec.weight, cost - choosing)
+        weights = self._knots(tabulation, self._problem.spec.weight)
         grid = self._candidates(tabulation, measure, choosing)
         grid_edges = (grid[1:] + grid[:-1]) / 2
         tally = _choice_tally(tabulation, self._problem.spec.weight, weights, measure, grid_edges)
