@@ -19,6 +19,10 @@ _BITS = 26
 FINEST_UNIT = 1 << _BITS
 STEP, LINE, CURVE = 0, 1, 2
 
+_BLOCK = 512  # rows that go through each step together
+_FIRST, _SLOTS, _SHARES = 0, 1, 2  # where a row's place keeps each of these
+_Side = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True, eq=False)
 class Scale:
@@ -85,9 +89,11 @@ def add_tallies(
     rows = codes.shape[1]
     columns = np.array([table.axes[axis].column for axis in table.axes_of(0)], np.int64)
     sizes = table.sizes[list(table.axes_of(0))]
-    passes = np.ascontiguousarray(np.broadcast_to(tally.where.holds(codes, amounts), rows))
-    copies = np.empty(0, np.int64) if copies is None else copies
-    sides = (*_side(tally.weights, codes, amounts), *_side(tally.values, codes, amounts))
+    sides = _side(tally.weights, codes, amounts), _side(tally.values, codes, amounts)
+    passes = np.broadcast_to(tally.where.holds(codes, amounts), rows).copy()
+    for values, *_ in sides:
+        passes[: len(values)] &= ~np.isnan(values)
+    times = passes if copies is None else np.where(passes, copies, 0)
     # Each thread adds to totals of its own, unless those would be larger than the rows.
     parts = threads.cores() if rows > 4 * len(totals) + 50_000 else 1
     own = [totals, *(np.zeros_like(totals) for _ in range(parts - 1))]
@@ -96,14 +102,14 @@ def add_tallies(
     def add(part: int) -> None:
         shaped = own[part].reshape(table.cells, *tally.shape)
         start, stop = cuts[part : part + 2]
-        _add(codes, columns, sizes, passes, copies, *sides, tally.unit, shaped, start, stop)
+        _add(codes, columns, sizes, times, *sides, tally.unit, shaped, start, stop)
 
     threads.each(add, range(parts))
     for other in own[1:]:
         totals += other
 
 
-def _side(scale: Scale | None, codes: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, ...]:
+def _side(scale: Scale | None, codes: np.ndarray, amounts: np.ndarray) -> _Side:
     """Give a scale's arrays for the loop. With no scale there are no values, and one slot."""
     if scale is None:
         return np.empty(0), np.zeros((1, 2)), np.zeros(1, np.int64), np.zeros(1, np.int64)
@@ -112,27 +118,41 @@ def _side(scale: Scale | None, codes: np.ndarray, amounts: np.ndarray) -> tuple[
     return values, knots, scale.degrees.astype(np.int64), scale.starts.astype(np.int64)
 
 
-@compiled(inline="always")
-def _shares(
-    value: float, knots: np.ndarray, line: int, degrees: np.ndarray, starts: np.ndarray
-) -> tuple[int, int, tuple[int, int, int]]:
-    """Give a value's first slot, its number of slots, and shares that add up to FINEST_UNIT."""
-    piece, left = 0, len(degrees)
-    while left > 1:  # the last piece that starts at or below the value
-        half = left // 2
-        piece += half if knots[line, piece + half] <= value else 0
-        left -= half
-    if degrees[piece] == STEP:
-        return starts[piece], 1, (FINEST_UNIT, 0, 0)
-    width = knots[line, piece + 1] - knots[line, piece]
-    along = (value - knots[line, piece]) / width if width > 0 else 0.0
-    along = min(along, 1.0) if along > 0 else 0.0
-    up = int(along * FINEST_UNIT + 0.5)
-    down = FINEST_UNIT - up
-    if degrees[piece] == LINE:
-        return starts[piece], 2, (down, up, 0)
-    both = (up * down) >> _BITS  # at most `up`, and at most `down`
-    return starts[piece], 3, (down - both, 2 * both, up - both)
+@compiled()
+def _place(
+    values: np.ndarray,
+    cells: np.ndarray,
+    knots: np.ndarray,
+    degrees: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Give each value its first slot, its number of slots, and shares that make FINEST_UNIT."""
+    flat = knots.ravel()
+    lines = cells * np.uint64(knots.shape[1] if len(knots) > 1 else 0)
+    found = lines.copy()
+    left = len(degrees)
+    while left > 1:  # all rows search together for the last knot at or below them
+        half = np.uint64(left // 2)
+        for row in range(len(values)):
+            is_past = np.uint64(flat[found[row] + half] <= values[row])
+            found[row] += half & -is_past  # a branch here would be mispredicted
+        left -= left // 2
+    for row in range(len(values)):
+        piece = found[row] - lines[row]
+        degree = degrees[piece]
+        up = both = 0
+        if degree != STEP:
+            low = flat[found[row]]
+            width = flat[found[row] + np.uint64(1)] - low
+            along = (values[row] - low) / width if width > 0 else 0.0
+            up = int(min(along, 1.0) * FINEST_UNIT + 0.5) if along > 0 else 0
+            both = (up * (FINEST_UNIT - up)) >> _BITS if degree == CURVE else 0  # at most either
+        places[row, _FIRST] = starts[piece]
+        places[row, _SLOTS] = degree + 1
+        places[row, _SHARES] = FINEST_UNIT - up - both
+        places[row, _SHARES + 1] = 2 * both if degree == CURVE else up
+        places[row, _SHARES + 2] = up - both
 
 
 @compiled()
@@ -140,35 +160,35 @@ def _add(
     codes: np.ndarray,
     columns: np.ndarray,
     sizes: np.ndarray,
-    passes: np.ndarray,
     copies: np.ndarray,
-    weights: np.ndarray,
-    weight_knots: np.ndarray,
-    weight_degrees: np.ndarray,
-    weight_starts: np.ndarray,
-    values: np.ndarray,
-    value_knots: np.ndarray,
-    value_degrees: np.ndarray,
-    value_starts: np.ndarray,
+    weight_side: _Side,
+    value_side: _Side,
     unit: int,
     totals: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
-    for row in range(start, stop):
-        weight = weights[row] if len(weights) else 0.0
-        value = values[row] if len(values) else 0.0
-        if not passes[row] or np.isnan(weight) or np.isnan(value):
-            continue
-        cell = 0
+    weights, weight_knots, weight_degrees, weight_starts = weight_side
+    values, value_knots, value_degrees, value_starts = value_side
+    by_weight = np.zeros((_BLOCK, _SHARES + 3), np.int64)
+    by_weight[:, _SLOTS] = 1  # with no scale, a row's one slot has all its grains
+    by_weight[:, _SHARES] = FINEST_UNIT
+    by_value = by_weight.copy()
+    for first in range(start, stop, _BLOCK):
+        block = slice(first, min(first + _BLOCK, stop))
+        times = copies[block]
+        cells = np.zeros(len(times), np.uint64)
         for place in range(len(columns)):
-            cell = cell * sizes[place] + codes[columns[place], row]
-        times = copies[row] if len(copies) else 1
-        line = cell if len(weight_knots) > 1 else 0
-        top, tall, by_weight = _shares(weight, weight_knots, line, weight_degrees, weight_starts)
-        line = cell if len(value_knots) > 1 else 0
-        left, wide, by_value = _shares(value, value_knots, line, value_degrees, value_starts)
-        for i in range(tall):
-            grains = (unit * by_weight[i]) >> _BITS
-            for j in range(wide):
-                totals[cell, top + i, left + j] += times * ((grains * by_value[j]) >> _BITS)
+            levels = codes[columns[place], block]
+            for row in range(len(cells)):
+                cells[row] = cells[row] * np.uint64(sizes[place]) + np.uint64(levels[row])
+        _place(weights[block], cells, weight_knots, weight_degrees, weight_starts, by_weight)
+        _place(values[block], cells, value_knots, value_degrees, value_starts, by_value)
+        for row in range(len(cells)):
+            for i in range(by_weight[row, _SLOTS]):
+                grains = (unit * by_weight[row, _SHARES + i]) >> _BITS
+                top = np.uint64(by_weight[row, _FIRST] + i)
+                for j in range(by_value[row, _SLOTS]):
+                    share = (grains * by_value[row, _SHARES + j]) >> _BITS
+                    left = np.uint64(by_value[row, _FIRST] + j)
+                    totals[cells[row], top, left] += times[row] * share

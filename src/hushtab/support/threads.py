@@ -4,8 +4,9 @@ A pool lives for one call, so a process may fork between calls, which Numba's ow
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -38,3 +39,12 @@ def over_ranges(work: Callable[[int, int], object], running_cost: np.ndarray) ->
     inner = np.searchsorted(running_cost, np.arange(1, pieces) * (total / pieces))
     cuts = sorted({0, *inner.tolist(), len(running_cost) - 1})
     each(lambda i: work(cuts[i], cuts[i + 1]), range(len(cuts) - 1))
+
+
+def read_ahead(items: Iterator[Result]) -> Iterator[Result]:
+    """Make each item on another thread, while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(items, 1))
+        while ready := coming.result():
+            coming = pool.submit(list, islice(items, 1))
+            yield from ready

@@ -12,7 +12,7 @@ import pyarrow as pa
 from hushtab.errors import DataError
 from hushtab.sources.formats.batch import Batch, batch_rows, locate
 from hushtab.spec.schema import InputKeys
-from hushtab.support import arrow
+from hushtab.support import arrow, threads
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _BUFFER_BYTES = 1 << 16
@@ -35,7 +35,8 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
     partitions = {name: value for name, value in _partitions(path) if name not in header}
     known = [*header, *partitions]
     names = [known[at] for at in locate(fields, known, str(path))]
-    return "Parquet", _batches(path, dict(zip(fields, names, strict=True)), partitions)
+    batches = _batches(path, dict(zip(fields, names, strict=True)), partitions)
+    return "Parquet", threads.read_ahead(batches)
 
 
 def _partitions(path: Path) -> Iterator[tuple[str, str]]:

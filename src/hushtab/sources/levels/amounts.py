@@ -45,12 +45,13 @@ class AmountReader:
         if self._measure.name == FREQUENCY:
             is_count = (numbers >= 0) & (numbers == np.floor(numbers)) & np.isfinite(numbers)
             return np.where(is_count, np.minimum(numbers, high), np.nan)
+        below, above = numbers < low, numbers > high
         if self._measure.name == WEIGHT:
             oddities["no weight"] += int(np.count_nonzero(~(numbers >= 0)))
         else:
-            oddities["below"] += int(np.count_nonzero(numbers < low))
-        oddities["above"] += int(np.count_nonzero(numbers > high))
-        return np.clip(numbers, low, high)
+            oddities["below"] += int(np.count_nonzero(below))
+        oddities["above"] += int(np.count_nonzero(above))
+        return np.clip(numbers, low, high) if below.any() or above.any() else numbers
 
     def _numbers(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
         """Give the numbers, and what was doubtful about each, if anything can be."""
