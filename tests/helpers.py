@@ -92,6 +92,40 @@ def conjunctions(bits, number, seed=0):
     return queries, np.array(true)
 
 
+def earners(rows, seed=0):
+    """Simulated people with skewed pay, some of it blank, and uneven survey weights."""
+    rng = np.random.default_rng(seed)
+    area = rng.choice(8, rows, p=np.arange(3, 11) / 52)
+    pay = rng.lognormal(9.5 + area / 10, 0.8).round(2).clip(max=1e6)
+    return pd.DataFrame(
+        {
+            "area": area,
+            "sex": rng.choice(["F", "M"], rows),
+            "age": rng.integers(100, size=rows),
+            "pay": np.where(rng.random(rows) < 0.1, np.nan, pay),
+            "w": rng.lognormal(4, 0.6, rows).clip(max=1000),
+        }
+    )
+
+
+def true_statistic(frame, statistic, by, weighted=False):
+    """Work out a statistic in each group with NumPy. The weights are in the column `w`."""
+    kind, _, inside = statistic.removesuffix(")").partition("(")
+    name, _, share = inside.partition(",")
+    values = frame.eval(inside.replace(" = ", " == ")) if kind == "share" else frame.get(name, 1.0)
+    rows = frame[by].assign(x=values, w=frame.w if weighted else 1.0).dropna()
+
+    def of_group(x, w):
+        if kind in ("count", "sum"):
+            return x @ w
+        if kind in ("median", "quantile"):
+            return np.quantile(x, float(share or 0.5), weights=w, method="inverted_cdf")
+        mean = np.average(x, weights=w)
+        return np.sqrt(w @ (x - mean) ** 2 / (w.sum() - (not weighted))) if kind == "sd" else mean
+
+    return np.array([of_group(*own[["x", "w"]].to_numpy(float).T) for _, own in rows.groupby(by)])
+
+
 NASTY = ["<script>alert(1)</script>", "=1+1", "../x", "<r><t>a</t></r>", "{{7*7}}", "w" * 90]
 
 

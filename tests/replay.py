@@ -22,7 +22,7 @@ def described(value):
         return described([value.data, value.indices, value.indptr])
     if isinstance(value, tuple | list):
         return [described(item) for item in value]
-    return value.tolist() if isinstance(value, np.ndarray) else value
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
 
 
 class Recorder(Draws):
@@ -39,6 +39,11 @@ class Recorder(Draws):
 
     def chosen(self, request, scores, rate):
         chosen = super().chosen(request, scores, rate)
+        self.log.append((described([request, rate]), scores, chosen))
+        return chosen
+
+    def chosen_each(self, request, scores, rate):
+        chosen = super().chosen_each(request, scores, rate)
         self.log.append((described([request, rate]), scores, chosen))
         return chosen
 
@@ -74,8 +79,11 @@ class Replayer(Recorder):
         return noisy
 
     def chosen(self, request, scores, rate):
+        return self.chosen_each(request, scores, rate)
+
+    def chosen_each(self, request, scores, rate):
         true, chosen = self.next(request, rate)
-        epsilon = 2 * rate * int(np.abs(scores - true).max())
+        epsilon = 2 * rate * int(np.abs(scores - true).max(axis=-1).sum())
         cost = epsilon if request.cost.is_pure else epsilon**2 / 8
         assert cost <= request.cost.amount, "a score moved by more than its sensitivity"
         return chosen

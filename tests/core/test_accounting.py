@@ -2,7 +2,6 @@ from fractions import Fraction
 
 import mpmath
 import pytest
-from helpers import reference_cases
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,16 +12,33 @@ def exact(number):
     return Fraction(str(number))
 
 
-def test_rho_matches_opendp_from_below():
-    for case in reference_cases("epsilon_to_rho"):
-        rho = float(rho_for(exact(case["epsilon"]), exact(case["delta"])))
-        assert case["opendp"] * (1 - 1e-10) <= rho <= case["opendp"]
+# These figures are from OpenDP 0.16's make_zCDP_to_approxDP.
+@pytest.mark.parametrize(
+    ("epsilon", "delta", "opendp"),
+    [
+        (0.01, 1e-06, 4.35897368314257e-06),
+        (0.5, 1e-06, 0.006641524356660499),
+        (1.0, 1e-09, 0.01497305767358852),
+        (10.0, 1e-10, 0.9938913988995401),
+    ],
+)
+def test_rho_matches_opendp_from_below(epsilon, delta, opendp):
+    assert opendp * (1 - 1e-10) <= float(rho_for(exact(epsilon), exact(delta))) <= opendp
 
 
-def test_epsilon_matches_opendp_from_above():
-    for case in reference_cases("rho_to_epsilon"):
-        epsilon = float(epsilon_for(exact(case["rho"]), exact(case["delta"])))
-        assert case["gaussian_exact"] < case["opendp"] <= epsilon <= case["opendp"] * (1 + 1e-10)
+# The last figure is a floor: the continuous Gaussian's own epsilon, from dp-accounting 0.6.
+@pytest.mark.parametrize(
+    ("rho", "delta", "opendp", "gaussian"),
+    [
+        (0.001, 1e-06, 0.18289537719007626, 0.1679435940656405),
+        (0.05, 1e-06, 1.4715947505324163, 1.3675714750842882),
+        (1.0, 1e-09, 9.521463671792235, 9.09255836858179),
+        (10.0, 1e-06, 32.221660949097604, 30.57888232365685),
+    ],
+)
+def test_epsilon_matches_opendp_from_above(rho, delta, opendp, gaussian):
+    epsilon = float(epsilon_for(exact(rho), exact(delta)))
+    assert gaussian < opendp <= epsilon <= opendp * (1 + 1e-10)
 
 
 def least_delta(rho, epsilon):

@@ -223,3 +223,21 @@ def test_all_is_synced_before_the_answers_are_dropped(books, tmp_path, monkeypat
         path.stat().st_ino for path in [tmp_path, *tmp_path.rglob("*")] if path != books
     }
     assert not answers_in(books)
+
+
+def test_statistics_resume_only_on_the_same_amounts(books):
+    tables = [{"by": ["c0"], "statistics": ["mean(x)", "median(x)"]}]
+    spec = spec_of([4], tables, {"rho": 0.5}, measures={"x": {"min": 0, "max": 1e4}})
+    data = DATA.assign(x=DATA.c1 * 10.5)
+    with (
+        suppress(KeyboardInterrupt),
+        releasing.released(spec, releasing.Access(data, books), None) as contents,
+    ):
+        raise KeyboardInterrupt
+    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
+        hushtab.release(spec, data.assign(x=data.x + 0.01), ledger=books)
+    resumed = hushtab.release(spec, data, ledger=books)
+    for statistic in tables[0]["statistics"]:
+        first = hushtab.Release(contents).estimates(statistic, "c0")
+        assert resumed.estimates(statistic, "c0").equals(first)
+    assert statuses(books) == ["done", "done"]

@@ -10,6 +10,7 @@ from replay import Recorder, Replayer, assert_replays, drawing_with
 import hushtab
 from hushtab.core.requests import contrasts, scales
 from hushtab.core.requests import tables as queries
+from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.core.requests.distances import Selection
 from hushtab.core.requests.linear import Comparison
 from hushtab.mechanisms import REGISTRY
@@ -50,6 +51,11 @@ NEIGHBOURS = {
     "queries": (QUERIES, DATA, plus(c0=6)),
     "whole counts": (WHOLE, DATA, plus()),
     "a row that breaks a rule": (WHOLE, DATA, plus(c2=0)),
+    "an epsilon and a delta": (
+        spec_of(COLUMNS, TABLES[1:], {"epsilon": 1, "delta": 1e-9}),
+        DATA,
+        plus(),
+    ),
     "the only row": (SPEC, DATA[:0], DATA[:1]),
     "a person with many rows": (PEOPLE, DATA, plus(1000)),
     "many rows with no id": (PEOPLE, DATA, plus(1000, id=None)),
@@ -76,6 +82,48 @@ def test_pure_dp_replays(mechanism):
     privacy = {"epsilon": 1, "delta": 0, "unit": "id", "max_rows": 3}
     spec = hushtab.Spec.from_dict(QUERIES.to_dict() | {"privacy": privacy})
     assert_replays(spec, DATA, plus(1000, c0=6), mechanism)
+
+
+ASKED = ["count", "sum(x)", "sd(x)", "median(x)", "quantile(c0, 0.9)", "share(x > 20 OR c1 = 1)"]
+AMOUNTS = DATA.assign(x=np.random.default_rng(0).lognormal(3, 1, 400), w=DATA.c0 + 1.5, n=2)
+ONE_MORE = AMOUNTS[:1].assign(id=-1, n=1)
+
+
+def amounts_spec(privacy, **sections):
+    tables = [{"by": ["c2"], "statistics": ASKED}, {"by": ["band"], "statistics": ["mean(x)"]}]
+    tables.append({"name": "some", "by": [], "where": "x > 10", "statistics": ASKED[:2]})
+    return spec_of(COLUMNS, tables, privacy, measures={"x": {"min": -50, "max": 1e6}}, **sections)
+
+
+@pytest.mark.parametrize("x", [-np.inf, 0, 33.3, 1e300, np.nan, "text"])
+@pytest.mark.parametrize(
+    ("privacy", "sections"),
+    [
+        ({"rho": 5}, {}),
+        ({"epsilon": 9, "delta": 1e-9}, {"input": {"frequency": "n"}}),
+        ({"epsilon": 9, "delta": 0}, {"survey": {"weight": "w", "max_weight": 500}}),
+    ],
+)
+def test_statistics_of_amounts_replay(privacy, sections, x):
+    neighbour = pd.concat([AMOUNTS, ONE_MORE.assign(x=x, w=x)])
+    assert_replays(amounts_spec(privacy, **sections), AMOUNTS, neighbour, "auto")
+
+
+@pytest.mark.parametrize("fault", [None, "noise", "rate"])
+def test_a_person_with_amounts_in_many_groups_replays(fault, monkeypatch):
+    if fault is not None:  # the request forgets max_rows
+        request = TallyRequest if fault == "noise" else GroupQuantiles
+        right = getattr(request, fault)
+        monkeypatch.setattr(request, fault, lambda self, max_rows: right(self, 1))
+    spec = amounts_spec({"rho": 5, "unit": "id", "max_rows": 3})
+    neighbour = pd.concat([AMOUNTS, *(ONE_MORE.assign(c2=at % 2, x=1e9) for at in range(50))])
+    with pytest.raises(AssertionError, match="sensitivity") if fault else nullcontext():
+        assert_replays(spec, AMOUNTS, neighbour, "auto")
+
+
+def test_one_more_person_on_a_line_with_a_frequency_replays():
+    spec = amounts_spec({"rho": 5}, input={"frequency": "n"})
+    assert_replays(spec, AMOUNTS, AMOUNTS.assign(n=[3] + [2] * 399), "auto")
 
 
 def session(data, tmp_path, draws, log):
@@ -108,12 +156,13 @@ def test_the_sparse_vector_replays(tmp_path, monkeypatch, seeded_noise, faulty):
 
 
 @pytest.mark.parametrize("statistic", [hushtab.quantiles, hushtab.robust_mean])
+@pytest.mark.parametrize("by", [None, ["c2"]])
 @pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
-def test_statistics_replay(statistic):
+def test_statistics_replay(statistic, by):
     log, results = [], []
     for draws, data in [(Recorder, DATA), (Replayer, plus(1000, c0=6))]:
         with drawing_with(draws(log)):
-            results.append(statistic(PEOPLE, data, "c0"))
+            results.append(np.array(statistic(PEOPLE, data, "c0", by=by)).tolist())
     assert (results[0], log) == (results[1], [])
 
 

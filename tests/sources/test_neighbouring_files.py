@@ -11,6 +11,7 @@ import io
 import json
 import lzma
 import random
+from collections import Counter
 
 import numpy as np
 import openpyxl
@@ -20,6 +21,9 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 from helpers import engine_counts, spec_of
+
+from hushtab.sources.engines.registry import opened
+from hushtab.spec.model import checked_spec_of
 
 NAMES = ["id", "sex", "grade", "note"]
 COLUMNS = {
@@ -45,12 +49,17 @@ def inserted(rng, records, extra):
 
 def assert_others_unmoved(path, others, most, unit=False, **options):
     privacy = {"rho": 1, "unit": "id", "max_rows": MAX_ROWS} if unit else None
-    spec = spec_of(COLUMNS, privacy=privacy, input=options)
-    (counts,), _ = engine_counts(spec, path, ("sex", "grade"))
-    for _, sex, grade, _ in others:
-        counts["FM".index(sex), int(grade) - 1] -= 1
-    assert counts.min() >= 0, path.read_bytes()[:2000]
-    assert counts.sum() <= most, path.read_bytes()[:2000]
+    measures = {"amount": {"from": "grade", "min": 0, "max": 4}}
+    spec = checked_spec_of(spec_of(COLUMNS, privacy=privacy, input=options, measures=measures))
+    with opened(spec, path) as (rows, _):
+        found = Counter(
+            row
+            for batch in rows.batches()
+            for row in zip(*batch.codes.tolist(), *batch.amounts.tolist(), strict=True)
+        )
+    found.subtract(("FM".index(sex), int(grade) - 1, int(grade)) for _, sex, grade, _ in others)
+    assert min(found.values()) >= 0, path.read_bytes()[:2000]
+    assert found.total() <= most, path.read_bytes()[:2000]
 
 
 def delimited_line(row, delimiter):

@@ -35,14 +35,24 @@ def specs(draw):
     some_columns = st.lists(st.sampled_from(list(columns)), unique=True, max_size=3)
     queries = []
     for groups in draw(st.lists(some_columns, max_size=2)):
-        figure = draw(st.sampled_from(["COUNT(*)", "SUM(c0)", "AVG(c1)"]))
+        figure = draw(st.sampled_from(["COUNT(*)", "SUM(c0)", "AVG(c1)", "MEDIAN(x), COUNT(*)"]))
         condition = draw(st.sampled_from(["TRUE", "c0 > 0", "c0 = 0 OR c1 = 1"]))
         grouping = f" GROUP BY {', '.join(groups)}" if groups else ""
         queries.append({"sql": f"SELECT {figure} FROM data WHERE {condition}{grouping}"})
     tables = [{"by": by} for by in draw(st.lists(some_columns, min_size=1, max_size=3))]
-    privacy = draw(st.sampled_from([{"rho": 0.01}, {"rho": 20}, {"epsilon": 1, "delta": 0}]))
+    statistics = st.sampled_from(["count", "sd(x)", "median(c0)", "share(c1 = 1)"])
+    if asked := draw(st.lists(statistics, max_size=2)):
+        where = draw(st.sampled_from([{}, {"where": "x > 0"}]))
+        tables.append({"name": "n", "by": draw(some_columns), "statistics": asked, **where})
+    survey = draw(st.sampled_from([{}, {}, {}, {"survey": {"weight": "c1", "max_weight": 9}}]))
+    sections = {"measures": {"x": {"from": "c0", "min": -1, "max": 50}}, **survey}
+    privacy = draw(
+        st.sampled_from(
+            [{"rho": 0.01}, {"rho": 20}, {"epsilon": 1, "delta": 0}, {"epsilon": 1, "delta": 1e-9}]
+        )
+    )
     release = {"whole": draw(st.booleans())}
-    return sizes, spec_of(columns, tables, privacy, queries=queries, release=release)
+    return sizes, spec_of(columns, tables, privacy, queries=queries, release=release, **sections)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -7,9 +7,11 @@ from helpers import SeededStream, spec_of
 
 import hushtab
 from hushtab import audit
+from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.core.requests.tables import noise_for
 from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines.local import LocalRows
+from hushtab.sources.levels.coder import Coded
 from hushtab.spec.model import checked_spec_of
 from hushtab.workflows import releasing
 
@@ -56,7 +58,8 @@ def counter(mechanism, privacy):
 
     def count(rows):
         data = LocalRows(prepared.problem.spec)
-        data.add(np.repeat([[0, 1], [0, 1]], [30, rows], axis=1).astype(np.uint8))
+        codes = np.repeat([[0, 1], [0, 1]], [30, rows], axis=1).astype(np.uint8)
+        data.add(Coded(codes, np.empty((0, 30 + rows))))
         contents = releasing.trial(spec, prepared, data)
         return contents.counts(contents.workload.layout)
 
@@ -132,3 +135,26 @@ def test_no_mechanism_is_refuted_in_one_run(mechanism, seeded_noise):
     ).epsilon
     assert epsilon <= 2
     assert mechanism != "laplace" or epsilon > 1.5
+
+
+@pytest.mark.parametrize("statistic", ["sum(x)", "median(x)"])
+def test_statistics_are_refuted_only_if_max_rows_is_forgotten(statistic, seeded_noise, monkeypatch):
+    """Each canary is a person with large values, in a group with one other person."""
+    spec = spec_of(
+        [3000],
+        [{"by": ["c0"], "statistics": [statistic]}],
+        CLAIM | {"unit": "id", "max_rows": 8},
+        measures={"x": {"min": 0, "max": 1, "tighten": False}},
+    )
+
+    def run(included):
+        people = np.concatenate([np.arange(3000), 3000 + np.flatnonzero(included)]).repeat(8)
+        data = pd.DataFrame({"id": people, "c0": people % 3000, "x": people // 3000})
+        found = hushtab.release(spec, data).estimates(statistic, "c0")
+        return (found.estimate + found.low + found.high).to_numpy()
+
+    assert audit.epsilon_by_canaries(run, 3000, seed=0).epsilon <= 1
+    for request, name in [(TallyRequest, "noise"), (GroupQuantiles, "rate")]:
+        right = getattr(request, name)
+        monkeypatch.setattr(request, name, lambda self, max_rows, right=right: right(self, 1))
+    assert audit.epsilon_by_canaries(run, 3000, seed=0).epsilon > 1

@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import FOR_YES_NO, engine_counts, shared, simulated, spec_of
-from replay import assert_replays
+from helpers import FOR_YES_NO, earners, engine_counts, shared, simulated, spec_of
+from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
 from hushtab.mechanisms import REGISTRY
@@ -106,3 +106,27 @@ def test_no_rows_and_a_missing_column(spark):
 def test_float_ids_too_long_to_be_exact_are_refused(spark):
     with pytest.raises(hushtab.DataError, match="too long for a float"):
         engine_counts(PEOPLE, spark.sql("SELECT 0 AS c0, 0 AS c1, 1e17 AS id"), ())
+
+
+def test_both_engines_give_the_same_statistics(spark, tmp_path):
+    earners(5000).assign(id=np.arange(5000) // 2).to_parquet(tmp_path / "d.parquet")
+    spec = spec_of(
+        {"area": {"min": 0, "max": 7}},
+        [{"by": ["area"], "where": "pay > 5000", "statistics": ["mean(pay)", "median(pay)"]}],
+        {"rho": 1, "unit": "id", "max_rows": 2},
+        measures={"pay": {"min": 0, "max": 1e6}},
+        survey={"weight": "w", "max_weight": 1000},
+    )
+    local, remote = [], []
+    with drawing_with(Recorder(local)):
+        hushtab.release(spec, tmp_path / "d.parquet")
+
+    class Comparing(Replayer):
+        def noisy(self, request, exact, noises):
+            remote.append((exact == self.log[0][1]).all())
+            return super().noisy(request, exact, noises)
+
+    with drawing_with(Comparing(local)):
+        hushtab.release(spec, spark.read.parquet(str(tmp_path)).repartition(3))
+    assert len(remote) > 3
+    assert all(remote)

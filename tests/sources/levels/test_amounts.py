@@ -1,0 +1,48 @@
+"""A cell's amount depends on that cell alone, however the batch around it is read."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import spec_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hushtab
+from hushtab.sources.levels.amounts import AmountReader
+from hushtab.spec.model import checked_spec_of
+
+MEASURES = {"x": {"min": -100, "max": 1e6, "missing": [-9, "Refused"]}}
+TEXTS = {"12.99": 12.99, " 7 ": 7, "1e3": 1000, "+5": 5, "1,234.5": 1234.5, "-500": -100}
+TEXTS |= {"inf": 1e6, "9" * 400: 1e6, "-9": math.nan, "-9.0": math.nan, "refused": math.nan}
+TEXTS |= {"": math.nan, "NaN": math.nan, "abc": math.nan}
+
+
+def read(cells, decimal="."):
+    spec = checked_spec_of(spec_of([2], measures=MEASURES))
+    return AmountReader(spec.amounts[0], spec.input, decimal).read(cells, Counter())
+
+
+@pytest.mark.parametrize("form", [list, pa.array, lambda own: pa.array(own).dictionary_encode()])
+def test_texts(form):
+    assert read(form(list(TEXTS))).tolist() == pytest.approx(list(TEXTS.values()), nan_ok=True)
+
+
+@given(
+    st.lists(st.sampled_from(list(TEXTS)) | st.text("0123456789.,-+e_ x", max_size=6), min_size=1),
+    st.sampled_from(".,"),
+)
+def test_a_cell_reads_the_same_alone_as_among_others(texts, decimal):
+    alone = [read(pa.array([text]), decimal)[0] for text in texts]
+    np.testing.assert_array_equal(read(pa.array(texts), decimal), alone)
+    np.testing.assert_array_equal(read(texts, decimal), alone)
+
+
+def test_a_semicolon_file_with_decimal_commas(tmp_path):
+    (tmp_path / "d.csv").write_text("c0;X\n0;1.234,5\n0;0,25\n1;10\n")
+    tables = [{"by": ["c0"], "statistics": ["sum(x)"]}]
+    spec = spec_of([2], tables, {"epsilon": 1e8, "delta": 0}, measures=MEASURES)
+    found = hushtab.release(spec, tmp_path / "d.csv").estimates("sum(x)", "c0")
+    assert found.estimate.tolist() == pytest.approx([1234.75, 10], abs=0.01)
