@@ -129,7 +129,7 @@ def test_the_plan_keeps_its_targets(seeded_noise):
 def test_a_rehearsal_and_a_review_show_every_statistic(tmp_path):
     spec = spec_with()
     runs = hushtab.rehearse(spec, DATA, runs=1)
-    assert {"mean(pay)", "median(pay)"} <= set(runs.statistic)
+    assert runs.filter(regex=r"^(rmse|coverage) of me.*n\(pay").notna().sum(axis=1)[0] == 8
     reviewed = audit.review(hushtab.release(spec, DATA), DATA, tmp_path / "review", seconds=1)
     assert "median(pay)" in json.dumps(reviewed)
     assert "median(pay)" in (tmp_path / "review/review.html").read_text(encoding="utf-8")

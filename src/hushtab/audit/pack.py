@@ -37,7 +37,9 @@ from hushtab.support.words import rounded
 from hushtab.workflows import releasing
 from hushtab.workflows.truth import ExactStatistics
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_SYNTHETIC_CELLS = 8, 2_000_000, 1_000_000
+_FEWEST_ROWS = 8
+_MOST_ROWS = 2_000_000
+_MOST_SYNTHETIC_CELLS = 1_000_000
 _MOST_LISTED = 25
 _NOT_FOR_COUNTS = ("measures", "survey", "queries", "input")
 
@@ -176,7 +178,9 @@ def _counted(people: np.ndarray, layout: Any) -> np.ndarray:
 
 def _true_errors(contents: ReleaseData, layout: Layout, true: np.ndarray) -> pd.DataFrame:
     figures = contents.figures(layout)
-    errors, starts, cells = np.abs(figures["count"] - true), layout.offsets[:-1], layout.table_cells
+    errors = np.abs(figures["count"] - true)
+    starts = layout.offsets[:-1]
+    cells = layout.table_cells
     covered = np.where(
         np.isnan(figures["low"]), np.nan, (figures["low"] <= true) & (true <= figures["high"])
     )
@@ -244,7 +248,7 @@ def _audits(
     secret: str | None,
     seconds: float,
 ) -> tuple[list[tuple[Risk, Risk]], list[str]]:
-    """Each audit that applies, on the exact data and then on the release; and notes on them."""
+    """Run each audit that applies, on the exact data and then on the release, with notes."""
     notes = []
     if contents.spec.tabulations:
         contents = _trial(_counts_alone(contents), contents, people)
@@ -252,51 +256,45 @@ def _audits(
             "The audits attack counts, not amounts. So they use a trial release of the plain "
             "counts behind every table and statistic, with the whole budget."
         )
-    spec = contents.spec
-    study = _study(contents, people, others)
     if others is None:
         notes.append(
             "No control group was given. So the membership and secret-column tests use a trial "
             "release of a random half of the rows, which was not kept. The rest are the control."
         )
-    groups = study.members, study.control, study.reference
-    found = [_both(study.contents, study.members, lambda seen: tables_risk(seen, *groups))]
-    used = set(scored_tables(spec).tables.ravel().tolist())
-    secret = secret or next(
-        (c.name for at, c in reversed(list(enumerate(spec.columns))) if c.size == 2 and at in used),
-        None,
-    )
-    if secret is not None:
-        found.append(
-            _both(
-                study.contents, study.members, lambda seen: column_risk(seen, *groups[:2], secret)
-            )
-        )
-    if (
-        kind_named(contents.mechanism).is_model
-        or contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
-    ):
-        records = synthesis.records_of(study.contents, study.members.shape[1])
-        made = generator("order of synthetic rows").permutation(
-            records.codes.repeat(records.weights, axis=1), axis=1
-        )
-        found.append(
-            (rows_risk(study.members, *groups, None), rows_risk(made, *groups, contents.guarantee))
-        )
+    found = _membership_audits(contents, _study(contents, people, others), secret)
+    if area is None:
+        notes.append("Records were not reconstructed. To try that, name the column of small areas.")
+        return found, notes
     try:
-        if area is None:
-            notes.append(
-                "Records were not reconstructed. To try that, name the column of small areas."
-            )
-        else:
-            imported("ortools", "audit")
-            found.append(
-                _both(
-                    contents,
-                    people,
-                    lambda seen: records_risk(seen, people, others, area, seconds / 2),
-                )
-            )
+        imported("ortools", "audit")
     except MissingExtraError as error:
-        notes.append(f"Records were not reconstructed. {error}")
-    return found, notes
+        return found, [*notes, f"Records were not reconstructed. {error}"]
+    records = _both(
+        contents, people, lambda seen: records_risk(seen, people, others, area, seconds / 2)
+    )
+    return [*found, records], notes
+
+
+def _membership_audits(
+    contents: ReleaseData, study: _Study, secret: str | None
+) -> list[tuple[Risk, Risk]]:
+    """Attack the tables, then a secret column, and then the synthetic rows."""
+    groups = study.members, study.control, study.reference
+    tests: list[Callable[[Published], Risk]] = [lambda seen: tables_risk(seen, *groups)]
+    if column := secret or _last_yes_no_column(contents):
+        tests.append(lambda seen: column_risk(seen, study.members, study.control, column))
+    found = [_both(study.contents, study.members, test) for test in tests]
+    is_small = contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
+    if is_small or kind_named(contents.mechanism).is_model:
+        records = synthesis.records_of(study.contents, study.members.shape[1])
+        rows = records.codes.repeat(records.weights, axis=1)
+        made = generator("order of synthetic rows").permutation(rows, axis=1)
+        exact = rows_risk(study.members, *groups, None)
+        found.append((exact, rows_risk(made, *groups, contents.guarantee)))
+    return found
+
+
+def _last_yes_no_column(contents: ReleaseData) -> str | None:
+    used = set(scored_tables(contents.spec).tables.ravel().tolist())
+    names = [c.name for at, c in enumerate(contents.spec.columns) if c.size == 2 and at in used]
+    return names[-1] if names else None

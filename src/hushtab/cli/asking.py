@@ -76,7 +76,8 @@ def ask(
     from hushtab.spec.model import Spec, checked_spec_of
     from hushtab.workflows.session import Session, question_of
 
-    loaded, earlier = Spec.load(spec), None if start is None else load(start)
+    loaded = Spec.load(spec)
+    earlier = None if start is None else load(start)
     problem = Problem.of(checked_spec_of(loaded))
     reader = problem.spec.reader()
     typed = not sql and sys.stdin.isatty()

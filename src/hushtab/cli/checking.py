@@ -22,6 +22,7 @@ _BAR = 30
 
 
 def show_check(spec: CheckedSpec, counts: list[np.ndarray], report: ReadReport) -> None:
+    """Print how the data was read, and each column's true counts."""
     say("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.\n")
     for source in report.sources[:_MOST_LEVELS]:
         say(source)
@@ -37,7 +38,8 @@ def show_check(spec: CheckedSpec, counts: list[np.ndarray], report: ReadReport) 
 
 
 def _show_bars(column: Column, tally: np.ndarray) -> None:
-    labels, declared = [as_text(level) for level in column.levels], len(column.values)
+    labels = [as_text(level) for level in column.levels]
+    declared = len(column.values)
     bars = list(zip(labels, tally.tolist(), strict=True))
     if declared > _MOST_LEVELS and column.ordered:
         runs = np.array_split(np.arange(declared), _MOST_LEVELS - 2)
@@ -50,7 +52,8 @@ def _show_bars(column: Column, tally: np.ndarray) -> None:
             *largest[: _MOST_LEVELS - 1],
             (f"({len(rest):,} more)", sum(n for _, n in rest)),
         ]
-    width, most = min(32, max(len(label) for label, _ in bars)), max(1, *(n for _, n in bars))
+    width = min(32, max(len(label) for label, _ in bars))
+    most = max(1, *(n for _, n in bars))
     for label, number in bars:
         bar = output.bar(number / most, _BAR)
         say(f"  {label[:width]:<{width}} {number:>{len(f'{most:,}')},} {bar}".rstrip())

@@ -204,6 +204,7 @@ app.add_typer(ledger.app, name="ledger")
 
 
 def main() -> None:
+    """Run the command, and turn hushtab's errors into messages and exit statuses."""
     warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -89,13 +89,13 @@ def _options(plan: Plan, simulated: Mapping[str, float]) -> list[Option]:
 
 
 def _show_tables(plan: Plan) -> None:
-    forecast, rows = plan._forecast, plan._rows
-    cells, targets, margins = (
-        forecast.workload.layout.table_cells,
-        forecast.workload.margins,
-        forecast.margins,
-    )
-    has_targets, shown = plan._spec.has_targets, np.arange(len(cells))
+    forecast = plan._forecast
+    rows = plan._rows
+    cells = forecast.workload.layout.table_cells
+    targets = forecast.workload.margins
+    margins = forecast.margins
+    has_targets = plan._spec.has_targets
+    shown = np.arange(len(cells))
     if len(cells) > _MOST_SHOWN:
         shown = np.lexsort((-margins, -margins / targets))[:_MOST_SHOWN]
 
@@ -115,7 +115,9 @@ def _show_tables(plan: Plan) -> None:
 
 
 def document(plan: Plan, relative: float, simulated: Mapping[str, float]) -> dict[str, object]:
-    forecast, names = plan._forecast, [column.name for column in plan._spec.columns]
+    """Give the whole plan, ready for JSON."""
+    forecast = plan._forecast
+    names = [column.name for column in plan._spec.columns]
     layout = forecast.workload.layout
     columns = layout.tables, layout.table_cells, forecast.table_rmse, forecast.margins
     return {

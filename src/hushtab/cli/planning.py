@@ -3,7 +3,7 @@
 import json
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -97,6 +97,15 @@ def rehearse(
     if as_json:
         typer.echo(results.to_json(orient="records"))
         return
+    _show_errors(results)
+    output.say(f"Means of {runs} runs on {'the data given' if public else 'simulated rows'}.")
+    output.say(
+        "--out DIR saves every run, and a plot." if out is None else f"See {out / 'errors.png'}"
+    )
+
+
+def _show_errors(results: Any) -> None:
+    """Print the mean errors of the tables, and then of each statistic."""
     means = results.groupby(["epsilon", "mechanism"]).mean().sort_values(["epsilon", "rmse"])
     longest = max(means.rmse.max(), 1e-9)
     output.grid(
@@ -125,7 +134,3 @@ def rehearse(
             ),
             text_columns=3,
         )
-    output.say(f"Means of {runs} runs on {'the data given' if public else 'simulated rows'}.")
-    output.say(
-        "--out DIR saves every run, and a plot." if out is None else f"See {out / 'errors.png'}"
-    )

@@ -19,6 +19,7 @@ from hushtab.workflows.access import Access
 
 
 def show_warnings(report: ReadReport) -> None:
+    """Print what was odd in the data, marked as confidential."""
     if warnings := report.warnings():
         output.warn("CONFIDENTIAL, for the curator only. Do not publish or log these lines:")
         for warning in warnings:
@@ -34,6 +35,8 @@ def release_to_folder(
     ask: bool = False,
     ledger: Path | None = None,
 ) -> ReleaseData:
+    """Release into a new folder. The charge is done only once the folder is saved."""
+
     def review(report: ReadReport) -> None:
         show_warnings(report)
         on_terminal = sys.stdin is not None and sys.stdin.isatty()

@@ -15,6 +15,7 @@ _MOST_SHOWN = 30
 
 
 def show_release(contents: ReleaseData, folder: Path) -> None:
+    """Print what was released, how accurate it is, and where it was written."""
     show_terms(
         contents.spec,
         contents.table_count,
@@ -41,11 +42,13 @@ def show_release(contents: ReleaseData, folder: Path) -> None:
 
 
 def warn_if_weak(rho: float) -> None:
+    """Warn of a budget so large that it protects almost nobody."""
     if rho > _WEAK_RHO:
         warn(f"Warning: a budget of rho {rho:,.4g} gives almost no protection.")
 
 
 def show_terms(spec: CheckedSpec, tables: int, cells: int, mechanism: str, rho: Fraction) -> None:
+    """Print what is asked for, the mechanism, the budget and who is protected."""
     say(f"Tables     {tables:,}, with {counted(cells, 'cell')}")
     if spec.queries:
         say(f"Queries    {len(spec.queries):,}")

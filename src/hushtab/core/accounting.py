@@ -19,19 +19,19 @@ _WORKING_ERROR = Fraction(1, 10**50)
 
 @lru_cache(maxsize=64)
 def rho_for(epsilon: Fraction, delta: Fraction) -> Fraction:
-    """A rho that implies (epsilon, delta)-DP, as large as the bound allows."""
+    """Find a rho that implies (epsilon, delta)-DP, as large as the bound allows."""
     order = _best_order(lambda a: (_rough_overhead(a, delta) - epsilon) / a)
     return _rounded((epsilon - _overhead(order, delta)) / order, ROUND_FLOOR)
 
 
 def epsilon_for(rho: Fraction, delta: Fraction) -> Fraction:
-    """An epsilon that rho-zCDP implies at this delta, as small as the bound allows."""
+    """Find an epsilon that rho-zCDP implies at this delta, as small as the bound allows."""
     order = _best_order(lambda a: a * rho + _rough_overhead(a, delta))
     return _rounded(max(Fraction(0), order * rho + _overhead(order, delta)), ROUND_CEILING)
 
 
 def root_below(x: Fraction) -> Fraction:
-    """A fraction at most, and very nearly, the square root."""
+    """Find a fraction that is at most, and very nearly, the square root."""
     return Fraction(math.isqrt(int(x * 4**60)), 2**60)
 
 
@@ -41,7 +41,7 @@ def _rough_overhead(order: float, delta: Fraction) -> float:
 
 
 def _overhead(order: Fraction, delta: Fraction) -> Fraction:
-    """An upper bound on the part of epsilon that does not grow with rho."""
+    """Bound from above the part of epsilon that does not grow with rho."""
 
     def ln(x: Fraction) -> Fraction:
         with localcontext(Context(prec=80)):
@@ -52,10 +52,12 @@ def _overhead(order: Fraction, delta: Fraction) -> Fraction:
 
 def _best_order(cost: Callable[[float], float]) -> Fraction:
     """Search log(order - 1) on a grid, then on finer grids around the best point."""
-    best, step = 5.0, 0.5
+    best = 5.0
+    step = 0.5
     for reach in (50, *[4] * 14):
         grid = (best + step * i for i in range(-reach, reach + 1))
-        best, step = min(grid, key=lambda t: cost(1 + math.exp(t))), step / 4
+        best = min(grid, key=lambda t: cost(1 + math.exp(t)))
+        step = step / 4
     return Fraction(1 + math.exp(best))
 
 

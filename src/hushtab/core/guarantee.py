@@ -18,7 +18,7 @@ class Guarantee:
     delta: float = 0.0
 
     def detectable(self, fpr: float) -> float:
-        """The highest true-positive rate of any membership test with this false-positive rate."""
+        """Bound the true-positive rate of any membership test with this false-positive rate."""
         most = 1.0
         if self.epsilon is not None:
             odds = math.exp(min(self.epsilon, 700))
@@ -33,7 +33,7 @@ class Guarantee:
         return most
 
     def belief(self, prior: float) -> float:
-        """The most that a belief about one person can rise to, but for one release in a million."""
+        """Bound what a belief about one person can rise to, but for one release in a million."""
         losses = [math.inf if self.epsilon is None or self.delta else self.epsilon]
         if self.rho is not None:
             losses.append(self.rho + 2 * math.sqrt(-self.rho * math.log(RARELY)))
@@ -52,7 +52,7 @@ class Guarantee:
 
 
 def _divergences(p: float, q: float) -> np.ndarray:
-    """The Renyi divergence of each order between coins with these chances."""
+    """Give the Renyi divergence of each order between coins with these chances."""
     yes = _ORDERS * math.log(p) + (1 - _ORDERS) * math.log(q)
     no = _ORDERS * math.log1p(-min(p, 1 - 1e-16)) + (1 - _ORDERS) * math.log1p(-min(q, 1 - 1e-16))
     return np.logaddexp(yes, no) / (_ORDERS - 1)

@@ -62,7 +62,8 @@ class Auto(Mechanism):
     def __init__(self, problem: Problem, settings: AutoSettings = SETTINGS) -> None:
         super().__init__(problem)
         self._settings = settings
-        spec, is_pure = problem.spec, problem.budget.is_pure
+        spec = problem.spec
+        is_pure = problem.budget.is_pure
         self._direct_kinds: list[type[Mechanism]] = (
             [Laplace] if is_pure else [Projection, Optimal, Gaussian]  # the best first
         )
@@ -134,7 +135,8 @@ class Auto(Mechanism):
 
     def run(self, curator: Curator) -> Outcome:
         """Count the rows if the choice turns on them, and run the mechanism that is chosen."""
-        problem, settings = self.problem, self._settings
+        problem = self.problem
+        settings = self._settings
         choice = self.choice(problem.spec.release.rows)
         if choice.mechanism is None:
             share = settings.epsilon_for_total if problem.budget.is_pure else settings.rho_for_total

@@ -61,7 +61,8 @@ class Completion(Mechanism):
         problem = problem.tabled.summarised
         super().__init__(problem)
         self._settings = settings
-        columns, order = len(problem.spec.columns), problem.spec.order
+        columns = len(problem.spec.columns)
+        order = problem.spec.order
         if order > limits.COMPLETION_ORDER or columns > limits.COMPLETION_COLUMNS:
             raise SpecError(
                 f"The spec has {columns:,} columns and tables of {order}. The limits for "
@@ -88,7 +89,8 @@ class Completion(Mechanism):
 
     def run(self, curator: Curator) -> Outcome:
         """Measure the chosen parities, and fit the model to them."""
-        spec, least_variance = self.problem.spec, self._settings.model_error**2
+        spec = self.problem.spec
+        least_variance = self._settings.model_error**2
         subsets = self._request.layout.tables
         orders = parities.orders_of(subsets)
         values, variances = measured_parities(curator, self._request)
@@ -139,7 +141,7 @@ def _chosen(
 
 
 def _estimated_error(squares: np.ndarray, orders: np.ndarray, order: int) -> dict[str, int]:
-    """The RMSE of a cell of the widest tables, and a 95% upper bound on it."""
+    """Give the RMSE of a cell of the widest tables, and a 95% upper bound on it."""
     parts = [squares[orders == k] * math.comb(order, k) / 4**order for k in range(order + 1)]
     mean = sum(max(part.mean(), 0) for part in parts)
     spread = math.sqrt(sum(part.var() / len(part) for part in parts))
@@ -150,9 +152,11 @@ def _pool(
     requests: Sequence[TableSet], size: int, enough: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int]:
     """Sets of this size within some requested table, shuffled, and about how many there are."""
-    blocks, unlisted = [], 0
+    blocks = []
+    unlisted = 0
     for request in (request for request in requests if request.order >= size):
-        own, count = np.array(request.columns, np.int32), math.comb(len(request.columns), size)
+        own = np.array(request.columns, np.int32)
+        count = math.comb(len(request.columns), size)
         if count <= max(_LISTABLE, enough):
             blocks.append(own[combinations(len(own), size)])
         else:

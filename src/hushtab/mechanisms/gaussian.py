@@ -49,7 +49,8 @@ class Gaussian(Mechanism):
 
     def _share_for_tables(self, layout: Layout) -> Fraction:
         """Divide the budget between tables and queries so that their total error is least."""
-        linear, power = self.problem.query_matrix.linear, self._power
+        linear = self.problem.query_matrix.linear
+        power = self._power
         reach = float(linear.norm(3 - power)) / linear.heaviest ** (3 - power)
         odds = (layout.cells / len(linear) * (len(layout) / reach) ** power) ** (1 / (power + 1))
         return Fraction(int(np.clip(1000 * odds / (1 + odds), 1, 999)), 1000)
@@ -73,7 +74,8 @@ class Gaussian(Mechanism):
 
     def forecast(self, rows: int | None = None) -> Forecast:
         """Give the exact variances of the tables and the queries."""
-        problem, shares = self.problem, self._tables.shares
+        problem = self.problem
+        shares = self._tables.shares
         noise = problem.unit_noise * (self._thinning * shares.sum() / shares) ** self._power
         errors = SeparateErrors(problem.domain, self._tables.layout, noise)
         if self._queries is None:

@@ -74,7 +74,8 @@ class Mwem(Mechanism):
 
     def effort(self, rows: int | None) -> Effort:
         """Estimate the effort, which follows the possible records."""
-        problem, settings = self.problem, self._settings
+        problem = self.problem
+        settings = self._settings
         records = domain_size(problem.spec)
         signal = math.inf if rows is None else rows / math.sqrt(problem.unit_noise)
         entries = min(min(math.sqrt(signal), settings.most_rounds) * records, settings.most_entries)
@@ -84,7 +85,8 @@ class Mwem(Mechanism):
 
     def run(self, curator: Curator) -> Outcome:
         """Count the rows, and then select, measure and refit in each round."""
-        problem, settings = self.problem, self._settings
+        problem = self.problem
+        settings = self._settings
         linear = problem.explicit_matrix.linear
         records = Histogram(problem.spec, np.zeros(domain_size(problem.spec)))
         for_total = problem.budget.share(settings.for_total)
@@ -110,7 +112,8 @@ class Mwem(Mechanism):
         )
 
     def _rounds(self, signal: float) -> int:
-        problem, settings = self.problem, self._settings
+        problem = self.problem
+        settings = self._settings
         pace = settings.epsilon_rounds if problem.budget.is_pure else settings.rho_rounds
         affordable = settings.most_entries // domain_size(problem.spec)
         most = min(settings.most_rounds, affordable, 2 * len(problem.explicit_matrix.linear))
@@ -145,8 +148,9 @@ class Mwem(Mechanism):
 
 
 def _row(linear: Linear, answer: int) -> Linear:
-    """One answer, on just its own table."""
-    row, tables = linear.matrix[[answer]], linear.counted
+    """Make the query for one answer, on just its own table."""
+    row = linear.matrix[[answer]]
+    tables = linear.counted
     table = int(np.searchsorted(tables.offsets, row.indices[0], side="right")) - 1 if row.nnz else 0
     own = row[:, tables.offsets[table] : tables.offsets[table + 1]]
     return Linear(tables.with_tables(tables.tables[[table]]), own)

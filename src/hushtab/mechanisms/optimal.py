@@ -60,7 +60,8 @@ class Optimal(Mechanism):
         self, curator: Curator, request: TableRequest
     ) -> tuple[ConsistentTables, ResidualErrors]:
         """Measure centred tables, and give the consistent tables that follow, with their errors."""
-        layout, contrasts = request.layout, request.contrasts
+        layout = request.layout
+        contrasts = request.contrasts
         measured = curator.measure(request)
         with progress.step("Building tables"):
             algebra = Residuals(layout)
@@ -75,7 +76,8 @@ class Optimal(Mechanism):
 
 
 def _for_targets(problem: Problem) -> np.ndarray:
-    layout, weights = problem.workload.layout, problem.workload.weights
+    layout = problem.workload.layout
+    weights = problem.workload.weights
     weights = weights if problem.spec.release.objective == "cells" else weights / layout.table_cells
     most = problem.target_variances * layout.table_cells / problem.unit_noise / SLACK
     shares = within_limits(problem.loads, weights, most)

@@ -49,7 +49,8 @@ class Polynomial(Mechanism):
 
     def _degree(self) -> int:
         spec, stated = self.problem.spec, self.problem.spec.release.degree
-        columns, order = len(spec.columns), spec.order
+        columns = len(spec.columns)
+        order = spec.order
         cells = np.cumsum([float(math.comb(columns, k)) * 2**k for k in range(order + 1)])
         highest = int(np.count_nonzero(cells <= limits.PARITY_CELLS)) - 1
         if stated is not None:
@@ -106,7 +107,7 @@ class Polynomial(Mechanism):
 
 
 def least_noise(problem: Problem, degree: int) -> np.ndarray:
-    """The variance of a parity of each order that gives the requested cells the least noise."""
+    """Find the variance for each order of parity that gives the cells the least noise."""
     counts = np.array([float(math.comb(len(problem.spec.columns), k)) for k in range(degree + 1)])
     loads = np.zeros(degree + 1)
     for request in problem.spec.requests:

@@ -64,7 +64,8 @@ class Projection(Optimal):
 
     def effort(self, rows: int | None) -> Effort:
         """Estimate the effort of the solver."""
-        listed, stored = self.problem.workload.layout.cells, self.request.layout.cells
+        listed = self.problem.workload.layout.cells
+        stored = self.request.layout.cells
         seconds = min(3e-5 * listed, 25 + 1e-5 * listed) + counting_seconds(self.problem, rows)
         return Effort(seconds, stored, 170 * stored)
 

@@ -106,7 +106,8 @@ class _ProjectedQueries(QueryProjection):
 
 
 def _agreeing(measured: SeparateTables) -> SeparateTables:
-    domain, layout = measured.errors.domain, measured.errors.layout
+    domain = measured.errors.domain
+    layout = measured.errors.layout
     tables = [domain.column_of[list(layout.axes_of(at))].tolist() for at in range(len(layout))]
     values = np.split(measured.values[:, None], layout.offsets[1:-1])
     joined = np.concatenate(agreeing(domain, tables, values, measured.errors.noise.tolist()))

@@ -122,7 +122,9 @@ class Corrector:
 
     @cached_property
     def _model(self) -> JointEstimate:
-        problem, settings, total = self._problem, self._settings, self.state.total
+        problem = self._problem
+        settings = self._settings
+        total = self.state.total
         tables = [
             NoisyTable(
                 tuple(_on_finest(problem, *axis) for axis in table["axes"]),

@@ -27,6 +27,7 @@ class Floor:
 
 
 def unbiased(spectrum: Spectrum, rho: float) -> float:
+    """Give the least total variance of any unbiased mechanism that is rho-zCDP."""
     roots = spectrum.copies @ np.sqrt(spectrum.lengths * spectrum.dimensions)
     return float(roots**2 * math.exp(-2 * rho) / -math.expm1(-2 * rho))
 
@@ -43,14 +44,15 @@ def reconstruction(spectrum: Spectrum, guarantee: Guarantee, units: int) -> floa
     b = np.cumsum(each * (spectrum.lengths / spectrum.dimensions)[order])[last, None]
     best = 0.0
     for k in _some_of(units).tolist():
-        hidden, records = _hidden(guarantee, k), _some_of(units // k).astype(float)
+        hidden = _hidden(guarantee, k)
+        records = _some_of(units // k).astype(float)
         left = hidden * a - np.sqrt((records - 1) * b * hidden * (1 - hidden))
         best = max(best, float((k**2 * records / 4 * left).max()))
     return best
 
 
 def _hidden(guarantee: Guarantee, k: int) -> float:
-    """The least share of a fair bit's variance that is left, if the bit adds k units."""
+    """Give the least share of a fair bit's variance that is left, if the bit adds k units."""
     if guarantee.epsilon is None:
         assert guarantee.rho is not None
         return 2 / (1 + math.exp(min(2 * guarantee.rho * k**2, 700)))

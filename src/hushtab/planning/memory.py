@@ -46,7 +46,7 @@ def _data(spec: CheckedSpec, rows: int) -> float:
 
 
 def _listing(problem: Problem, effort: Effort) -> float:
-    """The lists of tables, of their marginals, and of the weights of queries."""
+    """Give the lists of tables, of their marginals, and of the weights of queries."""
     layout = problem.workload.layout
     marginals = float((2.0 ** (layout.tables != PAD).sum(axis=1)).sum())
     if not effort.lists_marginals:  # only the report lists the marginals
@@ -64,7 +64,7 @@ def _making_whole(problem: Problem, rows: int | None) -> float:
 
 
 def _writing(problem: Problem, effort: Effort, is_projected: bool) -> float:
-    """What is stored, and for each table being written, its figures and one piece of its file."""
+    """Add up what is stored, and each open table's figures and one piece of its file."""
     layout = problem.workload.layout
     is_adjusted = is_projected or problem.spec.release.whole
     per_cell = 40 if is_adjusted or problem.domain.has_families else 16

@@ -63,12 +63,12 @@ class Plan:
 
     @property
     def rmse(self) -> float:
-        """The root mean squared error over all cells of the requested tables, and any queries."""
+        """Give the root mean squared error over all requested cells, and any queries."""
         return self._forecast.rmse
 
     @property
     def floor_rmse(self) -> float:
-        """An `rmse` that no unbiased mechanism can beat if it is zCDP at this plan's `rho`.
+        """Give an `rmse` that no unbiased mechanism can beat if it is zCDP at this `rho`.
 
         On an (epsilon, delta) spec, `laplace` usually has a larger rho, and may beat it.
         """
@@ -89,11 +89,12 @@ class Plan:
 
     @property
     def needed_rho(self) -> float | None:
-        """The least rho that meets the spec's target margins, if it has any."""
+        """Give the least rho that meets the spec's target margins, if it has any."""
         return None if self._needed is None else float(self._needed.rho)
 
     @property
     def needed_epsilon(self) -> float | None:
+        """Give the least epsilon that meets the spec's target margins, if it has any."""
         return None if self._needed is None else verdict.epsilon_of(self._problem, self._needed)
 
     @property
@@ -133,30 +134,30 @@ class Plan:
 
     @property
     def advice(self) -> list[str]:
-        """What would make the tables more accurate."""
+        """Say what would make the tables more accurate."""
         return verdict.advice(self._forecast)
 
     def rows_needed(self, relative: float) -> int:
-        """The rows at which every table's 95% margin is this share of its mean cell."""
+        """Give the rows at which every table's 95% margin is this share of its mean cell."""
         _require_share("relative", relative)
         cells = self._forecast.workload.layout.table_cells
         return math.ceil((self._forecast.margins * cells).max() / relative)
 
     def detectable(self, fpr: float = 0.01) -> float:
-        """The most members that any test can find, as a share, at this false-positive rate."""
+        """Give the most members that any test can find, as a share, at this false-positive rate."""
         return self._problem.guarantee.detectable(_require_share("fpr", fpr))
 
     def belief(self, prior: float = 0.5) -> float:
-        """The most that a belief about one person can rise to, but for one release in a million."""
+        """Bound what a belief about one person can rise to, but for one release in a million."""
         return self._problem.guarantee.belief(_require_share("prior", prior))
 
     def stderr(self, *by: str) -> np.ndarray:
-        """The standard error of each cell of a table, with axes in the order asked."""
+        """Give the standard error of each cell of a table, with axes in the order asked."""
         table = Layout(self._problem.domain.columns, padded([self._problem.spec.table(by)]))
         return table.cut(np.sqrt(self._forecast.errors.variances(table)), 0)
 
     def tables(self) -> "pd.DataFrame":
-        """One row for each requested table: `by`, `cells`, `weight`, `rmse`, `margin`, `target`."""
+        """Give each table's `by`, `cells`, `weight`, `rmse`, `margin` and `target`."""
         import pandas as pd
 
         workload = self._forecast.workload
@@ -172,19 +173,20 @@ class Plan:
         )
 
     def floors(self) -> "pd.DataFrame":
-        """Lower bounds on `rmse`: each one's `name`, `rmse`, whom it `covers`, and a `note`."""
+        """Give lower bounds on `rmse`: each one's `name`, `rmse`, whom it `covers`, a `note`."""
         import pandas as pd
 
         return pd.DataFrame(map(asdict, self._floors))
 
     def compare(self) -> "pd.DataFrame":
-        """Each `mechanism` that applies: `rmse`, `basis`, and rough `seconds` and `gigabytes`."""
+        """Give each `mechanism` that applies: `rmse`, `basis`, `seconds` and `gigabytes`."""
         import pandas as pd
 
         return pd.DataFrame(map(asdict, self._options))
 
     def _repr_html_(self) -> str:
-        forecast, margins = self._forecast, self._forecast.margins
+        forecast = self._forecast
+        margins = self._forecast.margins
         details = [
             ("Mechanism", f"{self.mechanism}: {self.reason}" if self.reason else self.mechanism),
             ("Budget", f"epsilon {self.epsilon:.4g} (rho {self.rho:.4g})"),

@@ -34,12 +34,14 @@ def spectrum_of(problem: Problem, weights: np.ndarray | None = None) -> Spectrum
     """`weights` multiply each listed table's squared error."""
     if problem.is_summary:
         return _of_largest_request(problem.spec)
-    layout, sizes = problem.workload.layout, np.append(_free_sizes(problem.spec), 1)
+    layout = problem.workload.layout
+    sizes = np.append(_free_sizes(problem.spec), 1)
     weights = np.ones(len(layout)) if weights is None else weights
     kept = np.append(problem.domain.finest == np.arange(len(sizes) - 1), True)[layout.tables].all(1)
     if not kept.any() or not sizes.all():
         return Spectrum(*np.empty((4, 0)))
-    tables, weights = layout.tables[kept], weights[kept]
+    tables = layout.tables[kept]
+    weights = weights[kept]
     loads = problem.loads
     if problem.domain.has_families:
         loads = Variance(Domain(problem.spec, nested=False)).loads(layout.with_tables(tables))
@@ -55,7 +57,8 @@ def spectrum_of(problem: Problem, weights: np.ndarray | None = None) -> Spectrum
 
 def _of_largest_request(spec: CheckedSpec) -> Spectrum:
     request = max(spec.requests, key=lambda request: request.count * 2**request.order)
-    d, m = len(request.columns), request.order
+    d = len(request.columns)
+    m = request.order
     lengths = np.array([math.comb(d - k, m - k) / 2**m for k in range(m + 1)])
     copies = np.array([float(math.comb(d, k)) for k in range(m + 1)])
     return Spectrum(lengths, np.ones(m + 1), copies, np.full(d, lengths[1]))

@@ -21,12 +21,13 @@ from hushtab.spec.text import table_title
 from hushtab.support import progress
 
 USUAL_DELTA = Fraction(1, 10**9)
-_NEAR, _LOOSE_RHO = 1.25, 0.25
+_NEAR = 1.25
+_LOOSE_RHO = 0.25
 _MOST_NAMED = 3
 
 
 def epsilon_of(problem: Problem, budget: Budget) -> float:
-    """At the spec's delta, or else at one in a billion."""
+    """Give a budget's epsilon, at the spec's delta or else at one in a billion."""
     privacy = problem.spec.privacy
     if problem.budget.is_pure:
         return float(budget.amount)
@@ -140,7 +141,9 @@ def _runnable(spec: CheckedSpec, name: str) -> Mechanism | None:
 
 
 def advice(forecast: Forecast) -> list[str]:
-    problem, layout = forecast.problem, forecast.workload.layout
+    """List what would make the tables more accurate."""
+    problem = forecast.problem
+    layout = forecast.workload.layout
     found = []
     if len(layout) > 1 and not problem.is_summary:
         demand = (

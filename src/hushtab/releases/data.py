@@ -67,12 +67,12 @@ class ReleaseData:
 
     @cached_property
     def listed_starts(self) -> dict[str | None, int]:
-        """Where each statement's answers start among the listed ones; under None, the matrix's."""
+        """Say where each statement's listed answers start. The matrix's are under None."""
         return self._starts(self.spec.statements)
 
     @cached_property
     def sum_starts(self) -> dict[str | None, int]:
-        """Where each statement's answers start among the sums that were measured apart."""
+        """Say where each statement's answers start among the sums that were measured apart."""
         return self._starts(self.spec.sums)
 
     def _starts(self, statements: tuple[Statement, ...]) -> dict[str | None, int]:
@@ -85,7 +85,7 @@ class ReleaseData:
 
     @property
     def workload(self) -> Workload:
-        """The tables that are listed. A summary answers its requested ones on demand."""
+        """Give the tables that are listed. A summary answers its requested ones on demand."""
         return self.problem.workload
 
     @property
@@ -111,7 +111,7 @@ class ReleaseData:
         return self._no_tables.with_tables(padded([self.spec.table(names)]))
 
     def figures(self, tables: Layout) -> dict[str, np.ndarray]:
-        """Each cell's count and 95% interval, and its standard error where that is known."""
+        """Give each cell's count and 95% interval, and its standard error where that is known."""
         ((_, figures),) = self.figures_in_pieces(tables, max(tables.cells, 1))
         return figures
 
@@ -164,7 +164,7 @@ class ReleaseData:
         return self.outcome.counts.read(tables)
 
     def table_rmse(self) -> np.ndarray | None:
-        """The error of each requested table's unbiased counts, where it is known."""
+        """Give the error of each requested table's unbiased counts, if it is known."""
         layout = self.workload.layout
         if self.spec.weight is not None:
             stderr = self.outcome.counts.margins(layout, 1)
@@ -182,7 +182,7 @@ def _around(count: np.ndarray, margin: np.ndarray | float) -> dict[str, np.ndarr
 def _adjusted(
     count: np.ndarray, unbiased: dict[str, np.ndarray], possible: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The unbiased interval, less what no true count could be, stretched to hold the count."""
+    """Give the unbiased interval, less what no true count could be, stretched to hold the count."""
     low = np.clip(np.ceil(unbiased["low"]), 0, np.floor(count))
     high = np.maximum(np.floor(unbiased["high"]), np.ceil(count))
     return {

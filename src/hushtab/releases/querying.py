@@ -58,7 +58,8 @@ def listed_answers(contents: ReleaseData, arranged: bool = True) -> "pd.DataFram
     """
     import pandas as pd
 
-    spec, listed = contents.spec, contents.outcome.listed
+    spec = contents.spec
+    listed = contents.outcome.listed
     selected = cache(partial(_selected, contents))
     names: list[str] = []
     groups: list[str] = []
@@ -109,7 +110,8 @@ def _selected(
 
 def _figure(contents: ReleaseData, figure: Figure, by: tuple[int, ...]) -> dict[str, np.ndarray]:
     """Read a figure as it was listed, or else as a statistic, or else from the tables of counts."""
-    statement, statistic = figure.statement, figure.statistic
+    statement = figure.statement
+    statistic = figure.statistic
     interval = None
     if statistic is not None and not (statement and statement.text in contents.listed_starts):
         interval = estimates.interval_of(contents, statistic, by, figure.where)
@@ -241,9 +243,11 @@ def _of_total(totals: Totals, z: float) -> dict[str, np.ndarray]:
     value = totals.values[0]
     stderr = np.sqrt(np.maximum(totals.covariances[0, 0], 0))
     if totals.margins is None:
-        centre, margin = totals.unbiased[0], z * stderr
+        centre = totals.unbiased[0]
+        margin = z * stderr
     else:
-        centre, margin = value, totals.margins[0]
+        centre = value
+        margin = totals.margins[0]
     return {"count": value, "low": centre - margin, "high": centre + margin, "stderr": stderr}
 
 
@@ -267,7 +271,7 @@ def _stretch_to_hold(figures: dict[str, np.ndarray], statement: Statement) -> No
 
 
 def _fieller(totals: Totals, z: float) -> tuple[np.ndarray, np.ndarray]:
-    """The ratios r for which (above - r * below) is within z standard errors of zero."""
+    """Give the ratios r for which (above - r * below) is within z standard errors of zero."""
     (above, below), covariances = totals.unbiased, totals.covariances
     a = below**2 - z**2 * covariances[1, 1]
     b = above * below - z**2 * covariances[0, 1]

@@ -46,32 +46,34 @@ class Release:
 
     @property
     def spec(self) -> Spec:
+        """Give the spec that the release was made from."""
         return self._contents.stated
 
     @property
     def mechanism(self) -> str:
+        """Name the mechanism that ran."""
         return self._contents.mechanism
 
     @property
     def rho(self) -> float:
-        """The budget that was spent."""
+        """Give the budget that was spent."""
         return float(self._contents.budget.rho)
 
     @property
     def tables(self) -> Sequence[tuple[str, ...]]:
-        """The columns of each requested table. A summary works them out on demand."""
+        """Give the columns of each requested table. A summary works them out on demand."""
         if self._contents.is_summary:
             return TableNames(self._contents.spec)
         layout = self._contents.workload.layout
         return [self._contents.spec.names(layout.axes_of(at)) for at in range(len(layout))]
 
     def counts(self, *by: str) -> np.ndarray:
-        """A table's counts, with axes in the order asked and levels in declared order."""
+        """Give a table's counts, with axes in the order asked and levels in declared order."""
         table = self._contents.one_table(by)
         return table.cut(self._contents.counts(table), 0)
 
     def parity(self, *by: str) -> float:
-        """Of yes/no columns: rows with an even number at their second level, less those with odd.
+        """Count rows with an even number of these yes/no columns at yes, less those with odd.
 
         Divide by `parity()`, the number of rows, for the moment of the columns coded as +1 and -1.
         """
@@ -82,7 +84,7 @@ class Release:
         return float(parities.of_tables(table, self._contents.counts(table))[0])
 
     def stderr(self, *by: str) -> np.ndarray:
-        """The standard error of each of those counts."""
+        """Give the standard error of each of those counts."""
         table = self._contents.one_table(by)
         outcome = self._contents.outcome
         if outcome.errors is None or outcome.unbiased is not None:
@@ -97,7 +99,7 @@ class Release:
 
     @property
     def unbiased(self) -> "Release":
-        """The same release before projection or rounding: unbiased, with standard errors."""
+        """Give the same release before projection or rounding: unbiased, with standard errors."""
         outcome = self._contents.outcome
         if outcome.errors is None:
             raise HushtabError(f"A release by `{self.mechanism}` has no unbiased counts.")
@@ -109,7 +111,7 @@ class Release:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """How the run went, such as which set was projected onto and whether that converged."""
+        """Say how the run went, such as which set was projected onto and whether that converged."""
         return copy.deepcopy(dict(self._contents.outcome.facts))
 
     def table(self, *by: str, population: bool = False) -> "pd.DataFrame":
@@ -138,14 +140,15 @@ class Release:
         return querying.query(self._contents, sql)
 
     def answers(self) -> "pd.DataFrame":
-        """The spec's queries, then the query matrix's rows: `query`, `group` and the figures."""
+        """Answer the spec's queries, then the matrix's rows: `query`, `group` and figures."""
 
         with progress.shown():
             return listed_answers(self._contents)
 
     def error_bound(self, *by: str) -> float:
-        """After `adaptive`: a 95% upper bound on a requested table's L1 error, in counts."""
-        bounds, table = self._contents.outcome.bounds, self._contents.spec.table(by)
+        """Give a 95% upper bound on a table's L1 error in counts, after `adaptive`."""
+        bounds = self._contents.outcome.bounds
+        table = self._contents.spec.table(by)
         if bounds is None:
             raise HushtabError("Only `adaptive` gives error bounds. See table() for intervals.")
         number = self._contents.table_numbers.get(frozenset(table))
@@ -156,7 +159,7 @@ class Release:
         return float(bounds.values[number])
 
     def synthesize(self, rows: int | None = None) -> "pd.DataFrame":
-        """Made-up rows of declared levels that keep the release's tables. Spends nothing.
+        """Make up rows of declared levels that keep the release's tables. It spends nothing.
 
         By default there are as many as the release's own total. The same call gives the same rows.
         """

@@ -25,8 +25,10 @@ _CELLS_AT_ONCE = 5_000_000
 def records_of(
     contents: ReleaseData, rows: int | None, most: int = limits.SYNTHETIC_ROWS
 ) -> WeightedRecords:
+    """Fit records to a release: for this many rows, or else for its own total."""
 
-    domain, counts = contents.domain, contents.outcome.counts
+    domain = contents.domain
+    counts = contents.outcome.counts
     own = total_of(domain, counts)
     rows = own if rows is None else rows
     if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or not 0 <= rows <= most:
@@ -53,6 +55,7 @@ def _shuffled(records: WeightedRecords, step: int) -> Iterator[np.ndarray]:
 
 
 def frame(contents: ReleaseData, rows: int | None) -> "pd.DataFrame":
+    """Give synthetic rows as a frame of levels."""
     import pandas as pd
 
     columns = contents.spec.columns
@@ -64,6 +67,7 @@ def frame(contents: ReleaseData, rows: int | None) -> "pd.DataFrame":
 
 
 def write(contents: ReleaseData, records: WeightedRecords, path: Path, as_parquet: bool) -> None:
+    """Write the records as shuffled rows, a piece at a time."""
     columns = contents.spec.columns
     parts = _shuffled(records, _CELLS_AT_ONCE // len(columns))
     with progress.step("Writing rows", int(records.weights.sum())) as advance:

@@ -24,7 +24,7 @@ Pieces = Iterable[tuple[range, Mapping[str, np.ndarray]]]  # runs of cells, each
 
 
 def headers(columns: Sequence[Column], figures: Iterable[str]) -> list[str]:
-    """The columns' names, changed only where one would clash with a figure's."""
+    """Give the columns' names, changed only where one would clash with a figure's."""
     reserved = {*FIGURES, *(name.casefold() for name in figures)}
     taken = {*reserved, *(column.name for column in columns)}
     names = []
@@ -45,6 +45,7 @@ def spreadsheet_text(level: Level) -> str:
 
 
 def label_series(column: Column, codes: np.ndarray) -> "pd.Series":
+    """Turn level codes into a series of the levels themselves."""
     import pandas as pd
 
     mixed = len({type(level) for level in column.levels}) > 1
@@ -64,7 +65,7 @@ def labeller(column: Column) -> Callable[[np.ndarray], "pa.Array"]:
 
 
 def _cell_codes(columns: Sequence[Column], cells: range) -> Iterator[np.ndarray]:
-    """Each column's level in a run of a table's cells."""
+    """Give each column's level in a run of a table's cells."""
     places = np.arange(cells.start, cells.stop, dtype=np.int32)
     stride = math.prod(column.size for column in columns)
     for column in columns:
@@ -75,10 +76,12 @@ def _cell_codes(columns: Sequence[Column], cells: range) -> Iterator[np.ndarray]
 def cell_labels(
     columns: Sequence[Column], spelt: Callable[[Level], str]
 ) -> Iterator[tuple[str, ...]]:
+    """Give each cell's labels as text, in the table's order."""
     return product(*([spelt(level) for level in column.levels] for column in columns))
 
 
 def frame(columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> "pd.DataFrame":
+    """Make a frame with a row for each cell: its labels, and then these figures."""
     import pandas as pd
 
     labels = map(

@@ -13,6 +13,7 @@ from hushtab.support.words import counted
 
 
 def budget(privacy: Privacy, rho: Fraction) -> str:
+    """State a budget both as rho and as epsilon and delta."""
     if privacy.epsilon is None and privacy.delta == 0:
         return f"epsilon {float(2 * rho) ** 0.5:.5g}, delta 0 (rho {float(rho):.6g})"
     if privacy.epsilon is None or privacy.delta is None:
@@ -25,6 +26,7 @@ def budget(privacy: Privacy, rho: Fraction) -> str:
 
 
 def protected(privacy: Privacy) -> str:
+    """Say what one unit of privacy is."""
     if privacy.unit is None:
         return "each row"
     return f'each "{privacy.unit}", counted in at most {counted(privacy.max_rows, "row")}'

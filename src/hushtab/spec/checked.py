@@ -122,7 +122,7 @@ class CheckedSpec:
 
     @cached_property
     def with_query_tables(self) -> "CheckedSpec":
-        """The spec for mechanisms that answer a query from a table of the columns it uses."""
+        """Give the spec for mechanisms that answer a query from a table of the columns it uses."""
         tables = {frozenset(s.columns): s.columns for s in self.statements}.values()
         for table in tables:
             require_small_table([self.columns[at] for at in table], "The table behind a query")
@@ -131,7 +131,7 @@ class CheckedSpec:
 
     @cached_property
     def sums(self) -> tuple[Statement, ...]:
-        """The listed sums and means, once each."""
+        """Give the listed sums and means, once each."""
         return tuple({s.text: s for s in self.statements if s.is_sum}.values())
 
     @cached_property
@@ -144,12 +144,12 @@ class CheckedSpec:
 
     @property
     def order(self) -> int:
-        """The number of columns in the widest table."""
+        """Give the number of columns in the widest table."""
         return max(request.order for request in self.requests)
 
     @property
     def table_count(self) -> int:
-        """A table that is asked for twice counts twice."""
+        """Count the requested tables. One that is asked for twice counts twice."""
         return sum(request.count for request in self.requests)
 
     @property
@@ -158,7 +158,7 @@ class CheckedSpec:
         return self.weight is None and any(request.margin < math.inf for request in self.requests)
 
     def table(self, names: Sequence[str]) -> tuple[int, ...]:
-        """The positions of a table's columns, in the order asked."""
+        """Give the positions of a table's columns, in the order asked."""
         found = positions_of(names, self.positions, "The table")
         require_small_table([self.columns[at] for at in found], "The table")
         return found

@@ -50,12 +50,12 @@ class Spec:
         return cls(document, _source=str(path))
 
     def to_dict(self) -> dict[str, Any]:
-        """A copy of the spec's keys, to change and pass to `from_dict`."""
+        """Copy the spec's keys, to change and pass to `from_dict`."""
         return copy.deepcopy(self._document)
 
     @property
     def columns(self) -> dict[str, tuple[Level, ...]]:
-        """Each column's levels, in declared order."""
+        """Give each column's levels, in declared order."""
         return {column.name: column.levels for column in self._checked.columns}
 
     def __eq__(self, other: object) -> bool:
@@ -65,7 +65,8 @@ class Spec:
         return hash((self._checked.privacy, self._checked.sizes, self._checked.requests))
 
     def _repr_html_(self) -> str:
-        spec, privacy = self._checked, self._document["privacy"]
+        spec = self._checked
+        privacy = self._document["privacy"]
         details = [
             ("Privacy", ", ".join(f"{key} {value}" for key, value in privacy.items())),
             ("Tables", f"{spec.table_count:,}, of up to {spec.order} columns"),
@@ -84,6 +85,7 @@ class Spec:
 
 
 def checked_spec_of(spec: Spec) -> CheckedSpec:
+    """Give the checked form of a Spec, and refuse anything else."""
     if not isinstance(spec, Spec):
         raise SpecError(
             f"Expected a Spec, not {type(spec).__name__}. Use Spec.load(path) or "

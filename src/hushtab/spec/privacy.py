@@ -25,6 +25,7 @@ class Privacy:
 
 
 def privacy_from(keys: PrivacyKeys, has_targets: bool = False) -> Privacy:
+    """Check the section [privacy]. With target margins, it needs no budget."""
     if keys.rho is not None and (keys.epsilon is not None or keys.delta is not None):
         raise SpecError("[privacy] gives rho with epsilon or delta. Give rho alone, or the pair.")
     epsilon = _within("epsilon", keys.epsilon, limits.EPSILON)

@@ -36,6 +36,8 @@ class _Keys(BaseModel):
 
 
 class PrivacyKeys(_Keys):
+    """The section [privacy]."""
+
     epsilon: Number | None = None
     delta: Number | None = None
     rho: Number | None = None
@@ -44,6 +46,8 @@ class PrivacyKeys(_Keys):
 
 
 class ColumnKeys(_Keys):
+    """An entry of [columns]."""
+
     values: list[AnyLevel] | None = None
     min: AnyLevel | None = None
     max: AnyLevel | None = None
@@ -89,6 +93,8 @@ def _margin(value: Any) -> float | dict[str, float]:
 
 
 class TableKeys(_Keys):
+    """An entry of [[tables]]."""
+
     by: list[str] | None = None
     all: int | None = None
     of: list[str] | None = None
@@ -100,11 +106,15 @@ class TableKeys(_Keys):
 
 
 class QueryKeys(_Keys):
+    """An entry of [[queries]]."""
+
     sql: str
     name: str | None = None
 
 
 class RangeKeys(_Keys):
+    """A range of levels in a rule."""
+
     min: Number | None = None
     max: Number | None = None
 
@@ -118,17 +128,23 @@ def _choice(value: Any) -> RangeKeys | list[Level]:
 
 
 class ImpossibleKeys(_Keys):
+    """An entry of [[impossible]]."""
+
     where: dict[str, Annotated[RangeKeys | list[Level], PlainValidator(_choice)]]
     name: str | None = None
 
 
 class NestedKeys(_Keys):
+    """An entry of [[nested]]."""
+
     column: str
     within: str
     levels: dict[str, list[AnyLevel]]
 
 
 class InputKeys(_Keys):
+    """The section [input]."""
+
     names: list[str] | None = None
     skip: int = Field(default=0, ge=0)
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
@@ -144,6 +160,8 @@ class InputKeys(_Keys):
 
 
 class ReleaseKeys(_Keys):
+    """The section [release]."""
+
     mechanism: str = "auto"
     objective: Objective = "cells"
     whole: bool = False
@@ -153,6 +171,8 @@ class ReleaseKeys(_Keys):
 
 
 class SpecKeys(_Keys):
+    """A whole spec."""
+
     format_version: int = FORMAT_VERSION
     privacy: PrivacyKeys
     columns: dict[str, ColumnKeys] = {}
@@ -204,6 +224,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def validated(document: Any) -> SpecKeys:
+    """Check a document's keys and their types, and explain the first fault."""
     version = document.get("format_version") if isinstance(document, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise SpecError(
@@ -244,10 +265,13 @@ def _place(path: tuple[Any, ...]) -> str:
     if not path:
         return "the spec"
     if len(path) > 1 and path[0] in ("columns", "measures"):
-        section, rest = f'{path[0][:-1]} "{path[1]}"', path[2:]
+        section = f'{path[0][:-1]} "{path[1]}"'
+        rest = path[2:]
     elif len(path) > 1 and isinstance(path[1], int):
         noun = {"tables": "table", "queries": "query"}.get(path[0], f"[[{path[0]}]] rule")
-        section, rest = f"{noun} {path[1] + 1}", path[2:]
+        section = f"{noun} {path[1] + 1}"
+        rest = path[2:]
     else:
-        section, rest = f"[{path[0]}]", path[1:]
+        section = f"[{path[0]}]"
+        rest = path[1:]
     return f"{rest[0]} in {section}" if rest else section

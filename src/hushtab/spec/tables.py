@@ -26,6 +26,7 @@ class TableSet:
 
 
 def positions_of(names: Sequence[str], positions: Mapping[str, int], who: str) -> tuple[int, ...]:
+    """Find the columns of a table by name. `who` is blamed for a wrong one."""
     seen = set()
     for name in names:
         if not isinstance(name, str):
@@ -40,6 +41,7 @@ def positions_of(names: Sequence[str], positions: Mapping[str, int], who: str) -
 
 
 def require_small_table(columns: Sequence[Column], who: str) -> None:
+    """Refuse a table with too many cells or columns."""
     cells = math.prod(column.size for column in columns)
     if cells > limits.TABLE_CELLS:
         size = f"{cells:,}" if cells < 10**18 else f"about 10^{math.log10(cells):.0f}"

@@ -39,8 +39,10 @@ def fold(text: str) -> str:
 
 
 def whole_number(folded: str) -> int | None:
+    """Read folded text as a whole number, if it is one."""
     return int(folded) if _WHOLE.fullmatch(folded) else None
 
 
 def table_title(names: tuple[str, ...]) -> str:
+    """Name a table by its columns."""
     return " \u00d7 ".join(names) or "total"

@@ -73,7 +73,7 @@ def is_long(spec: CheckedSpec) -> bool:
 
 
 def summary_workload(spec: CheckedSpec) -> Workload:
-    """What a summary lists: its total, its columns, and their pairs if those are few."""
+    """List what a summary shows: its total, its columns, and their pairs if those are few."""
     columns = tuple(range(len(spec.columns)))
     orders = range(3 if 1 <= math.comb(len(columns), 2) <= _FEW_PAIRS else 2)
     return workload_of(
@@ -82,6 +82,7 @@ def summary_workload(spec: CheckedSpec) -> Workload:
 
 
 def workload_of(spec: CheckedSpec) -> Workload:
+    """List every requested table once, with its weight and target."""
     total = spec.table_count
     if total > limits.TABLES:
         raise SpecError(
@@ -113,10 +114,11 @@ def workload_of(spec: CheckedSpec) -> Workload:
 
 
 def scored_tables(spec: CheckedSpec) -> Layout:
-    """The requested tables, or an even sample of them if there are very many."""
+    """Give the requested tables, or an even sample of them if there are very many."""
     if spec.table_count <= limits.SUMMARY_TABLES and 2**spec.order * spec.table_count <= 10**7:
         return workload_of(spec).layout
-    names, count = TableNames(spec), max(1, min(_SAMPLED_TABLES, 10**7 >> spec.order))
+    names = TableNames(spec)
+    count = max(1, min(_SAMPLED_TABLES, 10**7 >> spec.order))
     picker = random.Random(0)
     tables = [spec.table(names[picker.randrange(spec.table_count)]) for _ in range(count)]
     return Layout(plain_axes(spec.sizes), padded(tables))

@@ -24,6 +24,7 @@ def check(spec: Spec, data: Any) -> dict[str, Any]:
 def check_document(
     spec: CheckedSpec, counts: list[np.ndarray], report: ReadReport
 ) -> dict[str, Any]:
+    """Give the true counts and the rows left out, ready for JSON."""
     columns = {
         column.name: dict(zip(map(as_text, column.levels), tally.tolist(), strict=True))
         for column, tally in zip(spec.columns, counts, strict=True)

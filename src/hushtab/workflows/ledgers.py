@@ -31,7 +31,7 @@ def create_ledger(
 
 
 def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A ledger's budget and its charges, as `hushtab ledger show --json` prints them."""
+    """Give a ledger's budget and charges, as `hushtab ledger show --json` prints them."""
     with closing(store.Ledger(path)) as opened:
         balance = opened.balance()
         format_version = opened.format_version()

@@ -34,7 +34,8 @@ from hushtab.workflows.truth import ExactStatistics
 if TYPE_CHECKING:
     import pandas as pd
 
-_CLASSES, _DIRICHLET = 20, 0.3
+_CLASSES = 20
+_DIRICHLET = 0.3
 _TOO_SLOW = 60  # seconds a run, for a mechanism that was not asked for by name
 
 
@@ -138,7 +139,7 @@ def _answers(contents: ReleaseData) -> np.ndarray:
 
 
 def draw(results: "pd.DataFrame", path: Path) -> None:
-    """Each run as a dot, with a line through the means."""
+    """Draw each run as a dot, with a line through the means."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator
 

@@ -40,7 +40,8 @@ class ExactStatistics:
         rows = self._codes, self._amounts
         values = self._weights if statistic.measure is None else statistic.measure.value.of(*rows)
         kept = where.condition.holds(*rows) & ~np.isnan(values) & (self._weights > 0)
-        values, weights = values[kept], self._weights[kept]
+        values = values[kept]
+        weights = self._weights[kept]
         cell = np.zeros(len(values), np.int64)
         for column in by:
             cell = cell * self._spec.sizes[column] + self._codes[column, kept]

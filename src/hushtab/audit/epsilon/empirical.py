@@ -59,7 +59,8 @@ def _outputs(mechanism: Callable[[Any], Any], data: Any, neighbour: Any, trials:
 def _scores(table: np.ndarray, learned: int) -> tuple[np.ndarray, np.ndarray]:
     """Score each data set's runs by a linear test, fitted to the first `learned` of each."""
     features = np.hstack([np.nan_to_num(table, posinf=0, neginf=0), ~np.isfinite(table)])
-    first, second = features[::2], features[1::2]
+    first = features[::2]
+    second = features[1::2]
     gap = first[:learned].mean(axis=0) - second[:learned].mean(axis=0)
     spread = first[:learned].var(axis=0) + second[:learned].var(axis=0)
     weights = gap / (spread + 1e-6 * gap**2 + 1e-300)

@@ -45,7 +45,8 @@ class _CanaryTrainer:
     """This trains on the data with canaries added. A canary is a flat row and a label."""
 
     def __init__(self, train: Trainer, data: tuple[Any, Any]) -> None:
-        x, y = numbers(data[0], "X", range(2, 6)), np.asarray(data[1])
+        x = numbers(data[0], "X", range(2, 6))
+        y = np.asarray(data[1])
         self.classes = np.unique(y)
         if y.shape != x.shape[:1] or not 2 <= len(self.classes) < len(y):
             raise DataError("y must give each record of X one of at least two classes.")

@@ -85,21 +85,26 @@ class Area:
         for column in sorted(set().union(*axes.values()), key=sizes.__getitem__):
             if codes.shape[1] * sizes[column] > 20 * _MOST_CANDIDATES:
                 likeliest = np.argsort(-scores)[: max(1, 20 * _MOST_CANDIDATES // sizes[column])]
-                codes, scores = codes[:, likeliest], scores[likeliest]
+                codes = codes[:, likeliest]
+                scores = scores[likeliest]
                 is_whole = False
-            codes, scores = codes.repeat(sizes[column], 1), scores.repeat(sizes[column])
+            codes = codes.repeat(sizes[column], 1)
+            scores = scores.repeat(sizes[column])
             codes[column] = np.arange(codes.shape[1]) % sizes[column]
             done.add(column)
             for nesting in (n for n in seen.spec.nestings if {n.fine, n.coarse} <= done):
                 agrees = np.take(nesting.parents, codes[nesting.fine]) == codes[nesting.coarse]
-                codes, scores = codes[:, agrees], scores[agrees]
+                codes = codes[:, agrees]
+                scores = scores[agrees]
             for table in (t for t in self._tables if column in axes[t] and axes[t] <= done):
                 cells = seen.cells_of(codes, table)
                 room = np.clip(seen.high[cells], 0, self._people) + np.sqrt(seen.noise[cells])
-                codes, scores = codes[:, room > 0], scores[room > 0] + np.log(room[room > 0])
+                codes = codes[:, room > 0]
+                scores = scores[room > 0] + np.log(room[room > 0])
             if codes.shape[1] > most:
                 likeliest = np.argsort(-scores)[:most]
-                codes, scores = codes[:, likeliest], scores[likeliest]
+                codes = codes[:, likeliest]
+                scores = scores[likeliest]
                 is_whole = False
         return codes, is_whole
 

@@ -96,4 +96,5 @@ def _exhaustive(matrix: Any, answers: np.ndarray) -> np.ndarray:
         np.maximum(
             worst, np.abs(guesses @ matrix[errors.argmax()] - answers[errors.argmax()]), out=worst
         )
-        guesses, worst = guesses[worst <= errors.max() + 1e-9], worst[worst <= errors.max() + 1e-9]
+        guesses = guesses[worst <= errors.max() + 1e-9]
+        worst = worst[worst <= errors.max() + 1e-9]

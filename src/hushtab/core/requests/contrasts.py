@@ -17,13 +17,15 @@ _FINENESS = 16
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
+    """How one axis is centred, and the most that a row can then move it."""
+
     stretch: np.ndarray
     gain: np.ndarray
     squared_sensitivity: int
 
     @property
     def noise_shape(self) -> np.ndarray:
-        """Each level's noise variance per unit of 1 / (2 rho), once divided by its gain."""
+        """Give each level's noise variance per unit of 1 / (2 rho), once divided by its gain."""
         return self.squared_sensitivity / self.gain.astype(float) ** 2
 
 

@@ -23,6 +23,8 @@ HEAVIEST = 16
 
 @dataclass(frozen=True, eq=False)
 class Guess:
+    """A public guess at some tables' counts, such as a model's."""
+
     layout: Layout
     values: np.ndarray
 
@@ -35,7 +37,7 @@ class Guess:
         return grains.astype(np.int64)
 
     def distances(self, counts: np.ndarray) -> np.ndarray:
-        """Each table's distance from the true counts, in grains."""
+        """Give each table's distance from the true counts, in grains."""
         return np.add.reduceat(np.abs(counts * GRAIN - self.grains), self.layout.offsets[:-1])
 
 

@@ -43,7 +43,7 @@ class Linear:
 
     @cached_property
     def largest_effect(self) -> int:
-        """The most that one row can move any one answer."""
+        """Give the most that one row can move any one answer."""
         table = np.searchsorted(self.counted.offsets, self.matrix.indices, side="right")
         starts, stops = self.matrix.indptr[:-1], self.matrix.indptr[1:]
         filled = stops > starts
@@ -52,7 +52,7 @@ class Linear:
         return self.heaviest
 
     def norm(self, power: int) -> Fraction:
-        """An upper bound on the sum of |effect|^power, over the answers, of one row."""
+        """Bound the sum of |effect|^power, over the answers, of one row."""
         effects = np.abs(self.matrix.data.astype(float)) ** power
         by_cell = np.bincount(self.matrix.indices, effects, self.counted.cells)
         total = np.maximum.reduceat(by_cell, self.counted.offsets[:-1]).sum()
@@ -162,6 +162,7 @@ class Comparison:
 
 
 def errors(linear: Linear, counts: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+    """Give each answer's distance from a public guess, which is clamped and rounded first."""
     reach = limits.ROWS * linear.heaviest
     rounded = np.rint(np.clip(np.nan_to_num(guesses), -reach, reach)).astype(np.int64)
     return np.abs(linear.matrix @ counts - rounded)

@@ -45,7 +45,7 @@ class TableRequest:
         return counts
 
     def noise(self, max_rows: int) -> list[Noise]:
-        """The noise for units of up to `max_rows` rows, with tables that are alike together."""
+        """Work out the noise for units of up to `max_rows` rows. Like tables go together."""
         if self.cost.amount <= 0 or not np.all((self.shares > 0) & np.isfinite(self.shares)):
             raise ValueError("every table needs a positive share of a positive budget")
         if self.cost.is_pure and self.centred:

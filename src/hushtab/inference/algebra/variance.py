@@ -96,7 +96,7 @@ class Variance:
         pairs = choices[factors].prod(axis=1, dtype=float).sum()
         if pairs > limits.SUBTABLES:
             raise SpecError(
-                f"The tables have {pairs:,.0f} margins between them, and the limit is "
+                f"The tables have {pairs:,.0f} marginals between them, and the limit is "
                 f"{limits.SUBTABLES:,}. Ask for fewer or narrower tables."
             )
         table = np.arange(len(tables))

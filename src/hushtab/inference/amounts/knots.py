@@ -42,7 +42,8 @@ class Knots:
         Both are exact, but that a LINE overstates the square a little.
         """
         ends = self.scale.knots[0] - centre
-        firsts, squares = [ends[0]], [ends[0] ** 2]
+        firsts = [ends[0]]
+        squares = [ends[0] ** 2]
         for low, high, degree in zip(ends, ends[1:], self.scale.degrees, strict=False):
             if degree == CURVE:
                 firsts.append((low + high) / 2)

@@ -179,7 +179,8 @@ class Groups:
     def _ratio(self, reading: Reading, sampling_variance: np.ndarray) -> Interval:
         """Keep the means m for which sum(w x) - m sum(w) is near enough zero (Fieller)."""
         estimate = self._centred_mean(reading)
-        z, errors = reading.z, self._moments.errors
+        z = reading.z
+        errors = self._moments.errors
         gap = self._first - estimate * self._weight
         own = self._variance_of(-estimate, 1, 0) + sampling_variance * np.maximum(self._weight, 0)
         cross = errors[:, WEIGHT, FIRST] - estimate * errors[:, WEIGHT, WEIGHT]

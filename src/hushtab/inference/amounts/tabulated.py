@@ -106,7 +106,8 @@ class Tabulated(Stored):
 
     def arrays(self) -> Arrays:
         """Give an index in JSON, and all the tables' arrays joined."""
-        index, joined = [], [np.empty(0)]
+        index = []
+        joined = [np.empty(0)]
         for table in self.tables:
             form = "quantiles" if table.moments is None else "moments"
             entry = {"by": table.by, "where": table.where, "measured": table.measured}

@@ -22,7 +22,8 @@ _TRUST_IN_TOTAL = 1e5  # a larger total loosens every constraint, so it is held 
 # More shrinks the real factors less, but makes the problem harder to solve.
 _MOST_EMPHASIS = 3.0
 # The signs of a pair's two columns, in each of its four cells.
-_FIRST, _SECOND = np.array([1.0, 1, -1, -1]), np.array([1.0, -1, 1, -1])
+_FIRST = np.array([1.0, 1, -1, -1])
+_SECOND = np.array([1.0, -1, 1, -1])
 
 
 class Correlations:
@@ -36,7 +37,8 @@ class Correlations:
         self._algebra = algebra
         layout = algebra.layout
         order = algebra.orders
-        self._singles, self._pairs = np.flatnonzero(order == 1), np.flatnonzero(order == 2)
+        self._singles = np.flatnonzero(order == 1)
+        self._pairs = np.flatnonzero(order == 2)
         self._i, self._j = (
             np.searchsorted(layout.tables[self._singles, 0], layout.tables[self._pairs]).T + 1
         )
@@ -123,7 +125,8 @@ class Correlations:
         The constraints are X_ii = total, and total + s X_0i + t X_0j + s t X_ij >= 0.
         """
         size = len(self._target)
-        on_diagonal, on_cells = multipliers[:size], multipliers[size:]
+        on_diagonal = multipliers[:size]
+        on_cells = multipliers[size:]
         i = self._i[cells // 4]
         j = self._j[cells // 4]
         s = _FIRST[cells % 4]

@@ -83,7 +83,8 @@ def sweep(
     sizes, starts, link_table, link_stride, link_map, maps, offsets = wiring[:7]
     cells = np.empty(len(offsets) - 1, np.int64)
     targets = np.empty(len(offsets) - 1, np.int64)
-    slopes, curves = np.empty(LEVELS_TRIED), np.empty(LEVELS_TRIED)
+    slopes = np.empty(LEVELS_TRIED)
+    curves = np.empty(LEVELS_TRIED)
     staying = np.empty(1)
     ruled = wiring.ruled
     for row in np.random.permutation(used)[:visits]:
@@ -184,7 +185,8 @@ def _leave_behind(
         return used
     for column in range(records.shape[1]):
         records[used, column] = records[row, column]
-    weights[used], weights[row] = weights[row] - moving, moving
+    weights[used] = weights[row] - moving
+    weights[row] = moving
     return used + 1
 
 

@@ -75,7 +75,7 @@ def tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarra
     layout = Layout(domain.columns, tables[example])
     if layout.cells > limits.FITTED_CELLS:
         raise SpecError(
-            f"The tables and their margins have {layout.cells:,} cells, and the limit for whole "
+            f"The tables and their marginals have {layout.cells:,} cells, and the limit for whole "
             f"counts and synthetic rows is {limits.FITTED_CELLS:,}. Ask for less."
         )
     return layout, weights

@@ -104,7 +104,8 @@ class WithStatistics(Mechanism):
 
     def effort(self, rows: int | None) -> Effort:
         """Add the effort of the statistics to that of the counts."""
-        counts, own = self._counts.effort(rows), _effort_of_statistics(self.problem, rows)
+        counts = self._counts.effort(rows)
+        own = _effort_of_statistics(self.problem, rows)
         working = max(counts.working_bytes, own.working_bytes)
         return replace(counts, seconds=counts.seconds + own.seconds, working_bytes=working)
 

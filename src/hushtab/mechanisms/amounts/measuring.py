@@ -140,7 +140,8 @@ class Measuring:
 
     def _quantiles(self, tabulation: Tabulation, cost: Budget) -> Table:
         """Choose each quantile, and then count the rows at growing distances from the choices."""
-        measure, shares = tabulation.measure, tabulation.quantiles
+        measure = tabulation.measure
+        shares = tabulation.quantiles
         assert measure is not None
         choosing = cost.share(SETTINGS.for_choice)
         weights = self._knots(tabulation, self._problem.spec.weight)

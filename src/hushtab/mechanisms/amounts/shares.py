@@ -123,7 +123,8 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
 
     Targets are served first. The rest goes by weight, to whatever has no target.
     """
-    spec, budget = problem.spec, problem.budget
+    spec = problem.spec
+    budget = problem.budget
     root = 1 / 3 if budget.is_pure else 1 / 2  # a weight multiplies a squared error
     claims = [own.weight**root * _appetite(own) for own in spec.tabulations]
     needed = [need / float(budget.amount) for need in needs(problem)]

@@ -16,7 +16,7 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 def deviations(tables: int) -> float:
-    """A margin, in standard errors, at which 95% of the bounds hold in 99 releases of 100."""
+    """Give the standard errors at which 95% of the bounds hold in 99 releases of 100."""
     allowed = tables // 20
     return float(
         -scipy.special.ndtri(scipy.special.betaincinv(allowed + 1, tables - allowed, 0.01))
@@ -31,6 +31,7 @@ def share_for_bounds(tables: int, signal: float) -> Fraction:
 
 
 def measured_bounds(curator: Curator, counts: Estimate, tables: Layout, cost: Budget) -> L1Bounds:
+    """Measure each table's L1 error with noise, and bound it from above."""
     bounds = np.empty(len(tables))
     with progress.step("Measuring the error", tables.cells) as advance:
         for chosen, part in tables.in_parts(_CELLS_AT_ONCE):

@@ -63,7 +63,7 @@ class Forecast:
 
     @cached_property
     def workload(self) -> Workload:
-        """For a summary, one table stands for each request."""
+        """Give the tables. For a summary, one table stands for each request."""
         if not self.problem.is_summary:
             return self.problem.workload
         requests = self.problem.spec.requests
@@ -91,7 +91,7 @@ class Forecast:
 
     @property
     def margins(self) -> np.ndarray:
-        """At 95%. Against a target it is the table's widest, and otherwise its typical one."""
+        """Give each table's 95% margin: its widest against a target, and else its typical one."""
         has_targets = self.problem.spec.has_targets
         stderr = (
             np.sqrt(self.problem.peak_variances(self.errors)) if has_targets else self.table_rmse

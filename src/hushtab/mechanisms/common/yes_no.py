@@ -12,6 +12,7 @@ from hushtab.support.words import counted
 
 
 def require_yes_no(problem: Problem, name: str) -> None:
+    """Refuse a spec with a column that does not have exactly two levels."""
     for column in problem.spec.columns:
         if column.size != 2:
             other = "" if column.other is None else ", counting `other`"
@@ -33,6 +34,7 @@ def parity_request(problem: Problem, subsets: np.ndarray, shares: np.ndarray) ->
 
 
 def measured_parities(curator: Curator, request: TableRequest) -> tuple[np.ndarray, np.ndarray]:
-    """Each parity in counts, and its variance."""
-    measured, cells = curator.measure(request), request.layout.table_cells
+    """Give each parity in counts, and its variance."""
+    measured = curator.measure(request)
+    cells = request.layout.table_cells
     return parities.of_tables(request.layout, measured.values) / cells, measured.variances / cells

@@ -58,7 +58,8 @@ def main_charts(contents: ReleaseData, entries: Sequence[Published]) -> list[Cha
 
 def _main_tables(contents: ReleaseData) -> list[tuple[int, ...]]:
     workload = contents.workload
-    cells, tables = workload.layout.table_cells, workload.layout.tables
+    cells = workload.layout.table_cells
+    tables = workload.layout.tables
     small = np.flatnonzero((cells > 1) & (cells <= _MOST_BARS))
     chosen = [
         workload.layout.axes_of(t)

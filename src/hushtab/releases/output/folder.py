@@ -101,7 +101,7 @@ def _array(file: Path, manifest: dict[str, Any]) -> np.ndarray:
 
 
 def _stored_spec(spec: Spec) -> dict[str, Any]:
-    """The spec without `[input]`, which describes the private files."""
+    """Give the spec without `[input]`, which describes the private files."""
 
     def finite(value: Any) -> Any:  # JSON has no infinity
         if isinstance(value, dict):
@@ -127,6 +127,7 @@ def _restored_spec(value: Any) -> Any:
 
 
 def read(path: str | os.PathLike[str]) -> ReleaseData:
+    """Open a folder of any format up to this one."""
     folder = Path(path).expanduser()
     if not (folder / "release.json").is_file():
         raise HushtabError(f"{path} is not a release folder: it has no release.json.")

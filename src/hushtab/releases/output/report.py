@@ -30,7 +30,8 @@ def write_report(
     contents: ReleaseData, entries: Sequence[Published], files: list[dict[str, Any]], folder: Path
 ) -> None:
     """Write report.html into a folder that has the release's other files."""
-    spec, outcome = contents.spec, contents.outcome
+    spec = contents.spec
+    outcome = contents.outcome
     total = contents.figures(contents.one_table(()))
     if outcome.errors is None and spec.weight is None:
         kind = "model"
@@ -94,6 +95,7 @@ def _accuracy_of_counts(
 
 
 def overview(contents: ReleaseData) -> dict[str, Any]:
+    """Give what the report, the review and the notebook summary all say of a release."""
     facts = contents.outcome.facts
     return {
         "tables": wording.asked_for(contents.spec, contents.table_count),
@@ -114,7 +116,7 @@ def overview(contents: ReleaseData) -> dict[str, Any]:
 def _margins(
     contents: ReleaseData, rmse: np.ndarray | None, total: float
 ) -> tuple[list[str], list[str]]:
-    """A heading, and each listed table's figure, if its error is known."""
+    """Give a heading, and each listed table's figure, if its error is known."""
     if (bounds := contents.outcome.bounds) is not None:
         return ["Total error, at most"], [
             f"{math.ceil(x):,} ({min(x / max(total, 1), 9.99):.0%})"

@@ -77,7 +77,7 @@ def _write_together(contents: ReleaseData, path: Path, advance: progress.Advance
 def _long_labels(
     part: Layout, numbers: np.ndarray, cells: range, names: "pa.Array", labels: "pa.Array"
 ) -> dict[str, "pa.Array"]:
-    """For a run of cells, the fields: table, column_1, level_1, column_2, level_2, and so on."""
+    """Label a run of cells with the fields table, column_1, level_1, column_2, and so on."""
     import pyarrow as pa
 
     places = np.arange(cells.start, cells.stop)

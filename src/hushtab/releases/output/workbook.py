@@ -105,7 +105,8 @@ class _Writer:
 
     def statistics(self, entry: Published) -> None:
         """Add a row for each group, with four columns for each statistic."""
-        spec, own = self._contents.spec, entry.breakdown
+        spec = self._contents.spec
+        own = entry.breakdown
         columns = [spec.columns[at] for at in own.by]
         sheet = self._sheet([own.name or "statistics", *spec.names(own.by)], entry.title)
         for place, column in enumerate(columns):

@@ -95,6 +95,7 @@ def accepts(data: Any) -> bool:
 def opened(
     spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
 ) -> Iterator[tuple[LocalRows, ReadReport]]:
+    """Read all the data, and give its rows with a report of how they were read."""
     with progress.step("Reading data"):
         try:
             rows, report = _load(spec, data, careful=False, row_sum=row_sum)
@@ -107,7 +108,8 @@ def opened(
 def _load(
     spec: CheckedSpec, data: Any, careful: bool, row_sum: RowSum | None
 ) -> tuple[LocalRows, ReadReport]:
-    rows, coder = LocalRows(spec), Coder(spec)
+    rows = LocalRows(spec)
+    coder = Coder(spec)
     coded = map(coder.encode, _batches(spec, data, careful, coder.report.sources))
     if row_sum is not None:
         row_sum.value = 0  # an earlier attempt may have stopped part way

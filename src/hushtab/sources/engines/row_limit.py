@@ -11,11 +11,12 @@ import numpy as np
 
 
 def priorities(rows: int) -> np.ndarray:
+    """Draw a random priority for each row."""
     return np.frombuffer(os.urandom(8 * rows), np.int64)
 
 
 def limit_query(table: str, max_rows: int) -> str:
-    """The `codes` to keep, from a table with columns unit, priority and codes."""
+    """Give the `codes` to keep, from a table with columns unit, priority and codes."""
     return (
         "SELECT codes FROM (SELECT codes, row_number() OVER (PARTITION BY unit ORDER BY priority) "
         f"AS place FROM {table}) AS ranked WHERE place <= {int(max_rows)}"

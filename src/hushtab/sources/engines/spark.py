@@ -28,9 +28,12 @@ from hushtab.support import progress
 
 
 class SparkRows:
+    """The Curator's PrivateRows on a cluster."""
+
     def __init__(self, spec: CheckedSpec, codes: Any) -> None:
         self._max_rows = spec.privacy.max_rows
-        self._spec, self._codes = spec, codes
+        self._spec = spec
+        self._codes = codes
 
     def batches(self) -> Iterator[Coded]:
         """Bring all the rows to the driver. Only a rehearsal, on public data, does this."""
@@ -66,6 +69,7 @@ def _is_pandas_on_spark(data: Any) -> bool:
 def opened(
     spec: CheckedSpec, frame: Any, row_sum: RowSum | None = None
 ) -> Iterator[tuple[SparkRows, ReadReport]]:
+    """Code the frame on the executors, and give its rows with a report of how they were read."""
     if _is_pandas_on_spark(frame):
         frame = frame.to_spark()
     if frame.isStreaming:
@@ -97,7 +101,8 @@ def opened(
 
 
 def _encode(spec: CheckedSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    coder, fields = Coder(spec), fields_of(spec)
+    coder = Coder(spec)
+    fields = fields_of(spec)
     for batch in batches:
         rows = packed(coder.encode(Batch(dict(zip(fields, batch.columns, strict=True)))))
         yield rows.append_column("tallies", pa.nulls(rows.num_rows, pa.string()))

@@ -46,7 +46,7 @@ class NeedsCareError(Exception):
 
 
 def fields_of(spec: CheckedSpec) -> list[str]:
-    """The header names that the spec reads."""
+    """Give the header names that the spec reads."""
     fields = [spec.columns[at].field for at in spec.read_columns]
     fields += [amount.origin for amount in spec.amounts if amount.origin]
     unit = [] if spec.privacy.unit is None else [spec.privacy.unit]
@@ -54,11 +54,12 @@ def fields_of(spec: CheckedSpec) -> list[str]:
 
 
 def batch_rows(width: int) -> int:
+    """Choose the rows in a batch, so that wide data takes no more memory than narrow."""
     return min(1 << 18, max(1024, _CELLS_IN_A_BATCH // width))
 
 
 def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int]:
-    """Each field's position in a header, ignoring case and stray spaces."""
+    """Give each field's position in a header, ignoring case and stray spaces."""
     names = ["" if name is None else as_text(name) for name in header]
     positions: dict[str, list[int]] = {}
     for at, name in enumerate(names):
@@ -84,12 +85,12 @@ def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int
 
 
 def fields_named(fields: Sequence[str], row: Sequence[Any]) -> int:
-    """How many of the fields a row names: the header is the first row that names them all."""
+    """Count the fields that a row names. The header is the first row that names them all."""
     names = {fold(as_text(cell)) for cell in row if cell is not None}
     names |= set(map(_unguarded, names))
     return sum(fold(name) in names for name in fields)
 
 
 def _unguarded(name: str) -> str:
-    """A name without the apostrophe that stops a spreadsheet from running it as a formula."""
+    """Take off the apostrophe that stops a spreadsheet from running a name as a formula."""
     return name[1:].lstrip() if name.startswith(("'=", "'+", "'-", "'@", "' ")) else name

@@ -34,7 +34,7 @@ class Coded:
 
 
 def code_type(spec: CheckedSpec) -> np.dtype:
-    """The smallest type that holds every level, and one more for a row that has none."""
+    """Give the smallest type that holds every level, and one more for a row that has none."""
     return np.min_scalar_type(max(spec.sizes))
 
 
@@ -117,7 +117,8 @@ class Coder:
         column = self._spec.columns[at]
         if (at, batch.decimal) not in self._matchers:
             self._matchers[at, batch.decimal] = Matcher(column, self._spec.input, batch.decimal)
-        matcher, cells = self._matchers[at, batch.decimal], batch.cells[column.field]
+        matcher = self._matchers[at, batch.decimal]
+        cells = batch.cells[column.field]
         if labels := batch.value_labels.get(column.field):
             cells, doubts = as_the_spec_has_them(cells, labels, matcher, self._spec.input.labelled)
             self.report.columns[column.name].code_or_label += doubts

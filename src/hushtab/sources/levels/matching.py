@@ -48,9 +48,14 @@ def _is_whole(number: Decimal) -> bool:
 
 
 class Matcher:
+    """Finds the level of one cell of one column, from that cell and the spec alone."""
+
     def __init__(self, column: Column, options: InputKeys, decimal: str) -> None:
-        self.column, self.kind, self._options = column, column.kind, options
-        self.decimal, self.declared = options.decimal or decimal, options.decimal is not None
+        self.column = column
+        self.kind = column.kind
+        self._options = options
+        self.decimal = options.decimal or decimal
+        self.declared = options.decimal is not None
         self._missing = {tidied(as_text(value)) for value in (*options.missing, *column.missing)}
         self.missing_numbers = [n for text in self._missing for n in notation.numbers(text)[:1]]
         other = None if column.other is None else fold(column.other)

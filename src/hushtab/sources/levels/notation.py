@@ -23,7 +23,7 @@ _DATE_PARTS = re.compile(r"([0-9]+)(?:st|nd|rd|th)?|([a-z]+)|[ ,./-]+|(.)")
 
 
 def numbers(tidy: str, decimal: str = ".", declared: bool = False) -> list[float]:
-    """The numbers that text could be, first by this decimal mark and then by the other.
+    """Give the numbers that text could be, first by this decimal mark and then by the other.
 
     A `declared` mark is the only one tried.
     """
@@ -40,7 +40,7 @@ def numbers(tidy: str, decimal: str = ".", declared: bool = False) -> list[float
 
 
 def months(folded: str, order: str | None) -> list[tuple[int, int | None]]:
-    """The (year, month) pairs that text could be. A year alone has no month."""
+    """Give the (year, month) pairs that text could be. A year alone has no month."""
     parts: list[str] = []
     named: list[int] = []
     for digits, word, stray in _DATE_PARTS.findall(_TIME.sub("", folded[:100])):

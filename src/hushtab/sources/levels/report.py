@@ -22,6 +22,8 @@ _LOSSY_ODDITIES = ("unreadable", "ambiguous", "no weight")  # clamping is by des
 
 @dataclass
 class ColumnReport:
+    """Counts what was odd in one column. It is confidential."""
+
     other: str | None = None
     blank: int = 0
     unmatched: int = 0
@@ -41,7 +43,7 @@ class ColumnReport:
         self.examples = Counter(dict((self.examples + more.examples).most_common(_EXAMPLES_KEPT)))
 
     def problems(self) -> list[str]:
-        """What was odd in this column. Blanks that `other` takes are expected."""
+        """Say what was odd in this column. Blanks that `other` takes are expected."""
         fate = "left out" if self.other is None else f'counted as "{self.other}"'
         found = []
         if self.unmatched:

@@ -25,7 +25,7 @@ _ALREADY_PLAIN = r"^[1-9A-Za-z][0-9A-Za-z_@-]*$"
 
 
 def unit_id(cell: Any) -> str:
-    """The id as text that is the same in every format, or "" if the cell names nobody."""
+    """Give the id as text that is the same in every format, or "" if the cell names nobody."""
     value = plain_value(cell)
     if isinstance(value, float):
         kind = type(cell) if isinstance(cell, np.floating) else float
@@ -67,7 +67,7 @@ def require_exact_ids(unit: str | None, report: ReadReport) -> None:
 
 
 def _first_inexact(kind: Any) -> int:
-    """The first whole number that a float of this type cannot tell from the next."""
+    """Give the first whole number that a float of this type cannot tell from the next."""
     return 2 ** (int(np.finfo(kind).nmant) + 1)
 
 

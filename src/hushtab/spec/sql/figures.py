@@ -169,7 +169,7 @@ def _both(first: Filter, second: Filter) -> Filter:
 
 
 def summable(column: Column) -> np.ndarray:
-    """The whole number that each declared level stands for."""
+    """Give the whole number that each declared level stands for."""
     values = numbers_of(column)
     if values is None or not np.isfinite(values).all() or (values % 1).any():
         raise SpecError(

@@ -27,6 +27,7 @@ _MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
 
 
 def unsupported(node: Any, remedy: str) -> SpecError:
+    """Make the error for a piece of SQL that is outside the subset."""
     part = node.sql("duckdb") if isinstance(node, sqlglot.exp.Expression) else str(node)
     return SpecError(f'"{part[:80].strip()}" is not supported in a query. {remedy}')
 
@@ -99,12 +100,16 @@ class Predicates:
                 [self._equal(at, _literal(item), node) for item in node.expressions], 0
             )
         if isinstance(node, sqlglot.exp.Between) and not node.args.get("symmetric"):
-            at, low, high = self.position(node.this), node.args["low"], node.args["high"]
+            at = self.position(node.this)
+            low = node.args["low"]
+            high = node.args["high"]
             above = self._ordered(at, "gte", _literal(low), node)
             return at, above & self._ordered(at, "lte", _literal(high), node)
         if node.key not in (*_ORDERINGS, "eq", "neq"):
             raise unsupported(node, "Use AND, OR, NOT, IN, BETWEEN, IS NULL and comparisons.")
-        kind, column, value = node.key, node.this.unnest(), node.expression.unnest()
+        kind = node.key
+        column = node.this.unnest()
+        value = node.expression.unnest()
         if not isinstance(column, sqlglot.exp.Column) and isinstance(value, sqlglot.exp.Column):
             kind, column, value = _MIRRORED.get(kind, kind), value, column
         at = self.position(column)
@@ -114,7 +119,8 @@ class Predicates:
 
     def _level(self, at: int, value: Level) -> int:
         """Text names a label first. A number names a code."""
-        column, labels = self._columns[at], self._labels(at)
+        column = self._columns[at]
+        labels = self._labels(at)
         if isinstance(value, str) and value in labels:
             return labels[value]
         if isinstance(column.kind, Categories):
@@ -122,7 +128,8 @@ class Predicates:
         return NO_LEVEL
 
     def _equal(self, at: int, value: Level, node: Any) -> np.ndarray:
-        column, level = self._columns[at], self._level(at, value)
+        column = self._columns[at]
+        level = self._level(at, value)
         if level != NO_LEVEL:
             return np.arange(column.size) == level
         if isinstance(column.kind, Categories):
@@ -133,12 +140,16 @@ class Predicates:
         return self._ordered(at, "gte", value, node) & self._ordered(at, "lte", value, node)
 
     def _ordered(self, at: int, kind: str, value: Level, node: Any) -> np.ndarray:
-        column, compare, level = self._columns[at], _ORDERINGS[kind], self._level(at, value)
-        numbers, by_position = self._numbers(at), np.arange(len(column.values))
+        column = self._columns[at]
+        compare = _ORDERINGS[kind]
+        level = self._level(at, value)
+        numbers = self._numbers(at)
+        by_position = np.arange(len(column.values))
         if isinstance(value, str) and column.ordered and 0 <= level < len(column.values):
             passes = compare(by_position, level)
         elif isinstance(column.kind, Bands):
-            edges, number = np.array(column.kind.edges), _number(value, column, node)
+            edges = np.array(column.kind.edges)
+            number = _number(value, column, node)
             passes = compare(edges[:-1], number)
             if (passes != compare(np.nextafter(edges[1:], -np.inf), number)).any():
                 raise SpecError(

@@ -16,7 +16,7 @@ class Total:
     values: np.ndarray | None = None
 
     def by_level(self) -> list[tuple[int, np.ndarray]]:
-        """Every function of a column's levels that the total depends on."""
+        """List every function of a column's levels that the total depends on."""
         pairs = [(leaf.column, leaf.passes) for leaf in self.condition.leaves()]
         return [
             (c, v)
@@ -51,7 +51,7 @@ class Statement:
 
     @property
     def is_sum(self) -> bool:
-        """Whether it adds up amounts, as SUM and AVG do. A sum of ones and zeros is a count."""
+        """Say whether it adds up amounts, as SUM and AVG do. A sum of ones and zeros is a count."""
         summed = [total.values for total in self.totals if total.values is not None]
         return any(values.min() < 0 or values.max() > 1 for values in summed)
 

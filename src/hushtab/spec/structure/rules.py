@@ -51,7 +51,8 @@ def nesting_from(
     """Check the keys of one [[nested]] rule, and give the nesting."""
     name = f'[[nested]] rule {number} ("{keys.column}" within "{keys.within}")'
     fine_at, coarse_at = positions_of([keys.column, keys.within], positions, name)
-    fine, coarse = columns[fine_at], columns[coarse_at]
+    fine = columns[fine_at]
+    coarse = columns[coarse_at]
     index = _index(fine)
     parents = dict[int, int]()
     holders = _find(_index(coarse), coarse, list(keys.levels), name)
