@@ -8,13 +8,16 @@ QUICK = tests/spec tests/core tests/releases tests/test_compatibility.py tests/l
 	tests/workflows/test_session.py
 QUICK_TOOLS = hypothesis mpmath openpyxl polars pytest pytest-xdist
 
-.PHONY: demo test test-all test-extras test-newest java chromium lint docs bench figures
+.PHONY: demo test test-quick test-all test-extras test-newest java chromium lint docs bench figures
 
 demo: .venv/has-audit
 	$(BIN)/hushtab demo
 
 test: .venv/has-dev
 	$(BIN)/pytest -q -n 2 -m "not spark and not torch and not browser"
+
+test-quick: .venv/has-dev
+	$(BIN)/pytest -q -n 2 -m "not slow and not spark and not torch and not browser"
 
 test-all: test test-extras
 

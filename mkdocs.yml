@@ -11,6 +11,7 @@ nav:
   - Guides:
       - planning.md
       - mechanisms.md
+      - statistics.md
       - data.md
       - queries.md
       - ledger.md
