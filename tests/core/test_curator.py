@@ -21,7 +21,7 @@ class Fixed:
     def __init__(self, count=0):
         self.calls, self.value = 0, count
 
-    def totals(self, layout):
+    def totals(self, layout, tally):
         self.calls += 1
         return np.where(np.arange(layout.cells) == 0, self.value, 0).astype(np.int64)
 

@@ -80,7 +80,8 @@ def test_sql_matches_duckdb(sql):
     true = duckdb.connect().register("data", DATA).sql(sql).df()
     assert found.shape == true.shape
     for own, other in zip(found.T.to_numpy(), true.T.to_numpy(), strict=True):
-        assert own.tolist() == pytest.approx(other.tolist(), rel=5e-3)
+        is_text = isinstance(own[0], str)
+        assert list(own) == (list(other) if is_text else pytest.approx(list(other), rel=5e-3))
 
 
 def test_a_statistic_that_was_not_measured_says_what_was():

@@ -50,7 +50,7 @@ def test_covariances_equal_those_of_the_dense_noise(groups, figure, condition):
     grouping = f" GROUP BY {', '.join(groups)}" if groups else ""
     sql = f"SELECT {figure} FROM data WHERE {condition}{grouping}"
     domain = ERRORS.variance.domain
-    query = weights_for(domain, SqlReader(TERMS.columns).read(sql))
+    query = weights_for(domain, SqlReader(TERMS.columns).read(sql).figures[0].statement)
     table = Layout(domain.columns, padded([[axis.column for axis in query.axes]]))
     noises = np.array([query.totals(cells) for cells in dense_noise(table)])
     expected = np.einsum("nag,nbg->abg", noises, noises)

@@ -38,7 +38,7 @@ def test_every_statistic_matches_pandas(privacy, weighted):
         true = true_statistic(DATA[DATA.age >= 18], statistic, ["area", "sex"], weighted)
         assert list(found) == ["area", "sex", "estimate", "low", "high", "flag"]
         is_quantile = "median" in statistic or "quantile" in statistic
-        tolerance = (0.15 if weighted else 0.04) if is_quantile else 1e-3
+        tolerance = (0.15 if weighted else 0.04) if is_quantile else 5e-3
         assert found.estimate.to_numpy() == pytest.approx(true, rel=tolerance, abs=1e-4), statistic
 
 

@@ -27,7 +27,7 @@ def test_the_loop_agrees_with_plain_python():
     units = [f"é{at * 37}" for at in range(50)]
     row_sum = RowSum()
     for part in (slice(0, 0), slice(0, 7), slice(7, 50)):
-        row_sum.add(Coded(codes[:, part], pa.array(units)[part]))
+        row_sum.add(Coded(codes[:, part], np.empty((0, 50))[:, part], pa.array(units)[part]))
     assert row_sum.value == plain_sum(zip(codes.T.tolist(), units, strict=True))
 
 
@@ -37,7 +37,7 @@ def test_all_small_data_sets_differ():
     for size in range(5):
         for rows in itertools.combinations_with_replacement(records, size):
             row_sum = RowSum()
-            row_sum.add(Coded(np.array(rows, np.uint8).reshape(-1, 2).T, None))
+            row_sum.add(Coded(np.array(rows, np.uint8).reshape(-1, 2).T, np.empty((0, size))))
             sums.append(row_sum.value)
     assert len(set(sums)) == len(sums) == 1820
 

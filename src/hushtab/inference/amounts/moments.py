@@ -126,7 +126,8 @@ class Groups:
     def _centred_mean(self, reading: Reading) -> np.ndarray:
         """Give the mean. A group that is mostly noise leans towards the whole table's."""
         low, high = self._span
-        overall = np.clip(self._pooled[FIRST] / max(self._pooled[WEIGHT], 1e-300), low, high)
+        weight = self._pooled[WEIGHT]
+        overall = np.clip(self._pooled[FIRST] / weight if weight > 0 else 0, low, high)
         excess = self._first - overall * self._weight
         return np.clip(overall + excess / self._divisor(reading), low, high)
 

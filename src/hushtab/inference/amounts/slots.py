@@ -15,10 +15,21 @@ _SURE = 1e-5  # the chance, in one table, of believing in rows far beyond all ot
 _SUSPECTED = 0.01  # the chance of widening a cell's interval for such rows
 _STANDS_OUT = 1e-3  # the chance of believing a cell's own count, where other cells have rows too
 _GOES_ON = 0.07  # the chance of taking the empty slot next to the last rows for more of them
-_THINNING = (0.05, 0.5)  # the least and most that each unseen slot holds, over the one before
-_WORTH_ALLOWING = 0.03  # rows expected in a cell's slot; an interval need not hold rarer ones
+_MOST_KEPT = 0.5  # the most that an unseen slot holds, over the one before
 _FULL = 3  # a slot with this many standard errors' worth of rows a cell is left unbiased
 _ROUNDING = 2.0**-24  # of a cell's rows, in each slot
+
+
+@dataclass(frozen=True)
+class Caution:
+    """How much an interval allows for rows that noise may hide. Set on benchmarks/amounts.py."""
+
+    least_kept: float  # the least that an unseen slot holds, over the one before
+    worth_allowing: float  # rows expected in a cell's slot; an interval need not hold rarer ones
+
+
+FOR_SUMS = Caution(least_kept=0.05, worth_allowing=0.03)
+FOR_SQUARES = Caution(least_kept=0.15, worth_allowing=0.01)  # far rows count for more in these
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +53,9 @@ class _Tails:
     high: np.ndarray
 
 
-def cleaned(noisy: np.ndarray, weight_core: slice, value_core: slice, noise: SlotNoise) -> Slots:
+def cleaned(
+    noisy: np.ndarray, weight_core: slice, value_core: slice, noise: SlotNoise, caution: Caution
+) -> Slots:
     """Estimate the rows in every slot. Those of the bulk, by weight and by value, stay unbiased."""
     is_core = np.zeros(noisy.shape[1:], bool)
     is_core[weight_core, value_core] = True
@@ -53,39 +66,45 @@ def cleaned(noisy: np.ndarray, weight_core: slice, value_core: slice, noise: Slo
         return Slots(noisy, errors, np.zeros(is_core.shape))
     far = np.count_nonzero(~is_core)
     is_sure = noisy > noise.reach(_SURE / (far * len(noisy)))
-    likely, high = _expected(noisy, weight_core, value_core, is_sure.sum(axis=0), noise)
+    likely, high = _expected(noisy, weight_core, value_core, is_sure.sum(axis=0), noise, caution)
     spread = likely * (noise.max_rows + likely)
     trust = spread / (spread + noise.variance)
     stands_out = is_sure | ((likely > 0) & (noisy - likely > noise.reach(_STANDS_OUT)))
     is_full = likely.mean(axis=0) > _FULL * np.sqrt(noise.variance)
     trust[stands_out | is_core | is_full] = 1
     rows = likely + trust * (noisy - likely)
-    errors = trust**2 * noise.variance + (1 - trust) ** 2 * _unknown(likely, high, noise)
+    # The error of guessing `likely`, if cells differ by as much as their mean.
+    unknown = _allowed(high, high * (noise.max_rows + high) + (high - likely) ** 2, noise, caution)
+    errors = trust**2 * noise.variance + (1 - trust) ** 2 * unknown
     missed = noisy - rows
     allowance = (missed / noise.z + np.sqrt(noise.variance)) ** 2
     errors = np.where(missed > noise.reach(_SUSPECTED / far), np.maximum(errors, allowance), errors)
     borrowed = ((1 - trust) * (high - likely)).sum(axis=0)
-    return Slots(rows, errors + rounding, _allowed(borrowed, borrowed**2, noise))
+    return Slots(rows, errors + rounding, _allowed(borrowed, borrowed**2, noise, caution))
 
 
-def _unknown(likely: np.ndarray, high: np.ndarray, noise: SlotNoise) -> np.ndarray:
-    """Give the squared error of guessing `likely`, if cells differ by as much as their mean."""
-    return _allowed(high, high * (noise.max_rows + high) + (high - likely) ** 2, noise)
-
-
-def _allowed(rows: np.ndarray, squared_error: np.ndarray, noise: SlotNoise) -> np.ndarray:
+def _allowed(
+    rows: np.ndarray, squared_error: np.ndarray, noise: SlotNoise, caution: Caution
+) -> np.ndarray:
     """A row is there or not. So allow for a whole one, unless it is too rare to matter."""
-    return np.where(rows > _WORTH_ALLOWING, np.maximum(squared_error, 1 / noise.z**2), 0)
+    return np.where(rows > caution.worth_allowing, np.maximum(squared_error, 1 / noise.z**2), 0)
 
 
 def _expected(
-    noisy: np.ndarray, weight_core: slice, value_core: slice, seen: np.ndarray, noise: SlotNoise
+    noisy: np.ndarray,
+    weight_core: slice,
+    value_core: slice,
+    seen: np.ndarray,
+    noise: SlotNoise,
+    caution: Caution,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Guess each slot's rows, and guess high, as if far weights and far values were unrelated."""
     by_weight = noisy[:, :, value_core]
     by_value = noisy[:, weight_core]
-    weights = _tails(by_weight.transpose(1, 0, 2), weight_core, seen.sum(axis=1) > 0, noise)
-    values = _tails(by_value.transpose(2, 0, 1), value_core, seen.sum(axis=0) > 0, noise)
+    weights = _tails(
+        by_weight.transpose(1, 0, 2), weight_core, seen.sum(axis=1) > 0, noise, caution
+    )
+    values = _tails(by_value.transpose(2, 0, 1), value_core, seen.sum(axis=0) > 0, noise, caution)
     core = np.maximum(by_value[:, :, value_core].sum(axis=1), 0)
     total = max(weights.likely[weight_core].sum(), np.sqrt(noise.variance * core.size))
     own_share = core.sum(axis=1, keepdims=True) / max(core.sum(), total)
@@ -101,7 +120,9 @@ def _expected(
     )
 
 
-def _tails(by_slot: np.ndarray, core: slice, seen: np.ndarray, noise: SlotNoise) -> _Tails:
+def _tails(
+    by_slot: np.ndarray, core: slice, seen: np.ndarray, noise: SlotNoise, caution: Caution
+) -> _Tails:
     """Follow the pooled rows outwards from the bulk, on each side, until noise hides them."""
     pooled = by_slot.sum(axis=(1, 2))
     terms = by_slot[0].size
@@ -119,7 +140,7 @@ def _tails(by_slot: np.ndarray, core: slice, seen: np.ndarray, noise: SlotNoise)
         high[side[:reach]] += stderr
         before, last = np.append([10 * bulk, bulk], np.maximum(likely[side[:reach]], stderr))[-2:]
         for slot in side[reach:]:
-            thinned = last * np.clip(last / before, *_THINNING)
+            thinned = last * np.clip(last / before, caution.least_kept, _MOST_KEPT)
             before, last = last, min(thinned, likely[slot] + stderr)
             high[slot] = likely[slot] + stderr if is_suspected[slot] else last
             likely[slot] = 0

@@ -21,7 +21,7 @@ from hushtab.inference.amounts.knots import Knots, Octaves
 from hushtab.inference.amounts.moments import WEIGHT, Moments
 from hushtab.inference.amounts.noise import SlotNoise
 from hushtab.inference.amounts.quantiles import Quantiles, edges_around
-from hushtab.inference.amounts.slots import Slots, cleaned
+from hushtab.inference.amounts.slots import FOR_SQUARES, FOR_SUMS, Slots, cleaned
 from hushtab.inference.amounts.tabulated import Table, Tabulated
 from hushtab.mechanisms.amounts.shares import SETTINGS
 from hushtab.mechanisms.common.problem import Problem
@@ -107,7 +107,8 @@ class Measuring:
         tally = Tally(tabulation.where.condition, by_weight, by_value)
         noisy, noise = self._tallied(tabulation.by, tally, cost)
         weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
-        return cleaned(noisy, weight_core, value_core, noise)
+        caution = FOR_SQUARES if tabulation.has_sd else FOR_SUMS
+        return cleaned(noisy, weight_core, value_core, noise, caution)
 
     def _knots(
         self, tabulation: Tabulation, measure: Measure | None, outer: int = LINE
@@ -126,7 +127,7 @@ class Measuring:
 
     def _moments(self, tabulation: Tabulation, cost: Budget) -> Table:
         measure = tabulation.measure
-        has_sd = any(own.kind == "sd" for own in tabulation.statistics)
+        has_sd = tabulation.has_sd
         weights = self._knots(tabulation, self._problem.spec.weight)
         values = self._knots(tabulation, measure, CURVE if has_sd else LINE)
         centre = 0.0

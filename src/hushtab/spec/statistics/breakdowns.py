@@ -43,6 +43,11 @@ class Tabulation:
     targets: Mapping[Statistic, float] = field(hash=False)
 
     @property
+    def has_sd(self) -> bool:
+        """Say whether it must measure squares too."""
+        return any(own.kind == "sd" for own in self.statistics)
+
+    @property
     def quantiles(self) -> list[Fraction]:
         """List where its quantiles lie, in order."""
         return sorted(own.at for own in self.statistics if own.at is not None)
