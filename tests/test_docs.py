@@ -60,6 +60,7 @@ def test_every_command_has_an_example_that_parses():
             own.make_context(name, shlex.split(example.removeprefix(name)))
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_from_the_raw_adult_file(tmp_path):
     page = ROOT / "docs/tutorial.md"
     shutil.copy(shared("data/adult/adult.data"), tmp_path)
@@ -78,6 +79,7 @@ def test_the_tutorial_runs_from_the_raw_adult_file(tmp_path):
     "text",
     blocks(ROOT / "docs/audits.md", "python") + blocks(ROOT / "docs/model-audits.md", "python")[:1],
 )
+@pytest.mark.slow
 def test_the_audit_examples_run(text, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(text, {})

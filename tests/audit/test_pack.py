@@ -19,6 +19,7 @@ def unmarked_files(folder):
     return [name for name, text in texts.items() if "confidential" not in text[:500]]
 
 
+@pytest.mark.slow
 def test_every_file_of_a_saved_audit_is_marked_and_no_column_is_overwritten(tmp_path):
     exposed = pd.DataFrame({"confidential": ["yes", "no"], "score": [2, 1]})
     audit.Risk([1, 2], [1, 2], _exposed=exposed).save(tmp_path / "a")
@@ -27,6 +28,7 @@ def test_every_file_of_a_saved_audit_is_marked_and_no_column_is_overwritten(tmp_
 
 
 @pytest.mark.parametrize("control", [None, PEOPLE[300:]], ids=["trial", "control"])
+@pytest.mark.slow
 def test_the_pack_sets_the_release_beside_the_exact_tables(control, tmp_path, seeded_noise):
     data = PEOPLE[:300]
     out = hushtab.release(SPEC, data, "optimal")
@@ -40,6 +42,7 @@ def test_the_pack_sets_the_release_beside_the_exact_tables(control, tmp_path, se
     assert "is itself a leak" in (tmp_path / "p/review.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_command_keeps_the_pack_out_of_the_release(tmp_path):
     hushtab.release(SPEC, PEOPLE, "gaussian").save(tmp_path / "r")
     PEOPLE.to_csv(tmp_path / "d.csv", index=False)

@@ -25,6 +25,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_demo_runs_twice(tmp_path):
     """The second time as on a base install, where OR-Tools cannot be imported."""
     first = command("demo", cwd=tmp_path).stdout
@@ -43,6 +44,7 @@ def test_plan_json(folder):
         assert document[key] == getattr(plan, key)
 
 
+@pytest.mark.slow
 def test_confidential_facts_reach_only_standard_error(folder):
     done = command("release", "spec.toml", "d.csv", "--out", "r", cwd=folder)
     assert done.returncode == 0
@@ -69,6 +71,7 @@ def test_confidential_facts_reach_only_standard_error(folder):
         (None, None, ["--seed", "1"], "--seed"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_exits_2_and_leaves_nothing(folder, file, content, arguments, message):
     if file:
         (folder / file).write_text(content)
@@ -81,6 +84,7 @@ def test_bad_input_exits_2_and_leaves_nothing(folder, file, content, arguments, 
     assert set(folder.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_the_main_job_on_acs(tmp_path):
     data = shared("data/acs/national2019.csv")
     done = command("release", shared("specs/acs-office.toml"), data, "--out", tmp_path / "r")

@@ -18,6 +18,7 @@ from hushtab.spec.schema import InputKeys
 ROWS = ',name,length (cm),zip\n0,Secret,9876543,01001\n1,"Odd ""one""",5,01003\n'
 
 
+@pytest.mark.slow
 def test_init_takes_nothing_from_private_rows(tmp_path):
     (tmp_path / "d.csv").write_text("A title,,,\n" + ROWS)
     text = command("init", tmp_path / "d.csv").stdout
@@ -35,6 +36,7 @@ def test_init_does_not_take_a_record_for_a_header(tmp_path):
     assert tomllib.loads(named)["input"] == {"names": ["age", "job"]}
 
 
+@pytest.mark.slow
 def test_init_from_public_rows_keeps_every_row(tmp_path):
     (tmp_path / "d.csv").write_text(ROWS)
     arguments = ("init", "d.csv", "--public", "--out", "s.toml")
@@ -122,6 +124,7 @@ def test_the_users_word_covers_only_the_first_line(tmp_path):
     assert "# Town = { values = [] }\n# 2019 = { values = [] }\n# 5 = " in text
 
 
+@pytest.mark.slow
 def test_check_json_is_marked_confidential(tmp_path):
     (tmp_path / "d.csv").write_text("x\n1\n2\n")
     (tmp_path / "s.toml").write_text("privacy.rho = 1\ncolumns.x.values = [1]\n[[tables]]\nall = 1")
@@ -129,6 +132,7 @@ def test_check_json_is_marked_confidential(tmp_path):
     assert found == {"confidential": True, "rows": 1, "left_out": 1, "columns": {"x": {"1": 1}}}
 
 
+@pytest.mark.slow
 def test_check_names_what_it_could_not_read(tmp_path):
     text = (
         shared("inputs/clean.csv").read_text().replace(",71,", ",90+,").replace("51000", "51.000")
@@ -143,6 +147,7 @@ def test_check_names_what_it_could_not_read(tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
 @pytest.mark.parametrize(("answer", "status"), [(b"y\n", 0), (b"\n", 2)])
+@pytest.mark.slow
 def test_release_asks_on_a_terminal(tmp_path, answer, status):
     (tmp_path / "d.csv").write_text("x\n1\n2\n")
     (tmp_path / "s.toml").write_text("privacy.rho = 1\ncolumns.x.values = [1]\n[[tables]]\nall = 1")

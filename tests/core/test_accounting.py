@@ -56,6 +56,7 @@ def least_delta(rho, epsilon):
 
 
 @given(st.floats(-5, 4), st.integers(1, 100))
+@pytest.mark.slow
 def test_conversions_are_safe_and_tight(log_epsilon, digits):
     epsilon, delta = exact(10**log_epsilon), Fraction(1, 10**digits)
     rho = rho_for(epsilon, delta)

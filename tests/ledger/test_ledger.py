@@ -118,6 +118,7 @@ def test_eight_racing_processes_never_overspend(books):
 
 @needs_fork
 @pytest.mark.filterwarnings("ignore:Resuming")
+@pytest.mark.slow
 def test_killed_at_50_random_moments(tmp_path, monkeypatch):
     """Every answer that the mechanism is shown is logged, so that a second draw would be seen."""
     once, spec = Journal.once, costing(0.02)
@@ -229,6 +230,7 @@ def test_a_damaged_or_newer_ledger_is_refused_and_left_alone(books, harm, messag
     assert books.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_the_commands(tmp_path):
     (tmp_path / "d.csv").write_text("x\n1\n")
     spec = "[privacy]\nepsilon = 1\ndelta = 1e-9\n[columns]\nx.values = [1]\n[[tables]]\nall = 1"

@@ -22,6 +22,7 @@ SIZES = [30, 4, 2, 6, 3, 5]
 
 
 @pytest.mark.parametrize(("name", "most"), [("adult-3way", 0.140), ("acs-3way", 0.130)])
+@pytest.mark.slow
 def test_error_and_bounds_on_real_data(name, most):
     spec, path, truth = real(name)
     out = hushtab.release(spec, path)
@@ -35,6 +36,7 @@ def test_error_and_bounds_on_real_data(name, most):
     assert np.median(ratios) <= 3
 
 
+@pytest.mark.slow
 def test_error_keeps_falling_as_the_budget_grows():
     data = simulated(SIZES, 4000, classes=20)
     specs = [spec_of(SIZES, [{"all": 3}], {"rho": rho}) for rho in (0.001, 0.1, 10, 1000)]
@@ -55,6 +57,7 @@ def test_the_model_answers_any_table_and_invents_no_interval():
             refused()
 
 
+@pytest.mark.slow
 def test_weights_steer_the_budget():
     sizes, data = [6] * 14, simulated([6] * 14, 5000, classes=12)
 
@@ -84,6 +87,7 @@ def test_extremes_still_give_a_valid_release(mechanism, order, rows, rho):
     assert len(out.synthesize(7)) == 7
 
 
+@pytest.mark.slow
 def test_the_model_puts_no_floor_under_the_error(tmp_path, seeded_noise):
     sizes, found = [30] * 4, []
     data = simulated(sizes, 3000, classes=3000)
@@ -100,6 +104,7 @@ def test_the_model_puts_no_floor_under_the_error(tmp_path, seeded_noise):
 
 
 @pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.slow
 def test_exactly_the_budget_is_spent(mechanism, monkeypatch):
     curators = []
 

@@ -51,6 +51,7 @@ NESTED = {
 
 
 @pytest.mark.parametrize("mechanism", ["optimal", "gaussian"])
+@pytest.mark.slow
 def test_each_cell_is_unbiased_with_the_planned_error(mechanism, seeded_noise):
     tables = [["c0", "c1"], ["c1", "band"], ["half"], ["across", "c1"], ["half", "c1", "across"]]
     spec = spec_of(NESTED, [{"by": by} for by in tables])
@@ -81,6 +82,7 @@ def test_a_table_that_is_not_implied_is_refused():
 
 @pytest.mark.parametrize("mechanism", ["optimal", "gaussian"])
 @pytest.mark.parametrize("name", ["adult-2way", "acs-office"])
+@pytest.mark.slow
 def test_error_and_coverage_on_real_data(name, mechanism, seeded_noise):
     spec, path, truth = real(name)
     errors, covered = [], []

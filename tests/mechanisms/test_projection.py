@@ -64,6 +64,7 @@ def structured(**sections):
 
 @pytest.mark.parametrize("small_domain", [0, 10_000])
 @pytest.mark.parametrize(("whole", "rows"), [(False, 300), (True, 300), (True, 300_000)])
+@pytest.mark.slow
 def test_impossible_cells_are_zero_and_parents_are_sums(whole, rows, small_domain, monkeypatch):
     monkeypatch.setattr(projection, "SMALL_DOMAIN", small_domain)
     data = people(rows)
@@ -213,6 +214,7 @@ def test_whole_counts_at_the_extremes(mechanism, rows, rho):
         ("acs-office", True, 7.0, 0.055),
     ],
 )
+@pytest.mark.slow
 def test_error_and_intervals_on_real_data(name, whole, most_rmse, most_l1):
     """On the ACS file, merely clipping the unbiased counts at zero gives an L1 of 0.061."""
     spec, path, truth = real(name)
@@ -232,6 +234,7 @@ def test_error_and_intervals_on_real_data(name, whole, most_rmse, most_l1):
     assert np.ptp([out.counts(*by).sum() for by in out.tables]) <= (0 if whole else 1e-6)
 
 
+@pytest.mark.slow
 def test_200_yes_no_columns():
     spec, data = spec_of([2] * 200, privacy={"epsilon": 1, "delta": 1e-9}), planted(200)
     out = hushtab.release(spec, data, "projection")

@@ -8,6 +8,7 @@ import hushtab
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
 
+@pytest.mark.slow
 def test_mwem_beats_gaussian_on_many_conjunctions():
     data = planted(10, 20_000)
     queries, true = conjunctions(data, 8000)

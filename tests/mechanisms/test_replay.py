@@ -64,12 +64,14 @@ NEIGHBOURS = {
 
 @pytest.mark.parametrize("case", NEIGHBOURS)
 @pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
+@pytest.mark.slow
 def test_every_mechanism_replays(mechanism, case):
     assert_replays(*NEIGHBOURS[case], mechanism)
 
 
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.slow
 def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
     privacy = {"rho": 0.5, "unit": "id", "max_rows": 3}
     spec = spec_of([2] * 11, [{"all": 3}], privacy, release={"whole": whole})
@@ -78,6 +80,7 @@ def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
 
 
 @pytest.mark.parametrize("mechanism", ["auto", "laplace", "mwem"])
+@pytest.mark.slow
 def test_pure_dp_replays(mechanism):
     privacy = {"epsilon": 1, "delta": 0, "unit": "id", "max_rows": 3}
     spec = hushtab.Spec.from_dict(QUERIES.to_dict() | {"privacy": privacy})
@@ -166,6 +169,7 @@ def test_statistics_replay(statistic, by):
     assert (results[0], log) == (results[1], [])
 
 
+@pytest.mark.slow
 def test_the_yes_no_path_replays():
     data = planted(50, 300)
     assert_replays(spec_of([2] * 50), data, data[1:], "projection")

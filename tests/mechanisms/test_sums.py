@@ -32,6 +32,7 @@ def spec_with(privacy=None, **release):
         ("auto", spec_with(rows=10)),
     ],
 )
+@pytest.mark.slow
 def test_a_listed_mean_is_near_the_truth(mechanism, spec, tmp_path, seeded_noise):
     hushtab.release(spec, DATA, mechanism).save(tmp_path / "out")
     answers = hushtab.load(tmp_path / "out").answers()
@@ -42,6 +43,7 @@ def test_a_listed_mean_is_near_the_truth(mechanism, spec, tmp_path, seeded_noise
     assert answers["count"].to_numpy() == pytest.approx(middle, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_mean_that_is_not_listed_comes_from_the_unbiased_table(tmp_path):
     out = hushtab.release(spec_of(COLUMNS, privacy={"rho": 50}), DATA, "projection")
     cells = out.unbiased.counts("sex", "gain")
@@ -53,6 +55,7 @@ def test_a_mean_that_is_not_listed_comes_from_the_unbiased_table(tmp_path):
     assert json.loads(printed)[0]["count"] == pytest.approx(cells[:, 1001:].sum())
 
 
+@pytest.mark.slow
 def test_a_sum_that_nothing_unbiased_holds_is_refused_or_flagged():
     spec = spec_of(COLUMNS, [{"all": 1}], queries=[{"sql": "SELECT COUNT(*) FROM data"}])
     with pytest.raises(hushtab.SpecError, match="not implied"):
@@ -62,6 +65,7 @@ def test_a_sum_that_nothing_unbiased_holds_is_refused_or_flagged():
 
 
 @pytest.mark.parametrize("mechanism", ["adaptive", "mwem"])
+@pytest.mark.slow
 def test_sums_replay_on_a_neighbour(mechanism):
     neighbour = pd.concat([DATA, pd.DataFrame({"sex": ["F"], "gain": [1999]})])
     assert_replays(spec_with(), DATA, neighbour, mechanism)

@@ -47,6 +47,7 @@ def test_counting_by_bits_equals_plain_counting(rows):
         assert (layout.cut(counts, at) == plain[0]).all()
 
 
+@pytest.mark.slow
 def test_completion_beats_gaussian_noise_with_a_quarter_of_the_parities(seeded_noise):
     data, spec = planted(40), spec_of([2] * 40, [{"all": 3}], PRIVACY)
     out = hushtab.release(spec, data, "completion")
@@ -59,6 +60,7 @@ def test_completion_beats_gaussian_noise_with_a_quarter_of_the_parities(seeded_n
     )
 
 
+@pytest.mark.slow
 def test_completion_owns_up_when_the_rank_is_not_low(seeded_noise):
     data = chained(30, 200_000)
     out = hushtab.release(spec_of([2] * 30, [{"all": 3}], PRIVACY), data, "completion")
@@ -66,6 +68,7 @@ def test_completion_owns_up_when_the_rank_is_not_low(seeded_noise):
     assert 100 < error < out.facts["completion"]["rmse_bound"]
 
 
+@pytest.mark.slow
 def test_projection_beats_optimal_and_independence(seeded_noise):
     data = planted(40)
     out = hushtab.release(spec_of([2] * 40, [{"all": 3}], PRIVACY), data, "projection")
@@ -85,6 +88,7 @@ def test_the_relaxation_adds_no_error_of_its_own(order):
     assert np.abs(cell_errors(out, data, out.tables)).max() < 0.01
 
 
+@pytest.mark.slow
 def test_65_million_tables_stay_implicit(tmp_path, seeded_noise):
     data, spec = planted(200, 20_000), spec_of([2] * 200, [{"all": 4}], PRIVACY)
     assert hushtab.plan(spec).mechanism == "completion"
@@ -122,6 +126,7 @@ def test_the_polynomial_keeps_its_bound_on_every_record(order, degree):
     assert bound <= 1 / chebyshev + 1e-9
 
 
+@pytest.mark.slow
 def test_polynomial_noise_is_as_planned(seeded_noise):
     spec, data = spec_of([2] * 7, [{"all": 6}], release={"degree": 3}), planted(7, 0)
     outs = [hushtab.release(spec, data.reindex([]), "polynomial") for _ in range(150)]
@@ -184,6 +189,7 @@ def test_refusals_come_at_planning(spec, mechanism, said):
         hushtab.plan(spec, mechanism)
 
 
+@pytest.mark.slow
 def test_the_commands_handle_a_summary(tmp_path):
     columns = "\n".join(f"c{at} = {{ values = [0, 1] }}" for at in range(30))
     text = f"[privacy]\nrho = 1\n[columns]\n{columns}\n[[tables]]\nall = 5\n"

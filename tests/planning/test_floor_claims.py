@@ -66,6 +66,7 @@ def test_targets_that_laplace_meets_are_not_called_impossible():
     assert hushtab.plan(spec, "laplace").verdict.startswith("Every target is met")
 
 
+@pytest.mark.slow
 def test_the_command_the_notebook_and_the_report_name_the_class(tmp_path):
     (tmp_path / "s.toml").write_text(
         "[privacy]\nepsilon = 1\ndelta = 1e-9\n[columns]\nc0 = { min = 0, max = 1 }\n"

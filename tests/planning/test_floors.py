@@ -72,6 +72,7 @@ def frame(records):
 
 
 @pytest.mark.parametrize("mechanism", ["gaussian", "optimal", "projection", "adaptive"])
+@pytest.mark.slow
 def test_reconstruction_on_its_hard_instances(mechanism, seeded_noise):
     rng, spec = np.random.default_rng(0), spec_of([30] * 3, None, {"rho": 0.02})
     records = rng.integers(30, size=(133, 3))
@@ -118,6 +119,7 @@ def test_floors_scale_with_max_rows_and_say_when_they_are_trivial():
     assert notes[1:].tolist() == ["trivial here"] * 2
 
 
+@pytest.mark.slow
 def test_the_width_bound_holds(seeded_noise):
     spec, data = spec_of([2] * 100, None, {"rho": 0.015}), planted(100, 100)
     options = hushtab.plan(spec, rows=100).compare().set_index("mechanism")

@@ -16,6 +16,7 @@ def planned(spec, mechanism, rows):
 @pytest.mark.parametrize(
     ("mechanism", "whole"), [("gaussian", False), ("optimal", False), ("optimal", True)]
 )
+@pytest.mark.slow
 def test_the_plan_covers_a_large_table(mechanism, whole, tmp_path, monkeypatch):
     """Loading the program and filling a piece cost a fixed amount, which is set aside here."""
     monkeypatch.setattr(memory, "_PROGRAM", 0)

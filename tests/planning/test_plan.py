@@ -71,6 +71,7 @@ def test_noise_scales_with_max_rows():
     assert (five.rmse, five.floor_rmse) == pytest.approx((5 * one.rmse, 5 * one.floor_rmse))
 
 
+@pytest.mark.slow
 def test_sizes_never_overflow_with_1100_columns():
     plan = hushtab.plan(spec_of([2] * 1100), "optimal")
     pairs, singles = 1100 * 1099 / 2, 1100

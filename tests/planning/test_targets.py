@@ -25,6 +25,7 @@ DATA = simulated([7, 3, 2], 50)
     st.lists(st.floats(0.5, 500), min_size=5, max_size=5),
     st.sampled_from([None, "projection", "gaussian", "laplace"]),
 )
+@pytest.mark.slow
 def test_a_release_meets_its_targets_and_one_percent_less_would_not(margins, mechanism):
     tables = [{"by": by, "margin": margin} for by, margin in zip(TABLES, margins, strict=True)]
     spec = spec_of(NESTED, tables, {"delta": 1e-6})
@@ -98,6 +99,7 @@ def test_rows_for_a_relative_error():
         ('by = ["a"]\nmargin = 1\n[release]\nmechanism = "adaptive"', "table 1 has a target"),
     ],
 )
+@pytest.mark.slow
 def test_bad_targets_name_the_table(tables, said, tmp_path):
     text = f"[privacy]\n[columns]\na = {{ min = 0, max = 3 }}\n[[tables]]\n{tables}\n"
     (tmp_path / "s.toml").write_text(text)
@@ -105,6 +107,7 @@ def test_bad_targets_name_the_table(tables, said, tmp_path):
     assert (run.returncode, said in run.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_command_compares_and_simulates(tmp_path):
     text = "[privacy]\nrho = 0.1\n[columns]\na = { min = 0, max = 99 }\nb = { min = 0, max = 49 }\n"
     (tmp_path / "s.toml").write_text(text + "[[tables]]\nall = 2\n")

@@ -127,6 +127,7 @@ def test_the_plan_keeps_its_targets(seeded_noise):
         hushtab.release(spec_with(tables, {"rho": 1e-3}), DATA)
 
 
+@pytest.mark.slow
 def test_a_rehearsal_and_a_review_show_every_statistic(tmp_path):
     spec = spec_with()
     runs = hushtab.rehearse(spec, DATA, runs=1)
@@ -136,6 +137,7 @@ def test_a_rehearsal_and_a_review_show_every_statistic(tmp_path):
     assert "median(pay)" in (tmp_path / "review/review.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_quantiles_and_means_by_group_print_intervals(tmp_path):
     (tmp_path / "spec.toml").write_text(
         "[privacy]\nrho = 1\n[columns]\nsex = { values = ['F', 'M'] }\n"

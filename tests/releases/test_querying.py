@@ -57,6 +57,7 @@ figures = st.sampled_from(["COUNT(*)", "COUNT(job)", "SUM(age)", "AVG(age)"]) | 
 
 @settings(max_examples=200)
 @given(figures, conditions, st.booleans())
+@pytest.mark.slow
 def test_true_answers_equal_duckdbs(figure, condition, grouped):
     sql = (
         f"SELECT {'job, ' * grouped}{figure} FROM data WHERE {condition}{' GROUP BY job' * grouped}"
@@ -84,6 +85,7 @@ SQL = [
     ("mechanism", "listed"),
     [("optimal", False), ("gaussian", False), ("gaussian", True), ("laplace", True)],
 )
+@pytest.mark.slow
 def test_errors_and_intervals_follow_the_true_covariance(mechanism, listed, seeded_noise):
     queries = [{"sql": sql} for sql in SQL] * listed
     spec = spec_of(COLUMNS, [*JOINT, {"all": 1}], {"rho": 2}, queries=queries)
@@ -99,6 +101,7 @@ def test_errors_and_intervals_follow_the_true_covariance(mechanism, listed, seed
 
 
 @pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
+@pytest.mark.slow
 def test_every_mechanism_answers_listed_queries(mechanism, tmp_path, seeded_noise):
     queries = [{"sql": sql, "name": f"={at}"} for at, sql in enumerate(SQL)]
     spec = hushtab.Spec.from_dict(
@@ -115,6 +118,7 @@ def test_every_mechanism_answers_listed_queries(mechanism, tmp_path, seeded_nois
 
 
 @pytest.mark.parametrize("mechanism", ["auto", "gaussian", "laplace", "mwem", "projection"])
+@pytest.mark.slow
 def test_a_query_matrix(mechanism, seeded_noise):
     data, matrix = simulated([3, 4], 5000), np.random.default_rng(0).uniform(-1, 1, (40, 12))
     out = hushtab.release(
@@ -169,6 +173,7 @@ def test_unsupported_sql_is_named(sql, message):
         EXACT.query(sql)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     EXACT.save(tmp_path / "r")
     assert "2,000.0" in command("query", tmp_path / "r", "SELECT COUNT(*) FROM data").stdout

@@ -19,6 +19,7 @@ DATA = simulated([20, 3, 2], 3000)
 
 @pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
 @pytest.mark.parametrize("rows", [None, 1000, 250_000])
+@pytest.mark.slow
 def test_rows_keep_the_tables(mechanism, rows, seeded_noise):
     """Separate tables disagree by their noise, so `laplace` gets a budget that evens that out."""
     privacy = {"rho": 8 if mechanism == "laplace" else 0.5}
@@ -36,6 +37,7 @@ def test_rows_keep_the_tables(mechanism, rows, seeded_noise):
 
 
 @pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
+@pytest.mark.slow
 def test_whole_tables_are_exactly_those_of_the_rows(mechanism, tmp_path):
     hushtab.release(made_whole(SPEC), DATA, mechanism).save(tmp_path / "r")
     out = hushtab.load(tmp_path / "r")
@@ -44,6 +46,7 @@ def test_whole_tables_are_exactly_those_of_the_rows(mechanism, tmp_path):
     assert [len(out.synthesize(rows)) for rows in (0, 1, 10_000)] == [0, 1, 10_000]
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_same_rows(tmp_path):
     out = hushtab.release(SPEC, DATA, "adaptive")
     out.save(tmp_path / "r")

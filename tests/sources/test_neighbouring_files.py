@@ -100,6 +100,7 @@ DELIMITED = {
 
 
 @pytest.mark.parametrize("name", DELIMITED)
+@pytest.mark.slow
 def test_delimited_files(name, tmp_path):
     delimiter, end, compress, options = DELIMITED[name]
     rng = random.Random(name)

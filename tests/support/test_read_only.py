@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import hushtab
 
 SCRIPT = """
@@ -28,6 +30,7 @@ print(hushtab.__file__, *out.counts("sex").round(), sep="\\n")
 """
 
 
+@pytest.mark.slow
 def test_a_release_and_an_audit_need_no_writable_install_or_home(tmp_path):
     """A file stands where each cache folder would go, which stops root too."""
     package = tmp_path / "site/hushtab"

@@ -58,6 +58,7 @@ def specs(draw):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @settings(max_examples=120)
 @given(specs(), st.sampled_from(["auto", *REGISTRY]))
+@pytest.mark.slow
 def test_whatever_plan_accepts_is_published(drawn, mechanism):
     sizes, spec = drawn
     with (

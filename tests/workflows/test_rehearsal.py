@@ -25,6 +25,7 @@ def test_simulated_rows_break_no_rule():
     assert not ((first < 2) & (second != 1)).any()
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     text = "[privacy]\nrho = 0.1\n[columns]\na = { min = 0, max = 9 }\n[[tables]]\nall = 1\n"
     (tmp_path / "s.toml").write_text(text)

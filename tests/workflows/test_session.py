@@ -31,6 +31,7 @@ def books(tmp_path):
     return tmp_path / "books"
 
 
+@pytest.mark.slow
 def test_a_session_survives_restarts_and_repeats_itself(books):
     with hushtab.Session(SPEC, DATA, books, corrections=30, questions=200) as first:
         early = first.ask(SQL[:80])
@@ -99,6 +100,7 @@ def test_a_wrong_question_records_nothing(books):
         assert session.corrections_left == 50
 
 
+@pytest.mark.slow
 def test_the_command_keeps_the_threshold_secret(tmp_path):
     (tmp_path / "d.csv").write_text("x\n" + "1\n2\n" * 50)
     (tmp_path / "s.toml").write_text(

@@ -18,6 +18,7 @@ def spec(delta=1e-9):
 
 
 @pytest.mark.parametrize("delta", [0, 1e-9])
+@pytest.mark.slow
 def test_quantiles_are_close_and_in_order(delta):
     at = [0.9, 0.1, 0.5]
     found = hushtab.quantiles(spec(delta), pd.DataFrame({"x": [*INCOMES, *[None] * 9000]}), "x", at)
@@ -25,12 +26,14 @@ def test_quantiles_are_close_and_in_order(delta):
 
 
 @pytest.mark.parametrize("value", [0, 30_000, BOUND])
+@pytest.mark.slow
 def test_a_median_where_most_values_are_equal_is_that_value(value):
     data = pd.DataFrame({"x": np.where(np.arange(20_000) % 5, value, INCOMES)})
     assert hushtab.quantiles(spec(), data, "x") == [value]
     assert hushtab.robust_mean(spec(), data, "x") == pytest.approx(data.x.mean(), abs=2000)
 
 
+@pytest.mark.slow
 def test_corrupted_rows_barely_move_the_median_and_the_robust_mean():
     clean, dirty = (
         pd.DataFrame({"x": x}) for x in (INCOMES, np.where(np.arange(20_000) % 20, INCOMES, BOUND))

@@ -19,6 +19,7 @@ CLAIM = {"epsilon": 1, "delta": 0}
 MAX_ROWS = 3
 
 
+@pytest.mark.slow
 def test_bounds_seldom_exceed_the_true_epsilon():
     """Randomised response is the hardest case: every guess is right as often as epsilon allows."""
     rng = np.random.default_rng(0)
@@ -102,6 +103,7 @@ def shift_over_limit(mechanism, monkeypatch):
 
 
 @pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.slow
 def test_a_person_moves_a_table_too_far_only_if_max_rows_is_forgotten(mechanism, monkeypatch):
     assert shift_over_limit(mechanism, monkeypatch) < 1.3
     forget_max_rows(monkeypatch)
@@ -109,6 +111,7 @@ def test_a_person_moves_a_table_too_far_only_if_max_rows_is_forgotten(mechanism,
 
 
 @pytest.mark.parametrize("mechanism", ["gaussian", "laplace", "optimal"])
+@pytest.mark.slow
 def test_trials_refute_a_forgotten_max_rows(mechanism, seeded_noise, monkeypatch):
     claim = {"epsilon": 1, "delta": 1e-2}
 
@@ -122,6 +125,7 @@ def test_trials_refute_a_forgotten_max_rows(mechanism, seeded_noise, monkeypatch
 
 
 @pytest.mark.parametrize("mechanism", ["optimal", "laplace", "projection", "adaptive", "mwem"])
+@pytest.mark.slow
 def test_no_mechanism_is_refuted_in_one_run(mechanism, seeded_noise):
     spec = spec_of([2000], [{"all": 1}], {"epsilon": 2, "delta": 1e-6})
 
@@ -138,23 +142,23 @@ def test_no_mechanism_is_refuted_in_one_run(mechanism, seeded_noise):
 
 
 @pytest.mark.parametrize("statistic", ["sum(x)", "median(x)"])
+@pytest.mark.slow
 def test_statistics_are_refuted_only_if_max_rows_is_forgotten(statistic, seeded_noise, monkeypatch):
-    """Each canary is a person with large values, in a group with one other person."""
-    spec = spec_of(
-        [3000],
-        [{"by": ["c0"], "statistics": [statistic]}],
-        CLAIM | {"unit": "id", "max_rows": 8},
-        measures={"x": {"min": 0, "max": 1, "tighten": False}},
-    )
+    """Each canary is a person with 16 rows, who tips the balance of one group from 0 to 1."""
+    columns = {"group": {"min": 0, "max": 999}, "x": {"min": 0, "max": 1}}
+    tables = [{"by": ["group"], "statistics": [statistic]}]
+    spec = spec_of(columns, tables, CLAIM | {"unit": "id", "max_rows": 16})
+    place = np.arange(408_000)
+    others = pd.DataFrame({"id": place // 8, "group": place // 408, "x": 1 * (place % 408 < 200)})
 
     def run(included):
-        people = np.concatenate([np.arange(3000), 3000 + np.flatnonzero(included)]).repeat(8)
-        data = pd.DataFrame({"id": people, "c0": people % 3000, "x": people // 3000})
-        found = hushtab.release(spec, data).estimates(statistic, "c0")
-        return (found.estimate + found.low + found.high).to_numpy()
+        groups = np.flatnonzero(included).repeat(16)
+        canaries = pd.DataFrame({"id": 10**6 + groups, "group": groups, "x": 1})
+        out = hushtab.release(spec, pd.concat([others, canaries]))
+        return out.estimates(statistic, "group").estimate.to_numpy()
 
-    assert audit.epsilon_by_canaries(run, 3000, seed=0).epsilon <= 1
+    assert audit.epsilon_by_canaries(run, 1000, seed=0).epsilon <= 1
     for request, name in [(TallyRequest, "noise"), (GroupQuantiles, "rate")]:
         right = getattr(request, name)
         monkeypatch.setattr(request, name, lambda self, max_rows, right=right: right(self, 1))
-    assert audit.epsilon_by_canaries(run, 3000, seed=0).epsilon > 1
+    assert audit.epsilon_by_canaries(run, 1000, seed=0).epsilon > 1

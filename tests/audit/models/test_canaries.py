@@ -87,6 +87,7 @@ def test_one_recovery_among_few_secrets_is_inconclusive():
     assert "more # marks" in " ".join(str(risk).split())
 
 
+@pytest.mark.slow
 def test_a_model_that_learned_nothing_is_not_accused():
     """Seeded. At 3 false alarms in 1,000, two or more in 100 have a chance under 4%."""
     every = [f"pin {number:03}" for number in range(1000)]

@@ -52,6 +52,7 @@ def test_interpolation_gives_membership_away(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_model_that_saw_neither_group_leaks_nothing(method):
     covered = []
     for seed in range(30):
@@ -61,6 +62,7 @@ def test_a_model_that_saw_neither_group_leaks_nothing(method):
     assert np.mean(covered) >= 0.9
 
 
+@pytest.mark.slow
 def test_a_forest_on_digits():
     x, y = load_digits(return_X_y=True)
     halves = [
@@ -72,6 +74,7 @@ def test_a_forest_on_digits():
     assert risk.exposed().score.is_monotonic_decreasing
 
 
+@pytest.mark.slow
 def test_pipelines_frames_decision_scores_and_rare_classes():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.integers(60, size=(200, 4)).astype(str), columns=list("abcd"))
@@ -122,6 +125,7 @@ def test_an_interrupted_audit_resumes(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_losses_from_a_file(tmp_path):
     rng = np.random.default_rng(0)
     flags = rng.integers(2, size=(17, 400))

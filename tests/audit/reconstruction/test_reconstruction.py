@@ -22,6 +22,7 @@ def puzzle(n, k, noise, seed=0):
 
 
 @pytest.mark.parametrize(("wild", "least"), [(None, 0.96), (1e9, 0.9), (0, 0.9)])
+@pytest.mark.slow
 def test_bits_from_four_n_answers(wild, least):
     bits, queries, answers = puzzle(1000, 4000, 1000**0.5 / 4)
     answers[:200] = answers[:200] if wild is None else wild
@@ -95,6 +96,7 @@ def test_real_areas_of_thirty():
     )
 
 
+@pytest.mark.slow
 def test_suppressed_rounded_and_noisy_tables():
     exact = tidy(PEOPLE[:100])
     rng = np.random.default_rng(0)
@@ -189,6 +191,7 @@ def test_other_bad_input():
         audit.reconstruct_bits(np.eye(21), np.ones(21), "exhaustive")
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     people = PEOPLE.assign(c1=PEOPLE.c1.map({0: "=1+1", 1: "<b>"}))
     (tmp_path / "t").mkdir()

@@ -80,6 +80,7 @@ def test_bad_input(call, said):
         call()
 
 
+@pytest.mark.slow
 def test_the_page_is_confidential_and_stays_out_of_releases(tmp_path):
     risk = audit.Risk([1, 2], [1, 2], test="<script>")
     risk.save(tmp_path / "a")

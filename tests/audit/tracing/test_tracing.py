@@ -40,6 +40,7 @@ def test_power_follows_the_formula_and_falls_with_noise():
 
 @pytest.mark.parametrize("references", [1, 100])
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_every_method_finds_members_and_only_members(method, references):
     rng = np.random.default_rng(0)
     people = rng.random((250 + references, 20_000)) < rng.uniform(0.1, 0.9, 20_000)
@@ -48,6 +49,7 @@ def test_every_method_finds_members_and_only_members(method, references):
     assert audit.trace(people[25:50].mean(axis=0), *groups, method).verdict == "nothing found"
 
 
+@pytest.mark.slow
 def test_real_genotypes():
     people = np.random.default_rng(0).permutation(
         people_in(shared("data/genotypes/1kg.bed")).to_numpy()
@@ -88,6 +90,7 @@ def test_bad_input(given, said):
         audit.trace(*given)
 
 
+@pytest.mark.slow
 def test_files_give_the_same_answer_whatever_their_order_and_alleles(tmp_path):
     expected = audit.trace(BITS[:30].mean(axis=0), *np.split(BITS, 3)).members.round(3).tolist()
     for at, name in enumerate(["in", "out", "ref"]):

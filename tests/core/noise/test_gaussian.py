@@ -102,6 +102,7 @@ def test_acceptance_has_its_exact_chance(k, j, width):
     assert stats.binomtest(int(kept.sum()), tries, chance).pvalue > FALSE_ALARM
 
 
+@pytest.mark.slow
 def test_offsets_lean_towards_zero_within_blocks(monkeypatch):
     def lean():
         draws = np.abs(discrete_gaussian(SeededStream(), Fraction(64 * 1024), 4 * DRAWS))

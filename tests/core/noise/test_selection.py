@@ -29,6 +29,7 @@ def fit(rate):
     return stats.chisquare(observed, chances / chances.sum() * 6000).pvalue
 
 
+@pytest.mark.slow
 def test_choices_have_their_exact_chances():
     assert fit(Fraction(3, 700)) > 1e-6 > fit(Fraction(4, 700))  # seeded
 
@@ -61,6 +62,7 @@ class Rows:
         return np.array([9, 0, 90, 0, 0, 900, 0, 0, 0, 0, 0])
 
 
+@pytest.mark.slow
 def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_noise):
     linear = Linear(LAYOUT, sparse.csr_array(np.eye(1, 11, dtype=np.int64)))
     curator = Curator(Rows(), Budget(Fraction(10**6)), Draws())

@@ -46,6 +46,7 @@ def dense_noise(table):
     st.sampled_from(["COUNT(*)", "AVG(age)", "SUM(y)", "SUM(y) / SUM(x)"]),
     st.sampled_from(["TRUE", "age > 3", "x = 1 OR y > 1", "band = '[3, 6)' AND x > 0"]),
 )
+@pytest.mark.slow
 def test_covariances_equal_those_of_the_dense_noise(groups, figure, condition):
     grouping = f" GROUP BY {', '.join(groups)}" if groups else ""
     sql = f"SELECT {figure} FROM data WHERE {condition}{grouping}"

@@ -21,6 +21,7 @@ def uniform(sizes, rows):
     return pd.DataFrame(codes).add_prefix("c")
 
 
+@pytest.mark.slow
 def test_a_dense_table_of_half_a_million_cells_keeps_its_accuracy():
     """The noise is 1, and rounding alone makes that 1.04. Too few records once gave 7.6."""
     data = uniform([80] * 3, 5_000_000)

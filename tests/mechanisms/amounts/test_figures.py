@@ -30,6 +30,7 @@ def spec_for(statistics, privacy, weighted=False, by=("area",), measures=MEASURE
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("privacy", [EXACT, {"rho": 1e9}])
+@pytest.mark.slow
 def test_every_statistic_matches_pandas(privacy, weighted):
     spec = spec_for(STATISTICS, privacy, weighted, ("sex", "area"), where="age >= 18")
     out = hushtab.release(spec, DATA)
@@ -50,6 +51,7 @@ def coverage(spec, frames, statistic, true, **options):
 @pytest.mark.parametrize("statistic", STATISTICS)
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("privacy", [{"epsilon": 1, "delta": 0}, {"rho": 0.02}])
+@pytest.mark.slow
 def test_intervals_cover(privacy, weighted, statistic, seeded_noise):
     true = true_statistic(DATA, statistic, ["area"], weighted)
     spec = spec_for([statistic], privacy, weighted)
@@ -59,6 +61,7 @@ def test_intervals_cover(privacy, weighted, statistic, seeded_noise):
 @pytest.mark.parametrize(
     "statistic", ["count", "sum(pay)", "mean(pay)", "median(pay)", "share(sex = 'F')"]
 )
+@pytest.mark.slow
 def test_population_intervals_cover_the_population(statistic, seeded_noise):
     people = earners(200_000)
     people["w"] = np.where(people.age > 60, 20, 80)
@@ -159,6 +162,7 @@ def test_one_table_gets_pure_noise_only_without_a_ledger(tmp_path, seeded_noise)
         ("count", ["PUMA", "SEX"], {"survey": {"weight": "w", "max_weight": 2500}}, 2000),
     ],
 )
+@pytest.mark.slow
 def test_accuracy_on_the_acs(statistic, by, survey, most, seeded_noise):
     acs = pd.read_csv(shared("data/acs/national2019.csv"), na_values="N", low_memory=False)
     acs = acs.rename(columns={"PINCP": "pay", "PWGTP": "w"})[["PUMA", "SEX", "pay", "w"]]

@@ -24,6 +24,7 @@ COLUMNS = {
     ("mechanism", "whole"),
     [("optimal", False), ("gaussian", False), ("optimal", True), ("mwem", False)],
 )
+@pytest.mark.slow
 def test_pieces_make_the_same_tables(mechanism, whole, limit, tmp_path, monkeypatch):
     spec = spec_of(COLUMNS, [{"by": ["c2", "c0", "c1"]}, {"by": ["band", "c1"]}, {"by": []}])
     out = hushtab.release(

@@ -14,6 +14,7 @@ def sheets(path):
 
 
 @pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
+@pytest.mark.slow
 def test_labels_stay_text_everywhere(mechanism, tmp_path):
     spec, _, made = nasty_release(mechanism)
     made.save(tmp_path / "r")
@@ -30,6 +31,7 @@ def test_labels_stay_text_everywhere(mechanism, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["r"]
 
 
+@pytest.mark.slow
 def test_the_workbook_holds_cross_tabs_totals_and_margins(tmp_path):
     tables = [{"by": ["c0", "c1", "c2"]}, {"by": ["c2"]}, {"all": 0}]
     out = hushtab.release(spec_of([2, 3, 4], tables), simulated([2, 3, 4], 500), "optimal")

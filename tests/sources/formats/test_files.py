@@ -54,6 +54,7 @@ def test_variants_equal_the_clean_file(variant, tmp_path):
 @pytest.mark.parametrize(
     "odd", [b"\xff\xfe,1", b"\0,1", b'a"b,1', b"x", b"x;y;z;w", b"x" * 3_000_000 + b",1"], ids=len
 )
+@pytest.mark.slow
 def test_one_odd_row_changes_no_other(odd, tmp_path):
     content = CLEAN.encode().replace(b"\n", b"\n" + odd + b"\n", 1)
     assert counted(tmp_path / "d.csv", content) == (COUNTS, 1)
@@ -91,6 +92,7 @@ def test_faults_are_named(name, content, message, tmp_path):
     ],
     ids=lambda value: value[:20],
 )
+@pytest.mark.slow
 def test_a_malformed_record_is_left_out_and_its_line_is_named(name, line, message, tmp_path):
     records = [{"town": "Évry", "pay": 10.5}, {"town": "Oslo", "pay": 3}, {"town": "Oslo"}]
     lines = CLEAN.splitlines() if name == "d.csv" else list(map(json.dumps, records))
@@ -171,6 +173,7 @@ MALFORMED = ['"', '"a', 'a"', '"a"b', '"a"b"', "a,b", '"a,\n,b"']
 
 
 @pytest.mark.parametrize("line_breaks", [True, False])
+@pytest.mark.slow
 def test_both_readers_give_the_same_rows(line_breaks, tmp_path):
     path = tmp_path / "d.csv"
     rng = random.Random(0)

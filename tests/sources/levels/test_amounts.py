@@ -4,7 +4,9 @@ import math
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyreadstat
 import pytest
 from helpers import spec_of
 from hypothesis import given
@@ -46,3 +48,14 @@ def test_a_semicolon_file_with_decimal_commas(tmp_path):
     spec = spec_of([2], tables, {"epsilon": 1e8, "delta": 0}, measures=MEASURES)
     found = hushtab.release(spec, tmp_path / "d.csv").estimates("sum(x)", "c0")
     assert found.estimate.tolist() == pytest.approx([1234.75, 10], abs=0.01)
+
+
+def test_value_labels_that_are_numbers_or_mean_missing(tmp_path):
+    labels = {"x": {1: "250", 2: "Refused", 900: "900 or more"}}
+    frame = pd.DataFrame({"c0": 0, "x": [1, 2, 900, 7]})
+    pyreadstat.write_sav(frame, str(tmp_path / "d.sav"), variable_value_labels=labels)
+    tables = [{"by": [], "statistics": ["sum(x)"]}]
+    spec = spec_of([2], tables, {"epsilon": 1e8, "delta": 0}, measures=MEASURES)
+    with pytest.warns(hushtab.ConfidentialWarning, match="1 row with a value label in words"):
+        found = hushtab.release(spec, tmp_path / "d.sav").estimates("sum(x)")
+    assert found.estimate[0] == pytest.approx(250 + 900 + 7, abs=0.1)

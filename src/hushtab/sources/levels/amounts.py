@@ -3,6 +3,7 @@
 import datetime
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,18 @@ class AmountReader:
             oddities["below"] += int(np.count_nonzero(below))
         oddities["above"] += int(np.count_nonzero(above))
         return np.clip(numbers, low, high) if below.any() or above.any() else numbers
+
+    def unlabelled(self, cells: Cells, labels: Mapping[Any, str], oddities: Counter[str]) -> Cells:
+        """Swap a survey file's code for its label, if that is a number or means missing.
+
+        A program that numbers its codes from the rows leaves the true amounts in the labels.
+        """
+        swaps = {code: text for code, text in labels.items() if self._of_text(text)[1] == _FINE}
+        values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
+        worded = labels.keys() - swaps.keys() - set(self._missing_numbers)
+        oddities["labelled"] += sum(value in worded for value in values)
+        swaps = {code: text for code, text in swaps.items() if code not in self._missing_numbers}
+        return [swaps.get(value, value) for value in values]
 
     def _numbers(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
         """Give the numbers, and what was doubtful about each, if anything can be."""

@@ -92,9 +92,12 @@ class Coder:
         amounts = np.empty((len(self._spec.amounts), len(keep)))
         for own, measure in zip(amounts, self._spec.amounts, strict=True):
             reader = AmountReader(measure, self._spec.input, batch.decimal)
-            own[:] = reader.read(
-                batch.cells[measure.origin or ""], self.report.amounts[measure.name]
-            )
+            field = measure.origin or ""
+            oddities = self.report.amounts[measure.name]
+            cells = batch.cells[field]
+            if batch.value_labels.get(field) and self._spec.input.labelled != "codes":
+                cells = reader.unlabelled(cells, batch.value_labels[field], oddities)
+            own[:] = reader.read(cells, oddities)
         if self._spec.has_frequency:
             known = ~np.isnan(amounts[-1])
             self.report.without_frequency += int(np.count_nonzero(keep & ~known))

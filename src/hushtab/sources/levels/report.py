@@ -13,6 +13,8 @@ _AMOUNT_ODDITIES = {
     "unreadable": "not a number, read as blank. List such codes under `missing`.",
     "ambiguous": "ambiguous, read with a decimal comma if the file has semicolons, and otherwise "
     'a decimal point. Set decimal = "." or "," under [input].',
+    "labelled": "with a value label in words, read by its code. If it means no answer, list it "
+    "under `missing`.",
     "no weight": "with a blank or negative weight, counted as zero.",
     "below": "below the lower bound, clamped to it.",
     "above": "above the upper bound, clamped to it.",
