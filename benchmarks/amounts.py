@@ -4,6 +4,7 @@ Each figure has the whole budget, epsilon 1. Give the names of parts to run only
 """
 
 import json
+import os
 import sys
 import tempfile
 import warnings
@@ -96,6 +97,7 @@ def by_tumult():
     from pyspark.sql import SparkSession
     from tmlt.analytics import AddOneRow, KeySet, PureDPBudget, QueryBuilder, Session
 
+    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     spark = SparkSession.builder.config("spark.sql.shuffle.partitions", 2)
     spark = spark.config("spark.sql.warehouse.dir", tempfile.mkdtemp()).getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")

@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import scipy.stats
 
 import hushtab
 from hushtab.core.noise.draws import Draws
@@ -46,6 +47,11 @@ class Recorder(Draws):
         chosen = super().chosen_each(request, scores, rate)
         self.log.append((described([request, rate]), scores, chosen))
         return chosen
+
+    def passing(self, request, weights, scale, threshold):
+        found = super().passing(request, weights, scale, threshold)
+        self.log.append((described([request, scale, threshold]), weights, found))
+        return found
 
     def compared(self, request, excess, scale, threshold):
         above = super().compared(request, excess, scale, threshold)
@@ -88,6 +94,17 @@ class Replayer(Recorder):
         assert cost <= request.cost.amount, "a score moved by more than its sensitivity"
         return chosen
 
+    def passing(self, request, weights, scale, threshold):
+        true, found = self.next(request, scale, threshold)
+        moved = sum((weights[key] - true[key]) ** 2 for key in weights.keys() & true.keys())
+        assert moved / (2 * scale**2) <= request.cost.amount, (
+            "a key moved by more than its sensitivity"
+        )
+        lone = [(true | weights)[key] for key in weights.keys() ^ true.keys()]
+        shown = scipy.stats.norm.sf((threshold - np.array(lone)) / float(scale)).sum()
+        assert shown <= request.cost.delta, "one unit's own key is shown too often"
+        return found
+
     def compared(self, request, excess, scale, threshold):
         true, above = self.next(request, scale)
         moved = 2 * abs(excess - true)
@@ -106,7 +123,7 @@ def _files(spec, data, mechanism, draws):
         warnings.catch_warnings(action="ignore", category=hushtab.ConfidentialWarning),
         tempfile.TemporaryDirectory() as folder,
     ):
-        contents = hushtab.release(spec, data, mechanism)._contents
+        contents = hushtab.release(spec, data, mechanism)._publication
         out = Path(folder) / "out"
         Release(dataclasses.replace(contents, created="")).save(out)
         return {p.relative_to(out): p.read_bytes() for p in out.rglob("*") if p.is_file()}

@@ -7,7 +7,8 @@ from .errors import (
     LedgerError,
     SpecError,
 )
-from .planning.plan import Plan, plan
+from .planning.plan import Plan
+from .planning.planner import plan
 from .releases.release import Release, load
 from .spec.model import Spec
 from .workflows.checking import check

@@ -8,6 +8,7 @@ from helpers import FOR_ANY_COLUMNS, planted, simulated, spec_of
 from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
+from hushtab.cells.units import first_rows
 from hushtab.core.requests import contrasts, scales
 from hushtab.core.requests import tables as queries
 from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
@@ -177,12 +178,14 @@ def test_the_yes_no_path_replays():
 
 class PublishesRowCount(Optimal):
     def run(self, curator):
-        return dataclasses.replace(super().run(curator), facts={"rows": curator._rows.rows})
+        return dataclasses.replace(
+            super().run(curator), facts={"rows": curator._rows.people().shape[1]}
+        )
 
 
 class PlansFromRowCount(Optimal):
     def run(self, curator):
-        shares = self.request.shares + 1 / curator._rows.rows
+        shares = self.request.shares + 1 / curator._rows.people().shape[1]
         self.request = dataclasses.replace(self.request, shares=shares)
         return super().run(curator)
 
@@ -190,7 +193,7 @@ class PlansFromRowCount(Optimal):
 class ClipsToRowCount(Optimal):
     def run(self, curator):
         answers = super().run(curator)
-        answers.counts.values[0] = curator._rows.rows
+        answers.counts.values[0] = curator._rows.people().shape[1]
         return answers
 
 
@@ -233,10 +236,9 @@ def test_replay_catches_a_scale_rounded_down(monkeypatch):
 
 
 def test_replay_catches_a_row_limit_that_is_one_too_loose(monkeypatch):
-    from hushtab.sources.engines.row_limit import limit_query
-
     monkeypatch.setattr(
-        "hushtab.sources.engines.local.limit_query", lambda t, k: limit_query(t, k + 1)
+        "hushtab.sources.engines.viewing.first_rows",
+        lambda units, most: first_rows(units, most + 1),
     )
     with pytest.raises(AssertionError, match="sensitivity"):
         assert_replays(PEOPLE, DATA, plus(1000), "optimal")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hushtab.audit.inputs import MissingExtraError, imported
-from hushtab.audit.readers.published import Published, codes_of, of_contents
+from hushtab.audit.readers.published import Published, of_contents
 from hushtab.audit.reconstruction.column import column_risk
 from hushtab.audit.reconstruction.records import records_risk
 from hushtab.audit.results import page
@@ -24,11 +24,15 @@ from hushtab.mechanisms import kind_named
 from hushtab.releases import synthesis
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import report
+from hushtab.releases.publication import Publication
 from hushtab.releases.release import Release, load
 from hushtab.sources.engines import local
-from hushtab.sources.levels.coder import Coded
+from hushtab.sources.engines.rows import Rows
+from hushtab.sources.levels.coded import Coded
 from hushtab.sources.levels.report import ReadReport
+from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.settling import settled
 from hushtab.spec.text import table_title
 from hushtab.spec.workload import scored_tables
 from hushtab.support import pages, progress
@@ -70,39 +74,81 @@ def review(
     `spec` is needed only for its [input], which a release does not store. Without `control`, the
     membership tests run on a trial release of a random half of the data.
     """
-    contents = (release if isinstance(release, Release) else load(release))._contents
-    checked = checked_spec_of(spec or contents.stated)
-    if (checked.columns, checked.privacy, checked.rules) != (
-        contents.spec.columns,
-        contents.spec.privacy,
-        contents.spec.rules,
-    ):
-        raise HushtabError("The spec is not the one that this release was made from.")
-    checked.table([name for name in (area, secret) if name is not None])
+    publication = (release if isinstance(release, Release) else load(release))._publication
+    checked = checked_spec_of(_for_reading(publication, spec))
+    main = publication.main
+    main.spec.table([name for name in (area, secret) if name is not None])
+    views = {view.entity: view for view in checked.views}
     with progress.shown(), new_folder(folder, private=True) as staging:
-        with local.opened(checked, data) as (rows, reading):
-            people = rows.people()
-            exact = ExactStatistics(checked, rows.batches() if checked.tabulations else ())
-        if people.shape[1] < _FEWEST_ROWS:
-            raise DataError(
-                f"A review needs at least {_FEWEST_ROWS} rows. {' '.join(reading.warnings())}"
-            )
-        layout = scored_tables(contents.spec)
-        true = _counted(people, layout) if checked.weight is None else exact.counts(layout)
-        errors = _true_errors(contents, layout, true)
-        others = None if control is None else codes_of(checked, control, "control")
-        audits, notes = _audits(contents, people, others, area, secret, seconds)
+        with local.opened(checked, data) as (rows, whole_reading):
+            people = rows.of(views[main.spec.entity]).people()
+            if people.shape[1] < _FEWEST_ROWS:
+                causes = " ".join(whole_reading.warnings())
+                raise DataError(f"A review needs at least {_FEWEST_ROWS} rows. {causes}")
+            _require_same_data(main, people.shape[1])
+            scored = [_scored(p, views[n], rows.of(views[n])) for n, p in publication.parts.items()]
+        errors = pd.concat([tables for tables, _ in scored], ignore_index=True)
+        others = None
+        if control is not None:
+            with local.opened(checked, control) as (rows, _):
+                others = rows.of(views[main.spec.entity]).people()
+        audits, notes = _audits(main, people, others, area, secret, seconds)
+        reading = whole_reading.by_entity[main.spec.entity]
+        if checked.linked:
+            notes.append(f'The audits attack the tables of "{main.spec.entity}".')
         if reading.over_limit:
-            notes.append(
-                "The row limit chose its rows afresh, so the true errors include that chance."
-            )
-        statistics = exact.errors_of(contents) if checked.tabulations else []
+            notes.append("The row limit chose its rows afresh, so the errors include that chance.")
+        statistics = [row for _, own in scored for row in own]
         document = _document(reading, errors, audits, notes) | {"statistics": statistics}
-        html = _page(contents, document, reading, errors, audits)
+        html = _page(publication, document, whole_reading, errors, audits)
         (staging / "review.html").write_text(html, encoding="utf-8")
         (staging / "review.json").write_text(json.dumps(document, indent=1) + "\n")
         page.write_csv(errors, staging / "errors.csv")
     return document
+
+
+def _for_reading(publication: Publication, given: Spec | None) -> Spec:
+    """Give the release's spec, with the keys for reading the data that a folder does not keep."""
+    if given is None:
+        return publication.stated
+    stored = publication.spec
+    checked = checked_spec_of(given)
+    columns = {c.name: stored.columns[stored.positions.get(c.name, 0)] for c in checked.columns}
+    found = {
+        c.name: columns[c.name].values[len(c.values) :] for c in checked.columns if c.discovers
+    }
+    limit_of = {view.entity: view.privacy.max_rows for view in stored.views}
+    chosen = {v.entity: limit_of.get(v.entity, 1) for v in checked.views if v.privacy.chooses_limit}
+    spec = settled(given, {name: list(map(str, own)) for name, own in found.items()}, chosen)
+    checked = checked_spec_of(spec)
+    if (checked.columns, checked.privacy, checked.rules) != (
+        stored.columns,
+        stored.privacy,
+        stored.rules,
+    ):
+        raise HushtabError("The spec is not the one that this release was made from.")
+    return spec
+
+
+def _require_same_data(contents: ReleaseData, rows: int) -> None:
+    """Refuse data whose size is far outside the release's interval for it."""
+    total = {key: own[0] for key, own in contents.figures(contents.one_table(())).items()}
+    allowed = 10 * (total["high"] - total["low"]) + 0.2 * rows + 10
+    if contents.spec.weight is None and abs(total["count"] - rows) > allowed:
+        raise DataError(
+            f"The release counts about {total['count']:,.0f} rows, and this data has {rows:,}. "
+            "Give the data that it was made from, and its spec too if that has [input]."
+        )
+
+
+def _scored(
+    part: ReleaseData, view: CheckedSpec, rows: Rows
+) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
+    """Give the true errors of one entity's tables, and of its statistics."""
+    layout = scored_tables(part.spec)
+    exact = ExactStatistics(view, rows.batches(with_beyond=True) if view.tabulations else ())
+    true = rows.totals(layout) if view.weight is None else exact.counts(layout)
+    return _true_errors(part, layout, true), exact.errors_of(part) if view.tabulations else []
 
 
 def _document(
@@ -128,7 +174,7 @@ def _document(
 
 
 def _page(
-    contents: ReleaseData,
+    publication: Publication,
     document: dict[str, Any],
     reading: ReadReport,
     errors: pd.DataFrame,
@@ -162,7 +208,7 @@ def _page(
     ]
     return pages.rendered(
         "review.html",
-        **report.overview(contents) | {"review": document, "warnings": reading.warnings()},
+        **report.overview(publication) | {"review": document, "warnings": reading.warnings()},
         errors=tables,
         statistics=statistics,
         audits=[
@@ -211,16 +257,14 @@ def _study(contents: ReleaseData, people: np.ndarray, others: np.ndarray | None)
 
 def _trial(spec: Spec, contents: ReleaseData, people: np.ndarray) -> ReleaseData:
     """Release these people's counts, by the mechanism that made `contents`."""
-    checked = checked_spec_of(spec)
-    rows = local.LocalRows(checked)
-    rows.add(Coded(people, np.empty((0, people.shape[1]))))
-    return releasing.trial(spec, releasing.prepared_mechanism(checked, contents.mechanism), rows)
+    rows = local.rows_from(checked_spec_of(spec), Coded(people, np.empty((0, people.shape[1]))))
+    return releasing.trial(releasing.scheduled(spec, contents.mechanism), rows).main
 
 
 def _counts_alone(contents: ReleaseData) -> Spec:
     """Give a spec of plain counts, by the columns of every table and statistic."""
     spec = contents.spec
-    if not spec.amounts and not spec.tabulations:
+    if not spec.amounts and not spec.tabulations and not spec.entity:
         return contents.stated
     keys = {k: v for k, v in contents.stated.to_dict().items() if k not in _NOT_FOR_COUNTS}
     layout = scored_tables(spec)

@@ -58,18 +58,29 @@ class Scale:
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """What each row that meets `where` adds to its cell. A row with a blank value adds nothing."""
+    """What each row that meets `where` adds to its cell. A row with a blank value adds nothing.
+
+    With `distinct`, a unit counts once in a cell, and in at most that many cells.
+    """
 
     where: Condition
     weights: Scale | None
     values: Scale | None
     unit: int = FINEST_UNIT
+    distinct: int | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         """Give a cell's slots, by weight and by value."""
         weights, values = (1 if s is None else s.slots for s in (self.weights, self.values))
         return weights, values
+
+    def passes(self, codes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        """Say, for each row, whether it has anything to add."""
+        passes = np.broadcast_to(self.where.holds(codes, amounts), codes.shape[1]).copy()
+        for scale in filter(None, (self.weights, self.values)):
+            passes &= ~np.isnan(scale.value.of(codes, amounts))
+        return passes
 
 
 def add_tallies(
@@ -90,10 +101,8 @@ def add_tallies(
     columns = np.array([table.axes[axis].column for axis in table.axes_of(0)], np.int64)
     sizes = table.sizes[list(table.axes_of(0))]
     sides = _side(tally.weights, codes, amounts), _side(tally.values, codes, amounts)
-    passes = np.broadcast_to(tally.where.holds(codes, amounts), rows).copy()
-    for values, *_ in sides:
-        passes[: len(values)] &= ~np.isnan(values)
-    times = passes if copies is None else np.where(passes, copies, 0)
+    passes = tally.passes(codes, amounts)
+    times = passes if copies is None else np.where(passes, copies, False)
     # Each thread adds to totals of its own, unless those would be larger than the rows.
     parts = threads.cores() if rows > 4 * len(totals) + 50_000 else 1
     own = [totals, *(np.zeros_like(totals) for _ in range(parts - 1))]

@@ -49,7 +49,7 @@ def query(
     from hushtab.releases.release import load
 
     release = load(folder)
-    labels = len(release._contents.spec.reader().read(sql).groups)
+    labels = len(release._publication.spec.reader().read(sql).groups)
     _show((release.unbiased if unbiased else release).query(sql), as_json, labels)
 
 
@@ -71,14 +71,14 @@ def ask(
     Example: hushtab ask spec.toml people.csv --ledger books --sql "SELECT COUNT(*) FROM data"
     """
     from hushtab.cli.releasing import show_warnings
-    from hushtab.mechanisms.common.problem import Problem
     from hushtab.releases.release import load
-    from hushtab.spec.model import Spec, checked_spec_of
+    from hushtab.spec.model import Spec
+    from hushtab.workflows.access import plain_problem
     from hushtab.workflows.session import Session, question_of
 
     loaded = Spec.load(spec)
     earlier = None if start is None else load(start)
-    problem = Problem.of(checked_spec_of(loaded))
+    problem = plain_problem(loaded, "A session")
     reader = problem.spec.reader()
     typed = not sql and sys.stdin.isatty()
     session = None

@@ -10,6 +10,7 @@ from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.text import as_text
 from hushtab.support.words import counted
+from hushtab.workflows.checking import Inspection
 
 _KINDS = {
     Categories: "listed values",
@@ -21,20 +22,31 @@ _MOST_LEVELS = 12
 _BAR = 30
 
 
-def show_check(spec: CheckedSpec, counts: list[np.ndarray], report: ReadReport) -> None:
+def show_check(inspections: list[Inspection], report: ReadReport) -> None:
     """Print how the data was read, and each column's true counts."""
     say("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.\n")
     for source in report.sources[:_MOST_LEVELS]:
         say(source)
-    say(f"Rows: {report.rows_read:,} read, {report.kept:,} kept, {report.left_out:,} left out")
-    if spec.privacy.unit is not None:
-        limit = counted(spec.privacy.max_rows, "row")
-        say(f'The limit of {limit} for each "{spec.privacy.unit}" removes {report.over_limit:,}')
-    for column, tally in zip(spec.columns, counts, strict=True):
-        origin = "" if column.field == column.name else f' from "{column.field}"'
-        kind = f"{_KINDS[type(column.kind)]}{origin}, {counted(column.size, 'level')}"
-        say(f"\n{column.name}: {kind}, {np.count_nonzero(tally == 0):,} with no rows")
-        _show_bars(column, tally)
+    for own in inspections:
+        _show_rows(own.view, report.by_entity[own.view.entity])
+        for at, tally in own.counts.items():
+            column = own.view.columns[at]
+            origin = "" if column.field == column.name else f' from "{column.field}"'
+            kind = f"{_KINDS[type(column.kind)]}{origin}, {counted(column.size, 'level')}"
+            say(f"\n{column.name}: {kind}, {np.count_nonzero(tally == 0):,} with no rows")
+            _show_bars(column, tally)
+
+
+def _show_rows(view: CheckedSpec, report: ReadReport) -> None:
+    title = f"\nRows of {view.entity}" if view.entity else "Rows"
+    say(f"{title}: {report.rows_read:,} read, {report.kept:,} kept, {report.left_out:,} left out")
+    if view.privacy.unit is not None and not report.repeats_by_design:
+        word = "cap" if view.privacy.chooses_limit else "limit"
+        limit = f"{word} of {counted(view.privacy.max_rows, 'row')}"
+        say(
+            f'The {limit} for each "{view.privacy.unit}" removes {report.over_limit:,} '
+            f"({report.dropped_share:.1%})"
+        )
 
 
 def _show_bars(column: Column, tally: np.ndarray) -> None:

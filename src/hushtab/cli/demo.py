@@ -15,7 +15,7 @@ from hushtab.audit.readers.published import Published, codes_of
 from hushtab.cli import output, plan_summary
 from hushtab.cli.releasing import release_to_folder
 from hushtab.inference.base import WeightedRecords
-from hushtab.planning.plan import plan
+from hushtab.planning.planner import plan
 from hushtab.releases.release import Release
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.workload import workload_of

@@ -58,6 +58,9 @@ def show(path: LedgerPath, as_json: AsJson = False) -> None:
         total = balance["epsilon"]
         spent = sum(c["epsilon"] for c in balance["charges"])
     filled = round(30 * spent / total)
-    output.say(f"[{'#' * filled}{'.' * (30 - filled)}] {unit} {spent:.6g} spent of {total:.6g}\n")
+    output.say(f"[{'#' * filled}{'.' * (30 - filled)}] {unit} {spent:.6g} spent of {total:.6g}")
+    if balance["spent_delta"]:
+        output.say(f"Finding levels took delta {balance['spent_delta']:g} of {balance['delta']:g}")
+    output.say()
     rows = ([c["time"], c["what"], c["status"], f"{c[unit]:.6g}"] for c in balance["charges"])
     output.grid(["Time", "What", "Status", unit], rows, text_columns=3)

@@ -111,17 +111,15 @@ def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
     """
     from hushtab.cli.checking import show_check
     from hushtab.cli.releasing import show_warnings
-    from hushtab.sources.engines.registry import inspected
-    from hushtab.spec.model import Spec, checked_spec_of
-    from hushtab.workflows.checking import check_document
+    from hushtab.spec.model import Spec
+    from hushtab.workflows.checking import check_document, inspected
 
-    checked = checked_spec_of(Spec.load(spec))
-    counts, report = inspected(checked, data)
+    inspections, report = inspected(Spec.load(spec), data)
     if as_json:
         output.warn("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.")
-        typer.echo(json.dumps({"confidential": True} | check_document(checked, counts, report)))
+        typer.echo(json.dumps({"confidential": True} | check_document(inspections, report)))
     else:
-        show_check(checked, counts, report)
+        show_check(inspections, report)
     show_warnings(report)
 
 
@@ -163,15 +161,17 @@ def synth(
     """
     from hushtab.releases import synthesis
     from hushtab.releases.output.folder import read
+    from hushtab.releases.output.table_files import file_stem
     from hushtab.support.atomic import new_file
 
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise HushtabError(f"--out is {out}, but it must end in .csv or .parquet.")
-    contents = read(folder)
-    with new_file(out) as staging:
-        records = synthesis.records_of(contents, rows)
-        synthesis.write(contents, records, staging, as_parquet=out.suffix.lower() == ".parquet")
-    output.say(f"Wrote {counted(int(records.weights.sum()), 'synthetic row')} to {out}")
+    for entity, part in read(folder).parts.items():
+        path = out.with_stem(f"{out.stem}-{file_stem((entity,))}") if entity else out
+        with new_file(path) as staging:
+            records = synthesis.records_of(part, rows)
+            synthesis.write(part, records, staging, as_parquet=out.suffix.lower() == ".parquet")
+        output.say(f"Wrote {counted(int(records.weights.sum()), 'synthetic row')} to {path}")
 
 
 @app.command()

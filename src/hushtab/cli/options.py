@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a TOML file.")]
-DataPaths = Annotated[list[str], typer.Argument(metavar="DATA...", help="Data files or patterns.")]
+DataPaths = Annotated[
+    list[str], typer.Argument(metavar="DATA...", help="Files, patterns, ENTITY=FILE or a database.")
+]
 ReleasePath = Annotated[Path, typer.Argument(metavar="RELEASE", help="A release folder.")]
 MechanismName = Annotated[
     str | None, typer.Option("--mechanism", metavar="NAME", help="Overrides the spec's mechanism.")

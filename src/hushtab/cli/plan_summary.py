@@ -1,7 +1,8 @@
 """A plan, for the terminal and as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +22,36 @@ _KEYS = (
 
 def show_briefly(plan: Plan) -> None:
     """Print what would run, its error and its risk."""
-    problem = plan._problem
-    cells = int(plan._forecast.answers) - len(plan._forecast.query_variances)
-    show_terms(problem.spec, problem.table_count, cells, plan.mechanism, problem.budget.rho)
+    _show_terms(plan)
+    for part in plan._parts.values():
+        _show_errors(part)
+
+
+def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
+    """Print the whole plan. `simulated` has the RMSE of any models that were tried."""
+    _show_terms(plan)
+    for part in plan._parts.values():
+        _show_errors(part)
+        if not part._has_only_statistics:
+            _show_options(part, relative, simulated)
+    if any(part._statistics for part in plan._parts.values()):
+        say("\nFor the errors on data like yours, run: hushtab rehearse SPEC PUBLIC_DATA")
+
+
+def _show_terms(plan: Plan) -> None:
+    problems = [part._problem for part in plan._parts.values()]
+    forecasts = [part._forecast for part in plan._parts.values()]
+    cells = sum(int(own.answers) - len(own.query_variances) for own in forecasts)
+    tables = sum(problem.table_count for problem in problems)
+    show_terms(plan._whole.spec, tables, cells, plan.mechanism, plan._whole.budget.rho)
+    for note in plan._notes:
+        say(f"Note       {note}")
+    say("Risk       {}\n           {}".format(*plan._whole.guarantee.in_words()))
+
+
+def _show_errors(plan: Plan) -> None:
+    if plan._spec.entity:
+        say(f"\nEntity     {plan._spec.entity}")
     if plan.reason:
         say(f"Why        {plan.reason}")
     if not plan._has_only_statistics:
@@ -31,10 +59,7 @@ def show_briefly(plan: Plan) -> None:
         if plan._forecast.approximation is not None:
             say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
         say(f"Floor      {plan.floor_rmse:,.3f}, for {plan._floors[0].covers}")
-    for note in plan._floor_notes:
-        say(f"Note       {note}")
-    say(f"Verdict    {plan.verdict}")
-    say("Risk       {}\n           {}\n".format(*problem.guarantee.in_words()))
+    say(f"Verdict    {plan.verdict}\n")
     if not plan._has_only_statistics:
         _show_tables(plan)
     if plan._statistics:
@@ -42,12 +67,7 @@ def show_briefly(plan: Plan) -> None:
         grid(STATISTIC_HEADER, statistic_grid(plan._statistics), text_columns=3)
 
 
-def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
-    """Print the whole plan. `simulated` has the RMSE of any models that were tried."""
-    show_briefly(plan)
-    if plan._has_only_statistics:
-        say("\nFor the errors on data like yours, run: hushtab rehearse SPEC PUBLIC_DATA")
-        return
+def _show_options(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
     say(
         f"\nFor every margin to be within {100 * relative:g}% of its table's mean cell, you need "
         f"{plan.rows_needed(relative):,} rows.\n"
@@ -116,30 +136,40 @@ def _show_tables(plan: Plan) -> None:
 
 def document(plan: Plan, relative: float, simulated: Mapping[str, float]) -> dict[str, object]:
     """Give the whole plan, ready for JSON."""
-    forecast = plan._forecast
-    names = [column.name for column in plan._spec.columns]
-    layout = forecast.workload.layout
-    columns = layout.tables, layout.table_cells, forecast.table_rmse, forecast.margins
+    parts = plan._parts.values()
+
+    def listed(rows: Callable[[Plan], Iterable[dict[str, Any]]]) -> list[dict[str, Any]]:
+        return [
+            row | {"entity": part._spec.entity} if part._spec.entity else row
+            for part in parts
+            for row in rows(part)
+        ]
+
     return {
         **{key: getattr(plan, key) for key in _KEYS},
         "floor_covers": plan._floors[0].covers,
         "floor_notes": plan._floor_notes,
-        "statistics": plan._statistics,
+        "people_needed": plan.people_needed,
+        "statistics": listed(lambda part: part._statistics),
         "relative": relative,
         "rows_needed": plan.rows_needed(relative),
         "detectable": plan.detectable(),
         "belief": plan.belief(),
-        "floors": [asdict(floor) for floor in plan._floors],
-        "mechanisms": [asdict(option) for option in _options(plan, simulated)],
-        "tables": [
-            {
-                "by": [names[at] for at in by if at >= 0],
-                "cells": cells,
-                "rmse": rmse,
-                "margin": margin,
-            }
-            for by, cells, rmse, margin in zip(
-                *(column.tolist() for column in columns), strict=True
-            )
-        ],
+        "floors": listed(lambda part: map(asdict, part._floors)),
+        "mechanisms": listed(lambda part: map(asdict, _options(part, simulated))),
+        "tables": listed(_table_rows),
     }
+
+
+def _table_rows(plan: Plan) -> Iterator[dict[str, Any]]:
+    forecast = plan._forecast
+    names = [column.name for column in plan._spec.columns]
+    layout = forecast.workload.layout
+    columns = layout.tables, layout.table_cells, forecast.table_rmse, forecast.margins
+    for by, cells, rmse, margin in zip(*(column.tolist() for column in columns), strict=True):
+        yield {
+            "by": [names[at] for at in by if at >= 0],
+            "cells": cells,
+            "rmse": rmse,
+            "margin": margin,
+        }

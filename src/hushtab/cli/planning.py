@@ -128,9 +128,13 @@ def _show_errors(results: Any) -> None:
         output.grid(
             ["Epsilon", "Mechanism", "Statistic", "RMSE", "In interval"],
             (
-                [f"{e:.3g}", name, key[8:], rounded(x[key]), f"{x[f'coverage{key[4:]}']:.0%}"]
+                [f"{e:.3g}", name, key[8:], rounded(x[key]), _percent(x[f"coverage{key[4:]}"])]
                 for (e, name), x in means.iterrows()
                 for key in statistics
             ),
             text_columns=3,
         )
+
+
+def _percent(share: float) -> str:
+    return "" if share != share else f"{share:.0%}"

@@ -9,8 +9,8 @@ import typer
 
 from hushtab.cli import output, summaries
 from hushtab.errors import HushtabError, advising
-from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import folder
+from hushtab.releases.publication import Publication
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
 from hushtab.support.atomic import new_folder
@@ -34,7 +34,7 @@ def release_to_folder(
     strict: bool = False,
     ask: bool = False,
     ledger: Path | None = None,
-) -> ReleaseData:
+) -> Publication:
     """Release into a new folder. The charge is done only once the folder is saved."""
 
     def review(report: ReadReport) -> None:
@@ -46,12 +46,12 @@ def release_to_folder(
     # The folder is tried first, so a bad one costs nothing; the charge closes once it is in place.
     with ExitStack() as charge, new_folder(out) as staging:
         access = Access(data, ledger, strict, review)
-        contents = charge.enter_context(releasing.released(spec, access, mechanism))
-        folder.write(contents, staging)
+        publication = charge.enter_context(releasing.released(spec, access, mechanism))
+        folder.write(publication, staging)
     with advising(f"The release is complete, in {out}. Do not run it again."):
-        summaries.warn_if_weak(float(contents.budget.rho))
-        summaries.show_release(contents, out)
-    return contents
+        summaries.warn_if_weak(float(publication.budget.rho))
+        summaries.show_release(publication, out)
+    return publication
 
 
 def _confirmed() -> bool:

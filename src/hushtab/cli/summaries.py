@@ -7,38 +7,44 @@ from hushtab.cli.output import grid, say, warn
 from hushtab.releases import estimates, wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output.statistic_files import accuracy_rows
-from hushtab.spec.checked import CheckedSpec
+from hushtab.releases.publication import Publication
+from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.support.words import counted
 
 _WEAK_RHO = 10
 _MOST_SHOWN = 30
 
 
-def show_release(contents: ReleaseData, folder: Path) -> None:
+def show_release(publication: Publication, folder: Path) -> None:
     """Print what was released, how accurate it is, and where it was written."""
     show_terms(
-        contents.spec,
-        contents.table_count,
-        contents.cell_count,
-        contents.mechanism,
-        contents.budget.rho,
+        publication.spec,
+        publication.table_count,
+        publication.cell_count,
+        publication.mechanism,
+        publication.budget.rho,
     )
-    if (rmse := contents.table_rmse()) is not None:
-        low, high = (
-            f"±{contents.critical_value * value:,.1f}" for value in (rmse.min(), rmse.max())
-        )
-        say(f"95% margin {low if low == high else f'{low} to {high}, by table'}")
-    if (bounds := contents.outcome.bounds) is not None:
-        low, high = bounds.values.min(), bounds.values.max()
-        say(f"L1 error   at most {low:,.0f} to {high:,.0f} counts, by table (95%)")
-    if rows := accuracy_rows(estimates.published(contents)):
-        header = ["Table", "Statistic", "Groups", "Middle estimate", "95% margin", "Flags"]
-        grid(header, rows[:_MOST_SHOWN], text_columns=2)
-    for note in wording.notes(contents.outcome.facts):
+    for entity, part in publication.parts.items():
+        if entity:
+            say(f"Entity     {entity}")
+        _show_accuracy(part)
+    for note in wording.notes(publication):
         say(note)
-    for caveat in wording.caveats(contents.outcome.facts):
+    for caveat in wording.caveats(publication):
         warn(f"Warning: {caveat}")
     say(f"Written to {folder} (start with report.html)")
+
+
+def _show_accuracy(part: ReleaseData) -> None:
+    if part.spec.requests != (JUST_THE_TOTAL,) and (rmse := part.table_rmse()) is not None:
+        low, high = (f"±{part.critical_value * value:,.1f}" for value in (rmse.min(), rmse.max()))
+        say(f"95% margin {low if low == high else f'{low} to {high}, by table'}")
+    if (bounds := part.outcome.bounds) is not None:
+        low, high = bounds.values.min(), bounds.values.max()
+        say(f"L1 error   at most {low:,.0f} to {high:,.0f} counts, by table (95%)")
+    if rows := accuracy_rows(estimates.published(part)):
+        header = ["Table", "Statistic", "Groups", "Middle estimate", "95% margin", "Flags"]
+        grid(header, rows[:_MOST_SHOWN], text_columns=2)
 
 
 def warn_if_weak(rho: float) -> None:
@@ -49,9 +55,12 @@ def warn_if_weak(rho: float) -> None:
 
 def show_terms(spec: CheckedSpec, tables: int, cells: int, mechanism: str, rho: Fraction) -> None:
     """Print what is asked for, the mechanism, the budget and who is protected."""
-    say(f"Tables     {tables:,}, with {counted(cells, 'cell')}")
+    if spec.requests != (JUST_THE_TOTAL,) or not spec.breakdowns:
+        say(f"Tables     {tables:,}, with {counted(cells, 'cell')}")
+    if spec.breakdowns:
+        say(f"Statistics {sum(len(entry.statistics) for entry in spec.breakdowns):,}")
     if spec.queries:
         say(f"Queries    {len(spec.queries):,}")
     say(f"Mechanism  {mechanism}")
     say(f"Budget     {wording.budget(spec.privacy, rho)}")
-    say(f"Protects   {wording.protected(spec.privacy)}")
+    say(f"Protects   {wording.protected(spec)}")

@@ -14,11 +14,13 @@ Unit = Literal["rho", "epsilon"]
 class Budget:
     """An amount of rho, which buys Gaussian noise, or of pure epsilon, which buys Laplace noise.
 
-    Amounts in one unit add up. The cost of a request is a Budget too.
+    Amounts in one unit add up. The cost of a request is a Budget too. `delta` is a chance
+    that the guarantee fails outright, which finding levels needs. Those chances add up as well.
     """
 
     amount: Fraction
     unit: Unit = "rho"
+    delta: Fraction = Fraction(0)
 
     @classmethod
     def stated(
@@ -42,7 +44,7 @@ class Budget:
 
     def share(self, part: Fraction | int) -> "Budget":
         """Take this part of the amount."""
-        return Budget(self.amount * part, self.unit)
+        return Budget(self.amount * part, self.unit, self.delta * part)
 
     def split(self, ways: int) -> "Budget":
         """Take one of this many equal parts."""
@@ -51,7 +53,7 @@ class Budget:
     def __sub__(self, other: "Budget") -> "Budget":
         if other.unit != self.unit:
             raise ValueError("the request and the budget are in different units")
-        return Budget(self.amount - other.amount, self.unit)
+        return Budget(self.amount - other.amount, self.unit, self.delta - other.delta)
 
     def guarantee(
         self, epsilon: Fraction | None = None, delta: Fraction | None = None
@@ -60,4 +62,4 @@ class Budget:
         if self.is_pure:
             return Guarantee(float(self.rho), float(self.amount))
         stated = None if epsilon is None else float(epsilon)
-        return Guarantee(float(self.rho), stated, float(delta or 0))
+        return Guarantee(float(self.rho), stated, float(delta or 0), float(self.delta))

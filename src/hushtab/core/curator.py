@@ -3,10 +3,11 @@
 It works out each request's sensitivity, charges the budget, and only then touches the data.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from hushtab.core.budget import Budget
 from hushtab.core.noise.draws import Draws
 from hushtab.core.requests.amounts import GroupQuantiles
 from hushtab.core.requests.base import Measurable, Selectable
+from hushtab.core.requests.keys import KeyRequest
 from hushtab.core.requests.linear import Comparison
 from hushtab.core.requests.measurement import Measurement
 from hushtab.errors import BudgetError
@@ -29,6 +31,15 @@ class PrivateRows(Protocol):
 
     def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
         """Make a new int64 array where each row adds one, or its tally, to one cell a table."""
+
+    def key_weights(self, column: str, most: int) -> dict[str, int]:
+        """Add up, for each value of a column, the `key_weight` of every unit that has it.
+
+        A unit with more than `most` values counts for that many, chosen at random.
+        """
+
+    def of(self, terms: Any) -> "PrivateRows":
+        """Give the same units' rows under other public terms, such as those of one entity."""
 
 
 class AnswerLog(Protocol):
@@ -110,6 +121,24 @@ class Curator:
 
         return self._once(request, draw).astype(np.int64)
 
+    def discover(self, request: KeyRequest) -> list[str]:
+        """Find a column's common values, from the most common to the least, with noise."""
+        scale, threshold = request.scale, request.threshold
+        self._charge(request.cost)
+
+        def draw() -> np.ndarray:
+            weights = self._rows.key_weights(request.column, request.most_keys)
+            found = self._draws.passing(request, weights, scale, threshold)
+            return np.frombuffer(json.dumps(found).encode(), np.uint8).astype(float)
+
+        return json.loads(self._once(request, draw).astype(np.uint8).tobytes())
+
+    def part(self, terms: Any, budget: Budget) -> "Curator":
+        """Hand some of the budget to a Curator of the same units' rows under other terms."""
+        in_rho = Budget(budget.rho, "rho", budget.delta)
+        self._charge(budget if self._remaining.is_pure else in_rho)
+        return Curator(self._rows.of(terms), budget, self._draws, self._log)
+
     def exceeds(self, request: Comparison) -> bool:
         """Test an error against a threshold. A run is charged once, and ends at its first yes."""
         scale = request.scale(self._rows.max_rows())
@@ -137,7 +166,7 @@ class Curator:
 
     def _charge(self, cost: Budget) -> None:
         left = self._remaining - cost
-        if cost.amount <= 0 or left.amount < 0:
+        if cost.amount <= 0 or cost.delta < 0 or left.amount < 0 or left.delta < 0:
             raise BudgetError(
                 f"The request costs {float(cost.amount):.6g}, and "
                 f"{float(self._remaining.amount):.6g} remains."

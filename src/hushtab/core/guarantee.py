@@ -11,11 +11,15 @@ RARELY = 1e-6
 
 @dataclass(frozen=True)
 class Guarantee:
-    """A rho-zCDP guarantee, an (epsilon, delta) one, or both."""
+    """A rho-zCDP guarantee, an (epsilon, delta) one, or both.
+
+    The rho holds but for a chance of `failure`.
+    """
 
     rho: float | None = None
     epsilon: float | None = None
     delta: float = 0.0
+    failure: float = 0.0
 
     def detectable(self, fpr: float) -> float:
         """Bound the true-positive rate of any membership test with this false-positive rate."""
@@ -24,7 +28,10 @@ class Guarantee:
             odds = math.exp(min(self.epsilon, 700))
             most = min(1.0, odds * fpr + self.delta, 1 - (1 - fpr - self.delta) / odds)
         if self.rho is None or not 0 < fpr < 1:
-            return most if self.rho is None or fpr > 0 else 0.0
+            return most if self.rho is None or fpr > 0 else self.failure
+        if self.failure:
+            otherwise = Guarantee(self.rho).detectable(fpr / (1 - self.failure))
+            return min(most, otherwise + self.failure)
         least = fpr
         for _ in range(40):  # a test's yes or no is itself an output, so it obeys the same bound
             middle = (least + most) / 2
@@ -40,6 +47,8 @@ class Guarantee:
         return prior / (prior + (1 - prior) * math.exp(-min(losses)))
 
     def in_words(self) -> list[str]:
+        """State both bounds in sentences."""
+        rarely = f"{1 / (RARELY + self.failure):,.0f}" if self.failure else "a million"
         found, belief = (
             math.ceil(1000 * x) / 10 for x in (self.detectable(0.01), self.belief(0.5))
         )
@@ -47,7 +56,7 @@ class Guarantee:
             f"A test that wrongly flags 1% of outsiders can flag at most {found:g}% of the people "
             "in the data.",
             f"A 50% belief about one person can rise to at most {belief:g}%, in all but one "
-            "release in a million.",
+            f"release in {rarely}.",
         ]
 
 

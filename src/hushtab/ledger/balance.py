@@ -5,6 +5,7 @@ from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
 
 from hushtab import limits
+from hushtab.core.accounting import rho_for
 from hushtab.core.budget import Budget
 from hushtab.errors import BudgetError
 
@@ -50,15 +51,39 @@ class Balance:
         """Give the total rho of all the charges."""
         return sum((charge.rho for charge in self.charges), Fraction(0))
 
+    @property
+    def spent_delta(self) -> Fraction:
+        """Give the total delta that went on finding levels."""
+        return sum((Fraction(charge.delta or 0) for charge in self.charges), Fraction(0))
+
+    def total(self, more_delta: Fraction = Fraction(0)) -> Fraction:
+        """Give the rho that may be spent in all. Delta that finds levels cannot also buy rho."""
+        used = self.spent_delta + more_delta
+        if not used:
+            return self.rho
+        if self.epsilon is None or not self.delta:
+            raise BudgetError(
+                "Finding levels spends delta, and this ledger has none: its budget is "
+                f"{'rho alone' if self.epsilon is None else 'pure DP'}. List the levels instead."
+            )
+        if used >= self.delta:
+            raise BudgetError(
+                f"Finding levels needs delta {float(more_delta):.3g}, and the ledger has only "
+                f"{float(self.delta - self.spent_delta):.3g}, some of which its rho needs. "
+                "Nothing was spent. Lower the spec's delta."
+            )
+        return min(self.rho, rho_for(self.epsilon, self.delta - used))
+
     def waiting(self, job: str) -> list[Charge]:
         """List a job's unfinished releases and open sessions."""
         return [c for c in self.charges if c.job == job and c.status in ("unfinished", "open")]
 
     def require(self, budget: Budget) -> None:
         """Raise BudgetError unless the cost fits in what remains."""
+        total = self.total(budget.delta)
         if self.delta != 0 or self.epsilon is None:
             cost = Budget(budget.rho)
-            left = self.rho - self.spent
+            left = total - self.spent
         elif budget.is_pure:
             cost = budget
             left = self.epsilon - sum(charge.epsilon or 0 for charge in self.charges)
@@ -69,7 +94,9 @@ class Balance:
 
 
 def _refusal(name: str, cost: Fraction, left: Fraction) -> str:
-    fits = float(Context(prec=12, rounding=ROUND_FLOOR).divide(left.numerator, left.denominator))
+    fits = float(
+        Context(prec=12, rounding=ROUND_FLOOR).divide(*max(left, Fraction(0)).as_integer_ratio())
+    )
     text = (
         f"The request costs {name} {float(cost):.12g}, but the ledger has only {fits:.12g} "
         f"remaining, which is {float(cost - left):.3g} too little. Nothing was spent."

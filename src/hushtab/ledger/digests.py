@@ -15,6 +15,7 @@ from hushtab.cells.layout import Axis, Layout
 from hushtab.cells.tallies import Scale, Tally
 from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.core.requests.distances import DistanceRequest, Guess, Selection
+from hushtab.core.requests.keys import KeyRequest
 from hushtab.core.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
 from hushtab.core.requests.tables import TableRequest
 
@@ -27,6 +28,7 @@ _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
     Condition: ("Condition", ("column", "passes", "parts", "needs_all", "test")),
     GroupQuantiles: ("GroupQuantiles", ("counted", "tally", "share", "cost.amount", "cost.unit")),
     Indicator: ("Indicator", ("condition", "known")),
+    KeyRequest: ("KeyRequest", ("column", "most_keys", "cost.amount", "cost.delta")),
     LevelNumber: ("LevelNumber", ("column", "numbers")),
     Scale: ("Scale", ("value", "knots", "degrees")),
     Tally: ("Tally", ("where", "weights", "values", "unit")),

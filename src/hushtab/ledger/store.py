@@ -159,10 +159,11 @@ class Ledger:
                 for number, time, what, cost, pure_cost, *rest in rows
             ]
             balance = Balance(Fraction(rho), _fraction(epsilon), _fraction(delta), charges)
+            total = balance.total()
         except (ValueError, TypeError, ZeroDivisionError):
             raise self.damaged("an amount is unreadable") from None
         in_order = all(c.id == at and c.rho > 0 for at, c in enumerate(charges, 1))
-        if not in_order or balance.spent > balance.rho:
+        if not in_order or balance.spent > total:
             raise self.damaged("its charges do not add up")
         return balance
 
@@ -179,8 +180,8 @@ class Ledger:
         balance = self.balance()
         balance.require(claim.budget)
         self.run(
-            "INSERT INTO charges (id, time, what, rho, epsilon, job, status, format) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO charges (id, time, what, rho, epsilon, job, status, format, delta) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             len(balance.charges) + 1,
             datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             claim.what,
@@ -189,6 +190,7 @@ class Ledger:
             claim.job,
             status,
             FORMAT_VERSION,
+            _text(claim.budget.delta or None),
         )
         return self.take_over(self.balance().charges[-1], fingerprint)
 

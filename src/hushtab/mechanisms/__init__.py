@@ -19,7 +19,6 @@ from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.mechanisms.projection import Projection
-from hushtab.mechanisms.pure import better_pure
 from hushtab.spec.checked import CheckedSpec
 
 REGISTRY: dict[str, type[Mechanism]] = {
@@ -43,16 +42,9 @@ def kind_named(name: str) -> type[Mechanism]:
     return REGISTRY.get(name, Mechanism)
 
 
-def chosen(
-    spec: CheckedSpec, name: str | None, matrix: Any = None, has_ledger: bool = True
-) -> Mechanism:
-    """Make the mechanism that the caller names, or else the spec.
-
-    With no ledger, one that only chooses may spend an epsilon and delta as pure epsilon.
-    """
+def chosen(spec: CheckedSpec, name: str | None, matrix: Any = None) -> Mechanism:
+    """Make the mechanism that the caller names, or else the spec."""
     kind = named_kind(spec, name)
-    if kind.delegates and not has_ledger and matrix is None and (better := better_pure(spec)):
-        return better[0]
     if spec.has_targets:
         kind = _for_targets(spec, kind)
     pure = "rho" not in kind.units or spec.privacy.delta == 0

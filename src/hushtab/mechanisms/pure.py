@@ -114,8 +114,13 @@ def _agreeing(measured: SeparateTables) -> SeparateTables:
     return replace(measured, values=joined.ravel())
 
 
+def pure_mechanism(spec: CheckedSpec) -> Mechanism:
+    """Make the mechanism that spends the spec's epsilon as pure DP."""
+    return assembled(ProjectedLaplace if spec.weight is None else Auto, Problem.of(spec, pure=True))
+
+
 def better_pure(spec: CheckedSpec) -> tuple[Mechanism, float] | None:
-    """Make the mechanism that spends the spec's epsilon as pure DP, if it has the less error.
+    """Give the pure mechanism, if it has the less error.
 
     Also give its error as a share of what Gaussian noise would have.
     """
@@ -125,9 +130,8 @@ def better_pure(spec: CheckedSpec) -> tuple[Mechanism, float] | None:
     if spec.has_targets or any(own.targets for own in spec.tabulations):
         return None
     with suppress(SpecError), progress.muted():
-        weighted = spec.weight is not None
-        pure = assembled(Auto if weighted else ProjectedLaplace, Problem.of(spec, pure=True))
-        usual = assembled(Auto if weighted else Projection, Problem.of(spec))
+        pure = pure_mechanism(spec)
+        usual = assembled(Projection if spec.weight is None else Auto, Problem.of(spec))
         pure.check()
         ratio = _error_ratio(pure, usual)
         if ratio <= _CLEAR_GAIN or (ratio < 1 and not _model_may_win(pure)):

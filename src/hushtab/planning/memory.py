@@ -17,8 +17,8 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.support import threads
 
 _PROGRAM = 0.5e9  # Python, its libraries, the compiler and the readers' buffers
-_MOST_FOR_CODES = 2**29  # the rows' levels go to disk beyond this
-_MOST_FOR_ROW_LIMIT = 1e9  # so do the rows that wait to be limited
+_MOST_FOR_ROWS = 768 * 2**20  # the rows' levels go to disk beyond this
+_MOST_FOR_GROUPING = 5e8  # the bundles that are being sorted by unit
 _PIECE = 2**20  # cells written at a time
 _MOST_REPORTED_MARGINALS = 3_000_000
 _MOST_DRAWN_RECORDS = 2_000_000  # from a model, as a start for whole counts
@@ -39,10 +39,9 @@ def peak_gigabytes(problem: Problem, effort: Effort, is_projected: bool, rows: i
 def _data(spec: CheckedSpec, rows: int) -> float:
     row = len(spec.sizes) * np.min_scalar_type(max(spec.sizes)).itemsize
     row += 8 * len(spec.amounts)
-    codes = min(rows * row, _MOST_FOR_CODES)
     if spec.privacy.unit is None:
-        return codes
-    return codes + min(rows * (100 + 2 * row), _MOST_FOR_ROW_LIMIT)
+        return min(rows * row, _MOST_FOR_ROWS)
+    return min(rows * (row + 24), _MOST_FOR_ROWS) + min(rows * (50 + 4 * row), _MOST_FOR_GROUPING)
 
 
 def _listing(problem: Problem, effort: Effort) -> float:

@@ -1,8 +1,8 @@
 """The Plan: the accuracy that a spec will get, and the floors under it."""
 
 import math
-import warnings
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,8 @@ from hushtab.errors import HushtabError
 from hushtab.mechanisms.amounts.combined import least_budget
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
-from hushtab.mechanisms.common.problem import Problem, TooManyCells
-from hushtab.mechanisms.polynomial import Polynomial
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.linked.schedule import Schedule
 from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import Floor, floors_of
@@ -28,12 +28,14 @@ from hushtab.planning.statistics import (
     statistic_rows,
 )
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import checked_spec_of
 from hushtab.spec.text import table_title
 from hushtab.support import pages
 
 if TYPE_CHECKING:
     import pandas as pd
+
+SUPPOSED_LEVELS = 100  # of a column that discovers
 
 
 class Plan:
@@ -41,6 +43,7 @@ class Plan:
 
     def __init__(
         self,
+        schedule: Schedule,
         spec: CheckedSpec,
         choice: Choice,
         prepared: Mechanism,
@@ -48,6 +51,8 @@ class Plan:
         basis: str,
         rows: int | None,
     ) -> None:
+        self._schedule = schedule
+        self._parts: Mapping[str, Plan] = {spec.entity: self}
         self._spec = spec
         self._prepared = prepared
         self._forecast = forecast
@@ -57,8 +62,9 @@ class Plan:
         self.mechanism = self._kind.name
         self.basis = basis
         self.reason = choice.reason
-        self.rho = float(self._problem.budget.rho)
-        self.epsilon = verdict.epsilon_of(self._problem, self._problem.budget)
+        self._whole = Problem(checked_spec_of(schedule.spec), schedule.budget)
+        self.rho = float(schedule.budget.rho)
+        self.epsilon = verdict.epsilon_of(self._whole, schedule.budget)
         self.approximation = forecast.approximation or 0.0
 
     @property
@@ -83,7 +89,7 @@ class Plan:
     def _options(self) -> list[Option]:
         return options_for(self._spec, self._rows)
 
-    @cached_property
+    @property
     def _needed(self) -> Budget | None:
         return least_budget(self._kind, self._problem)
 
@@ -95,7 +101,7 @@ class Plan:
     @property
     def needed_epsilon(self) -> float | None:
         """Give the least epsilon that meets the spec's target margins, if it has any."""
-        return None if self._needed is None else verdict.epsilon_of(self._problem, self._needed)
+        return None if self._needed is None else verdict.epsilon_of(self._whole, self._needed)
 
     @property
     def verdict(self) -> str:
@@ -111,7 +117,31 @@ class Plan:
 
     @cached_property
     def _floor_notes(self) -> list[str]:
-        return verdict.on_pure_noise(self._spec, self._problem, self._forecast)
+        if self._whole.spec.linked or not self._whole.spec.is_settled:
+            return []
+        return verdict.on_pure_noise(self._whole.spec, self._whole, self._forecast)
+
+    @property
+    def people_needed(self) -> dict[str, int]:
+        """Give, for each column that discovers, the units at which a level is 95% sure."""
+        return {own.column: own.people_needed(0.95) for own in self._schedule.key_requests()}
+
+    @property
+    def _notes(self) -> list[str]:
+        """Say what is still to be found from the data."""
+        notes = [
+            f'A level of "{column}" is found 19 times in 20 if {people:,} people have it and no '
+            f"other. One with t values counts as 1 / sqrt(t). The tables suppose {SUPPOSED_LEVELS} "
+            "levels."
+            for column, people in self.people_needed.items()
+        ]
+        notes += [
+            f"The limit on {view.entity or 'rows'} will be chosen privately. These margins are for "
+            f"its cap of {view.privacy.max_rows:,}, and fall in proportion to it."
+            for view in self._whole.spec.views
+            if view.privacy.chooses_limit
+        ]
+        return notes + self._floor_notes
 
     @property
     def _has_only_statistics(self) -> bool:
@@ -145,11 +175,11 @@ class Plan:
 
     def detectable(self, fpr: float = 0.01) -> float:
         """Give the most members that any test can find, as a share, at this false-positive rate."""
-        return self._problem.guarantee.detectable(_require_share("fpr", fpr))
+        return self._whole.guarantee.detectable(_require_share("fpr", fpr))
 
     def belief(self, prior: float = 0.5) -> float:
         """Bound what a belief about one person can rise to, but for one release in a million."""
-        return self._problem.guarantee.belief(_require_share("prior", prior))
+        return self._whole.guarantee.belief(_require_share("prior", prior))
 
     def stderr(self, *by: str) -> np.ndarray:
         """Give the standard error of each cell of a table, with axes in the order asked."""
@@ -192,7 +222,7 @@ class Plan:
             ("Budget", f"epsilon {self.epsilon:.4g} (rho {self.rho:.4g})"),
             ("RMSE", f"{self.rmse:,.2f} counts a cell ({self.basis})"),
             ("Verdict", self.verdict),
-            ("Risk", " ".join(self._problem.guarantee.in_words())),
+            ("Risk", " ".join(self._whole.guarantee.in_words())),
         ]
         tables = [
             [
@@ -213,9 +243,9 @@ class Plan:
             grids.insert(0, (list(STATISTIC_HEADER), statistic_grid(self._statistics)))
         return pages.in_notebook(
             "summary.html",
-            title="Plan",
+            title=f"Plan for {self._spec.entity}" if self._spec.entity else "Plan",
             details=details,
-            notes=self._floor_notes,
+            notes=self._notes,
             grids=grids,
             charts=[],
         )
@@ -228,59 +258,3 @@ def _require_share(name: str, value: float) -> float:
     if not 0 < value < 1:
         raise HushtabError(f"{name} is {value}, but it must be between 0 and 1, such as 0.05.")
     return value
-
-
-def plan(
-    spec: Spec, mechanism: str | None = None, *, rows: int | None = None, ledger: bool = False
-) -> Plan:
-    """Predict the error of a release, without reading any data.
-
-    `rows` is a public, rough number of rows. It lets `auto` say what it will choose, and gives the
-    floors that hold for every mechanism. `ledger` says that the release will be charged to one.
-    """
-    checked = checked_spec_of(spec)
-    if rows is not None and not (isinstance(rows, int | np.integer) and 1 <= rows <= 10**15):
-        raise HushtabError(f"rows is {rows!r}, but it must be a whole number from 1 to 10^15.")
-    rows = checked.release.rows if rows is None else int(rows)
-    prepared, choice = _resolved(checked, mechanism, rows, bool(ledger))
-    try:
-        mechanisms.require_runnable(prepared)
-    except TooManyCells as refusal:
-        warnings.warn(f"This can be planned, but not released. {refusal}", RuntimeWarning, 2)
-    forecast = prepared.forecast()
-    if forecast is None:
-        name, forecast = _if_measured(checked, prepared.problem)
-        basis = f"if `{name}` measured everything; a model's own error depends on the data"
-    elif checked.weight is not None:
-        basis = "if weights reach max_weight"
-    elif forecast.approximation is not None:
-        basis = "noise alone"
-    elif forecast.is_projected or checked.release.whole:
-        basis = "before projection or rounding"
-    else:
-        basis = "exact"
-    return Plan(checked, choice, prepared, forecast, basis, rows)
-
-
-def _resolved(
-    spec: CheckedSpec, name: str | None, rows: int | None, has_ledger: bool
-) -> tuple[Mechanism, Choice]:
-    """Make the mechanism that would run, as far as that can be known, and say why it would."""
-    mechanism = mechanisms.chosen(spec, name, has_ledger=has_ledger)
-    if spec.has_targets:
-        return mechanism, mechanisms.named_kind(spec, name).choice_for_targets(spec)
-    choice = mechanism.choice(rows)
-    if choice.mechanism not in (None, mechanism.name):
-        mechanism = mechanisms.chosen(spec, choice.mechanism)
-    return mechanism, Choice(mechanism.name, choice.reason)
-
-
-def _if_measured(spec: CheckedSpec, problem: Problem) -> tuple[str, Forecast]:
-    """Predict the error of measuring everything, which a model's plan shows in place of its own."""
-    if problem.is_summary:  # the same noise as `optimal`, with no need to list the tables
-        exact = Polynomial(problem, problem.spec.order).forecast()
-        return "optimal", replace(exact, approximation=None)
-    name = "laplace" if problem.budget.is_pure else "gaussian" if problem.has_queries else "optimal"
-    forecast = mechanisms.chosen(spec, name).forecast()
-    assert forecast is not None
-    return name, forecast

@@ -1,8 +1,8 @@
 """What a release holds, and the figures for each cell that follow from it."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,19 +18,22 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.schema import FlagKeys
 from hushtab.spec.sql.statements import Statement
-from hushtab.spec.workload import Workload
+from hushtab.spec.workload import TableNames, Workload
 
 FIGURES = ("count", "low", "high", "stderr")
 
 
 @dataclass(frozen=True, eq=False)
 class ReleaseData:
-    """Everything that a Release holds. `stated` is the spec as its user wrote it."""
+    """One entity's part of a release. `stated` is its flat spec, and `budget` its own share.
+
+    The `guarantee` is that of the whole release.
+    """
 
     stated: Spec
     budget: Budget
     outcome: Outcome
-    created: str
+    guarantee: Guarantee
     is_summary: bool = False
     from_format_1: bool = False  # whether it was read from a folder of format 1
 
@@ -54,11 +57,6 @@ class ReleaseData:
     def domain(self) -> Domain:
         """Give the axes that the measurements use."""
         return self.problem.domain
-
-    @property
-    def guarantee(self) -> Guarantee:
-        """Give what the release promises."""
-        return self.problem.guarantee
 
     @property
     def critical_value(self) -> float:
@@ -97,6 +95,23 @@ class ReleaseData:
         if not self.is_summary:
             return self.workload.layout.cells
         return sum(request.count << request.order for request in self.spec.requests)
+
+    @property
+    def table_names(self) -> Sequence[tuple[str, ...]]:
+        """Give the columns of each requested table. A summary works them out on demand."""
+        if self.is_summary:
+            return TableNames(self.spec)
+        layout = self.workload.layout
+        return [self.spec.names(layout.axes_of(at)) for at in range(len(layout))]
+
+    def unbiased(self) -> "ReleaseData":
+        """Give the same part before projection or rounding."""
+        outcome = self.outcome
+        if outcome.unbiased is None:
+            return self
+        listed = outcome.listed and replace(outcome.listed, values=outcome.listed.unbiased)
+        unbiased = replace(outcome, counts=outcome.unbiased, unbiased=None, facts={}, listed=listed)
+        return replace(self, outcome=unbiased)
 
     @cached_property
     def _no_tables(self) -> Layout:

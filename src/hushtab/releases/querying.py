@@ -16,6 +16,7 @@ from hushtab.inference.amounts.quantiles import Quantiles
 from hushtab.inference.base import QueryAnswers, Totals
 from hushtab.releases import estimates, tidy
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.publication import Publication
 from hushtab.spec.sql.selects import Figure, Select
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.statistic import Filter, Statistic
@@ -49,6 +50,14 @@ def query(contents: ReleaseData, sql: str) -> "pd.DataFrame":
         }
     frame = tidy.frame([contents.spec.columns[at] for at in select.groups], numbers)
     return frame.iloc[rows].reset_index(drop=True)
+
+
+def all_answers(publication: Publication) -> "pd.DataFrame":
+    """Answer the listed queries, entity by entity."""
+    import pandas as pd
+
+    frames = [listed_answers(part) for part in publication.parts.values()]
+    return pd.concat([own for own in frames if len(own)] or frames, join="inner", ignore_index=True)
 
 
 def listed_answers(contents: ReleaseData, arranged: bool = True) -> "pd.DataFrame":

@@ -16,9 +16,9 @@ from hushtab.releases import estimates, querying, synthesis, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts, report, workbook
 from hushtab.releases.output import folder as folder_format
-from hushtab.releases.querying import listed_answers
+from hushtab.releases.publication import Publication
+from hushtab.releases.querying import all_answers
 from hushtab.spec.model import Spec
-from hushtab.spec.workload import TableNames
 from hushtab.support import pages, progress
 from hushtab.support.atomic import new_file, new_folder
 from hushtab.support.words import counted
@@ -37,56 +37,63 @@ class Receipt(Protocol):
 class Release:
     """The result of `hushtab.release` or `hushtab.load`. All of it is safe to publish."""
 
-    def __init__(self, contents: ReleaseData, _receipt: Receipt | None = None) -> None:
-        self._contents = contents
+    def __init__(self, contents: Publication, _receipt: Receipt | None = None) -> None:
+        self._publication = contents
         self._receipt = _receipt
 
-    def __reduce__(self) -> tuple[type, tuple[ReleaseData]]:
-        return Release, (self._contents,)  # a copy must not carry the ledger's path and token
+    def __reduce__(self) -> tuple[type, tuple[Publication]]:
+        return Release, (self._publication,)  # a copy must not carry the ledger's path and token
+
+    @property
+    def _contents(self) -> ReleaseData:
+        return self._publication.main
 
     @property
     def spec(self) -> Spec:
-        """Give the spec that the release was made from."""
-        return self._contents.stated
+        """Give the spec that the release was made from, with any levels and limits it found."""
+        return self._publication.stated
 
     @property
     def mechanism(self) -> str:
-        """Name the mechanism that ran."""
-        return self._contents.mechanism
+        """Name the mechanism that ran, or each of them if the entities' differ."""
+        return self._publication.mechanism
 
     @property
     def rho(self) -> float:
         """Give the budget that was spent."""
-        return float(self._contents.budget.rho)
+        return float(self._publication.budget.rho)
 
     @property
     def tables(self) -> Sequence[tuple[str, ...]]:
         """Give the columns of each requested table. A summary works them out on demand."""
-        if self._contents.is_summary:
-            return TableNames(self._contents.spec)
-        layout = self._contents.workload.layout
-        return [self._contents.spec.names(layout.axes_of(at)) for at in range(len(layout))]
+        names = [part.table_names for part in self._publication.parts.values()]
+        return names[0] if len(names) == 1 else [by for own in names for by in own]
 
     def counts(self, *by: str) -> np.ndarray:
         """Give a table's counts, with axes in the order asked and levels in declared order."""
-        table = self._contents.one_table(by)
-        return table.cut(self._contents.counts(table), 0)
+        part = self._publication.part_for(by)
+        table = part.one_table(by)
+        return table.cut(part.counts(table), 0)
 
     def parity(self, *by: str) -> float:
         """Count rows with an even number of these yes/no columns at yes, less those with odd.
 
         Divide by `parity()`, the number of rows, for the moment of the columns coded as +1 and -1.
         """
-        table = self._contents.one_table(by)
+        part = self._publication.part_for(by)
+        table = part.one_table(by)
         for name, at in zip(by, table.axes_of(0), strict=True):
             if table.sizes[at] != 2:
                 raise HushtabError(f'A parity needs yes/no columns, and "{name}" is not one.')
-        return float(parities.of_tables(table, self._contents.counts(table))[0])
+        return float(parities.of_tables(table, part.counts(table))[0])
 
     def stderr(self, *by: str) -> np.ndarray:
         """Give the standard error of each of those counts."""
-        table = self._contents.one_table(by)
-        outcome = self._contents.outcome
+        part = self._publication.part_for(by)
+        table = part.one_table(by)
+        outcome = part.outcome
+        if part.spec.weight is not None:
+            raise HushtabError("Weighted counts have no standard error. Use table()'s intervals.")
         if outcome.errors is None or outcome.unbiased is not None:
             remedy = "table()'s intervals, if any" if outcome.bounds is None else "error_bound()"
             if outcome.errors is not None:
@@ -100,28 +107,31 @@ class Release:
     @property
     def unbiased(self) -> "Release":
         """Give the same release before projection or rounding: unbiased, with standard errors."""
-        outcome = self._contents.outcome
-        if outcome.errors is None:
-            raise HushtabError(f"A release by `{self.mechanism}` has no unbiased counts.")
-        if outcome.unbiased is None:
+        parts = self._publication.parts
+        for part in parts.values():
+            if part.outcome.errors is None and part.spec.weight is None:
+                raise HushtabError(f"A release by `{part.mechanism}` has no unbiased counts.")
+        if all(part.outcome.unbiased is None for part in parts.values()):
             return self
-        listed = outcome.listed and replace(outcome.listed, values=outcome.listed.unbiased)
-        unbiased = replace(outcome, counts=outcome.unbiased, unbiased=None, facts={}, listed=listed)
-        return Release(replace(self._contents, outcome=unbiased), self._receipt)
+        unbiased = {entity: part.unbiased() for entity, part in parts.items()}
+        return Release(replace(self._publication, parts=unbiased), self._receipt)
 
     @property
     def facts(self) -> dict[str, Any]:
-        """Say how the run went, such as which set was projected onto and whether that converged."""
-        return copy.deepcopy(dict(self._contents.outcome.facts))
+        """Say how the run went: the levels and limits found, and what the mechanism reports."""
+        publication = self._publication
+        own = {entity: dict(part.outcome.facts) for entity, part in publication.parts.items()}
+        return copy.deepcopy({**publication.facts, **own.get("", {"entities": own})})
 
     def table(self, *by: str, population: bool = False) -> "pd.DataFrame":
         """Give a row for each cell: its labels, `count`, `low` and `high` (95%), and any `stderr`.
 
         With `population`, the interval also covers the error of having only a random sample.
         """
-        spec = self._contents.spec
+        part = self._publication.part_for(by)
+        spec = part.spec
         table = spec.table(by)
-        figures = estimates.count_figures(self._contents, table, population)
+        figures = estimates.count_figures(part, table, population)
         return tidy.frame([spec.columns[at] for at in table], figures)
 
     def estimates(
@@ -132,39 +142,42 @@ class Release:
         `name` chooses among entries of [[tables]] that are about different rows. With
         `population`, the 95% interval also covers the error of having only a random sample.
         """
-        return estimates.estimates(self._contents, statistic, by, name, population)
+        part = self._publication.part_for(by, statistic, name)
+        return estimates.estimates(part, statistic, by, name, population)
 
     def query(self, sql: str) -> "pd.DataFrame":
         """Answer one SELECT, in a frame like that of `table`. It spends nothing."""
-
-        return querying.query(self._contents, sql)
+        return querying.query(self._publication.part_for_query(sql), sql)
 
     def answers(self) -> "pd.DataFrame":
         """Answer the spec's queries, then the matrix's rows: `query`, `group` and figures."""
-
         with progress.shown():
-            return listed_answers(self._contents)
+            return all_answers(self._publication)
 
     def error_bound(self, *by: str) -> float:
         """Give a 95% upper bound on a table's L1 error in counts, after `adaptive`."""
-        bounds = self._contents.outcome.bounds
-        table = self._contents.spec.table(by)
+        part = self._publication.part_for(by)
+        bounds = part.outcome.bounds
+        table = part.spec.table(by)
         if bounds is None:
             raise HushtabError("Only `adaptive` gives error bounds. See table() for intervals.")
-        number = self._contents.table_numbers.get(frozenset(table))
+        number = part.table_numbers.get(frozenset(table))
         if number is None:
             raise HushtabError(
                 f"The table by {list(by)} was not requested, so its error was not measured."
             )
         return float(bounds.values[number])
 
-    def synthesize(self, rows: int | None = None) -> "pd.DataFrame":
+    def synthesize(self, rows: int | None = None) -> Any:
         """Make up rows of declared levels that keep the release's tables. It spends nothing.
 
         By default there are as many as the release's own total. The same call gives the same rows.
+        With [entities], it gives a frame for each, by name.
         """
         with progress.shown():
-            return synthesis.frame(self._contents, rows)
+            parts = self._publication.parts
+            frames = {entity: synthesis.frame(part, rows) for entity, part in parts.items()}
+        return frames.get("", frames)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a new release folder. It appears whole or not at all, and replaces nothing."""
@@ -173,17 +186,17 @@ class Release:
             advice += " If it is gone, with no figure seen or saved, releasing anew is safe."
         charge = nullcontext() if self._receipt is None else self._receipt.saving()
         with charge, advising(advice), progress.shown(), new_folder(folder) as staging:
-            folder_format.write(self._contents, staging)
+            folder_format.write(self._publication, staging)
 
     def to_excel(self, path: str | os.PathLike[str]) -> None:
         """Write the tables as cross-tabs, with totals and margins of error, to a new .xlsx file."""
         if Path(path).suffix.lower() != ".xlsx":
             raise HushtabError(f"The workbook's name is {path}, but it must end in .xlsx.")
         with progress.shown(), new_file(Path(path).expanduser()) as staging:
-            workbook.write_workbook(self._contents, staging)
+            workbook.write_workbook(self._publication, staging)
 
     def _repr_html_(self) -> str:
-        overview = report.overview(self._contents)
+        overview = report.overview(self._publication)
         overview["notes"] += overview["caveats"]
         drawn = charts.main_charts(self._contents, estimates.published(self._contents))[:2]
         return pages.in_notebook(
@@ -191,7 +204,7 @@ class Release:
         )
 
     def __repr__(self) -> str:
-        tables = counted(self._contents.table_count, "table")
+        tables = counted(self._publication.table_count, "table")
         return f"<Release: {tables}, {self.mechanism}, rho {self.rho:.4g}>"
 
 

@@ -1,15 +1,19 @@
 """Sentences that the terminal and the report share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
 from hushtab.core.accounting import epsilon_for
 from hushtab.mechanisms import kind_named
+from hushtab.mechanisms.common.base import Mechanism
 from hushtab.planning.verdict import USUAL_DELTA
+from hushtab.releases.publication import Publication
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.privacy import Privacy
 from hushtab.support.words import counted
+
+_MUCH_DROPPED = 0.05
 
 
 def budget(privacy: Privacy, rho: Fraction) -> str:
@@ -25,21 +29,62 @@ def budget(privacy: Privacy, rho: Fraction) -> str:
     )
 
 
-def protected(privacy: Privacy) -> str:
+def protected(spec: CheckedSpec) -> str:
     """Say what one unit of privacy is."""
-    if privacy.unit is None:
+    if spec.privacy.unit is None:
         return "each row"
-    return f'each "{privacy.unit}", counted in at most {counted(privacy.max_rows, "row")}'
+    limits = [
+        counted(view.privacy.max_rows, "row") + (f" of {view.entity}" if view.entity else "")
+        for view in spec.views
+    ]
+    return f'each "{spec.privacy.unit}", counted in at most {" and ".join(limits)}'
 
 
-def notes(facts: Mapping[str, Any]) -> list[str]:
-    """Say how the counts were made, where the mechanism's name does not say it all."""
-    return [note for name, own in facts.items() for note in kind_named(name).explain(own)]
+def notes(publication: Publication) -> list[str]:
+    """Say how levels, limits and counts were found, where the mechanism's name does not."""
+    found = [
+        f'{counted(own["found"], "level")} of "{column}" were found privately. One that '
+        f"{own['people_needed']:,} people have is nearly always found; rarer ones are pooled."
+        for column, own in publication.facts.get("levels", {}).items()
+    ]
+    found += [_on_limit(entity, own) for entity, own in publication.facts.get("limits", {}).items()]
+    return found + _of_parts(publication, lambda kind, facts: kind.explain(facts))
 
 
-def caveats(facts: Mapping[str, Any]) -> list[str]:
+def caveats(publication: Publication) -> list[str]:
     """Say what went wrong in the run, if anything."""
-    return [note for name, own in facts.items() for note in kind_named(name).caveats(own)]
+    found = [
+        f'{own["passed"]:,} levels of "{column}" were found, but the tables could hold only the '
+        f"commonest {own['found']:,}."
+        for column, own in publication.facts.get("levels", {}).items()
+        if own["found"] < own["passed"]
+    ]
+    found += [
+        f"The limit on {entity or 'rows'} drops about {own['dropped']:.0%} of them, so counts and "
+        "sums are too low by about that much. Their intervals do not allow for it."
+        for entity, own in publication.facts.get("limits", {}).items()
+        if own["low"] > _MUCH_DROPPED
+    ]
+    return found + _of_parts(publication, lambda kind, facts: kind.caveats(facts))
+
+
+def _on_limit(entity: str, facts: Mapping[str, Any]) -> str:
+    chosen = ", which was chosen privately," if facts["chosen"] else ""
+    return (
+        f"The limit of {facts['max_rows']:,} {entity or 'rows'} for each unit{chosen} drops about "
+        f"{facts['dropped']:.1%} of them (95% interval: {facts['low']:.1%} to {facts['high']:.1%})."
+    )
+
+
+def _of_parts(
+    publication: Publication, sentences: Callable[[type[Mechanism], Any], list[str]]
+) -> list[str]:
+    return [
+        f"{entity}: {sentence}" if entity else sentence
+        for entity, part in publication.parts.items()
+        for name, facts in part.outcome.facts.items()
+        for sentence in sentences(kind_named(name), facts)
+    ]
 
 
 def asked_for(spec: CheckedSpec, tables: int) -> str:

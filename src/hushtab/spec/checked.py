@@ -8,12 +8,13 @@ from itertools import combinations
 
 from hushtab import limits
 from hushtab.errors import SpecError
-from hushtab.spec.columns.column import Column, column_from
+from hushtab.spec.columns.column import Column, column_from, columns_from
 from hushtab.spec.privacy import Privacy, privacy_from
 from hushtab.spec.schema import (
     ColumnKeys,
     FlagKeys,
     InputKeys,
+    PrivacyKeys,
     QueryKeys,
     ReleaseKeys,
     SpecKeys,
@@ -31,6 +32,7 @@ from hushtab.spec.statistics.breakdowns import (
 )
 from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure, measures_from
 from hushtab.spec.statistics.statistic import COUNT, Filter
+from hushtab.spec.structure.entities import Entities, entities_from
 from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
 from hushtab.spec.structure.records import PossibleRecords
 from hushtab.spec.structure.rules import Rule, nesting_from, rule_from
@@ -66,6 +68,38 @@ class CheckedSpec:
     selects: tuple[Select, ...] = field(compare=False)
     amounts: tuple[Measure, ...]  # all that is read as a real number
     breakdowns: tuple[Breakdown, ...]
+    entities: Entities
+    entity: str = ""  # for a view, the one whose rows it counts
+    linked: tuple["CheckedSpec", ...] = ()  # each entity's view, if the spec has [entities]
+    is_asked: bool = True  # a view may have no tables and no queries
+
+    @property
+    def views(self) -> tuple["CheckedSpec", ...]:
+        """List a flat spec for each entity. A spec with no [entities] is its own."""
+        return self.linked or (self,)
+
+    @property
+    def discovers(self) -> bool:
+        """Say whether any column has levels that are still to be found."""
+        return any(column.discovers for column in self.columns)
+
+    @property
+    def is_settled(self) -> bool:
+        """Say whether every level and every limit on rows is known."""
+        return not self.discovers and not any(view.privacy.chooses_limit for view in self.views)
+
+    def columns_of(self, entity: str) -> list[int]:
+        """List the columns that are read from one entity's data."""
+        return [at for at in self.read_columns if self.entities.of_column[at] == entity]
+
+    def amounts_of(self, entity: str) -> list[int]:
+        """List the amounts that are read from one entity's data."""
+        return [at for at, owner in enumerate(self.entities.of_amount) if owner == entity]
+
+    def cells_of_a_unit(self, by: Sequence[int]) -> int:
+        """Give the most cells of a table that a unit is in. Its parents' levels are fixed."""
+        own = [self.sizes[at] for at in by if self.entities.of_column[at] == self.entity]
+        return min(self.privacy.max_rows, math.prod(own))
 
     @cached_property
     def statements(self) -> tuple[Statement, ...]:
@@ -102,6 +136,11 @@ class CheckedSpec:
         return [at for at, column in enumerate(self.columns) if column.field and at not in derived]
 
     @property
+    def measures(self) -> list[Measure]:
+        """List the amounts that statistics may be of: not the weight, nor the frequency."""
+        return [own for own in self.amounts if own.name not in (WEIGHT, FREQUENCY)]
+
+    @property
     def weight(self) -> Measure | None:
         """Give the survey weight, if there is one."""
         return next((amount for amount in self.amounts if amount.name == WEIGHT), None)
@@ -113,8 +152,7 @@ class CheckedSpec:
 
     def reader(self) -> SqlReader:
         """Make a reader of SQL and statistics about this spec."""
-        measures = [own for own in self.amounts if own.name not in (WEIGHT, FREQUENCY)]
-        return SqlReader(self.columns, measures)
+        return SqlReader(self.columns, self.measures, self.privacy.unit_fields, self.entities.names)
 
     def without_statistics(self) -> "CheckedSpec":
         """Give the spec of the plain counts alone."""
@@ -167,12 +205,22 @@ class CheckedSpec:
         return tuple(self.columns[at].name for at in table)
 
 
-def checked_from(keys: SpecKeys) -> CheckedSpec:
-    """Check everything that can be checked without data."""
-    privacy = privacy_from(keys.privacy, any(table.margin is not None for table in keys.tables))
-    _require_sections(keys, privacy)
-    columns = tuple(column_from(name, column) for name, column in keys.columns.items())
-    columns = columns or (ALL_ROWS,)
+@dataclass(frozen=True)
+class UnitSizes:
+    """Asks an engine for one row a unit, whose one amount is the unit's rows in this view."""
+
+    view: CheckedSpec
+
+
+def checked_from(keys: SpecKeys, siblings: Sequence[str] = ()) -> CheckedSpec:
+    """Check everything that can be checked without data. A view is told every entity's name."""
+    has_targets = bool(siblings) or any(table.margin is not None for table in keys.tables)
+    privacy = privacy_from(_privacy_keys(keys), has_targets)
+    if not siblings:
+        _require_sections(keys, privacy)
+    columns = columns_from(keys.columns) or (ALL_ROWS,)
+    if any(column.discovers for column in columns):
+        _require_discoverable(keys, privacy)
     _require_distinct_names(columns)
     _require_readable(keys.input)
     _require_sound_flags(keys.release.flags)
@@ -181,7 +229,11 @@ def checked_from(keys: SpecKeys) -> CheckedSpec:
     nestings = fine_first(columns, derivations(columns, list(keys.columns.values())) + declared)
     rules = tuple(rule_from(k, n, columns, positions) for n, k in enumerate(keys.impossible, 1))
     amounts = measures_from(keys, columns)
-    reader = SqlReader(columns, amounts[: len(keys.measures)])
+    entities = entities_from(keys, columns, nestings, amounts)
+    for number, table in enumerate(keys.tables, 1):
+        entities.known(table.entity or entities.names[0], f"table {number}")
+    measures = amounts[: len(keys.measures)]
+    reader = SqlReader(columns, measures, privacy.unit_fields, siblings or entities.names)
     requests, breakdowns = _tables(keys, columns, reader, privacy)
     spec = CheckedSpec(
         privacy=privacy,
@@ -196,15 +248,45 @@ def checked_from(keys: SpecKeys) -> CheckedSpec:
         selects=_selects(keys.queries, reader),
         amounts=amounts,
         breakdowns=breakdowns,
+        entities=entities,
+        is_asked=bool(keys.tables or keys.queries),
     )
     require_small_statistics(spec, spec.tabulations)
     return spec
 
 
+def _privacy_keys(keys: SpecKeys) -> PrivacyKeys:
+    """Give [privacy]. With [entities] the limits are in their views, so one stands in here."""
+    if not keys.entities:
+        return keys.privacy
+    if keys.privacy.unit is None or keys.privacy.max_rows is not None:
+        raise SpecError(
+            'With [entities], [privacy] names the id that links them, such as unit = "patient", '
+            "and each entity has its own max_rows."
+        )
+    names = {fold(name) for name in keys.entities} - {"", "data"}
+    if not len(names) == len(keys.entities) <= limits.ENTITIES or "=" in "".join(names):
+        raise SpecError(
+            f'[entities] takes up to {limits.ENTITIES} different names. None may be "data", or '
+            'hold "=".'
+        )
+    return keys.privacy.model_copy(update={"max_rows": 1})
+
+
+def _require_discoverable(keys: SpecKeys, privacy: Privacy) -> None:
+    if privacy.epsilon is None or not privacy.delta:
+        raise SpecError(
+            "discover = true needs epsilon and a delta above 0 in [privacy]. A level that only one "
+            "person has is shown with a tiny chance, which neither pure DP nor rho alone allows."
+        )
+    if not 0.01 <= keys.release.discovery <= 0.99:
+        raise SpecError(f"discovery is {keys.release.discovery}, but it must be from 0.01 to 0.99.")
+
+
 def _require_sections(keys: SpecKeys, privacy: Privacy) -> None:
     if keys.queries and not privacy.has_budget:
         raise SpecError("queries have no target margins, so [privacy] needs a budget.")
-    if not keys.columns and not keys.measures:
+    if not keys.columns and not keys.measures and not keys.entities:
         raise SpecError(
             'it has no columns. Add [columns] with a line such as sex = { values = ["F", "M"] }.'
         )
@@ -272,11 +354,14 @@ def require_small_statistics(spec: CheckedSpec, tabulations: Sequence[Tabulation
     """Refuse a statistic with too many groups."""
     for tabulation in tabulations:
         cells = math.prod(spec.sizes[at] for at in tabulation.by)
-        if cells > limits.STATISTIC_CELLS:
+        bins = tabulation.bins * (
+            1 if spec.weight is None else 3
+        )  # a weight has three slots or more
+        if cells > (most := min(limits.STATISTIC_CELLS, limits.TALLY_SLOTS // bins)):
             raise SpecError(
                 f'"{tabulation.statistics[0].text}" by {list(spec.names(tabulation.by))} has '
-                f"{cells:,} cells, and the limit for a weighted count or another statistic is "
-                f"{limits.STATISTIC_CELLS:,}. Use fewer columns or coarser levels."
+                f"{cells:,} cells, and the limit for it is {most:,}. Use fewer columns, coarser "
+                "levels or fewer quantiles."
             )
 
 
@@ -300,6 +385,8 @@ def _require_distinct_names(columns: Sequence[Column]) -> None:
 
 
 def _require_readable(options: InputKeys) -> None:
+    if options.table is not None and options.sql is not None:
+        raise SpecError("[input] gives both table and sql. Give one.")
     if options.delimiter in ('"', "\n", "\r"):
         raise SpecError("[input] delimiter cannot be a quote or a line break.")
     try:

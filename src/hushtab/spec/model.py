@@ -5,29 +5,55 @@ import copy
 import os
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hushtab.errors import SpecError
 from hushtab.spec.checked import CheckedSpec, checked_from
 from hushtab.spec.columns.column import column_rows
+from hushtab.spec.public_files import with_lookups
 from hushtab.spec.schema import (
     plain,
     validated,
 )
 from hushtab.spec.text import Level
+from hushtab.spec.views import view_documents, with_owners
 from hushtab.support import pages
 
 
 class Spec:
     """The public description of a release: privacy terms, columns and tables."""
 
-    def __init__(self, document: Mapping[str, Any], *, _source: str = "spec") -> None:
+    def __init__(
+        self, document: Mapping[str, Any], *, _source: str = "spec", _folder: Path = Path()
+    ) -> None:
         try:
             self._document: dict[str, Any] = plain(document)
-            self._checked = checked_from(validated(self._document))
+            keys = validated(self._document)
+            if any(column.lookup for column in keys.columns.values()):
+                self._document = with_lookups(self._document, _folder)
+                keys = validated(self._document)
+            self._checked = checked_from(keys)
+            self._views: dict[str, Spec] = {}
+            if keys.entities:
+                self._link()
         except SpecError as error:
             raise SpecError(f"{_source}: {error}") from None
+
+    def _link(self) -> None:
+        """Make each entity's view."""
+        whole = self._checked
+        for entity, document in view_documents(self._document, whole).items():
+            view = self._views[entity] = Spec.__new__(Spec)
+            view._document = document
+            view._views = {}
+            try:
+                checked = checked_from(validated(document), whole.entities.names)
+            except SpecError as error:
+                raise SpecError(f'for the entity "{entity}", {error}') from None
+            view._checked = with_owners(checked, whole, entity)
+        self._checked = replace(whole, linked=tuple(v._checked for v in self._views.values()))
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "Spec":
@@ -47,7 +73,7 @@ class Spec:
             raise SpecError(f"{path}: the spec is not UTF-8 text. Save it as UTF-8.") from None
         except (ValueError, RecursionError) as error:
             raise SpecError(f"{path}: the spec is not valid TOML: {error}.") from None
-        return cls(document, _source=str(path))
+        return cls(document, _source=str(path), _folder=Path(path).parent)
 
     def to_dict(self) -> dict[str, Any]:
         """Copy the spec's keys, to change and pass to `from_dict`."""
@@ -92,3 +118,9 @@ def checked_spec_of(spec: Spec) -> CheckedSpec:
             "Spec.from_dict({...})."
         )
     return spec._checked
+
+
+def views_of(spec: Spec) -> dict[str, Spec]:
+    """Give the flat spec of each entity that has tables or queries, by the entity's name."""
+    views = spec._views or {"": spec}
+    return {name: view for name, view in views.items() if view._checked.is_asked}

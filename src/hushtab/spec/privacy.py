@@ -1,6 +1,6 @@
 """The privacy terms, as the exact decimals that the user wrote."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from hushtab import limits
@@ -10,17 +10,27 @@ from hushtab.spec.schema import PrivacyKeys
 
 @dataclass(frozen=True)
 class Privacy:
-    """Either rho, or epsilon with delta. One unit adds at most `max_rows` rows."""
+    """Either rho, or epsilon with delta. One unit adds at most `max_rows` rows.
+
+    If the limit is still to be chosen, `max_rows` is its cap.
+    """
 
     epsilon: Fraction | None
     delta: Fraction | None
     rho: Fraction | None
-    unit: str | None
+    unit_fields: tuple[str, ...]
     max_rows: int
+    chooses_limit: bool = False
+    share: Fraction = field(default=Fraction(1), compare=False)  # of the budget, for the tables
+
+    @property
+    def unit(self) -> str | None:
+        """Name the unit's id, unless each row is a unit."""
+        return " and ".join(self.unit_fields) or None
 
     @property
     def has_budget(self) -> bool:
-        """If not, the budget is the least that meets the tables' target margins."""
+        """Say whether it has one. If not, it gets the least that meets the target margins."""
         return self.epsilon is not None or self.rho is not None
 
 
@@ -40,7 +50,8 @@ def privacy_from(keys: PrivacyKeys, has_targets: bool = False) -> Privacy:
             "below 1 / (number of people), such as 1e-9."
         )
     delta = None if keys.delta is None else Fraction(str(keys.delta))
-    return Privacy(epsilon, delta, rho, keys.unit, _max_rows(keys))
+    fields = (keys.unit,) if isinstance(keys.unit, str) else tuple(keys.unit or ())
+    return Privacy(epsilon, delta, rho, fields, _max_rows(keys, fields), keys.max_rows == "auto")
 
 
 def _within(name: str, value: float | None, bounds: tuple[float, float]) -> Fraction | None:
@@ -51,23 +62,31 @@ def _within(name: str, value: float | None, bounds: tuple[float, float]) -> Frac
     return Fraction(str(value))
 
 
-def _max_rows(keys: PrivacyKeys) -> int:
-    if keys.unit is None:
+def _max_rows(keys: PrivacyKeys, fields: tuple[str, ...]) -> int:
+    if keys.max_rows_cap is not None and keys.max_rows != "auto":
+        raise SpecError('max_rows_cap goes only with max_rows = "auto". Remove it.')
+    if not fields:
         if keys.max_rows is not None:
             raise SpecError(
                 "[privacy] gives max_rows without unit. Name the column that identifies a "
                 'person, such as unit = "person_id".'
             )
         return 1
-    if not keys.unit.strip():
+    if not all(name.strip() for name in fields):
         raise SpecError("unit is blank. Name the column that identifies a person.")
     if keys.max_rows is None:
         raise SpecError(
-            f'[privacy] gives unit without max_rows. Say how many rows of each "{keys.unit}" '
-            "to keep, such as max_rows = 2."
+            f'[privacy] gives unit without max_rows. Say how many rows of each "{fields[-1]}" '
+            'to keep, such as max_rows = 2, or "auto".'
         )
-    if not 1 <= keys.max_rows <= limits.ROWS_PER_UNIT:
+    if keys.max_rows == "auto":
+        name, least = "max_rows_cap", 2
+        most = limits.USUAL_CAP if keys.max_rows_cap is None else keys.max_rows_cap
+    else:
+        name, least = "max_rows", 1
+        most = keys.max_rows
+    if not least <= most <= limits.ROWS_PER_UNIT:
         raise SpecError(
-            f"max_rows is {keys.max_rows}, but it must be from 1 to {limits.ROWS_PER_UNIT:,}."
+            f"{name} is {most}, but it must be from {least} to {limits.ROWS_PER_UNIT:,}."
         )
-    return keys.max_rows
+    return most

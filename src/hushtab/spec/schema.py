@@ -10,6 +10,7 @@ from hushtab.errors import SpecError, suggestion
 from hushtab.spec.text import Level
 
 FORMAT_VERSION = 1
+LIMIT_KEYS = ("max_rows", "max_rows_cap")
 
 
 def _level(value: Any) -> Level:
@@ -26,6 +27,21 @@ def _number(value: Any) -> int | float:
     return value
 
 
+def _unit(value: Any) -> str | list[str]:
+    names = value if isinstance(value, list) else [value]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError("it must name a column, or list several")
+    return value
+
+
+def _row_limit(value: Any) -> int | str:
+    if value != "auto" and (isinstance(value, bool) or not isinstance(value, int)):
+        raise ValueError('it must be a whole number, or "auto"')
+    return value
+
+
+Unit = Annotated[str | list[str], PlainValidator(_unit)]
+RowLimit = Annotated[int | Literal["auto"], PlainValidator(_row_limit)]
 AnyLevel = Annotated[Level, PlainValidator(_level)]
 Number = Annotated[int | float, PlainValidator(_number)]
 Objective = Literal["cells", "tables", "worst"]
@@ -41,8 +57,9 @@ class PrivacyKeys(_Keys):
     epsilon: Number | None = None
     delta: Number | None = None
     rho: Number | None = None
-    unit: str | None = None
-    max_rows: int | None = None
+    unit: Unit | None = None
+    max_rows: RowLimit | None = None
+    max_rows_cap: int | None = None
 
 
 class ColumnKeys(_Keys):
@@ -59,6 +76,11 @@ class ColumnKeys(_Keys):
     recode: dict[str, list[AnyLevel]] | None = None
     missing: list[AnyLevel] = []
     exact: bool = False
+    discover: bool = False
+    found: bool = False
+    prefix: int | None = Field(default=None, ge=1)
+    lookup: str | None = None
+    entity: str | None = None
     origin: str | None = Field(default=None, alias="from")
 
 
@@ -69,6 +91,7 @@ class MeasureKeys(_Keys):
     max: Number
     missing: list[AnyLevel] = []
     tighten: bool = True
+    entity: str | None = None
     origin: str | None = Field(default=None, alias="from")
 
 
@@ -77,6 +100,7 @@ class SurveyKeys(_Keys):
 
     weight: str
     max_weight: Number
+    entity: str | None = None
 
 
 class FlagKeys(_Keys):
@@ -103,6 +127,7 @@ class TableKeys(_Keys):
     name: str | None = None
     where: str | None = None
     statistics: list[str] | None = None
+    entity: str | None = None
 
 
 class QueryKeys(_Keys):
@@ -157,6 +182,16 @@ class InputKeys(_Keys):
     dates: Literal["day-first", "month-first"] | None = None
     line_breaks: bool = True
     frequency: str | None = None
+    table: str | None = None
+    sql: str | None = None
+
+
+class EntityKeys(InputKeys):
+    """An entry of [entities]. It may have its own name for the unit's id, and keys of [input]."""
+
+    max_rows: RowLimit
+    max_rows_cap: int | None = None
+    unit: Unit | None = None
 
 
 class ReleaseKeys(_Keys):
@@ -168,6 +203,7 @@ class ReleaseKeys(_Keys):
     rows: int | None = Field(default=None, ge=1, le=10**15)
     degree: int | None = Field(default=None, ge=0)
     flags: FlagKeys | None = None
+    discovery: Number = 0.3
 
 
 class SpecKeys(_Keys):
@@ -175,6 +211,7 @@ class SpecKeys(_Keys):
 
     format_version: int = FORMAT_VERSION
     privacy: PrivacyKeys
+    entities: dict[str, EntityKeys] = {}
     columns: dict[str, ColumnKeys] = {}
     measures: dict[str, MeasureKeys] = {}
     survey: SurveyKeys | None = None
@@ -188,6 +225,7 @@ class SpecKeys(_Keys):
 
 _SECTIONS: dict[object, type[_Keys]] = {
     "privacy": PrivacyKeys,
+    "entities": EntityKeys,
     "columns": ColumnKeys,
     "measures": MeasureKeys,
     "survey": SurveyKeys,
@@ -202,6 +240,7 @@ _SECTIONS: dict[object, type[_Keys]] = {
 _EXAMPLES: dict[object, str] = {
     "privacy": "[privacy] with epsilon = 1.0 and delta = 1e-9",
     "columns": '[columns] with a line such as sex = { values = ["Female", "Male"] }',
+    "entities": "[entities] with a line such as visits = { max_rows = 8 }",
     "measures": "[measures] with a line such as income = { min = 0, max = 500000 }",
     "survey": '[survey] with weight = "field" and max_weight = 2500',
     "tables": '[[tables]] with by = ["sex", "age"] or all = 2',
@@ -264,8 +303,9 @@ def _explain(error: Mapping[str, Any]) -> str:
 def _place(path: tuple[Any, ...]) -> str:
     if not path:
         return "the spec"
-    if len(path) > 1 and path[0] in ("columns", "measures"):
-        section = f'{path[0][:-1]} "{path[1]}"'
+    nouns = {"columns": "column", "measures": "measure", "entities": "entity"}
+    if len(path) > 1 and path[0] in nouns:
+        section = f'{nouns[path[0]]} "{path[1]}"'
         rest = path[2:]
     elif len(path) > 1 and isinstance(path[1], int):
         noun = {"tables": "table", "queries": "query"}.get(path[0], f"[[{path[0]}]] rule")

@@ -38,6 +38,16 @@ def fold(text: str) -> str:
     return whole[1] if whole else text
 
 
+def prefix_of(folded: str, length: int | None) -> str:
+    """Cut folded text to at most this length."""
+    return folded if length is None else fold(folded[:length])
+
+
+def normal_form(folded: str) -> str:
+    """Spell a level that was found in the data: in capitals, unless that would change it."""
+    return folded.upper() if fold(folded.upper()) == folded else folded
+
+
 def whole_number(folded: str) -> int | None:
     """Read folded text as a whole number, if it is one."""
     return int(folded) if _WHOLE.fullmatch(folded) else None
@@ -46,3 +56,8 @@ def whole_number(folded: str) -> int | None:
 def table_title(names: tuple[str, ...]) -> str:
     """Name a table by its columns."""
     return " \u00d7 ".join(names) or "total"
+
+
+def unguarded(name: str) -> str:
+    """Take off the apostrophe that stops a spreadsheet from running a name as a formula."""
+    return name[1:].lstrip() if name.startswith(("'=", "'+", "'-", "'@", "' ")) else name

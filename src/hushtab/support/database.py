@@ -14,8 +14,8 @@ MEMORY_LIMIT = "800MB"
 
 
 @contextmanager
-def connection() -> Iterator["DuckDBPyConnection"]:
-    """Open DuckDB. What does not fit in memory goes to a temporary folder for this user alone."""
+def connection(read_only: Path | None = None) -> Iterator["DuckDBPyConnection"]:
+    """Open DuckDB, or one of its files. What does not fit in memory goes to a private folder."""
     import duckdb
 
     with tempfile.TemporaryDirectory(prefix="hushtab-") as spill:
@@ -26,7 +26,8 @@ def connection() -> Iterator["DuckDBPyConnection"]:
             "autoload_known_extensions": False,
             "enable_external_file_cache": False,
         }
-        with duckdb.connect(config=settings) as database:  # type: ignore[arg-type]
+        path = str(read_only or ":memory:")
+        with duckdb.connect(path, read_only is not None, settings) as database:  # type: ignore[arg-type]
             database.execute("SET enable_progress_bar = false")
             yield database
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from hushtab.core.curator import AnswerLog, Curator
 from hushtab.core.noise.draws import Draws
-from hushtab.errors import DataError, advising, warn_confidentially
+from hushtab.errors import DataError, SpecError, advising, warn_confidentially
 from hushtab.ledger import journal
 from hushtab.ledger.balance import Claim
 from hushtab.ledger.digests import digest
@@ -18,7 +18,8 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import opened
 from hushtab.sources.levels.report import ReadReport
-from hushtab.spec.model import Spec
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of
 
 LedgerPath = str | os.PathLike[str] | None
 # Makes or takes over a charge, given the sum of the data's rows. It lasts as long as the Curator.
@@ -51,12 +52,8 @@ class Access:
 
 
 @contextmanager
-def open_curator(problem: Problem, access: Access, what: str, key: str) -> Iterator[Curator]:
-    """Read the data, charge the ledger, and only then make a Curator.
-
-    The ledger shows the charge as `what`, and knows the same job again by its `key`.
-    """
-    claim = Claim(what, key, problem.budget)
+def open_curator(spec: CheckedSpec, access: Access, claim: Claim) -> Iterator[Curator]:
+    """Read the data, charge the ledger, and only then make a Curator."""
     # The data is closed first, so that a failure there too leaves the charge to be resumed.
     with ExitStack() as charge, ExitStack() as source:
         ledger = None
@@ -64,7 +61,7 @@ def open_curator(problem: Problem, access: Access, what: str, key: str) -> Itera
             ledger = charge.enter_context(closing(Ledger(access.ledger)))
             journal.require_affordable(ledger, claim)
         row_sum = None if ledger is None else RowSum()
-        rows, report = source.enter_context(opened(problem.spec, access.data, row_sum))
+        rows, report = source.enter_context(opened(spec, access.data, row_sum))
         if access.strict and report.is_lossy:
             causes = " ".join(report.warnings())
             raise DataError(f"Refused in strict mode, with nothing spent. CONFIDENTIAL: {causes}")
@@ -74,9 +71,24 @@ def open_curator(problem: Problem, access: Access, what: str, key: str) -> Itera
             charge.enter_context(advising(_WITHOUT_A_LEDGER))
         else:
             log = charge.enter_context(access.charging(ledger, claim, row_sum.value))
-        yield Curator(rows, problem.budget, Draws(), log)
+        yield Curator(rows, claim.budget, Draws(), log)
 
 
 def job_key(spec: Spec, *details: object) -> str:
     """Hash what makes two runs the same job. It is public: the data has no part in it."""
     return digest([json.dumps(spec.to_dict()), *details])
+
+
+def plain_problem(spec: Spec, what: str) -> Problem:
+    """Take a spec's whole budget for one job, which needs one entity and everything known."""
+    checked = checked_spec_of(spec)
+    if checked.linked:
+        raise SpecError(
+            f"{what} cannot use [entities]. List what you need in the spec, and release."
+        )
+    if not checked.is_settled:
+        raise SpecError(
+            f'{what} cannot use discover = true or max_rows = "auto". Make a release first: its '
+            "`spec` has the levels and the limit that were found."
+        )
+    return Problem.of(checked)

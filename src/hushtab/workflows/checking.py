@@ -1,32 +1,86 @@
 """Seeing how the data reads under a spec. Nothing is spent, and the result is confidential."""
 
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hushtab.sources.engines.registry import inspected
+from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.sources.engines.registry import opened
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.settling import settled
 from hushtab.spec.text import as_text
 from hushtab.support import progress
 from hushtab.workflows.access import warn_of
+
+_MOST_KEYS_SHOWN = 10_000
+_KEYS_OF_A_UNIT = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """The true counts of each of one entity's own columns, by its position in the view."""
+
+    view: CheckedSpec
+    counts: dict[int, np.ndarray]
+    rows: int
 
 
 def check(spec: Spec, data: Any) -> dict[str, Any]:
     """See how `data` reads, spending nothing. The result holds true counts: it is confidential."""
     with progress.shown():
-        counts, report = inspected(checked_spec_of(spec), data)
+        inspections, report = inspected(spec, data)
     warn_of(report)
-    return check_document(checked_spec_of(spec), counts, report)
+    return check_document(inspections, report)
 
 
-def check_document(
-    spec: CheckedSpec, counts: list[np.ndarray], report: ReadReport
-) -> dict[str, Any]:
+def inspected(spec: Spec, data: Any) -> tuple[list[Inspection], ReadReport]:
+    """Count each column exactly. One that discovers shows its commonest values, however rare."""
+    checked = checked_spec_of(spec)
+    with opened(checked, data) as (rows, report):
+        found = {
+            column.name: _commonest(rows.key_weights(column.name, _KEYS_OF_A_UNIT))
+            for column in checked.columns
+            if column.discovers
+        }
+        inspections = []
+        for view in checked_spec_of(settled(spec, found, {}) if found else spec).views:
+            own = [at for at, owner in enumerate(view.entities.of_column) if owner == view.entity]
+            layout = Layout(plain_axes(view.sizes), padded([*([at] for at in own), []]))
+            totals = rows.of(view).totals(layout)
+            counts = {at: layout.cut(totals, table) for table, at in enumerate(own)}
+            inspections.append(Inspection(view, counts, int(totals[-1])))
+    return inspections, report
+
+
+def _commonest(weights: dict[str, int]) -> list[str]:
+    return [key for key, _ in Counter(weights).most_common(_MOST_KEYS_SHOWN)]
+
+
+def check_document(inspections: list[Inspection], report: ReadReport) -> dict[str, Any]:
     """Give the true counts and the rows left out, ready for JSON."""
-    columns = {
-        column.name: dict(zip(map(as_text, column.levels), tally.tolist(), strict=True))
-        for column, tally in zip(spec.columns, counts, strict=True)
-    }
-    return {"rows": int(counts[0].sum()), "left_out": report.left_out, "columns": columns}
+    columns = {}
+    entities = {}
+    for own in inspections:
+        for at, tally in own.counts.items():
+            column = own.view.columns[at]
+            columns[column.name] = dict(
+                zip(map(as_text, column.levels), tally.tolist(), strict=True)
+            )
+        read = report.by_entity[own.view.entity]
+        entities[own.view.entity] = {
+            "rows": own.rows,
+            "left_out": read.left_out,
+            "over_limit": 0 if read.repeats_by_design else read.over_limit,
+            "dropped_share": read.dropped_share,
+            "orphans": read.orphans.total(),
+        }
+    detailed = [name for name, read in report.by_entity.items() if not read.is_parent]
+    main = entities[(detailed or list(entities))[-1]]
+    document = {"rows": main["rows"], "left_out": main["left_out"], "columns": columns}
+    if inspections[0].view.privacy.unit is not None:
+        document["dropped_share"] = main["dropped_share"]
+    return document | {"entities": entities} if report.entities else document

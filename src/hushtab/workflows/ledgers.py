@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +42,10 @@ def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
 
     return {
         "format_version": format_version,
-        "total_rho": float(balance.rho),
+        "total_rho": float(balance.total()),
         "spent_rho": float(balance.spent),
-        "remaining_rho": float(balance.rho - balance.spent),
+        "remaining_rho": float(balance.total() - balance.spent),
+        "spent_delta": float(balance.spent_delta),
         "epsilon": number(balance.epsilon),
         "delta": number(balance.delta),
         "charges": [
@@ -53,6 +55,7 @@ def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
                 "rho": float(charge.rho),
                 "exact_rho": str(charge.rho),
                 "epsilon": number(charge.epsilon),
+                "delta": float(Fraction(charge.delta or 0)),
                 "status": charge.status,
             }
             for charge in balance.charges

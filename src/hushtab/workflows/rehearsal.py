@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,16 +15,19 @@ from hushtab.errors import HushtabError
 from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.inference.records.fitting import mend
 from hushtab.mechanisms.auto import Auto
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.pure import better_pure
 from hushtab.planning.comparison import options_for
 from hushtab.planning.verdict import USUAL_DELTA, epsilon_of
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.publication import Publication
 from hushtab.releases.querying import listed_answers
-from hushtab.sources.engines.local import LocalRows
+from hushtab.sources.engines.local import rows_from
 from hushtab.sources.engines.registry import opened
-from hushtab.sources.levels.coder import Coded
+from hushtab.sources.engines.rows import Rows
+from hushtab.sources.levels.coded import Coded
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import Spec, checked_spec_of, views_of
 from hushtab.spec.statistics.measures import FREQUENCY
 from hushtab.spec.workload import scored_tables
 from hushtab.support import progress
@@ -62,79 +66,85 @@ def rehearse(
         raise HushtabError(f"runs is {runs}, but it must be from 1 to {limits.REHEARSALS:,}.")
     if isinstance(mechanisms, str):
         mechanisms = [mechanisms]
-    names = mechanisms or [o.mechanism for o in options_for(checked, rows) if o.seconds < _TOO_SLOW]
-    if not mechanisms and better_pure(checked):
-        names = [Auto.name, *names]
-    specs = [_with_budget(spec, epsilon=epsilon) for epsilon in epsilons] if epsilons else [spec]
-    if not mechanisms and checked.tabulations and checked.requests == (JUST_THE_TOTAL,):
-        names = []  # the mechanisms differ only in their plain counts
-    chosen = names or [checked.release.mechanism]
-    trials = [
-        (name, own, releasing.prepared_mechanism(checked_spec_of(own), name))
-        for name, own in product(chosen, specs)
-    ]
+    specs = [_with_epsilon(spec, epsilon) for epsilon in epsilons] if epsilons else [spec]
+    names = mechanisms or _worth_trying(checked, rows)
+    trials = [(name, releasing.scheduled(own, name)) for name, own in product(names, specs)]
     results = []
     with progress.shown(), _rows_of(checked, public, rows) as data:
-        truth = _Truth(spec, data)
+        truth = lru_cache(1)(partial(_Truth, data))
         with progress.step("Rehearsing", len(trials) * runs) as advance:
-            for (name, own, mechanism), run in product(trials, range(runs)):
-                errors = truth.errors_of(releasing.trial(own, mechanism, data))
-                epsilon = epsilon_of(mechanism.problem, mechanism.problem.budget)
+            for (name, schedule), run in product(trials, range(runs)):
+                publication = releasing.trial(schedule, data)
+                known = spec if checked.is_settled else publication.stated
+                errors = truth(known).errors_of(publication)
+                epsilon = epsilon_of(Problem(publication.spec, schedule.budget), schedule.budget)
                 results.append({"mechanism": name, "epsilon": epsilon, "run": run + 1, **errors})
                 advance(1)
     return pd.DataFrame(results)
 
 
+def _worth_trying(spec: CheckedSpec, rows: int | None) -> list[str]:
+    """List the quick mechanisms, or just the spec's own where they cannot be compared."""
+    has_only_statistics = spec.tabulations and spec.requests == (JUST_THE_TOTAL,)
+    if has_only_statistics or spec.linked or not spec.is_settled:
+        return [spec.release.mechanism]
+    names = [own.mechanism for own in options_for(spec, rows) if own.seconds < _TOO_SLOW]
+    return [Auto.name, *names] if better_pure(spec) else names or [spec.release.mechanism]
+
+
 class _Truth:
-    """The true tables and answers of the rows that a rehearsal uses."""
+    """The true tables, answers and statistics of each entity's rows."""
 
-    def __init__(self, spec: Spec, rows: Any) -> None:
-        checked = checked_spec_of(spec)
-        self._tables = scored_tables(checked)
-        self._counts = rows.totals(self._tables)
-        self._statistics = None
-        if checked.breakdowns or checked.weight is not None:
-            self._statistics = ExactStatistics(checked, rows.batches())
-        if self._statistics is not None and checked.weight is not None:
-            self._counts = self._statistics.counts(self._tables)
-        self._answers = None
-        if checked.queries:  # with next to no noise, these are the true answers
-            exact = _with_budget(spec, rho=limits.RHO[1])
-            mechanism = releasing.prepared_mechanism(checked_spec_of(exact), "gaussian")
-            self._answers = _answers(releasing.trial(exact, mechanism, rows))
+    def __init__(self, data: Rows, spec: Spec) -> None:
+        self._parts = {name: _TruePart(view, data) for name, view in views_of(spec).items()}
 
-    def errors_of(self, contents: ReleaseData) -> dict[str, float]:
+    def errors_of(self, publication: Publication) -> dict[str, float]:
         """Score one release."""
-        cells = contents.counts(self._tables) - self._counts
-        errors = cells
-        if self._answers is not None:
-            errors = np.append(cells, _answers(contents) - self._answers)
+        pairs = [(self._parts[name], part) for name, part in publication.parts.items()]
+        cells = np.concatenate([part.counts(true.tables) - true.counts for true, part in pairs])
+        answers = [
+            _answers(part) - true.answers for true, part in pairs if true.answers is not None
+        ]
+        errors = np.concatenate([cells, *answers])
         scores = {
             "rmse": math.sqrt(np.nanmean(errors**2)),
-            "l1": np.abs(cells).sum() / max(self._counts.sum(), 1),
+            "l1": np.abs(cells).sum() / max(sum(true.counts.sum() for true, _ in pairs), 1),
             "worst": np.nanmax(np.abs(errors)),
         }
-        for own in self._statistics.errors_of(contents) if self._statistics else ():
-            for key in ("rmse", "coverage"):
-                value = math.nan if own[key] is None else own[key]
-                scores[f"{key} of {own['statistic']} by {own['table']}"] = value
+        for true, part in pairs:
+            for own in true.statistics.errors_of(part) if true.statistics else ():
+                for key in ("rmse", "coverage"):
+                    value = math.nan if own[key] is None else own[key]
+                    scores[f"{key} of {own['statistic']} by {own['table']}"] = value
         return scores
 
 
-def _with_budget(spec: Spec, **budget: float) -> Spec:
+class _TruePart:
+    """The true figures of one flat spec. Statistics are of all the rows, even past the limit."""
+
+    def __init__(self, view: Spec, data: Rows) -> None:
+        checked = checked_spec_of(view)
+        rows = data.of(checked)
+        self.tables = scored_tables(checked)
+        self.counts = rows.totals(self.tables)
+        self.statistics = None
+        if checked.breakdowns or checked.weight is not None:
+            self.statistics = ExactStatistics(checked, rows.batches(with_beyond=True))
+        if self.statistics is not None and checked.weight is not None:
+            self.counts = self.statistics.counts(self.tables)
+        self.answers = None
+        if checked.queries:  # with next to no noise, these are the true answers
+            self.answers = _answers(releasing.without_noise(view, rows))
+
+
+def _with_epsilon(spec: Spec, epsilon: float) -> Spec:
     keys = spec.to_dict()
-    old = keys["privacy"]
-    keys["privacy"] = {key: old[key] for key in ("unit", "max_rows") if key in old} | budget
-    if "epsilon" in budget:
-        keys["privacy"]["delta"] = old.get("delta", float(USUAL_DELTA))
-    else:
-        keys.pop("release", None)
-        keys["tables"] = [{"all": 0}]
+    keys["privacy"].pop("rho", None)
+    keys["privacy"] = {"delta": float(USUAL_DELTA)} | keys["privacy"] | {"epsilon": epsilon}
     return Spec.from_dict(keys)
 
 
 def _answers(contents: ReleaseData) -> np.ndarray:
-
     return listed_answers(contents, arranged=False)["count"].to_numpy()
 
 
@@ -166,18 +176,18 @@ def draw(results: "pd.DataFrame", path: Path) -> None:
 
 
 @contextmanager
-def _rows_of(spec: CheckedSpec, public: Any, rows: int | None) -> Iterator[Any]:
+def _rows_of(spec: CheckedSpec, public: Any, rows: int | None) -> Iterator[Rows]:
     if public is not None:
         with opened(spec, public) as (data, report):
             warn_of(report)
             yield data
         return
+    if spec.linked or not spec.is_settled:
+        raise HushtabError("Entities, levels and limits cannot be simulated. Give public data.")
     most = limits.SIMULATED_CELLS // len(spec.columns)
     if rows is None or not 1 <= rows <= most:
         raise HushtabError(f"Give public data, or a number of rows to simulate from 1 to {most:,}.")
-    data = LocalRows(spec)
-    data.add(Coded(simulated_codes(spec, rows), _simulated_amounts(spec, rows)))
-    yield data
+    yield rows_from(spec, Coded(simulated_codes(spec, rows), _simulated_amounts(spec, rows)))
 
 
 def simulated_codes(spec: CheckedSpec, rows: int) -> np.ndarray:

@@ -3,22 +3,31 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from hushtab import mechanisms
+from hushtab import limits
+from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.inference.records import whole
 from hushtab.ledger import journal
-from hushtab.mechanisms.amounts.combined import require_targets_met
-from hushtab.mechanisms.common.base import Mechanism
+from hushtab.ledger.balance import Claim
+from hushtab.mechanisms.amounts.combined import assembled
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.gaussian import Gaussian
+from hushtab.mechanisms.linked.schedule import Schedule
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.publication import Publication
 from hushtab.releases.release import Release
 from hushtab.sources.engines.registry import AlreadyRead
-from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.sources.engines.rows import Rows
+from hushtab.spec.checked import JUST_THE_TOTAL
+from hushtab.spec.model import Spec, checked_spec_of, views_of
+from hushtab.spec.schema import ReleaseKeys
 from hushtab.support import progress
 from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
 
@@ -32,7 +41,9 @@ def release(
     queries: Any = None,
     strict: bool = False,
 ) -> Release:
-    """Publish the spec's tables and queries from `data`: a path, several paths, or a frame.
+    """Publish the spec's tables and queries from `data`: paths, a frame, or a database.
+
+    With [entities], `data` may map each one's name to its own.
 
     Each call draws new noise and spends the spec's whole budget, from `ledger` if one is given.
     `queries` is a matrix with a row for each further query and a column for each possible record.
@@ -41,48 +52,65 @@ def release(
     """
     receipts: list[journal.Receipt] = []
     access = Access(data, ledger, strict, charging=partial(journal.charged, keep=receipts.append))
-    with progress.shown(), released(spec, access, mechanism, queries) as contents:
-        for caveat in wording.caveats(contents.outcome.facts):
+    with progress.shown(), released(spec, access, mechanism, queries) as publication:
+        for caveat in wording.caveats(publication):
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
-        return Release(contents, *receipts)
+        return Release(publication, *receipts)
 
 
 @contextmanager
 def released(
     spec: Spec, access: Access, mechanism: str | None, matrix: Any = None
-) -> Iterator[ReleaseData]:
+) -> Iterator[Publication]:
     """Make a release. Until the block ends well, the ledger keeps its noise, so it can resume."""
-    prepared = prepared_mechanism(
-        checked_spec_of(spec), mechanism, matrix, access.ledger is not None
-    )
-    problem = prepared.problem
-    require_targets_met(mechanisms.kind_named(prepared.name), prepared)
-    what = f"release by {prepared.name}: {wording.asked_for(problem.spec, problem.table_count)}"
-    key = job_key(spec, prepared.name, None if matrix is None else problem.query_matrix.linear)
-    with open_curator(problem, access, what, key) as curator:
-        yield _run(spec, prepared, curator)
+    schedule = scheduled(spec, mechanism, matrix, access.ledger is not None)
+    schedule.require_targets_met()
+    checked = checked_spec_of(spec)
+    problems = [own.problem for own in schedule.mechanisms.values()]
+    asked = wording.asked_for(checked, sum(problem.table_count for problem in problems))
+    key = job_key(spec, schedule.name, None if matrix is None else problems[0].query_matrix.linear)
+    claim = Claim(f"release by {schedule.name}: {asked}", key, schedule.budget)
+    with open_curator(checked, access, claim) as curator:
+        yield _run(schedule, curator)
 
 
-def trial(spec: Spec, mechanism: Mechanism, rows: Any) -> ReleaseData:
+def trial(schedule: Schedule, rows: Rows) -> Publication:
     """Release from rows that are already read, for a rehearsal or a review, and not to publish."""
     access = Access(AlreadyRead(rows), review=lambda report: None)
-    with open_curator(mechanism.problem, access, "trial", "") as curator:
-        return _run(spec, mechanism, curator)
+    claim = Claim("trial", "", schedule.budget)
+    with open_curator(checked_spec_of(schedule.spec), access, claim) as curator:
+        return _run(schedule, curator)
 
 
-def prepared_mechanism(
-    spec: CheckedSpec, name: str | None, matrix: Any = None, has_ledger: bool = False
-) -> Mechanism:
-    """Make a mechanism, and refuse whatever can be refused while that is free."""
-    mechanism = mechanisms.chosen(spec, name, matrix, has_ledger)
-    mechanisms.require_runnable(mechanism)
-    return mechanism
+def without_noise(view: Spec, rows: Rows) -> ReleaseData:
+    """Answer a flat spec's queries with next to no noise, for a rehearsal to compare with."""
+    checked = checked_spec_of(view)
+    asked = replace(checked, requests=(JUST_THE_TOTAL,), breakdowns=(), release=ReleaseKeys())
+    problem = Problem(asked, Budget(Fraction(limits.RHO[1])))
+    access = Access(AlreadyRead(rows), review=lambda report: None)
+    with open_curator(checked, access, Claim("trial", "", problem.budget)) as curator:
+        outcome = assembled(Gaussian, problem).run(curator)
+    return ReleaseData(view, problem.budget, outcome, problem.guarantee)
 
 
-def _run(spec: Spec, mechanism: Mechanism, curator: Curator) -> ReleaseData:
-    problem = mechanism.problem
-    outcome = mechanism.run(curator)
-    if problem.spec.release.whole:
-        outcome = whole.made_whole(problem.tabled.domain, problem.tabled.workload, outcome)
+def scheduled(
+    spec: Spec, name: str | None, matrix: Any = None, has_ledger: bool = False
+) -> Schedule:
+    """Share out the budget, and refuse whatever can be refused while that is free."""
+    schedule = Schedule(spec, name, matrix, has_ledger)
+    schedule.check()
+    return schedule
+
+
+def _run(schedule: Schedule, curator: Curator) -> Publication:
+    settled = schedule.settle(curator)
+    guarantee = Problem(checked_spec_of(settled.spec), schedule.budget).guarantee
+    parts = {}
+    for entity, view in views_of(settled.spec).items():
+        problem = settled.mechanisms[entity].problem
+        outcome = settled.mechanisms[entity].run(curator.part(problem.spec, problem.budget))
+        if problem.spec.release.whole:
+            outcome = whole.made_whole(problem.tabled.domain, problem.tabled.workload, outcome)
+        parts[entity] = ReleaseData(view, problem.budget, outcome, guarantee, problem.is_summary)
     created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return ReleaseData(spec, problem.budget, outcome, created, problem.is_summary)
+    return Publication(settled.spec, schedule.budget, parts, created, settled.facts)

@@ -20,10 +20,10 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.session import UNCHECKED, Corrector, SessionState
 from hushtab.releases.release import Release
 from hushtab.sources.levels.report import ReadReport
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import Spec
 from hushtab.spec.sql.reader import SqlReader
 from hushtab.support import progress
-from hushtab.workflows.access import Access, job_key, open_curator, warn_of
+from hushtab.workflows.access import Access, job_key, open_curator, plain_problem, warn_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,8 +36,8 @@ def question_of(problem: Problem, reader: SqlReader, sql: str) -> tuple[str, Que
     is_plain = len(select.figures) == 1 and not select.having and select.kept == slice(0, None)
     if not is_plain or statement is None or not statement.is_one_count:
         raise SpecError(
-            "A session answers one COUNT at a time, with no GROUP BY, SUM or AVG. List such "
-            "queries in the spec's [[queries]], and release them."
+            "A session answers one COUNT at a time, with no GROUP BY, SUM, AVG or measure. List "
+            "such queries in the spec's [[queries]], and release them."
         )
     return select.text, weights_for(problem.domain, statement, merge=True)
 
@@ -64,7 +64,7 @@ class Session:
     ) -> None:
         if ledger is None:
             raise LedgerError("A session needs a ledger. Make one with `hushtab ledger create`.")
-        problem = Problem.of(checked_spec_of(spec))
+        problem = plain_problem(spec, "A session")
         self._problem = problem
         self._reader = problem.spec.reader()
         self._warned = False
@@ -84,7 +84,8 @@ class Session:
         self._corrector = Corrector(problem, SessionState(corrections, questions))
         self._corrector.check()
         access = Access(data, ledger, review=_review, charging=self._joined)
-        opening = open_curator(problem, access, "session of questions", job_key(spec, "session"))
+        claim = Claim("session of questions", job_key(spec, "session"), problem.budget)
+        opening = open_curator(problem.spec, access, claim)
         with ExitStack() as stack, progress.shown():
             self._curator = stack.enter_context(opening)
             with self._stored.transaction():

@@ -10,19 +10,19 @@ import numpy as np
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
 from hushtab.inference.amounts.moments import Interval, Reading
+from hushtab.ledger.balance import Claim
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
-from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
 from hushtab.releases import tidy
 from hushtab.releases.estimates import on_levels
 from hushtab.spec.checked import require_small_statistics
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import Spec
 from hushtab.spec.sql.figures import summable
 from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulations_of
 from hushtab.spec.statistics.measures import column_measure
 from hushtab.spec.statistics.statistic import Filter, Statistic, quantile_share
 from hushtab.support import progress
-from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
+from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator, plain_problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,7 +76,7 @@ def robust_mean(
     if not asked.is_plain_column:
         statistics = [asked.problem.spec.reader().statistic(f'mean("{column}")')]
         asked.require_measurable(statistics)
-        with progress.shown(), asked.opened(data, ledger, "robust mean") as curator:
+        with progress.shown(), asked.opened(data, ledger, "mean") as curator:
             (interval,) = asked.measured(curator, statistics)
     else:
         problem = asked.problem
@@ -97,11 +97,11 @@ class _Asked:
     def __init__(self, spec: Spec, name: str, by: Sequence[str] | None) -> None:
         self._stated = spec
         self._name = name
-        self.problem = Problem.of(checked_spec_of(spec))
+        self.problem = plain_problem(spec, "A single statistic")
         checked = self.problem.spec
         self.by = checked.table([by] if isinstance(by, str) else by or ())
         self.groups = [checked.columns[at] for at in self.by]
-        measures = {own.name: own for own in checked.amounts}
+        measures = {own.name: own for own in checked.measures}
         self._column = None
         if name in measures and name not in checked.positions:
             self.measure = measures[name]
@@ -121,7 +121,8 @@ class _Asked:
     ) -> AbstractContextManager[Curator]:
         """Open the Curator, under a charge for this statistic."""
         key = job_key(self._stated, what, self._name, *details, *self.by)
-        return open_curator(self.problem, Access(data, ledger), f"{what} of {self._name}", key)
+        claim = Claim(f"{what} of {self._name}", key, self.problem.budget)
+        return open_curator(self.problem.spec, Access(data, ledger), claim)
 
     def _tabulations(self, statistics: list[Statistic]) -> tuple[Tabulation, ...]:
         return tabulations_of([Breakdown(self.by, Filter(), tuple(statistics))], weighted=False)

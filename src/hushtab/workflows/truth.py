@@ -9,7 +9,7 @@ import numpy as np
 from hushtab.cells.layout import Layout
 from hushtab.releases import estimates
 from hushtab.releases.data import ReleaseData
-from hushtab.sources.levels.coder import Coded
+from hushtab.sources.levels.coded import Coded
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
 
@@ -24,6 +24,10 @@ class ExactStatistics:
             [np.empty((len(spec.columns), 0), np.uint8), *(b.codes for b in parts)]
         )
         self._amounts = np.hstack([np.empty((len(spec.amounts), 0)), *(b.amounts for b in parts)])
+        # Units are numbered afresh in each batch.
+        starts = np.cumsum([0, *(1 + b.units.max(initial=0) for b in parts if b.units is not None)])
+        units = [b.units + at for b, at in zip(parts, starts, strict=False) if b.units is not None]
+        self._units = np.hstack([np.empty(0, np.int64), *units])
         self._weights = np.ones(self._codes.shape[1])
         if spec.weight is not None:
             self._weights = np.nan_to_num(spec.weight.value.of(self._codes, self._amounts))
@@ -46,6 +50,9 @@ class ExactStatistics:
         for column in by:
             cell = cell * self._spec.sizes[column] + self._codes[column, kept]
         cells = math.prod(self._spec.sizes[column] for column in by)
+        if statistic.kind == "units":
+            firsts = np.unique(self._units[kept] * cells + cell, return_index=True)[1]
+            return np.bincount(cell[firsts], weights[firsts], cells)
         total = np.bincount(cell, weights, cells)
         sums = np.bincount(cell, weights * values, cells)
         if statistic.kind in ("count", "sum"):

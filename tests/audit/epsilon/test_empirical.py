@@ -10,8 +10,8 @@ from hushtab import audit
 from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.core.requests.tables import noise_for
 from hushtab.mechanisms import REGISTRY
-from hushtab.sources.engines.local import LocalRows
-from hushtab.sources.levels.coder import Coded
+from hushtab.sources.engines.local import rows_from
+from hushtab.sources.levels.coded import Coded
 from hushtab.spec.model import checked_spec_of
 from hushtab.workflows import releasing
 
@@ -55,13 +55,12 @@ def test_planted_faults_are_caught(fault):
 def counter(mechanism, privacy):
     """Give a function that releases a table with so many rows of one person, alone in a cell."""
     spec = spec_of([2, 2], [{"all": 2}], privacy | {"unit": "id", "max_rows": MAX_ROWS})
-    prepared = releasing.prepared_mechanism(checked_spec_of(spec), mechanism)
+    schedule = releasing.scheduled(spec, mechanism)
 
     def count(rows):
-        data = LocalRows(prepared.problem.spec)
         codes = np.repeat([[0, 1], [0, 1]], [30, rows], axis=1).astype(np.uint8)
-        data.add(Coded(codes, np.empty((0, 30 + rows))))
-        contents = releasing.trial(spec, prepared, data)
+        data = rows_from(checked_spec_of(spec), Coded(codes, np.empty((0, 30 + rows))))
+        contents = releasing.trial(schedule, data).main
         return contents.counts(contents.workload.layout)
 
     return count

@@ -52,7 +52,8 @@ def test_writing_holds_no_array_for_each_figure(tmp_path, monkeypatch):
     pd.DataFrame().to_parquet(tmp_path / "loads-the-writer.parquet")
     tracemalloc.start()
     try:
-        table_files.write_tables(out._contents, tmp_path)
+        (tmp_path / "tables").mkdir()
+        table_files.write_tables(out._contents, tmp_path, "")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -6,7 +6,7 @@ from helpers import simulated, spec_of
 
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import opened
-from hushtab.sources.levels.coder import Coded
+from hushtab.sources.levels.coded import Coded
 from hushtab.spec.model import checked_spec_of
 
 
@@ -15,7 +15,7 @@ def plain_sum(rows):
     total = 0
     for codes, unit in rows:
         state = 0x9E3779B97F4A7C15
-        for value in [*codes, *unit.encode(), 0, 0]:
+        for value in [*codes, *unit.encode(), ord("\n"), 0, 0]:
             state = (state ^ value) * 0xD6E8FEB86659FD93 % 2**64
             state ^= state >> 32
         total += state
@@ -27,7 +27,7 @@ def test_the_loop_agrees_with_plain_python():
     units = [f"é{at * 37}" for at in range(50)]
     row_sum = RowSum()
     for part in (slice(0, 0), slice(0, 7), slice(7, 50)):
-        row_sum.add(Coded(codes[:, part], np.empty((0, 50))[:, part], pa.array(units)[part]))
+        row_sum.add(("", Coded(codes[:, part], np.empty((0, 50))[:, part], pa.array(units)[part])))
     assert row_sum.value == plain_sum(zip(codes.T.tolist(), units, strict=True))
 
 
@@ -37,7 +37,7 @@ def test_all_small_data_sets_differ():
     for size in range(5):
         for rows in itertools.combinations_with_replacement(records, size):
             row_sum = RowSum()
-            row_sum.add(Coded(np.array(rows, np.uint8).reshape(-1, 2).T, np.empty((0, size))))
+            row_sum.add(("", Coded(np.array(rows, np.uint8).reshape(-1, 2).T, np.empty((0, size)))))
             sums.append(row_sum.value)
     assert len(set(sums)) == len(sums) == 1820
 

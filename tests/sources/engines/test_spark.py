@@ -1,6 +1,7 @@
 import datetime
 import os
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,7 +23,9 @@ def spark():
 
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2"}
-    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    session = (
+        SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
+    )
     yield session
     session.stop()
 
@@ -47,7 +50,7 @@ def test_both_engines_agree_on_messy_data(spark, tmp_path):
     there, remote = engine_counts(spec, spark.read.parquet(str(tmp_path)).repartition(3), *tables)
     assert all((a == b).all() for a, b in zip(here, there, strict=True))
     assert 0 < local.kept < 30_000
-    assert remote.tallies() == local.tallies()
+    assert replace(remote, sources=[]) == replace(local.without_values(), sources=[])
     assert "90+" in str(local.warnings())
     assert "90+" not in str(remote.warnings())
 

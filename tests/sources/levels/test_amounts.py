@@ -58,4 +58,22 @@ def test_value_labels_that_are_numbers_or_mean_missing(tmp_path):
     spec = spec_of([2], tables, {"epsilon": 1e8, "delta": 0}, measures=MEASURES)
     with pytest.warns(hushtab.ConfidentialWarning, match="1 row with a value label in words"):
         found = hushtab.release(spec, tmp_path / "d.sav").estimates("sum(x)")
-    assert found.estimate[0] == pytest.approx(250 + 900 + 7, abs=0.1)
+    assert found.estimate[0] == pytest.approx(250 + 7, abs=0.1)
+
+
+def test_codes_that_were_numbered_from_the_rows_are_never_read():
+    spec = checked_spec_of(spec_of([2], measures={"x": {"min": 0, "max": 99, "missing": [9]}}))
+    reader = AmountReader(spec.amounts[0], spec.input, ".")
+    for code in (8, 9):  # one more person's value would renumber the rest
+        labels = {code: "90", code + 1: "Refused"}
+        np.testing.assert_array_equal(
+            reader.read([code, code + 1], Counter(), labels), [90, np.nan]
+        )
+
+
+def test_frequencies_past_the_limit_on_people_are_refused():
+    spec = spec_of([2], input={"frequency": "n"})
+    with pytest.raises(hushtab.DataError, match="add up to more than"):
+        hushtab.release(spec, pd.DataFrame({"c0": [0], "n": [1e15]}))
+    with pytest.raises(hushtab.SpecError, match=r"not in \[columns\]"):
+        hushtab.quantiles(spec, pd.DataFrame({"c0": [0], "n": [5]}), "(frequency)")

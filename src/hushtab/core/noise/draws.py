@@ -14,6 +14,7 @@ from hushtab.core.noise.gaussian import discrete_gaussian
 from hushtab.core.noise.laplace import discrete_laplace, one_laplace
 from hushtab.core.noise.randomness import Stream
 from hushtab.core.requests.base import Measurable, Request, Selectable
+from hushtab.core.requests.keys import KeyRequest
 from hushtab.core.requests.linear import Comparison
 from hushtab.core.requests.scales import Noise
 from hushtab.support import progress, threads
@@ -65,6 +66,16 @@ class Draws:
                 chosen[group] = choose(stream, own, rate)
                 advance(1)
         return chosen
+
+    def passing(
+        self, request: KeyRequest, weights: dict[str, int], scale: Fraction, threshold: int
+    ) -> list[str]:
+        """List the keys whose weights pass a threshold with noise, by their noisy weights."""
+        keys = list(weights)
+        noisy = np.fromiter(weights.values(), np.int64, len(keys))
+        noisy += discrete_gaussian(Stream(), scale, len(keys))
+        passed = sorted((-int(noisy[at]), keys[at]) for at in np.flatnonzero(noisy > threshold))
+        return [key for _, key in passed]
 
     def threshold(self, scale: int) -> int:
         """Draw the secret noise on the threshold of a run of comparisons."""

@@ -41,9 +41,9 @@ class TallyRequest:
         return counts
 
     def noise(self, max_rows: int) -> list[Noise]:
-        """Work out the noise. A unit's L1 effect also bounds its L2 effect."""
-        effect = max_rows * self.tally.unit
-        sensitivity = Fraction(effect if self.cost.is_pure else effect**2)
+        """Work out the noise. A unit's rows may all be in one cell, unless they are distinct."""
+        cells, each = (1, max_rows) if self.tally.distinct is None else (self.tally.distinct, 1)
+        sensitivity = Fraction(cells * (each * self.tally.unit) ** (1 if self.cost.is_pure else 2))
         return [noise_for(np.zeros(1, np.int64), sensitivity, self.tally.unit, self.cost)]
 
 

@@ -108,21 +108,23 @@ class Octaves:
         return float(self.edges[first]), float(self.edges[last + 1])
 
 
-def knots_around(measure: Measure, bulk: tuple[float, float], inner: int, outer: int) -> Knots:
-    """Cut the range into the bulk, of degree `inner`, and pieces of degree `outer` beyond it."""
+def knots_around(
+    measure: Measure, bulk: tuple[float, float], inner: int, outer: int, growth: float = 2
+) -> Knots:
+    """Cut the range into the bulk, of degree `inner`, and growing pieces of degree `outer`."""
     low, high = bulk
-    above = _outwards(high, measure.high, high - low)
-    below = [-knot for knot in _outwards(-low, -measure.low, high - low)]
+    above = _outwards(high, measure.high, high - low, growth)
+    below = [-knot for knot in _outwards(-low, -measure.low, high - low, growth)]
     degrees = np.array([*[outer] * (len(below) - 1), inner, *[outer] * (len(above) - 1)])
     return Knots(Scale(measure.value, np.array([[*below[::-1], *above]]), degrees), len(below) - 1)
 
 
-def _outwards(start: float, bound: float, width: float) -> list[float]:
+def _outwards(start: float, bound: float, width: float, growth: float) -> list[float]:
     """List knots from the bulk's end to the bound. A short last piece joins the one before."""
     knots = [start]
     while bound - knots[-1] > 1.3 * width:
         knots.append(knots[-1] + width)
-        width *= 2
+        width *= growth
     if len(knots) == 1 and bound - start < 0.3 * width:
         return [bound]
     return [*knots, bound]

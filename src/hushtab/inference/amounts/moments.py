@@ -154,6 +154,10 @@ class Groups:
         interval = Interval(self._weight, self._weight - margin, self._weight + margin)
         return widened_count(interval, reading.rows_a_unit * self.typical_weight)
 
+    def units(self, reading: Reading) -> Interval:
+        """Estimate the distinct units. Each is sampled once, however many rows it has."""
+        return self.count(replace(reading, rows_a_unit=min(reading.rows_a_unit, 1)))
+
     def sum(self, reading: Reading) -> Interval:
         """Estimate the sum of the values."""
         centre = self._moments.centre

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushtab.inference.amounts.moments import Interval, Reading
+from hushtab.spec.statistics.breakdowns import BINS_A_QUANTILE
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ def edges_around(chosen: np.ndarray, grid_edges: np.ndarray) -> np.ndarray:
 
     Candidate c lies between grid_edges[c - 1] and grid_edges[c].
     """
-    steps = np.unique(np.minimum(2 ** np.arange(11), len(grid_edges) // 4 + 1))
+    steps = np.unique(np.minimum(2 ** np.arange(BINS_A_QUANTILE // 2), len(grid_edges) // 4 + 1))
     offsets = np.concatenate([-steps, steps - 1])
     places = np.sort((chosen[:, :, None] + offsets).reshape(len(chosen), -1), axis=1)
     return grid_edges[np.clip(places, 0, len(grid_edges) - 1)]

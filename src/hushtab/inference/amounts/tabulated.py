@@ -82,8 +82,8 @@ class Tabulated(Stored):
         """Find the table that gives a statistic with the least noise."""
         giving = [table for table in self.tables if table.gives(statistic)]
         for table in sorted(giving, key=lambda table: _noisiness(table, where)):
-            if statistic.at is not None and (set(table.by), table.where) != (set(by), where.text):
-                continue  # quantiles do not add up
+            if not statistic.adds_up and (set(table.by), table.where) != (set(by), where.text):
+                continue
             if (source := self._source(table, by, where)) is not None:
                 return source
         return None

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.cells.layout import Layout, distinct_rows
 from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
@@ -67,7 +68,8 @@ def _effort_of_statistics(problem: Problem, rows: int | None) -> Effort:
     for tabulation in spec.tabulations:
         cells = math.prod(spec.sizes[at] for at in tabulation.by)
         scales = sum(own is not None for own in (spec.weight, tabulation.measure))
-        slots = cells * _USUAL_SLOTS * (1, 1, 6)[scales] * max(len(tabulation.quantiles), 1)
+        slots = cells * _USUAL_SLOTS**scales * max(len(tabulation.quantiles), 1)
+        slots = min(slots, limits.TALLY_SLOTS)
         scores = min(10_000 * cells, shares.SETTINGS.most_scores) if tabulation.quantiles else 0
         passes = 2 + len(tabulation.quantiles)
         seconds += 2e-8 * passes * (rows or 0) + 2e-7 * slots

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.cells.conditions import Condition, Indicator, LevelNumber
 from hushtab.cells.tallies import CURVE, LINE, Tally
 from hushtab.core.budget import Budget
@@ -38,6 +39,14 @@ def require_measurable(problem: Problem, costs: Sequence[Budget]) -> None:
     least = min(costs, key=lambda cost: cost.amount).share(SETTINGS.for_bulk[0])
     request = TallyRequest(problem.layout_of([]), Tally(Condition(), None, None), least)
     request.noise(problem.spec.privacy.max_rows)
+
+
+def tallied(curator: Curator, request: TallyRequest, max_rows: int) -> tuple[np.ndarray, SlotNoise]:
+    """Measure a tally, in rows by [cell, weight slot, value slot]."""
+    tally = request.tally
+    measured = curator.measure(request)
+    noise = SlotNoise(float(measured.variances[0]) / tally.unit**2, request.cost.is_pure, max_rows)
+    return measured.values.reshape(request.counted.cells, *tally.shape) / tally.unit, noise
 
 
 class Measuring:
@@ -93,34 +102,35 @@ class Measuring:
     def _tallied(
         self, by: Sequence[int], tally: Tally, cost: Budget
     ) -> tuple[np.ndarray, SlotNoise]:
-        """Measure a tally, in rows by [cell, weight slot, value slot]."""
-        table = self._problem.layout_of(list(by))
-        measured = self._curator.measure(TallyRequest(table, tally, cost))
-        variance = float(measured.variances[0]) / tally.unit**2
-        noise = SlotNoise(variance, cost.is_pure, self._problem.spec.privacy.max_rows)
-        return measured.values.reshape(table.cells, *tally.shape) / tally.unit, noise
+        request = TallyRequest(self._problem.layout_of(list(by)), tally, cost)
+        return tallied(self._curator, request, self._problem.spec.privacy.max_rows)
 
     def _slots(
         self, tabulation: Tabulation, weights: Knots | None, values: Knots | None, cost: Budget
     ) -> Slots:
         by_weight, by_value = (None if own is None else own.scale for own in (weights, values))
         tally = Tally(tabulation.where.condition, by_weight, by_value)
+        if tabulation.counts_units:
+            tally = replace(tally, distinct=self._problem.spec.cells_of_a_unit(tabulation.by))
         noisy, noise = self._tallied(tabulation.by, tally, cost)
         weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
         caution = FOR_SQUARES if tabulation.has_sd else FOR_SUMS
         return cleaned(noisy, weight_core, value_core, noise, caution)
 
     def _knots(
-        self, tabulation: Tabulation, measure: Measure | None, outer: int = LINE
+        self, tabulation: Tabulation, measure: Measure | None, most: int, outer: int = LINE
     ) -> Knots | None:
+        """Cut a value's range into at most this many slots, or else into one piece."""
         if measure is None:
             return None
         if isinstance(measure.value, Indicator):
             return knots.whole_range(measure)
-        octaves = self._octaves[measure] if measure in self._loose(tabulation) else None
-        if octaves is None:
-            return knots.whole_range(measure, CURVE)
-        return knots.knots_around(measure, octaves.bulk, CURVE, outer)
+        if measure in self._loose(tabulation) and (octaves := self._octaves[measure]) is not None:
+            for growth in (2, 4, 16, 256, 2**16, 2**64):
+                found = knots.knots_around(measure, octaves.bulk, CURVE, outer, growth)
+                if found.scale.slots <= most:
+                    return found
+        return knots.whole_range(measure, CURVE)
 
     def _cells(self, tabulation: Tabulation) -> int:
         return math.prod(self._problem.spec.sizes[at] for at in tabulation.by)
@@ -128,8 +138,10 @@ class Measuring:
     def _moments(self, tabulation: Tabulation, cost: Budget) -> Table:
         measure = tabulation.measure
         has_sd = tabulation.has_sd
-        weights = self._knots(tabulation, self._problem.spec.weight)
-        values = self._knots(tabulation, measure, CURVE if has_sd else LINE)
+        room = limits.TALLY_SLOTS // self._cells(tabulation)
+        weights = self._knots(tabulation, self._problem.spec.weight, math.isqrt(room))
+        room //= 1 if weights is None else weights.scale.slots
+        values = self._knots(tabulation, measure, room, CURVE if has_sd else LINE)
         centre = 0.0
         if measure is not None:
             octaves = self._octaves.get(measure)
@@ -145,7 +157,8 @@ class Measuring:
         shares = tabulation.quantiles
         assert measure is not None
         choosing = cost.share(SETTINGS.for_choice)
-        weights = self._knots(tabulation, self._problem.spec.weight)
+        room = limits.TALLY_SLOTS // (self._cells(tabulation) * tabulation.bins)
+        weights = self._knots(tabulation, self._problem.spec.weight, room)
         grid = self._candidates(tabulation, measure, choosing)
         grid_edges = (grid[1:] + grid[:-1]) / 2
         tally = _choice_tally(tabulation, self._problem.spec.weight, weights, measure, grid_edges)
@@ -190,7 +203,7 @@ class Measuring:
         """Make the tables of each value and filter agree in the sums that they share."""
         families: dict[tuple[str, str], dict[int, Moments]] = {}
         for at, table in enumerate(tables):
-            if table.moments is not None:
+            if table.moments is not None and not self._tabulations[at].counts_units:
                 families.setdefault((table.where, table.measured), {})[at] = table.moments
         for family in families.values():
             main = WEIGHT if tables[next(iter(family))].measured == "" else WEIGHT + 1

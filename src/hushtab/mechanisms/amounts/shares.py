@@ -8,7 +8,7 @@ from hushtab.core.budget import Budget
 from hushtab.errors import SpecError
 from hushtab.mechanisms.common.forecast import StatisticForecast
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.checked import JUST_THE_TOTAL
+from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.spec.statistics.breakdowns import Tabulation
 from hushtab.spec.statistics.statistic import Statistic
 
@@ -37,7 +37,6 @@ class AmountSettings:
 SETTINGS = AmountSettings()
 USUAL_GROUP = 1000  # rows in a group, for a plan that is given no number of rows
 _CURVE_COST = math.sqrt(1.25)  # a piece's middle slot adds noise at half the piece's width
-_QUANTILE_BINS = 23
 
 
 def margin_of(
@@ -58,10 +57,13 @@ def margin_of(
     if spec.weight is not None:
         margin *= _CURVE_COST
         weight = spec.weight.high
+    if tabulation.counts_units:
+        reach = spec.cells_of_a_unit(tabulation.by)
+        margin *= (reach if cost.is_pure else math.sqrt(reach)) / spec.privacy.max_rows
     if statistic.measure is None:
         return margin * weight
     if statistic.at is not None:
-        bins = _QUANTILE_BINS * len(tabulation.quantiles)
+        bins = tabulation.bins
         return margin * math.sqrt(bins / 2 * (statistic.at**2 + (1 - statistic.at) ** 2)) / group
     low, high = statistic.measure.low, statistic.measure.high
     if statistic.kind == "sum":
@@ -104,7 +106,7 @@ def needs(problem: Problem) -> list[float]:
 
 
 def _require_promisable(problem: Problem, statistic: Statistic) -> None:
-    if statistic.kind in ("count", "sum"):
+    if statistic.kind in ("count", "units", "sum"):
         return
     if statistic.kind == "sd" or problem.spec.weight is not None:
         raise SpecError(
@@ -141,10 +143,19 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
     return costs[: len(spec.tabulations)], costs[-1] if spec.weight is None else budget.share(0)
 
 
+def appetite(spec: CheckedSpec) -> float:
+    """Say how much budget a spec wants, where one table of counts wants one."""
+    tables = sum(own.weight**0.5 * own.count for own in spec.requests if own is not JUST_THE_TOTAL)
+    statistics = sum(own.weight**0.5 * _appetite(own) for own in spec.tabulations)
+    return statistics + (0 if spec.weight else tables + len(spec.statements))
+
+
 def _appetite(tabulation: Tabulation) -> float:
     if tabulation.quantiles:
         return SETTINGS.for_quantile * (1 + len(tabulation.quantiles)) / 2
-    return 1 if tabulation.statistics[0].kind in ("count", "share") else SETTINGS.for_moments
+    return (
+        1 if tabulation.statistics[0].kind in ("count", "units", "share") else SETTINGS.for_moments
+    )
 
 
 def _claim_of_counts(problem: Problem, others: float, root: float) -> float:

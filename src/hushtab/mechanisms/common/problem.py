@@ -50,7 +50,7 @@ class Problem:
         budget = Budget.stated(privacy.rho, privacy.epsilon, privacy.delta)
         if pure:
             budget = Budget(privacy.epsilon or root_below(2 * budget.rho), "epsilon")
-        return cls(spec, budget, matrix)
+        return cls(spec, budget.share(privacy.share), matrix)
 
     def with_budget(self, budget: Budget) -> "Problem":
         """Give the same problem with another budget."""

@@ -15,78 +15,112 @@ import numpy as np
 from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError
 from hushtab.inference.base import Outcome, Stored
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.releases import estimates
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import workbook
-from hushtab.releases.output.report import write_report
+from hushtab.releases.output.report import Written, write_report
 from hushtab.releases.output.statistic_files import write_statistics
-from hushtab.releases.output.table_files import write_tables
-from hushtab.releases.querying import listed_answers
+from hushtab.releases.output.table_files import file_stem, write_tables
+from hushtab.releases.publication import Publication
+from hushtab.releases.querying import all_answers
 from hushtab.releases.tidy import spreadsheet_text
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import Spec, checked_spec_of, views_of
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
+from hushtab.spec.schema import LIMIT_KEYS
 
 FORMAT_VERSION = 2
 _NOT_FINITE = ""  # a key that no spec can have
 _PARTS = ("counts", "errors", "unbiased", "bounds", "listed", "sums", "statistics")
 
 
-def write(contents: ReleaseData, folder: Path) -> None:
+def write(publication: Publication, folder: Path) -> None:
     """Fill an empty folder."""
-    contents = replace(contents, from_format_1=False) if contents.from_format_1 else contents
-    parts = _write_arrays(contents.outcome, folder / "arrays")
-    files = write_tables(contents, folder)
-    if contents.outcome.listed is not None or contents.spec.queries:
-        answers = listed_answers(contents)
+    parts = {
+        entity: replace(part, from_format_1=False) if part.from_format_1 else part
+        for entity, part in publication.parts.items()
+    }
+    publication = replace(publication, parts=parts)
+    (folder / "arrays").mkdir()
+    (folder / "tables").mkdir()
+    written = [
+        _write_part(part, _prefix(publication.stated, name), folder) for name, part in parts.items()
+    ]
+    if publication.spec.queries or publication.main.outcome.listed is not None:
+        answers = all_answers(publication)
         answers[["query", "group"]] = answers[["query", "group"]].map(spreadsheet_text)
         answers.round(6).to_csv(folder / "tables" / "queries.csv", index=False)
-    entries = estimates.published(contents)
-    statistics = write_statistics(contents, entries, folder)
-    manifest = _manifest(
-        contents, folder, {"tables": files, "statistics": statistics, "parts": parts}
-    )
-    text = json.dumps(manifest, indent=1, allow_nan=False)
+    text = json.dumps(_manifest(publication, written, folder), indent=1, allow_nan=False)
     (folder / "release.json").write_text(text + "\n", encoding="utf-8")
-    if workbook.is_small(contents):
-        workbook.write_workbook(contents, folder / "tables.xlsx")
-    write_report(contents, entries, files, folder)
+    if workbook.is_small(publication):
+        workbook.write_workbook(publication, folder / "tables.xlsx")
+    write_report(publication, written, folder)
 
 
-def _write_arrays(outcome: Outcome, folder: Path) -> dict[str, Any]:
-    """Write every stored part, and give the entries that list them."""
-    folder.mkdir()
-    parts = {}
+def _prefix(spec: Spec, entity: str) -> str:
+    """Give what the names of an entity's files start with."""
+    number = checked_spec_of(spec).entities.names.index(entity) + 1
+    return f"{number}-{file_stem((entity,))[:20]}-" if entity else ""
+
+
+def _write_part(part: ReleaseData, prefix: str, folder: Path) -> Written:
+    """Write one entity's arrays, tables and statistics."""
+    stored = {}
     for role in _PARTS:
-        if (part := getattr(outcome, role)) is not None:
-            arrays = part.arrays()
-            parts[role] = {"kind": part.kind, "arrays": list(arrays)}
+        if (own := getattr(part.outcome, role)) is not None:
+            arrays = own.arrays()
+            stored[role] = {"kind": own.kind, "arrays": list(arrays)}
             for name, array in arrays.items():
-                np.save(folder / f"{role}-{name}.npy", array, allow_pickle=False)
-    return parts
+                np.save(folder / "arrays" / f"{prefix}{role}-{name}.npy", array, allow_pickle=False)
+    entries = estimates.published(part)
+    tables = write_tables(part, folder, prefix)
+    return Written(part, entries, stored, tables, write_statistics(part, entries, folder, prefix))
 
 
-def _manifest(contents: ReleaseData, folder: Path, lists: dict[str, Any]) -> dict[str, Any]:
-    privacy = contents.spec.privacy
+def _manifest(publication: Publication, written: list[Written], folder: Path) -> dict[str, Any]:
+    privacy = publication.spec.privacy
+    budget = publication.budget
+    parts = {own.part.spec.entity: _part_entry(own) for own in written}
     return {
         "format_version": FORMAT_VERSION,
         "hushtab_version": version("hushtab"),
-        "created": contents.created,
-        "mechanism": contents.mechanism,
+        "created": publication.created,
+        "mechanism": publication.mechanism,
         "privacy": {
-            "rho": float(contents.budget.rho),
-            "exact_rho": str(contents.budget.rho),
-            "pure": contents.budget.is_pure,
+            "rho": float(budget.rho),
+            **_exactly(budget),
             "epsilon": None if privacy.epsilon is None else float(privacy.epsilon),
             "delta": None if privacy.delta is None else float(privacy.delta),
             "unit": privacy.unit,
-            "max_rows": privacy.max_rows,
+            "max_rows": max(view.privacy.max_rows for view in publication.spec.views),
         },
-        "facts": contents.outcome.facts,
-        "summary": contents.is_summary,
-        **lists,
+        "found": publication.facts,
+        **parts.get("", {"entities": parts}),
+        "tables": [entry | _owner(own) for own in written for entry in own.tables],
+        "statistics": [entry | _owner(own) for own in written for entry in own.statistics],
         "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
-        "spec": _stored_spec(contents.stated),
+        "spec": _stored_spec(publication.stated),
     }
+
+
+def _part_entry(written: Written) -> dict[str, Any]:
+    part = written.part
+    return {
+        "mechanism": part.mechanism,
+        "budget": _exactly(part.budget),
+        "facts": part.outcome.facts,
+        "summary": part.is_summary,
+        "parts": written.arrays,
+    }
+
+
+def _owner(written: Written) -> dict[str, str]:
+    entity = written.part.spec.entity
+    return {"entity": entity} if entity else {}
+
+
+def _exactly(budget: Budget) -> dict[str, Any]:
+    return {"exact_rho": str(budget.rho), "pure": budget.is_pure, "failure": str(budget.delta)}
 
 
 def _checksum(file: Path) -> str:
@@ -101,7 +135,7 @@ def _array(file: Path, manifest: dict[str, Any]) -> np.ndarray:
 
 
 def _stored_spec(spec: Spec) -> dict[str, Any]:
-    """Give the spec without `[input]`, which describes the private files."""
+    """Give the spec without the keys that describe the private files."""
 
     def finite(value: Any) -> Any:  # JSON has no infinity
         if isinstance(value, dict):
@@ -111,8 +145,11 @@ def _stored_spec(spec: Spec) -> dict[str, Any]:
         is_finite = not isinstance(value, float) or math.isfinite(value)
         return value if is_finite else {_NOT_FINITE: str(value)}
 
-    document = {"format_version": SPEC_VERSION} | spec.to_dict()
+    document: dict[str, Any] = {"format_version": SPEC_VERSION} | spec.to_dict()
     document.pop("input", None)
+    for keys in document.get("entities", {}).values():
+        for key in keys.keys() - LIMIT_KEYS:
+            del keys[key]
     return finite(document)
 
 
@@ -126,7 +163,7 @@ def _restored_spec(value: Any) -> Any:
     )
 
 
-def read(path: str | os.PathLike[str]) -> ReleaseData:
+def read(path: str | os.PathLike[str]) -> Publication:
     """Open a folder of any format up to this one."""
     folder = Path(path).expanduser()
     if not (folder / "release.json").is_file():
@@ -138,7 +175,7 @@ def read(path: str | os.PathLike[str]) -> ReleaseData:
                 f"{path} has format_version {manifest['format_version']}, and this hushtab reads "
                 f"up to {FORMAT_VERSION}. Upgrade hushtab."
             )
-        return _contents(folder, manifest)
+        return _publication(folder, manifest)
     except HushtabError:
         raise
     except (OSError, ValueError, LookupError, TypeError, EOFError, AttributeError) as error:
@@ -148,31 +185,36 @@ def read(path: str | os.PathLike[str]) -> ReleaseData:
         ) from None
 
 
-def _contents(folder: Path, manifest: dict[str, Any]) -> ReleaseData:
+def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
     spec = Spec(_restored_spec(manifest["spec"]), _source=str(folder / "release.json"))
-    parts: dict[str, Any] = {}
-    for role, part in manifest["parts"].items():
-        if role not in _PARTS or not all(name.isidentifier() for name in part["arrays"]):
-            raise ValueError(f"unknown part {role}")
-        arrays = {
-            name: _array(folder / "arrays" / f"{role}-{name}.npy", manifest)
-            for name in part["arrays"]
-        }
-        parts[role] = Stored.kinds[part["kind"]].restore(checked_spec_of(spec), arrays)
-    outcome = Outcome(manifest["mechanism"], **parts, facts=manifest["facts"])
     from_format_1 = manifest["format_version"] == 1
-    return ReleaseData(
-        spec, _budget(manifest), outcome, manifest["created"], manifest["summary"], from_format_1
-    )
-
-
-def _budget(manifest: dict[str, Any]) -> Budget:
     privacy = manifest["privacy"]
-    rho = Fraction(privacy["exact_rho"])
-    if manifest["format_version"] == 1:
+    if from_format_1:
         is_pure = privacy["delta"] == 0 or manifest["mechanism"] == "laplace"
-    else:
-        is_pure = privacy["pure"]
-    if not is_pure:
-        return Budget(rho)
+        privacy = privacy | {"pure": is_pure, "failure": "0"}
+        manifest = manifest | {"budget": privacy, "found": {}}
+    budget = _budget(privacy)
+    guarantee = Problem(checked_spec_of(spec), budget).guarantee
+    parts = {}
+    for entity, view in views_of(spec).items():
+        entry = manifest["entities"][entity] if entity else manifest
+        stored: dict[str, Any] = {}
+        for role, part in entry["parts"].items():
+            if role not in _PARTS or not all(name.isidentifier() for name in part["arrays"]):
+                raise ValueError(f"unknown part {role}")
+            stem = f"{_prefix(spec, entity)}{role}"
+            arrays = {
+                n: _array(folder / "arrays" / f"{stem}-{n}.npy", manifest) for n in part["arrays"]
+            }
+            stored[role] = Stored.kinds[part["kind"]].restore(checked_spec_of(view), arrays)
+        outcome = Outcome(entry["mechanism"], **stored, facts=entry["facts"])
+        own = _budget(entry["budget"])
+        parts[entity] = ReleaseData(view, own, outcome, guarantee, entry["summary"], from_format_1)
+    return Publication(spec, budget, parts, manifest["created"], manifest["found"])
+
+
+def _budget(entry: dict[str, Any]) -> Budget:
+    rho = Fraction(entry["exact_rho"])
+    if not entry["pure"]:
+        return Budget(rho, "rho", Fraction(entry["failure"]))
     return Budget(Fraction(*map(math.isqrt, (2 * rho).as_integer_ratio())), "epsilon")

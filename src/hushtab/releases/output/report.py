@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,8 +17,8 @@ from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
 from hushtab.releases.output import charts
 from hushtab.releases.output.statistic_files import accuracy_rows
+from hushtab.releases.publication import Publication
 from hushtab.spec.columns.column import column_rows
-from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT
 from hushtab.spec.text import table_title
 from hushtab.support import pages
 from hushtab.support.words import counted
@@ -26,41 +27,61 @@ _MOST_LISTED = 100
 _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
 
 
-def write_report(
-    contents: ReleaseData, entries: Sequence[Published], files: list[dict[str, Any]], folder: Path
-) -> None:
+@dataclass(frozen=True, eq=False)
+class Written:
+    """One entity's part, its statistics, and the entries that list its files."""
+
+    part: ReleaseData
+    entries: Sequence[Published]
+    arrays: dict[str, Any]
+    tables: list[dict[str, Any]]
+    statistics: list[dict[str, Any]]
+
+
+def write_report(publication: Publication, written: Sequence[Written], folder: Path) -> None:
     """Write report.html into a folder that has the release's other files."""
-    spec = contents.spec
-    outcome = contents.outcome
-    total = contents.figures(contents.one_table(()))
-    if outcome.errors is None and spec.weight is None:
-        kind = "model"
-    else:
-        kind = "unbiased" if outcome.unbiased is None else "adjusted"
+    spec = publication.spec
     html = pages.rendered(
         "report.html",
-        **overview(contents),
-        **_accuracy_of_counts(contents, files, float(total["count"][0])),
-        total=f"{max(round(total['count'][0]), 0):,}",
-        guarantee=contents.guarantee,
-        protected=wording.protected(spec.privacy),
+        **overview(publication),
+        sections=[_section(own) for own in written],
+        guarantee=publication.guarantee,
+        protected=wording.protected(spec),
         unit=spec.privacy.unit,
-        kind=kind,
-        agree=kind_named(contents.mechanism).tables_agree or kind == "adjusted" or spec.weight,
-        has_intervals=not np.isnan(total["low"]).any(),
-        bounded=outcome.bounds is not None,
-        is_summary=contents.is_summary,
-        has_queries=outcome.listed is not None or bool(spec.queries),
+        has_queries=publication.main.outcome.listed is not None or bool(spec.queries),
         has_workbook=(folder / "tables.xlsx").exists(),
-        statistics=accuracy_rows(entries[:_MOST_LISTED]),
-        measures=[own for own in spec.amounts if own.name not in (WEIGHT, FREQUENCY)],
+        has_units=any(own.counts_units for view in spec.views for own in view.tabulations),
+        found=list(publication.facts.get("levels", ())),
+        measures=spec.measures,
         weight=spec.weight,
         flags=spec.release.flags,
-        charts=charts.main_charts(contents, entries),
         columns=column_rows(spec.columns),
         rules=[rule.name for rule in spec.rules[:_MOST_LISTED]],
     )
     (folder / "report.html").write_text(html, encoding="utf-8")
+
+
+def _section(written: Written) -> dict[str, Any]:
+    """Give what the page says of one entity's accuracy."""
+    part = written.part
+    outcome = part.outcome
+    total = part.figures(part.one_table(()))
+    if outcome.errors is None and part.spec.weight is None:
+        kind = "model"
+    else:
+        kind = "unbiased" if outcome.unbiased is None else "adjusted"
+    return {
+        **_accuracy_of_counts(part, written.tables, float(total["count"][0])),
+        "entity": part.spec.entity,
+        "total": f"{max(round(total['count'][0]), 0):,}",
+        "kind": kind,
+        "agree": kind_named(part.mechanism).tables_agree or kind == "adjusted" or part.spec.weight,
+        "has_intervals": not np.isnan(total["low"]).any(),
+        "bounded": outcome.bounds is not None,
+        "is_summary": part.is_summary,
+        "statistics": accuracy_rows(written.entries[:_MOST_LISTED]),
+        "charts": charts.main_charts(part, written.entries),
+    }
 
 
 def _accuracy_of_counts(
@@ -94,22 +115,19 @@ def _accuracy_of_counts(
     }
 
 
-def overview(contents: ReleaseData) -> dict[str, Any]:
+def overview(publication: Publication) -> dict[str, Any]:
     """Give what the report, the review and the notebook summary all say of a release."""
-    facts = contents.outcome.facts
+    tables = f"{publication.table_count:,}, with {counted(publication.cell_count, 'cell')}"
     return {
-        "tables": wording.asked_for(contents.spec, contents.table_count),
+        "tables": wording.asked_for(publication.spec, publication.table_count),
         "details": [
-            (
-                "Tables",
-                f"{contents.table_count:,}, with {counted(contents.cell_count, 'cell')}",
-            ),
-            ("Budget", wording.budget(contents.spec.privacy, contents.budget.rho)),
-            ("Mechanism", contents.mechanism),
-            ("Made", contents.created),
+            ("Tables", tables),
+            ("Budget", wording.budget(publication.spec.privacy, publication.budget.rho)),
+            ("Mechanism", publication.mechanism),
+            ("Made", publication.created),
         ],
-        "notes": [note.replace("`", "") for note in wording.notes(facts)],
-        "caveats": wording.caveats(facts),
+        "notes": [note.replace("`", "") for note in wording.notes(publication)],
+        "caveats": wording.caveats(publication),
     }
 
 

@@ -18,7 +18,7 @@ HEADER = ("statistic", "estimate", "low", "high", "flag")
 
 
 def write_statistics(
-    contents: ReleaseData, entries: Sequence[Published], folder: Path
+    contents: ReleaseData, entries: Sequence[Published], folder: Path, prefix: str
 ) -> list[dict[str, Any]]:
     """Write a CSV for each entry, with a row for each statistic and cell, and list the files."""
     files = []
@@ -27,7 +27,8 @@ def write_statistics(
         columns = [contents.spec.columns[at] for at in own.by]
         names = contents.spec.names(own.by)
         stem = file_stem(names if own.name is None else (own.name, *names))
-        file = f"tables/statistics-{str(number).zfill(len(str(len(entries))))}-{stem}.csv"
+        place = str(number).zfill(len(str(len(entries))))
+        file = f"tables/{prefix}statistics-{place}-{stem}.csv"
         with (folder / file).open("w", encoding="utf-8", newline="") as opened:
             writer = csv.writer(opened)
             writer.writerow([*map(tidy.spreadsheet_text, tidy.headers(columns, HEADER)), *HEADER])

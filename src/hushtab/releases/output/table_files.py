@@ -23,21 +23,20 @@ _CELLS_TOGETHER = 1_000_000  # small tables that share a file are read this many
 _PIECE = 2**20  # cells written at a time: Arrow's usual size for a row group
 
 
-def write_tables(contents: ReleaseData, folder: Path) -> list[dict[str, Any]]:
+def write_tables(contents: ReleaseData, folder: Path, prefix: str) -> list[dict[str, Any]]:
     """Write every requested table, and return the entries that list the files."""
     layout = contents.workload.layout
-    (folder / "tables").mkdir()
     with progress.step("Writing tables", layout.cells) as advance:
         if len(layout) > MOST_FILES:
-            _write_together(contents, folder / "tables" / "all.parquet", advance)
-            return [{"file": "tables/all.parquet", "tables": len(layout)}]
+            _write_together(contents, folder / "tables" / f"{prefix}all.parquet", advance)
+            return [{"file": f"tables/{prefix}all.parquet", "tables": len(layout)}]
         as_csv = layout.cells <= MOST_CSV_CELLS
 
         def write(table: int) -> dict[str, Any]:
             names = contents.spec.names(layout.axes_of(table))
             columns = [contents.spec.columns[at] for at in layout.axes_of(table)]
             number = str(table + 1).zfill(len(str(len(layout))))
-            file = f"tables/{number}-{file_stem(names)}.{'csv' if as_csv else 'parquet'}"
+            file = f"tables/{prefix}{number}-{file_stem(names)}.{'csv' if as_csv else 'parquet'}"
             pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
             (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
             advance(layout.table_cells[table])

@@ -12,8 +12,9 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import HushtabError
 from hushtab.releases import estimates, tidy, wording
-from hushtab.releases.data import ReleaseData, flags_of
+from hushtab.releases.data import flags_of
 from hushtab.releases.estimates import Published
+from hushtab.releases.publication import Publication
 from hushtab.spec.columns.column import Column
 from hushtab.spec.text import as_text, table_title
 from hushtab.support import progress
@@ -24,26 +25,27 @@ _MOST_ACROSS = 500
 _STATISTIC_HEADS = {"estimate": "Estimate", "low": "95% low", "high": "95% high", "flag": "Flag"}
 
 
-def _size(contents: ReleaseData) -> tuple[int, int, int]:
+def _size(publication: Publication) -> tuple[int, int, int]:
     """Count the sheets, their cells, and the cells of the largest."""
-    spec = contents.spec
-    cells = contents.workload.layout.table_cells.tolist() + [
-        math.prod(spec.sizes[at] for at in own.by) * len(own.statistics) for own in spec.breakdowns
-    ]
+    cells = []
+    for part in publication.parts.values():
+        cells += part.workload.layout.table_cells.tolist()
+        for own in part.spec.breakdowns:
+            cells.append(math.prod(part.spec.sizes[at] for at in own.by) * len(own.statistics))
     return len(cells), sum(cells), max(cells)
 
 
-def is_small(contents: ReleaseData) -> bool:
+def is_small(publication: Publication) -> bool:
     """Say whether the release gets a workbook without being asked."""
-    tables, cells, _ = _size(contents)
+    tables, cells, _ = _size(publication)
     return tables <= _SMALL[0] and cells <= _SMALL[1]
 
 
-def write_workbook(contents: ReleaseData, path: Path) -> None:
+def write_workbook(publication: Publication, path: Path) -> None:
     """Write a sheet of contents, then one for each table of counts and each of statistics."""
     import xlsxwriter
 
-    tables, cells, largest = _size(contents)
+    tables, cells, largest = _size(publication)
     most_tables, most_cells = limits.WORKBOOK
     if tables > most_tables or cells > most_cells or largest > most_cells // 4:
         raise HushtabError(
@@ -51,32 +53,34 @@ def write_workbook(contents: ReleaseData, path: Path) -> None:
             f"{most_tables:,} and {most_cells:,}, with {most_cells // 4:,} in one table. Use the "
             "files in tables/."
         )
-    layout = contents.workload.layout
     with path.open("wb") as file, xlsxwriter.Workbook(file, {"in_memory": True}) as book:
         book.set_properties({"created": datetime(2000, 1, 1)})  # the same release, the same bytes
-        writer = _Writer(book, contents, tables)
+        writer = _Writer(book, publication, tables)
         with progress.step("Writing the workbook", tables) as advance:
-            for table in range(len(layout)):
-                writer.table(contents.spec.names(layout.axes_of(table)))
-                advance(1)
-            for entry in estimates.published(contents):
-                writer.statistics(entry)
-                advance(1)
+            for part in publication.parts.values():
+                writer.part = part
+                layout = part.workload.layout
+                for table in range(len(layout)):
+                    writer.table(part.spec.names(layout.axes_of(table)))
+                    advance(1)
+                for entry in estimates.published(part):
+                    writer.statistics(entry)
+                    advance(1)
 
 
 class _Writer:
-    """Adds sheets to a workbook, and lists each on the first."""
+    """Adds sheets to a workbook, and lists each on the first. They are of its current `part`."""
 
-    def __init__(self, book: Any, contents: ReleaseData, tables: int) -> None:
+    def __init__(self, book: Any, publication: Publication, tables: int) -> None:
         self._book = book
-        self._contents = contents
+        self.part = publication.main
         self._bold = book.add_format({"bold": True})
         self._numbers = [book.add_format({"num_format": "#,##0", "bold": bold}) for bold in (0, 1)]
         self._fractions = book.add_format({"num_format": "#,##0.000"})
         self._index = book.add_worksheet("Contents")
         lines = [
             f"{counted(tables, 'table')}, under differential privacy",
-            f"Budget: {wording.budget(contents.spec.privacy, contents.budget.rho)}",
+            f"Budget: {wording.budget(publication.spec.privacy, publication.budget.rho)}",
             "Counts hold random noise. Each total has its own margin: do not add margins up.",
         ]
         for row, line in enumerate(lines):
@@ -96,6 +100,8 @@ class _Writer:
 
     def _sheet(self, words: Sequence[str], title: str) -> Any:
         number = len(self._book.worksheets())
+        if entity := self.part.spec.entity:
+            title = f"{entity} by {title}"
         name = re.sub(r"[\W_]+", " ", f"{number} {' '.join(words) or 'total'}")[:31].strip()
         self._index.write_url(number + 3, 0, f"internal:'{name}'!A1", string=f"{number}. {title}")
         sheet = self._book.add_worksheet(name)
@@ -105,7 +111,7 @@ class _Writer:
 
     def statistics(self, entry: Published) -> None:
         """Add a row for each group, with four columns for each statistic."""
-        spec = self._contents.spec
+        spec = self.part.spec
         own = entry.breakdown
         columns = [spec.columns[at] for at in own.by]
         sheet = self._sheet([own.name or "statistics", *spec.names(own.by)], entry.title)
@@ -128,7 +134,7 @@ class _Writer:
 
     def table(self, names: tuple[str, ...]) -> None:
         """Add a cross-tab of counts, and beside it others of their errors and flags."""
-        spec = self._contents.spec
+        spec = self.part.spec
         sheet = self._sheet(names, table_title(names))
         columns = [spec.columns[at] for at in spec.table(names)]
         across = [c for c in columns if c.size <= _MOST_ACROSS and len(columns) > 1][-1:]
@@ -163,7 +169,7 @@ class _Writer:
 
     def _blocks(self, down: tuple[str, ...], across: tuple[str, ...]) -> dict[str, np.ndarray]:
         """Give the counts, then what is known of their error. Each ends with its totals."""
-        contents = self._contents
+        contents = self.part
         rows, columns = ([own, ()] if own else [()] for own in (down, across))
         parts = [[contents.figures(contents.one_table(r + c)) for c in columns] for r in rows]
         heights = [contents.one_table(r).cells for r in rows]

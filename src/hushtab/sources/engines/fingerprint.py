@@ -4,10 +4,13 @@ The sum is a fact about the private data. It stays in memory: a ledger stores on
 of it. Stored fingerprints depend on these steps, so they must never change.
 """
 
+import zlib
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from hushtab.sources.levels.coder import Coded
+from hushtab.sources.engines.grouping import Piece
 from hushtab.support.compiled import compiled
 
 _START = np.uint64(0x9E3779B97F4A7C15)
@@ -16,26 +19,27 @@ _HALF = np.uint64(32)
 
 
 class RowSum:
-    """The sum, modulo 2^64, of a hash of each row's codes and unit."""
+    """The sum, modulo 2^64, of a hash of each row's entity, codes, amounts, unit and keys."""
 
     def __init__(self) -> None:
         self.value = 0
 
-    def add(self, coded: Coded) -> Coded:
-        """Add a batch's rows, and pass the batch on."""
-        hashes = np.full(coded.codes.shape[1], _START)
+    def add(self, piece: Piece) -> Piece:
+        """Add some rows of one entity, and pass them on."""
+        entity, coded = piece
+        hashes = np.full(len(coded), _START + np.uint64(zlib.crc32(entity.encode())))
         _mix_codes(hashes, np.ascontiguousarray(coded.codes))
         if len(coded.amounts):  # adding zero makes -0.0 plain, and every blank gets one pattern
             _mix_codes(hashes, np.nan_to_num(coded.amounts + 0.0, nan=np.inf).view(np.uint64))
-        if coded.units is not None and len(hashes):
-            units = coded.units.cast(pa.large_binary())
-            _, offsets, text = units.buffers()
-            starts = np.frombuffer(offsets, np.int64, len(units) + 1, 8 * units.offset)
-            _mix_units(hashes, starts, np.frombuffer(text, np.uint8))
+        for own in (coded.ids, *coded.keys.values()):
+            if own is not None and len(hashes):
+                texts = pc.binary_join_element_wise(own.cast(pa.string()).fill_null(""), "", "\n")
+                _, offsets, text = texts.cast(pa.large_binary()).buffers()
+                _mix_texts(hashes, np.frombuffer(offsets, np.int64), np.frombuffer(text, np.uint8))
         # Without further rounds, swapping the last values of two rows might leave the sum alone.
         _mix_codes(hashes, np.zeros((2, len(hashes)), coded.codes.dtype))
         self.add_sum(int(hashes.sum()))
-        return coded
+        return piece
 
     def add_sum(self, other: int) -> None:
         """Add the sum of some other rows."""
@@ -51,7 +55,7 @@ def _mix_codes(hashes: np.ndarray, codes: np.ndarray) -> None:
 
 
 @compiled()
-def _mix_units(hashes: np.ndarray, starts: np.ndarray, text: np.ndarray) -> None:
+def _mix_texts(hashes: np.ndarray, starts: np.ndarray, text: np.ndarray) -> None:
     for row in range(hashes.size):
         for at in range(starts[row], starts[row + 1]):
             product = (hashes[row] ^ np.uint64(text[at])) * _MULTIPLIER

@@ -1,89 +1,30 @@
 """The one-machine engine. Data is read once, into codes that spill to disk when large."""
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import IO, Any
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from hushtab.cells.layout import Layout
-from hushtab.cells.tallies import Tally
 from hushtab.errors import DataError
+from hushtab.sources.engines import grouping
 from hushtab.sources.engines.fingerprint import RowSum
-from hushtab.sources.engines.packing import packed, unpacked
-from hushtab.sources.engines.row_limit import limit_query
-from hushtab.sources.engines.totals import totals_of
-from hushtab.sources.formats import files, frames
-from hushtab.sources.formats.batch import Batch, NeedsCareError, batch_rows, fields_of
-from hushtab.sources.levels.coder import Coded, Coder, code_type
+from hushtab.sources.engines.grouping import Bundle, Piece
+from hushtab.sources.engines.inputs import Input, inputs_of, paths_of
+from hushtab.sources.engines.rows import Holdings, Rows
+from hushtab.sources.engines.shelf import Passing, Shelf, Shelved, in_threads
+from hushtab.sources.formats import databases, files, frames
+from hushtab.sources.formats.batch import Batch, NeedsCareError
+from hushtab.sources.levels.coded import Coded
+from hushtab.sources.levels.coder import blank_report
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
-from hushtab.support import database, progress
+from hushtab.support import progress
 
-MEMORY_FOR_CODES = 512 * 2**20
-
-
-class LocalRows:
-    """The Curator's PrivateRows on one machine."""
-
-    def __init__(self, spec: CheckedSpec) -> None:
-        self._spec = spec
-        self._held: list[Coded] = []
-        self._bytes = 0
-        self._spilled = 0  # batches
-        self._file: IO[bytes] | None = None
-        self.rows = 0
-
-    def add(self, batch: Coded) -> None:
-        """Keep some more rows, which must be within the limit already."""
-        self.rows += len(batch)
-        self._bytes += batch.codes.nbytes + batch.amounts.nbytes
-        if self._bytes <= MEMORY_FOR_CODES:
-            self._held.append(batch)
-            return
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(prefix="hushtab-")  # noqa: SIM115 - see close()
-        np.save(self._file, batch.codes)
-        np.save(self._file, batch.amounts)
-        self._file.flush()
-        self._spilled += 1
-
-    def batches(self) -> Iterator[Coded]:
-        """Give all the rows, a batch at a time."""
-        yield from self._held
-        if self._file is not None:
-            self._file.seek(0)
-            for _ in range(self._spilled):
-                yield Coded(np.load(self._file), np.load(self._file))
-
-    def people(self) -> np.ndarray:
-        """Give codes[column, row] for an audit. A line with a frequency is repeated."""
-        parts = [np.empty((len(self._spec.columns), 0), code_type(self._spec))]
-        for batch in self.batches():
-            copies = batch.amounts[-1].astype(np.int64) if self._spec.has_frequency else 1
-            parts.append(batch.codes.repeat(copies, axis=1))
-        return np.hstack(parts)
-
-    def max_rows(self) -> int:
-        """Give the most rows that one unit has."""
-        return self._spec.privacy.max_rows
-
-    def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
-        """Count the rows in each cell of these tables, or add up their tallies."""
-        with progress.step("Counting", self.rows) as advance:
-
-            def announced() -> Iterator[Coded]:
-                for batch in self.batches():
-                    yield batch
-                    advance(len(batch))
-
-            return totals_of(self._spec, announced(), layout, tally)
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+_BUCKETS = 64
 
 
 def accepts(data: Any) -> bool:
@@ -94,71 +35,85 @@ def accepts(data: Any) -> bool:
 @contextmanager
 def opened(
     spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
-) -> Iterator[tuple[LocalRows, ReadReport]]:
-    """Read all the data, and give its rows with a report of how they were read."""
-    with progress.step("Reading data"):
-        try:
-            rows, report = _load(spec, data, careful=False, row_sum=row_sum)
-        except NeedsCareError:
-            rows, report = _load(spec, data, careful=True, row_sum=row_sum)
-    with closing(rows):
-        yield rows, report
+) -> Iterator[tuple[Rows, ReadReport]]:
+    """Read all the data, and give its last entity's rows with a report of how they were read."""
+    with ExitStack() as held:
+        with progress.step("Reading data"):
+            try:
+                loaded = _load(spec, data, False, row_sum, held.enter_context(closing(Shelf())))
+            except NeedsCareError:
+                held.close()
+                loaded = _load(spec, data, True, row_sum, held.enter_context(closing(Shelf())))
+        yield loaded
+
+
+def rows_from(spec: CheckedSpec, coded: Coded) -> Rows:
+    """Hold made-up or already limited rows of a flat spec, each as if it were a unit."""
+    units = None if spec.privacy.unit is None else np.arange(len(coded), dtype=np.int32)
+    bundles = Shelved(Shelf(), [{spec.entity: replace(coded, units=units)}])
+    return Holdings(spec, bundles).rows(spec)
 
 
 def _load(
-    spec: CheckedSpec, data: Any, careful: bool, row_sum: RowSum | None
-) -> tuple[LocalRows, ReadReport]:
-    rows = LocalRows(spec)
-    coder = Coder(spec)
-    coded = map(coder.encode, _batches(spec, data, careful, coder.report.sources))
-    if row_sum is not None:
-        row_sum.value = 0  # an earlier attempt may have stopped part way
-        coded = map(row_sum.add, coded)
-    limited = coded if spec.privacy.unit is None else _limit(spec, coded)
-    try:
-        for batch in limited:
-            rows.add(batch)
-    except BaseException as error:
-        rows.close()
-        if isinstance(error, OSError):
-            raise _no_room(error) from None
-        raise
-    coder.report.over_limit = coder.report.kept - rows.rows
-    return rows, coder.report
+    spec: CheckedSpec, data: Any, careful: bool, row_sum: RowSum | None, shelf: Shelf
+) -> tuple[Rows, ReadReport]:
+    report = blank_report(spec)
+    with closing(_pieces(inputs_of(spec, data), careful, report)) as read:
+        pieces: Iterator[Piece] = read
+        if row_sum is not None:
+            row_sum.value = 0  # an earlier attempt may have stopped part way
+            pieces = map(row_sum.add, pieces)
+        if spec.privacy.unit is None:
+            bundles: Iterator[Bundle] = ({entity: coded} for entity, coded in pieces)
+        else:
+            bundles = _bundles(pieces, shelf)
+        holdings = Holdings(spec, (Passing if spec.is_settled else Shelved)(shelf, bundles))
+    holdings.add_losses(report.by_entity)
+    return holdings.rows(spec.views[-1]), report
 
 
-def _batches(spec: CheckedSpec, data: Any, careful: bool, notes: list[str]) -> Iterator[Batch]:
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
-        return files.read(files.paths_in(paths), fields_of(spec), spec.input, careful, notes)
-    how, batches = frames.read(data, fields_of(spec))
+def _pieces(inputs: list[Input], careful: bool, report: ReadReport) -> Generator[Piece, None, None]:
+    """Read and code each input. All the tables of one database come from one snapshot."""
+    with ExitStack() as stack:
+        database = cache(lambda target: stack.enter_context(databases.opened(target)))
+        for own in inputs:
+            if (target := databases.target_of(own.data)) is not None:
+                how, batches = database(target).read(own.fields, own.options)
+                report.sources.append(how)
+            else:
+                batches = _batches(own, careful, report.sources)
+            yield from own.coded(batches, report.by_entity)
+
+
+def _batches(own: Input, careful: bool, notes: list[str]) -> Iterator[Batch]:
+    if own.options.sql is not None:  # it may leave rows out, so it must not be passed over
+        raise DataError("The spec has `sql`, but the data is not a database. Remove the key.")
+    if (paths := paths_of(own.data)) is not None:
+        return files.read(files.paths_in(paths), own.fields, own.options, careful, notes)
+    how, batches = frames.read(own.data, own.fields)
     notes.append(how)
     return batches
 
 
-def _limit(spec: CheckedSpec, coded: Iterator[Coded]) -> Iterator[Coded]:
-    import duckdb
-
-    columns = len(spec.columns) + len(spec.amounts)
-    try:
-        with database.connection() as connection:
-            connection.execute(
-                "CREATE TABLE candidates (codes BLOB, unit VARCHAR, priority BIGINT)"
-            )
-            for batch in coded:
-                connection.from_arrow(packed(batch)).insert_into("candidates")
-            # Rewritten as a top-k aggregate, the query could no longer spill to disk.
-            connection.execute("SET disabled_optimizers = 'top_n_window_elimination'")
-            connection.execute("SET preserve_insertion_order = false")
-            kept = connection.sql(limit_query("candidates", spec.privacy.max_rows))
-            for part in kept.to_arrow_reader(batch_rows(columns)):
-                yield unpacked(spec, part.column(0))
-    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        raise _no_room(error) from None
+def _bundles(pieces: Iterable[Piece], shelf: Shelf) -> Iterator[Bundle]:
+    """Group the rows by unit: in one bundle if they are few, and otherwise by bucket."""
+    waiting = grouping.gathered(pieces)
+    few: list[Piece] = []
+    for piece in waiting:
+        few.append(piece)
+        if len(piece[1]) >= grouping.ROWS_AT_ONCE:
+            break
+    else:
+        yield from [grouping.bundled(few)] if few else []
+        return
+    buckets: list[list[int]] = [[] for _ in range(_BUCKETS)]
+    for entity, parts in in_threads(_split, chain(few, waiting)):
+        for bucket, part in parts:
+            buckets[bucket].append(shelf.put({entity: part}))
+    taken = ([shelf.take(own).popitem() for own in tickets] for tickets in buckets if tickets)
+    yield from in_threads(grouping.bundled, taken)
 
 
-def _no_room(error: Exception) -> DataError:
-    return DataError(
-        f"Ran out of working space ({str(error).splitlines()[0]}). Free some, or point the "
-        "TMPDIR environment variable at a larger private disk."
-    )
+def _split(piece: Piece) -> tuple[str, list[tuple[int, Coded]]]:
+    entity, coded = piece
+    return entity, list(grouping.bucketed(coded, _BUCKETS))

@@ -5,17 +5,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from hushtab.cells.layout import Layout, plain_axes
+from hushtab import limits
+from hushtab.errors import DataError
 from hushtab.sources.engines import local, spark
 from hushtab.sources.engines.fingerprint import RowSum
+from hushtab.sources.engines.rows import Rows
 from hushtab.sources.levels.coder import blank_report
-from hushtab.sources.levels.report import ReadReport
+from hushtab.sources.levels.report import PEOPLE, ReadReport
 from hushtab.sources.levels.units import require_exact_ids
 from hushtab.spec.checked import CheckedSpec
 
-Opening = AbstractContextManager[tuple[Any, ReadReport]]
+Opening = AbstractContextManager[tuple[Rows, ReadReport]]
 
 
 class Engine(NamedTuple):
@@ -29,7 +29,7 @@ class Engine(NamedTuple):
 class AlreadyRead:
     """Rows that an engine has read and limited, for trial releases that use them again."""
 
-    rows: Any
+    rows: Rows
 
 
 def _reopened(spec: CheckedSpec, data: AlreadyRead, row_sum: RowSum | None) -> Opening:
@@ -46,7 +46,7 @@ ENGINES = [
 @contextmanager
 def opened(
     spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
-) -> Iterator[tuple[Any, ReadReport]]:
+) -> Iterator[tuple[Rows, ReadReport]]:
     """Read and limit all the rows. Give something that counts them, and how they were read.
 
     Any `row_sum` is given the rows as they were before the limit, which is random.
@@ -54,13 +54,9 @@ def opened(
     engine = next(engine for engine in ENGINES if engine.accepts(data))
     with engine.open(spec, data, row_sum) as (rows, report):
         require_exact_ids(spec.privacy.unit, report)
+        if any(own[PEOPLE] > limits.ROWS for own in report.amounts.values()):
+            raise DataError(
+                f"The frequencies add up to more than {limits.ROWS:,} people, which is the limit. "
+                "Check that column. Nothing was spent."
+            )
         yield rows, report
-
-
-def inspected(spec: CheckedSpec, data: Any) -> tuple[list[np.ndarray], ReadReport]:
-    """Count each column exactly, for the curator's eyes. No release uses this."""
-    columns = np.arange(len(spec.columns), dtype=np.int32)
-    layout = Layout(plain_axes(spec.sizes), columns[:, None])
-    with opened(spec, data) as (rows, report):
-        counts = rows.totals(layout)
-    return [layout.cut(counts, column) for column in columns], report

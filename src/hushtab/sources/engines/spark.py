@@ -1,63 +1,81 @@
-"""The cluster engine. Encoding, row limits and counting run on the executors.
+"""The cluster engine. Coding, grouping by unit, row limits and counting run on the executors.
 
-Only counts reach the driver: the tables' cells, and how many rows were odd or left out. The odd
-values themselves stay on the cluster. For a ledger, a sum of the rows' hashes comes back too.
+The driver gets the tables' cells, and how many rows were odd or left out. The odd values stay on
+the cluster. It also gets the weights of any values among which levels are found, and, for a ledger,
+a sum of the rows' hashes. Each row of the frames here holds one pickled item.
 """
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hushtab.cells.layout import Layout
-from hushtab.cells.tallies import Tally
 from hushtab.errors import DataError
+from hushtab.sources.engines import grouping
 from hushtab.sources.engines.fingerprint import RowSum
-from hushtab.sources.engines.packing import packed, unpacked
-from hushtab.sources.engines.row_limit import limit_query
-from hushtab.sources.engines.totals import totals_of, totals_size
-from hushtab.sources.formats.batch import Batch, fields_of, locate
-from hushtab.sources.levels.coder import Coded, Coder, blank_report
+from hushtab.sources.engines.inputs import Input, inputs_of
+from hushtab.sources.engines.rows import Holdings, Rows
+from hushtab.sources.formats.batch import Batch, locate
+from hushtab.sources.levels.coder import blank_report
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 
+Batches = Iterator[pa.RecordBatch]
 
-class SparkRows:
-    """The Curator's PrivateRows on a cluster."""
+_SCHEMA = "bucket long, item binary"
+_REPORT = -1  # the bucket of an item that says how a partition was read
+_BUCKETS = (16, 4096)  # the fewest and the most; between those, two for each file that is read
 
-    def __init__(self, spec: CheckedSpec, codes: Any) -> None:
-        self._max_rows = spec.privacy.max_rows
-        self._spec = spec
-        self._codes = codes
 
-    def batches(self) -> Iterator[Coded]:
-        """Bring all the rows to the driver. Only a rehearsal, on public data, does this."""
-        for batch in self._codes.toArrow().to_batches():
-            yield unpacked(self._spec, batch.column(0))
+class _Spread:
+    """A frame of items. `held` lets go of whatever is kept on the cluster."""
 
-    def max_rows(self) -> int:
-        """Give the most rows that one unit has."""
-        return self._max_rows
+    def __init__(self, frame: Any, held: ExitStack) -> None:
+        self._frame = frame
+        self._held = held
 
-    def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
-        """Count the rows in each cell of these tables, or add up their tallies."""
+    def kept(self) -> "_Spread":
+        """Keep the items, so that every count sees the same choice of rows."""
+        self._frame = self._frame.persist()
+        self._held.callback(self.close)
+        return self
+
+    def mapped(self, work: Callable[[Any], Any]) -> "_Spread":
+        """Work on each item once, and hold the results."""
+        return _Spread(self._frame.mapInArrow(partial(_each, work), _SCHEMA), self._held).kept()
+
+    def gathered(self, work: Callable[[Iterable[Any]], Any]) -> list[Any]:
+        """Work on each partition, and bring back the results."""
+        results = self._frame.mapInArrow(partial(_together, work), _SCHEMA)
+        return [pickle.loads(row.item) for row in results.collect()]
+
+    def summed(self, work: Callable[[Iterable[Any]], np.ndarray], size: int) -> np.ndarray:
+        """Add up each partition's array. Halves are added apart, as Spark refuses an overflow."""
         with progress.step("Counting on Spark"):
-            parts = self._codes.mapInArrow(
-                partial(_count, self._spec, layout, tally), "cell long, n long"
-            )
-            totals = parts.groupBy("cell").sum("n").toArrow()
-        counts = np.zeros(totals_size(layout, tally), np.int64)
-        counts[totals.column(0).to_numpy()] = totals.column(1).to_numpy()
-        return counts
+            parts = self._frame.mapInArrow(partial(_cells, work), "cell long, high long, low long")
+            sums = parts.groupBy("cell").sum("high", "low").toArrow()
+        cells, high, low = (column.to_numpy() for column in sums.columns)
+        totals = np.zeros(size, np.int64)
+        totals[cells] = (high << 32) + low
+        return totals
+
+    def close(self) -> None:
+        """Let go of the items."""
+        self._frame.unpersist()
 
 
 def accepts(data: Any) -> bool:
-    """Say whether this is a Spark frame, without importing Spark."""
+    """Say whether this is, or holds, a Spark frame. Spark is not imported."""
+    if isinstance(data, Mapping):
+        return any(map(accepts, data.values()))
     return hasattr(type(data), "mapInArrow") or _is_pandas_on_spark(data)
 
 
@@ -67,66 +85,93 @@ def _is_pandas_on_spark(data: Any) -> bool:
 
 @contextmanager
 def opened(
-    spec: CheckedSpec, frame: Any, row_sum: RowSum | None = None
-) -> Iterator[tuple[SparkRows, ReadReport]]:
-    """Code the frame on the executors, and give its rows with a report of how they were read."""
-    if _is_pandas_on_spark(frame):
-        frame = frame.to_spark()
+    spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
+) -> Iterator[tuple[Rows, ReadReport]]:
+    """Code the frames on the executors, and give the rows with a report of how they were read."""
+    inputs = inputs_of(spec, data)
+    frames = [_fields(own) for own in inputs]
+    buckets = int(np.clip(2 * sum(len(frame.inputFiles()) for frame in frames), *_BUCKETS))
+    parts = (
+        frame.mapInArrow(partial(_encode, spec, replace(own, data=None), buckets), _SCHEMA)
+        for own, frame in zip(inputs, frames, strict=True)
+    )
+    coded = reduce(lambda first, second: first.union(second), parts).persist()  # read just once
+    report = blank_report(spec)
+    report.sources.append("Spark frame")
+    with ExitStack() as held:
+        held.callback(coded.unpersist)
+        with progress.step("Reading data on Spark"):
+            for row in coded.where(f"bucket = {_REPORT}").collect():
+                reports, own_sum = pickle.loads(row.item)
+                for entity, own in reports.items():
+                    report.by_entity[entity].add(own)
+                if row_sum is not None:
+                    row_sum.add_sum(own_sum)
+            bundles = coded.where(f"bucket <> {_REPORT}")
+            if spec.privacy.unit is not None:
+                in_order = bundles.repartition(buckets, "bucket").sortWithinPartitions("bucket")
+                bundles = in_order.mapInArrow(_bundle, _SCHEMA)
+            holdings = Holdings(spec, _Spread(bundles, held))
+            holdings.add_losses(report.by_entity)
+        yield holdings.rows(spec.views[-1]), report
+
+
+def _fields(own: Input) -> Any:
+    """Choose the columns that are read, by position, since Spark is particular about names."""
+    if not accepts(own.data):
+        raise DataError("If one entity is a Spark frame, all must be. Use spark.createDataFrame.")
+    if own.options.sql is not None:
+        raise DataError("The spec has `sql`, but the data is not a database. Remove the key.")
+    frame = own.data.to_spark() if _is_pandas_on_spark(own.data) else own.data
     if frame.isStreaming:
         raise DataError("A streaming Spark frame has no final counts. Pass a batch frame.")
-    positions = locate(fields_of(spec), frame.columns, "The Spark frame")
+    positions = locate(own.fields, frame.columns, "The Spark frame")
     by_position = frame.toDF(*(f"c{at}" for at in range(len(frame.columns))))
-    chosen = by_position.selectExpr(*(f"c{at} AS f{n}" for n, at in enumerate(positions)))
-    schema = "codes binary, unit string, priority long, tallies string"
-    # Kept, so that the source is read once, and every count sees the same choice of rows.
-    coded = chosen.mapInArrow(partial(_encode, spec), schema).persist()
-    codes = coded.where("tallies IS NULL")
-    try:
-        report = blank_report(spec)
-        report.sources.append("Spark frame")
-        with progress.step("Reading data on Spark"):
-            for row in coded.where("tallies IS NOT NULL").select("tallies").collect():
-                report.add(ReadReport.from_tallies(json.loads(row.tallies)))
-            if row_sum is not None:
-                for row in codes.mapInArrow(partial(_sum_rows, spec), "part string").collect():
-                    row_sum.add_sum(int(row.part))
-            if spec.privacy.unit is not None:
-                query = limit_query("{candidates}", spec.privacy.max_rows)
-                codes = frame.sparkSession.sql(query, candidates=codes).persist()
-                report.over_limit = report.kept - codes.count()
-        yield SparkRows(spec, codes.select("codes")), report
-    finally:
-        codes.unpersist()
-        coded.unpersist()
+    return by_position.selectExpr(*(f"c{at} AS f{n}" for n, at in enumerate(positions)))
 
 
-def _encode(spec: CheckedSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    coder = Coder(spec)
-    fields = fields_of(spec)
+def _row(item: Any, bucket: int = 0) -> pa.RecordBatch:
+    return pa.record_batch({"bucket": [bucket], "item": [pickle.dumps(item)]})
+
+
+def _numbered(batches: Batches) -> Iterator[tuple[int, Any]]:
     for batch in batches:
-        rows = packed(coder.encode(Batch(dict(zip(fields, batch.columns, strict=True)))))
-        yield rows.append_column("tallies", pa.nulls(rows.num_rows, pa.string()))
-    yield pa.record_batch(
-        {
-            "codes": pa.nulls(1, pa.binary()),
-            "unit": pa.nulls(1, pa.string()),
-            "priority": pa.nulls(1, pa.int64()),
-            "tallies": [json.dumps(coder.report.tallies())],
-        }
-    )
+        for bucket, item in zip(batch.column(0).to_pylist(), batch.column(1), strict=True):
+            yield bucket, pickle.loads(item.as_py())
 
 
-def _sum_rows(spec: CheckedSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _items(batches: Batches) -> Iterator[Any]:
+    return map(itemgetter(1), _numbered(batches))
+
+
+def _encode(spec: CheckedSpec, own: Input, buckets: int, batches: Batches) -> Batches:
+    reports = blank_report(spec).by_entity
     row_sum = RowSum()
-    for batch in batches:
-        units = None if spec.privacy.unit is None else batch.column("unit")
-        row_sum.add(unpacked(spec, batch.column("codes"), units))
-    yield pa.record_batch({"part": [str(row_sum.value)]})
+    cells = (Batch(dict(zip(own.fields, batch.columns, strict=True))) for batch in batches)
+    for entity, coded in map(row_sum.add, grouping.gathered(own.coded(cells, reports))):
+        if coded.ids is None:
+            yield _row({entity: coded})
+        else:
+            yield from (_row((entity, part), at) for at, part in grouping.bucketed(coded, buckets))
+    numbers = {entity: report.without_values() for entity, report in reports.items()}
+    yield _row((numbers, row_sum.value), _REPORT)
 
 
-def _count(
-    spec: CheckedSpec, layout: Layout, tally: Tally | None, batches: Iterator[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    counts = totals_of(spec, (unpacked(spec, batch.column(0)) for batch in batches), layout, tally)
-    cells = np.flatnonzero(counts)
-    yield pa.record_batch({"cell": cells, "n": counts[cells]})
+def _bundle(batches: Batches) -> Batches:
+    for _, pieces in groupby(_numbered(batches), itemgetter(0)):
+        yield _row(grouping.bundled([piece for _, piece in pieces]))
+
+
+def _each(work: Callable[[Any], Any], batches: Batches) -> Batches:
+    return (_row(work(item)) for item in _items(batches))
+
+
+def _together(work: Callable[[Iterable[Any]], Any], batches: Batches) -> Batches:
+    yield _row(work(_items(batches)))
+
+
+def _cells(work: Callable[[Iterable[Any]], np.ndarray], batches: Batches) -> Batches:
+    totals = work(_items(batches))
+    cells = np.flatnonzero(totals)
+    own = totals[cells]
+    yield pa.record_batch({"cell": cells, "high": own >> 32, "low": own & 0xFFFFFFFF})

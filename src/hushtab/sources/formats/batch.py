@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hushtab.errors import DataError, suggestion
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.text import as_text, fold
+from hushtab.spec.text import as_text, fold, unguarded
 
 Cells = Any  # an Arrow array, or a list of Python values of any mix of types
 
@@ -46,11 +46,10 @@ class NeedsCareError(Exception):
 
 
 def fields_of(spec: CheckedSpec) -> list[str]:
-    """Give the header names that the spec reads."""
-    fields = [spec.columns[at].field for at in spec.read_columns]
-    fields += [amount.origin for amount in spec.amounts if amount.origin]
-    unit = [] if spec.privacy.unit is None else [spec.privacy.unit]
-    return list(dict.fromkeys([*fields, *unit]))
+    """Give the header names that a flat spec, or one entity's view, reads."""
+    fields = [spec.columns[at].field for at in spec.columns_of(spec.entity)]
+    fields += [spec.amounts[at].origin or "" for at in spec.amounts_of(spec.entity)]
+    return list(dict.fromkeys([*fields, *spec.privacy.unit_fields]))
 
 
 def batch_rows(width: int) -> int:
@@ -65,7 +64,7 @@ def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int
     for at, name in enumerate(names):
         positions.setdefault(fold(name), []).append(at)
     for name, found in list(positions.items()):
-        positions.setdefault(_unguarded(name), found)
+        positions.setdefault(unguarded(name), found)
     missing = [name for name in fields if fold(name) not in positions]
     if missing:
         unused = set(names) - set(fields)
@@ -87,10 +86,5 @@ def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int
 def fields_named(fields: Sequence[str], row: Sequence[Any]) -> int:
     """Count the fields that a row names. The header is the first row that names them all."""
     names = {fold(as_text(cell)) for cell in row if cell is not None}
-    names |= set(map(_unguarded, names))
+    names |= set(map(unguarded, names))
     return sum(fold(name) in names for name in fields)
-
-
-def _unguarded(name: str) -> str:
-    """Take off the apostrophe that stops a spreadsheet from running a name as a formula."""
-    return name[1:].lstrip() if name.startswith(("'=", "'+", "'-", "'@", "' ")) else name

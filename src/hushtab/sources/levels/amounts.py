@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from hushtab.sources.formats.batch import Cells
 from hushtab.sources.levels import notation
 from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
+from hushtab.sources.levels.report import PEOPLE
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure
 from hushtab.spec.text import as_text, tidied
@@ -31,12 +32,19 @@ class AmountReader:
         self._declared = options.decimal is not None
         # One more person must never turn a line's frequency into a code for missing.
         codes = () if measure.name == FREQUENCY else (*options.missing, *measure.missing)
+        self._uses_labels = options.labelled != "codes" and measure.name != FREQUENCY
         self._missing = {tidied(as_text(code)) for code in codes}
         self._missing_numbers = [x for text in self._missing for x in notation.numbers(text)[:1]]
 
-    def read(self, cells: Cells, oddities: Counter[str]) -> np.ndarray:
+    def read(
+        self, cells: Cells, oddities: Counter[str], labels: Mapping[Any, str] | None = None
+    ) -> np.ndarray:
         """Give each cell's number, clamped to the bounds, or NaN for a blank."""
-        numbers, doubts = self._numbers(cells)
+        doubts: np.ndarray | None
+        if labels and self._uses_labels:
+            numbers, doubts = self._labelled(cells, labels, oddities)
+        else:
+            numbers, doubts = self._numbers(cells)
         if self._missing_numbers:
             numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
         if doubts is not None:
@@ -45,7 +53,9 @@ class AmountReader:
         low, high = self._measure.low, self._measure.high
         if self._measure.name == FREQUENCY:
             is_count = (numbers >= 0) & (numbers == np.floor(numbers)) & np.isfinite(numbers)
-            return np.where(is_count, np.minimum(numbers, high), np.nan)
+            counts = np.where(is_count, np.minimum(numbers, 2 * high), np.nan)
+            oddities[PEOPLE] += int(np.nansum(counts))
+            return counts
         below, above = numbers < low, numbers > high
         if self._measure.name == WEIGHT:
             oddities["no weight"] += int(np.count_nonzero(~(numbers >= 0)))
@@ -54,17 +64,19 @@ class AmountReader:
         oddities["above"] += int(np.count_nonzero(above))
         return np.clip(numbers, low, high) if below.any() or above.any() else numbers
 
-    def unlabelled(self, cells: Cells, labels: Mapping[Any, str], oddities: Counter[str]) -> Cells:
-        """Swap a survey file's code for its label, if that is a number or means missing.
+    def _labelled(
+        self, cells: Cells, labels: Mapping[Any, str], oddities: Counter[str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Read a labelled cell from its label alone: a number, or else a blank.
 
-        A program that numbers its codes from the rows leaves the true amounts in the labels.
+        A program may number its codes from the rows, so that one person changes everyone's code.
         """
-        swaps = {code: text for code, text in labels.items() if self._of_text(text)[1] == _FINE}
         values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
-        worded = labels.keys() - swaps.keys() - set(self._missing_numbers)
-        oddities["labelled"] += sum(value in worded for value in values)
-        swaps = {code: text for code, text in swaps.items() if code not in self._missing_numbers}
-        return [swaps.get(value, value) for value in values]
+        numbers, doubts = self._one_by_one([labels.get(value, value) for value in values])
+        expected = {code for code in labels if code in self._missing_numbers}
+        worded = np.array([value in labels for value in values], bool) & (doubts == _UNREADABLE)
+        oddities["labelled"] += sum(values[at] not in expected for at in np.flatnonzero(worded))
+        return numbers, np.where(worded, _FINE, doubts)
 
     def _numbers(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
         """Give the numbers, and what was doubtful about each, if anything can be."""
@@ -72,17 +84,26 @@ class AmountReader:
             return self._one_by_one(cells)
         cells = arrow.simplified(cells)
         if pa.types.is_dictionary(cells.type):
-            numbers, doubts = self._numbers(cells.dictionary)
-            index = cells.indices.cast(pa.int64()).fill_null(len(numbers)).to_numpy()
-            doubts = None if doubts is None else np.append(doubts, _FINE)[index]
-            return np.append(numbers, np.nan)[index], doubts
+            return self._spread(*self._numbers(cells.dictionary), cells.indices)
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             return _floats(cells), None
         if pa.types.is_decimal(cells.type):
             return _floats(cells.cast(pa.string())), None
+        if pa.types.is_binary(cells.type):
+            cells = cells.dictionary_encode()
+            return self._spread(*self._one_by_one(cells.dictionary.to_pylist()), cells.indices)
         if arrow.is_text(cells.type):
             return self._of_texts(cells)
         return self._one_by_one(arrow.python_values(cells))
+
+    @staticmethod
+    def _spread(
+        numbers: np.ndarray, doubts: np.ndarray | None, indices: pa.Array
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Give each cell what its entry in a dictionary has."""
+        index = indices.cast(pa.int64()).fill_null(len(numbers)).to_numpy()
+        doubts = None if doubts is None else np.append(doubts, _FINE)[index]
+        return np.append(numbers, np.nan)[index], doubts
 
     def _of_texts(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
         """Read text. The quick ways give just what `_of_text` would."""

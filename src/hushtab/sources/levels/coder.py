@@ -1,7 +1,6 @@
 """From batches of raw cells to rows of level codes. Both engines use this."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,8 @@ import pyarrow as pa
 from hushtab.sources.formats.batch import Batch, Cells
 from hushtab.sources.levels import arrays
 from hushtab.sources.levels.amounts import AmountReader
+from hushtab.sources.levels.coded import Coded, code_type
+from hushtab.sources.levels.keys import KeyReader
 from hushtab.sources.levels.matching import AMBIGUOUS, BLANK, GUESSED, Matcher, plain_value
 from hushtab.sources.levels.report import ColumnReport, ReadReport
 from hushtab.sources.levels.units import note_float_ids, unit_ids
@@ -21,122 +22,131 @@ from hushtab.support import arrow
 _EXAMPLES_A_BATCH = 10_000
 
 
-@dataclass(frozen=True)
-class Coded:
-    """Rows as codes[column, row] and amounts[number, row], and each one's unit if it has one."""
-
-    codes: np.ndarray
-    amounts: np.ndarray
-    units: pa.Array | None = None
-
-    def __len__(self) -> int:
-        return self.codes.shape[1]
-
-
-def code_type(spec: CheckedSpec) -> np.dtype:
-    """Give the smallest type that holds every level, and one more for a row that has none."""
-    return np.min_scalar_type(max(spec.sizes))
-
-
 def blank_report(spec: CheckedSpec) -> ReadReport:
     """Make the report of having read no rows."""
+    if spec.linked:
+        return ReadReport({}, entities={view.entity: blank_report(view) for view in spec.linked})
+    summed = {total.column for statement in spec.sums for total in statement.totals}
+    measured = {own.measure.name for own in spec.tabulations if own.measure}
     columns = {
         column.name: ColumnReport(
             column.other,
             is_date=isinstance(column.kind, Dates),
-            is_whole=isinstance(column.kind, WholeNumbers),
+            is_summed=isinstance(column.kind, WholeNumbers)
+            and (at in summed or column.name in measured or column.other is None),
         )
-        for column in spec.columns
+        for at, column in enumerate(spec.columns)
     }
-    return ReadReport(columns, amounts={amount.name: Counter() for amount in spec.amounts})
+    amounts = {amount.title: Counter[str]() for amount in spec.amounts}
+    return ReadReport(columns, amounts=amounts, is_parent=spec.entity in spec.entities.parents)
 
 
 class Coder:
-    """Codes batches of raw cells, and keeps a report of what was odd in them."""
+    """Codes one entity's own cells, and adds what was odd in them to a report.
 
-    def __init__(self, spec: CheckedSpec) -> None:
+    In a wide table, a row is not one of a detailed entity's if all its cells for that are blank.
+    """
+
+    def __init__(self, spec: CheckedSpec, report: ReadReport, is_wide: bool = False) -> None:
         self._spec = spec
+        self._report = report
         self._type = code_type(spec)
         self._matchers: dict[tuple[int, str], Matcher] = {}
-        self.report = blank_report(spec)
+        self._columns = spec.columns_of(spec.entity)
+        self._amounts = spec.amounts_of(spec.entity)
+        self._skips_blanks = (
+            is_wide and not report.is_parent and bool(self._columns + self._amounts)
+        )
+        # A unit's one row is made from all its rows, so its blanks are counted after that.
+        self._counts_blanks = spec.privacy.unit is None or spec.privacy.max_rows > 1
+        report.is_wide = is_wide
 
     def encode(self, batch: Batch) -> Coded:
-        """Code a batch, leaving out the rows that cannot be counted."""
+        """Code a batch, leaving out the rows that have no unit or no frequency."""
         spec = self._spec
         rows = len(next(iter(batch.cells.values())))
-        self.report.add_batch(batch, rows)
+        self._report.add_batch(batch, rows)
         codes = np.zeros((len(spec.columns), rows), self._type)
-        keep = np.ones(rows, bool)
-        for at in spec.read_columns:
-            self._encode_column(at, batch, codes[at], keep)
-        self.report.without_level += rows - int(np.count_nonzero(keep))
-        self._apply_structure(codes, keep)
-        amounts = self._amounts(batch, keep)
-        units = None if spec.privacy.unit is None else self._units(batch, spec.privacy.unit, keep)
-        if keep.all():
-            return Coded(codes, amounts, units)
-        return Coded(np.compress(keep, codes, axis=1), np.compress(keep, amounts, axis=1), units)
+        amounts = self._read_amounts(batch, rows)
+        is_filled = ~np.isnan(amounts[self._amounts]).all(axis=0) if self._skips_blanks else None
+        keys = {}
+        for at in self._columns:
+            column = spec.columns[at]
+            if not column.discovers:
+                self._encode_column(at, batch, codes[at], is_filled)
+                continue
+            labels = batch.value_labels.get(column.field, {})
+            keys[column.name] = KeyReader(column, spec.input).read(
+                batch.cells[column.field], labels
+            )
+            if is_filled is not None:
+                is_filled |= keys[column.name].is_valid().to_numpy(zero_copy_only=False)
+        keep = np.ones(rows, bool) if is_filled is None else self._own_rows(is_filled)
+        if spec.has_frequency:
+            keep = ~np.isnan(amounts[-1])
+            self._report.without_frequency += int(np.count_nonzero(~keep))
+        return Coded(codes, amounts, self._ids(batch, keep), keys=keys).where(keep)
 
-    def _apply_structure(self, codes: np.ndarray, keep: np.ndarray) -> None:
-        """Fill in the derived columns, and leave out the rows that break a rule."""
-        spec = self._spec
-        for nesting in spec.nestings:
-            parents = np.array(nesting.parents)[codes[nesting.fine]]
-            if nesting.rule is not None:
-                self._leave_out(nesting.rule, codes[nesting.coarse] != parents, keep)
-            codes[nesting.coarse] = parents
-        for rule, broken in zip(spec.rules, spec.records.broken(codes), strict=True):
-            self._leave_out(rule.name, broken, keep)
+    def _own_rows(self, is_filled: np.ndarray) -> np.ndarray:
+        """Take the rows of other entities out of the report."""
+        others = int(np.count_nonzero(~is_filled))
+        self._report.rows_read -= others
+        for column in (self._spec.columns[at] for at in self._columns):
+            if not column.discovers:
+                self._report.columns[column.name].blank -= others
+        return is_filled
 
-    def _amounts(self, batch: Batch, keep: np.ndarray) -> np.ndarray:
-        amounts = np.empty((len(self._spec.amounts), len(keep)))
-        for own, measure in zip(amounts, self._spec.amounts, strict=True):
+    def _read_amounts(self, batch: Batch, rows: int) -> np.ndarray:
+        amounts = np.zeros((len(self._spec.amounts), rows))
+        for at in self._amounts:
+            measure = self._spec.amounts[at]
             reader = AmountReader(measure, self._spec.input, batch.decimal)
             field = measure.origin or ""
-            oddities = self.report.amounts[measure.name]
-            cells = batch.cells[field]
-            if batch.value_labels.get(field) and self._spec.input.labelled != "codes":
-                cells = reader.unlabelled(cells, batch.value_labels[field], oddities)
-            own[:] = reader.read(cells, oddities)
-        if self._spec.has_frequency:
-            known = ~np.isnan(amounts[-1])
-            self.report.without_frequency += int(np.count_nonzero(keep & ~known))
-            keep &= known
+            oddities = self._report.amounts[measure.title]
+            amounts[at] = reader.read(batch.cells[field], oddities, batch.value_labels.get(field))
         return amounts
 
-    def _units(self, batch: Batch, unit: str, keep: np.ndarray) -> pa.Array:
-        units = unit_ids(batch.cells[unit], self._spec.input.missing)
-        note_float_ids(batch.cells[unit], self.report)
-        known = units.is_valid().to_numpy(zero_copy_only=False)
-        self.report.without_unit += int(np.count_nonzero(keep & ~known))
+    def _ids(self, batch: Batch, keep: np.ndarray) -> pa.Array | None:
+        """Read each row's unit, and unmark the rows that have none."""
+        columns = [batch.cells[field] for field in self._spec.privacy.unit_fields]
+        if not columns:
+            return None
+        for cells in columns:
+            note_float_ids(cells, self._report)
+        ids = unit_ids(columns, self._spec.input.missing)
+        known = ids.is_valid().to_numpy(zero_copy_only=False)
+        self._report.without_unit += int(np.count_nonzero(keep & ~known))
         keep &= known
-        return units.filter(keep)
+        return ids
 
-    def _leave_out(self, rule: str, broken: np.ndarray, keep: np.ndarray) -> None:
-        self.report.breaking_rule += Counter({rule: int(np.count_nonzero(keep & broken))})
-        keep &= ~broken
-
-    def _encode_column(self, at: int, batch: Batch, codes: np.ndarray, keep: np.ndarray) -> None:
+    def _encode_column(
+        self, at: int, batch: Batch, codes: np.ndarray, is_filled: np.ndarray | None
+    ) -> None:
         column = self._spec.columns[at]
+        report = self._report.columns[column.name]
         if (at, batch.decimal) not in self._matchers:
             self._matchers[at, batch.decimal] = Matcher(column, self._spec.input, batch.decimal)
         matcher = self._matchers[at, batch.decimal]
         cells = batch.cells[column.field]
         if labels := batch.value_labels.get(column.field):
             cells, doubts = as_the_spec_has_them(cells, labels, matcher, self._spec.input.labelled)
-            self.report.columns[column.name].code_or_label += doubts
+            report.code_or_label += doubts
         found, index = arrays.levels(matcher, cells)
-        fallback = 0 if column.other is None else column.size - 1
-        stored = np.where(found < 0, fallback, found % GUESSED).astype(self._type)
+        lacking = found < 0 if column.other is None else found == BLANK
+        stored = np.where(found < 0, column.size - 1, found % GUESSED)
+        stored = np.where(lacking, column.size, stored).astype(self._type)
         if index is None:
             codes[:] = stored
         else:
             stored.take(index, out=codes, mode="clip")
-        if found.min(initial=0) < 0 or found.max(initial=0) >= GUESSED:
+        if is_filled is not None or found.min(initial=0) < 0 or found.max(initial=0) >= GUESSED:
             found = found if index is None else found.take(index)
-            self.report.columns[column.name].add(_oddities(cells, found))
-            if column.other is None:
-                keep &= found >= 0
+            odd = _oddities(cells, found)
+            if not self._counts_blanks:
+                odd.blank = 0
+            report.add(odd)
+            if is_filled is not None:
+                is_filled |= found != BLANK
 
 
 def _oddities(cells: Cells, found: np.ndarray) -> ColumnReport:

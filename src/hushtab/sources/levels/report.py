@@ -1,8 +1,7 @@
 """How the data was read. This is confidential: it goes to the curator, and nowhere else."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from hushtab.sources.formats.batch import Batch, Fault
 
@@ -10,16 +9,17 @@ _EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5
 _COLUMNS_SHOWN = 20
 _AMOUNT_ODDITIES = {
-    "unreadable": "not a number, read as blank. List such codes under `missing`.",
+    "unreadable": "not a number, read as blank. List such codes under `missing` in [input].",
     "ambiguous": "ambiguous, read with a decimal comma if the file has semicolons, and otherwise "
     'a decimal point. Set decimal = "." or "," under [input].',
-    "labelled": "with a value label in words, read by its code. If it means no answer, list it "
-    "under `missing`.",
+    "labelled": "with a value label in words, read as blank. If the codes are the amounts, set "
+    'labelled = "codes" under [input]. If it means no answer, list it under `missing`.',
     "no weight": "with a blank or negative weight, counted as zero.",
     "below": "below the lower bound, clamped to it.",
     "above": "above the upper bound, clamped to it.",
 }
-_LOSSY_ODDITIES = ("unreadable", "ambiguous", "no weight")  # clamping is by design
+PEOPLE = "people"  # under a frequency, the total; it is no oddity
+_LOSSY_ODDITIES = ("unreadable", "ambiguous", "labelled", "no weight")  # clamping is by design
 
 
 @dataclass
@@ -34,7 +34,7 @@ class ColumnReport:
     ambiguous_example: str = ""
     is_date: bool = False
     code_or_label: int = 0
-    is_whole: bool = False
+    is_summed: bool = False  # a whole-number column that would be better as a measure
 
     def add(self, more: "ColumnReport") -> None:
         self.blank += more.blank
@@ -72,7 +72,7 @@ class ColumnReport:
             found.append(f"{_rows(self.blank)} blank, left out.")
         if self.other is None and (self.blank or self.unmatched):
             found.append('To keep them, declare the values or add other = "Not stated".')
-        if self.is_whole and self.unmatched:
+        if self.is_summed and self.unmatched:
             found.append(
                 "For sums and means, declare it under [measures], which keeps fractions and "
                 "clamps values to their bounds."
@@ -99,6 +99,27 @@ class ReadReport:
     inexact_units: int = 0
     faults: Counter[Fault] = field(default_factory=Counter)
     fault_places: dict[Fault, list[str]] = field(default_factory=dict)
+    orphans: Counter[str] = field(default_factory=Counter)  # by the parent that they lack
+    is_parent: bool = False
+    is_wide: bool = False
+    entities: dict[str, "ReadReport"] = field(default_factory=dict)
+
+    @property
+    def by_entity(self) -> dict[str, "ReadReport"]:
+        """Give each entity's report. That of a flat spec is its own."""
+        return self.entities or {"": self}
+
+    @property
+    def repeats_by_design(self) -> bool:
+        """Say whether a unit's rows describe one parent, as they do in a wide table."""
+        return self.is_parent and self.is_wide
+
+    @property
+    def dropped_share(self) -> float:
+        """Give the share of the usable rows that the limit removes."""
+        return (
+            0.0 if self.repeats_by_design else self.over_limit / max(self.kept + self.over_limit, 1)
+        )
 
     @property
     def malformed(self) -> int:
@@ -107,7 +128,8 @@ class ReadReport:
 
     @property
     def left_out(self) -> int:
-        return self.unusable + self.over_limit
+        """Count the rows that are in no table."""
+        return self.unusable + (0 if self.repeats_by_design else self.over_limit)
 
     @property
     def unusable(self) -> int:
@@ -117,10 +139,14 @@ class ReadReport:
 
     @property
     def kept(self) -> int:
-        return self.rows_read - self.left_out
+        """Count the rows that the tables count."""
+        return self.rows_read - self.unusable - self.over_limit
 
     @property
     def is_lossy(self) -> bool:
+        """Say whether anything was left out, or read on a guess."""
+        if self.entities or self.orphans.total():
+            return not self.entities or any(own.is_lossy for own in self.entities.values())
         doubtful = any(column.ambiguous or column.code_or_label for column in self.columns.values())
         doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
         return self.left_out > 0 or self.undecodable > 0 or doubtful or bool(self.faults)
@@ -147,34 +173,32 @@ class ReadReport:
         for name, number in more._numbers().items():
             setattr(self, name, getattr(self, name) + number)
         self.breaking_rule += more.breaking_rule
+        self.orphans += more.orphans
+        self.is_wide |= more.is_wide
         for name, column in more.columns.items():
             self.columns[name].add(column)
         for name, oddities in more.amounts.items():
             self.amounts[name] += oddities
 
     def _numbers(self) -> dict[str, int]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, int)}
+        return {name: value for name, value in vars(self).items() if type(value) is int}
 
-    def tallies(self) -> dict[str, Any]:
-        """Give the numbers alone, without any value from the data."""
-        return {
-            "numbers": self._numbers(),
-            "columns": {n: [c.blank, c.unmatched, c.ambiguous] for n, c in self.columns.items()},
-            "rules": self.breaking_rule,
-            "amounts": self.amounts,
+    def without_values(self) -> "ReadReport":
+        """Keep the numbers alone, without any value from the data."""
+        columns = {
+            name: replace(own, examples=Counter(), ambiguous_example="")
+            for name, own in self.columns.items()
         }
-
-    @classmethod
-    def from_tallies(cls, tallies: dict[str, Any]) -> "ReadReport":
-        """Make a report again from its `tallies`."""
-        return cls(
-            {name: ColumnReport(None, *odd) for name, odd in tallies["columns"].items()},
-            breaking_rule=Counter(tallies["rules"]),
-            amounts={name: Counter(odd) for name, odd in tallies["amounts"].items()},
-            **tallies["numbers"],
-        )
+        return replace(self, columns=columns)
 
     def warnings(self) -> list[str]:
+        """Say what was odd, a sentence or two for each cause."""
+        if self.entities:
+            parts = self.entities.items()
+            return [f"{name}: {text}" for name, own in parts for text in own.warnings()]
+        return self._of_cells() + self._of_rows()
+
+    def _of_cells(self) -> list[str]:
         found = [
             f'Column "{name}": {" ".join(problems)}'
             for name, column in self.columns.items()
@@ -184,9 +208,17 @@ class ReadReport:
             found[_COLUMNS_SHOWN:] = [
                 f"{len(found) - _COLUMNS_SHOWN:,} more columns had odd values."
             ]
-        for name, oddities in self.amounts.items():
-            if odd := [f"{_rows(n)} {_AMOUNT_ODDITIES[key]}" for key, n in oddities.items() if n]:
-                found.append(f'Measure "{name}": {" ".join(odd)}')
+        for title, oddities in self.amounts.items():
+            texts = _AMOUNT_ODDITIES.items()
+            if odd := [f"{_rows(oddities[key])} {text}" for key, text in texts if oddities[key]]:
+                found.append(f"{title}: {' '.join(odd)}")
+        return found
+
+    def _of_rows(self) -> list[str]:
+        found = [
+            f'{_rows(count)} had no row in "{parent}" (orphans), so its columns are blank for them.'
+            for parent, count in (+self.orphans).items()
+        ]
         if self.without_frequency:
             found.append(f"{_rows(self.without_frequency)} had no whole frequency, left out.")
         for fault, count in self.faults.items():
@@ -207,8 +239,13 @@ class ReadReport:
                 f"Cells read as blank because their bytes are not text: {self.undecodable:,}. For "
                 'an SPSS, Stata or SAS file, name its encoding with encoding = "..." under [input].'
             )
-        if self.over_limit:
-            found.append(f"{_rows(self.over_limit)} removed at random by the max_rows limit.")
+        if self.over_limit and not self.is_parent:
+            found.append(
+                f"{_rows(self.over_limit)} removed at random by the max_rows limit "
+                f"({self.dropped_share:.1%}), so counts and sums will be that much too low."
+            )
+        elif self.over_limit and not self.is_wide:
+            found.append(f"{_rows(self.over_limit)} repeated an id. Each unit keeps one.")
         if self.left_out:
             found.append(f"In all, {self.left_out:,} of {_rows(self.rows_read)} left out.")
         if not self.rows_read:

@@ -1,4 +1,4 @@
-"""Which rows belong to one unit. With row_limit.py, this is part of the privacy claim.
+"""Which rows belong to one unit. With cells/units.py, this is part of the privacy claim.
 
 An id is compared as text, ignoring case, spacing, leading zeros and a final ".0", so a person
 stays one person across files and formats. A row with a blank id is left out: it could belong to
@@ -7,6 +7,7 @@ anyone, so no limit could be enforced on it. So is a row whose id is a float too
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ from hushtab.errors import DataError
 from hushtab.sources.formats.batch import Cells
 from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
 from hushtab.sources.levels.report import ReadReport
-from hushtab.spec.text import Level, as_text, fold
+from hushtab.spec.text import Level, as_text, fold, whole_number
 from hushtab.support import arrow
 
 _LEADING_ZEROS = re.compile(r"^0+(?=[0-9]+$)")
+_BETWEEN_PARTS = "\n"  # no id has one, since its spacing is tidied
 _ALREADY_PLAIN = r"^[1-9A-Za-z][0-9A-Za-z_@-]*$"
 
 
@@ -36,11 +38,22 @@ def unit_id(cell: Any) -> str:
     return _LEADING_ZEROS.sub("", text.encode(errors="backslashreplace").decode())
 
 
-def unit_ids(cells: Cells, missing: Sequence[Level]) -> pa.Array:
-    """`unit_id` of each cell, with null for a blank one."""
-    ids = _texts(cells)
-    blanks = pa.array([*BLANK_WORDS, *map(unit_id, missing)], pa.string())
-    return pc.if_else(pc.is_in(ids, blanks), None, ids)
+def unit_ids(columns: Sequence[Cells], missing: Sequence[Level]) -> pa.Array:
+    """Give each row's id, or null if any part is blank. A number stands for its own text."""
+    blanks = [*BLANK_WORDS, *map(unit_id, missing)]
+    cells = columns[0] if isinstance(columns[0], list) else arrow.simplified(columns[0])
+    if len(columns) == 1 and not isinstance(cells, list) and pa.types.is_signed_integer(cells.type):
+        numbers = cells.cast(pa.int64())
+        codes = [
+            n for text in blanks if str(n := whole_number(text)) == text and abs(n or 0) < 2**63
+        ]
+        return _blanked(numbers, codes) if codes else numbers
+    parts = [_blanked(_texts(own), blanks) for own in columns]
+    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, _BETWEEN_PARTS)
+
+
+def _blanked(ids: pa.Array, blanks: Sequence[Any]) -> pa.Array:
+    return pc.if_else(pc.is_in(ids, pa.array(blanks, ids.type)), None, ids)
 
 
 def note_float_ids(cells: Cells, report: ReadReport) -> None:
@@ -57,7 +70,7 @@ def note_float_ids(cells: Cells, report: ReadReport) -> None:
 
 def require_exact_ids(unit: str | None, report: ReadReport) -> None:
     """Refuse a float column that has rounded ids, and so merged people, before it got here."""
-    if report.inexact_units:
+    if any(own.inexact_units for own in report.by_entity.values()):
         raise DataError(
             f'The unit id "{unit}" is stored as a float, and has ids too long for a float to hold '
             "exactly, so different people may share one. Nothing was spent. Load the ids from "
@@ -79,6 +92,9 @@ def _texts(cells: Cells) -> pa.Array:
         return _texts(cells.dictionary).take(cells.indices).fill_null("")
     if pa.types.is_integer(cells.type):
         return cells.cast(pa.string()).fill_null("")
+    if pa.types.is_binary(cells.type):
+        with suppress(pa.ArrowInvalid):  # a short cut: the last path would give the same
+            cells = cells.cast(pa.string())
     if not arrow.is_text(cells.type):
         return _texts(arrow.python_values(cells))
     cells = cells.cast(pa.string()).fill_null("")

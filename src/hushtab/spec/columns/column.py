@@ -3,20 +3,21 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.kinds import Bands, Categories, Dates, Kind, WholeNumbers
 from hushtab.spec.schema import ColumnKeys
-from hushtab.spec.text import Level, as_text, fold, whole_number
+from hushtab.spec.text import Level, as_text, fold, normal_form, prefix_of, whole_number
 from hushtab.support import pages
 
 _MOST_LEVELS_SHOWN = 8
 _YEAR_MONTH = re.compile(r"([0-9]{4})(?:-(0[1-9]|1[0-2])(?:-[0-9]{2})?)?")
+_USUAL_OTHER = "Other"
 _FALSE_WORDS = ("false", "0", "no")
 _TRUE_WORDS = ("true", "1", "yes")
 
@@ -25,7 +26,8 @@ _TRUE_WORDS = ("true", "1", "yes")
 class Column:
     """One declared column, and the field of the data that it is read from.
 
-    `levels` are as published, with `other` last. `values` are the same before any labels.
+    `levels` are as published, with `other` last. `values` are the same before any labels. If it
+    `discovers`, more levels are still to be found.
     """
 
     name: str
@@ -36,11 +38,18 @@ class Column:
     other: str | None
     field: str
     missing: tuple[Level, ...]
+    discovers: bool = False
 
     @property
     def size(self) -> int:
         """Give the number of levels, counting `other`."""
         return len(self.levels)
+
+    def hint(self, wrong: str, known: Iterable[str]) -> str:
+        """Give advice on a level that a spec names, but this column does not have."""
+        if self.discovers:
+            return " To name a level before any are found, list it in the column's `values`."
+        return suggestion(wrong, known)
 
 
 def column_from(name: str, keys: ColumnKeys) -> Column:
@@ -48,6 +57,8 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
     try:
         if not name.strip():
             raise SpecError("has a blank name. Name it as in the file's header.")
+        if keys.discover:
+            keys = _before_discovery(keys)
         values, kind = _declared(keys)
         levels = _labelled(values, keys.labels)
         other = () if keys.other is None else (keys.other,)
@@ -58,7 +69,55 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
     ordered = not isinstance(kind, Categories) if keys.ordered is None else keys.ordered
     field = keys.origin or name
     missing = tuple(keys.missing)
-    return Column(name, (*levels, *other), tuple(values), kind, ordered, keys.other, field, missing)
+    return Column(
+        name,
+        (*levels, *other),
+        tuple(values),
+        kind,
+        ordered,
+        keys.other,
+        field,
+        missing,
+        keys.discover,
+    )
+
+
+def columns_from(declared: Mapping[str, ColumnKeys]) -> tuple[Column, ...]:
+    """Check every column. One that is just a prefix of another takes its levels from that."""
+
+    @cache
+    def column(name: str) -> Column:
+        keys = declared[name]
+        source = declared.get(keys.origin or "")
+        has_levels = keys.values is not None or keys.recode is not None
+        if source is None or keys.origin == name:
+            return column_from(name, keys)
+        if keys.discover:
+            raise SpecError(
+                f'column "{name}" takes its levels from "{keys.origin}". Remove discover.'
+            )
+        if (source.discover or source.found) and keys.other is None:
+            keys = keys.model_copy(update={"other": source.other or _USUAL_OTHER})
+        if keys.prefix is not None and not has_levels and (source.prefix or math.inf) > keys.prefix:
+            fine = column(keys.origin or "")
+            other = keys.other or fine.other
+            cut = {prefix_of(fold(as_text(value)), keys.prefix) for value in fine.values}
+            values = sorted(map(normal_form, cut - {fold(other or "")}))
+            keys = keys.model_copy(update={"values": values, "other": other, "found": True})
+        return column_from(name, keys)
+
+    return tuple(map(column, declared))
+
+
+def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
+    """Give the column that has only the listed levels, if any, and `other` for all the rest."""
+    for key in ("min", "max", "edges", "dates", "exact", "ordered", "found"):
+        if getattr(keys, key) not in (None, False):
+            raise SpecError(f"has discover = true, which cannot go with {key}. Remove one.")
+    if isinstance(keys.labels, list):
+        raise SpecError('has discover = true, so give its labels as { code = "Label" }.')
+    values = keys.values or list(keys.recode or ())
+    return keys.model_copy(update={"values": values, "other": keys.other or _USUAL_OTHER})
 
 
 def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
@@ -67,12 +126,18 @@ def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
     if [listed, bounded, keys.edges is not None].count(True) != 1:
         raise SpecError(
             "needs exactly one of: values = [...]; min and max; edges = [...]. Levels are "
-            "never taken from the data, since a rare one could reveal a person."
+            "never just taken from the data, since a rare one could reveal a person. To find the "
+            "common ones privately, write discover = true."
         )
     if keys.exact and not listed:
         raise SpecError("has exact = true, which applies only to listed values. Remove it.")
+    if keys.prefix is not None and (keys.exact or not listed):
+        raise SpecError(
+            "has a prefix, which applies only to listed or found levels, without exact."
+        )
     if listed:
-        return _listed(keys)
+        values, kind = _listed(keys)
+        return values, kind if keys.prefix is None else _by_prefix(values, kind, keys.prefix)
     if keys.edges is not None:
         return _bands(keys.edges)
     if keys.min is None or keys.max is None:
@@ -131,7 +196,7 @@ def _labelled(
 def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     recode = keys.recode or {}
     values: Sequence[Level] = list(recode) if keys.values is None else keys.values
-    _require_size(len(values))
+    _require_size(max(len(values), keys.discover or keys.found))
     _require_distinct(values, keys.exact)
     key = partial(_key_of, exact=keys.exact)
     own = {key(value): position for position, value in enumerate(values)}
@@ -153,10 +218,18 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     labels = {key(label): at for at, label in enumerate(_labelled(values, keys.labels))}
     if all(spellings.get(label, at) == at for label, at in labels.items()):
         spellings |= labels
-    spellings = _truth_synonyms(own) | spellings
+    if not keys.found:
+        spellings = _truth_synonyms(own) | spellings
     raw_values = [*values, *(raw for raws in recode.values() for raw in raws)]
     fractions = {raw: spellings[key(raw)] for raw in raw_values if isinstance(raw, float)}
     return values, Categories(spellings, fractions | _by_number(spellings), exact=False)
+
+
+def _by_prefix(values: Sequence[Level], kind: Categories, prefix: int) -> Categories:
+    reachable = {at for text, at in kind.spellings.items() if len(text) <= prefix}
+    for at in sorted(set(range(len(values))) - reachable):
+        raise SpecError(f"has prefix = {prefix}, so nothing can match its level {values[at]!r}.")
+    return Categories(kind.spellings, {}, exact=False, prefix=prefix)
 
 
 def _truth_synonyms(own: dict[str, int]) -> dict[str, int]:

@@ -7,22 +7,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.spec.text import fold, whole_number
+from hushtab.spec.text import fold, prefix_of, whole_number
 
 NO_LEVEL = -1
 
 
 @dataclass(frozen=True)
 class Categories:
-    """Levels named one by one."""
+    """Levels named one by one. With a `prefix`, only that many characters of a value count."""
 
     spellings: Mapping[str, int]
     numbers: Mapping[float, int]
     exact: bool
+    prefix: int | None = None
 
     def of_text(self, text: str) -> int:
         """Give the position of the level that this text names, or NO_LEVEL."""
         key = text if self.exact else fold(text)
+        if self.prefix is not None:
+            return self.spellings.get(prefix_of(key, self.prefix), NO_LEVEL)
         found = self.spellings.get(key, NO_LEVEL)
         if found == NO_LEVEL and (number := whole_number(key)) is not None:
             return self.of_number(number)  # a spreadsheet turns 01001 into 1001

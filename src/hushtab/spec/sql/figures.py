@@ -17,7 +17,7 @@ from hushtab.spec.sql.predicates import Predicates, number_in, unsupported
 from hushtab.spec.sql.selects import Figure
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.measures import Measure, column_measure, numbers_of
-from hushtab.spec.statistics.statistic import COUNT, Filter, Kind, Statistic, quantile_share
+from hushtab.spec.statistics.statistic import COUNT, UNITS, Filter, Kind, Statistic, quantile_share
 from hushtab.spec.text import fold
 
 sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
@@ -42,7 +42,11 @@ def spelt(node: Any) -> str:
 class FigureReader:
     """Reads figures of a spec's columns and measures."""
 
-    def __init__(self, columns: Sequence[Column], measures: Sequence[Measure]) -> None:
+    def __init__(
+        self, columns: Sequence[Column], measures: Sequence[Measure], unit: Sequence[str]
+    ) -> None:
+        self._unit = {fold(name) for name in unit}
+        self.units = UNITS if unit else replace(COUNT, text=UNITS.text)  # each row is then one
         self._columns = columns
         self._measures = {fold(measure.name): measure for measure in measures}
         self.predicates = Predicates(columns, measures)
@@ -124,6 +128,11 @@ class FigureReader:
 
     def _count(self, node: Any, where: Filter) -> Figure:
         counted = node.this
+        if isinstance(counted, sqlglot.exp.Distinct):
+            names = {fold(own.name) for own in counted.find_all(sqlglot.exp.Column)}
+            if not self._unit or names not in (self._unit, {"unit"}):
+                raise unsupported(node, "DISTINCT counts only the `unit` that [privacy] names.")
+            return Figure("units", None, UNITS, where)
         if node.expressions or not isinstance(
             counted, sqlglot.exp.Star | sqlglot.exp.Literal | sqlglot.exp.Column | None
         ):

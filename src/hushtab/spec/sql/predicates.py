@@ -133,7 +133,7 @@ class Predicates:
         if level != NO_LEVEL:
             return np.arange(column.size) == level
         if isinstance(column.kind, Categories):
-            hint = suggestion(as_text(value), self._labels(at))
+            hint = column.hint(as_text(value), self._labels(at))
             raise SpecError(
                 f'The query names {value!r}, which is not a level of "{column.name}".{hint}'
             )

@@ -1,7 +1,7 @@
 """Reading the SQL subset. sqlglot parses it; no engine ever sees the text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, cast
@@ -26,7 +26,7 @@ _EXAMPLE = "Write SELECT COUNT(*) FROM data, with WHERE and GROUP BY if needed."
 
 
 _STATISTIC = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*", re.DOTALL)
-_STATISTICS = ("count", "sum", "mean", "sd", "median", "quantile", "share")
+_STATISTICS = ("count", "units", "sum", "mean", "sd", "median", "quantile", "share")
 _OPERATIONS = {
     "and": np.logical_and,
     "or": np.logical_or,
@@ -42,13 +42,20 @@ _OPERATIONS = {
 class SqlReader:
     """Reads queries, WHERE clauses and statistics about a spec's columns and measures."""
 
-    def __init__(self, columns: Sequence[Column], measures: Sequence[Measure] = ()) -> None:
-        self._figures = FigureReader(columns, measures)
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        measures: Sequence[Measure] = (),
+        unit: Sequence[str] = (),
+        entities: Sequence[str] = (),
+    ) -> None:
+        self._figures = FigureReader(columns, measures, unit)
+        self._entities = {fold(name): name for name in entities if name}
 
     def read(self, sql: str) -> Select:
         """Read one SELECT."""
         try:
-            return _SelectReader(self._figures, _parsed(sql)).select()
+            return _SelectReader(self._figures, _parsed(sql), self._entities).select()
         except RecursionError:
             raise SpecError(
                 "The query is nested too deeply. Flatten it, or use IN (...)."
@@ -64,31 +71,36 @@ class SqlReader:
         word, inside = (found[1].casefold(), (found[2] or "").strip()) if found else ("", "")
         if word == "count" and inside in ("", "*"):
             return COUNT
+        if word == "units" and not inside:
+            return self._figures.units
         if word == "share" and inside:
             return self._figures.share(text, _parsed_condition(inside))
         name, _, share = inside.rpartition(",") if word == "quantile" else (inside, "", "0.5")
-        if word in _STATISTICS[1:] and name and re.fullmatch(r"\s*-?[0-9]*\.?[0-9]+\s*", share):
+        if word in _STATISTICS[2:] and name and re.fullmatch(r"\s*-?[0-9]*\.?[0-9]+\s*", share):
             measure = self._figures.measure(name.strip().strip('"'))
             if word in ("median", "quantile"):
                 return Statistic(text, "quantile", measure, quantile_share(float(share)))
             return Statistic(text, cast(Kind, word), measure)
         hint = "" if word in _STATISTICS else suggestion(word, _STATISTICS)
         raise SpecError(
-            f"{text!r} is not a statistic.{hint} Use count, sum(x), mean(x), sd(x), median(x), "
-            "quantile(x, 0.9) or share(a condition in SQL)."
+            f"{text!r} is not a statistic.{hint} Use count, units, sum(x), mean(x), sd(x), "
+            "median(x), quantile(x, 0.9) or share(a condition in SQL)."
         )
 
 
 class _SelectReader:
     """Reads one parsed SELECT. A figure that it names twice is one Figure."""
 
-    def __init__(self, reader: FigureReader, node: Any) -> None:
+    def __init__(self, reader: FigureReader, node: Any, entities: Mapping[str, str]) -> None:
         for clause, value in node.args.items():
             if value and clause not in _CLAUSES:
                 raise unsupported(value[0] if isinstance(value, list) else value, _EXAMPLE)
         source = node.args.get("from_")
-        if source is None or source.this.sql().strip('"').lower() != "data":
-            raise SpecError(f"The query must read FROM data, and nothing else. {_EXAMPLE}")
+        name = "" if source is None else fold(source.this.sql().strip('"'))
+        if name != "data" and name not in entities:
+            tables = " or ".join(["data", *entities.values()])
+            raise SpecError(f"The query must read FROM {tables}, and nothing else. {_EXAMPLE}")
+        self._entity = entities.get(name)
         self._reader = reader
         self._node = node
         self._selected = [item.unalias() for item in node.expressions]
@@ -118,7 +130,7 @@ class _SelectReader:
         kept = slice(start, None if count is None else start + count)
         figures = list(self._figures.values())
         shown = list(dict.fromkeys(shown))
-        return Select(spelt(node), self._groups, shown, figures, having, order, kept)
+        return Select(spelt(node), self._groups, shown, figures, having, order, kept, self._entity)
 
     def _grouping(self) -> tuple[int, ...]:
         """Give the columns of GROUP BY, those that ORDER BY names first."""

@@ -50,3 +50,4 @@ class Select:
     having: Having | None
     order: Sequence[tuple[Figure | int, bool]]
     kept: slice
+    entity: str | None  # if it is named after FROM

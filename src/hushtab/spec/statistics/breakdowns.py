@@ -14,6 +14,8 @@ from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
 from hushtab.spec.tables import TableSet
 
+BINS_A_QUANTILE = 22
+
 
 @dataclass(frozen=True)
 class Breakdown:
@@ -41,6 +43,16 @@ class Tabulation:
     statistics: tuple[Statistic, ...]
     weight: float
     targets: Mapping[Statistic, float] = field(hash=False)
+
+    @property
+    def bins(self) -> int:
+        """Count the bins of each cell that give its quantiles their intervals."""
+        return BINS_A_QUANTILE * len(self.quantiles) + 1
+
+    @property
+    def counts_units(self) -> bool:
+        """Say whether it counts each unit once in a cell, however many rows it has there."""
+        return self.statistics[0].kind == "units"
 
     @property
     def has_sd(self) -> bool:
@@ -117,7 +129,7 @@ def tabulations_of(breakdowns: Iterable[Breakdown], weighted: bool) -> tuple[Tab
         for statistic in breakdown.statistics:
             if statistic == COUNT and not breakdown.where.text and not weighted:
                 continue
-            key = frozenset(breakdown.by), breakdown.where, statistic.measure, statistic.at is None
+            key = frozenset(breakdown.by), breakdown.where, statistic.measured, statistic.adds_up
             own = found.get(key) or Tabulation(
                 breakdown.by, breakdown.where, statistic.measure, (), 0, {}
             )

@@ -12,7 +12,7 @@ from hushtab.errors import SpecError
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Dates, WholeNumbers
 from hushtab.spec.schema import MeasureKeys, SpecKeys
-from hushtab.spec.text import Level, fold
+from hushtab.spec.text import Level, fold, unguarded
 
 WEIGHT = "(weight)"
 FREQUENCY = "(frequency)"
@@ -29,6 +29,16 @@ class Measure:
     tighten: bool = True
     origin: str | None = None
     missing: tuple[Level, ...] = ()
+
+    @property
+    def title(self) -> str:
+        """Name it for a message."""
+        nouns = {WEIGHT: "Weight", FREQUENCY: "Frequency"}
+        return (
+            f'{nouns[self.name]} "{self.origin}"'
+            if self.name in nouns
+            else f'Measure "{self.name}"'
+        )
 
 
 def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, ...]:
@@ -56,9 +66,8 @@ def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, .
                 "[input] frequency makes each of a line's people a unit, so [privacy] cannot name "
                 "another. Remove one."
             )
-        if any(fold(frequency) == fold(own.origin or "") for own in found) or any(
-            fold(frequency) == fold(column.field) for column in columns
-        ):
+        fields = [*(own.origin or "" for own in found), *(column.field for column in columns)]
+        if unguarded(fold(frequency)) in (unguarded(fold(field)) for field in fields):
             raise SpecError(
                 f'"{frequency}" is the frequency, so it cannot also be a column, measure or '
                 "weight: one more person would change it for everyone on the line."
@@ -83,6 +92,8 @@ def _require_bounds(name: str, keys: MeasureKeys) -> None:
 
 def numbers_of(column: Column) -> np.ndarray | None:
     """Give the number that each declared level stands for, if they all do."""
+    if column.discovers or not column.values:
+        return None
     if isinstance(column.kind, WholeNumbers):
         return np.arange(column.kind.low, column.kind.high + 1, dtype=float)
     try:
@@ -102,4 +113,9 @@ def column_measure(columns: Sequence[Column], at: int, numbers: np.ndarray | Non
         )
     with_other = np.append(numbers, [math.nan] * (column.size - len(numbers)))
     low = float(numbers.min())
-    return Measure(column.name, low, max(numbers.max(), low + 1), LevelNumber(at, with_other))
+    return Measure(
+        column.name,
+        low,
+        max(numbers.max(), low + max(1, abs(low) / 1e9)),
+        LevelNumber(at, with_other),
+    )

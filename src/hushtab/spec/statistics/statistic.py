@@ -8,7 +8,7 @@ from hushtab.cells.conditions import Condition
 from hushtab.errors import SpecError
 from hushtab.spec.statistics.measures import Measure
 
-Kind = Literal["count", "sum", "mean", "sd", "quantile", "share"]
+Kind = Literal["count", "units", "sum", "mean", "sd", "quantile", "share"]
 _FINEST_SHARE = 10_000
 
 
@@ -32,10 +32,18 @@ class Statistic:
     @property
     def measured(self) -> str:
         """Name the value that is measured for it. A count has none."""
+        if self.kind == "units":
+            return "(units)"
         return "" if self.measure is None else self.measure.name
+
+    @property
+    def adds_up(self) -> bool:
+        """Say whether the measurement behind it can be summed over cells."""
+        return self.kind not in ("quantile", "units")
 
 
 COUNT = Statistic("count", "count")
+UNITS = Statistic("units", "units")
 
 
 def quantile_share(number: float) -> Fraction:

@@ -38,7 +38,8 @@ def derivations(columns: Sequence[Column], keys: Sequence[ColumnKeys]) -> list[N
     for coarse, column in enumerate(columns):
         fine = positions.get(column.field, coarse)
         if fine != coarse:
-            _require_known_recodes(columns[fine], column, keys[coarse])
+            if not (keys[fine].discover or keys[fine].found or keys[coarse].lookup):
+                _require_known_recodes(columns[fine], column, keys[coarse])
             found.append(Nesting(fine, coarse, _parents(columns[fine], column)))
     return found
 

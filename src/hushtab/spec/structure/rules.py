@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from hushtab.errors import SpecError, suggestion
+from hushtab.errors import SpecError
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands
 from hushtab.spec.schema import ImpossibleKeys, NestedKeys, RangeKeys
@@ -53,6 +53,8 @@ def nesting_from(
     fine_at, coarse_at = positions_of([keys.column, keys.within], positions, name)
     fine = columns[fine_at]
     coarse = columns[coarse_at]
+    if fine.discovers or coarse.discovers:
+        raise SpecError(f"{name} cannot place levels that are still to be found. Use a `lookup`.")
     index = _index(fine)
     parents = dict[int, int]()
     holders = _find(_index(coarse), coarse, list(keys.levels), name)
@@ -82,7 +84,7 @@ def _find(index: dict[str, int], column: Column, levels: Sequence[Level], who: s
         if text not in index:
             raise SpecError(
                 f'{who} names "{text}", which is not a level of "{column.name}".'
-                f"{suggestion(text, index)}"
+                f"{column.hint(text, index)}"
             )
     return [index[as_text(level)] for level in levels]
 

@@ -1,0 +1,88 @@
+"""Measuring how many rows the units have: to choose a limit, and to say what share it drops."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushtab.cells.conditions import Amount, Condition
+from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.cells.tallies import LINE, Scale, Tally
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.requests.amounts import TallyRequest
+from hushtab.inference.amounts.slots import FOR_SUMS, cleaned
+from hushtab.mechanisms.amounts.measuring import tallied
+from hushtab.mechanisms.amounts.shares import appetite
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.spec.checked import CheckedSpec, UnitSizes
+
+_DOUBLINGS = 12  # beyond the limit; a unit with more rows than that counts as having that many
+_UNEVEN = 4  # dropped rows are taken to fall in one cell of this many, as the large cells lose most
+
+
+def size_request(view: CheckedSpec, cost: Budget) -> TallyRequest:
+    """Count the units by their number of rows, with a knot at every limit that may be chosen."""
+    most = view.privacy.max_rows
+    steps = np.round(2 ** np.arange(0, math.log2(most) if view.privacy.chooses_limit else 0, 0.5))
+    knots = np.unique([0, *steps, *(most * 2.0 ** np.arange(_DOUBLINGS + 1))])
+    scale = Scale(Amount(0), knots[None], np.full(len(knots) - 1, LINE))
+    return TallyRequest(
+        Layout(plain_axes([1]), padded([[]])), Tally(Condition(), None, scale), cost
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes:
+    """The units at each knot, with their squared errors. Any sum of rows is linear in them."""
+
+    knots: np.ndarray
+    units: np.ndarray
+    errors: np.ndarray
+    z: float
+
+    @classmethod
+    def measured(cls, curator: Curator, view: CheckedSpec, cost: Budget) -> "Sizes":
+        """Measure one entity's units."""
+        request = size_request(view, cost)
+        noisy, noise = tallied(curator.part(UnitSizes(view), cost), request, 1)
+        slots = cleaned(noisy, slice(0, 1), slice(0, 2), noise, FOR_SUMS)
+        assert request.tally.values is not None
+        return cls(request.tally.values.knots[0], slots.rows.ravel(), slots.errors.ravel(), noise.z)
+
+    def dropped(self, limit: int) -> dict[str, float]:
+        """Estimate the share of the rows that a limit drops, with a 95% interval."""
+        beyond = np.maximum(self.knots - limit, 0)
+        lost = max(float(beyond @ self.units), 0)
+        margin = self.z * math.sqrt(beyond**2 @ self.errors)
+        within = self.knots - beyond
+        kept = float(within @ self.units)
+        doubt = self.z * math.sqrt(within**2 @ self.errors)
+
+        def share(rows: float, others: float) -> float:
+            return rows / (rows + max(others, 0)) if rows > 0 else 0.0
+
+        return {
+            "dropped": share(lost, kept),
+            "low": share(lost - margin, kept + doubt),
+            "high": share(lost + margin, kept - doubt) if kept > doubt else 1.0,
+        }
+
+    def best_limit(self, problem: Problem, least: int) -> int:
+        """Choose the limit at which the dropped rows and the noise give the least squared error."""
+        spec = problem.spec
+        limits = self.knots[(least <= self.knots) & (self.knots <= spec.privacy.max_rows)]
+        lost = np.maximum(np.maximum(self.knots - limits[:, None], 0) @ self.units, 0)
+        cells = _usual_cells(spec)
+        tables = max(appetite(spec), 1) ** (2 if problem.budget.is_pure else 1)
+        noise = tables * problem.unit_noise * (limits / spec.privacy.max_rows) ** 2
+        return int(limits[np.argmin(lost**2 / max(cells / _UNEVEN, 1) + cells * noise)])
+
+
+def _usual_cells(spec: CheckedSpec) -> float:
+    """Give the geometric mean of the sizes of the tables that are asked for."""
+    logs = np.log(spec.sizes)
+    sizes = [logs[list(own.by)].sum() for own in spec.tabulations]
+    requests = [own for own in spec.with_query_tables.requests if own.order]
+    sizes += [own.order * logs[list(own.columns)].mean() for own in requests]
+    return math.exp(np.mean(sizes or [0]))

@@ -1,0 +1,235 @@
+"""A whole release under one budget: find levels, measure the limits, then run each entity's view.
+
+Each step's terms come from the spec and from earlier noisy answers, and the Curator charges each.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+from hushtab import limits, mechanisms
+from hushtab.core.accounting import rho_for
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.requests.keys import KeyRequest
+from hushtab.errors import SpecError
+from hushtab.mechanisms.amounts.combined import least_budget, require_targets_met
+from hushtab.mechanisms.amounts.shares import appetite
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.linked.row_limits import Sizes, size_request
+from hushtab.mechanisms.pure import better_pure, pure_mechanism
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of, views_of
+from hushtab.spec.settling import settled
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """Set on benchmarks/linked.py."""
+
+    # The budget that measures the rows of units, and more if a limit is chosen from that.
+    for_dropped: Fraction = Fraction(3, 100)
+    for_limits: Fraction = Fraction(6, 100)
+    # The most values of one unit that count in finding levels. More raises the threshold a little.
+    most_keys: int = 100
+    # The least budget that an entity gets, beside the hungriest.
+    least_appetite: float = 0.05
+
+
+SETTINGS = ScheduleSettings()
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    """The spec with its levels and limits, each view's mechanism, and how those were found."""
+
+    spec: Spec
+    mechanisms: Mapping[str, Mechanism]
+    facts: Mapping[str, Any]
+
+
+class Schedule:
+    """How a spec's budget is spent. `mechanisms` are those for the spec as it stands."""
+
+    def __init__(
+        self, spec: Spec, name: str | None, matrix: Any = None, has_ledger: bool = False
+    ) -> None:
+        self.spec = spec
+        self._checked = checked = checked_spec_of(spec)
+        self._name = name
+        self._matrix = matrix
+        views = [checked_spec_of(view) for view in views_of(spec).values()]
+        self._has_targets = any(map(_has_targets, views))
+        self._require_combinable()
+        self._sized = [view for view in views if self._measures_sizes(view)]
+        chooses = any(view.privacy.chooses_limit for view in views)
+        self._for_sizes = SETTINGS.for_limits if chooses else SETTINGS.for_dropped
+        self._for_levels = Fraction(str(checked.release.discovery)) if checked.discovers else 0
+        may_be_pure = mechanisms.named_kind(checked, name).delegates and matrix is None
+        self._is_pure_choice = (
+            may_be_pure
+            and not has_ledger
+            and not checked.discovers
+            and all(map(better_pure, views))
+        )
+        self._shares = self._shared_out(views)
+        self.mechanisms = self.mechanisms_for(spec)
+        self.budget = self._total()
+
+    @property
+    def name(self) -> str:
+        """Name the mechanism, or each of them if the entities' differ."""
+        return ", ".join(dict.fromkeys(own.name for own in self.mechanisms.values()))
+
+    def _require_combinable(self) -> None:
+        checked = self._checked
+        if self._has_targets and not checked.is_settled:
+            raise SpecError(
+                "A target margin cannot be promised before the levels and limits are known. Remove "
+                'the margins, or else discover = true and max_rows = "auto".'
+            )
+        if self._matrix is not None and (checked.linked or checked.discovers):
+            raise SpecError("A query matrix needs one entity, and levels that are known. Use SQL.")
+
+    def _measures_sizes(self, view: CheckedSpec) -> bool:
+        """Say whether the dropped share is measured. A flat spec's named mechanism keeps it all."""
+        if view.privacy.unit is None or view.entity in view.entities.parents or self._has_targets:
+            return False
+        is_plain = self._checked.is_settled and not self._checked.linked
+        return not is_plain or mechanisms.named_kind(view, self._name).delegates
+
+    def _shared_out(self, views: Sequence[CheckedSpec]) -> dict[str, Fraction]:
+        """Serve the targets first, and share the rest by how much is asked of each entity."""
+        rest = (1 - self._for_levels) * (1 - self._for_sizes if self._sized else Fraction(1))
+        if len(views) == 1 or not self._checked.privacy.has_budget:
+            return {view.entity: rest for view in views}
+        wants = [appetite(view) for view in views]
+        wants = [max(want, SETTINGS.least_appetite * max(wants), 1e-9) for want in wants]
+        needs = [self._need(view) if _has_targets(view) else 0 for view in views]
+        spare = max(1 - sum(needs), 1e-6) / sum(wants)
+        parts = [math.ceil(10**9 * (n + w * spare)) for n, w in zip(needs, wants, strict=True)]
+        return {v.entity: rest * Fraction(p, sum(parts)) for v, p in zip(views, parts, strict=True)}
+
+    def _need(self, view: CheckedSpec) -> float:
+        """Give the share of the budget that a view's targets need."""
+        mechanism = mechanisms.chosen(view, self._name)
+        needed = least_budget(mechanisms.kind_named(mechanism.name), mechanism.problem)
+        return float(needed.amount / mechanism.problem.budget.amount) if needed else 0.0
+
+    def _for_discovery(self) -> Budget:
+        """Halve the spec's delta: one half finds levels, and the other turns epsilon into rho."""
+        privacy = self._checked.privacy
+        assert privacy.epsilon is not None
+        assert privacy.delta is not None
+        return Budget(rho_for(privacy.epsilon, privacy.delta / 2), "rho", privacy.delta / 2)
+
+    def _total(self) -> Budget:
+        if self._checked.discovers:
+            return self._for_discovery()
+        first, *others = (own.problem.budget for own in self.mechanisms.values())
+        if self._checked.privacy.has_budget:
+            return Problem.of(self._checked, first.is_pure).budget
+        return Budget(sum((own.amount for own in others), first.amount), first.unit)
+
+    def funded(self, view: CheckedSpec) -> CheckedSpec:
+        """Give a view with just its own share of the budget."""
+        share = self._shares[view.entity]
+        if self._checked.discovers:
+            privacy = replace(view.privacy, epsilon=None, rho=self._for_discovery().amount * share)
+            return replace(view, privacy=privacy)
+        return view if share == 1 else replace(view, privacy=replace(view.privacy, share=share))
+
+    def mechanisms_for(self, spec: Spec) -> dict[str, Mechanism]:
+        """Make each entity's mechanism, for the spec as it is or as it might be settled."""
+        views = {name: self.funded(checked_spec_of(own)) for name, own in views_of(spec).items()}
+        if self._is_pure_choice:
+            return {name: pure_mechanism(view) for name, view in views.items()}
+        return {name: mechanisms.chosen(v, self._name, self._matrix) for name, v in views.items()}
+
+    def key_requests(self) -> list[KeyRequest]:
+        """Make the request that finds each column's levels."""
+        checked = self._checked
+        columns = [at for at, column in enumerate(checked.columns) if column.discovers]
+        requests = []
+        for at in columns:
+            has_one = checked.entities.of_column[at] in checked.entities.parents
+            most = 1 if has_one or checked.privacy.unit is None else SETTINGS.most_keys
+            cost = replace(self.budget, amount=self.budget.amount * self._for_levels)
+            requests.append(KeyRequest(checked.columns[at].name, most, cost.split(len(columns))))
+        return requests
+
+    def _size_cost(self) -> Budget:
+        amount = self.budget.amount * (1 - self._for_levels) * self._for_sizes
+        return Budget(amount, self.budget.unit).split(len(self._sized))
+
+    def check(self) -> None:
+        """Refuse whatever a release would refuse. With no level found, it must be able to run."""
+        for mechanism in self.mechanisms.values():
+            mechanisms.require_runnable(mechanism)
+        self.check_first_steps()
+
+    def check_first_steps(self) -> None:
+        """Refuse a budget that is too thin to find levels, or to measure the limits."""
+        for request in self.key_requests():
+            request.people_needed(0.5)
+        for view in self._sized:
+            size_request(view, self._size_cost()).noise(1)
+
+    def require_targets_met(self) -> None:
+        """Refuse a budget that is too small for the targets."""
+        for mechanism in self.mechanisms.values():
+            require_targets_met(mechanisms.kind_named(mechanism.name), mechanism)
+
+    def settle(self, curator: Curator) -> Settled:
+        """Find the levels, and then measure and choose the limits."""
+        if curator.replays_format_1:  # its mechanism had the whole budget
+            whole = mechanisms.chosen(self._checked, self._name, self._matrix)
+            return Settled(self.spec, {"": whole}, {})
+        found = {request.column: curator.discover(request) for request in self.key_requests()}
+        kept, made = self._runnable(found)
+        sizes = {v.entity: Sizes.measured(curator, v, self._size_cost()) for v in self._sized}
+        least = 2 if self._checked.linked else 1  # a limit of one would make it a parent
+        chosen = {
+            view.entity: sizes[view.entity].best_limit(made.mechanisms[view.entity].problem, least)
+            for view in self._sized
+            if view.privacy.chooses_limit
+        }
+        if chosen:  # a lower limit only lessens the noise, so it can run too
+            spec = settled(made.spec, {}, chosen)
+            made = Settled(spec, self.mechanisms_for(spec), {})
+        facts: dict[str, Any] = {}
+        for request in self.key_requests():
+            facts.setdefault("levels", {})[request.column] = {
+                "found": min(len(found[request.column]), kept),
+                "passed": len(found[request.column]),
+                "people_needed": request.people_needed(0.95),
+            }
+        for entity, own in sizes.items():
+            limit = made.mechanisms[entity].problem.spec.privacy.max_rows
+            about = {"max_rows": limit, "chosen": entity in chosen, **own.dropped(limit)}
+            facts.setdefault("limits", {})[entity] = about
+        return replace(made, facts=facts)
+
+    def _runnable(self, found: Mapping[str, Sequence[str]]) -> tuple[int, Settled]:
+        """Keep as many of each column's commonest levels as the tables' limits allow."""
+        if not found:
+            return 0, Settled(self.spec, self.mechanisms, {})
+        most = min(max(map(len, found.values())), limits.LEVELS)
+        while True:
+            try:
+                spec = settled(self.spec, {name: own[:most] for name, own in found.items()}, {})
+                made = self.mechanisms_for(spec)
+                for mechanism in made.values():
+                    mechanisms.require_runnable(mechanism)
+                return most, Settled(spec, made, {})
+            except SpecError:
+                if not most:
+                    raise
+                most = most * 2 // 3
+
+
+def _has_targets(view: CheckedSpec) -> bool:
+    return view.has_targets or any(own.targets for own in view.tabulations)

@@ -1,0 +1,74 @@
+"""Rows once their cells are read: the form in which engines hold them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from hushtab.spec.checked import CheckedSpec
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Rows as codes[column, row] and amounts[number, row].
+
+    A code equal to its column's size means a cell with no level, and NaN a blank amount. `keys` has
+    the text of each column whose levels are still to be found. A row's unit is first known by its
+    entry in `ids`, and, once each unit's rows are together, by its number in `units`.
+    """
+
+    codes: np.ndarray
+    amounts: np.ndarray
+    ids: pa.Array | None = None
+    units: np.ndarray | None = None
+    keys: Mapping[str, pa.Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        """Count the bytes that it holds."""
+        parts = (self.codes, self.amounts, self.ids, self.units, *self.keys.values())
+        return sum(part.nbytes for part in parts if part is not None)
+
+    def take(self, rows: np.ndarray) -> "Coded":
+        """Copy the rows with these numbers."""
+        return Coded(
+            self.codes.take(rows, axis=1),
+            self.amounts.take(rows, axis=1),
+            None if self.ids is None else self.ids.take(rows),
+            None if self.units is None else self.units.take(rows),
+            {name: keys.take(rows) for name, keys in self.keys.items()},
+        )
+
+    def where(self, kept: np.ndarray) -> "Coded":
+        """Keep the rows that are marked."""
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
+
+def joined(parts: Sequence[Coded]) -> Coded:
+    """Put rows one after another."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    return Coded(
+        np.hstack([part.codes for part in parts]),
+        np.hstack([part.amounts for part in parts]),
+        None if first.ids is None else joined_ids([part.ids for part in parts]),
+        None if first.units is None else np.hstack([p.units for p in parts if p.units is not None]),
+        {name: pa.concat_arrays([part.keys[name] for part in parts]) for name in first.keys},
+    )
+
+
+def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
+    """Join ids. They are numbers if they all are, and otherwise the numbers become their text."""
+    if len({part.type for part in parts}) > 1:
+        parts = [part.cast(pa.string()) for part in parts]
+    return pa.concat_arrays(parts)
+
+
+def code_type(spec: CheckedSpec) -> np.dtype:
+    """Give the smallest type that holds every level, and one more for a cell that has none."""
+    return np.min_scalar_type(max(spec.sizes))

@@ -1,0 +1,26 @@
+"""Writing what a release found privately into its spec, which then leaves nothing open."""
+
+from collections.abc import Mapping, Sequence
+
+from hushtab.spec.columns.kinds import NO_LEVEL, Categories
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.text import fold
+
+
+def settled(spec: Spec, found: Mapping[str, Sequence[str]], max_rows: Mapping[str, int]) -> Spec:
+    """Give the spec with these levels for its columns, and these limits for its entities."""
+    checked = checked_spec_of(spec)
+    document = spec.to_dict()
+    for name, texts in found.items():
+        column = checked.columns[checked.positions[name]]
+        assert isinstance(column.kind, Categories)
+        labels = {fold(str(level)) for level in column.levels}
+        new = [t for t in texts if column.kind.of_text(t) == NO_LEVEL and fold(t) not in labels]
+        keys = document["columns"][name]
+        del keys["discover"]
+        keys |= {"values": [*column.values, *sorted(new)], "other": column.other, "found": True}
+    for entity, limit in max_rows.items():
+        keys = document["entities"][entity] if entity else document["privacy"]
+        keys["max_rows"] = limit
+        keys.pop("max_rows_cap", None)
+    return Spec(document)

@@ -1,0 +1,131 @@
+"""Which entity each column and measure belongs to, and which one a table counts.
+
+Entities are linked by the unit's id. One with max_rows = 1 describes the unit, so every other
+entity sees its columns. A spec with no [entities] has one, whose name is empty.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from hushtab.cells.conditions import Amount, Condition, Indicator, LevelNumber
+from hushtab.errors import SpecError, suggestion
+from hushtab.spec.columns.column import Column
+from hushtab.spec.schema import SpecKeys
+from hushtab.spec.sql.selects import Select
+from hushtab.spec.statistics.measures import WEIGHT, Measure
+from hushtab.spec.statistics.statistic import Statistic
+from hushtab.spec.structure.nesting import Nesting
+
+
+@dataclass(frozen=True)
+class Uses:
+    """The columns and the amounts that something looks at, by their numbers."""
+
+    columns: frozenset[int] = frozenset()
+    amounts: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, by: Iterable[int], *parts: Condition | Statistic | Select | None) -> "Uses":
+        """Gather what some grouping columns, conditions, statistics and queries use."""
+        columns = set(by)
+        amounts = set[int]()
+        waiting = [part for part in parts if part is not None]
+        while waiting:
+            part = waiting.pop()
+            if isinstance(part, Select):
+                columns.update(part.groups)
+                for figure in part.figures:
+                    columns.update(figure.statement.columns if figure.statement else ())
+                    waiting += filter(None, [figure.where.condition, figure.statistic])
+            elif isinstance(part, Condition):
+                columns.update(leaf.column for leaf in part.leaves() if leaf.column is not None)
+                amounts.update(leaf.test.amount for leaf in part.leaves() if leaf.test)
+            elif isinstance(value := part.measure and part.measure.value, Amount):
+                amounts.add(value.number)
+            elif isinstance(value, LevelNumber):
+                columns.add(value.column)
+            elif isinstance(value, Indicator):
+                waiting.append(value.condition)
+        return cls(frozenset(columns), frozenset(amounts))
+
+    def __or__(self, other: "Uses") -> "Uses":
+        return Uses(self.columns | other.columns, self.amounts | other.amounts)
+
+
+@dataclass(frozen=True)
+class Entities:
+    """The entities' names, those with one row a unit, and the owner of each column and amount."""
+
+    names: tuple[str, ...]
+    parents: tuple[str, ...]
+    of_column: tuple[str, ...]
+    of_amount: tuple[str, ...]
+
+    def named_by(self, uses: Uses) -> set[str]:
+        """Give the entities that own these columns and amounts."""
+        return {self.of_column[at] for at in uses.columns} | {
+            self.of_amount[at] for at in uses.amounts
+        }
+
+    def counted(self, uses: Uses, stated: str | None, who: str) -> str:
+        """Name the entity whose rows are counted: the stated one, or the most detailed in use."""
+        named = self.named_by(uses) | ({self.known(stated, who)} if stated else set())
+        detailed = [name for name in self.names if name in named and name not in self.parents]
+        if len(detailed) > 1 or (stated and detailed and detailed != [stated]):
+            first, second = detailed[:2] if len(detailed) > 1 else (stated, detailed[0])
+            raise SpecError(
+                f'{who} joins "{first}" with "{second}". An entity sees only its own columns, and '
+                "those of an entity with max_rows = 1."
+            )
+        if stated or detailed:
+            return stated or detailed[0]
+        return max(named, key=self.names.index, default=(self.parents or self.names)[0])
+
+    def known(self, name: str, who: str) -> str:
+        """Give the name back, if it is that of an entity."""
+        if name not in self.names:
+            hint = suggestion(name, self.names)
+            raise SpecError(f'{who} names the entity "{name}", which is not in [entities].{hint}')
+        return name
+
+
+def entities_from(
+    keys: SpecKeys,
+    columns: Sequence[Column],
+    nestings: Sequence[Nesting],
+    amounts: Sequence[Measure],
+) -> Entities:
+    """Find each column's and amount's entity. A derived column has that of its source."""
+    names = tuple(keys.entities) or ("",)
+    parents = tuple(name for name, own in keys.entities.items() if own.max_rows == 1)
+    entities = Entities(names, parents, (), ())
+
+    def owner(stated: str | None, who: str) -> str:
+        if stated is None and len(names) > 1:
+            raise SpecError(f'{who} needs an entity, such as entity = "{names[0]}".')
+        return names[0] if stated is None else entities.known(stated, who)
+
+    derived = {nesting.coarse for nesting in nestings if nesting.derived}
+    stated = [own.entity for own in keys.columns.values()] or [(parents or names)[0]]
+    of_column = [
+        "" if at in derived else owner(stated[at] or None, f'column "{column.name}"')
+        for at, column in enumerate(columns)
+    ]
+    for nesting in nestings:
+        if stated[nesting.coarse] not in (None, of_column[nesting.fine]):
+            raise SpecError(
+                f'"{columns[nesting.coarse].name}" holds "{columns[nesting.fine].name}", so both '
+                "must have the same entity."
+            )
+        of_column[nesting.coarse] = of_column[nesting.fine]
+    by_name = {column.name: own for column, own in zip(columns, of_column, strict=True)}
+    of_amount = []
+    for amount in amounts:
+        if (own := keys.measures.get(amount.name)) is not None:
+            given = own.entity or by_name.get(own.origin or "")
+        elif amount.name == WEIGHT and keys.survey is not None:
+            given = keys.survey.entity or next(iter(parents), None)
+        else:
+            given = None
+        of_amount.append(owner(given or None, f'measure "{amount.name}"'))
+    return Entities(names, parents, tuple(of_column), tuple(of_amount))

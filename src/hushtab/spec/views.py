@@ -1,0 +1,170 @@
+"""Splitting a spec with [entities] into one flat spec for each: its view.
+
+A view has the entity's own columns, those of its parents that its tables use, and the tables and
+queries that count its rows. Everything that handles a flat spec handles a view.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any
+
+from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.spec.checked import ALL_ROWS, CheckedSpec
+from hushtab.spec.schema import LIMIT_KEYS
+from hushtab.spec.statistics.measures import WEIGHT
+from hushtab.spec.statistics.statistic import COUNT, Statistic
+from hushtab.spec.structure.entities import Entities, Uses
+
+Document = dict[str, Any]
+
+_PLAIN_BY = {"by", "weight", "margin"}  # such an entry overrides a plain `all`
+_PLAIN_ALL = {"all", "of", "weight"}
+
+
+@dataclass
+class _Asked:
+    """What is asked of one entity, and what that uses."""
+
+    tables: list[Document] = field(default_factory=list)
+    queries: list[Document] = field(default_factory=list)
+    uses: Uses = field(default_factory=Uses)
+
+
+def view_documents(document: Document, spec: CheckedSpec) -> dict[str, Document]:
+    """Write the keys of each entity's view."""
+    asked = {name: _Asked() for name in spec.entities.names}
+    for entity, table, uses in _tables(document, spec):
+        asked[entity].tables.append(table)
+        asked[entity].uses |= uses
+    for number, select in enumerate(spec.selects):
+        uses = Uses.of((), select)
+        entity = spec.entities.counted(uses, select.entity, f"query {number + 1}")
+        asked[entity].queries.append(document["queries"][number])
+        asked[entity].uses |= uses
+    return {name: _view(document, spec, name, own) for name, own in asked.items()}
+
+
+def with_owners(view: CheckedSpec, whole: CheckedSpec, entity: str) -> CheckedSpec:
+    """Tell a view which entity it counts, and which owns each of its columns and amounts."""
+    entities = whole.entities
+    columns = dict(zip(whole.positions, entities.of_column, strict=True))
+    amounts = dict(zip((own.name for own in whole.amounts), entities.of_amount, strict=True))
+    of_column = tuple(columns.get(name, entity) for name in view.positions)
+    of_amount = tuple(amounts[own.name] for own in view.amounts)
+    owners = Entities(entities.names, entities.parents, of_column, of_amount)
+    return replace(view, entity=entity, entities=owners)
+
+
+def _tables(document: Document, spec: CheckedSpec) -> Iterator[tuple[str, Document, Uses]]:
+    """Give each table with the entity that it counts. `all` is listed out if it spans several."""
+    reader = spec.reader()
+    entities = spec.entities
+    named = {frozenset(own["by"]) for own in document.get("tables", []) if _is_plain_by(own)}
+    for number, given in enumerate(document.get("tables", []), 1):
+        who = f"table {number}"
+        table = {key: value for key, value in given.items() if key != "entity"}
+        statistics = map(reader.statistic, table.get("statistics") or ())
+        beside = Uses.of((), reader.filter(table.get("where")).condition, *statistics)
+        columns = spec.table(table["by"]) if table.get("by") is not None else _of(table, spec)
+        uses = beside | Uses.of(columns)
+        if table.get("all") is None or (len(entities.named_by(uses)) < 2 and table["all"]):
+            yield entities.counted(uses, given.get("entity"), who), table, uses
+            continue
+        rest = {key: value for key, value in table.items() if key not in ("all", "of")}
+        for count, by in enumerate(combinations(columns, table["all"])):
+            if count >= limits.LINKED_TABLES:
+                raise SpecError(
+                    f"{who} has over {limits.LINKED_TABLES:,} tables that span entities. Narrow "
+                    "it with of = [...]."
+                )
+            uses = beside | Uses.of(by)
+            is_joinable = len(entities.named_by(uses) - set(entities.parents)) < 2
+            is_overridden = set(given) <= _PLAIN_ALL and frozenset(spec.names(by)) in named
+            if is_joinable and not is_overridden:
+                own = rest | {"by": list(spec.names(by))}
+                yield entities.counted(uses, given.get("entity"), who), own, uses
+
+
+def _is_plain_by(table: Document) -> bool:
+    return table.get("by") is not None and set(table) <= _PLAIN_BY
+
+
+def _of(table: Document, spec: CheckedSpec) -> list[int]:
+    return [spec.positions[name] for name in table.get("of") or spec.positions]
+
+
+def _view(document: Document, spec: CheckedSpec, entity: str, asked: _Asked) -> Document:
+    own = document["entities"][entity]
+    privacy = {key: value for key, value in document["privacy"].items() if key not in LIMIT_KEYS}
+    reading = {key: value for key, value in own.items() if key not in (*LIMIT_KEYS, "unit")}
+    columns = [
+        name for name in spec.names(_seen(spec, entity, asked.uses)) if name != ALL_ROWS.name
+    ]
+    view = {
+        "privacy": privacy | {key: own[key] for key in (*LIMIT_KEYS, "unit") if key in own},
+        "columns": {name: _unowned(document["columns"][name]) for name in columns},
+        "measures": {
+            amount.name: _unowned(document["measures"][amount.name]) | {"from": amount.origin}
+            for at, amount in enumerate(spec.amounts)
+            if amount.name != WEIGHT
+            and (spec.entities.of_amount[at] == entity or at in asked.uses.amounts)
+        },
+        "tables": [
+            table | {"of": table.get("of") or list(spec.positions)} if "all" in table else table
+            for table in asked.tables
+        ],
+        "queries": asked.queries,
+        "impossible": [r for r in document.get("impossible", []) if set(r["where"]) <= {*columns}],
+        "nested": [rule for rule in document.get("nested", []) if rule["column"] in columns],
+        "input": document.get("input", {}) | reading,
+        "release": document.get("release", {}),
+    }
+    if spec.weight is not None:
+        owner = spec.entities.of_amount[spec.amounts.index(spec.weight)]
+        if owner == entity or owner in spec.entities.parents:
+            view["survey"] = _unowned(document["survey"]) | {"weight": spec.weight.origin}
+        elif asked.tables or asked.queries:
+            raise SpecError(
+                f'The survey weight belongs to "{owner}", so the tables of "{entity}" cannot use '
+                "it. Release them with a spec of their own."
+            )
+    return view
+
+
+def _seen(spec: CheckedSpec, entity: str, uses: Uses) -> list[int]:
+    """List an entity's own columns, and the families of those that its tables or rules use."""
+    owners = spec.entities.of_column
+    seen = uses.columns | {at for at, owner in enumerate(owners) if owner == entity}
+    for rule in spec.rules:
+        if spec.entities.counted(Uses.of(rule.levels), None, rule.name) == entity:
+            seen |= set(rule.levels)
+    families = {spec.records.finest[at] for at in seen}
+    return [at for at, family in enumerate(spec.records.finest) if family in families]
+
+
+def _unowned(keys: Document) -> Document:
+    return {key: value for key, value in keys.items() if key != "entity"}
+
+
+def entity_for(spec: CheckedSpec, by: Sequence[str], statistic: str, name: str | None) -> str:
+    """Name the entity that a table or statistic is about.
+
+    It is the most detailed one in use, unless only another has that very table, or that name.
+    """
+    if not spec.linked:
+        return ""
+    asked = spec.reader().statistic(statistic)
+    natural = spec.entities.counted(Uses.of(spec.table(by), asked), None, "The table")
+    holders = [view.entity for view in spec.linked if _lists(view, by, asked, name)]
+    return natural if natural in holders or not holders else holders[0]
+
+
+def _lists(view: CheckedSpec, by: Sequence[str], asked: Statistic, name: str | None) -> bool:
+    if name is not None:
+        return any(entry.name == name for entry in view.breakdowns)
+    tables = [own.by for own in view.breakdowns if asked in own.statistics]
+    if asked == COUNT:
+        tables += [own.columns for own in view.requests if own.named]
+    return any(set(view.names(table)) == set(by) for table in tables)
