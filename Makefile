@@ -8,21 +8,21 @@ QUICK = tests/spec tests/core tests/releases tests/test_compatibility.py tests/l
 	tests/workflows/test_session.py
 QUICK_TOOLS = hypothesis mpmath openpyxl polars pytest pytest-xdist
 
-.PHONY: demo test test-quick test-all test-extras test-newest java chromium lint docs bench figures
+.PHONY: demo test test-quick test-all test-extras test-newest java chromium postgres lint docs bench figures
 
 demo: .venv/has-audit
 	$(BIN)/hushtab demo
 
 test: .venv/has-dev
-	$(BIN)/pytest -q -n 2 -m "not spark and not torch and not browser"
+	$(BIN)/pytest -q -n 2 -m "not spark and not torch and not browser and not postgres"
 
 test-quick: .venv/has-dev
-	$(BIN)/pytest -q -n 2 -m "not slow and not spark and not torch and not browser"
+	$(BIN)/pytest -q -n 2 -m "not slow and not spark and not torch and not browser and not postgres"
 
 test-all: test test-extras
 
-test-extras: .venv/has-dev .venv/has-spark .venv/has-torch java chromium
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "spark or torch or browser"
+test-extras: .venv/has-dev .venv/has-spark .venv/has-torch java chromium postgres
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "spark or torch or browser or postgres"
 
 test-newest: .venv-newest/installed
 	.venv-newest/env/bin/python --version
@@ -35,6 +35,9 @@ java:
 chromium:
 	@command -v chromium || command -v chromium-browser || { $(APT) chromium; }
 
+postgres:
+	@command -v initdb || ls /usr/lib/postgresql/*/bin/initdb || { $(APT) postgresql; }
+
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -46,8 +49,8 @@ docs: .venv/has-dev
 
 bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed \
 		.venv-tumult/installed
-	for name in speed scale memory projection adaptive amounts queries yes_no planner audits \
-		models; do \
+	for name in speed scale memory projection adaptive amounts linked queries yes_no planner \
+		audits models; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 figures: .venv/has-dev .venv-aim/installed

@@ -108,6 +108,44 @@ def earners(rows, seed=0):
     )
 
 
+def hospital(patients, seed=0):
+    """Simulated patients and their visits. A few have many visits, and most codes are rare."""
+    rng = np.random.default_rng(seed)
+    people = pd.DataFrame(
+        {
+            "id": np.arange(patients),
+            "sex": rng.choice(["F", "M"], patients),
+            "age": rng.integers(4, size=patients),
+        }
+    )
+    ids = rng.permutation(people.id.repeat(rng.geometric(0.4, patients) - 1))
+    visits = pd.DataFrame(
+        {
+            "id": ids,
+            "ward": rng.choice(["A", "B", "C"], len(ids), p=[0.6, 0.3, 0.1]),
+            "code": [f"K{number:03}" for number in rng.zipf(1.5, len(ids))],
+            "days": rng.integers(1, 15, len(ids)),
+        }
+    )
+    return {"patients": people, "visits": visits}
+
+
+def hospital_spec(tables, privacy=None, max_rows=4, discover=False, **sections):
+    columns = {
+        "sex": {"entity": "patients", "values": ["F", "M"]},
+        "age": {"entity": "patients", "min": 0, "max": 3},
+        "ward": {"entity": "visits", "values": ["A", "B", "C"]},
+    }
+    if discover:
+        columns["code"] = {"entity": "visits", "discover": True, "other": "Rare"}
+    entities = {"patients": {"max_rows": 1}, "visits": {"max_rows": max_rows}}
+    measures = {"days": {"entity": "visits", "min": 0, "max": 14}}
+    privacy = (privacy or {"epsilon": 3, "delta": 1e-6}) | {"unit": "id"}
+    return spec_of(
+        columns, tables, privacy, **({"entities": entities, "measures": measures} | sections)
+    )
+
+
 def true_statistic(frame, statistic, by, weighted=False):
     """Work out a statistic in each group with NumPy. The weights are in the column `w`."""
     kind, _, inside = statistic.removesuffix(")").partition("(")

@@ -13,6 +13,7 @@ import hushtab
 from hushtab.cli.main import main
 from hushtab.cli.releasing import release_to_folder
 from hushtab.core.noise.draws import Draws
+from hushtab.ledger.balance import Claim
 from hushtab.ledger.store import Ledger
 from hushtab.spec.model import checked_spec_of
 from hushtab.workflows import releasing
@@ -86,11 +87,12 @@ def test_each_ledger_has_its_own_key(books, tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
 @pytest.mark.parametrize("first_has_drawn", [True, False])
 def test_deleting_the_lock_file_never_gives_two_releases(books, first_has_drawn):
-    prepared = releasing.prepared_mechanism(checked_spec_of(SPEC), "gaussian")
-    run = (prepared.problem, releasing.Access(DATA, books), "release", "key")
+    schedule = releasing.scheduled(SPEC, "gaussian")
+    claim = Claim("release", "key", schedule.budget)
+    run = (checked_spec_of(SPEC), releasing.Access(DATA, books), claim)
 
     def drawn(curator):
-        return counts(hushtab.Release(releasing._run(SPEC, prepared, curator)))
+        return counts(hushtab.Release(releasing._run(schedule, curator)))
 
     with ExitStack() as later:
         with releasing.open_curator(*run) as first:

@@ -1,14 +1,15 @@
 import dataclasses
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FOR_ANY_COLUMNS, planted, simulated, spec_of
+from helpers import FOR_ANY_COLUMNS, hospital, hospital_spec, planted, simulated, spec_of
 from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
-from hushtab.cells.units import first_rows
+from hushtab.cells.units import KEY_UNIT, first_rows
 from hushtab.core.requests import contrasts, scales
 from hushtab.core.requests import tables as queries
 from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
@@ -128,6 +129,59 @@ def test_a_person_with_amounts_in_many_groups_replays(fault, monkeypatch):
 def test_one_more_person_on_a_line_with_a_frequency_replays():
     spec = amounts_spec({"rho": 5}, input={"frequency": "n"})
     assert_replays(spec, AMOUNTS, AMOUNTS.assign(n=[3] + [2] * 399), "auto")
+
+
+HOSPITAL = hospital(300)
+LINKED_TABLES = [
+    {"by": ["sex", "age"]},
+    {"by": ["sex", "ward"], "statistics": ["count", "units", "mean(days)", "median(days)"]},
+    {"by": ["ward"], "where": "days > 3", "statistics": ["count", "units"]},
+]
+
+
+def with_patient(copies, visits):
+    """Add one unit to both tables, with codes that nobody else has."""
+    patient = pd.DataFrame({"id": -1, "sex": ["F", "M"] * copies, "age": 3})[:copies]
+    codes = ["K001", *(f"only {at}" for at in range(visits))][:visits]
+    own = pd.DataFrame({"id": -1, "ward": np.resize([*"ABC"], visits), "code": codes, "days": 99})
+    return {
+        name: pd.concat([HOSPITAL[name], more])
+        for name, more in zip(HOSPITAL, (patient, own), strict=True)
+    }
+
+
+@pytest.mark.parametrize("unit", [(1, 2), (1, 500), (50, 50), (0, 9), (1, 0)])
+@pytest.mark.parametrize("max_rows", [4, "auto"])
+def test_a_whole_unit_of_linked_tables_replays(max_rows, unit):
+    spec = hospital_spec([*LINKED_TABLES, {"by": ["code"]}], None, max_rows, discover=True)
+    few = HOSPITAL["visits"].groupby("id").head(2)  # so that no limit chooses among others' rows
+    with mock.patch.dict(HOSPITAL, visits=few):
+        assert_replays(spec, HOSPITAL, with_patient(*unit), "auto")
+
+
+@pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
+def test_every_mechanism_replays_on_linked_tables_and_found_levels(mechanism):
+    spec = hospital_spec([{"all": 2}], max_rows=30, discover=True)
+    assert_replays(spec, HOSPITAL, with_patient(3, 200), mechanism)
+
+
+@pytest.mark.parametrize(
+    ("where", "fault", "message"),
+    [
+        ("sources.engines.rows.key_weight", lambda keys: KEY_UNIT, "sensitivity|too often"),
+        ("core.requests.keys.key_weight", lambda keys: -KEY_UNIT, "too often"),
+        (
+            "sources.engines.rows.first_cells",
+            lambda units, most, passes, cells: passes,
+            "sensitivity|too often",
+        ),
+    ],
+)
+def test_replay_catches_faults_in_units_and_keys(where, fault, message, monkeypatch):
+    monkeypatch.setattr(f"hushtab.{where}", fault)
+    spec = hospital_spec(LINKED_TABLES, max_rows=30, discover=True)
+    with pytest.raises(AssertionError, match=message):
+        assert_replays(spec, HOSPITAL, with_patient(1, 90), "auto")
 
 
 def session(data, tmp_path, draws, log):

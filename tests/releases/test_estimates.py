@@ -76,7 +76,7 @@ def test_a_folder_holds_every_statistic_with_its_flags(survey, tmp_path, seeded_
 )
 def test_sql_matches_duckdb(sql):
     out = hushtab.release(spec_with([{"all": 1}], EXACT, queries=[{"sql": sql}]), DATA)
-    found = out.query(sql).filter(regex="^(?!.*(low|high|stderr)$)")
+    found = out.query(sql).filter(regex="^(?!.*(low|high|stderr|flag)$)")
     true = duckdb.connect().register("data", DATA).sql(sql).df()
     assert found.shape == true.shape
     for own, other in zip(found.T.to_numpy(), true.T.to_numpy(), strict=True):
@@ -150,3 +150,17 @@ def test_quantiles_and_means_by_group_print_intervals(tmp_path):
         assert header.split()[-3:] == ["estimate", "low", "high"]
         printed = [float(row.split()[-3].replace(",", "")) for row in rows]
         assert printed == pytest.approx(DATA.groupby("sex").pay.agg(statistic).tolist(), rel=0.05)
+
+
+def test_a_filter_is_known_however_it_is_written():
+    out = hushtab.release(spec_with(TABLES[1:]), DATA)
+    listed = out.estimates("median(pay)", "area", "sex")
+    assert listed.attrs["where"] == "age >= 65"
+    asked = out.query("SELECT MEDIAN(pay) FROM data WHERE NOT age < 65 GROUP BY area, sex")
+    assert asked["count"].tolist() == listed.estimate.tolist()
+    women = out.query("SELECT AVG(pay) / 1000 FROM data WHERE age > 64 AND sex = 'F'")["count"][0]
+    assert women == pytest.approx(out.estimates("mean(pay)", "sex").estimate[0] / 1000)
+    with pytest.raises(hushtab.HushtabError, match="did not measure"):
+        out.query("SELECT AVG(pay) FROM data WHERE age > 65")
+    with pytest.raises(hushtab.HushtabError, match="only statistics"):
+        out.synthesize()

@@ -22,6 +22,7 @@ import pyreadstat
 import pytest
 from helpers import engine_counts, spec_of
 
+from hushtab.cells.units import KEY_UNIT
 from hushtab.sources.engines.registry import opened
 from hushtab.spec.model import checked_spec_of
 
@@ -253,3 +254,29 @@ def test_a_workbook_date_beyond_the_calendar(serial, style, tmp_path):
     book.active["C2"].number_format = style
     book.save(tmp_path / "d.xlsx")
     assert_others_unmoved(tmp_path / "d.xlsx", others, 1)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_an_awkward_unit_in_two_linked_files_with_keys_of_its_own(name, tmp_path):
+    columns = {
+        "sex": COLUMNS["sex"] | {"entity": "people"},
+        "note": {"discover": True, "entity": "visits"},
+    }
+    entities = {"people": {"max_rows": 1}, "visits": {"max_rows": MAX_ROWS}}
+    privacy = {"epsilon": 1, "delta": 1e-6, "unit": "id"}
+    spec = checked_spec_of(spec_of(columns, privacy=privacy, entities=entities))
+    paths = {entity: tmp_path / f"{entity}-{name}" for entity in entities}
+    rng = random.Random(name)
+    others = people(rng, ["ok", "so so"])
+    found = []
+    for extra in ([], [["x", rng.choice("FM"), text, text] for text in AWKWARD_TEXT]):
+        for path in paths.values():
+            WRITERS[name](rng.choice(list(inserted(rng, others, extra))), path)
+        with opened(spec, paths) as (rows, _):
+            counts = [np.bincount(rows.of(view).people()[0], minlength=3) for view in spec.views]
+            found.append((counts, Counter(rows.key_weights("note", 100))))
+    (before, weights_before), (after, weights) = found
+    assert [np.abs(b - a).sum() for a, b in zip(before, after, strict=True)] == [1, MAX_ROWS]
+    weights.subtract(weights_before)
+    assert len(+weights) > 5
+    assert sum(weight**2 for weight in weights.values()) <= KEY_UNIT**2

@@ -31,7 +31,7 @@ def _show(frame: Any, as_json: bool, labels: int) -> None:
 
 
 def _figure(number: float) -> str:
-    return "" if number != number else f"{number:,.{1 if abs(number) >= 10 else 3}f}"
+    return "" if number != number else f"{number:,.{1 if abs(number) >= 100 else 3}f}"
 
 
 def query(

@@ -64,5 +64,5 @@ def fenced_mean(
     counts, count_variance = measured(inside, _FOR_COUNT)
     totals = np.column_stack([counts, sums, 0 * sums, counts])
     errors = np.broadcast_to(np.diag([count_variance, sum_variance, 0]), (groups, 3, 3))
-    moments = Moments(totals, errors, np.zeros((3, 3)), middle, low, high, 0, False)
+    moments = Moments(totals, totals, errors, np.zeros((3, 3)), middle, low, high, 0, False)
     return Groups(moments, totals.sum(axis=0)).mean(Reading(problem.critical_value))

@@ -66,7 +66,8 @@ def on_levels(statistic: Statistic, interval: Interval) -> Interval:
     levels = np.unique(value.numbers[~np.isnan(value.numbers)])
     low = levels.take(np.searchsorted(levels, interval.low), mode="clip")
     high = levels.take(np.searchsorted(levels, interval.high, side="right") - 1, mode="clip")
-    return Interval(np.clip(interval.estimate, low, high), low, high)
+    ends = np.array([np.clip(interval.estimate, low, high), low, high])
+    return Interval(*np.where(np.isnan(interval.estimate), np.nan, ends))
 
 
 def figures_of(
@@ -93,9 +94,10 @@ def not_measured(contents: ReleaseData, statistic: Statistic, by: Sequence[int])
         f"{', '.join(own.text for own in entry.statistics)} by {title_of(spec, entry)}"
         for entry in spec.breakdowns[:5]
     ]
+    what = statistic.kind + (f" of {statistic.measured}" if statistic.measure else "")
     has = f" It has {'; '.join(known)}." if known else ""
     return HushtabError(
-        f'The release did not measure "{statistic.text}" by {list(spec.names(by))} for those rows.'
+        f"The release did not measure the {what} by {list(spec.names(by))} for those rows."
         f"{has} A new spec can list it under `statistics` in [[tables]]."
     )
 
@@ -109,7 +111,9 @@ def estimates(
     by = spec.table(names)
     where = filter_for(contents, statistic, by, name)
     figures = figures_of(contents, statistic, by, where, population)
-    return tidy.frame([spec.columns[at] for at in by], figures)
+    frame = tidy.frame([spec.columns[at] for at in by], figures)
+    frame.attrs["where"] = next((e.where_text for e in spec.breakdowns if e.where == where), None)
+    return frame
 
 
 def filter_for(
@@ -124,8 +128,8 @@ def filter_for(
     asked = [own for own in entries if statistic in own.statistics and set(own.by) == set(by)]
     if statistic == COUNT and name is None:
         is_listed = frozenset(by) in contents.table_numbers
-        is_implied = not by or not entries or any(set(by) <= own for own in contents.table_numbers)
-        if is_listed or (is_implied and not asked):
+        is_held = bool(by) and any(set(by) <= own for own in contents.table_numbers)
+        if is_listed or (not by and not asked) or (is_held and all(own.name for own in asked)):
             return Filter()
     statistics = contents.outcome.statistics
     implied = [own for own in entries if statistics and statistics.source(statistic, by, own.where)]

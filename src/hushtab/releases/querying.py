@@ -40,13 +40,15 @@ def query(contents: ReleaseData, sql: str) -> "pd.DataFrame":
     """Answer a query. One figure is called `count`; several go by their own names."""
     select = contents.spec.reader().read(sql)
     figures, rows = _selected(contents, select)
+    figures = {name: contents.flagged(own) for name, own in figures.items()}
     if len(figures) == 1:
         (numbers,) = figures.values()
     else:
         numbers = {
             name if key == "count" else f"{name}_{key}": own[key]
             for name, own in figures.items()
-            for key in ("count", "low", "high")
+            for key in own
+            if key != "stderr"
         }
     frame = tidy.frame([contents.spec.columns[at] for at in select.groups], numbers)
     return frame.iloc[rows].reset_index(drop=True)
@@ -83,7 +85,7 @@ def listed_answers(contents: ReleaseData, arranged: bool = True) -> "pd.DataFram
                 title = keys.name or keys.sql
                 names += [title if len(figures) == 1 else f"{title}: {name}"] * len(rows)
                 groups += labels[rows].tolist()
-                parts.append({key: values[rows] for key, values in own.items()})
+                parts.append({key: values[rows] for key, values in contents.flagged(own).items()})
             advance(1)
     if listed is not None and (rest := len(listed.values) - contents.listed_starts[None]):
         totals = _listed(listed, contents.listed_starts[None], 1, rest)
@@ -159,8 +161,17 @@ def _quantile_of_counts(
     variances = variances * _correlation(contents, statement, signs, totals)[:, None]
     edges = np.broadcast_to((numbers[1:] + numbers[:-1]) / 2, (len(chosen), len(numbers) - 1))
     sizes = np.ones(len(chosen))
+    overall = np.cumsum(counts.sum(axis=0))
+    pooled = numbers.take([np.count_nonzero(overall < share * overall[-1])], mode="clip")
     quantiles = Quantiles(
-        np.array([share]), chosen[:, None], edges, counts, variances, sizes, *numbers[[0, -1]]
+        np.array([share]),
+        chosen[:, None],
+        pooled,
+        edges,
+        counts,
+        variances,
+        sizes,
+        *numbers[[0, -1]],
     )
     return estimates.on_levels(
         statistic, quantiles.interval(share, Reading(contents.critical_value))

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +13,10 @@ from hushtab import limits
 from hushtab.errors import HushtabError
 from hushtab.inference.base import WeightedRecords
 from hushtab.inference.records.whole import rows_like, total_of
+from hushtab.mechanisms import kind_named
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
+from hushtab.spec.checked import JUST_THE_TOTAL
 from hushtab.support import progress
 
 if TYPE_CHECKING:
@@ -26,7 +29,7 @@ def records_of(
     contents: ReleaseData, rows: int | None, most: int = limits.SYNTHETIC_ROWS
 ) -> WeightedRecords:
     """Fit records to a release: for this many rows, or else for its own total."""
-
+    _warn_of_unmeasured(contents)
     domain = contents.domain
     counts = contents.outcome.counts
     own = total_of(domain, counts)
@@ -39,6 +42,21 @@ def records_of(
     if counts.is_whole and rows == own and (records := counts.starting_records(own)) is not None:
         return records
     return rows_like(domain, contents.workload, counts, int(rows))
+
+
+def _warn_of_unmeasured(contents: ReleaseData) -> None:
+    """Name the columns that no table of counts holds. Their levels would be drawn evenly."""
+    spec = contents.spec
+    if spec.requests == (JUST_THE_TOTAL,) and spec.tabulations:
+        raise HushtabError(
+            "Synthetic rows are fitted to tables of counts, and this release has only statistics. "
+            "Add [[tables]] with all = 2 to the spec."
+        )
+    families = {spec.records.finest[at] for own in spec.requests if own.order for at in own.columns}
+    names = [c.name for at, c in enumerate(spec.columns) if spec.records.finest[at] not in families]
+    if names and not kind_named(contents.mechanism).is_model:
+        text = f"No table of counts holds {names[:10]}, so their synthetic values mean nothing."
+        warnings.warn(text, RuntimeWarning, stacklevel=1)
 
 
 def _shuffled(records: WeightedRecords, step: int) -> Iterator[np.ndarray]:

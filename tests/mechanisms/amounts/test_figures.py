@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import earners, shared, spec_of, true_statistic
+from replay import Recorder, drawing_with
 
 import hushtab
 
@@ -177,3 +178,39 @@ def test_accuracy_on_the_acs(statistic, by, survey, most, seeded_noise):
     found = [hushtab.release(spec, acs).estimates(statistic, *by) for _ in range(40)]
     assert np.sqrt(np.mean([(own.estimate - true) ** 2 for own in found])) < most
     assert np.mean([(own.low <= true) & (true <= own.high) for own in found]) >= 0.93
+
+
+def test_a_small_group_with_a_longer_tail_is_covered(seeded_noise):
+    data = DATA.assign(pay=np.where((DATA.area == 0) & (DATA.age < 2), 4e5, DATA.pay))
+    true = true_statistic(data, "mean(pay)", ["area"])[0]
+    spec = spec_for(["mean(pay)"], {"epsilon": 1, "delta": 0})
+    found = [hushtab.release(spec, data).estimates("mean(pay)", "area") for _ in range(60)]
+    assert np.mean([own.low[0] <= true <= own.high[0] for own in found]) >= 0.85
+
+
+def test_tiny_groups_get_the_whole_tables_median_and_no_narrow_interval(seeded_noise):
+    tables = [{"by": ["c0"], "statistics": ["median(pay)"]}]
+    spec = spec_of([2000], tables, {"epsilon": 1, "delta": 0}, measures=MEASURES)
+    found = hushtab.release(spec, DATA.assign(c0=DATA.index % 2000)).estimates("median(pay)", "c0")
+    assert found.estimate.to_numpy() == pytest.approx(DATA.pay.median(), rel=0.1)
+    assert set(found.high) == {1e6}
+
+
+def test_cells_that_the_rules_leave_empty_have_no_weight_and_no_mean():
+    tables = [{"by": by, "statistics": STATISTICS[:5]} for by in (["sex", "area"], ["area"])]
+    rules = [{"where": {"sex": "F", "area": 0}}]
+    out = hushtab.release(
+        spec_of(COLUMNS, tables, measures=MEASURES, survey=SURVEY, impossible=rules), DATA
+    )
+    first = [out.estimates(own, "sex", "area").estimate[0] for own in STATISTICS[:5]]
+    np.testing.assert_array_equal(first, [0, 0, np.nan, np.nan, np.nan])
+    assert out.counts("sex", "area").sum(axis=0) == pytest.approx(out.counts("area"))
+
+
+def test_a_tally_never_has_more_slots_than_the_limit(monkeypatch):
+    monkeypatch.setattr("hushtab.limits.TALLY_SLOTS", 8 * 30)
+    measures = {"pay": {"min": -1e12, "max": 1e12}}
+    log = []
+    with drawing_with(Recorder(log)):
+        hushtab.release(spec_for(["sd(pay)"], {"rho": 1}, True, measures=measures), DATA)
+    assert 8 * 9 < max(len(exact) for _, exact, _ in log) <= 8 * 30

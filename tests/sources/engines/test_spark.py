@@ -5,7 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import FOR_YES_NO, earners, engine_counts, shared, simulated, spec_of
+from helpers import (
+    FOR_YES_NO,
+    earners,
+    engine_counts,
+    hospital,
+    hospital_spec,
+    shared,
+    simulated,
+    spec_of,
+)
 from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
@@ -133,3 +142,16 @@ def test_both_engines_give_the_same_statistics(spark, tmp_path):
         hushtab.release(spec, spark.read.parquet(str(tmp_path)).repartition(3))
     assert len(remote) > 3
     assert all(remote)
+
+
+def test_linked_tables_units_and_found_levels_replay_across_engines(spark, tmp_path):
+    data = hospital(3000)
+    tables = [{"by": ["sex"]}, {"by": ["sex", "code"], "statistics": ["count", "units"]}]
+    spec = hospital_spec(tables, max_rows=40, discover=True)
+    frames = {}
+    for name, frame in data.items():
+        frame.astype({"id": str if name == "visits" else int}).to_parquet(tmp_path / name)
+        frames[name] = spark.read.parquet(str(tmp_path / name)).repartition(3)
+    assert hushtab.check(spec, frames) == hushtab.check(spec, data)
+    fewer = {name: frame[frame.id != data["visits"].id[0]] for name, frame in data.items()}
+    assert_replays(spec, fewer, frames, "auto")

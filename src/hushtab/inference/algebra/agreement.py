@@ -35,23 +35,29 @@ def agreeing(
     domain: Domain,
     tables: Sequence[Sequence[int]],
     values: Sequence[np.ndarray],
-    variances: Sequence[float],
+    variances: Sequence[float | np.ndarray],
 ) -> list[np.ndarray]:
     """Find the nearest values[table][cell, figure] whose shared marginals are equal.
 
-    Nearest is in units of each table's noise, so no sum of cells gets a larger variance.
+    Nearest is in units of each table's noise, so no sum of cells gets a larger variance. A cell
+    with no noise stays as it is.
     """
     if len(tables) < 2:
         return list(values)
     cells = [len(own) for own in values]
-    spread = np.repeat(np.sqrt(np.divide(variances, min(variances))), cells)
-    rules = _equalities(domain, tables, cells) @ scipy.sparse.diags_array(spread)
-    rules = scipy.sparse.diags_array(1 / np.sqrt(rules.power(2).sum(axis=1))) @ rules
+    spread = np.sqrt(
+        np.hstack([np.broadcast_to(*own) for own in zip(variances, cells, strict=True)])
+    )
+    spread /= spread[spread > 0].min()
+    rules = _equalities(domain, tables, cells)
+    lengths = np.sqrt(rules.power(2) @ spread**2)
+    rules = scipy.sparse.diags_array(1 / np.maximum(lengths, 1)) @ rules
+    moves = rules @ scipy.sparse.diags_array(spread)
     joined = np.concatenate(values)
     for figure in joined.T:
         for _ in range(2):  # the second pass removes what rounding left of the first
-            gaps = rules @ (figure / spread)
-            figure -= spread * scipy.sparse.linalg.lsqr(rules, gaps, atol=1e-10, btol=1e-10)[0]
+            gaps = rules @ figure
+            figure -= spread * scipy.sparse.linalg.lsqr(moves, gaps, atol=1e-10, btol=1e-10)[0]
     return np.split(joined, np.cumsum(cells)[:-1])
 
 

@@ -34,9 +34,11 @@ class Reading:
 class Moments:
     """totals[cell, total], and errors[cell, total, total] for the first three totals.
 
-    `shared` is a further error of all cells' sum, which they share in proportion to their weight.
+    Those give the intervals, and `best` gives the estimates. `shared` is a further error of all
+    cells' sum, which they share in proportion to their weight.
     """
 
+    best: np.ndarray
     totals: np.ndarray
     errors: np.ndarray
     shared: np.ndarray
@@ -67,7 +69,8 @@ class Moments:
             far = np.maximum(weight @ slots.rows.sum(axis=0), 0)
             far[values.core] = 0
             kurtosis += _far_kurtosis(totals.sum(axis=0), first, far)
-        return cls(totals, errors, shared, centre, low, high, kurtosis, weights is not None)
+        best = slots.best.reshape(cells, -1) @ adds.T
+        return cls(best, totals, errors, shared, centre, low, high, kurtosis, weights is not None)
 
     def summed(self, group_of: np.ndarray, groups: int, factors: np.ndarray) -> "Groups":
         """Add up cells into groups, each cell times its factor."""
@@ -81,8 +84,8 @@ class Moments:
         part = added(factors * weight) / max(weight.sum(), 1e-300)
         errors = added(factors[:, None, None] ** 2 * self.errors)
         errors += part[:, None, None] ** 2 * self.shared
-        own = replace(self, totals=added(factors[:, None] * self.totals), errors=errors)
-        return Groups(own, self.totals.sum(axis=0))
+        best, totals = (added(factors[:, None] * own) for own in (self.best, self.totals))
+        return Groups(replace(self, best=best, totals=totals, errors=errors), self.best.sum(axis=0))
 
 
 def _far_kurtosis(totals: np.ndarray, first: np.ndarray, far: np.ndarray) -> float:
@@ -103,6 +106,18 @@ class Groups:
         self._pooled = pooled
         self._weight, self._first, self._second, self._squared_weight = moments.totals.T
         self._weight_error = np.sqrt(moments.errors[:, WEIGHT, WEIGHT])
+
+    def interval(self, kind: str, reading: Reading) -> Interval:
+        """Give a statistic's best estimate, in an interval that is stretched to hold it.
+
+        In a group that the rules leave empty, a count or a sum is zero, and the rest are NaN.
+        """
+        best = Groups(replace(self._moments, totals=self._moments.best), self._pooled)
+        estimate = getattr(best, kind)(reading).estimate
+        _, low, high = getattr(self, kind)(reading)
+        ends = np.array([estimate, np.minimum(low, estimate), np.maximum(high, estimate)])
+        ends[:, self._weight_error == 0] = 0 if kind in ("count", "units", "sum") else np.nan
+        return Interval(*ends)
 
     def _variance_of(self, *factors: np.ndarray | float) -> np.ndarray:
         """Give the squared error of a combination of the first three totals."""

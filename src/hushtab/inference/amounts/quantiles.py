@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from hushtab.inference.amounts.moments import Interval, Reading
 from hushtab.spec.statistics.breakdowns import BINS_A_QUANTILE
+
+_FALSE_GROUPS = 0.02  # the empty groups, in a whole table, that noise makes look full
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,11 +16,12 @@ class Quantiles:
     """chosen[cell, quantile] for the quantiles at `shares`, and a histogram in each cell.
 
     Bin b holds the values from edges[cell, b - 1] up to, but not including, edges[cell, b]. It has
-    weights[cell, b], with a squared error of errors[cell, b].
+    weights[cell, b], with a squared error of errors[cell, b]. `pooled` has the whole table's.
     """
 
     shares: np.ndarray
     chosen: np.ndarray
+    pooled: np.ndarray
     edges: np.ndarray
     weights: np.ndarray
     errors: np.ndarray
@@ -44,11 +48,15 @@ class Quantiles:
         low = np.where(too_low, self.edges, self.low).max(axis=1, initial=self.low)
         high = np.where(too_high, self.edges, self.high).min(axis=1, initial=self.high)
         low, high = np.clip([low, high], self.low, self.high)
-        estimate = self.chosen[:, int(np.flatnonzero(self.shares == share)[0])]
-        is_clear = (total > reading.z * np.sqrt(errors))[:, 0]
-        if is_clear.any():  # in a group that is mostly noise, the choice is mostly chance
-            estimate = np.where(is_clear, estimate, np.median(estimate[is_clear]))
-        return Interval(estimate, np.minimum(low, estimate), np.maximum(high, estimate))
+        at = int(np.flatnonzero(self.shares == share)[0])
+        # In a group that is mostly noise the choice is mostly chance, and so is a narrow interval.
+        sure = max(reading.z, -float(scipy.special.ndtri(_FALSE_GROUPS / len(total))))
+        is_clear = (total > sure * np.sqrt(errors))[:, 0]
+        estimate = np.where(is_clear, self.chosen[:, at], self.pooled[at])
+        low = np.where(is_clear, np.minimum(low, estimate), self.low)
+        high = np.where(is_clear, np.maximum(high, estimate), self.high)
+        is_ruled_out = ((errors == 0) & (total == 0))[:, 0]
+        return Interval(*np.where(is_ruled_out, np.nan, [estimate, low, high]))
 
 
 def edges_around(chosen: np.ndarray, grid_edges: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Telling rows from noise in the slots beyond the bulk.
 
 A far slot stands for a large value, so its noise would swamp a sum. All cells together show how
-far the rows really reach. Each far slot is then pulled towards its cell's share of that, as far as
-noise outweighs what it could hold. What that may miss is kept as error, so intervals hold it.
+far the rows really reach. For the estimate, each far slot is pulled towards its cell's share of
+that. The interval must also hold for a cell unlike the rest, so it supposes that a few cells may
+have all of a slot's rows, and is pulled far less.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ _STANDS_OUT = 1e-3  # the chance of believing a cell's own count, where other ce
 _GOES_ON = 0.07  # the chance of taking the empty slot next to the last rows for more of them
 _MOST_KEPT = 0.5  # the most that an unseen slot holds, over the one before
 _FULL = 3  # a slot with this many standard errors' worth of rows a cell is left unbiased
+_FEW_CELLS = 6  # an interval allows for this few cells having all of a slot's rows
 _ROUNDING = 2.0**-24  # of a cell's rows, in each slot
 
 
@@ -34,12 +36,13 @@ FOR_SQUARES = Caution(least_kept=0.15, worth_allowing=0.01)  # far rows count fo
 
 @dataclass(frozen=True, eq=False)
 class Slots:
-    """Rows by [cell, weight slot, value slot], and the mean squared error of each.
+    """Rows by [cell, weight slot, value slot]: the `best` guess, and those behind the intervals.
 
-    `shared` is a further squared error of each slot's sum over all cells. They share it in
-    proportion to their rows.
+    `errors` has the mean squared error of `rows`. `shared` is a further squared error of each
+    slot's sum over all cells. They share it in proportion to their rows.
     """
 
+    best: np.ndarray
     rows: np.ndarray
     errors: np.ndarray
     shared: np.ndarray
@@ -63,24 +66,38 @@ def cleaned(
     rounding = (_ROUNDING * in_core[:, None, None]) ** 2
     if is_core.all():
         errors = np.broadcast_to(noise.variance + rounding, noisy.shape)
-        return Slots(noisy, errors, np.zeros(is_core.shape))
+        return Slots(noisy, noisy, errors, np.zeros(is_core.shape))
     far = np.count_nonzero(~is_core)
     is_sure = noisy > noise.reach(_SURE / (far * len(noisy)))
     likely, high = _expected(noisy, weight_core, value_core, is_sure.sum(axis=0), noise, caution)
-    spread = likely * (noise.max_rows + likely)
-    trust = spread / (spread + noise.variance)
+    likely = _fitted_to_pool(likely, noisy, noise)
+    high = np.maximum(high, likely)
     stands_out = is_sure | ((likely > 0) & (noisy - likely > noise.reach(_STANDS_OUT)))
     is_full = likely.mean(axis=0) > _FULL * np.sqrt(noise.variance)
-    trust[stands_out | is_core | is_full] = 1
+    is_measured = stands_out | is_core | is_full
+
+    def trust_for(spread: np.ndarray) -> np.ndarray:
+        return np.where(is_measured, 1, spread / (spread + noise.variance))
+
+    best = likely + trust_for(likely * (noise.max_rows + likely)) * (noisy - likely)
+    gathered = high.sum(axis=0) / min(len(noisy), _FEW_CELLS)
+    most = np.maximum(high, gathered)
+    unknown = _allowed(high, most * (noise.max_rows + most), noise, caution)
+    trust = trust_for(unknown)
     rows = likely + trust * (noisy - likely)
-    # The error of guessing `likely`, if cells differ by as much as their mean.
-    unknown = _allowed(high, high * (noise.max_rows + high) + (high - likely) ** 2, noise, caution)
     errors = trust**2 * noise.variance + (1 - trust) ** 2 * unknown
     missed = noisy - rows
     allowance = (missed / noise.z + np.sqrt(noise.variance)) ** 2
     errors = np.where(missed > noise.reach(_SUSPECTED / far), np.maximum(errors, allowance), errors)
     borrowed = ((1 - trust) * (high - likely)).sum(axis=0)
-    return Slots(rows, errors + rounding, _allowed(borrowed, borrowed**2, noise, caution))
+    return Slots(best, rows, errors + rounding, _allowed(borrowed, borrowed**2, noise, caution))
+
+
+def _fitted_to_pool(likely: np.ndarray, noisy: np.ndarray, noise: SlotNoise) -> np.ndarray:
+    """Move each slot's total towards its measured one, since weights and values may be related."""
+    total = likely.sum(axis=0)
+    gain = total / (total**2 + len(noisy) * noise.variance)
+    return likely * np.maximum(1 + gain * (noisy.sum(axis=0) - total), 0)
 
 
 def _allowed(

@@ -21,6 +21,7 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.statements import Statement
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
 
+_MOST_CASES = 2**24  # cells times other levels, on which two filters are compared
 _FORMS: dict[str, Any] = {"moments": Moments, "quantiles": Quantiles}
 
 
@@ -74,7 +75,7 @@ class Tabulated(Stored):
         if source is None:
             return None
         if source.table.quantiles is None or statistic.at is None:
-            return getattr(source.summed(), statistic.kind)(reading)
+            return source.summed().interval(statistic.kind, reading)
         own = source.table.quantiles.interval(float(statistic.at), reading)
         return Interval(*np.array(own)[:, np.argsort(source.group_of)])
 
@@ -82,27 +83,43 @@ class Tabulated(Stored):
         """Find the table that gives a statistic with the least noise."""
         giving = [table for table in self.tables if table.gives(statistic)]
         for table in sorted(giving, key=lambda table: _noisiness(table, where)):
-            if not statistic.adds_up and (set(table.by), table.where) != (set(by), where.text):
-                continue
-            if (source := self._source(table, by, where)) is not None:
+            source = self._source(table, by, where)
+            if source and (statistic.adds_up or (set(table.by) == set(by) and source.passes.all())):
                 return source
         return None
 
     def _source(self, table: Table, by: Sequence[int], where: Filter) -> _Source | None:
-        condition = Filter().condition if table.where == where.text else where.condition
-        if table.where not in ("", where.text) or condition.uses_amounts:
-            return None
-        needed = {*by, *(leaf.column for leaf in condition.leaves())}
-        if not self.domain.has_families and not needed <= set(table.by):
+        if not self.domain.has_families and not set(by) <= set(table.by):
             return None
         levels = cell_levels(self.domain, table.by)
-        if not needed <= set(levels):
-            return None
         sizes = self.domain.spec.sizes
         cells = math.prod(sizes[column] for column in table.by)
-        passes = np.broadcast_to(condition.holds(levels), cells)
+        passes = self._passing(table, where, levels, cells) if set(by) <= set(levels) else None
+        if passes is None:
+            return None
         group_of = groups_of(self.domain, levels, by, cells)
         return _Source(table, group_of, math.prod(sizes[column] for column in by), passes)
+
+    def _passing(
+        self, table: Table, where: Filter, levels: dict[int, np.ndarray], cells: int
+    ) -> np.ndarray | None:
+        """Mark the cells that hold just the rows that a filter asks for, if any cells do."""
+        if table.where == where.text:
+            return np.ones(cells, bool)
+        spec = self.domain.spec
+        measured = spec.reader().filter(table.where or None).condition
+        if measured.uses_amounts or where.condition.uses_amounts:
+            return None
+        leaves = [*measured.leaves(), *where.condition.leaves()]
+        rest = sorted({leaf.column or 0 for leaf in leaves} - set(levels))
+        if cells * math.prod(spec.sizes[at] for at in rest) > _MOST_CASES:
+            return None
+        cases = {at: own[None] for at, own in cell_levels(self.domain, rest).items()}
+        cases |= {at: own[:, None] for at, own in levels.items()}
+        shape = cells, math.prod(spec.sizes[at] for at in rest)
+        has, wanted = (np.broadcast_to(c.holds(cases), shape) for c in (measured, where.condition))
+        passes = wanted.sum(axis=1) > 0
+        return passes if (wanted == has & passes[:, None]).all() else None
 
     def arrays(self) -> Arrays:
         """Give an index in JSON, and all the tables' arrays joined."""
@@ -168,12 +185,16 @@ class WeightedCounts(Estimate):
 
     def read(self, tables: Layout) -> np.ndarray:
         """Give each cell's total weight."""
-        return np.concatenate([own.count(Reading(1)).estimate for own in self._groups(tables)])
+        return np.concatenate(
+            [own.interval("count", Reading(1))[0] for own in self._groups(tables)]
+        )
 
     def margins(self, tables: Layout, z: float) -> np.ndarray:
         """Give each cell's margin."""
-        counts = [own.count(Reading(z)) for own in self._groups(tables)]
-        return np.concatenate([count.high - count.estimate for count in counts])
+        estimate, low, high = np.hstack(
+            [g.interval("count", Reading(z)) for g in self._groups(tables)]
+        )
+        return np.maximum(high - estimate, estimate - low)
 
     def typical_weights(self, tables: Layout) -> np.ndarray:
         """Give what one sampled row adds to each cell."""
@@ -189,11 +210,11 @@ class WeightedCounts(Estimate):
         def summed(factors: np.ndarray) -> Interval:
             group_of = query.group_of[source.group_of]
             own = factors[source.group_of].astype(float)
-            return moments.summed(group_of, query.groups, own).count(Reading(1))
+            return moments.summed(group_of, query.groups, own).interval("count", Reading(z))
 
         def variance(factors: np.ndarray) -> np.ndarray:
-            count = summed(factors)
-            return (count.high - count.estimate) ** 2
+            estimate, low, high = summed(factors)
+            return (np.maximum(high - estimate, estimate - low) / z) ** 2
 
         values = np.array([summed(factors).estimate for factors in query.weights])
         covariances = [

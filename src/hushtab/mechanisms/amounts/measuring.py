@@ -7,6 +7,7 @@ step. A tally's cells are disjoint, so each table costs the same whatever its si
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.requests.amounts import LARGEST_QUANTILE_UNIT, GroupQuantiles, TallyRequest
 from hushtab.inference.algebra.agreement import agreeing
+from hushtab.inference.algebra.possible import interior
 from hushtab.inference.amounts import knots
 from hushtab.inference.amounts.knots import Knots, Octaves
 from hushtab.inference.amounts.moments import WEIGHT, Moments
@@ -115,7 +117,15 @@ class Measuring:
         noisy, noise = self._tallied(tabulation.by, tally, cost)
         weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
         caution = FOR_SQUARES if tabulation.has_sd else FOR_SUMS
-        return cleaned(noisy, weight_core, value_core, noise, caution)
+        slots = cleaned(noisy, weight_core, value_core, noise, caution)
+        spec = self._problem.spec
+        if not spec.rules and not spec.nestings:
+            return slots
+        possible = (interior(spec, self._problem.layout_of(tabulation.by)) > 0)[:, None, None]
+        best, rows, errors = (
+            np.where(possible, own, 0) for own in (slots.best, slots.rows, slots.errors)
+        )
+        return Slots(best, rows, errors, slots.shared)
 
     def _knots(
         self, tabulation: Tabulation, measure: Measure | None, most: int, outer: int = LINE
@@ -157,17 +167,14 @@ class Measuring:
         shares = tabulation.quantiles
         assert measure is not None
         choosing = cost.share(SETTINGS.for_choice)
+        for_pool = SETTINGS.for_pool if self._cells(tabulation) > 1 else Fraction(0)
         room = limits.TALLY_SLOTS // (self._cells(tabulation) * tabulation.bins)
         weights = self._knots(tabulation, self._problem.spec.weight, room)
         grid = self._candidates(tabulation, measure, choosing)
         grid_edges = (grid[1:] + grid[:-1]) / 2
         tally = _choice_tally(tabulation, self._problem.spec.weight, weights, measure, grid_edges)
-        table = self._problem.layout_of(list(tabulation.by))
-        each = choosing.split(len(shares))
-        chosen = [
-            self._curator.select_each(GroupQuantiles(table, tally, at, each)) for at in shares
-        ]
-        in_order = np.sort(np.column_stack(chosen), axis=1)
+        in_order = self._chosen(tabulation.by, tally, shares, choosing.share(1 - for_pool))
+        pooled = self._chosen((), tally, shares, choosing.share(for_pool)) if for_pool else in_order
         edges = edges_around(in_order, grid_edges)
         slots = self._slots(tabulation, weights, knots.steps(measure, edges), cost - choosing)
         adds = np.ones(1) if weights is None else weights.powers()[0]
@@ -177,6 +184,7 @@ class Measuring:
         quantiles = Quantiles(
             shares=np.array(shares, float),
             chosen=grid[in_order],
+            pooled=grid[pooled[0]],
             edges=edges,
             weights=adds @ slots.rows,
             errors=adds**2 @ slots.errors,
@@ -185,6 +193,14 @@ class Measuring:
             high=measure.high,
         )
         return Table(tabulation.by, tabulation.where.text, measure.name, quantiles=quantiles)
+
+    def _chosen(
+        self, by: Sequence[int], tally: Tally, shares: Sequence[Fraction], cost: Budget
+    ) -> np.ndarray:
+        """Choose a candidate for each [cell, quantile], in order."""
+        table = self._problem.layout_of(list(by))
+        requests = [GroupQuantiles(table, tally, at, cost.split(len(shares))) for at in shares]
+        return np.sort(np.column_stack([*map(self._curator.select_each, requests)]), axis=1)
 
     def _candidates(self, tabulation: Tabulation, measure: Measure, cost: Budget) -> np.ndarray:
         cells = self._cells(tabulation)
@@ -207,14 +223,18 @@ class Measuring:
                 families.setdefault((table.where, table.measured), {})[at] = table.moments
         for family in families.values():
             main = WEIGHT if tables[next(iter(family))].measured == "" else WEIGHT + 1
-            noises = [float(np.median(own.errors[:, main, main])) for own in family.values()]
-            totals = [own.totals for own in family.values()]
-            totals = agreeing(
-                self._problem.domain, [tables[at].by for at in family], totals, noises
-            )
-            for (at, moments), own in zip(family.items(), totals, strict=True):
-                tables[at] = replace(tables[at], moments=replace(moments, totals=own))
+            noises = [_even_noise(own.errors[:, main, main]) for own in family.values()]
+            both = [np.hstack([own.best, own.totals]) for own in family.values()]
+            both = agreeing(self._problem.domain, [tables[at].by for at in family], both, noises)
+            for (at, moments), own in zip(family.items(), both, strict=True):
+                best, totals = np.hsplit(own, 2)
+                tables[at] = replace(tables[at], moments=replace(moments, best=best, totals=totals))
         return tables
+
+
+def _even_noise(errors: np.ndarray) -> np.ndarray:
+    """Give every cell the table's middle error, but none to a cell that must be empty."""
+    return np.where(errors > 0, np.median(errors[errors > 0]), 0)
 
 
 def _choice_tally(

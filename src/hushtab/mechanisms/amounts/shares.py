@@ -30,6 +30,8 @@ class AmountSettings:
     for_bulk: tuple[Fraction, ...] = (Fraction(1, 20), Fraction(1, 5))
     # The share of a quantile's budget that chooses it. The rest gives its interval.
     for_choice: Fraction = Fraction(3, 5)
+    # The share of that which chooses it for the whole table, for groups that are too small.
+    for_pool: Fraction = Fraction(1, 25)
     # The most cells times candidates of a quantile. More candidates are finer, and take longer.
     most_scores: int = 2**24
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hushtab.cells.layout import PAD
 from hushtab.inference.amounts.moments import Interval
-from hushtab.releases.data import ReleaseData
+from hushtab.releases.data import ReleaseData, flags_of
 from hushtab.releases.estimates import Published
 from hushtab.spec.text import as_text, table_title
 from hushtab.support.words import rounded
@@ -80,6 +80,7 @@ def _chart(
 ) -> Chart:
     columns = [contents.spec.columns[at] for at in table]
     shown = np.sort(np.argsort(-figures.estimate, kind="stable")[:_MOST_BARS])
+    shown = shown[~np.isnan(figures.estimate[shown])]
     count, low, high = (own[shown].astype(float) for own in figures)
     least = np.nanmin([*count, *low, 0])
     most = np.nanmax([*count, *high, 0]) or 1
@@ -88,10 +89,12 @@ def _chart(
         return round(99 * (value - least) / (most - least) + 0.5, 2)
 
     bars = []
-    for cell, value, *ends in zip(shown, count, low, high, strict=True):
+    flags = flags_of(contents.spec.release.flags, count, low, high)
+    for cell, flag, value, *ends in zip(shown, flags, count, low, high, strict=True):
         levels = np.unravel_index(cell, [column.size for column in columns])
         label = ", ".join(as_text(c.levels[at]) for c, at in zip(columns, levels, strict=True))
         interval = None if math.isnan(ends[0]) else (placed(ends[0]), placed(ends[1]))
         width = round(abs(placed(value) - placed(0)), 2)
-        bars.append(Bar(label, written(value), placed(min(value, 0)), width, interval))
+        text = f"{written(value)} ({flag})" if flag else written(value)
+        bars.append(Bar(label, text, placed(min(value, 0)), width, interval))
     return Chart(title, bars, len(figures.estimate) - len(bars))

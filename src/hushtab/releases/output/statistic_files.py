@@ -58,16 +58,21 @@ def accuracy_rows(entries: Sequence[Published]) -> list[list[str]]:
     rows = []
     for entry in entries:
         for text, own in entry.figures.items():
-            margin = float(np.median(own["high"] - own["low"])) / 2
+            margin = _middle(own["high"] - own["low"]) / 2
             flags = [(np.count_nonzero(own["flag"] == f), f) for f in ("caution", "suppress")]
             rows.append(
                 [
                     entry.title,
                     text,
                     f"{len(own['flag']):,}",
-                    rounded(float(np.median(own["estimate"]))),
+                    rounded(_middle(own["estimate"])),
                     "" if math.isnan(margin) else f"±{rounded(margin)}",
                     ", ".join(f"{count:,} {flag}" for count, flag in flags if count),
                 ]
             )
     return rows
+
+
+def _middle(values: np.ndarray) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else math.nan

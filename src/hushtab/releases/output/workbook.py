@@ -123,7 +123,7 @@ class _Writer:
         left = len(columns)
         for text, figures in entry.figures.items():
             self._text(sheet, 2, left, text)
-            is_large = np.median(np.abs(figures["estimate"])) >= 100
+            is_large = np.mean(np.abs(figures["estimate"]) >= 100) > 0.5
             style = self._numbers[0] if is_large else self._fractions
             for key, head in _STATISTIC_HEADS.items():
                 self._text(sheet, 3, left, head)

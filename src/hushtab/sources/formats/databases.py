@@ -124,7 +124,7 @@ class _Sqlite(Database):
         return [[name.decode(errors="replace")] for (name,) in self._connection.execute(sql)]
 
     def _header(self, query: str) -> list[str]:
-        return [column[0] for column in self._connection.execute(query).description]
+        return [column[0] for column in self._connection.execute(query).description or ()]
 
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
         self._connection.text_factory = bytes  # so that no odd byte can stop the run

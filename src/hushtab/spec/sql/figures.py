@@ -25,8 +25,8 @@ sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no 
 _KINDS: dict[str, Kind] = {"sum": "sum", "avg": "mean", "stddev": "sd", "stddevsamp": "sd"}
 _QUANTILES = ("median", "quantile", "percentilecont", "percentiledisc")
 _REMEDY = (
-    "Use COUNT(*), SUM, AVG, STDDEV, MEDIAN, QUANTILE_CONT(column, 0.9), or a ratio of counts and "
-    "sums of columns."
+    "Use COUNT(*), SUM, AVG, STDDEV, MEDIAN or QUANTILE_CONT(column, 0.9). A ratio may be of "
+    "counts, and of sums of whole-number columns, but not of measures."
 )
 
 
@@ -104,6 +104,9 @@ class FigureReader:
         raise unsupported(node, _REMEDY)
 
     def _ratio(self, node: Any, where: Filter) -> Figure:
+        if isinstance(node.expression, sqlglot.exp.Literal) and number_in(node.expression) > 0:
+            inverse = sqlglot.exp.Literal.number(1 / number_in(node.expression))
+            return self._multiple(sqlglot.exp.Mul(this=inverse, expression=node.this.copy()), where)
         above, below = (self._figure(side, where) for side in (node.this, node.expression))
         factor = above.factor / below.factor
         is_share = above.statistic == below.statistic == COUNT and below.where is where

@@ -194,6 +194,8 @@ class _SelectReader:
 
     def _operand(self, node: Any) -> Figure | float:
         node = self._unaliased(node.unnest())
+        if _is_column(node):
+            raise unsupported(node, "HAVING compares figures. Put a test of a column in WHERE.")
         return number_in(node) if node.key in ("literal", "neg") else self._figure(node)
 
 
