@@ -12,6 +12,7 @@ nav:
       - planning.md
       - mechanisms.md
       - statistics.md
+      - linked.md
       - data.md
       - queries.md
       - ledger.md

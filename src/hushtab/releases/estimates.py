@@ -11,7 +11,7 @@ from hushtab.errors import HushtabError, suggestion
 from hushtab.inference.amounts.moments import Interval, Reading, widened_count
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData, flags_of
-from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.spec.statistics.breakdowns import Breakdown
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
 from hushtab.spec.text import table_title
@@ -127,7 +127,7 @@ def filter_for(
         raise HushtabError(f'No table is named "{name}".{hint}')
     asked = [own for own in entries if statistic in own.statistics and set(own.by) == set(by)]
     if statistic == COUNT and name is None:
-        is_listed = frozenset(by) in contents.table_numbers
+        is_listed = frozenset(by) in contents.table_numbers and spec.requests != (JUST_THE_TOTAL,)
         is_held = bool(by) and any(set(by) <= own for own in contents.table_numbers)
         if is_listed or (not by and not asked) or (is_held and all(own.name for own in asked)):
             return Filter()

@@ -32,7 +32,7 @@ def spec_for(statistics, privacy, weighted=False, by=("area",), measures=MEASURE
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("privacy", [EXACT, {"rho": 1e9}])
 @pytest.mark.slow
-def test_every_statistic_matches_pandas(privacy, weighted):
+def test_every_statistic_matches_pandas(privacy, weighted, seeded_noise):
     spec = spec_for(STATISTICS, privacy, weighted, ("sex", "area"), where="age >= 18")
     out = hushtab.release(spec, DATA)
     for statistic in STATISTICS:
@@ -181,7 +181,8 @@ def test_accuracy_on_the_acs(statistic, by, survey, most, seeded_noise):
 
 
 def test_a_small_group_with_a_longer_tail_is_covered(seeded_noise):
-    data = DATA.assign(pay=np.where((DATA.area == 0) & (DATA.age < 2), 4e5, DATA.pay))
+    longer = np.random.default_rng(0).lognormal(9.5, 1.3, len(DATA)).clip(max=1e6)
+    data = DATA.assign(pay=np.where(DATA.area == 0, longer, DATA.pay))
     true = true_statistic(data, "mean(pay)", ["area"])[0]
     spec = spec_for(["mean(pay)"], {"epsilon": 1, "delta": 0})
     found = [hushtab.release(spec, data).estimates("mean(pay)", "area") for _ in range(60)]

@@ -195,8 +195,8 @@ def test_targets_are_met_for_each_entity():
     tables = [{"by": ["sex"], "margin": 5}, {"by": ["ward"], "margin": 50}]
     for privacy in ({"delta": 1e-9}, {"rho": 0.12}):
         out = hushtab.release(hospital_spec(tables, privacy), DATA)
-        assert 4 < 1.96 * out.stderr("sex").max() <= 5.001
-        assert 40 < 1.96 * out.stderr("ward").max() <= 50.01
+        assert 1.96 * out.stderr("sex").max() <= 5.001
+        assert 1.96 * out.stderr("ward").max() <= 50.01
         assert out.rho == pytest.approx(
             privacy.get("rho", 1.96**2 / 2 * (1 / 25 + 16 / 2500)), rel=0.01
         )

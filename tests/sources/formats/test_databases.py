@@ -78,9 +78,8 @@ def database(request, tmp_path):
     run('CREATE TABLE "Patients" (id BIGINT, "Sex" TEXT, age INTEGER)')
     run("CREATE TABLE visits (id TEXT, ward TEXT, code TEXT, days NUMERIC(6, 2))")
     for name, frame in zip(('"Patients"', "visits"), DATA.values(), strict=True):
-        run(
-            f"INSERT INTO {name} VALUES {', '.join(str(tuple(row)) for row in frame.to_numpy().tolist())}"
-        )
+        rows = ", ".join(str(tuple(row)) for row in frame.to_numpy().tolist())
+        run(f"INSERT INTO {name} VALUES {rows}")
     return target, run
 
 
@@ -155,8 +154,8 @@ def test_a_failure_names_its_cause_spends_nothing_and_hides_the_password(databas
     books = tmp_path / "books"
     hushtab.create_ledger(books, rho=1)
     dropping = (
-        "SELECT CASE WHEN n < 300000 THEN 'A' ELSE pg_terminate_backend(pg_backend_pid())::text END "
-        "AS ward FROM generate_series(1, 400000) n"
+        "SELECT CASE WHEN n < 300000 THEN 'A' ELSE pg_terminate_backend(pg_backend_pid())::text "
+        "END AS ward FROM generate_series(1, 400000) n"
     )
     for url, options, message in [
         (target.replace("%263", "%264"), {"table": "visits"}, "password authentication failed"),
@@ -168,7 +167,8 @@ def test_a_failure_names_its_cause_spends_nothing_and_hides_the_password(databas
         assert "tr0ub4dor" not in "".join(traceback.format_exception(raised.value))
     assert hushtab.read_ledger(books)["charges"] == []
     (tmp_path / "s.toml").write_text(
-        "[privacy]\nrho = 1\n[columns]\nward = { values = ['A'] }\n[input]\ntable = 'visits'\n[[tables]]\nall = 1"
+        "[privacy]\nrho = 1\n[columns]\nward = { values = ['A'] }\n"
+        "[input]\ntable = 'visits'\n[[tables]]\nall = 1"
     )
     runs = [("check",), ("release", "--out", "out", "--ledger", "books")]
     printed = [command(name, "s.toml", target, *rest, cwd=tmp_path) for name, *rest in runs]

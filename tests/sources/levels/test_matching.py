@@ -113,7 +113,7 @@ def test_an_impossible_date_is_only_a_cell_with_no_level():
 
 @given(columns)
 def test_unit_ids_in_bulk_equal_those_one_by_one(cells):
-    assert unit_ids(cells, []).to_pylist() == unit_ids(cells.to_pylist(), []).to_pylist()
+    assert unit_ids([cells], []).cast(pa.string()) == unit_ids([cells.to_pylist()], [])
 
 
 def test_one_id_in_many_spellings():

@@ -31,7 +31,7 @@ class Caution:
 
 
 FOR_SUMS = Caution(least_kept=0.05, worth_allowing=0.03)
-FOR_SQUARES = Caution(least_kept=0.15, worth_allowing=0.01)  # far rows count for more in these
+FOR_SQUARES = Caution(least_kept=0.25, worth_allowing=0.01)  # far rows count for more in these
 
 
 @dataclass(frozen=True, eq=False)

@@ -153,7 +153,7 @@ class _DuckDb(Database):
         return [column[0] for column in self._connection.execute(query).description or ()]
 
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
-        result = self._connection.execute(self._select(source, names))
+        result: Any = self._connection.execute(self._select(source, names))
         return (batch.columns for batch in result.to_arrow_reader(batch_rows(len(names))))
 
 
