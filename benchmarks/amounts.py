@@ -15,7 +15,7 @@ import pandas as pd
 from harness import ACS, HERE, SHARED, median, run
 
 RUNS = 200
-TUMULT_RUNS = 25  # each takes seconds
+TUMULT_RUNS = 10  # each takes seconds
 TUMULT = HERE.parent / ".venv-tumult/bin/python"
 
 
