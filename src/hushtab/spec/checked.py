@@ -35,7 +35,7 @@ from hushtab.spec.statistics.statistic import COUNT, Filter
 from hushtab.spec.structure.entities import Entities, entities_from
 from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
 from hushtab.spec.structure.records import PossibleRecords
-from hushtab.spec.structure.rules import Rule, nesting_from, rule_from
+from hushtab.spec.structure.rules import Rule, nesting_from, require_settled_levels, rule_from
 from hushtab.spec.tables import (
     TableSet,
     positions_of,
@@ -228,6 +228,7 @@ def checked_from(keys: SpecKeys, siblings: Sequence[str] = ()) -> CheckedSpec:
     declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
     nestings = fine_first(columns, derivations(columns, list(keys.columns.values())) + declared)
     rules = tuple(rule_from(k, n, columns, positions) for n, k in enumerate(keys.impossible, 1))
+    require_settled_levels(rules, columns, nestings)
     amounts = measures_from(keys, columns)
     entities = entities_from(keys, columns, nestings, amounts)
     for number, table in enumerate(keys.tables, 1):

@@ -125,10 +125,24 @@ def test_one_row_a_unit_is_made_from_all_its_rows():
         {"id": np.arange(20).repeat(3), "c0": [1, None, None] * 20, "c1": [None, 2, 2] * 20}
     )
     spec = spec_of([2, 3], privacy={"rho": 1, "unit": "id", "max_rows": 1})
-    assert hushtab.check(spec, rows)["columns"] == {
-        "c0": {"0": 0, "1": 20},
-        "c1": {"0": 0, "1": 0, "2": 20},
-    }
+    with pytest.warns(hushtab.ConfidentialWarning, match="40 rows repeated an id.*are of units"):
+        found = hushtab.check(spec, rows)["columns"]
+    assert found == {"c0": {"0": 0, "1": 20}, "c1": {"0": 0, "1": 0, "2": 20}}
+
+
+def test_rows_of_a_wide_table_that_are_no_visits_are_reported():
+    wide = pd.concat([DATA["patients"], DATA["visits"]])
+    with pytest.warns(hushtab.ConfidentialWarning, match="visits: 2,000 rows had all this entity"):
+        hushtab.check(hospital_spec(TABLES, max_rows=50), wide)
+
+
+@pytest.mark.parametrize("column", ["code", "family"])
+def test_a_rule_cannot_name_the_level_of_what_is_not_found(column):
+    keys = hospital_spec(TABLES, discover=True).to_dict()
+    keys["columns"]["family"] = {"from": "code", "prefix": 3}
+    keys["impossible"] = [{"where": {column: ["Rare"], "ward": ["A"]}}]
+    with pytest.raises(hushtab.SpecError, match="depend on the levels that are found"):
+        hushtab.Spec.from_dict(keys)
 
 
 def test_a_unit_of_two_columns():

@@ -182,3 +182,20 @@ def test_a_missing_file_is_not_made(tmp_path):
         with pytest.raises(hushtab.DataError, match="Check the path"):
             hushtab.check(wards(table="t"), target)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "visits=postgresql://me:tr0ub4dor@localhost/db",
+        "visits=postgresql://me:tr0ub4dor@localhost/x.db",
+        "postgresql:/me:tr0ub4dor@localhost/db?sslmode=off",
+        "host=localhost password=tr0ub4dor",
+        "me:tr0ub4dor@localhost/db",
+        "sqlite://me:tr0ub4dor@/data.db",
+    ],
+)
+def test_a_mistyped_url_is_not_shown(typed):
+    with pytest.raises(hushtab.DataError, match="may hold a password") as raised:
+        hushtab.check(wards(table="visits"), typed)
+    assert "tr0ub4dor" not in "".join(traceback.format_exception(raised.value))

@@ -80,7 +80,7 @@ def _by_entity(spec: CheckedSpec, data: Any) -> Mapping[str, Any] | None:
     if isinstance(data, Mapping):
         return data
     texts = [str(path) for path in paths_of(data) or ()]
-    is_named = ["=" in t and not os.path.exists(t) and "://" not in t.split("=")[0] for t in texts]
+    is_named = ["=" in t and not os.path.exists(t) and ":" not in t.split("=")[0] for t in texts]
     if not spec.linked or not any(is_named):
         return None
     if not all(is_named):

@@ -24,11 +24,12 @@ from hushtab.support import database
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9_]+)(\+[A-Za-z0-9_]+)?://(.*)", re.DOTALL)
 _PASSWORDS = (
-    re.compile(r"://[^:/]*:(.*)@", re.DOTALL),
+    re.compile(r"(?:://[^:/]*:|(?:^|/)[^:/]*:(?!//))(.*)@", re.DOTALL),
     re.compile(r"(?:password|pwd|passwd|token|secret)(?:=|%3D)([^&;]*)", re.IGNORECASE),
 )
 _FILE_SUFFIXES = (".db", ".db3", ".ddb", ".duckdb", ".sqlite", ".sqlite3")
 _ROWS_IN_PYTHON = 50_000
+_MAY_QUOTE_DATA = " CONFIDENTIAL: this may depend on the data, so do not publish it."
 
 
 class Database(ABC):
@@ -76,7 +77,7 @@ class Database(ABC):
 
     def _batches(self, source: str, names: dict[str, str]) -> Iterator[Batch]:
         distinct = list(dict.fromkeys(names.values()))
-        with self._faults("Cannot finish reading"):
+        with self._faults("Cannot finish reading", _MAY_QUOTE_DATA):
             for columns in self._columns(source, distinct):
                 yield Batch({field: columns[distinct.index(name)] for field, name in names.items()})
 
@@ -96,7 +97,7 @@ class Database(ABC):
         raise DataError(f'{self.name} has no table "{wanted}".{hint}')
 
     @contextmanager
-    def _faults(self, failed: str) -> Iterator[None]:
+    def _faults(self, failed: str, caution: str = "") -> Iterator[None]:
         # Drivers share no class of errors. The new error is raised outside the handler, so that
         # it does not carry the old one, which may quote the password.
         try:
@@ -107,7 +108,7 @@ class Database(ABC):
         except Exception as error:
             cause = _without_passwords(str(getattr(error, "orig", None) or error), self._target)
         cause = " ".join(cause.split())[:400].rstrip(".")
-        raise DataError(f"{failed} {self.name}: {cause}. Nothing was spent.") from None
+        raise DataError(f"{failed} {self.name}: {cause}. Nothing was spent.{caution}") from None
 
 
 class _Sqlite(Database):
@@ -153,7 +154,7 @@ class _DuckDb(Database):
         return [column[0] for column in self._connection.execute(query).description or ()]
 
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
-        result: Any = self._connection.execute(self._select(source, names))
+        result: Any = self._connection.sql(self._select(source, names))
         return (batch.columns for batch in result.to_arrow_reader(batch_rows(len(names))))
 
 
@@ -272,11 +273,22 @@ def opened(target: str) -> Iterator[Database]:
             yield kind(target, _without_passwords(f"{url[1]}://{place}", target), stack)
 
 
+def refuse_mistyped_url(path: str) -> None:
+    """Refuse, without showing it, the name of a missing file that seems to hold a password."""
+    if any(pattern.search(path) for pattern in _PASSWORDS):
+        raise DataError(
+            "The data is neither a file nor a database's URL, and is not shown as it may hold a "
+            "password. Write it as postgresql://user:password@host/database, and use entity=... "
+            "only with [entities]."
+        ) from None
+
+
 def _kind_of_file(path: str) -> type[Database]:
     try:
         with open(path, "rb") as file:
             start = file.read(16)
     except OSError as error:
+        refuse_mistyped_url(path)
         raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     for (offset, mark), kind in _BY_FIRST_BYTES.items():
         if start.startswith(mark, offset):

@@ -10,6 +10,7 @@ from types import ModuleType
 from hushtab.errors import DataError
 from hushtab.sources.formats import delimited, json_lines, parquet, surveys, text_files, workbooks
 from hushtab.sources.formats.batch import Batch
+from hushtab.sources.formats.databases import refuse_mistyped_url
 from hushtab.sources.formats.versioned import refuse_versioned_tables
 from hushtab.spec.schema import InputKeys
 
@@ -66,8 +67,10 @@ def _matches(pattern: Path) -> list[Path]:
     except (OSError, ValueError) as error:
         if isinstance(error, DataError):
             raise
+        refuse_mistyped_url(str(pattern))
         raise DataError(f"Cannot look for {str(pattern)[:200]!r}: {error}.") from None
     if not found:
+        refuse_mistyped_url(str(pattern))
         raise DataError(f"{pattern}: no such file. Check the path.")
     return found
 

@@ -38,7 +38,12 @@ def blank_report(spec: CheckedSpec) -> ReadReport:
         for at, column in enumerate(spec.columns)
     }
     amounts = {amount.title: Counter[str]() for amount in spec.amounts}
-    return ReadReport(columns, amounts=amounts, is_parent=spec.entity in spec.entities.parents)
+    return ReadReport(
+        columns,
+        amounts=amounts,
+        is_parent=spec.entity in spec.entities.parents,
+        keeps_one_row=spec.privacy.max_rows == 1,
+    )
 
 
 class Coder:
@@ -91,6 +96,7 @@ class Coder:
         """Take the rows of other entities out of the report."""
         others = int(np.count_nonzero(~is_filled))
         self._report.rows_read -= others
+        self._report.not_its_own += others
         for column in (self._spec.columns[at] for at in self._columns):
             if not column.discovers:
                 self._report.columns[column.name].blank -= others

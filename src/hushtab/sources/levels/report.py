@@ -102,6 +102,8 @@ class ReadReport:
     orphans: Counter[str] = field(default_factory=Counter)  # by the parent that they lack
     is_parent: bool = False
     is_wide: bool = False
+    keeps_one_row: bool = False
+    not_its_own: int = 0  # rows of a wide table whose cells for this entity are all blank
     entities: dict[str, "ReadReport"] = field(default_factory=dict)
 
     @property
@@ -239,13 +241,21 @@ class ReadReport:
                 f"Cells read as blank because their bytes are not text: {self.undecodable:,}. For "
                 'an SPSS, Stata or SAS file, name its encoding with encoding = "..." under [input].'
             )
-        if self.over_limit and not self.is_parent:
+        if self.not_its_own:
+            found.append(
+                f"{_rows(self.not_its_own)} had all this entity's cells blank, so they are not "
+                "its rows. If they are, declare a column that each of its rows has."
+            )
+        if self.over_limit and not self.keeps_one_row:
             found.append(
                 f"{_rows(self.over_limit)} removed at random by the max_rows limit "
                 f"({self.dropped_share:.1%}), so counts and sums will be that much too low."
             )
-        elif self.over_limit and not self.is_wide:
-            found.append(f"{_rows(self.over_limit)} repeated an id. Each unit keeps one.")
+        elif self.over_limit and not self.repeats_by_design:
+            found.append(
+                f"{_rows(self.over_limit)} repeated an id ({self.dropped_share:.1%}). Under "
+                "max_rows = 1 each unit keeps one row, so counts are of units, not of rows."
+            )
         if self.left_out:
             found.append(f"In all, {self.left_out:,} of {_rows(self.rows_read)} left out.")
         if not self.rows_read:

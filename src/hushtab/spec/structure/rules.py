@@ -45,6 +45,26 @@ def rule_from(
     return Rule(name, levels)
 
 
+def require_settled_levels(
+    rules: Sequence[Rule], columns: Sequence[Column], nestings: Sequence[Nesting]
+) -> None:
+    """Refuse a rule on the level that holds every unlisted value until levels are found.
+
+    It would remove the rows from which they are found. `nestings` must have the finest first.
+    """
+    unsettled = {at: column.size - 1 for at, column in enumerate(columns) if column.discovers}
+    for nesting in nestings:
+        if nesting.fine in unsettled:
+            unsettled[nesting.coarse] = nesting.parents[unsettled[nesting.fine]]
+    for rule in rules:
+        for at, level in unsettled.items():
+            if level in rule.levels.get(at, ()):
+                raise SpecError(
+                    f'{rule.name} names "{columns[at].levels[level]}" of "{columns[at].name}", '
+                    "whose rows depend on the levels that are found. Name only listed levels."
+                )
+
+
 def nesting_from(
     keys: NestedKeys, number: int, columns: Sequence[Column], positions: Mapping[str, int]
 ) -> Nesting:
