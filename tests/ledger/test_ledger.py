@@ -168,7 +168,7 @@ def test_a_full_disk_under_the_folder_loses_nothing(books, tmp_path, monkeypatch
     first = []
 
     def full(contents, *_):
-        first.append(contents.outcome.counts.values.copy())
+        first.append(contents.main.outcome.counts.values.copy())
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
@@ -177,7 +177,7 @@ def test_a_full_disk_under_the_folder_loses_nothing(books, tmp_path, monkeypatch
             release_to_folder(costing(1), DATA, tmp_path / "a", "optimal", ledger=books)
     with pytest.warns(RuntimeWarning, match="Resuming"):
         again = release_to_folder(costing(1), DATA, tmp_path / "b", "optimal", ledger=books)
-    assert (again.outcome.counts.values == first[0]).all()
+    assert (again.main.outcome.counts.values == first[0]).all()
     assert [charge["status"] for charge in hushtab.read_ledger(books)["charges"]] == ["done"]
 
 

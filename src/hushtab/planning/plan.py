@@ -82,7 +82,8 @@ class Plan:
 
     @cached_property
     def _floors(self) -> list[Floor]:
-        problem = self._forecast.problem  # with only the budget that goes to the plain counts
+        # A rival could give these counts the whole budget, so the floors must allow for that.
+        problem = self._forecast.problem.with_budget(self._whole.budget)
         return floors_of(problem, spectrum_of(problem), self._forecast.answers, self._rows)
 
     @cached_property
@@ -111,6 +112,8 @@ class Plan:
         if self._has_only_statistics:
             return "These margins are for the declared bounds; loose ones will give less."
         said = verdict.closeness(self.rmse, self._floors[0], verdict.is_loose(self._problem))
+        if (share := self._forecast.problem.budget.amount / self._whole.budget.amount) < 1:
+            said += f"; these counts get {float(share):.0%} of the budget"
         if self._kind.is_model:
             said = f"If everything were measured: {said[0].lower()}{said[1:]}"
         return said + "."

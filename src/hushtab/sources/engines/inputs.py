@@ -44,7 +44,10 @@ def inputs_of(spec: CheckedSpec, data: Any) -> list[Input]:
     if given is None:
         given = dict.fromkeys(spec.entities.names, data)
     elif not spec.linked:
-        raise DataError("The data is given by name, but the spec has no [entities]. Give just one.")
+        raise DataError(
+            "A dict gives each entity its data, but the spec has no [entities]. Pass a path, a "
+            "list of paths, or a frame."
+        )
     for name in given:
         if name not in spec.entities.names:
             hint = suggestion(str(name), spec.entities.names)
