@@ -24,7 +24,7 @@ from hushtab.ledger.store import Ledger
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.model import checked_spec_of
-from hushtab.workflows import releasing
+from hushtab.workflows.access import Access, job_key, open_curator
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("*/*/release.json"))
@@ -76,7 +76,9 @@ def test_the_stored_spec_and_ledger(tmp_path):
     assert spec == hushtab.load(STORED / "v1/optimal").spec
     shutil.copy(STORED / "v1/ledger.sqlite", ledger)
     books = hushtab.read_ledger(ledger)
-    assert books == json.loads((STORED / "v1/ledger.json").read_text())
+    stored = json.loads((STORED / "v1/ledger.json").read_text())
+    charges = [charge | {"delta": 0} for charge in stored["charges"]]
+    assert books == stored | {"spent_delta": 0, "charges": charges}
     assert ledger.read_bytes() == (STORED / "v1/ledger.sqlite").read_bytes()
     with pytest.warns(RuntimeWarning, match="cannot tell whether the data is the same"):
         session = hushtab.Session(spec, people(), ledger)
@@ -162,13 +164,14 @@ def test_unfinished_statistics_of_format_1_resume(unfinished, steps):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_charge_of_format_1_adopts_its_data_and_stays_of_format_1(unfinished):
     spec = hushtab.Spec.from_dict(UNFINISHED["releases"][1]["spec"])
-    job, key = Problem.of(checked_spec_of(spec)), releasing.job_key(spec, "gaussian", None)
+    problem = Problem.of(checked_spec_of(spec))
+    claim = Claim("", job_key(spec, "gaussian", None), problem.budget)
     replays = []
 
     def interrupted(data):
         with (
             suppress(KeyboardInterrupt),
-            releasing.open_curator(job, releasing.Access(data, unfinished), "", key) as curator,
+            open_curator(problem.spec, Access(data, unfinished), claim) as curator,
         ):
             replays.append(curator.replays_format_1)
             raise KeyboardInterrupt

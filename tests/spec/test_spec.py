@@ -47,7 +47,7 @@ def test_levels_are_those_declared(keys, levels):
         ({"values": []}, "no levels"),
         ({"values": [["a"]]}, "must be text"),
         ({"valeus": ["a"]}, 'Did you mean "values"?'),
-        ({}, "never taken from the data"),
+        ({}, "never just taken from the data"),
         ({"values": [1], "min": 0, "max": 1}, "exactly one"),
         ({"min": 0}, "both min and max"),
         ({"min": 5, "max": 1}, "min above its max"),
