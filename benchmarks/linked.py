@@ -19,7 +19,7 @@ from harness import SHARED, median, run
 GROCERY = SHARED / "data/grocery/purchases.csv.gz"
 RUNS = 5
 EPSILON, DELTA, SHARE = 1, 2e-5, 0.9
-PEER_LIMITS = (1, 2, 5, 10)  # rows of a household; each peer is given its best
+PEER_LIMITS = (1, 2, 5, 10, 20, 50, 100)  # rows of a household; each peer is given its best
 
 
 def purchases():

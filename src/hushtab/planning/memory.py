@@ -17,7 +17,7 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.support import threads
 
 _PROGRAM = 0.5e9  # Python, its libraries, the compiler and the readers' buffers
-_MOST_FOR_ROWS = 768 * 2**20  # the rows' levels go to disk beyond this
+_MOST_FOR_ROWS = 384 * 2**20  # the rows' levels go to disk beyond this
 _MOST_FOR_GROUPING = 5e8  # the bundles that are being sorted by unit
 _PIECE = 2**20  # cells written at a time
 _MOST_REPORTED_MARGINALS = 3_000_000

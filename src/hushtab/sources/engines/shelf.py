@@ -11,7 +11,7 @@ import numpy as np
 from hushtab.errors import DataError
 from hushtab.support import progress, threads
 
-MEMORY_FOR_ROWS = 768 * 2**20
+MEMORY_FOR_ROWS = 384 * 2**20
 
 
 class Shelf:
