@@ -72,7 +72,7 @@ def by_opendp(rows, statistic, low, high):
 
     dp.enable_features("contrib")
     space = dp.vector_domain(dp.atom_domain(T=float, nan=False)), dp.symmetric_distance()
-    groups = [own.to_numpy() for _, own in rows.groupby("g").x]
+    groups = [own.to_numpy(copy=True) for _, own in rows.groupby("g").x]
 
     def at(epsilon, make):
         return dp.binary_search_chain(make, d_in=1, d_out=epsilon)
