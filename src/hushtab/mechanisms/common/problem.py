@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy
 
 from hushtab import limits
 from hushtab.cells.layout import Layout, padded
@@ -14,7 +13,6 @@ from hushtab.core.accounting import root_below
 from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.guarantee import Guarantee
-from hushtab.core.requests.linear import Linear, LinearRequest
 from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
@@ -157,7 +155,10 @@ class Problem:
 
     def noisy_total(self, curator: Curator, cost: Budget) -> float:
         """Measure the number of rows."""
-        return float(curator.measure(TableRequest(self.layout_of([]), cost, np.ones(1))).values[0])
+        return float(curator.measure(self._total_request(cost)).values[0])
+
+    def _total_request(self, cost: Budget) -> TableRequest:
+        return TableRequest(self.layout_of([]), cost, np.ones(1))
 
     def require_answerable(self, from_model: bool = False) -> None:
         """Refuse now any listed query that could not be read from its table after the charge."""
@@ -179,8 +180,7 @@ class Problem:
 
     def require_noise_fits(self, cost: Budget, sensitivity: int = 1) -> None:
         """Refuse a budget whose smallest request, of this cost, could not have its noise drawn."""
-        total = Linear(self.layout_of([]), scipy.sparse.csr_array(np.ones((1, 1), np.int64)))
-        LinearRequest(total, cost).noise(self.spec.privacy.max_rows * sensitivity)
+        self._total_request(cost).noise(self.spec.privacy.max_rows * sensitivity)
 
 
 def require_cells(cells: int, most: int) -> None:
