@@ -37,6 +37,7 @@ EXHAUSTIVE_BITS = 20
 SHADOW_SCORES = 100_000_000
 WORKBOOK = (1_000, 2_000_000)  # tables and cells
 ROWS = 2**35
+MEMORY_FOR_ROWS = 384 * 2**20  # bytes; further rows go to a temporary file (docs/data.md)
 ROWS_PER_UNIT = 1_000_000
 USUAL_CAP = 100
 ENTITIES = 20

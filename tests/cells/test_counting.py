@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushtab import DataError
-from hushtab.sources.engines import shelf
 
 
 @given(st.lists(st.sampled_from([1, 2, 7, 255, 256]), min_size=1, max_size=3), st.integers(0, 9000))
@@ -36,7 +35,7 @@ def test_the_matrix_product_for_yes_no_pairs_equals_plain_counting():
 
 
 def test_codes_that_spill_to_disk_count_the_same(monkeypatch):
-    monkeypatch.setattr(shelf, "MEMORY_FOR_ROWS", 3000)
+    monkeypatch.setattr("hushtab.limits.MEMORY_FOR_ROWS", 3000)
     monkeypatch.setattr("hushtab.sources.formats.frames.batch_rows", lambda width: 500)
     spec = spec_of([3, 300])
     data = simulated([3, 300], 2700)

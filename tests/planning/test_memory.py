@@ -6,8 +6,8 @@ import pytest
 from helpers import made_whole, simulated, spec_of
 
 import hushtab
+from hushtab import limits
 from hushtab.planning import memory
-from hushtab.sources.engines import shelf
 
 
 def planned(spec, mechanism, rows):
@@ -39,4 +39,4 @@ def test_the_plan_covers_a_large_table(mechanism, whole, tmp_path, monkeypatch):
 
 def test_the_plan_counts_rows_only_until_they_go_to_disk():
     few, many, most = (planned(spec_of([10] * 10), "optimal", 10**n) for n in (3, 9, 12))
-    assert many == most == pytest.approx(few + shelf.MEMORY_FOR_ROWS, rel=1e-3)
+    assert many == most == pytest.approx(few + limits.MEMORY_FOR_ROWS, rel=1e-3)

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.cells.layout import PAD
 from hushtab.inference.models.histogram.model import domain_size
 from hushtab.inference.records.whole import tables_to_fit
@@ -17,7 +18,6 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.support import threads
 
 _PROGRAM = 0.5e9  # Python, its libraries, the compiler and the readers' buffers
-_MOST_FOR_ROWS = 384 * 2**20  # the rows' levels go to disk beyond this
 _MOST_FOR_GROUPING = 5e8  # the bundles that are being sorted by unit
 _PIECE = 2**20  # cells written at a time
 _MOST_REPORTED_MARGINALS = 3_000_000
@@ -40,8 +40,9 @@ def _data(spec: CheckedSpec, rows: int) -> float:
     row = len(spec.sizes) * np.min_scalar_type(max(spec.sizes)).itemsize
     row += 8 * len(spec.amounts)
     if spec.privacy.unit is None:
-        return min(rows * row, _MOST_FOR_ROWS)
-    return min(rows * (row + 24), _MOST_FOR_ROWS) + min(rows * (50 + 4 * row), _MOST_FOR_GROUPING)
+        return min(rows * row, limits.MEMORY_FOR_ROWS)
+    held = min(rows * (row + 24), limits.MEMORY_FOR_ROWS)
+    return held + min(rows * (50 + 4 * row), _MOST_FOR_GROUPING)
 
 
 def _listing(problem: Problem, effort: Effort) -> float:

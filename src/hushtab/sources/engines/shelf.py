@@ -8,10 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.errors import DataError
 from hushtab.support import progress, threads
-
-MEMORY_FOR_ROWS = 384 * 2**20
 
 
 class Shelf:
@@ -28,7 +27,7 @@ class Shelf:
         """Keep an item, and give its ticket."""
         self._tickets += 1
         size = sum(part.nbytes for part in item.values())
-        if self._bytes + size <= MEMORY_FOR_ROWS:
+        if self._bytes + size <= limits.MEMORY_FOR_ROWS:
             self._held[self._tickets] = item, size
             self._bytes += size
             return self._tickets
