@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import combinations
+from pathlib import Path
 
 from hushtab import limits
 from hushtab.errors import SpecError
@@ -33,6 +34,8 @@ from hushtab.spec.statistics.breakdowns import (
 from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure, measures_from
 from hushtab.spec.statistics.statistic import COUNT, Filter
 from hushtab.spec.structure.entities import Entities, entities_from
+from hushtab.spec.structure.geography import area_nestings, hierarchies_of, with_area_columns
+from hushtab.spec.structure.invariants import Invariant, invariants_from, require_agreement
 from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
 from hushtab.spec.structure.records import PossibleRecords
 from hushtab.spec.structure.rules import Rule, nesting_from, require_settled_levels, rule_from
@@ -69,6 +72,8 @@ class CheckedSpec:
     amounts: tuple[Measure, ...]  # all that is read as a real number
     breakdowns: tuple[Breakdown, ...]
     entities: Entities
+    hierarchy: tuple[int, ...]  # the columns of the geography's first hierarchy, largest first
+    invariants: tuple[Invariant, ...]
     entity: str = ""  # for a view, the one whose rows it counts
     linked: tuple["CheckedSpec", ...] = ()  # each entity's view, if the spec has [entities]
     is_asked: bool = True  # a view may have no tables and no queries
@@ -212,8 +217,11 @@ class UnitSizes:
     view: CheckedSpec
 
 
-def checked_from(keys: SpecKeys, siblings: Sequence[str] = ()) -> CheckedSpec:
+def checked_from(
+    keys: SpecKeys, siblings: Sequence[str] = (), folder: Path = Path()
+) -> CheckedSpec:
     """Check everything that can be checked without data. A view is told every entity's name."""
+    keys = with_area_columns(keys)
     has_targets = bool(siblings) or any(table.margin is not None for table in keys.tables)
     privacy = privacy_from(_privacy_keys(keys), has_targets)
     if not siblings:
@@ -226,7 +234,8 @@ def checked_from(keys: SpecKeys, siblings: Sequence[str] = ()) -> CheckedSpec:
     _require_sound_flags(keys.release.flags)
     positions = {column.name: at for at, column in enumerate(columns)}
     declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
-    nestings = fine_first(columns, derivations(columns, list(keys.columns.values())) + declared)
+    derived = area_nestings(keys.geography) + derivations(columns, list(keys.columns.values()))
+    nestings = fine_first(columns, derived + declared)
     rules = tuple(rule_from(k, n, columns, positions) for n, k in enumerate(keys.impossible, 1))
     require_settled_levels(rules, columns, nestings)
     amounts = measures_from(keys, columns)
@@ -236,24 +245,54 @@ def checked_from(keys: SpecKeys, siblings: Sequence[str] = ()) -> CheckedSpec:
     measures = amounts[: len(keys.measures)]
     reader = SqlReader(columns, measures, privacy.unit_fields, siblings or entities.names)
     requests, breakdowns = _tables(keys, columns, reader, privacy)
+    records = PossibleRecords([column.size for column in columns], nestings, rules)
+    hierarchy = () if keys.geography is None else hierarchies_of(keys.geography)[0]
+    invariants = invariants_from(keys.invariants, columns, records, folder)
+    if not keys.entities:  # each entity's are about its own rows, so its view compares them
+        require_agreement(invariants, columns, records)
     spec = CheckedSpec(
         privacy=privacy,
         columns=columns,
         nestings=nestings,
         rules=rules,
-        requests=requests,
+        requests=requests + _tables_for(invariants, requests, records),
         input=keys.input,
-        release=keys.release,
-        records=PossibleRecords([column.size for column in columns], nestings, rules),
+        release=_release_keys(keys),
+        records=records,
         queries=tuple(keys.queries),
         selects=_selects(keys.queries, reader),
         amounts=amounts,
         breakdowns=breakdowns,
         entities=entities,
+        hierarchy=tuple(positions[name] for name in hierarchy),
+        invariants=invariants,
         is_asked=bool(keys.tables or keys.queries),
     )
     require_small_statistics(spec, spec.tabulations)
     return spec
+
+
+def _release_keys(keys: SpecKeys) -> ReleaseKeys:
+    """Give [release]. Invariants are whole counts, and so are the tables that meet them."""
+    if keys.invariants and keys.survey is not None:
+        raise SpecError(
+            "Survey weights cannot go with [[invariants]], which fix counts of records. Remove one."
+        )
+    return keys.release.model_copy(update={"whole": True}) if keys.invariants else keys.release
+
+
+def _tables_for(
+    invariants: Sequence[Invariant], requests: Sequence[TableSet], records: PossibleRecords
+) -> tuple[TableSet, ...]:
+    """Ask for the table of each invariant that no requested table holds."""
+    return tuple(
+        TableSet(own.by, len(own.by), 1.0, named=False)
+        for own in invariants
+        if not any(
+            len(own.by) <= tables.order and records.implied_by(tables.columns) >= set(own.by)
+            for tables in requests
+        )
+    )
 
 
 def _privacy_keys(keys: SpecKeys) -> PrivacyKeys:

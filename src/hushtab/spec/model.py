@@ -1,7 +1,6 @@
 """The Spec: a checked, immutable reading of the user's TOML or dictionary."""
 
 import codecs
-import copy
 import os
 import tomllib
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from hushtab.spec.schema import (
     plain,
     validated,
 )
+from hushtab.spec.structure.geography import areas_in_file
 from hushtab.spec.text import Level
 from hushtab.spec.views import view_documents, with_owners
 from hushtab.support import pages
@@ -34,12 +34,23 @@ class Spec:
             if any(column.lookup for column in keys.columns.values()):
                 self._document = with_lookups(self._document, _folder)
                 keys = validated(self._document)
-            self._checked = checked_from(keys)
+            if keys.geography is not None and not keys.geography.areas:
+                self._document["geography"] |= areas_in_file(keys.geography, _folder)
+                keys = validated(self._document)
+            self._checked = checked_from(keys, folder=_folder)
+            self._keep_invariants()
             self._views: dict[str, Spec] = {}
             if keys.entities:
                 self._link()
         except SpecError as error:
             raise SpecError(f"{_source}: {error}") from None
+
+    def _keep_invariants(self) -> None:
+        """Copy each invariant's file into the document, and keep only the file's name."""
+        declared = self._document.get("invariants", [])
+        for keys, invariant in zip(declared, self._checked.invariants, strict=True):
+            if keys.get("file") is not None:
+                keys |= {"file": Path(keys["file"]).name, "counts": list(invariant.counts)}
 
     def _link(self) -> None:
         """Make each entity's view."""
@@ -77,7 +88,7 @@ class Spec:
 
     def to_dict(self) -> dict[str, Any]:
         """Copy the spec's keys, to change and pass to `from_dict`."""
-        return copy.deepcopy(self._document)
+        return plain(self._document)
 
     @property
     def columns(self) -> dict[str, tuple[Level, ...]]:

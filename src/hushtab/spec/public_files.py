@@ -1,12 +1,16 @@
-"""Small public CSV files that a spec names. Their content is copied into it, and published."""
+"""Public CSV files that a spec names. Their content is copied into it, and published."""
 
 import csv
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.text import fold
+
+_MOST_TITLE_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -19,14 +23,14 @@ class PublicFile:
     lines: list[int]
 
     @classmethod
-    def read(cls, path: Path) -> "PublicFile":
-        """Read UTF-8 text, split by the separator that its first line has most of."""
+    def read(cls, path: Path, names: Sequence[str] = ()) -> "PublicFile":
+        """Read UTF-8 text. Its header is the first line with all these names, if one has them."""
         try:
             with path.open(encoding="utf-8-sig", newline="") as file:
-                first = next(filter(str.strip, file), "")
+                above, delimiter = _header(list(islice(file, _MOST_TITLE_LINES)), names)
                 file.seek(0)
-                reader = csv.reader(file, delimiter=max(",;\t|", key=first.count), strict=True)
-                numbered = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+                reader = csv.reader(islice(file, above, None), delimiter=delimiter, strict=True)
+                numbered = [(above + reader.line_num, r) for r in reader if "".join(r).strip()]
         except OSError as error:
             raise SpecError(f"cannot read {path}: {error.strerror}.") from None
         except (UnicodeDecodeError, csv.Error) as error:
@@ -54,6 +58,18 @@ class PublicFile:
     def fault(self, row: int, cause: str) -> SpecError:
         """Make the error for one row."""
         return SpecError(f"{self.path}, line {self.lines[row]}: {cause}.")
+
+
+def _header(lines: list[str], names: Sequence[str]) -> tuple[int, str]:
+    """Give the number of lines above the header, and the separator that it has most of."""
+    found = [
+        (at, max(",;\t|", key=line.count)) for at, line in enumerate(lines) if line.strip()
+    ] or [(0, ",")]
+    for at, delimiter in found:
+        cells = next(csv.reader(lines[at : at + 1], delimiter=delimiter), [])
+        if set(map(fold, names)) <= set(map(fold, cells)):
+            return at, delimiter
+    return found[0]
 
 
 def with_lookups(document: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -44,7 +44,7 @@ Unit = Annotated[str | list[str], PlainValidator(_unit)]
 RowLimit = Annotated[int | Literal["auto"], PlainValidator(_row_limit)]
 AnyLevel = Annotated[Level, PlainValidator(_level)]
 Number = Annotated[int | float, PlainValidator(_number)]
-Objective = Literal["cells", "tables", "worst"]
+Objective = Literal["cells", "tables", "levels", "worst"]
 
 
 class _Keys(BaseModel):
@@ -167,6 +167,37 @@ class NestedKeys(_Keys):
     levels: dict[str, list[AnyLevel]]
 
 
+def _level_names(value: Any) -> list[str] | list[list[str]]:
+    lists = value if isinstance(value, list) and all(type(x) is list for x in value) else [value]
+    if not all(type(own) is list and all(type(name) is str for name in own) for own in lists):
+        raise ValueError("it must list the names of the levels, or hold several such lists")
+    return value
+
+
+class GeographyKeys(_Keys):
+    """The section [geography]. Reading the file fills in `areas` and `parents`.
+
+    `parents[level]` has the number of its area for each area of the next smaller level.
+    """
+
+    file: str | None = None
+    levels: Annotated[list[str] | list[list[str]], PlainValidator(_level_names)]
+    entity: str | None = None
+    origin: str | None = Field(default=None, alias="from")
+    areas: dict[str, list[str]] = {}
+    parents: dict[str, list[int]] = {}
+
+
+class InvariantKeys(_Keys):
+    """An entry of [[invariants]]. Reading the file fills in `counts`."""
+
+    by: list[str]
+    file: str | None = None
+    count: int | None = None
+    counts: list[int] | None = None
+    entity: str | None = None
+
+
 class InputKeys(_Keys):
     """The section [input]."""
 
@@ -212,6 +243,7 @@ class SpecKeys(_Keys):
     format_version: int = FORMAT_VERSION
     privacy: PrivacyKeys
     entities: dict[str, EntityKeys] = {}
+    geography: GeographyKeys | None = None
     columns: dict[str, ColumnKeys] = {}
     measures: dict[str, MeasureKeys] = {}
     survey: SurveyKeys | None = None
@@ -219,6 +251,7 @@ class SpecKeys(_Keys):
     queries: list[QueryKeys] = []
     impossible: list[ImpossibleKeys] = []
     nested: list[NestedKeys] = []
+    invariants: list[InvariantKeys] = []
     input: InputKeys = InputKeys()
     release: ReleaseKeys = ReleaseKeys()
 
@@ -234,6 +267,8 @@ _SECTIONS: dict[object, type[_Keys]] = {
     "queries": QueryKeys,
     "impossible": ImpossibleKeys,
     "nested": NestedKeys,
+    "geography": GeographyKeys,
+    "invariants": InvariantKeys,
     "input": InputKeys,
     "release": ReleaseKeys,
 }
@@ -243,6 +278,8 @@ _EXAMPLES: dict[object, str] = {
     "entities": "[entities] with a line such as visits = { max_rows = 8 }",
     "measures": "[measures] with a line such as income = { min = 0, max = 500000 }",
     "survey": '[survey] with weight = "field" and max_weight = 2500',
+    "geography": '[geography] with file = "areas.csv" and levels = ["county", "tract"]',
+    "invariants": "[[invariants]] with by = [] and count = 1000",
     "tables": '[[tables]] with by = ["sex", "age"] or all = 2',
 }
 # A hint at a table's `weight` would give unweighted figures with no warning.
@@ -256,7 +293,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Mapping):
         return {str(key): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [plain(item, depth + 1) for item in value]
+        return [item if type(item) in (str, int) else plain(item, depth + 1) for item in value]
     if isinstance(value, datetime.date):
         return value.isoformat()
     return plain(value.tolist(), depth + 1) if hasattr(value, "tolist") else value
@@ -308,7 +345,8 @@ def _place(path: tuple[Any, ...]) -> str:
         section = f'{nouns[path[0]]} "{path[1]}"'
         rest = path[2:]
     elif len(path) > 1 and isinstance(path[1], int):
-        noun = {"tables": "table", "queries": "query"}.get(path[0], f"[[{path[0]}]] rule")
+        entries = {"tables": "table", "queries": "query", "invariants": "invariant"}
+        noun = entries.get(path[0], f"[[{path[0]}]] rule")
         section = f"{noun} {path[1] + 1}"
         rest = path[2:]
     else:

@@ -29,6 +29,7 @@ class _Asked:
 
     tables: list[Document] = field(default_factory=list)
     queries: list[Document] = field(default_factory=list)
+    invariants: list[Document] = field(default_factory=list)
     uses: Uses = field(default_factory=Uses)
 
 
@@ -42,6 +43,16 @@ def view_documents(document: Document, spec: CheckedSpec) -> dict[str, Document]
         uses = Uses.of((), select)
         entity = spec.entities.counted(uses, select.entity, f"query {number + 1}")
         asked[entity].queries.append(document["queries"][number])
+        asked[entity].uses |= uses
+    for keys, invariant in zip(document.get("invariants", []), spec.invariants, strict=True):
+        uses = Uses.of(invariant.by)
+        entity = spec.entities.counted(uses, keys.get("entity"), invariant.name)
+        if not asked[entity].tables and not asked[entity].queries:
+            raise SpecError(
+                f'{invariant.name} counts "{entity}", and no table does. Give it the tables\' '
+                'entity, as entity = "...".'
+            )
+        asked[entity].invariants.append(_unowned(keys))
         asked[entity].uses |= uses
     return {name: _view(document, spec, name, own) for name, own in asked.items()}
 
@@ -102,9 +113,10 @@ def _view(document: Document, spec: CheckedSpec, entity: str, asked: _Asked) -> 
     columns = [
         name for name in spec.names(_seen(spec, entity, asked.uses)) if name != ALL_ROWS.name
     ]
+    declared = document.get("columns", {})
     view = {
         "privacy": privacy | {key: own[key] for key in (*LIMIT_KEYS, "unit") if key in own},
-        "columns": {name: _unowned(document["columns"][name]) for name in columns},
+        "columns": {name: _unowned(declared[name]) for name in columns if name in declared},
         "measures": {
             amount.name: _unowned(document["measures"][amount.name]) | {"from": amount.origin}
             for at, amount in enumerate(spec.amounts)
@@ -118,9 +130,12 @@ def _view(document: Document, spec: CheckedSpec, entity: str, asked: _Asked) -> 
         "queries": asked.queries,
         "impossible": [r for r in document.get("impossible", []) if set(r["where"]) <= {*columns}],
         "nested": [rule for rule in document.get("nested", []) if rule["column"] in columns],
+        "invariants": asked.invariants,
         "input": document.get("input", {}) | reading,
         "release": document.get("release", {}),
     }
+    if set(columns) - set(declared):
+        view["geography"] = _unowned(document["geography"])
     if spec.weight is not None:
         owner = spec.entities.of_amount[spec.amounts.index(spec.weight)]
         if owner == entity or owner in spec.entities.parents:

@@ -108,9 +108,20 @@ def workload_of(spec: CheckedSpec) -> Workload:
         asked = np.repeat([request.margin for request in spec.requests], counts)
         np.minimum.at(margins, rank, asked)
         margins[rank[named & (asked < np.inf)]] = asked[named & (asked < np.inf)]
-    return Workload(
-        Layout(plain_axes(spec.sizes), tables[kept]), weights[kept], margins[rank[kept]]
-    )
+    layout = Layout(plain_axes(spec.sizes), tables[kept])
+    weights = weights[kept]
+    if spec.release.objective == "levels":
+        weights /= _tables_of_the_same_level(spec, layout)
+    return Workload(layout, weights, margins[rank[kept]])
+
+
+def _tables_of_the_same_level(spec: CheckedSpec, layout: Layout) -> np.ndarray:
+    """Count, for each table, those with the same smallest area. Having none is a level too."""
+    records = spec.records
+    family = records.finest[spec.hierarchy[-1]] if spec.hierarchy else PAD
+    areas = np.append(np.where(records.finest == family, spec.sizes, 0), 0)[layout.tables]
+    _, level, tables = np.unique(areas.max(axis=1), return_inverse=True, return_counts=True)
+    return tables[level]
 
 
 def scored_tables(spec: CheckedSpec) -> Layout:

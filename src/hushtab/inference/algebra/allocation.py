@@ -18,7 +18,7 @@ def best_shares(loads: Loads, workload: Workload, objective: Objective) -> np.nd
     if objective == "cells":
         return least_total(loads, workload.weights)
     per_cell = workload.weights / workload.layout.table_cells
-    return least_total(loads, per_cell) if objective == "tables" else _least_worst(loads, per_cell)
+    return _least_worst(loads, per_cell) if objective == "worst" else least_total(loads, per_cell)
 
 
 def least_total(loads: Loads, weights: np.ndarray) -> np.ndarray:

@@ -37,6 +37,7 @@ class Domain:
         records = spec.records if nested else PossibleRecords(spec.sizes, (), ())
         self.finest = records.finest
         self.from_finest = records.from_finest
+        self.coarser_levels = records.coarser_levels
         families: dict[int, list[int]] = {}
         for column, finest in enumerate(self.finest.tolist()):
             families.setdefault(finest, []).append(column)
@@ -52,10 +53,14 @@ class Domain:
             self.factor_number((column,))
 
     def _add_chain(self, finest: int, members: list[int], axes: list[Axis]) -> range:
-        """Append the family's axes, coarsest first, preferring columns with more levels."""
+        """Append the family's axes, coarsest first.
+
+        It prefers the levels of the geography's first hierarchy, and then columns with more levels.
+        """
         chain = [finest]
         links = []
-        for column in sorted(members, key=lambda column: -self.spec.sizes[column]):
+        first = [column for column in reversed(self.spec.hierarchy) if column in members]
+        for column in first + sorted(members, key=lambda column: -self.spec.sizes[column]):
             link = self.coarser_levels(chain[-1], column)
             size = self.spec.sizes[column]
             if column not in chain and link is not None and len(np.unique(link)) == size:
@@ -66,19 +71,9 @@ class Domain:
             axes.append(Axis(column, self.spec.sizes[column], None, len(axes) - 1, link))
         return range(len(axes) - len(chain), len(axes))
 
-    def coarser_levels(self, fine: int, coarse: int) -> np.ndarray | None:
-        """Give each fine level's coarse level, if it has just one."""
-        link = np.zeros(self.spec.sizes[fine], np.int64)
-        link[self.from_finest[fine]] = self.from_finest[coarse]
-        return link if (link[self.from_finest[fine]] == self.from_finest[coarse]).all() else None
-
     def level_map(self, fine: int, coarse: int) -> np.ndarray:
         """Give each level of `fine` its level of `coarse`, which must be a function of it."""
-        link = (
-            np.arange(self.spec.sizes[fine])
-            if fine == coarse
-            else self.coarser_levels(fine, coarse)
-        )
+        link = self.coarser_levels(fine, coarse)
         assert link is not None
         return link
 

@@ -180,7 +180,7 @@ def _obeying(
     """Fill in the derived columns, and unmark the rows that break a rule."""
     broken = []
     for nesting in spec.nestings:
-        parents = np.array(nesting.parents, codes.dtype)[codes[nesting.fine]]
+        parents = nesting.links[codes[nesting.fine]]
         if nesting.rule is not None:
             broken.append((nesting.rule, codes[nesting.coarse] != parents))
         codes[nesting.coarse] = parents

@@ -4,7 +4,10 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
@@ -24,6 +27,11 @@ class Nesting:
     coarse: int
     parents: tuple[int, ...]
     rule: str | None = None
+
+    @cached_property
+    def links(self) -> np.ndarray:
+        """Give `parents` as an array."""
+        return np.array(self.parents)
 
     @property
     def derived(self) -> bool:

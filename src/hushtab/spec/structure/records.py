@@ -5,7 +5,7 @@ class, and questions about all records are answered by eliminating classes colum
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 
 import numpy as np
@@ -31,9 +31,8 @@ class PossibleRecords:
         self.from_finest = [np.arange(size) for size in sizes]
         for nesting in nestings:
             self.finest[nesting.coarse] = self.finest[nesting.fine]
-            parents = np.array(nesting.parents)
-            self.from_finest[nesting.coarse] = parents[self.from_finest[nesting.fine]]
-        self._sizes = sizes
+            self.from_finest[nesting.coarse] = nesting.links[self.from_finest[nesting.fine]]
+        self.sizes = sizes
         self._arguments = (sizes, nestings, rules)
         self.masks = [self._masks(rule) for rule in rules]
         self._class_of: dict[int, np.ndarray] = {}
@@ -109,6 +108,42 @@ class PossibleRecords:
         counts = self._marginal(self._factors, columns)
         return counts / counts.sum()
 
+    def coarser_levels(self, fine: int, coarse: int) -> np.ndarray | None:
+        """Give each level of one column its level of another, if it has just one."""
+        if self.finest[fine] != self.finest[coarse]:
+            return None
+        if fine == coarse:
+            return np.arange(self.sizes[fine])
+        link = np.zeros(self.sizes[fine], np.int64)
+        link[self.from_finest[fine]] = self.from_finest[coarse]
+        return link if (link[self.from_finest[fine]] == self.from_finest[coarse]).all() else None
+
+    def implied_by(self, table: Iterable[int]) -> frozenset[int]:
+        """Give a table's columns, and every column that follows from one of them."""
+        return frozenset(
+            other
+            for column in table
+            for other in np.flatnonzero(self.finest == self.finest[column]).tolist()
+            if self.coarser_levels(column, other) is not None
+        )
+
+    def finest_of(self, columns: Iterable[int]) -> tuple[int, ...]:
+        """Leave out each column that follows from another, and give the rest in order."""
+        kept: list[int] = []
+        for column in sorted(columns, key=lambda column: (-self.sizes[column], column)):
+            if column not in self.implied_by(kept):
+                kept.append(column)
+        return tuple(sorted(kept))
+
+    def cells_within(self, table: Sequence[int], smaller: Sequence[int]) -> np.ndarray:
+        """Give each of a table's cells its cell in a table whose columns follow from its own."""
+        cells = np.zeros([self.sizes[column] for column in table], np.int64)
+        for column in smaller:
+            links = ((at, self.coarser_levels(own, column)) for at, own in enumerate(table))
+            place, link = next((at, link) for at, link in links if link is not None)
+            cells = cells * self.sizes[column] + link.reshape(-1, *[1] * (len(table) - place - 1))
+        return cells.ravel()
+
     def is_constrained(self) -> np.ndarray:
         """Say, for each column, whether a rule or a nesting bears on it."""
         in_family = np.bincount(self.finest)[self.finest] > 1
@@ -122,9 +157,9 @@ class PossibleRecords:
         order = []
         for family in [*ruled, *(family for family in families if family not in ruled)]:
             own = [column for column in table if self.finest[column] == family]
-            shape = [self._sizes[column] for column in own]
+            shape = [self.sizes[column] for column in own]
             cell = np.ravel_multi_index([self.from_finest[column] for column in own], shape)
-            classes = self._class_of.get(family, np.zeros(self._sizes[family], int))
+            classes = self._class_of.get(family, np.zeros(self.sizes[family], int))
             spread = np.zeros((classes.max() + 1, math.prod(shape)))
             np.add.at(spread, (classes, cell), 1 / np.bincount(classes)[classes])
             source = result if family in ruled else result[None]
@@ -134,7 +169,7 @@ class PossibleRecords:
 
     def example(self) -> np.ndarray:
         """Give one possible record: a level for each finest column, and 0 for the others."""
-        record = np.zeros(len(self._sizes), np.int64)
+        record = np.zeros(len(self.sizes), np.int64)
         factors = list(self._factors)
         for column, class_of in self._class_of.items():
             best = self._marginal(factors, (column,)).argmax()
