@@ -19,7 +19,7 @@ from hushtab.spec.model import checked_spec_of
 
 ROOT = Path(__file__).parent.parent
 FOR_YES_NO = ["completion", "polynomial"]
-FOR_ANY_COLUMNS = [name for name in REGISTRY if name not in FOR_YES_NO]
+FOR_ANY_COLUMNS = [name for name in REGISTRY if name not in [*FOR_YES_NO, "areas"]]
 
 
 class SeededStream(Stream):

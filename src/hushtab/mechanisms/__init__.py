@@ -6,9 +6,11 @@ from typing import Any
 
 from hushtab.core.budget import Budget
 from hushtab.errors import SpecError, suggestion
+from hushtab.inference.records.invariants import require_one_table
 from hushtab.inference.records.whole import tables_to_fit
 from hushtab.mechanisms.adaptive import Adaptive
 from hushtab.mechanisms.amounts.combined import assembled, least_budget
+from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.problem import Problem
@@ -26,6 +28,7 @@ REGISTRY: dict[str, type[Mechanism]] = {
     for kind in (
         Auto,
         Adaptive,
+        Areas,
         Completion,
         Gaussian,
         Laplace,
@@ -86,5 +89,10 @@ def _for_targets(spec: CheckedSpec, kind: type[Mechanism]) -> type[Mechanism]:
 def require_runnable(mechanism: Mechanism) -> None:
     """Refuse whatever a release would refuse. It reads no data."""
     mechanism.check()
-    if mechanism.problem.spec.release.whole:
-        tables_to_fit(mechanism.problem.tabled.domain, mechanism.problem.tabled.workload)
+    problem = mechanism.problem
+    if (
+        problem.spec.release.whole
+        and not kind_named(mechanism.choice(None).mechanism or "").makes_whole
+    ):
+        tables_to_fit(problem.tabled.domain, problem.tabled.workload)
+        require_one_table(problem.tabled.domain, problem.tabled.workload)

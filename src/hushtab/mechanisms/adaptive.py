@@ -28,7 +28,7 @@ from hushtab.inference.models.mixture.candidates import (
     ladder,
 )
 from hushtab.inference.models.mixture.with_tables import TablesWithModel
-from hushtab.inference.records.whole import rows_like, total_of
+from hushtab.inference.records.whole import rows_like, total_to_publish
 from hushtab.mechanisms.common import model_start
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.error_bounds import measured_bounds, share_for_bounds
@@ -131,7 +131,7 @@ class Adaptive(Mechanism):
             counts = TablesWithModel(direct.run(curator).counts, model)
             facts["direct"] = True
         if problem.spec.release.whole:  # here, so that the bounds describe what is published
-            total = total_of(problem.domain, counts)
+            total = total_to_publish(problem.domain, counts)
             counts = rows_like(problem.domain, problem.workload, counts, total)
         bounds = measured_bounds(curator, counts, problem.workload.layout, curator.remaining)
         return Outcome(self.name, counts, bounds=bounds, facts={self.name: facts})

@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
 from hushtab.inference.base import Outcome
 from hushtab.inference.models.histogram.model import is_small
 from hushtab.mechanisms.adaptive import Adaptive
+from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem
@@ -78,7 +80,11 @@ class Auto(Mechanism):
     @classmethod
     def choice_for_targets(cls, spec: CheckedSpec) -> Choice:
         """Choose the unbiased mechanism for the spec's kind of budget."""
-        kind = Laplace if spec.privacy.delta == 0 else Optimal
+        is_pure = spec.privacy.delta == 0
+        kind: type[Mechanism] = Laplace if is_pure else Optimal
+        any_budget = Budget(Fraction(1), "epsilon" if is_pure else "rho")
+        if spec.hierarchy and Areas.suits(Problem(spec, any_budget)):
+            kind = Areas
         return Choice(kind.name, "its margins are known in advance, so it can promise the targets")
 
     @cached_property
@@ -93,8 +99,14 @@ class Auto(Mechanism):
     def _model_runs(self) -> bool:
         return isinstance(_feasible(self._model, self.problem), Mechanism)
 
+    @cached_property
+    def _is_of_areas(self) -> bool:
+        return Areas.suits(self.problem) and isinstance(_feasible(Areas, self.problem), Mechanism)
+
     def choice(self, rows: float | None) -> Choice:
-        """Choose between measuring everything and a model."""
+        """Choose the mechanism for areas, or else between measuring everything and a model."""
+        if self._is_of_areas:
+            return Choice(Areas.name, "the tables are of nested areas")
         model = self._model.name
         if self.problem.is_summary:
             return Choice(model, "there are too many tables to measure, or to choose among")
@@ -128,7 +140,7 @@ class Auto(Mechanism):
 
     def check(self) -> None:
         """Refuse a problem that no mechanism can run."""
-        if self.problem.is_summary:
+        if self.problem.is_summary or self._is_of_areas:
             return
         if isinstance(self._direct, SpecError) and not self._model_runs:
             raise self._direct
@@ -137,13 +149,16 @@ class Auto(Mechanism):
         """Count the rows if the choice turns on them, and run the mechanism that is chosen."""
         problem = self.problem
         settings = self._settings
+        if curator.replays_format_1:  # its stored answers are those of another mechanism
+            self._is_of_areas = False
         choice = self.choice(problem.spec.release.rows)
         if choice.mechanism is None:
             share = settings.epsilon_for_total if problem.budget.is_pure else settings.rho_for_total
             cost = problem.budget.share(share)
             choice = self.choice(problem.noisy_total(curator, cost))
             problem = problem.with_budget(problem.budget - cost)
-        kind = next(k for k in [*self._direct_kinds, self._model] if k.name == choice.mechanism)
+        kinds: list[type[Mechanism]] = [Areas, *self._direct_kinds, self._model]
+        kind = next(kind for kind in kinds if kind.name == choice.mechanism)
         outcome = with_sums(kind.for_problem(problem)).run(curator)
         return replace(outcome, facts={self.name: dataclasses.asdict(choice), **outcome.facts})
 

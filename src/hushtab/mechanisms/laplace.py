@@ -4,6 +4,9 @@ It asks the same questions as `gaussian`. The Curator scales the noise to their 
 the epsilons add.
 """
 
+from dataclasses import replace
+
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.gaussian import Gaussian
 
 
@@ -12,3 +15,17 @@ class Laplace(Gaussian):
 
     name = "laplace"
     units = ("epsilon",)
+
+
+class TabledLaplace(Laplace):
+    """Reads each query from a table of its columns, so that none is measured itself."""
+
+    def __init__(self, problem: Problem) -> None:
+        tabled = problem.tabled
+        super().__init__(replace(tabled, spec=tabled.spec.without_statistics()))
+        self.problem = tabled
+
+    def check(self) -> None:
+        """Refuse too many cells, and queries that are too large."""
+        self.problem.require_measurable(self._tables)
+        self.problem.require_answerable()

@@ -11,6 +11,7 @@ from hushtab.core.curator import Curator
 from hushtab.core.requests.tables import TableRequest
 from hushtab.inference.algebra.allocation import best_shares, within_limits
 from hushtab.inference.algebra.residuals import Residuals
+from hushtab.inference.algebra.variance import Loads
 from hushtab.inference.base import Outcome
 from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
 from hushtab.mechanisms.common.base import Mechanism
@@ -34,10 +35,14 @@ class Optimal(Mechanism):
         if problem.spec.has_targets:
             shares = _for_targets(problem)
         else:
-            shares = best_shares(problem.loads, problem.workload, problem.spec.release.objective)
+            shares = best_shares(self._loads(), problem.workload, problem.spec.release.objective)
         residuals = problem.loads.residuals
         self.request = TableRequest(residuals, problem.budget, shares, centred=True)
         self.errors = ResidualErrors(problem.variance, residuals, problem.unit_noise / shares)
+
+    def _loads(self) -> Loads:
+        """Give the loads by which the budget is shared."""
+        return self.problem.loads
 
     def check(self) -> None:
         """Refuse too many cells, and queries that are too large."""

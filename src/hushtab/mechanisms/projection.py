@@ -66,8 +66,13 @@ class Projection(Optimal):
         """Estimate the effort of the solver."""
         listed = self.problem.workload.layout.cells
         stored = self.request.layout.cells
-        seconds = min(3e-5 * listed, 25 + 1e-5 * listed) + counting_seconds(self.problem, rows)
+        seconds = self.seconds_for(listed) + counting_seconds(self.problem, rows)
         return Effort(seconds, stored, 170 * stored)
+
+    @staticmethod
+    def seconds_for(cells: int) -> float:
+        """Estimate the solver's time on tables of this many cells."""
+        return min(3e-5 * cells, 25 + 1e-5 * cells)
 
     @property
     def beats_models(self) -> bool:

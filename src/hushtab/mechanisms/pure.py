@@ -20,11 +20,12 @@ from hushtab.inference.measured.separate import SeparateTables
 from hushtab.inference.models.histogram.model import is_small
 from hushtab.inference.projection.nearest import project
 from hushtab.mechanisms.amounts.combined import assembled
+from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
 from hushtab.mechanisms.common.problem import Problem, require_cells
-from hushtab.mechanisms.laplace import Laplace
+from hushtab.mechanisms.laplace import Laplace, TabledLaplace
 from hushtab.mechanisms.projection import Projection
 from hushtab.mechanisms.query_projection import QueryProjection
 from hushtab.spec.checked import CheckedSpec
@@ -36,17 +37,13 @@ _CLEAR_GAIN = 0.5  # where a model might beat both, Laplace noise must cut the e
 _CHOICE = Choice(
     Laplace.name, "with so few figures, pure noise keeps the same epsilon with less error"
 )
+_CHOICE_OF_AREAS = Choice(Areas.name, f"the tables are of nested areas; {_CHOICE.reason}")
 
 
-class ProjectedLaplace(Laplace):
+class ProjectedLaplace(TabledLaplace):
     """Laplace noise on each table, then projected, so that all agree and none is negative."""
 
     distorts_sums = True
-
-    def __init__(self, problem: Problem) -> None:
-        tabled = problem.tabled  # each query is read from its table, so none is measured itself
-        super().__init__(replace(tabled, spec=tabled.spec.without_statistics()))
-        self.problem = tabled
 
     @classmethod
     def for_problem(cls, problem: Problem) -> Mechanism:
@@ -60,9 +57,8 @@ class ProjectedLaplace(Laplace):
 
     def check(self) -> None:
         """Also refuse too many cells to project."""
-        self.problem.require_measurable(self._tables)
+        super().check()
         require_cells(self.problem.loads.residuals.cells, limits.PROJECTED_CELLS)
-        self.problem.require_answerable()
 
     def forecast(self, rows: int | None = None) -> Forecast:
         """Give the noise before projection."""
@@ -105,6 +101,17 @@ class _ProjectedQueries(QueryProjection):
         return replace(outcome, facts={Auto.name: asdict(_CHOICE), **outcome.facts})
 
 
+class _PureAreas(Areas):
+    def choice(self, rows: float | None) -> Choice:
+        """Say why `auto` came here."""
+        return _CHOICE_OF_AREAS
+
+    def run(self, curator: Curator) -> Outcome:
+        """Measure the tables, and go down the areas."""
+        outcome = super().run(curator)
+        return replace(outcome, facts={Auto.name: asdict(_CHOICE_OF_AREAS), **outcome.facts})
+
+
 def _agreeing(measured: SeparateTables) -> SeparateTables:
     domain = measured.errors.domain
     layout = measured.errors.layout
@@ -116,7 +123,10 @@ def _agreeing(measured: SeparateTables) -> SeparateTables:
 
 def pure_mechanism(spec: CheckedSpec) -> Mechanism:
     """Make the mechanism that spends the spec's epsilon as pure DP."""
-    return assembled(ProjectedLaplace if spec.weight is None else Auto, Problem.of(spec, pure=True))
+    problem = Problem.of(spec, pure=True)
+    if spec.weight is not None:
+        return assembled(Auto, problem)
+    return assembled(_PureAreas if Areas.suits(problem) else ProjectedLaplace, problem)
 
 
 def better_pure(spec: CheckedSpec) -> tuple[Mechanism, float] | None:
@@ -133,6 +143,8 @@ def better_pure(spec: CheckedSpec) -> tuple[Mechanism, float] | None:
         pure = pure_mechanism(spec)
         usual = assembled(Projection if spec.weight is None else Auto, Problem.of(spec))
         pure.check()
+        if pure.name != Areas.name and Areas.suits(Problem.of(spec)) and spec.weight is None:
+            return None  # projecting them all would take far longer
         ratio = _error_ratio(pure, usual)
         if ratio <= _CLEAR_GAIN or (ratio < 1 and not _model_may_win(pure)):
             return pure, ratio
@@ -159,6 +171,6 @@ def _model_may_win(pure: Mechanism) -> bool:
     spec = pure.problem.spec
     forecast = pure.forecast()
     assert forecast is not None
-    if spec.weight is not None or spec.order < 2:
+    if spec.weight is not None or spec.order < 2 or pure.name == Areas.name:
         return False
     return Auto.wants_model(forecast, spec.release.rows or _USUAL_ROWS)

@@ -23,6 +23,11 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.tables import TableSet
 
 _FEW_PAIRS = _SAMPLED_TABLES = 1000
+# These two are set on benchmarks/geography.py. The weight of areas' totals, beside that of a table
+# which breaks them down. They get more, since a small cell can borrow from its parent's shares.
+_FOR_TOTALS = 3.0
+# A level with this many areas has half the weight of one with many, since its counts are so large.
+_FEW_AREAS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,17 +116,20 @@ def workload_of(spec: CheckedSpec) -> Workload:
     layout = Layout(plain_axes(spec.sizes), tables[kept])
     weights = weights[kept]
     if spec.release.objective == "levels":
-        weights /= _tables_of_the_same_level(spec, layout)
+        weights *= _by_level(spec, layout)
     return Workload(layout, weights, margins[rank[kept]])
 
 
-def _tables_of_the_same_level(spec: CheckedSpec, layout: Layout) -> np.ndarray:
-    """Count, for each table, those with the same smallest area. Having none is a level too."""
+def _by_level(spec: CheckedSpec, layout: Layout) -> np.ndarray:
+    """Share one weight among the tables of each level of the geography, and one among the rest."""
     records = spec.records
-    family = records.finest[spec.hierarchy[-1]] if spec.hierarchy else PAD
-    areas = np.append(np.where(records.finest == family, spec.sizes, 0), 0)[layout.tables]
-    _, level, tables = np.unique(areas.max(axis=1), return_inverse=True, return_counts=True)
-    return tables[level]
+    is_area = records.finest == (records.finest[spec.hierarchy[-1]] if spec.hierarchy else PAD)
+    areas = np.append(np.where(is_area, spec.sizes, 0), 0)[layout.tables].max(axis=1)
+    has_traits = np.append(~is_area, False)[layout.tables].any(axis=1)
+    parts = np.where(has_traits | (areas == 0), 1.0, _FOR_TOTALS)
+    level = np.unique(areas, return_inverse=True)[1]
+    whole = np.where(areas > 0, areas / (areas + _FEW_AREAS), 1)
+    return whole * parts / np.bincount(level, parts)[level]
 
 
 def scored_tables(spec: CheckedSpec) -> Layout:

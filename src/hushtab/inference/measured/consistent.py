@@ -43,6 +43,13 @@ class ConsistentTables(Estimate):
         return cls(domain, layout, require_shape(arrays["values"], layout.cells))
 
 
+class WholeTables(ConsistentTables):
+    """Consistent tables whose counts are whole, and not negative."""
+
+    kind: ClassVar[str] = "whole tables"
+    is_whole: ClassVar[bool] = True
+
+
 @dataclass(frozen=True, eq=False)
 class ResidualErrors(Errors):
     """The errors of tables that are built from residuals, each with independent `noise`."""

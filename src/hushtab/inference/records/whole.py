@@ -10,7 +10,11 @@ from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.algebra.variance import Variance
+from hushtab.inference.areas.descent import Descent, Guide
+from hushtab.inference.areas.ladder import MANY_AREAS, ladder_of
 from hushtab.inference.base import Estimate, Outcome, WeightedRecords
+from hushtab.inference.measured.consistent import WholeTables
+from hushtab.inference.records import invariants
 from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of
 from hushtab.inference.records.starts import independent_rows, joined_rows
 from hushtab.spec.workload import Workload
@@ -18,6 +22,7 @@ from hushtab.spec.workload import Workload
 # A requested table weighs at least 1. More fits unrequested marginals closer, at its expense.
 _MARGINAL_WEIGHT = 0.5
 _POLISH = 1.5e9  # a model's own rows start close, and need less effort
+_SECONDS_A_RECORD = 3e-5
 _SMALL_TABLE = 256  # cells; the search mends such tables from any start
 
 
@@ -26,18 +31,57 @@ def total_of(domain: Domain, counts: Estimate) -> int:
     return max(0, round(float(counts.read(Layout(domain.columns, padded([[]])))[0])))
 
 
+def total_to_publish(domain: Domain, counts: Estimate) -> int:
+    """Give the total of the invariants, or else the estimated one."""
+    declared = domain.spec.invariants
+    return sum(declared[0].counts) if declared else total_of(domain, counts)
+
+
 def rows_like(domain: Domain, workload: Workload, counts: Estimate, total: int) -> WeightedRecords:
-    """Give `total` records whose requested tables and marginals are in proportion to `counts`."""
+    """Give `total` records whose requested tables and marginals are in proportion to `counts`.
+
+    They meet the invariants if that is their total. Many areas are first made whole one by one.
+    """
+    ladder = ladder_of(domain, workload)
+    own = total_to_publish(domain, counts)
+    has_many = ladder is not None and len(ladder.levels[-1].parents) >= MANY_AREAS
+    if ladder is not None and has_many and not (counts.is_whole and total == own):
+        top = None if ladder.top is None else searched_rows(domain, ladder.top, counts, total)
+        guide = Guide(counts, scale=1 if total == own else total / max(own, 1))
+        layout = Variance(domain).loads(workload.layout).residuals
+        counts = WholeTables(domain, layout, Descent(ladder, guide, top, total, True).read(layout))
+    return searched_rows(domain, workload, counts, total)
+
+
+def searched_rows(
+    domain: Domain, workload: Workload, counts: Estimate, total: int
+) -> WeightedRecords:
+    """Give such records by a search over all the tables at once."""
+    rows = _searched(domain, workload, counts, total)
+    for invariant in invariants.within(domain, workload):
+        if sum(invariant.counts) == total:
+            rows = invariants.meeting(domain, rows, invariant)
+    return rows
+
+
+def seconds_to_search(cells: int, rows: int | None) -> float:
+    """Estimate the time of that search."""
+    return _SECONDS_A_RECORD * min(cells, rows or cells)
+
+
+def _searched(domain: Domain, workload: Workload, counts: Estimate, total: int) -> WeightedRecords:
     layout, weights = tables_to_fit(domain, workload)
     targets = counts.read(layout).astype(float)
     targets = targets if targets[0] > 0 else interior(domain.spec, layout)
     targets *= total / targets[0]
     start, effort = _own_start(domain, layout, targets, counts, total)
-    if total and layout.table_cells.max() > _SMALL_TABLE:
+    if total and (layout.table_cells.max() > _SMALL_TABLE or isinstance(counts, WholeTables)):
         joined = joined_rows(domain, layout, targets, total)
         own_loss, joined_loss = (
             loss_of(layout, rows.read(layout) - targets, weights) for rows in (start, joined)
         )
+        if not joined_loss and not any(map(np.any, domain.spec.records.broken(joined.codes))):
+            return joined
         if joined_loss < own_loss:
             start = joined
             effort = EFFORT
@@ -58,7 +102,7 @@ def made_whole(domain: Domain, workload: Workload, outcome: Outcome) -> Outcome:
     """Give the outcome with whole counts: those of records fitted to its own, if need be."""
     if outcome.counts.is_whole:
         return outcome
-    rows = rows_like(domain, workload, outcome.counts, total_of(domain, outcome.counts))
+    rows = rows_like(domain, workload, outcome.counts, total_to_publish(domain, outcome.counts))
     return dataclasses.replace(outcome, counts=rows, unbiased=outcome.unbiased or outcome.counts)
 
 

@@ -27,6 +27,7 @@ class Mechanism(ABC):
     units: ClassVar[tuple[Unit, ...]] = ("rho",)  # the budgets that it can spend
     is_model: ClassVar[bool] = False  # if so, its error depends on the data
     meets_targets: ClassVar[bool] = False
+    makes_whole: ClassVar[bool] = False  # if so, its whole counts need no records
     tables_agree: ClassVar[bool] = True
     distorts_sums: ClassVar[bool] = False  # if so, listed sums are measured apart
     takes_weights: ClassVar[bool] = False  # if so, it may be named beside [survey]

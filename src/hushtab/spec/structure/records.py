@@ -5,7 +5,7 @@ class, and questions about all records are answered by eliminating classes colum
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, reduce
 
 import numpy as np
@@ -167,14 +167,22 @@ class PossibleRecords:
             order += own
         return result.transpose([order.index(column) for column in table])
 
-    def example(self) -> np.ndarray:
-        """Give one possible record: a level for each finest column, and 0 for the others."""
+    def example(self, levels: Mapping[int, int] | None = None) -> np.ndarray:
+        """Give one possible record, with any such levels. Only the finest columns are filled in."""
         record = np.zeros(len(self.sizes), np.int64)
         factors = list(self._factors)
+        fitting = {
+            int(self.finest[at]): self.from_finest[at] == level
+            for at, level in (levels or {}).items()
+        }
+        for column, fits in fitting.items():
+            record[column] = fits.argmax()
+            if column in self._class_of:
+                factors.append(((column,), np.sign(np.bincount(self._class_of[column], fits))))
         for column, class_of in self._class_of.items():
             best = self._marginal(factors, (column,)).argmax()
             factors.append(((column,), (np.arange(self._classes(column)) == best).astype(float)))
-            record[column] = (class_of == best).argmax()
+            record[column] = ((class_of == best) & fitting.get(column, True)).argmax()
         return record
 
     def broken(self, codes: np.ndarray) -> list[np.ndarray]:
