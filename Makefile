@@ -49,8 +49,8 @@ docs: .venv/has-dev
 
 bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed \
 		.venv-tumult/installed
-	for name in speed scale memory projection adaptive amounts linked queries yes_no planner \
-		audits models; do \
+	for name in speed scale memory projection adaptive amounts linked geography queries yes_no \
+		planner audits models; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 figures: .venv/has-dev .venv-aim/installed
