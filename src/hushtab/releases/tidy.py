@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _PLAIN_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_MOST_IN_A_DICTIONARY = 100_000  # levels; each piece of a file would repeat them all
 
 Pieces = Iterable[tuple[range, Mapping[str, np.ndarray]]]  # runs of cells, each with its figures
 
@@ -60,6 +61,8 @@ def labeller(column: Column) -> Callable[[np.ndarray], "pa.Array"]:
     mixed = len({type(level) for level in column.levels}) > 1
     if mixed or isinstance(column.levels[0], str):
         texts = pa.array([as_text(level) for level in column.levels])
+        if column.size > _MOST_IN_A_DICTIONARY:
+            return texts.take
         return lambda codes: pa.DictionaryArray.from_arrays(codes.astype(np.int32), texts)
     return pa.array(column.levels).take
 

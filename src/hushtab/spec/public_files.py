@@ -19,7 +19,7 @@ class PublicFile:
 
     path: Path
     header: list[str]
-    rows: list[list[str]]
+    rows: list[tuple[str, ...]]
     lines: list[int]
 
     @classmethod
@@ -30,14 +30,17 @@ class PublicFile:
                 above, delimiter = _header(list(islice(file, _MOST_TITLE_LINES)), names)
                 file.seek(0)
                 reader = csv.reader(islice(file, above, None), delimiter=delimiter, strict=True)
-                numbered = [(above + reader.line_num, r) for r in reader if "".join(r).strip()]
+                rows, lines = [], []
+                for row in reader:
+                    if "".join(row).strip():
+                        rows.append(tuple(row))
+                        lines.append(above + reader.line_num)
         except OSError as error:
             raise SpecError(f"cannot read {path}: {error.strerror}.") from None
         except (UnicodeDecodeError, csv.Error) as error:
             raise SpecError(f"{path} is not a UTF-8 CSV file ({error}). Save it as one.") from None
-        if len(numbered) < 2:
+        if len(rows) < 2:
             raise SpecError(f"{path} needs a header, and at least one row.")
-        lines, rows = map(list, zip(*numbered, strict=True))
         return cls(path, [name.strip() for name in rows[0]], rows[1:], lines[1:])
 
     def has(self, name: str) -> bool:

@@ -33,6 +33,8 @@ def tidied(text: str) -> str:
 
 def fold(text: str) -> str:
     """Tidied, and without a final ".0"."""
+    if text.isascii() and text.isalnum():  # a short cut, for a million codes of areas
+        return text.lower()
     text = tidied(text)
     whole = _POINT_ZERO.fullmatch(text)
     return whole[1] if whole else text

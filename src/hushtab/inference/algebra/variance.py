@@ -6,14 +6,14 @@ Here a residual measured at cost rho has `noise` = max_rows^2 / (2 rho).
 """
 
 from dataclasses import dataclass
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache
 from itertools import product
 
 import numpy as np
 import scipy
 
 from hushtab import limits
-from hushtab.cells.layout import PAD, Layout, ascending, distinct_rows, ramps
+from hushtab.cells.layout import PAD, Layout, ascending, distinct_rows, padded, ramps
 from hushtab.core.requests.contrasts import contrast_of
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain, Factor
@@ -127,8 +127,9 @@ class Variance:
         return result
 
     def _uneven(self, table: tuple[int, ...], residuals: Layout, noise: np.ndarray) -> np.ndarray:
-        total = np.zeros(())
-        for choice in product(*map(self.parts, self.domain.factors_of(table))):
-            residual = residuals.find([axis for axis, _ in choice if axis != PAD])
-            total = total + reduce(np.multiply.outer, [part for _, part in choice], noise[residual])
+        parts = list(map(self.parts, self.domain.factors_of(table)))
+        choices = list(product(*([axis for axis, _ in own] for own in parts)))
+        total = noise[residuals.find_all(ascending(padded(choices)))].reshape([*map(len, parts)])
+        for own in parts:  # each turns the first dimension into a last one, of the factor's cells
+            total = np.tensordot(total, np.array([cells for _, cells in own]), (0, 0))
         return self.domain.in_asked_order(total, table)

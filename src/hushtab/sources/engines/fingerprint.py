@@ -7,15 +7,11 @@ of it. Stored fingerprints depend on these steps, so they must never change.
 import zlib
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from hushtab.sources.engines.grouping import Piece
-from hushtab.support.compiled import compiled
+from hushtab.support.hashing import mix_codes, mix_texts
 
 _START = np.uint64(0x9E3779B97F4A7C15)
-_MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
-_HALF = np.uint64(32)
 
 
 class RowSum:
@@ -28,35 +24,17 @@ class RowSum:
         """Add some rows of one entity, and pass them on."""
         entity, coded = piece
         hashes = np.full(len(coded), _START + np.uint64(zlib.crc32(entity.encode())))
-        _mix_codes(hashes, np.ascontiguousarray(coded.codes))
+        mix_codes(hashes, np.ascontiguousarray(coded.codes))
         if len(coded.amounts):  # adding zero makes -0.0 plain, and every blank gets one pattern
-            _mix_codes(hashes, np.nan_to_num(coded.amounts + 0.0, nan=np.inf).view(np.uint64))
+            mix_codes(hashes, np.nan_to_num(coded.amounts + 0.0, nan=np.inf).view(np.uint64))
         for own in (coded.ids, *coded.keys.values()):
-            if own is not None and len(hashes):
-                texts = pc.binary_join_element_wise(own.cast(pa.string()).fill_null(""), "", "\n")
-                _, offsets, text = texts.cast(pa.large_binary()).buffers()
-                _mix_texts(hashes, np.frombuffer(offsets, np.int64), np.frombuffer(text, np.uint8))
+            if own is not None:
+                mix_texts(hashes, own)
         # Without further rounds, swapping the last values of two rows might leave the sum alone.
-        _mix_codes(hashes, np.zeros((2, len(hashes)), coded.codes.dtype))
+        mix_codes(hashes, np.zeros((2, len(hashes)), coded.codes.dtype))
         self.add_sum(int(hashes.sum()))
         return piece
 
     def add_sum(self, other: int) -> None:
         """Add the sum of some other rows."""
         self.value = (self.value + other) % 2**64
-
-
-@compiled()
-def _mix_codes(hashes: np.ndarray, codes: np.ndarray) -> None:
-    for column in range(codes.shape[0]):
-        for row in range(codes.shape[1]):
-            product = (hashes[row] ^ np.uint64(codes[column, row])) * _MULTIPLIER
-            hashes[row] = product ^ (product >> _HALF)
-
-
-@compiled()
-def _mix_texts(hashes: np.ndarray, starts: np.ndarray, text: np.ndarray) -> None:
-    for row in range(hashes.size):
-        for at in range(starts[row], starts[row + 1]):
-            product = (hashes[row] ^ np.uint64(text[at])) * _MULTIPLIER
-            hashes[row] = product ^ (product >> _HALF)

@@ -1,15 +1,19 @@
 """Matching a whole array of cells quickly. The result equals Matcher.level on each cell."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hushtab.sources.formats.batch import Cells
 from hushtab.sources.levels.matching import BLANK, Matcher
+from hushtab.sources.levels.recall import Recall
 from hushtab.spec.columns.kinds import Bands, Dates, WholeNumbers
 from hushtab.support.arrow import is_text, python_values, simplified
 
 _SMALL_RANGE = 4096
+_MANY_LEVELS = 20_000
 # Text that needs no guess, by the decimal mark in force and whether the spec declared it.
 _PLAIN_NUMBER = {
     (".", True): r"^-?[0-9]{1,15}(\.[0-9]{1,20})?$",
@@ -43,11 +47,21 @@ def levels(matcher: Matcher, cells: Cells) -> tuple[np.ndarray, np.ndarray | Non
 def _through_dictionary(
     matcher: Matcher, cells: pa.DictionaryArray
 ) -> tuple[np.ndarray, np.ndarray]:
-    found = np.append(_of_values(matcher, simplified(cells.dictionary)), matcher.level(None))
+    found = np.append(_of_distinct(matcher, simplified(cells.dictionary)), matcher.level(None))
     index = cells.indices
     if index.null_count:
         index = index.cast(pa.int64()).fill_null(len(found) - 1)
     return found, index.to_numpy()
+
+
+def _of_distinct(matcher: Matcher, values: pa.Array) -> np.ndarray:
+    kind = values.type
+    size = matcher.column.size
+    if size < _MANY_LEVELS or not (is_text(kind) or pa.types.is_integer(kind)):
+        return _of_values(matcher, values)
+    if kind not in matcher.recalls:
+        matcher.recalls[kind] = Recall(partial(_of_values, matcher), kind, 2 * size)
+    return matcher.recalls[kind].levels(values)
 
 
 def _is_direct(matcher: Matcher, kind: pa.DataType) -> bool:

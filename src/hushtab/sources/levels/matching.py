@@ -9,6 +9,7 @@ import numpy as np
 
 from hushtab.sources.formats.text_files import decoded
 from hushtab.sources.levels import notation
+from hushtab.sources.levels.recall import Recall
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Categories, Dates
 from hushtab.spec.schema import InputKeys
@@ -61,6 +62,7 @@ class Matcher:
         other = None if column.other is None else fold(column.other)
         self._other = None if other is None or notation.numbers(other) else other
         self._known: dict[tuple[type, Any], int] = {}
+        self.recalls: dict[Any, Recall] = {}  # for whole arrays, by their type
 
     def level(self, cell: Any) -> int:
         if type(cell) not in (str, int):

@@ -63,7 +63,7 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
         levels = _labelled(values, keys.labels)
         other = () if keys.other is None else (keys.other,)
         if keys.labels is not None or other:
-            _require_distinct([*levels, *other], keys.exact)
+            _positions([*levels, *other], keys.exact)
     except SpecError as error:
         raise SpecError(f'column "{name}" {error}') from None
     ordered = not isinstance(kind, Categories) if keys.ordered is None else keys.ordered
@@ -162,20 +162,21 @@ def _key_of(level: Level, exact: bool) -> str:
     return as_text(level) if exact else fold(as_text(level))
 
 
-def _require_distinct(levels: Sequence[Level], exact: bool) -> None:
-    seen: dict[str, Level] = {}
-    for level in levels:
+def _positions(levels: Sequence[Level], exact: bool) -> dict[str, int]:
+    """Give each level's position by the text that it matches, which must be its alone."""
+    seen: dict[str, int] = {}
+    for at, level in enumerate(levels):
         key = _key_of(level, exact)
         if not key.strip() or level != level:
             raise SpecError('has a blank level. Count blanks with other = "Not stated".')
-        if key in seen and repr(seen[key]) == repr(level):
-            raise SpecError(f"lists the level {level!r} twice. Remove one.")
-        if key in seen:
+        if (first := seen.setdefault(key, at)) != at:
+            if repr(levels[first]) == repr(level):
+                raise SpecError(f"lists the level {level!r} twice. Remove one.")
             raise SpecError(
-                f"has levels {seen[key]!r} and {level!r}, which match the same text. Remove "
+                f"has levels {levels[first]!r} and {level!r}, which match the same text. Remove "
                 "one, or add exact = true if the file tells them apart."
             )
-        seen[key] = level
+    return seen
 
 
 def _labelled(
@@ -197,9 +198,8 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     recode = keys.recode or {}
     values: Sequence[Level] = list(recode) if keys.values is None else keys.values
     _require_size(max(len(values), keys.discover or keys.found))
-    _require_distinct(values, keys.exact)
     key = partial(_key_of, exact=keys.exact)
-    own = {key(value): position for position, value in enumerate(values)}
+    own = _positions(values, keys.exact)
     spellings: dict[str, int] = {}
     for level, raw_values in recode.items():
         if key(level) not in own:
@@ -215,7 +215,8 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     if keys.exact:
         return values, Categories(spellings, {}, exact=True)
     # A file may hold the labels instead of the codes, unless that could be misread.
-    labels = {key(label): at for at, label in enumerate(_labelled(values, keys.labels))}
+    labelled = () if keys.labels is None else _labelled(values, keys.labels)
+    labels = {key(label): at for at, label in enumerate(labelled)}
     if all(spellings.get(label, at) == at for label, at in labels.items()):
         spellings |= labels
     if not keys.found:
