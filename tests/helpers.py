@@ -146,6 +146,53 @@ def hospital_spec(tables, privacy=None, max_rows=4, discover=False, **sections):
     )
 
 
+def country(blocks=60, people=3000, seed=0):
+    """A geography whose areas are uneven and out of order, and people, a third of blocks empty."""
+    rng = np.random.default_rng(seed)
+    tracts = rng.integers(max(blocks // 6, 1), size=blocks)
+    areas = pd.DataFrame(
+        {
+            "county": [f"C{tract % 3}" for tract in tracts],
+            "tract": [f"T{tract}" for tract in tracts],
+            "block": [f"{block:05}" for block in range(blocks)],
+            "school": [f"S{school}" for school in rng.integers(4, size=blocks)],
+        }
+    )
+    sizes = rng.lognormal(0, 1, blocks) * (np.arange(blocks) % 3 > 0) + 1e-12
+    rows = areas.iloc[rng.choice(blocks, people, p=sizes / sizes.sum())].reset_index(drop=True)
+    return areas, rows.join(simulated([6, 2, 3, 2], people, seed))
+
+
+def country_spec(areas, folder, tables, privacy=None, invariants=(), **sections):
+    """`invariants` are pairs of columns and the frame to count them in."""
+    areas.to_csv(folder / "areas.csv", index=False)
+    levels = [["county", "tract", "block"], ["school", "block"]]
+    geography = {"file": str(folder / "areas.csv"), "levels": levels}
+    columns = {f"c{at}": {"min": 0, "max": size - 1} for at, size in enumerate([6, 2, 3, 2])}
+    columns["band"] = {"from": "c0", "edges": [0, 2, 6]}
+    tables = [{"by": own} if isinstance(own, list) else own for own in tables]
+    spec = spec_of(columns, tables, privacy, geography=geography, **sections)
+    declared = []
+    for at, (by, frame) in enumerate(invariants):
+        declared.append({"by": by, "count": len(frame)})
+        if by:
+            cells = pd.MultiIndex.from_product([spec.columns[name] for name in by], names=by)
+            counts = pd.Series(country_counts(spec, frame, by).ravel(), cells, name="count")
+            counts[::-1].to_csv(folder / f"{at}.csv")
+            declared[-1] = {"by": by, "file": str(folder / f"{at}.csv")}
+    return hushtab.Spec.from_dict(spec.to_dict() | {"invariants": declared})
+
+
+def country_counts(spec, frame, by):
+    """Count the rows of `country`, or synthetic ones, with pandas."""
+    frame = frame.assign(band=np.where(frame.c0 < 2, "[0, 2)", "[2, 6)"))
+    counts = np.zeros([len(spec.columns[name]) for name in by], np.int64)
+    if not by:
+        return counts + len(frame)
+    np.add.at(counts, tuple(pd.Index(spec.columns[c]).get_indexer(frame[c]) for c in by), 1)
+    return counts
+
+
 def true_statistic(frame, statistic, by, weighted=False):
     """Work out a statistic in each group with NumPy. The weights are in the column `w`."""
     kind, _, inside = statistic.removesuffix(")").partition("(")

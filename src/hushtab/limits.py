@@ -36,6 +36,7 @@ REHEARSALS = 10_000
 SIMULATED_CELLS = 500_000_000
 EXHAUSTIVE_BITS = 20
 SHADOW_SCORES = 100_000_000
+CSV_CELLS = 1_000_000  # in all the tables; more are written as Parquet
 WORKBOOK = (1_000, 2_000_000)  # tables and cells
 ROWS = 2**35
 MEMORY_FOR_ROWS = 384 * 2**20  # bytes; further rows go to a temporary file (docs/data.md)

@@ -270,7 +270,8 @@ def _counts_alone(contents: ReleaseData) -> Spec:
     layout = scored_tables(spec)
     tables = [*map(layout.axes_of, range(len(layout))), *(own.by for own in spec.tabulations)]
     keys["tables"] = [{"by": spec.names(by)} for by in dict.fromkeys(tables)]
-    keys["columns"] = keys.get("columns") or {spec.columns[0].name: {"values": ["all"]}}
+    if not keys.get("columns") and not spec.hierarchy:
+        keys["columns"] = {spec.columns[0].name: {"values": ["all"]}}
     if not spec.privacy.has_budget:
         unit = {k: v for k, v in keys["privacy"].items() if k != "delta"}
         keys["privacy"] = unit | {"rho": float(contents.budget.rho)}

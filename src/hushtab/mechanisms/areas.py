@@ -84,11 +84,11 @@ class Areas(Mechanism):
         return replace(measured, is_projected=True)
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort, which follows the cells of the tables and their marginals."""
+        """Estimate the effort, which follows the cells. benchmarks/geography.py checks it."""
         problem = self.problem
         stored = problem.loads.residuals.cells
-        seconds = 5e-7 * stored + counting_seconds(problem, rows)
-        working = 16 * stored + 32 * int(problem.workload.layout.table_cells.max())
+        seconds = whole.SECONDS_A_CELL * stored + counting_seconds(problem, rows)
+        working = 24 * stored + 48 * int(problem.workload.layout.table_cells.max())
         if self._ladder.top is not None:
             cells = self._ladder.top.layout.cells
             seconds += Projection.seconds_for(cells)
@@ -128,6 +128,11 @@ class Areas(Mechanism):
             top,
         )
         return projected.tables, projected.facts
+
+    @classmethod
+    def ran_on_a_cluster(cls, outcome: Outcome) -> bool:
+        """Say whether this mechanism made an outcome on Spark."""
+        return bool(outcome.facts.get(cls.name, {}).get("on_cluster"))
 
     @classmethod
     def explain(cls, facts: Any) -> list[str]:

@@ -6,21 +6,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hushtab import mechanisms
+from hushtab import limits, mechanisms
 from hushtab.errors import SpecError
+from hushtab.inference.areas.ladder import area_axes
+from hushtab.inference.records.whole import seconds_for_rows
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.memory import peak_gigabytes
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 
 _START = 1.0  # seconds before any work
-_FITTING = 3e-5  # seconds for each distinct record behind whole counts
 
 
 @dataclass(frozen=True)
 class Option:
-    """One mechanism's error and cost. Time is rough, for two cores, and leaves out files."""
+    """One mechanism's error and cost. Time is rough, for two cores."""
 
     mechanism: str
     rmse: float | None
@@ -45,11 +47,28 @@ def _option(mechanism: Mechanism, rows: int | None) -> Option:
     problem = mechanism.problem
     forecast = mechanism.forecast(rows)
     effort = mechanism.effort(rows)
-    gigabytes = peak_gigabytes(problem, effort, bool(forecast and forecast.is_projected), rows)
+    is_projected = bool(forecast and forecast.is_projected)
+    needs_records = (
+        problem.spec.release.whole and not mechanisms.kind_named(mechanism.name).makes_whole
+    )
+    gigabytes = peak_gigabytes(problem, effort, is_projected, needs_records, rows)
     seconds = _START + effort.seconds
-    if problem.spec.release.whole:
-        seconds += _FITTING * min(problem.workload.layout.cells, rows or math.inf)
+    if area_axes(problem.domain):  # with many areas, the files take most of the time
+        seconds += _seconds_for_files(problem, rows)
+    if needs_records:
+        seconds += seconds_for_rows(problem.domain, problem.workload, rows)
     return Option(mechanism.name, *_error(forecast, rows), seconds, gigabytes)
+
+
+def _seconds_for_files(problem: Problem, rows: int | None) -> float:
+    """Estimate the time to read the areas and the data, and to write the tables."""
+    spec = problem.spec
+    lines: float = rows or 0
+    if spec.has_frequency:  # a line for each combination, at most
+        lines = min(lines or math.inf, math.prod(spec.sizes[at] for at in spec.read_columns))
+    cells = problem.workload.layout.cells
+    writing = (3e-6 if cells <= limits.CSV_CELLS else 2.5e-7) * cells
+    return 1.5 + 1e-5 * sum(spec.sizes) + 4e-7 * lines + writing
 
 
 def _error(forecast: Forecast | None, rows: int | None) -> tuple[float | None, str]:

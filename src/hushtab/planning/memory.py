@@ -24,13 +24,15 @@ _MOST_REPORTED_MARGINALS = 3_000_000
 _MOST_DRAWN_RECORDS = 2_000_000  # from a model, as a start for whole counts
 
 
-def peak_gigabytes(problem: Problem, effort: Effort, is_projected: bool, rows: int | None) -> float:
+def peak_gigabytes(
+    problem: Problem, effort: Effort, is_projected: bool, needs_records: bool, rows: int | None
+) -> float:
     """Estimate the most memory that releasing and saving will take, erring on the high side.
 
     Without `rows`, the data itself is left out. Raises SpecError if whole counts cannot be fitted.
     """
     steps = [effort.working_bytes, _writing(problem, effort, is_projected)]
-    if problem.spec.release.whole:
+    if needs_records:
         steps.append(_making_whole(problem.tabled, rows))
     held = _PROGRAM + _data(problem.spec, rows or 0) + _listing(problem, effort)
     return (held + max(steps)) / 1e9

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.cells.layout import PAD, Layout, padded, plain_axes
 from hushtab.core.budget import Budget
 from hushtab.core.guarantee import Guarantee
 from hushtab.inference.algebra.domain import Domain
@@ -21,6 +21,7 @@ from hushtab.spec.sql.statements import Statement
 from hushtab.spec.workload import TableNames, Workload
 
 FIGURES = ("count", "low", "high", "stderr")
+_ENDS = ("low", "high")
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,16 @@ class ReleaseData:
                 centre = outcome.unbiased.read(tables)
                 possible = interior(self.spec, tables) > 0
 
+        fixed = self.are_invariant(tables)
+
         def figures_of(cells: slice) -> dict[str, np.ndarray]:
+            figures = noisy_figures_of(cells)
+            if fixed.any():
+                is_fixed = np.repeat(fixed, tables.table_cells)[cells]
+                figures |= {end: np.where(is_fixed, count[cells], figures[end]) for end in _ENDS}
+            return figures
+
+        def noisy_figures_of(cells: slice) -> dict[str, np.ndarray]:
             own = count[cells]
             if margin is not None:
                 return _around(own, margin[cells])
@@ -159,6 +169,14 @@ class ReleaseData:
         for start in range(0, max(tables.cells, 1), most):
             stop = min(start + most, tables.cells)
             yield range(start, stop), self.flagged(figures_of(slice(start, stop)))
+
+    def are_invariant(self, tables: Layout) -> np.ndarray:
+        """Say, for each table, whether it is published as an invariant gives it."""
+        fixed = np.zeros(len(tables), bool)
+        for invariant in self.spec.invariants if self.outcome.counts.is_whole else ():
+            implied = [PAD, *self.spec.records.implied_by(invariant.by)]
+            fixed |= np.isin(tables.tables, implied).all(axis=1)
+        return fixed
 
     def flagged(self, figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Add each count's `flag`, if the spec asks for flags."""
@@ -187,7 +205,8 @@ class ReleaseData:
             return np.sqrt(np.add.reduceat(stderr**2, layout.offsets[:-1]) / layout.table_cells)
         if self.outcome.errors is None:
             return None
-        return np.sqrt(self.outcome.errors.table_variances(layout) / layout.table_cells)
+        variances = self.outcome.errors.table_variances(layout) / layout.table_cells
+        return np.where(self.are_invariant(layout), 0, np.sqrt(variances))
 
 
 def _around(count: np.ndarray, margin: np.ndarray | float) -> dict[str, np.ndarray]:

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, product
+from itertools import chain, islice, product, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,9 +67,11 @@ def labeller(column: Column) -> Callable[[np.ndarray], "pa.Array"]:
     return pa.array(column.levels).take
 
 
-def _cell_codes(columns: Sequence[Column], cells: range) -> Iterator[np.ndarray]:
-    """Give each column's level in a run of a table's cells."""
-    places = np.arange(cells.start, cells.stop, dtype=np.int32)
+def _cell_codes(columns: Sequence[Column], cells: range | np.ndarray) -> Iterator[np.ndarray]:
+    """Give each column's level in some of a table's cells."""
+    places = (
+        np.arange(cells.start, cells.stop, dtype=np.int32) if isinstance(cells, range) else cells
+    )
     stride = math.prod(column.size for column in columns)
     for column in columns:
         stride //= column.size
@@ -113,24 +115,30 @@ def _written(numbers: np.ndarray) -> list[object]:
     return ["" if x != x else x for x in (numbers.round(6) + 0.0).tolist()]
 
 
-def write_parquet(path: Path, columns: Sequence[Column], pieces: Pieces) -> None:
-    """Write one table as Parquet, with a row group for each piece."""
+def arrow_tables(
+    columns: Sequence[Column], figures: Iterable[str]
+) -> Callable[[range | np.ndarray, Mapping[str, np.ndarray]], "pa.Table"]:
+    """Return a function that labels some of a table's cells, beside their figures."""
     import pyarrow as pa
 
-    pieces = iter(pieces)
-    first = next(pieces)
-    names = headers(columns, first[1])
+    names = headers(columns, figures)
     labellers = [labeller(column) for column in columns]
 
-    def parts() -> Iterator["pa.Table"]:
-        for cells, figures in chain([first], pieces):
-            labelled = zip(names, labellers, _cell_codes(columns, cells), strict=True)
-            labels = {name: label(codes) for name, label, codes in labelled}
-            yield pa.table(labels | {k: pa.array(v, from_pandas=True) for k, v in figures.items()})
+    def table(cells: range | np.ndarray, own: Mapping[str, np.ndarray]) -> "pa.Table":
+        labelled = zip(names, labellers, _cell_codes(columns, cells), strict=True)
+        labels = {name: label(codes) for name, label, codes in labelled}
+        return pa.table(labels | {k: pa.array(v, from_pandas=True) for k, v in own.items()})
 
-    write_parquet_parts(
-        path, parts(), use_dictionary=[*names, "stderr", "flag"], write_statistics=False
-    )
+    return table
+
+
+def write_parquet(path: Path, columns: Sequence[Column], pieces: Pieces) -> None:
+    """Write one table as Parquet, with a row group for each piece."""
+    pieces = iter(pieces)
+    first = next(pieces)
+    parts = starmap(arrow_tables(columns, first[1]), chain([first], pieces))
+    repeated = [*headers(columns, first[1]), "stderr", "flag"]
+    write_parquet_parts(path, parts, use_dictionary=repeated, write_statistics=False)
 
 
 def write_parquet_parts(path: Path, parts: Iterator["pa.Table"], **options: object) -> None:

@@ -11,6 +11,8 @@ from hushtab.planning.verdict import USUAL_DELTA
 from hushtab.releases.publication import Publication
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.privacy import Privacy
+from hushtab.spec.structure.invariants import Invariant
+from hushtab.spec.text import table_title
 from hushtab.support.words import counted
 
 _MUCH_DROPPED = 0.05
@@ -48,7 +50,20 @@ def notes(publication: Publication) -> list[str]:
         for column, own in publication.facts.get("levels", {}).items()
     ]
     found += [_on_limit(entity, own) for entity, own in publication.facts.get("limits", {}).items()]
+    found += [
+        f"{_invariant_title(view, own)} declared in the spec, and published as declared: with no "
+        "noise, and with no protection from this release."
+        for view in publication.spec.views
+        for own in view.invariants
+    ]
     return found + _of_parts(publication, lambda kind, facts: kind.explain(facts))
+
+
+def _invariant_title(spec: CheckedSpec, invariant: Invariant) -> str:
+    rows = f" of {spec.entity}" if spec.entity else ""
+    if not invariant.by:
+        return f"The grand total{rows} is an invariant,"
+    return f"The counts{rows} by {table_title(spec.names(invariant.by))} are invariants,"
 
 
 def caveats(publication: Publication) -> list[str]:

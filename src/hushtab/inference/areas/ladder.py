@@ -165,13 +165,13 @@ class _Planner:
             shared = widest & frozenset().union(*in_order[:number])
             new = [own for own in tables if own <= widest and not (number and own <= shared)]
             for traits in sorted(new, key=_by_size):
-                exact = _cuts(traits, [shared, *fixed])
+                invariant = next((own for held, own in fixed.items() if traits <= held), None)
+                exact = _cuts(traits, [shared] if invariant else [shared, *fixed])
                 most = max(exact, key=len)
                 if not all(own <= most for own in exact):
                     return None
                 guides = _widest({own for own in tables if own < traits} - {most}, len(tables))
                 within = [most, *(own for own in guides or () if not own < most)] if traits else []
-                invariant = next((own for held, own in fixed.items() if traits <= held), None)
                 columns = tuple(map(self._columns, within))
                 steps.append(Step(self._columns(traits), columns, traits == widest, invariant))
         return tuple(steps)

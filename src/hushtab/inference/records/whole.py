@@ -11,7 +11,7 @@ from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.algebra.variance import Variance
 from hushtab.inference.areas.descent import Descent, Guide
-from hushtab.inference.areas.ladder import MANY_AREAS, ladder_of
+from hushtab.inference.areas.ladder import MANY_AREAS, Ladder, ladder_of
 from hushtab.inference.base import Estimate, Outcome, WeightedRecords
 from hushtab.inference.measured.consistent import WholeTables
 from hushtab.inference.records import invariants
@@ -22,7 +22,8 @@ from hushtab.spec.workload import Workload
 # A requested table weighs at least 1. More fits unrequested marginals closer, at its expense.
 _MARGINAL_WEIGHT = 0.5
 _POLISH = 1.5e9  # a model's own rows start close, and need less effort
-_SECONDS_A_RECORD = 3e-5
+_SECONDS_A_RECORD = 3e-5  # in the search
+SECONDS_A_CELL = 4e-7  # down a ladder
 _SMALL_TABLE = 256  # cells; the search mends such tables from any start
 
 
@@ -42,15 +43,29 @@ def rows_like(domain: Domain, workload: Workload, counts: Estimate, total: int) 
 
     They meet the invariants if that is their total. Many areas are first made whole one by one.
     """
-    ladder = ladder_of(domain, workload)
+    ladder = _ladder_of_many(domain, workload)
     own = total_to_publish(domain, counts)
-    has_many = ladder is not None and len(ladder.levels[-1].parents) >= MANY_AREAS
-    if ladder is not None and has_many and not (counts.is_whole and total == own):
+    if ladder is not None and not (counts.is_whole and total == own):
         top = None if ladder.top is None else searched_rows(domain, ladder.top, counts, total)
         guide = Guide(counts, scale=1 if total == own else total / max(own, 1))
         layout = Variance(domain).loads(workload.layout).residuals
         counts = WholeTables(domain, layout, Descent(ladder, guide, top, total, True).read(layout))
     return searched_rows(domain, workload, counts, total)
+
+
+def _ladder_of_many(domain: Domain, workload: Workload) -> Ladder | None:
+    ladder = ladder_of(domain, workload)
+    return ladder if ladder and len(ladder.levels[-1].parents) >= MANY_AREAS else None
+
+
+def seconds_for_rows(domain: Domain, workload: Workload, rows: int | None) -> float:
+    """Estimate the time of `rows_like`."""
+    cells = workload.layout.cells
+    if (ladder := _ladder_of_many(domain, workload)) is None:
+        return seconds_to_search(cells, rows)
+    return (
+        2 + 5 * SECONDS_A_CELL * cells + (ladder.top is not None) * seconds_to_search(cells, rows)
+    )
 
 
 def searched_rows(

@@ -15,7 +15,7 @@ from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
-from hushtab.releases.output import charts
+from hushtab.releases.output import area_errors, charts
 from hushtab.releases.output.statistic_files import accuracy_rows
 from hushtab.releases.publication import Publication
 from hushtab.spec.columns.column import column_rows
@@ -54,6 +54,7 @@ def write_report(publication: Publication, written: Sequence[Written], folder: P
         found=list(publication.facts.get("levels", ())),
         measures=spec.measures,
         weight=spec.weight,
+        has_invariants=bool(spec.invariants),
         flags=spec.release.flags,
         columns=column_rows(spec.columns),
         rules=[rule.name for rule in spec.rules[:_MOST_LISTED]],
@@ -80,6 +81,8 @@ def _section(written: Written) -> dict[str, Any]:
         "bounded": outcome.bounds is not None,
         "is_summary": part.is_summary,
         "statistics": accuracy_rows(written.entries[:_MOST_LISTED]),
+        "areas": area_errors.area_errors(part),
+        "area_header": area_errors.HEADER,
         "charts": charts.main_charts(part, written.entries),
     }
 

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.cells.layout import PAD, Layout
+from hushtab.inference.areas.ladder import area_axes
+from hushtab.mechanisms.areas import Areas
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.text import as_text
@@ -17,7 +20,7 @@ from hushtab.support import progress, threads
 if TYPE_CHECKING:
     import pyarrow as pa
 
-MOST_CSV_CELLS = 1_000_000
+MOST_CSV_CELLS = limits.CSV_CELLS
 MOST_FILES = 5_000
 _CELLS_TOGETHER = 1_000_000  # small tables that share a file are read this many cells at a time
 _PIECE = 2**20  # cells written at a time: Arrow's usual size for a row group
@@ -30,15 +33,19 @@ def write_tables(contents: ReleaseData, folder: Path, prefix: str) -> list[dict[
         if len(layout) > MOST_FILES:
             _write_together(contents, folder / "tables" / f"{prefix}all.parquet", advance)
             return [{"file": f"tables/{prefix}all.parquet", "tables": len(layout)}]
-        as_csv = layout.cells <= MOST_CSV_CELLS
+        is_partitioned = Areas.ran_on_a_cluster(contents.outcome)
+        as_csv = layout.cells <= MOST_CSV_CELLS and not is_partitioned
 
         def write(table: int) -> dict[str, Any]:
             names = contents.spec.names(layout.axes_of(table))
             columns = [contents.spec.columns[at] for at in layout.axes_of(table)]
             number = str(table + 1).zfill(len(str(len(layout))))
             file = f"tables/{prefix}{number}-{file_stem(names)}.{'csv' if as_csv else 'parquet'}"
-            pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
-            (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
+            if is_partitioned:
+                _write_partitioned(contents, layout.axes_of(table), folder / file)
+            else:
+                pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
+                (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
             advance(layout.table_cells[table])
             bounds = contents.outcome.bounds
             bound = {} if bounds is None else {"l1_bound": math.ceil(bounds.values[table])}
@@ -47,6 +54,24 @@ def write_tables(contents: ReleaseData, folder: Path, prefix: str) -> list[dict[
         if as_csv or contents.spec.nestings or contents.spec.rules:  # these grow shared caches
             return [write(table) for table in range(len(layout))]
         return [write(0), *threads.each(write, range(1, len(layout)))]
+
+
+def _write_partitioned(contents: ReleaseData, by: tuple[int, ...], folder: Path) -> None:
+    """Write a Parquet file for each top-level area, or one if the table is not within them."""
+    spec, domain = contents.spec, contents.domain
+    table = contents.problem.layout_of(by)
+    top = domain.axes[area_axes(domain)[0]].column
+    is_within = top in spec.records.implied_by(by) and spec.sizes[top] <= MOST_FILES
+    areas = spec.records.cells_within(by, [top] if is_within else [])
+    order = np.argsort(areas, kind="stable")
+    figures = contents.figures(table)
+    columns = [spec.columns[at] for at in by]
+    labelled = tidy.arrow_tables(columns, figures)
+    folder.mkdir()
+    for area, cells in enumerate(np.split(order, np.cumsum(np.bincount(areas))[:-1])):
+        runs = np.array_split(cells, len(cells) // _PIECE + 1)
+        parts = (labelled(run, {k: own[run] for k, own in figures.items()}) for run in runs)
+        tidy.write_parquet_parts(folder / f"part-{area + 1:04}.parquet", parts)
 
 
 def file_stem(names: tuple[str, ...]) -> str:

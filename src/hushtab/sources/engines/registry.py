@@ -5,7 +5,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hushtab import limits
+from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.errors import DataError
 from hushtab.sources.engines import local, spark
 from hushtab.sources.engines.fingerprint import RowSum
@@ -14,6 +17,8 @@ from hushtab.sources.levels.coder import blank_report
 from hushtab.sources.levels.report import PEOPLE, ReadReport
 from hushtab.sources.levels.units import require_exact_ids
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.structure.invariants import cell_name
+from hushtab.support.words import counted
 
 Opening = AbstractContextManager[tuple[Rows, ReadReport]]
 
@@ -59,4 +64,25 @@ def opened(
                 f"The frequencies add up to more than {limits.ROWS:,} people, which is the limit. "
                 "Check that column. Nothing was spent."
             )
+        for view in spec.views:
+            if view.invariants and not isinstance(data, AlreadyRead):
+                report.by_entity[view.entity].off_invariants += _gaps(view, rows.of(view))
         yield rows, report
+
+
+def _gaps(spec: CheckedSpec, rows: Rows) -> list[str]:
+    """Tell the curator where the data differs from an invariant. The release never learns of it."""
+    found = []
+    for invariant in spec.invariants:
+        counts = rows.totals(Layout(plain_axes(spec.sizes), padded([invariant.by])))
+        gaps = np.abs(counts - invariant.counts)
+        if gaps.any():
+            worst = int(gaps.argmax())
+            cells = counted(int(np.count_nonzero(gaps)), "cell")
+            cell = cell_name([spec.columns[at] for at in invariant.by], worst)
+            found.append(
+                f"The data differs from {invariant.name} in {cells}: {cell} has {counts[worst]:,}, "
+                f"not {invariant.counts[worst]:,}. The invariant is published as declared. The gap "
+                "is spread over the other counts, and their intervals do not allow for it."
+            )
+    return found

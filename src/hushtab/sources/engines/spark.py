@@ -1,5 +1,6 @@
 """The cluster engine. Coding, grouping by unit, row limits and counting run on the executors.
 
+So does the fitting of areas below the top level, on values whose noise the driver has drawn.
 The driver gets the tables' cells, and how many rows were odd or left out. The odd values stay on
 the cluster. It also gets the weights of any values among which levels are found, and, for a ledger,
 a sum of the rows' hashes. Each row of the frames here holds one pickled item.
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
 
@@ -26,13 +27,14 @@ from hushtab.sources.formats.batch import Batch, locate
 from hushtab.sources.levels.coder import blank_report
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
-from hushtab.support import progress
+from hushtab.support import progress, workers
 
 Batches = Iterator[pa.RecordBatch]
 
 _SCHEMA = "bucket long, item binary"
 _REPORT = -1  # the bucket of an item that says how a partition was read
 _BUCKETS = (16, 4096)  # the fewest and the most; between those, two for each file that is read
+_TASKS_AT_ONCE = 128  # each a few megabytes, which pass through the driver
 
 
 class _Spread:
@@ -113,7 +115,17 @@ def opened(
                 bundles = in_order.mapInArrow(_bundle, _SCHEMA)
             holdings = Holdings(spec, _Spread(bundles, held))
             holdings.add_losses(report.by_entity)
-        yield holdings.rows(spec.views[-1]), report
+        with workers.on_cluster(partial(_spread_out, frames[0].sparkSession)):
+            yield holdings.rows(spec.views[-1]), report
+
+
+def _spread_out(session: Any, work: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
+    """Do work on noisy values on the executors. It draws no noise, so Spark may repeat a task."""
+    waiting = iter(tasks)
+    while some := [_row(task, at) for at, task in enumerate(islice(waiting, _TASKS_AT_ONCE))]:
+        frame = session.createDataFrame(pa.Table.from_batches(some), _SCHEMA)
+        results = frame.repartition(len(some)).mapInArrow(partial(_each, work), _SCHEMA).toArrow()
+        yield from _items(iter(results.sort_by("bucket").to_batches()))
 
 
 def _fields(own: Input) -> Any:
@@ -163,7 +175,7 @@ def _bundle(batches: Batches) -> Batches:
 
 
 def _each(work: Callable[[Any], Any], batches: Batches) -> Batches:
-    return (_row(work(item)) for item in _items(batches))
+    return (_row(work(item), bucket) for bucket, item in _numbered(batches))
 
 
 def _together(work: Callable[[Iterable[Any]], Any], batches: Batches) -> Batches:

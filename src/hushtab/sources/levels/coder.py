@@ -32,6 +32,7 @@ def blank_report(spec: CheckedSpec) -> ReadReport:
         column.name: ColumnReport(
             column.other,
             is_date=isinstance(column.kind, Dates),
+            is_area=at in spec.hierarchy,
             is_summed=isinstance(column.kind, WholeNumbers)
             and (at in summed or column.name in measured or column.other is None),
         )

@@ -33,6 +33,7 @@ class ColumnReport:
     examples: Counter[str] = field(default_factory=Counter)
     ambiguous_example: str = ""
     is_date: bool = False
+    is_area: bool = False
     code_or_label: int = 0
     is_summed: bool = False  # a whole-number column that would be better as a measure
 
@@ -70,7 +71,9 @@ class ColumnReport:
             )
         if self.blank and self.other is None:
             found.append(f"{_rows(self.blank)} blank, left out.")
-        if self.other is None and (self.blank or self.unmatched):
+        if self.is_area and self.unmatched:
+            found.append("The geography's file lacks these areas. To keep them, add them to it.")
+        elif self.other is None and not self.is_area and (self.blank or self.unmatched):
             found.append('To keep them, declare the values or add other = "Not stated".')
         if self.is_summed and self.unmatched:
             found.append(
@@ -100,6 +103,7 @@ class ReadReport:
     faults: Counter[Fault] = field(default_factory=Counter)
     fault_places: dict[Fault, list[str]] = field(default_factory=dict)
     orphans: Counter[str] = field(default_factory=Counter)  # by the parent that they lack
+    off_invariants: list[str] = field(default_factory=list)  # a sentence for each
     is_parent: bool = False
     is_wide: bool = False
     keeps_one_row: bool = False
@@ -146,11 +150,12 @@ class ReadReport:
 
     @property
     def is_lossy(self) -> bool:
-        """Say whether anything was left out, or read on a guess."""
+        """Say whether anything was left out, read on a guess, or unlike its invariant."""
         if self.entities or self.orphans.total():
             return not self.entities or any(own.is_lossy for own in self.entities.values())
         doubtful = any(column.ambiguous or column.code_or_label for column in self.columns.values())
         doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
+        doubtful |= bool(self.off_invariants)
         return self.left_out > 0 or self.undecodable > 0 or doubtful or bool(self.faults)
 
     def add_batch(self, batch: Batch, rows: int) -> None:
@@ -198,7 +203,7 @@ class ReadReport:
         if self.entities:
             parts = self.entities.items()
             return [f"{name}: {text}" for name, own in parts for text in own.warnings()]
-        return self._of_cells() + self._of_rows()
+        return self._of_cells() + self._of_rows() + self.off_invariants
 
     def _of_cells(self) -> list[str]:
         found = [

@@ -1,0 +1,88 @@
+"""The report's account of the error at each level of areas, and by their size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushtab.inference.areas.ladder import area_axes
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.output.charts import Bar, Chart
+from hushtab.spec.text import table_title
+
+HEADER = ("Level", "Areas", "Middle count", "95% margin of a total", "Widest table", "Its margin")
+_EDGES = np.array([1, 10, 100, 1_000, 10_000, 100_000])
+_SIZES = (
+    "0",
+    "1 to 9",
+    "10 to 99",
+    "100 to 999",
+    "1,000 to 9,999",
+    "10,000 to 99,999",
+    "100,000 or more",
+)
+
+
+@dataclass(frozen=True)
+class AreaErrors:
+    """A row under HEADER for each level, and a chart of its totals' margins by size of area."""
+
+    rows: list[list[str]]
+    charts: list[Chart]
+
+
+def area_errors(contents: ReleaseData) -> AreaErrors | None:
+    """Describe the levels that the tables have, if they have any, and intervals."""
+    spec, domain = contents.spec, contents.domain
+    layout = contents.workload.layout
+    rmse = contents.table_rmse()
+    if rmse is None or not (axes := area_axes(domain)):
+        return None
+    family = domain.finest == domain.finest[domain.axes[axes[0]].column]
+    found = AreaErrors([], [])
+    for column in sorted(np.flatnonzero(family).tolist(), key=spec.sizes.__getitem__):
+        tables = np.flatnonzero((layout.tables == column).any(axis=1))
+        if not len(tables):
+            continue
+        widest = tables[layout.table_cells[tables].argmax()]
+        totals = contents.figures(contents.problem.layout_of([column]))
+        margins = _margins(contents, column)
+        name = spec.columns[column].name
+        found.rows.append(
+            [
+                name,
+                f"{spec.sizes[column]:,}",
+                f"{np.median(totals['count']):,.0f}",
+                f"±{margins.mean():,.1f}",
+                table_title(spec.names(layout.axes_of(widest))),
+                f"±{contents.critical_value * rmse[widest]:,.1f}",
+            ]
+        )
+        if margins.any():
+            found.charts.append(_by_size(name, totals, margins))
+    return found if found.rows else None
+
+
+def _margins(contents: ReleaseData, column: int) -> np.ndarray:
+    """Give the margins of a level's totals, before any interval is cut off at zero."""
+    table = contents.problem.layout_of([column])
+    unbiased = contents.unbiased().figures(table)
+    return (unbiased["high"] - unbiased["low"]) / 2 * ~contents.are_invariant(table)
+
+
+def _by_size(name: str, totals: dict[str, np.ndarray], margins: np.ndarray) -> Chart:
+    """Draw each size's mean margin as a share of its mean count, up to all of it."""
+    sizes = np.searchsorted(_EDGES, np.rint(totals["count"]), side="right")
+    bars = []
+    for size in np.unique(sizes).tolist():
+        own = sizes == size
+        margin = margins[own].mean()
+        share = margin / totals["count"][own].mean() if size else 1
+        text = f"±{margin:,.1f} ({_percent(share)})"
+        text = text if size else f"up to {max(totals['high'][own].mean(), 0):,.0f}"
+        label = f"{_SIZES[size]} ({np.count_nonzero(own):,} of them)"
+        bars.append(Bar(label, text, 0.5, round(99 * min(share, 1), 2), None))
+    return Chart(f"Margin of a total, by the published size of the {name}", bars, 0)
+
+
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if share >= 0.1 else f"{share:.1%}" if share >= 0.001 else "under 0.1%"
