@@ -13,6 +13,7 @@ nav:
       - mechanisms.md
       - statistics.md
       - linked.md
+      - geography.md
       - data.md
       - queries.md
       - ledger.md

@@ -5,6 +5,7 @@ python benchmarks/geography.py [blocks] [tracts] [million] [query] [synth]
 
 import json
 import math
+import shutil
 import sys
 import tempfile
 import time
@@ -93,13 +94,12 @@ def blocks(folder):
 
 def released(folder, data, runs=3):
     """Time the command that releases a folder's spec and saves it, beside what the plan says."""
-    code = (
-        "import shutil, hushtab.cli.main as cli, sys;"
-        f"shutil.rmtree({str(folder / 'out')!r}, ignore_errors=True);"
-        f"sys.argv[1:] = {['release', *map(str, [folder / 'spec.toml', data, '--out', folder / 'out'])]};"
-        "cli.main()"
-    )
-    return harness.median("-c", code, runs=runs) if runs > 1 else harness.run("-c", code)
+    costs = []
+    for _ in range(runs):
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        command = ["release", folder / "spec.toml", data, "--out", folder / "out"]
+        costs.append(harness.run("-m", "hushtab", *command))
+    return sorted(costs, key=lambda cost: cost.wall)[runs // 2]
 
 
 def planned(folder, rows):

@@ -49,6 +49,21 @@ def spec_of(columns, tables=None, privacy=None, **sections):
     )
 
 
+def suited_to(mechanism, spec):
+    """`areas` needs a geography, so for it the column c0 becomes the areas of two regions."""
+    if mechanism != "areas":
+        return spec
+    keys = spec.to_dict()
+    areas = [str(level) for level in spec.columns["c0"]]
+    del keys["columns"]["c0"]
+    keys["geography"] = {
+        "levels": ["region", "c0"],
+        "areas": {"region": ["A", "B"], "c0": areas},
+        "parents": {"region": [at % 2 for at in range(len(areas))]},
+    }
+    return hushtab.Spec.from_dict(keys)
+
+
 def simulated(sizes, rows, seed=0, classes=3):
     """Rows from a few latent classes, so that columns depend on each other."""
     rng = np.random.default_rng(seed)

@@ -19,8 +19,27 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
+@pytest.fixture
+def with_public_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    texts = blocks(ROOT / "docs/geography.md", "csv")
+    for name, text in zip(("areas.csv", "counties.csv"), texts, strict=True):
+        (tmp_path / name).write_text(text)
+
+
+def test_the_guide_to_small_areas_runs(with_public_files, tmp_path):
+    page = ROOT / "docs/geography.md"
+    (tmp_path / "spec.toml").write_text(blocks(page, "toml")[0])
+    (tmp_path / "people.csv").write_text(
+        "block,age\n" + "1001,9\n1002,40\n1003,70\n2001,40\n" * 300
+    )
+    names = {}
+    exec(blocks(page, "python")[0], names)
+    assert names["out"].counts("county").tolist() == [900, 300]
+
+
 @pytest.mark.parametrize("text", [t for p in PAGES for t in blocks(p, "toml") if "[privacy]" in t])
-def test_specs_can_be_planned(text):
+def test_specs_can_be_planned(text, with_public_files):
     assert hushtab.plan(hushtab.Spec.from_dict(tomllib.loads(text))).rho > 0
 
 

@@ -9,6 +9,7 @@ from helpers import (
     real,
     simulated,
     spec_of,
+    suited_to,
     true_counts,
 )
 
@@ -114,7 +115,8 @@ def test_exactly_the_budget_is_spent(mechanism, monkeypatch):
 
     monkeypatch.setattr("hushtab.workflows.access.Curator", remembered)
     sizes = [2] * 5 if mechanism in FOR_YES_NO else SIZES
-    hushtab.release(spec_of(sizes, privacy={"rho": 0.01}), simulated(sizes, 500), mechanism)
+    spec = suited_to(mechanism, spec_of(sizes, privacy={"rho": 0.01}))
+    hushtab.release(spec, simulated(sizes, 500), mechanism)
     assert [curator.remaining.amount for curator in curators] == [0]
 
 

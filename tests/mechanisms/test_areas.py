@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hushtab
-from hushtab.inference.areas import descent
-from hushtab.inference.records import whole
+from hushtab.inference.areas import descent, ladder
+from hushtab.inference.records import dealing, whole
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
@@ -26,6 +26,7 @@ SHAPES = {
     "a chain": [["block", "c0", "c1"], ["block", "c1", "c2"], ["block", "c3"]],
     "more detail above": [["block", "band"], ["block", "c1"], ["county", "c0", "c1", "c2"]],
     "a ring above": [["block", "c1"], {"all": 2, "of": ["c0", "c1", "c2", "county"]}],
+    "a ring": [["block", "c0", "c1"], ["block", "c1", "c2"], ["block", "c0", "c2"]],
     "another hierarchy": [["school", "c2"], ["tract", "c1"]],
     "no smallest areas": [["tract", "c2"], ["c0"]],
 }
@@ -61,9 +62,22 @@ def test_tables_add_up_and_reach_the_truth(shape, is_whole, tmp_path):
         assert_adds_up(out)
     for by in out.tables:
         assert (out.counts(*by).dtype.kind == "i") == is_whole
-        # The general search, which fits a ring, may leave a cell out by one.
-        slack = 1 if shape == "a ring above" else 0.02
-        np.testing.assert_allclose(out.counts(*by), country_counts(spec, PEOPLE, by), atol=slack)
+        np.testing.assert_allclose(out.counts(*by), country_counts(spec, PEOPLE, by), atol=0.02)
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+@pytest.mark.slow
+def test_a_ring_that_is_too_large_to_close_is_projected(is_whole, tmp_path, monkeypatch):
+    monkeypatch.setattr(ladder, "_MOST_GROWTH", 0)
+    fixed = [(["tract"], PEOPLE)] * is_whole
+    for rho in (0.05, 1e7):
+        spec = country_spec(AREAS, tmp_path, SHAPES["a ring above"], {"rho": rho}, fixed)
+        out = hushtab.release(spec, PEOPLE)
+        assert {"areas", "projection"} <= set(out.facts)
+        assert_adds_up(out)
+        assert len(out.synthesize()) == round(float(out.counts()))
+    for by in out.tables:  # the search for records may leave a cell out by one
+        np.testing.assert_allclose(out.counts(*by), country_counts(spec, PEOPLE, by), atol=1)
 
 
 TRAITS = st.lists(st.sampled_from(["c0", "c1", "c2", "c3"]), max_size=3, unique=True)
@@ -118,6 +132,7 @@ def test_any_spec_is_refused_at_once_or_meets_its_invariants_and_rules(
                 table = out.table(*by)
                 hit = np.all([table[c].isin(np.ravel(v)) for c, v in rule["where"].items()], axis=0)
                 assert not table["count"][hit].any()
+    assert len(out.synthesize(7)) == 7
     rows = out.synthesize()
     assert len(rows) == out.counts()
     assert not broken(rows).any()
@@ -225,6 +240,19 @@ def test_synthetic_rows_keep_every_area(shape, is_whole, tmp_path, monkeypatch):
     assert len(out.synthesize(100)) == 100
 
 
+@pytest.mark.filterwarnings("ignore:No table of counts")
+@pytest.mark.slow
+def test_rows_are_dealt_to_areas_when_the_levels_above_have_more_detail(tmp_path, monkeypatch):
+    monkeypatch.setattr(dealing, "_ROWS_AT_ONCE", 400)
+    spec = country_spec(AREAS, tmp_path, SHAPES["more detail above"], release=WHOLE)
+    out = hushtab.release(spec, PEOPLE)
+    rows = out.synthesize()
+    assert len(rows.merge(AREAS)) == len(rows)
+    for by in out.tables:
+        gaps = np.abs(country_counts(spec, rows, by) - out.counts(*by))
+        assert gaps.sum() <= (0 if "county" in by else 0.005 * len(rows))
+
+
 @pytest.mark.slow
 def test_many_nested_areas_take_the_same_way():
     areas, people = country(1200, 20_000)
@@ -295,9 +323,9 @@ def test_target_margins_are_met_with_a_geography(tmp_path):
 def test_areas_is_refused_where_it_cannot_run(tmp_path):
     with pytest.raises(hushtab.SpecError, match=r"needs a \[geography\]"):
         hushtab.plan(spec_of([3, 3]), "areas")
-    ring = [["block", "c0", "c1"], ["block", "c1", "c2"], ["block", "c0", "c2"]]
-    with pytest.raises(hushtab.SpecError, match="close a ring"):
-        hushtab.plan(country_spec(AREAS, tmp_path, ring), "areas")
+    ring = spec_of([50] * 5, [{"all": 3}], geography={"levels": ["a"], "areas": {"a": ["x", "y"]}})
+    with pytest.raises(hushtab.SpecError, match="large ring"):
+        hushtab.plan(ring, "areas")
 
 
 @pytest.mark.slow

@@ -5,7 +5,17 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FOR_ANY_COLUMNS, hospital, hospital_spec, planted, simulated, spec_of
+from helpers import (
+    FOR_ANY_COLUMNS,
+    country,
+    country_spec,
+    hospital,
+    hospital_spec,
+    planted,
+    simulated,
+    spec_of,
+    suited_to,
+)
 from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
@@ -76,7 +86,9 @@ def test_every_mechanism_replays(mechanism, case):
 @pytest.mark.slow
 def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
     privacy = {"rho": 0.5, "unit": "id", "max_rows": 3}
-    spec = spec_of([2] * 11, [{"all": 3}], privacy, release={"whole": whole})
+    order = 2 if mechanism == "areas" else 3  # it refuses a large ring in the smallest areas
+    spec = spec_of([2] * 11, [{"all": order}], privacy, release={"whole": whole})
+    spec = suited_to(mechanism, spec)
     data = simulated([2] * 11, 400).assign(id=np.arange(400) // 2)
     assert_replays(spec, data, pd.concat([data, *[data[:1].assign(id=-1)] * 50]), mechanism)
 
@@ -87,6 +99,23 @@ def test_pure_dp_replays(mechanism):
     privacy = {"epsilon": 1, "delta": 0, "unit": "id", "max_rows": 3}
     spec = hushtab.Spec.from_dict(QUERIES.to_dict() | {"privacy": privacy})
     assert_replays(spec, DATA, plus(1000, c0=6), mechanism)
+
+
+@pytest.mark.parametrize("privacy", [{"rho": 0.5}, {"epsilon": 1, "delta": 0}])
+@pytest.mark.parametrize("block", ["00000", "00001", "not in the file"])
+@pytest.mark.parametrize("has_invariant", [False, True])
+@pytest.mark.slow
+def test_areas_replay_even_if_the_neighbour_breaks_an_invariant(
+    privacy, block, has_invariant, tmp_path
+):
+    areas, people = country()
+    people = people.assign(id=np.arange(len(people)) // 2)
+    tables = [["tract"], ["block", "c0"], ["county", "c0", "c1"], ["school"]]
+    privacy = privacy | {"unit": "id", "max_rows": 2}
+    spec = country_spec(areas, tmp_path, tables, privacy, [(["county"], people)] * has_invariant)
+    assert_replays(
+        spec, people, pd.concat([people, people[:9].assign(id=-1, block=block)]), "areas"
+    )
 
 
 ASKED = ["count", "sum(x)", "sd(x)", "median(x)", "quantile(c0, 0.9)", "share(x > 20 OR c1 = 1)"]

@@ -21,6 +21,7 @@ LOW_LIMITS = {
     "QUERY_WEIGHTS": 150,
     "EXPLICIT_DOMAIN": 60,
     "PROJECTED_CELLS": 150,
+    "AREA_CELLS": 200,
     "FITTED_CELLS": 120,
     "MODEL_LEVELS": 16,
 }
@@ -51,6 +52,12 @@ def specs(draw):
             [{"rho": 0.01}, {"rho": 20}, {"epsilon": 1, "delta": 0}, {"epsilon": 1, "delta": 1e-9}]
         )
     )
+    if draw(st.booleans()):  # of a field that the other columns read too
+        areas = {"areas": {"area": [str(level) for level in range(sizes[-1])]}}
+        sections["geography"] = {"levels": ["area"], "from": f"C{len(sizes) - 1}", **areas}
+        tables.append({"by": ["area", *draw(some_columns)]})
+    if not survey and draw(st.booleans()):
+        sections["invariants"] = [{"by": [], "count": 200}]
     release = {"whole": draw(st.booleans())}
     return sizes, spec_of(columns, tables, privacy, queries=queries, release=release, **sections)
 

@@ -123,6 +123,13 @@ class WeightedRecords(JointEstimate):
         add_counts(self.codes, tables, counts, self.weights)
         return counts
 
+    def cells_in(self, table: Sequence[int], sizes: Sequence[int]) -> np.ndarray:
+        """Give each record's cell in a table of these columns."""
+        cells = np.zeros(len(self.weights), np.int64)
+        for column in table:
+            cells = cells * sizes[column] + self.codes[column]
+        return cells
+
     def starting_records(self, total: int) -> "WeightedRecords | None":
         """Give the same records, with their weights scaled to this many rows."""
         if total == self.weights.sum():

@@ -15,7 +15,7 @@ from hushtab.errors import SpecError
 from hushtab.inference.algebra.residuals import Residuals
 from hushtab.inference.algebra.variance import Loads
 from hushtab.inference.areas.descent import Descent, Guide
-from hushtab.inference.areas.ladder import MOST_TABLES, area_axes, ladder_of
+from hushtab.inference.areas.ladder import MOST_TABLES, area_axes, ladder_of, with_rings_closed
 from hushtab.inference.base import Estimate, Outcome
 from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors, WholeTables
 from hushtab.inference.projection.nearest import project
@@ -46,11 +46,16 @@ class Areas(Mechanism):
         super().__init__(problem)
         if not area_axes(problem.domain) or problem.spec.table_count > MOST_TABLES:
             raise SpecError(f"`areas` needs a [geography], and at most {MOST_TABLES:,} tables.")
-        ladder = ladder_of(problem.domain, problem.workload)
+        closed = with_rings_closed(problem.domain, problem.workload)
+        if len(closed) > len(problem.workload):
+            problem = replace(problem, listed=closed)
+        self._layout = problem.loads.residuals
+        ladder = ladder_of(problem.domain, closed)
         if ladder is None or (ladder.top is not None and problem.budget.is_pure):
             raise SpecError(
-                "`areas` cannot order these tables: some close a ring, as all the pairs of three "
-                "columns do. Add the table of all those columns, or use another mechanism."
+                "`areas` cannot order these tables: the smallest areas' form a large ring, as all "
+                "the pairs of many columns do, or their rules and invariants cross. Use another "
+                "mechanism."
             )
         self._ladder = ladder
         self._measuring = (TabledLaplace if problem.budget.is_pure else _AroundInvariants)(problem)
@@ -71,7 +76,7 @@ class Areas(Mechanism):
         """Refuse too many cells, queries that are too large, and invariants that may clash."""
         problem = self.problem
         self._measuring.check()
-        require_cells(problem.loads.residuals.cells, limits.AREA_CELLS)
+        require_cells(self._layout.cells, limits.AREA_CELLS)
         if self._ladder.top is not None:
             residuals = problem.variance.loads(self._ladder.top.layout).residuals
             require_cells(residuals.cells, limits.PROJECTED_CELLS)
@@ -81,14 +86,14 @@ class Areas(Mechanism):
         """Give the noise in the unbiased counts."""
         measured = self._measuring.forecast(rows)
         assert measured is not None
-        return replace(measured, is_projected=True)
+        return replace(measured, problem=self.problem, is_projected=True)
 
     def effort(self, rows: int | None) -> Effort:
         """Estimate the effort, which follows the cells. benchmarks/geography.py checks it."""
         problem = self.problem
-        stored = problem.loads.residuals.cells
+        stored = self._layout.cells
         seconds = whole.SECONDS_A_CELL * stored + counting_seconds(problem, rows)
-        working = 24 * stored + 48 * int(problem.workload.layout.table_cells.max())
+        working = 24 * stored + 48 * int(self._layout.table_cells.max())
         if self._ladder.top is not None:
             cells = self._ladder.top.layout.cells
             seconds += Projection.seconds_for(cells)
@@ -110,7 +115,7 @@ class Areas(Mechanism):
         descent = Descent(
             self._ladder, Guide(measured.counts, measured.errors), top, total, is_whole
         )
-        layout = problem.loads.residuals
+        layout = self._layout
         kind = WholeTables if is_whole else ConsistentTables
         counts = kind(problem.domain, layout, descent.read(layout))
         return Outcome(self.name, counts, measured.errors, measured.counts, facts)

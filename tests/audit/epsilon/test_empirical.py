@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SeededStream, spec_of
+from helpers import SeededStream, spec_of, suited_to
 
 import hushtab
 from hushtab import audit
@@ -55,10 +55,11 @@ def test_planted_faults_are_caught(fault):
 def counter(mechanism, privacy):
     """Give a function that releases a table with so many rows of one person, alone in a cell."""
     spec = spec_of([2, 2], [{"all": 2}], privacy | {"unit": "id", "max_rows": MAX_ROWS})
+    spec = suited_to(mechanism, spec)
     schedule = releasing.scheduled(spec, mechanism)
 
     def count(rows):
-        codes = np.repeat([[0, 1], [0, 1]], [30, rows], axis=1).astype(np.uint8)
+        codes = np.repeat([[0, 1]] * len(spec.columns), [30, rows], axis=1).astype(np.uint8)
         data = rows_from(checked_spec_of(spec), Coded(codes, np.empty((0, 30 + rows))))
         contents = releasing.trial(schedule, data).main
         return contents.counts(contents.workload.layout)

@@ -1,4 +1,5 @@
 import datetime
+import json
 import os
 import sys
 from dataclasses import replace
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 from helpers import (
     FOR_YES_NO,
+    country,
+    country_spec,
     earners,
     engine_counts,
     hospital,
@@ -14,10 +17,12 @@ from helpers import (
     shared,
     simulated,
     spec_of,
+    suited_to,
 )
 from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
+from hushtab.inference.areas import descent, splitting
 from hushtab.mechanisms import REGISTRY
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import opened
@@ -93,7 +98,7 @@ def test_every_mechanism_replays_on_spark(spark, mechanism):
     bits = hushtab.Spec.from_dict(
         PEOPLE.to_dict() | {"columns": spec_of([2, 2]).to_dict()["columns"]}
     )
-    spec = bits if mechanism in FOR_YES_NO else PEOPLE
+    spec = bits if mechanism in FOR_YES_NO else suited_to(mechanism, PEOPLE)
     assert_replays(spec, rows.where("id < 1000"), rows, mechanism)
 
 
@@ -155,3 +160,30 @@ def test_linked_tables_units_and_found_levels_replay_across_engines(spark, tmp_p
     assert hushtab.check(spec, frames) == hushtab.check(spec, data)
     fewer = {name: frame[frame.id != data["visits"].id[0]] for name, frame in data.items()}
     assert_replays(spec, fewer, frames, "auto")
+
+
+def test_areas_are_fitted_on_the_executors_and_written_in_partitions(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(descent, "_PIECE", 100)
+    areas, people = country()
+    tables = [["county"], ["c1", "block"], ["school"], []]
+    spec = country_spec(areas, tmp_path, tables, invariants=[(["county"], people)])
+    log = []
+    with drawing_with(Recorder(log)):
+        here = hushtab.release(spec, people)
+    on_the_driver = []
+    nearest = splitting.Split.nearest
+    monkeypatch.setattr(  # executors are other processes, which have the method as it was
+        splitting.Split, "nearest", lambda *own: on_the_driver.append(len(own[1])) or nearest(*own)
+    )
+    with drawing_with(Replayer(log)):
+        there = hushtab.release(spec, spark.createDataFrame(people))
+    assert on_the_driver == [2, 3 * 2]  # the root's table and the counties', and none below
+    there.save(tmp_path / "out")
+    files = json.loads((tmp_path / "out/release.json").read_text())["tables"]
+    for entry, parts in zip(files, (3, 3, 1, 1), strict=True):
+        folder, by = tmp_path / "out" / entry["file"], entry["by"]
+        assert len(list(folder.glob("*.parquet"))) == parts
+        written = spark.read.parquet(str(folder)).toPandas().sort_values([*by, "count"])
+        expected = here.table(*by).sort_values([*by, "count"])
+        assert written.to_numpy().tolist() == expected.to_numpy().tolist()
+    assert (hushtab.load(tmp_path / "out").counts("block") == here.counts("block")).all()

@@ -30,6 +30,7 @@ class Guide:
     counts: Estimate
     errors: Variances | None = None
     scale: float = 1
+    keeps_invariants: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +90,7 @@ def _shared_out(prior: Prior | None, whole: bool, families: _Families) -> np.nda
 
 
 class Descent:
-    """Makes the tables of a ladder. `top` has those above it, and `total` is the root's count.
-
-    The invariants are met unless the guide is scaled.
-    """
+    """Makes the tables of a ladder. `top` has those above it, and `total` is the root's count."""
 
     def __init__(
         self, ladder: Ladder, guide: Guide, top: Estimate | None, total: float, whole: bool
@@ -119,7 +117,7 @@ class Descent:
             area = next((own for own in self._final if own and own[0] in columns), ())
             traits = tuple(column for column in columns if column not in area)
             order = area + traits
-            table = self._table(area, traits).reshape([self._records.sizes[c] for c in order])
+            table = self.table(area, traits).reshape([self._records.sizes[c] for c in order])
             tables.cut(values, at)[...] = table.transpose([order.index(c) for c in columns])
         return values
 
@@ -129,7 +127,7 @@ class Descent:
     def _layout(self, table: Table) -> Layout:
         return Layout(self._domain.columns, padded([table]))
 
-    def _table(self, area: Table, traits: Table) -> np.ndarray:
+    def table(self, area: Table, traits: Table) -> np.ndarray:
         """Give a finished table by [area, cell], from the smallest that holds it."""
         if area not in self._final:
             assert self._top is not None
@@ -148,8 +146,7 @@ class Descent:
         guides: dict[Table, np.ndarray] = {}
         for step in level.steps:
             within = [
-                guides[own] if own in guides else self._table(level.area, own)
-                for own in step.within
+                guides[own] if own in guides else self.table(level.area, own) for own in step.within
             ]
             table = self._step(level, step, within)
             if step.final:
@@ -163,7 +160,7 @@ class Descent:
         shape = len(level.parents), self._cells(step.traits)
         if not table:
             return np.full(shape, self._total, self._type)
-        if step.invariant is not None and self._guide.scale == 1:
+        if step.invariant is not None and self._guide.keeps_invariants:
             self._advance(math.prod(shape))
             return step.invariant.summed(self._records, table).reshape(shape).astype(self._type)
         layout = self._layout(table)
@@ -175,7 +172,7 @@ class Descent:
             None if errors is None else errors.variances(layout).reshape(shape),
             (self._records.chances(table) > 0).reshape(shape) if is_ruled else np.ones(shape, bool),
             level.parents,
-            None if level.above is None else self._table(level.above, step.traits),
+            None if level.above is None else self.table(level.above, step.traits),
             list(zip(places, within, strict=True)),
         )
         prior = None if errors is None else _prior_of(families)

@@ -5,16 +5,20 @@ each level, the widest tables are made one after another. Each must add up to it
 and agree with those before it. If it shares all of that with a single earlier table, those are the
 row and column sums of a matrix, and can always be met in whole counts.
 
-Tables that close a ring, such as all pairs of three traits, have no such order. Their level and
-those above it are the ladder's `top`, which is left to the general solvers.
+Tables that form a ring, such as all pairs of three traits, have no such order. Adding the table of
+all those traits gives them one. Failing that, their level and those above it are the ladder's
+`top`, which is left to the general solvers.
 """
 
+import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.cells.layout import PAD, Layout, padded
 from hushtab.inference.algebra.domain import Domain
 from hushtab.spec.structure.invariants import Invariant
@@ -26,6 +30,11 @@ Traits = frozenset[int]  # axes, each with the coarser ones of its chain
 # Without [geography], nested columns count as areas once the finest has this many levels.
 MANY_AREAS = 1_000
 MOST_TABLES = 20_000
+_MOST_STEPS = 300  # tables in one level
+_MOST_GUIDES = 20  # smaller tables that one step is held to; each adds to its time
+_MOST_IN_A_RING = 6  # traits, which have at most that many pairs or triples
+_MOST_GROWTH = 10  # the cells of a table that closes a ring, over those of all the others
+_CLOSING_WEIGHT = 1e-3  # nobody asked for that table, so it is mostly read from its parent's shares
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,9 @@ class Ladder:
     domain: Domain
     top: Workload | None
     levels: tuple[Level, ...]
+    # Records are made for the tables of `joined`, and then dealt down the last `dealt` levels.
+    joined: Workload
+    dealt: int
 
 
 @dataclass(frozen=True)
@@ -93,7 +105,30 @@ def ladder_of(domain: Domain, workload: Workload) -> Ladder | None:
         depth -= 1
     if not levels:
         return None
-    return Ladder(domain, planner.top(depth) if depth >= 0 else None, tuple(levels))
+    deepest = joined = depth + len(levels)
+    while joined > max(depth, 0) and not planner.can_be_joined(joined):
+        joined -= 1
+    top = planner.top(depth) if depth >= 0 else None
+    return Ladder(domain, top, tuple(levels), planner.top(joined), deepest - joined)
+
+
+def with_rings_closed(domain: Domain, workload: Workload) -> Workload:
+    """Add a table that holds each ring, from the lowest, for as long as those are not too large."""
+    chain = [PAD, *area_axes(domain)]
+    if len(chain) == 1 or len(workload) > MOST_TABLES:
+        return workload
+    most = min(_MOST_GROWTH * workload.layout.cells, limits.FITTED_CELLS)
+    least_weight = _CLOSING_WEIGHT * workload.weights.min()
+    while (table := _Planner(domain, chain, workload.layout).ring_closer()) is not None:
+        if math.prod(domain.spec.sizes[column] for column in table) > most:
+            break
+        layout = workload.layout
+        workload = Workload(
+            layout.with_tables(padded([*map(layout.axes_of, range(len(layout))), table])),
+            np.append(workload.weights, least_weight),
+            np.append(workload.margins, np.inf),
+        )
+    return workload
 
 
 class _Planner:
@@ -133,6 +168,27 @@ class _Planner:
         layout = Layout(self._domain.columns, padded(list(tables)))
         return Workload(layout, np.ones(len(layout)), np.full(len(layout), np.inf))
 
+    def can_be_joined(self, depth: int) -> bool:
+        """Say whether the tables down to a level have an order, if its areas count as a trait."""
+        return self._has_order(
+            {own.traits.union(self._chain[1 : min(own.depth, depth) + 1]) for own in self.tables}
+        )
+
+    def _has_order(self, tables: set[Traits]) -> bool:
+        widest = _widest(tables, most=len(self._domain.axes))
+        return widest is not None and _in_order(widest) is not None
+
+    def ring_closer(self) -> Table | None:
+        """Give the table of the traits that tables share, in the lowest level that has a ring."""
+        for depth in sorted({own.depth for own in self.tables}, reverse=True):
+            wanted = {own.traits for own in self.tables if own.depth >= depth}
+            if not self._has_order(wanted):
+                widest = _widest(wanted, _MOST_GUIDES) or wanted
+                uses = Counter(axis for traits in widest for axis in traits)
+                shared = self._columns(frozenset(axis for axis, count in uses.items() if count > 1))
+                return self._area(depth) + shared if len(shared) <= _MOST_IN_A_RING else None
+        return None
+
     def level(self, depth: int) -> Level | None:
         """Order one level's tables, if that can be done."""
         fixed = {own.traits: invariant for invariant, own in self._invariants if own.depth >= depth}
@@ -141,7 +197,7 @@ class _Planner:
             return None  # it fixes the areas of another hierarchy
         wanted = {own.traits for own in self.tables if own.depth >= depth}
         widest = _widest(wanted, most=len(self._domain.axes))
-        if widest is None:
+        if widest is None or len(wanted) > _MOST_STEPS:
             return None
         uneven = [traits for traits in widest if self._is_uneven(depth, traits)]
         if len(uneven) > 1 or (uneven and fixed):
@@ -172,7 +228,7 @@ class _Planner:
                     return None
                 guides = _widest({own for own in tables if own < traits} - {most}, len(tables))
                 within = [most, *(own for own in guides or () if not own < most)] if traits else []
-                columns = tuple(map(self._columns, within))
+                columns = tuple(map(self._columns, within[: 1 + _MOST_GUIDES]))
                 steps.append(Step(self._columns(traits), columns, traits == widest, invariant))
         return tuple(steps)
 

@@ -152,8 +152,12 @@ def mend(spec: CheckedSpec, records: np.ndarray) -> bool:
     return bool(broken.any())
 
 
-def _merged(records: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def without_repeats(spec: CheckedSpec, rows: WeightedRecords) -> WeightedRecords:
     """Join equal records."""
+    return _rows(spec, *_merged(rows.codes.T, rows.weights))
+
+
+def _merged(records: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     example, rank = distinct_rows(records)
     totals = np.zeros(len(example), np.int64)
     np.add.at(totals, rank, weights)

@@ -41,9 +41,7 @@ def meeting(domain: Domain, rows: WeightedRecords, invariant: Invariant) -> Weig
     spec = domain.spec
     wanted = np.array(invariant.counts)
     shape = [spec.sizes[column] for column in invariant.by]
-    cells = np.zeros(len(rows.weights), np.int64)
-    for column, size in zip(invariant.by, shape, strict=True):
-        cells = cells * size + rows.codes[column]
+    cells = rows.cells_in(invariant.by, spec.sizes)
     present = np.bincount(cells, rows.weights, len(wanted))
     if (present == wanted).all():
         return rows

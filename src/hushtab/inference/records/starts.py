@@ -24,7 +24,7 @@ def independent_rows(
 ) -> WeightedRecords:
     """Return a start that has each column's counts, and nothing more."""
     rng = np.random.default_rng(0)
-    weights = _first_weights(total)
+    weights = first_weights(total)
     singles = layout.find_all(padded([[column] for column in range(len(spec.sizes))]))
     codes = np.zeros((len(spec.sizes), len(weights)), np.int32)
     for finest in np.unique(spec.records.finest):
@@ -40,14 +40,16 @@ def independent_rows(
     return WeightedRecords(with_coarse_columns(spec, codes), weights)
 
 
-def joined_rows(domain: Domain, layout: Layout, targets: np.ndarray, total: int) -> WeightedRecords:
+def joined_rows(
+    domain: Domain, layout: Layout, targets: np.ndarray, weights: np.ndarray
+) -> WeightedRecords:
     """Return a start made by rounding the largest table, and joining the others on to it.
 
     Each step takes the table that shares most with the columns filled in so far. So tables that
-    form a tree are all met to within rounding. There must be at least one row.
+    form a tree are all met to within rounding. It begins with blank records of these `weights`.
     """
     spec = domain.spec
-    records = _PartRecords(domain, total)
+    records = _PartRecords(domain, weights)
     while True:
         shared_cells = records.known_sizes()[layout.tables].prod(axis=1)
         useful = np.flatnonzero(shared_cells < layout.table_cells)
@@ -62,7 +64,8 @@ def joined_rows(domain: Domain, layout: Layout, targets: np.ndarray, total: int)
     return WeightedRecords(with_coarse_columns(spec, records.codes), records.weights)
 
 
-def _first_weights(total: int) -> np.ndarray:
+def first_weights(total: int) -> np.ndarray:
+    """Give the weights of the records that a search for this many rows begins with."""
     return apportioned(np.ones(total if total <= _ONE_ROW_EACH else _HEAVY_RECORDS), total)
 
 
@@ -73,11 +76,11 @@ class _PartRecords:
     is filled in, and `codes[family]` holds the levels of that one.
     """
 
-    def __init__(self, domain: Domain, total: int) -> None:
+    def __init__(self, domain: Domain, weights: np.ndarray) -> None:
         sizes = domain.spec.sizes
         self._domain = domain
         self._rng = np.random.default_rng(0)
-        self.weights = _first_weights(total)
+        self.weights = weights
         self.known: dict[int, int] = {}
         self.codes = np.zeros((len(sizes), len(self.weights)), np.min_scalar_type(max(sizes)))
 

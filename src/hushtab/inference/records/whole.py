@@ -5,23 +5,26 @@ import dataclasses
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import Layout, ascending, distinct_rows, padded, widened
+from hushtab.cells.layout import Layout, apportioned, ascending, distinct_rows, padded, widened
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.algebra.variance import Variance
 from hushtab.inference.areas.descent import Descent, Guide
-from hushtab.inference.areas.ladder import MANY_AREAS, Ladder, ladder_of
+from hushtab.inference.areas.ladder import MANY_AREAS, Ladder, ladder_of, with_rings_closed
 from hushtab.inference.base import Estimate, Outcome, WeightedRecords
 from hushtab.inference.measured.consistent import WholeTables
 from hushtab.inference.records import invariants
-from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of
-from hushtab.inference.records.starts import independent_rows, joined_rows
+from hushtab.inference.records.dealing import dealt
+from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of, without_repeats
+from hushtab.inference.records.starts import first_weights, independent_rows, joined_rows
 from hushtab.spec.workload import Workload
 
 # A requested table weighs at least 1. More fits unrequested marginals closer, at its expense.
 _MARGINAL_WEIGHT = 0.5
 _POLISH = 1.5e9  # a model's own rows start close, and need less effort
+# The records that whole tables are joined in. Fewer would tie unrelated columns together in lumps.
+_GRAINS = 3_000_000
 _SECONDS_A_RECORD = 3e-5  # in the search
 SECONDS_A_CELL = 4e-7  # down a ladder
 _SMALL_TABLE = 256  # cells; the search mends such tables from any start
@@ -43,38 +46,51 @@ def rows_like(domain: Domain, workload: Workload, counts: Estimate, total: int) 
 
     They meet the invariants if that is their total. Many areas are first made whole one by one.
     """
-    ladder = _ladder_of_many(domain, workload)
+    closed = with_rings_closed(domain, workload)
+    workload = closed if counts.supports(closed.layout).all() else workload
+    ladder = ladder_of(domain, workload)
+    if ladder is None or not (isinstance(counts, WholeTables) or _has_many_areas(ladder)):
+        return searched_rows(domain, workload, counts, total)
     own = total_to_publish(domain, counts)
-    if ladder is not None and not (counts.is_whole and total == own):
+    if not (counts.is_whole and total == own):
         top = None if ladder.top is None else searched_rows(domain, ladder.top, counts, total)
-        guide = Guide(counts, scale=1 if total == own else total / max(own, 1))
+        guide = Guide(counts, None, total / own if own else 1, keeps_invariants=total == own)
         layout = Variance(domain).loads(workload.layout).residuals
         counts = WholeTables(domain, layout, Descent(ladder, guide, top, total, True).read(layout))
+    if ladder.dealt and total and not _has_rules_on_areas(ladder):
+        rows = searched_rows(domain, ladder.joined, counts, total)
+        return _meeting(domain, workload, dealt(ladder, rows, counts))
     return searched_rows(domain, workload, counts, total)
 
 
-def _ladder_of_many(domain: Domain, workload: Workload) -> Ladder | None:
-    ladder = ladder_of(domain, workload)
-    return ladder if ladder and len(ladder.levels[-1].parents) >= MANY_AREAS else None
+def _has_many_areas(ladder: Ladder) -> bool:
+    return len(ladder.levels[-1].parents) >= MANY_AREAS
+
+
+def _has_rules_on_areas(ladder: Ladder) -> bool:
+    family = ladder.domain.finest[ladder.levels[-1].area[0]]
+    return any(family in masks for masks in ladder.domain.spec.records.masks)
 
 
 def seconds_for_rows(domain: Domain, workload: Workload, rows: int | None) -> float:
     """Estimate the time of `rows_like`."""
-    cells = workload.layout.cells
-    if (ladder := _ladder_of_many(domain, workload)) is None:
-        return seconds_to_search(cells, rows)
-    return (
-        2 + 5 * SECONDS_A_CELL * cells + (ladder.top is not None) * seconds_to_search(cells, rows)
-    )
+    ladder = ladder_of(domain, workload)
+    if ladder is None or not _has_many_areas(ladder):
+        return seconds_to_search(workload.layout.cells, rows)
+    top = 0 if ladder.top is None else 2 * seconds_to_search(ladder.top.layout.cells, rows)
+    return 5 * SECONDS_A_CELL * workload.layout.cells + top
 
 
 def searched_rows(
     domain: Domain, workload: Workload, counts: Estimate, total: int
 ) -> WeightedRecords:
     """Give such records by a search over all the tables at once."""
-    rows = _searched(domain, workload, counts, total)
+    return _meeting(domain, workload, _searched(domain, workload, counts, total))
+
+
+def _meeting(domain: Domain, workload: Workload, rows: WeightedRecords) -> WeightedRecords:
     for invariant in invariants.within(domain, workload):
-        if sum(invariant.counts) == total:
+        if sum(invariant.counts) == rows.weights.sum():
             rows = invariants.meeting(domain, rows, invariant)
     return rows
 
@@ -89,14 +105,19 @@ def _searched(domain: Domain, workload: Workload, counts: Estimate, total: int) 
     targets = counts.read(layout).astype(float)
     targets = targets if targets[0] > 0 else interior(domain.spec, layout)
     targets *= total / targets[0]
+    if total and isinstance(counts, WholeTables):  # joining may well meet them all
+        joined = joined_rows(
+            domain, layout, targets, apportioned(np.ones(min(total, _GRAINS)), total)
+        )
+        is_exact = (joined.read(layout) == targets).all()
+        if is_exact and not any(map(np.any, domain.spec.records.broken(joined.codes))):
+            return without_repeats(domain.spec, joined)
     start, effort = _own_start(domain, layout, targets, counts, total)
-    if total and (layout.table_cells.max() > _SMALL_TABLE or isinstance(counts, WholeTables)):
-        joined = joined_rows(domain, layout, targets, total)
+    if total and layout.table_cells.max() > _SMALL_TABLE:
+        joined = joined_rows(domain, layout, targets, first_weights(total))
         own_loss, joined_loss = (
             loss_of(layout, rows.read(layout) - targets, weights) for rows in (start, joined)
         )
-        if not joined_loss and not any(map(np.any, domain.spec.records.broken(joined.codes))):
-            return joined
         if joined_loss < own_loss:
             start = joined
             effort = EFFORT

@@ -38,6 +38,7 @@ class Problem:
     budget: Budget
     matrix: Any = None  # the caller's further queries, one a row
     is_summary: bool = False  # if so, `workload` lists only a few small tables
+    listed: Workload | None = None  # tables that stand in for the spec's
 
     @classmethod
     def of(cls, spec: CheckedSpec, pure: bool = False, matrix: Any = None) -> "Problem":
@@ -109,6 +110,8 @@ class Problem:
     @cached_property
     def workload(self) -> Workload:
         """Give the listed tables, with their weights and targets."""
+        if self.listed is not None:
+            return self.listed
         return (summary_workload if self.is_summary else workload_of)(self.spec)
 
     @cached_property
