@@ -118,7 +118,7 @@ def test_any_spec_is_refused_at_once_or_meets_its_invariants_and_rules(
     try:
         hushtab.plan(spec, mechanism)
     except hushtab.SpecError as refusal:
-        assert "cannot both be promised" in str(refusal)  # noqa: PT017
+        assert "cannot all be promised" in str(refusal)  # noqa: PT017
         return
     out = hushtab.release(spec, people, mechanism)
     assert_adds_up(out)
@@ -309,6 +309,23 @@ def test_an_entity_may_own_the_geography_and_its_invariants(tmp_path):
     assert (out.counts("block") == country_counts(spec, PEOPLE, ["block"])).all()
     joined = trips.join(PEOPLE, on="id")
     assert (out.counts("tract", "mode") == country_counts(spec, joined, ["tract", "mode"])).all()
+
+
+def test_a_table_of_two_levels_is_that_of_the_smaller(tmp_path):
+    tables = [["county", "c1", "block"], {"all": 2, "of": ["county", "tract", "c2"]}]
+    out = hushtab.release(country_spec(AREAS, tmp_path, tables), PEOPLE)
+    assert out.tables == [("c1", "block"), ("tract",), ("county", "c2"), ("tract", "c2")]
+    assert out.counts("county", "c1", "block").sum(axis=0) == pytest.approx(
+        out.counts("c1", "block")
+    )
+
+
+@pytest.mark.slow
+def test_simulated_rows_are_rehearsed_with_their_own_invariants(tmp_path):
+    spec = country_spec(AREAS, tmp_path, USUAL, invariants=[(["county"], PEOPLE), ([], PEOPLE)])
+    runs = hushtab.rehearse(spec, rows=50_000, runs=1).set_index("mechanism")
+    assert "adaptive" not in runs.index
+    assert runs.rmse["areas"] < hushtab.plan(spec).rmse
 
 
 def test_target_margins_are_met_with_a_geography(tmp_path):

@@ -60,6 +60,8 @@ def test_a_file_as_people_save_it_reads_the_same(load, areas):
         (AREAS + "\nWest,W2,002\n", 'line 7: tract "002" is in county "W2", but line 2'),
         (AREAS + "East,E1,001\n", 'line 6: tract "001" is also on line 3'),
         ("Title\n" + AREAS + "East,,005\n", 'line 7: "county" is blank'),
+        (AREAS + "East,Rich, city,005\n", "line 6: it has more fields than the header"),
+        (AREAS + "East,E1,4\n", 'line 6: tract "4" is written "004" on line 5'),
         (AREAS.replace("county", "conty"), 'no column "county"'),
         ("state,county,tract\n", "at least one row"),
     ],
@@ -104,6 +106,7 @@ def test_an_invariant_is_copied_into_the_spec(load, totals):
     ("more", "rows", "message"),
     [
         ("", "West,7\n", 'no row for state "East"'),
+        ("", "West,2,598\nEast,1\n", "line 2: it has more fields"),
         ("", "West,7\nEast,1\nwest,7\n", 'line 4: state "West" is also on line 2'),
         ("", "West,7\nEast,1\nTotal,8\n", 'line 4: "Total" is not a level'),
         *(("", f"West,{x}\nEast,1\n", "line 2: the count") for x in ("-1", "2.5", "1.000", "x")),

@@ -34,7 +34,7 @@ def budget(privacy: Privacy, rho: Fraction) -> str:
 def protected(spec: CheckedSpec) -> str:
     """Say what one unit of privacy is."""
     if spec.privacy.unit is None:
-        return "each row"
+        return "each of the people that a line counts" if spec.has_frequency else "each row"
     limits = [
         counted(view.privacy.max_rows, "row") + (f" of {view.entity}" if view.entity else "")
         for view in spec.views

@@ -34,7 +34,12 @@ from hushtab.spec.statistics.breakdowns import (
 from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure, measures_from
 from hushtab.spec.statistics.statistic import COUNT, Filter
 from hushtab.spec.structure.entities import Entities, entities_from
-from hushtab.spec.structure.geography import area_nestings, hierarchies_of, with_area_columns
+from hushtab.spec.structure.geography import (
+    area_nestings,
+    hierarchies_of,
+    with_area_columns,
+    without_parents,
+)
 from hushtab.spec.structure.invariants import Invariant, invariants_from, require_agreement
 from hushtab.spec.structure.nesting import Nesting, derivations, fine_first
 from hushtab.spec.structure.records import PossibleRecords
@@ -348,6 +353,8 @@ def _tables(
     breakdowns: list[Breakdown] = []
     for number, table in enumerate(keys.tables, 1):
         who = f"table {number}"
+        if table.by is not None:
+            table = table.model_copy(update={"by": without_parents(table.by, keys.geography)})
         tables = table_set_from(table, columns, positions, who)
         margin = None if isinstance(table.margin, dict) else table.margin
         if not is_plain(table):

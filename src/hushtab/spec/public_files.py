@@ -41,7 +41,15 @@ class PublicFile:
             raise SpecError(f"{path} is not a UTF-8 CSV file ({error}). Save it as one.") from None
         if len(rows) < 2:
             raise SpecError(f"{path} needs a header, and at least one row.")
-        return cls(path, [name.strip() for name in rows[0]], rows[1:], lines[1:])
+        found = cls(path, [name.strip() for name in rows[0]], rows[1:], lines[1:])
+        width = max(at for at, name in enumerate(found.header, 1) if name)
+        for at, cells in enumerate(found.rows):
+            if len(cells) > width and "".join(cells[width:]).strip():
+                cause = (
+                    f'it has more fields than the header. Put a value with "{delimiter}" in quotes'
+                )
+                raise found.fault(at, cause)
+        return found
 
     def has(self, name: str) -> bool:
         """Say whether the header has this name."""

@@ -101,6 +101,8 @@ def workload_of(spec: CheckedSpec) -> Workload:
         block = columns if request.named else columns[combinations(len(columns), request.order)]
         tables[start : start + request.count, : request.order] = block
         start += request.count
+    if spec.hierarchy:
+        tables = _without_parents(spec, tables)
     counts = [request.count for request in spec.requests]
     weights = np.repeat([request.weight for request in spec.requests], counts)
     named = np.repeat([request.named for request in spec.requests], counts)
@@ -118,6 +120,15 @@ def workload_of(spec: CheckedSpec) -> Workload:
     if spec.release.objective == "levels":
         weights *= _by_level(spec, layout)
     return Workload(layout, weights, margins[rank[kept]])
+
+
+def _without_parents(spec: CheckedSpec, tables: np.ndarray) -> np.ndarray:
+    """Take from each table of an `all` entry the levels that hold another of its levels."""
+    depths = np.zeros(len(spec.columns) + 1, np.int64)
+    depths[list(spec.hierarchy)] = np.arange(len(spec.hierarchy)) + 1
+    own = depths[tables]
+    tables = np.where((own > 0) & (own < own.max(axis=1, keepdims=True)), PAD, tables)
+    return np.take_along_axis(tables, np.argsort(tables == PAD, axis=1, kind="stable"), axis=1)
 
 
 def _by_level(spec: CheckedSpec, layout: Layout) -> np.ndarray:

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab import limits
+from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.errors import HushtabError
 from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.inference.records.fitting import mend
+from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.pure import better_pure
@@ -66,6 +68,9 @@ def rehearse(
         raise HushtabError(f"runs is {runs}, but it must be from 1 to {limits.REHEARSALS:,}.")
     if isinstance(mechanisms, str):
         mechanisms = [mechanisms]
+    if public is None and checked.invariants:
+        spec = _with_simulated_invariants(spec, rows)
+        checked = checked_spec_of(spec)
     specs = [_with_epsilon(spec, epsilon) for epsilon in epsilons] if epsilons else [spec]
     names = mechanisms or _worth_trying(checked, rows)
     trials = [(name, releasing.scheduled(own, name)) for name, own in product(names, specs)]
@@ -88,7 +93,10 @@ def _worth_trying(spec: CheckedSpec, rows: int | None) -> list[str]:
     has_only_statistics = spec.tabulations and spec.requests == (JUST_THE_TOTAL,)
     if has_only_statistics or spec.linked or not spec.is_settled:
         return [spec.release.mechanism]
-    names = [own.mechanism for own in options_for(spec, rows) if own.seconds < _TOO_SLOW]
+    options = [own for own in options_for(spec, rows) if own.seconds < _TOO_SLOW]
+    if any(own.mechanism == Areas.name for own in options):  # models are slow on many areas
+        options = [own for own in options if own.rmse is not None]
+    names = [own.mechanism for own in options]
     return [Auto.name, *names] if better_pure(spec) else names or [spec.release.mechanism]
 
 
@@ -141,6 +149,17 @@ def _with_epsilon(spec: Spec, epsilon: float) -> Spec:
     keys = spec.to_dict()
     keys["privacy"].pop("rho", None)
     keys["privacy"] = {"delta": float(USUAL_DELTA)} | keys["privacy"] | {"epsilon": epsilon}
+    return Spec.from_dict(keys)
+
+
+def _with_simulated_invariants(spec: Spec, rows: int | None) -> Spec:
+    """Declare the simulated rows' own counts, since the real ones would be far from theirs."""
+    checked = checked_spec_of(spec)
+    keys = spec.to_dict()
+    with _rows_of(checked, None, rows) as data:
+        for own, invariant in zip(keys["invariants"], checked.invariants, strict=True):
+            counts = data.totals(Layout(plain_axes(checked.sizes), padded([invariant.by])))
+            own |= {"count": None, "counts": counts}
     return Spec.from_dict(keys)
 
 

@@ -31,8 +31,9 @@ def require_one_table(domain: Domain, workload: Workload) -> None:
     """Refuse invariants that records cannot be sure to meet together."""
     if len(found := within(domain, workload)) > 1:
         raise SpecError(
-            f"{found[0].name} and {found[1].name} cannot both be promised here, since neither "
-            "holds the other. Declare one invariant by all their columns, or drop one."
+            f"These cannot all be promised together: {'; '.join(own.name for own in found)}. Only "
+            "`areas` meets invariants that no one of them holds, and not if two cross within one "
+            "table, or if one is on a second hierarchy. Join them in one invariant, or drop one."
         )
 
 

@@ -172,8 +172,8 @@ class Problem:
         """Refuse whole counts beside queries that are answered apart from the tables."""
         if self.has_queries and self.spec.release.whole:
             raise SpecError(
-                "whole = true needs queries to be answered from tables. Use `optimal`, "
-                "`projection` or `adaptive`, with queries in SQL."
+                "whole = true, which invariants imply, needs queries to be answered from tables. "
+                "Use `optimal`, `projection` or `adaptive`, with queries in SQL."
             )
 
     def require_measurable(self, request: TableRequest, most: int = limits.RELEASE_CELLS) -> None:

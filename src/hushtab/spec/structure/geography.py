@@ -45,6 +45,7 @@ def areas_in_file(keys: GeographyKeys, folder: Path) -> dict[str, Any]:
     numbers: dict[str, list[int]] = {}  # each row's area, at each level
     for name in names:
         areas[name], numbers[name] = _numbered(file.column(name))
+        _require_one_spelling(file, name, areas[name], numbers[name])
     parents: dict[str, list[int]] = {}
     for coarse, fine in _links(keys):
         parents.setdefault(coarse, _parents(file, areas, numbers, coarse, fine))
@@ -66,6 +67,31 @@ def _numbered(texts: list[str]) -> tuple[list[str], list[int]]:
         if by_text[text] == len(areas):
             areas.append(text)
     return areas, [by_text[text] for text in texts]
+
+
+def _require_one_spelling(
+    file: PublicFile, name: str, areas: list[str], numbers: list[int]
+) -> None:
+    """Refuse 06 beside 6, which is most likely one area that has lost its zero on some lines."""
+    by_digits: dict[str, int] = {}
+    for number, area in enumerate(areas):
+        if area.isdigit() and (first := by_digits.setdefault(area.lstrip("0"), number)) != number:
+            line = file.lines[numbers.index(first)]
+            cause = f'{name} "{area}" is written "{areas[first]}" on line {line}. Write both alike'
+            raise file.fault(numbers.index(number), cause)
+
+
+def without_parents(by: list[str], keys: GeographyKeys | None) -> list[str]:
+    """Leave out each level that holds another of these, since an area implies its parents."""
+    hierarchies = [] if keys is None else hierarchies_of(keys)
+    above = {
+        name
+        for own in hierarchies
+        for at, fine in enumerate(own)
+        if fine in by
+        for name in own[:at]
+    }
+    return [name for name in by if name not in above]
 
 
 def _parents(
