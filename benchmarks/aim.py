@@ -1,8 +1,7 @@
 """The peer: dpmm's AIM on all 3-way tables. It runs in an environment of its own.
 
-Its default model size and iterations are too slow for a benchmark, so both are reduced. Its
-final fit would then start afresh and stop far short, so instead its last model gets 1,500 more
-iterations, which are not counted in its time.
+Its settings are its defaults, but for any that are given as JSON after the data and epsilon. The
+model that is scored is that of its last round, as in AIM's paper, with 2,500 more steps of fitting.
 """
 
 import json
@@ -14,18 +13,18 @@ import numpy as np
 import pandas as pd
 from dpmm.models.aim import AIM
 
-stored, epsilon = np.load(sys.argv[1]), float(sys.argv[2])
+stored, epsilon, settings = np.load(sys.argv[1]), float(sys.argv[2]), json.loads(sys.argv[3])
 codes, sizes = stored["codes"].astype(int), stored["sizes"].tolist()
 names = [f"c{at}" for at in range(len(sizes))]
 tables = list(combinations(range(len(sizes)), 3))
 domain = dict(zip(names, sizes, strict=True))
-aim = AIM(epsilon, 1e-9, max_model_size=1, n_iters=200, degree=3, domain=domain, n_jobs=1)
+aim = AIM(epsilon, 1e-9, degree=3, domain=domain, n_jobs=1, **settings)
 start = time.process_time()
 workload = [(tuple(names[at] for at in table), 1.0) for table in tables]
 aim.fit(pd.DataFrame(codes.T, columns=names), marginals_only=True, W=workload)
-cpu = time.process_time() - start
-aim.engine.iters = 1500
+aim.engine.iters = 2500
 model = aim.engine.estimate(aim.measures)
+cpu = time.process_time() - start
 errors = []
 for table in tables:
     shape = [sizes[at] for at in table]

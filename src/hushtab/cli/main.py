@@ -136,6 +136,10 @@ def release(
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Leave rows out without asking first.")
     ] = False,
+    start: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="An earlier release, or a PUBLIC file, to start from."),
+    ] = None,
 ) -> None:
     """Publish the spec's tables, spending its budget.
 
@@ -144,7 +148,7 @@ def release(
     from hushtab.cli.releasing import release_to_folder
     from hushtab.spec.model import Spec
 
-    release_to_folder(Spec.load(spec), data, out, mechanism, strict, not yes, books)
+    release_to_folder(Spec.load(spec), data, out, mechanism, strict, not yes, books, start or None)
 
 
 @app.command()

@@ -16,6 +16,11 @@ from hushtab.spec.model import Spec
 from hushtab.support.atomic import new_folder
 from hushtab.workflows import releasing
 from hushtab.workflows.access import Access
+from hushtab.workflows.starts import is_release
+
+_START_IS_PUBLIC = (
+    "Warning: {} is treated as PUBLIC. Its rows get no protection, and the release may reveal them."
+)
 
 
 def show_warnings(report: ReadReport) -> None:
@@ -34,6 +39,7 @@ def release_to_folder(
     strict: bool = False,
     ask: bool = False,
     ledger: Path | None = None,
+    start: list[str] | None = None,
 ) -> Publication:
     """Release into a new folder. The charge is done only once the folder is saved."""
 
@@ -43,10 +49,12 @@ def release_to_folder(
         if ask and on_terminal and report.is_lossy and not _confirmed():
             raise HushtabError("Stopped at your request. Nothing was spent.")
 
+    if start and not is_release(start):
+        output.warn(_START_IS_PUBLIC.format(", ".join(start)))
     # The folder is tried first, so a bad one costs nothing; the charge closes once it is in place.
     with ExitStack() as charge, new_folder(out) as staging:
         access = Access(data, ledger, strict, review)
-        publication = charge.enter_context(releasing.released(spec, access, mechanism))
+        publication = charge.enter_context(releasing.released(spec, access, mechanism, None, start))
         folder.write(publication, staging)
     with advising(f"The release is complete, in {out}. Do not run it again."):
         summaries.warn_if_weak(float(publication.budget.rho))

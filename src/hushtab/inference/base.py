@@ -85,10 +85,15 @@ class Estimate(Stored):
         """Give what one sampled row adds to each cell, which sets its sampling error."""
         return 1.0
 
-    def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
-        """Answer a query from the table of the columns that it uses."""
+    def table_for(self, domain: Domain, statement: Statement) -> tuple[QueryWeights, np.ndarray]:
+        """Give a query as weights on the table of the columns that it uses, and that table."""
         query = weights_for(domain, statement)
-        return Totals.without_noise(query.totals(self.read(query.plain_layout(domain))))
+        return query, self.read(query.plain_layout(domain))
+
+    def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
+        """Answer a query from its table."""
+        query, cells = self.table_for(domain, statement)
+        return Totals.without_noise(query.totals(cells))
 
     def starting_records(self, total: int) -> "WeightedRecords | None":
         """Give records for this many rows that are near the estimate, if it can suggest any."""
@@ -102,10 +107,10 @@ class JointEstimate(Estimate):
         """Give the flat counts of a query's table."""
         return self.read(query.layout)
 
-    def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
-        """Answer a query from the smallest table that tells its levels apart."""
+    def table_for(self, domain: Domain, statement: Statement) -> tuple[QueryWeights, np.ndarray]:
+        """Give a query as weights on the smallest table that tells its levels apart, and that."""
         query = weights_for(domain, statement, merge=True)
-        return Totals.without_noise(query.totals(self.viewed(query)))
+        return query, self.viewed(query)
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,6 +230,8 @@ class Outcome:
     listed: QueryAnswers | None = None
     sums: QueryAnswers | None = None  # the listed sums and means, if they were measured apart
     statistics: Any = None  # a Tabulated, if the spec asks for more than plain counts
+    calibration: Any = None  # a Calibration, if the counts are a model's
+    measurements: Any = None  # the Measurements that it was fitted to, if they are tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,11 +243,25 @@ class NoisyTable:
     variances: np.ndarray | float
 
 
+@dataclass(frozen=True, eq=False)
+class NoisyPairs:
+    """Tables of two columns, less their row and column means, and each one's noise before that."""
+
+    layout: Layout
+    values: np.ndarray
+    variances: np.ndarray
+
+
 class Fitter(Protocol):
     """Turns noisy tables into a model. Each fit goes on from the last."""
 
-    def fit(self, tables: Sequence[NoisyTable], total: float, steps: int) -> None:
-        """Move the model of about `total` rows towards the tables."""
+    def fit(
+        self, tables: Sequence[NoisyTable], total: float, steps: int, firmness: float | None = None
+    ) -> None:
+        """Move the model of about `total` rows towards the tables.
+
+        A last fit has a `firmness`, which multiplies the pull of the model's prior.
+        """
 
     def enforce_rules(self) -> None:
         """Give no chance, from now on, to a record that breaks a rule."""

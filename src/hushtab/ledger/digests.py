@@ -14,7 +14,7 @@ from hushtab.cells.conditions import Amount, AmountTest, Condition, Indicator, L
 from hushtab.cells.layout import Axis, Layout
 from hushtab.cells.tallies import Scale, Tally
 from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
-from hushtab.core.requests.distances import DistanceRequest, Guess, Selection
+from hushtab.core.requests.distances import DistanceRequest, Guess, Selection, SizeDistanceRequest
 from hushtab.core.requests.keys import KeyRequest
 from hushtab.core.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
 from hushtab.core.requests.tables import TableRequest
@@ -42,6 +42,7 @@ _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
     Quantile: ("Quantile", ("counted", "positions", "share", "cost.amount", "cost.is_pure")),
     TableRequest: ("Query", ("layout", "cost.amount", "shares", "centred", "cost.is_pure")),
     Selection: ("Selection", ("guess", "allowances", "weights", "cost.amount")),
+    SizeDistanceRequest: ("SizeDistanceRequest", ("guess", "edges", "cost.amount", "cost.unit")),
     WorstAnswer: ("WorstAnswer", ("linear", "guesses", "cost.amount", "cost.is_pure")),
 }
 

@@ -1,6 +1,7 @@
 """The mechanisms, one a file. Each gets a Curator and a Problem, never rows or true counts."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -8,12 +9,13 @@ from hushtab.core.budget import Budget
 from hushtab.errors import SpecError, suggestion
 from hushtab.inference.records.invariants import require_one_table
 from hushtab.inference.records.whole import tables_to_fit
-from hushtab.mechanisms.adaptive import Adaptive
+from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.amounts.combined import assembled, least_budget
 from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.start import Start
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
@@ -45,7 +47,9 @@ def kind_named(name: str) -> type[Mechanism]:
     return REGISTRY.get(name, Mechanism)
 
 
-def chosen(spec: CheckedSpec, name: str | None, matrix: Any = None) -> Mechanism:
+def chosen(
+    spec: CheckedSpec, name: str | None, matrix: Any = None, start: Start | None = None
+) -> Mechanism:
     """Make the mechanism that the caller names, or else the spec."""
     kind = named_kind(spec, name)
     if spec.has_targets:
@@ -61,7 +65,7 @@ def chosen(spec: CheckedSpec, name: str | None, matrix: Any = None) -> Mechanism
     else:
         problem = Problem(spec, Budget(Fraction(1), "epsilon" if pure else "rho"), matrix)
         problem = problem.with_budget(least_budget(kind, problem) or problem.budget)
-    return assembled(kind, problem)
+    return assembled(kind, replace(problem, start=start))
 
 
 def named_kind(spec: CheckedSpec, name: str | None) -> type[Mechanism]:

@@ -18,7 +18,7 @@ from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
 from hushtab.inference.base import Outcome
 from hushtab.inference.models.histogram.model import is_small
-from hushtab.mechanisms.adaptive import Adaptive
+from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
@@ -40,8 +40,11 @@ class AutoSettings:
     # The shares of rho, and of epsilon, that count the rows. More chooses better near the line.
     rho_for_total: Fraction = Fraction(1, 500)
     epsilon_for_total: Fraction = Fraction(1, 50)
-    # The mean L1 error over rows at which a model takes over. Less gives up intervals sooner.
+    # The mean L1 error over rows at which a model takes over. Less gives up exact intervals sooner.
     too_noisy: float = 0.1
+    # The same for `adaptive`, with this many tables for each column, or with a public start.
+    too_noisy_if_many: float = 0.025
+    many_a_column: float = 4
     # With fewer tables than this, each is measured however noisy it is.
     fewest_tables: int = 3
     # Past this many tables of three or more columns, choosing among them takes too long.
@@ -59,6 +62,7 @@ class Auto(Mechanism):
     units = ("rho", "epsilon")
     is_model = True
     takes_weights = True
+    takes_start = True
     delegates = True
 
     def __init__(self, problem: Problem, settings: AutoSettings = SETTINGS) -> None:
@@ -69,7 +73,10 @@ class Auto(Mechanism):
         self._direct_kinds: list[type[Mechanism]] = (
             [Laplace] if is_pure else [Projection, Optimal, Gaussian]  # the best first
         )
-        by_record = is_pure or (problem.has_queries and is_small(spec) and not spec.release.whole)
+        is_of_queries = problem.has_queries and is_small(spec) and not spec.release.whole
+        by_record = is_pure or (
+            is_of_queries and (problem.start is None or problem.matrix is not None)
+        )
         self._model: type[Mechanism] = Mwem if by_record else Adaptive
         if spec.table_count > settings.most_selected and spec.order > 2 and not is_pure:
             summary = _feasible(Completion, problem)
@@ -124,13 +131,23 @@ class Auto(Mechanism):
         if not self._model_runs:
             return Choice(direct.name, "the columns are too large for a model")
         if rows is None:
-            line = f"{_error(forecast) / self._settings.too_noisy:,.0f} rows"
+            line = f"{_error(forecast) / self._too_noisy(forecast):,.0f} rows"
             return Choice(None, f"`{direct.name}` from about {line}, and `{model}` below that")
         share = _error(forecast) / max(rows, 1)
         measured = f"measuring everything would give an L1 error of about {share:,.0%} of the rows"
-        if share > self._settings.too_noisy:
+        if share > self._too_noisy(forecast):
             return Choice(model, f"{measured}, so a model should do better")
-        return Choice(direct.name, f"{measured}, and gives every cell an interval")
+        return Choice(direct.name, f"{measured}, and gives each cell an exact interval")
+
+    def _too_noisy(self, forecast: Forecast) -> float:
+        """Give the error past which a model does better. It gains from tables that overlap."""
+        settings = self._settings
+        if self._model is not Adaptive:
+            return settings.too_noisy
+        tables = len(forecast.workload) / len(self.problem.spec.columns)
+        tables = tables if self.problem.start is None else math.inf
+        ends = settings.too_noisy, settings.too_noisy_if_many
+        return float(np.interp(tables, (1, settings.many_a_column), ends))
 
     @staticmethod
     def wants_model(forecast: Forecast, rows: float) -> bool:
@@ -151,6 +168,7 @@ class Auto(Mechanism):
         settings = self._settings
         if curator.replays_format_1:  # its stored answers are those of another mechanism
             self._is_of_areas = False
+            self._settings = replace(settings, too_noisy_if_many=settings.too_noisy)
         choice = self.choice(problem.spec.release.rows)
         if choice.mechanism is None:
             share = settings.epsilon_for_total if problem.budget.is_pure else settings.rho_for_total
@@ -160,12 +178,23 @@ class Auto(Mechanism):
         kinds: list[type[Mechanism]] = [Areas, *self._direct_kinds, self._model]
         kind = next(kind for kind in kinds if kind.name == choice.mechanism)
         outcome = with_sums(kind.for_problem(problem)).run(curator)
-        return replace(outcome, facts={self.name: dataclasses.asdict(choice), **outcome.facts})
+        facts = dataclasses.asdict(choice)
+        if problem.start is not None and not kind.takes_start:
+            facts["start_unused"] = True
+        return replace(outcome, facts={self.name: facts, **outcome.facts})
 
     @classmethod
     def explain(cls, facts: Any) -> list[str]:
         """Say which mechanism ran, and why."""
         return [f"The mechanism `{facts['mechanism']}` was chosen because {facts['reason']}."]
+
+    @classmethod
+    def caveats(cls, facts: Any) -> list[str]:
+        """Say so if a start went unused."""
+        unused = (
+            f"The start was not used, since `{facts['mechanism']}` fits no model that takes one."
+        )
+        return [unused] * ("start_unused" in facts)
 
 
 def _error(forecast: Forecast) -> float:

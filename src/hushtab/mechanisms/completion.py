@@ -7,7 +7,8 @@ noisy values.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from hushtab.inference.base import Outcome
 from hushtab.inference.models.low_rank import Noisy, completed
 from hushtab.inference.models.mixture.model import Mixture
 from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
 from hushtab.mechanisms.common.forecast import Effort
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.yes_no import measured_parities, parity_request, require_yes_no
@@ -43,6 +45,8 @@ class CompletionSettings:
     held_out: int = 6
     # The least error in a parity, as a share of the rows. Trusting them more only slows the fit.
     model_error: float = 1e-4
+    # The share that measures the model's error, for intervals. More narrows them.
+    for_intervals: Fraction = Fraction(3, 100)
 
 
 SETTINGS = CompletionSettings()
@@ -81,6 +85,7 @@ class Completion(Mechanism):
         """Refuse too many parities, and queries that are too large."""
         self.problem.require_measurable(self._request)
         self.problem.require_answerable(from_model=True)
+        require_affordable(self.problem, self.problem.budget.share(self._settings.for_intervals))
 
     def effort(self, rows: int | None) -> Effort:
         """Estimate the effort, which follows the columns."""
@@ -93,7 +98,10 @@ class Completion(Mechanism):
         least_variance = self._settings.model_error**2
         subsets = self._request.layout.tables
         orders = parities.orders_of(subsets)
-        values, variances = measured_parities(curator, self._request)
+        share = 0 if curator.replays_format_1 else self._settings.for_intervals
+        for_intervals = self.problem.budget.share(share)
+        request = replace(self._request, cost=self._request.cost - for_intervals)
+        values, variances = measured_parities(curator, request)
         rows = max(values[0], math.sqrt(variances[0]))
         noisy = Noisy(subsets, values / rows, variances / rows**2 + least_variance)
         held_out = (orders > 1) & (np.arange(len(orders)) % self._settings.held_out == 0)
@@ -106,14 +114,15 @@ class Completion(Mechanism):
             facts |= _estimated_error(squares, own, spec.order)
         tensors = fitted.tensors
         mixture = Mixture.of_bits(self.problem.domain, tensors.means, tensors.masses * rows)
-        return Outcome(self.name, mixture, facts={self.name: facts})
+        calibration = calibrated(self.problem, curator, mixture, for_intervals)
+        return Outcome(self.name, mixture, facts={self.name: facts}, calibration=calibration)
 
     @classmethod
     def explain(cls, facts: Any) -> list[str]:
         """Give the model's rank, and what the held-out parities say of its error."""
         notes = [
             f"The counts come from a model of rank {facts['rank']}, fitted to "
-            f"{facts['parities']:,} parities. Cells have no intervals."
+            f"{facts['parities']:,} parities."
         ]
         if "rmse" in facts:
             notes.append(

@@ -16,9 +16,11 @@ from hushtab.core.requests.linear import Linear, LinearRequest, WorstAnswer
 from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
 from hushtab.inference.base import Outcome, QueryAnswers
+from hushtab.inference.models.calibration import Calibration
 from hushtab.inference.models.histogram.fitting import MultiplicativeWeights
 from hushtab.inference.models.histogram.model import Histogram, domain_size, is_small
 from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
 from hushtab.mechanisms.common.forecast import Effort, counting_seconds
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.support import progress
@@ -30,6 +32,8 @@ class MwemSettings:
 
     # The share of the budget that counts the rows.
     for_total: Fraction = Fraction(2, 100)
+    # The share that measures the model's error, for intervals. More narrows them.
+    for_intervals: Fraction = Fraction(5, 100)
     # The share of each round that chooses its answer. More chooses better, and measures worse.
     for_selection: Fraction = Fraction(3, 10)
     # Rounds for each root of the signal, by the budget's unit. More rounds are each noisier.
@@ -70,6 +74,7 @@ class Mwem(Mechanism):
         problem.require_no_whole_queries()
         least = problem.budget.split(2 * self._settings.most_rounds)
         problem.require_noise_fits(least, problem.explicit_matrix.linear.heaviest)
+        require_affordable(problem, problem.budget.share(self._settings.for_intervals))
         _ = problem.answerer
 
     def effort(self, rows: int | None) -> Effort:
@@ -93,7 +98,10 @@ class Mwem(Mechanism):
         total = float(np.clip(problem.noisy_total(curator, for_total), 1e-3, limits.ROWS))
         signal = total / math.sqrt(problem.unit_noise)
         rounds = self._rounds(signal)
-        each = (problem.budget - for_total).split(rounds)
+        for_intervals = problem.budget.share(
+            0 if curator.replays_format_1 else settings.for_intervals
+        )
+        each = (problem.budget - for_total - for_intervals).split(rounds)
         choosing = each.share(settings.for_selection)
         penalty = settings.penalty * (signal / 1000) ** 0.9
         model = MultiplicativeWeights(records.possible, total, penalty)
@@ -104,10 +112,13 @@ class Mwem(Mechanism):
                 self._measure(curator, LinearRequest(worst, each - choosing), records, model)
                 model.fit(10 if done + 1 < rounds else 200)
                 advance(1)
+        counts = Histogram(problem.spec, model.histogram)
+        calibration = calibrated(problem, curator, counts, for_intervals)
         return Outcome(
             self.name,
-            Histogram(problem.spec, model.histogram),
-            listed=self._listed(model.histogram),
+            counts,
+            listed=self._listed(counts, calibration),
+            calibration=calibration,
             facts={self.name: {"rounds": rounds}},
         )
 
@@ -138,13 +149,18 @@ class Mwem(Mechanism):
         weights = answer.matrix.toarray()[0][cell_of] / unit
         model.add(0 * cell_of, weights, measured.values / unit, measured.variances[0] / unit**2)
 
-    def _listed(self, histogram: np.ndarray) -> QueryAnswers | None:
+    def _listed(self, counts: Histogram, calibration: Calibration | None) -> QueryAnswers | None:
         problem = self.problem
         if not problem.has_queries:
             return None
-        with_tables = problem.answerer.answers(histogram) / problem.explicit_matrix.scales
+        with_tables = problem.answerer.answers(counts.values) / problem.explicit_matrix.scales
         values = with_tables[: -problem.workload.layout.cells]
-        return QueryAnswers(values, *np.full((2, len(values)), np.nan))
+        if calibration is None:
+            return QueryAnswers(values, *np.full((2, len(values)), np.nan))
+        linear = problem.explicit_matrix.linear
+        margins = calibration.of_queries(linear.matrix[: len(values)], counts.read(linear.counted))
+        stderr = margins / problem.explicit_matrix.scales[: len(values)] / problem.critical_value
+        return QueryAnswers(values, values, stderr**2)
 
 
 def _row(linear: Linear, answer: int) -> Linear:

@@ -26,6 +26,7 @@ from hushtab.inference.algebra.query_weights import QueryWeights
 from hushtab.inference.base import Estimate, JointEstimate, NoisyTable
 from hushtab.inference.models.mixture.candidates import ladder
 from hushtab.inference.models.mixture.model import Groups
+from hushtab.inference.models.mixture.priors import Independence
 from hushtab.mechanisms.common import model_start
 from hushtab.mechanisms.common.problem import Problem
 
@@ -138,9 +139,9 @@ class Corrector:
             {column: np.arange(len(own)) for column, own in counts.items()},
             {column: np.ones(len(own)) for column, own in counts.items()},
         )
-        fitter = model_start.new_fitter(
-            problem, groups, counts, total, settings.components, settings.penalty
-        )
+        strength = model_start.strength_of(problem, total, settings.penalty)
+        prior = Independence(strength, settings.components)
+        fitter = model_start.new_fitter(problem, groups, counts, total, prior)
         fitter.fit(tables, total, settings.steps)
         if problem.spec.rules:
             fitter.enforce_rules()

@@ -144,6 +144,10 @@ class ReleaseData:
             if outcome.unbiased is not None:
                 centre = outcome.unbiased.read(tables)
                 possible = interior(self.spec, tables) > 0
+        elif outcome.calibration is not None:
+            centre = count if outcome.unbiased is None else outcome.unbiased.read(tables)
+            margin = outcome.calibration.margins(tables, centre)
+            possible = interior(self.spec, tables) > 0
 
         fixed = self.are_invariant(tables)
 
@@ -156,9 +160,11 @@ class ReleaseData:
 
         def noisy_figures_of(cells: slice) -> dict[str, np.ndarray]:
             own = count[cells]
+            if margin is not None and centre is not None and possible is not None:
+                return _adjusted(own, _around(centre[cells], margin[cells]), possible[cells])
             if margin is not None:
                 return _around(own, margin[cells])
-            if variance is None:  # a model's cells have no valid interval
+            if variance is None:  # a model in a folder of format 1 was not calibrated
                 return _around(own, np.nan)
             stderr = np.sqrt(variance[cells])
             if centre is None or possible is None:

@@ -32,7 +32,7 @@ _SUM_AS_PUBLISHED = (
 )
 _SUM_FROM_A_MODEL = (
     "This sum or mean was not measured. It comes from a model of the counts, and can be far off "
-    "if the column has a long tail. Do not publish it: list it under [[queries]] in the spec."
+    "if the column has a long tail. To publish it, list it under [[queries]] in the spec."
 )
 
 
@@ -205,6 +205,8 @@ def _totals(contents: ReleaseData, statement: Statement) -> Totals:
     shape = len(statement.totals), math.prod(contents.spec.sizes[at] for at in statement.groups)
     if outcome.sums is not None and statement.text in contents.sum_starts:
         return _listed(outcome.sums, contents.sum_starts[statement.text], *shape)
+    if outcome.calibration is not None:
+        return _calibrated(contents, statement)
     if outcome.listed is not None and statement.text in contents.listed_starts:
         return _listed(outcome.listed, contents.listed_starts[statement.text], *shape)
     if outcome.errors is not None:
@@ -216,9 +218,20 @@ def _totals(contents: ReleaseData, statement: Statement) -> Totals:
     return outcome.counts.totals(contents.domain, statement, contents.critical_value)
 
 
+def _calibrated(contents: ReleaseData, statement: Statement) -> Totals:
+    """Read a query from a model, with the covariances that the model's measured errors imply."""
+    outcome = contents.outcome
+    query, cells = outcome.counts.table_for(contents.domain, statement)
+    values = query.totals(cells)
+    covariances = outcome.calibration.covariances(query, cells, contents.critical_value)
+    return Totals(values, values, covariances)
+
+
 def _undistorted(contents: ReleaseData, statement: Statement, totals: Totals) -> Totals:
     """Take a sum from before projection or rounding, which leave a little in every empty cell."""
-    if np.isnan(totals.unbiased).any():
+    is_measured = contents.outcome.sums is not None and statement.text in contents.sum_starts
+    is_modelled = contents.outcome.calibration is not None and not is_measured
+    if is_modelled or np.isnan(totals.unbiased).any():
         warnings.warn(_SUM_FROM_A_MODEL, RuntimeWarning, stacklevel=1)
         return totals
     was_published = contents.from_format_1 and statement.text in contents.listed_starts

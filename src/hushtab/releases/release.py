@@ -12,7 +12,7 @@ import numpy as np
 
 from hushtab.errors import HushtabError, advising
 from hushtab.inference.algebra import parities
-from hushtab.releases import estimates, querying, synthesis, tidy
+from hushtab.releases import estimates, measured, querying, synthesis, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts, report, workbook
 from hushtab.releases.output import folder as folder_format
@@ -95,7 +95,7 @@ class Release:
         if part.spec.weight is not None:
             raise HushtabError("Weighted counts have no standard error. Use table()'s intervals.")
         if outcome.errors is None or outcome.unbiased is not None:
-            remedy = "table()'s intervals, if any" if outcome.bounds is None else "error_bound()"
+            remedy = "table()'s intervals" + ("" if outcome.bounds is None else " or error_bound()")
             if outcome.errors is not None:
                 remedy += ", or .unbiased"
             raise HushtabError(
@@ -167,6 +167,21 @@ class Release:
                 f"The table by {list(by)} was not requested, so its error was not measured."
             )
         return float(bounds.values[number])
+
+    def measurements(self) -> Any:
+        """List the noisy tables that `adaptive` fitted its model to, for fitting another.
+
+        Each is a frame: a tuple of levels for each column, `count` and `stderr`. If its
+        attrs["centred"], row and column means were then taken from the counts and their noise.
+        With [entities], it gives a list for each, by name.
+        """
+        found = {entity: measured.frames(own) for entity, own in self._publication.parts.items()}
+        if not any(found.values()):
+            raise HushtabError(
+                "Only `adaptive` keeps its measurements, in folders of format 2 on. After "
+                "`projection`, see .unbiased."
+            )
+        return found.get("", found)
 
     def synthesize(self, rows: int | None = None) -> Any:
         """Make up rows of declared levels that keep the release's tables. It spends nothing.

@@ -15,6 +15,10 @@ from hushtab.spec.structure.invariants import Invariant
 from hushtab.spec.text import table_title
 from hushtab.support.words import counted
 
+_MODEL_INTERVALS = (
+    "A model's intervals come from measuring its own errors. They hold the true count for 95% or "
+    "more of its cells, but a pattern that the model missed can fall outside them."
+)
 _MUCH_DROPPED = 0.05
 
 
@@ -56,7 +60,9 @@ def notes(publication: Publication) -> list[str]:
         for view in publication.spec.views
         for own in view.invariants
     ]
-    return found + _of_parts(publication, lambda kind, facts: kind.explain(facts))
+    found += _of_parts(publication, lambda kind, facts: kind.explain(facts))
+    is_modelled = any(own.outcome.calibration is not None for own in publication.parts.values())
+    return found + [_MODEL_INTERVALS] * is_modelled
 
 
 def _invariant_title(spec: CheckedSpec, invariant: Invariant) -> str:

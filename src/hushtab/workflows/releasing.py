@@ -1,7 +1,7 @@
 """A release from start to end: check the spec, open a Curator, and run the mechanism."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,6 +17,7 @@ from hushtab.ledger import journal
 from hushtab.ledger.balance import Claim
 from hushtab.mechanisms.amounts.combined import assembled
 from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.start import Start
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.linked.schedule import Schedule
 from hushtab.releases import wording
@@ -30,6 +31,7 @@ from hushtab.spec.model import Spec, checked_spec_of, views_of
 from hushtab.spec.schema import ReleaseKeys
 from hushtab.support import progress
 from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
+from hushtab.workflows.starts import starts_for
 
 
 def release(
@@ -40,6 +42,7 @@ def release(
     *,
     queries: Any = None,
     strict: bool = False,
+    start: Any = None,
 ) -> Release:
     """Publish the spec's tables and queries from `data`: paths, a frame, or a database.
 
@@ -49,10 +52,13 @@ def release(
     `queries` is a matrix with a row for each further query and a column for each possible record.
     Rows that are left out, and values that match no level, give a ConfidentialWarning. With
     `strict`, rows left out raise DataError instead, before anything is spent.
+
+    `start` is an earlier Release, or a file or frame that is PUBLIC: it gets no protection. A model
+    begins from it, as far as the noisy measurements bear it out.
     """
     receipts: list[journal.Receipt] = []
     access = Access(data, ledger, strict, charging=partial(journal.charged, keep=receipts.append))
-    with progress.shown(), released(spec, access, mechanism, queries) as publication:
+    with progress.shown(), released(spec, access, mechanism, queries, start) as publication:
         for caveat in wording.caveats(publication):
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
         return Release(publication, *receipts)
@@ -60,15 +66,18 @@ def release(
 
 @contextmanager
 def released(
-    spec: Spec, access: Access, mechanism: str | None, matrix: Any = None
+    spec: Spec, access: Access, mechanism: str | None, matrix: Any = None, start: Any = None
 ) -> Iterator[Publication]:
     """Make a release. Until the block ends well, the ledger keeps its noise, so it can resume."""
-    schedule = scheduled(spec, mechanism, matrix, access.ledger is not None)
+    starts = {} if start is None else starts_for(spec, start, access.data)
+    schedule = scheduled(spec, mechanism, matrix, access.ledger is not None, starts)
     schedule.require_targets_met()
     checked = checked_spec_of(spec)
     problems = [own.problem for own in schedule.mechanisms.values()]
     asked = wording.asked_for(checked, sum(problem.table_count for problem in problems))
-    key = job_key(spec, schedule.name, None if matrix is None else problems[0].query_matrix.linear)
+    linear = None if matrix is None else problems[0].query_matrix.linear
+    started = [[*own.levels.items(), *own.codes.values()] for own in starts.values()]
+    key = job_key(spec, schedule.name, linear, *started)
     claim = Claim(f"release by {schedule.name}: {asked}", key, schedule.budget)
     with open_curator(checked, access, claim) as curator:
         yield _run(schedule, curator)
@@ -94,10 +103,14 @@ def without_noise(view: Spec, rows: Rows) -> ReleaseData:
 
 
 def scheduled(
-    spec: Spec, name: str | None, matrix: Any = None, has_ledger: bool = False
+    spec: Spec,
+    name: str | None,
+    matrix: Any = None,
+    has_ledger: bool = False,
+    starts: Mapping[str, Start] | None = None,
 ) -> Schedule:
     """Share out the budget, and refuse whatever can be refused while that is free."""
-    schedule = Schedule(spec, name, matrix, has_ledger)
+    schedule = Schedule(spec, name, matrix, has_ledger, starts)
     schedule.check()
     return schedule
 

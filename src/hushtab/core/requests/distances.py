@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import PAD, Layout
+from hushtab.cells.layout import PAD, Axis, Layout
 from hushtab.core.accounting import root_below
 from hushtab.core.budget import Budget
 from hushtab.core.requests.scales import Noise, noise_for
@@ -65,6 +65,41 @@ class DistanceRequest:
         power = 1 if self.cost.is_pure else 2
         sensitivity = Fraction((max_rows * GRAIN) ** power)
         return [noise_for(tables, sensitivity, 4 * GRAIN, self.cost.split(len(tables)))]
+
+
+@dataclass(frozen=True, eq=False)
+class SizeDistanceRequest:
+    """Measure the distance in grains over all the tables, split by the size of each cell's guess.
+
+    A cell's size is public. So a row moves the answers by at most one for each table, in all.
+    """
+
+    guess: Guess
+    edges: np.ndarray
+    cost: Budget
+    tally: ClassVar[None] = None
+
+    @property
+    def counted(self) -> Layout:
+        return self.guess.layout
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout((Axis(0, len(self.edges) + 1),), np.zeros((1, 1), np.int32))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.searchsorted(self.edges * GRAIN, self.guess.grains, side="right")
+
+    def answers(self, counts: np.ndarray) -> np.ndarray:
+        distances = np.zeros(self.layout.cells, np.int64)
+        np.add.at(distances, self.sizes, np.abs(counts * GRAIN - self.guess.grains))
+        return distances
+
+    def noise(self, max_rows: int) -> list[Noise]:
+        each_row = len(self.counted) * GRAIN
+        sensitivity = Fraction((max_rows * each_row) ** (1 if self.cost.is_pure else 2))
+        return [noise_for(np.arange(1), sensitivity, 4 * each_row, self.cost)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,6 +60,13 @@ class Residuals:
         gather(tables, self._steps, self.layout.group_of, self._ones)
         return tables
 
+    def rake(self, tables: np.ndarray, most_sweeps: int) -> float:
+        """Scale positive tables to add up to the coarser ones, in place. Give the gap left."""
+        fine = np.searchsorted(self.layout.offsets, self._steps[:, 0])
+        order = np.lexsort((fine, -self.depths[fine]))
+        starts = np.flatnonzero(np.diff(fine[order], prepend=-1, append=-1))
+        return float(_rake(tables, self._steps[order], starts, self.layout.group_of, most_sweeps))
+
     def per_cell(self, weights: np.ndarray) -> np.ndarray:
         """Give each table's weight to its cells, in a way that keeps the residuals orthogonal.
 
@@ -132,3 +139,43 @@ def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
                         target[i] += part * source[i]
             fine += size * inner
             coarse += groups * inner
+
+
+@compiled()
+def _rake(
+    values: np.ndarray, steps: np.ndarray, starts: np.ndarray, group_of: np.ndarray, sweeps: int
+) -> float:
+    """Sweep each table's steps, which begin at `starts`, until it meets the coarser tables."""
+    largest = gap = 0.0
+    for table in range(len(starts) - 1):
+        for _ in range(sweeps):
+            gap = 0.0
+            for step in range(starts[table], starts[table + 1]):
+                gap = max(gap, _scale(values, steps[step], group_of))
+            if gap < 1e-4:
+                break
+        largest = max(largest, gap)
+    return largest
+
+
+@compiled()
+def _scale(values: np.ndarray, step: np.ndarray, group_of: np.ndarray) -> float:
+    """Scale fine cells to add up to the coarse ones, and give the largest gap that there was."""
+    fine, coarse, first, outer, size, groups, inner = step
+    gap = 0.0
+    sums = np.empty(groups * inner)
+    for _ in range(outer):
+        for i in range(len(sums)):
+            sums[i] = 0
+        for at in range(size):
+            for i in range(inner):
+                sums[group_of[first + at] * inner + i] += values[fine + at * inner + i]
+        for i in range(len(sums)):
+            gap = max(gap, abs(sums[i] - values[coarse + i]))
+            sums[i] = values[coarse + i] / sums[i] if sums[i] > 1e-280 else 1.0
+        for at in range(size):
+            for i in range(inner):
+                values[fine + at * inner + i] *= sums[group_of[first + at] * inner + i]
+        fine += size * inner
+        coarse += groups * inner
+    return gap

@@ -31,6 +31,7 @@ class Mechanism(ABC):
     tables_agree: ClassVar[bool] = True
     distorts_sums: ClassVar[bool] = False  # if so, listed sums are measured apart
     takes_weights: ClassVar[bool] = False  # if so, it may be named beside [survey]
+    takes_start: ClassVar[bool] = False  # if so, it can learn from public rows
     delegates: ClassVar[bool] = False  # if so, it only chooses another mechanism
 
     def __init__(self, problem: Problem) -> None:

@@ -23,11 +23,11 @@ def deviations(tables: int) -> float:
     )
 
 
-def share_for_bounds(tables: int, signal: float) -> Fraction:
+def share_for_bounds(tables: int, signal: float, most: Fraction) -> Fraction:
     """Enough budget, within reason, for that margin to be about as large as a model's error."""
     likely_error = 0.09 * (signal / 1000) ** -0.35
     wanted = tables * (deviations(tables) / (signal * likely_error)) ** 2
-    return Fraction(round(np.clip(100 * wanted, 2, 8)), 100)
+    return min(most, Fraction(round(np.clip(100 * wanted, 2, 100)), 100))
 
 
 def measured_bounds(curator: Curator, counts: Estimate, tables: Layout, cost: Budget) -> L1Bounds:

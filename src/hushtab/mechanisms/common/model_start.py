@@ -10,10 +10,12 @@ from hushtab.cells.layout import Layout
 from hushtab.core.budget import Budget
 from hushtab.core.requests.measurement import Measurement
 from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.base import Fitter
+from hushtab.inference.base import NoisyPairs
 from hushtab.inference.models.mixture import views
-from hushtab.inference.models.mixture.fitting import MOST_SIGNAL, MixtureFitter
+from hushtab.inference.models.mixture.fitting import MixtureFitter
+from hushtab.inference.models.mixture.misfit import MOST_SIGNAL
 from hushtab.inference.models.mixture.model import Groups
+from hushtab.inference.models.mixture.priors import Independence
 from hushtab.mechanisms.common.problem import Problem
 
 
@@ -70,15 +72,25 @@ def signal_of(problem: Problem, total: float) -> float:
     return min(total / math.sqrt(problem.unit_noise), MOST_SIGNAL)
 
 
+def strength_of(problem: Problem, total: float, penalty: float) -> float:
+    """Give the strength of a prior that has strength `penalty` at a signal of 1,000."""
+    return penalty * (signal_of(problem, total) / 1000) ** 0.9
+
+
 def new_fitter(
     problem: Problem,
     groups: Groups,
     counts: dict[int, np.ndarray],
     total: float,
-    components: int,
-    penalty: float,
-) -> Fitter:
-    """Start a model from each column's counts. `penalty` is its strength at a signal of 1,000."""
+    prior: Independence,
+    pairs: NoisyPairs | None = None,
+) -> MixtureFitter:
+    """Start a model from each column's counts."""
+    masses = masses_of(groups, counts, total)
+    return MixtureFitter(problem.domain, groups, masses, prior, pairs)
+
+
+def masses_of(groups: Groups, counts: dict[int, np.ndarray], total: float) -> np.ndarray:
+    """Give each group's share of the rows."""
     masses = [np.bincount(of, counts[column]) / total for column, of in groups.of_level.items()]
-    strength = penalty * (signal_of(problem, total) / 1000) ** 0.9
-    return MixtureFitter(problem.domain, groups, np.concatenate(masses), components, strength)
+    return np.concatenate(masses)

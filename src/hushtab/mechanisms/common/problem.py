@@ -22,6 +22,7 @@ from hushtab.inference.algebra.query_weights import weights_for
 from hushtab.inference.algebra.variance import Loads, Variance
 from hushtab.inference.base import Variances, critical_value
 from hushtab.inference.models.histogram.fitting import Answerer
+from hushtab.mechanisms.common.start import Start
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
 
@@ -39,6 +40,7 @@ class Problem:
     matrix: Any = None  # the caller's further queries, one a row
     is_summary: bool = False  # if so, `workload` lists only a few small tables
     listed: Workload | None = None  # tables that stand in for the spec's
+    start: Start | None = None  # public rows for a model to start from
 
     @classmethod
     def of(cls, spec: CheckedSpec, pure: bool = False, matrix: Any = None) -> "Problem":

@@ -19,6 +19,7 @@ from hushtab.mechanisms.amounts.combined import least_budget, require_targets_me
 from hushtab.mechanisms.amounts.shares import appetite
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.start import Start
 from hushtab.mechanisms.linked.row_limits import Sizes, size_request
 from hushtab.mechanisms.pure import better_pure, pure_mechanism
 from hushtab.spec.checked import CheckedSpec
@@ -55,12 +56,18 @@ class Schedule:
     """How a spec's budget is spent. `mechanisms` are those for the spec as it stands."""
 
     def __init__(
-        self, spec: Spec, name: str | None, matrix: Any = None, has_ledger: bool = False
+        self,
+        spec: Spec,
+        name: str | None,
+        matrix: Any = None,
+        has_ledger: bool = False,
+        starts: Mapping[str, Start] | None = None,
     ) -> None:
         self.spec = spec
         self._checked = checked = checked_spec_of(spec)
         self._name = name
         self._matrix = matrix
+        self._starts = starts or {}
         views = [checked_spec_of(view) for view in views_of(spec).values()]
         self._has_targets = any(map(_has_targets, views))
         self._require_combinable()
@@ -72,6 +79,7 @@ class Schedule:
         self._is_pure_choice = (
             may_be_pure
             and not has_ledger
+            and not starts
             and not checked.discovers
             and all(map(better_pure, views))
         )
@@ -91,6 +99,8 @@ class Schedule:
                 "A target margin cannot be promised before the levels and limits are known. Remove "
                 'the margins, or else discover = true and max_rows = "auto".'
             )
+        if self._starts:
+            _require_model(checked, self._name, self._has_targets)
         if self._matrix is not None and (checked.linked or checked.discovers):
             raise SpecError("A query matrix needs one entity, and levels that are known. Use SQL.")
 
@@ -147,7 +157,10 @@ class Schedule:
         views = {name: self.funded(checked_spec_of(own)) for name, own in views_of(spec).items()}
         if self._is_pure_choice:
             return {name: pure_mechanism(view) for name, view in views.items()}
-        return {name: mechanisms.chosen(v, self._name, self._matrix) for name, v in views.items()}
+        return {
+            name: mechanisms.chosen(view, self._name, self._matrix, self._starts.get(name))
+            for name, view in views.items()
+        }
 
     def key_requests(self) -> list[KeyRequest]:
         """Make the request that finds each column's levels."""
@@ -229,6 +242,23 @@ class Schedule:
                 if not most:
                     raise
                 most = most * 2 // 3
+
+
+def _require_model(spec: CheckedSpec, name: str | None, has_targets: bool) -> None:
+    """Refuse a start where `adaptive` could not run."""
+    kind = mechanisms.named_kind(spec, name)
+    obstacles = {
+        f"`{kind.name}`": not kind.takes_start,
+        "target margins": has_targets,
+        "survey weights": spec.weight is not None,
+        "delta = 0": spec.privacy.delta == 0,
+    }
+    for obstacle, is_present in obstacles.items():
+        if is_present:
+            raise SpecError(
+                f"A start cannot go with {obstacle}: only the model of `adaptive` can use one. "
+                "Remove one of the two."
+            )
 
 
 def _has_targets(view: CheckedSpec) -> bool:

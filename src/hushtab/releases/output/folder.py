@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import os
-from dataclasses import replace
+from dataclasses import fields, replace
 from fractions import Fraction
 from importlib.metadata import version
 from pathlib import Path
@@ -31,7 +31,7 @@ from hushtab.spec.schema import LIMIT_KEYS
 
 FORMAT_VERSION = 2
 _NOT_FINITE = ""  # a key that no spec can have
-_PARTS = ("counts", "errors", "unbiased", "bounds", "listed", "sums", "statistics")
+_PARTS = tuple(own.name for own in fields(Outcome) if own.name not in ("mechanism", "facts"))
 
 
 def write(publication: Publication, folder: Path) -> None:

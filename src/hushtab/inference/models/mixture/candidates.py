@@ -25,13 +25,16 @@ _MOST_CANDIDATES = 60_000
 _MOST_CELLS = 3_000_000
 
 
-def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> Groups:
-    """Join levels that are too small to learn about, unless a rule or nesting tells them apart."""
+def groups_for(domain: Domain, counts: dict[int, np.ndarray], *leasts: float) -> Groups:
+    """Join levels that are too small to learn about, unless a rule or nesting tells them apart.
+
+    Each of `leasts` is a size that is too small, and levels are joined only if all would join them.
+    """
     spec = domain.spec
     of_level = {}
     shares = {}
     for column in np.unique(domain.finest).tolist():
-        keys = [views.learnable_groups(spec.columns[column], counts[column], least)]
+        keys = [views.learnable_groups(spec.columns[column], counts[column], n) for n in leasts]
         keys += [masks[column] for masks in spec.records.masks if column in masks]
         keys += [
             domain.from_finest[c] for c in np.flatnonzero(domain.finest == column) if c != column
@@ -43,18 +46,19 @@ def groups_for(domain: Domain, counts: dict[int, np.ndarray], least: float) -> G
 
 def ladder(domain: Domain, column: int, counts: np.ndarray, least: float) -> list[Axis]:
     """Give views of a column, coarse to fine. A rung that would add nothing repeats another."""
+    fine = rung(domain, column, counts, least, len(counts))
+    coarse = [rung(domain, column, counts, least, size) for size in _RESOLUTIONS]
+    return [*(axis if axis.size < fine.size else fine for axis in coarse), fine]
+
+
+def rung(domain: Domain, column: int, counts: np.ndarray, least: float, size: int) -> Axis:
+    """Give one view of a column, with about this many positions."""
     declared = domain.spec.columns[column]
-    finest = int(domain.finest[column])
-    fine = views.learnable_groups(declared, counts, least)
-    masses = np.bincount(fine, counts)
-    rungs = dict[int, Axis]()
-    sizes = [
-        size if 1.3 * size < len(masses) else len(masses) for size in (*_RESOLUTIONS, len(masses))
-    ]
-    for size in set(sizes):
-        view = fine if size == len(masses) else views.coarser(declared, masses, size)[fine]
-        rungs[size] = Axis(finest, size, view[domain.from_finest[column]])
-    return [rungs[size] for size in sizes]
+    view = views.learnable_groups(declared, counts, least)
+    masses = np.bincount(view, counts)
+    if 1.3 * size < len(masses):
+        view = views.coarser(declared, masses, size)[view]
+    return Axis(int(domain.finest[column]), int(view.max()) + 1, view[domain.from_finest[column]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +92,7 @@ def candidates_for(
     by_size = np.argsort(sizes, axis=1, kind="stable")
     layout = every.with_tables(np.take_along_axis(tables, by_size, axis=1))
     columns = np.array([*(axis.column for axis in layout.axes), PAD])[layout.tables]
-    return Candidates(layout, _relevance(domain, workload, columns), columns)
+    return Candidates(layout, relevance(domain, workload, columns), columns)
 
 
 def _low_order_tables(domain: Domain, marginals: Layout, rng: np.random.Generator) -> np.ndarray:
@@ -128,7 +132,7 @@ def _affordable(every: Layout, most_cells: float, rng: np.random.Generator) -> n
     return useful[: max(1, np.searchsorted(np.cumsum(every.table_cells[useful]), _MOST_CELLS))]
 
 
-def _relevance(domain: Domain, workload: Workload, columns: np.ndarray) -> np.ndarray:
+def relevance(domain: Domain, workload: Workload, columns: np.ndarray) -> np.ndarray:
     """Give whole weights that grow with how much of the workload holds a candidate's pairs."""
     table, place = np.nonzero(workload.layout.tables != PAD)
     entries = (

@@ -5,7 +5,7 @@ agree. It works on groups of each finest column's levels; within a group, shares
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -104,8 +104,25 @@ class Mixture(JointEstimate):
         levels = self.groups.reduced(finest, self.domain.from_finest[column])
         return merged(own, 0, levels, self.domain.spec.sizes[column])
 
+    def evened(self, components: int) -> Self:
+        """Give about the same mixture, with this many components of equal mass."""
+        chances = self.chances.repeat(apportioned(self.masses, components), axis=1)
+        masses = np.full(components, self.masses.sum() / components)
+        return replace(self, chances=chances, masses=masses)
+
+    def mixed_with(self, finer: Self, share: float) -> Self:
+        """Give `share` of the rows to another mixture, whose groups each lie in one of these."""
+        parts = []
+        for column, rows in self.groups.rows.items():
+            within = finer.groups.reduced(column, self.groups.of_level[column])
+            shares = np.bincount(finer.groups.of_level[column], self.groups.shares[column])
+            parts.append(self.chances[rows][within] * shares[:, None])
+        chances = np.hstack([np.vstack(parts), finer.chances])
+        masses = np.append((1 - share) * self.masses, share * finer.masses)
+        return replace(finer, chances=chances[:, masses > 0], masses=masses[masses > 0])
+
     def starting_records(self, total: int) -> WeightedRecords:
-        """Draw records that have each component's share of each level to within one.
+        """Draw records, component by component, with each one's share of each level to within one.
 
         Past `_MOST_DRAWN` a record stands for several rows, and row fitting splits it as needed.
         """

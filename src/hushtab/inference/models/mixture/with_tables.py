@@ -8,7 +8,8 @@ import numpy as np
 from hushtab import limits
 from hushtab.cells.layout import Layout, padded
 from hushtab.inference.algebra.domain import Domain
-from hushtab.inference.base import Arrays, Estimate, Totals, WeightedRecords
+from hushtab.inference.algebra.query_weights import QueryWeights
+from hushtab.inference.base import Arrays, Estimate, WeightedRecords
 from hushtab.inference.measured.consistent import ConsistentTables
 from hushtab.inference.models.mixture.model import Mixture
 from hushtab.spec.checked import CheckedSpec
@@ -36,12 +37,12 @@ class TablesWithModel(Estimate):
                 result[tables.cells_of(own)] = source.read(tables.with_tables(tables.tables[own]))
         return result
 
-    def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
-        """Answer a query from the measurements if they imply it, and otherwise from the model."""
+    def table_for(self, domain: Domain, statement: Statement) -> tuple[QueryWeights, np.ndarray]:
+        """Take a query's table from the measurements if they imply it, or else from the model."""
         used = Layout(domain.columns, padded([statement.columns]))
         if used.cells <= limits.QUERY_CELLS and self.tables.supports(used)[0]:
-            return self.tables.totals(domain, statement, z)
-        return self.model.totals(domain, statement, z)
+            return self.tables.table_for(domain, statement)
+        return self.model.table_for(domain, statement)
 
     def starting_records(self, total: int) -> WeightedRecords | None:
         """Draw records from the model."""

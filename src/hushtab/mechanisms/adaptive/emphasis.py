@@ -1,0 +1,51 @@
+"""Which tables matter most: by the spec's objective, and by their weights."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hushtab.cells.layout import Axis, Layout, padded
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.workload import Workload
+
+# Under each objective, a table's weight goes as its cells to this power. Small tables have the
+# largest counts, and so the largest errors in a cell.
+_POWERS = {"cells": 0, "levels": -2, "tables": -2, "worst": -3}
+# A table is heavy if it weighs this many times the mean of the lighter ones.
+_HEAVY = 4
+_MOST_HEAVY = 100
+
+
+def by_objective(spec: CheckedSpec, workload: Workload) -> Workload:
+    """Give the workload with the weights that its objective implies."""
+    power = _POWERS[spec.release.objective]
+    if not power:
+        return workload
+    # The total is the sum of every table, so it needs no weight of its own.
+    cells = np.maximum(workload.layout.table_cells, 4.0)
+    return replace(workload, weights=workload.weights * (cells / cells.min()) ** power)
+
+
+def heavy_tables(workload: Workload) -> np.ndarray:
+    """Give the numbers of the tables that weigh far more than the rest."""
+    order = np.argsort(workload.weights, kind="stable")
+    weights = workload.weights[order]
+    lighter = np.cumsum(weights)[:-1] / np.arange(1, len(weights))
+    is_first = weights[1:] >= _HEAVY * lighter
+    is_first[: max(0, len(is_first) - _MOST_HEAVY)] = False
+    is_first &= weights[1:] > weights[:-1]
+    return order[is_first.argmax() + 1 :] if is_first.any() else order[:0]
+
+
+def finest_views(
+    tables: list[tuple[int, ...]], ladders: dict[int, list[Axis]], most_cells: float
+) -> Layout:
+    """Lay out each table on the finest rung that keeps it within this many cells."""
+    number: dict[Axis, int] = {}
+    rows = []
+    for table in tables:
+        rungs = list(zip(*(ladders[column] for column in table), strict=True))
+        fitting = [own for own in rungs if np.prod([a.size for a in own], 0, float) <= most_cells]
+        axes = sorted(fitting[-1] if fitting else rungs[0], key=lambda axis: axis.size)
+        rows.append([number.setdefault(axis, len(number)) for axis in axes])
+    return Layout(tuple(number), padded(rows))

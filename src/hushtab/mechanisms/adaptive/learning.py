@@ -1,0 +1,226 @@
+"""Select, measure and refit, in rounds, after MWEM (Hardt, Ligett and McSherry 2012) and AIM
+(McKenna et al. 2022).
+
+It measures every column and every pair, and then repeatedly asks the exponential mechanism which
+small table the model gets most wrong, measures that, and refits. Each choice depends only on public
+input and on earlier noisy answers, and the Curator charges every step.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushtab.cells.layout import PAD, Axis, Layout
+from hushtab.core.curator import Curator
+from hushtab.core.requests.distances import Guess, Selection
+from hushtab.core.requests.measurement import Measurement
+from hushtab.core.requests.tables import TableRequest
+from hushtab.inference.base import Fitter, JointEstimate, NoisyPairs, NoisyTable
+from hushtab.inference.models.measurements import Measurements
+from hushtab.inference.models.mixture import views
+from hushtab.inference.models.mixture.candidates import (
+    Candidates,
+    candidates_for,
+    ladder,
+    relevance,
+    rung,
+)
+from hushtab.inference.models.mixture.fitting import MixtureFitter
+from hushtab.inference.models.mixture.model import Mixture
+from hushtab.mechanisms.adaptive import emphasis, head_start, pairs
+from hushtab.mechanisms.adaptive.models import Models
+from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
+from hushtab.mechanisms.adaptive.shares import shares_for, stderr_of
+from hushtab.mechanisms.common import model_start
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.support import progress
+
+_QUICK_SIGNAL = 15_000  # up to this, the settings' steps of fitting are enough
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """A model, what it was fitted to, and facts of the run."""
+
+    model: JointEstimate
+    measurements: Measurements
+    facts: dict[str, Any]
+
+
+class Learning:
+    """One run of the rounds. It shares out the budget by the answer to the `first` request."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        settings: AdaptiveSettings,
+        curator: Curator,
+        first: TableRequest,
+        measured: Measurement,
+    ) -> None:
+        self._problem = problem
+        self._settings = settings
+        self._curator = curator
+        self._kept = [_kept(measured)]
+        self._row_count = model_start.RowCount(measured)
+        self._total = self._row_count.rows
+        self._columns = model_start.column_counts(problem, measured, self._total)
+        self._start = {} if problem.start is None else problem.start.columns_in(problem.spec)
+        for column, levels in self._start.items():
+            self._columns[column] = head_start.blended(self._columns[column], levels, self._total)
+        self._workload = problem.workload
+        if settings.most_for_heavy:
+            self._workload = emphasis.by_objective(problem.spec, problem.workload)
+        self._shares = shares_for(problem, settings, self._total, first)
+        self._least_level = settings.learnable * self._shares.stderr
+        signal = model_start.signal_of(problem, self._total)
+        self._patience = np.clip((signal / _QUICK_SIGNAL) ** 0.35, 1, settings.most_patience)
+
+    def learnt(self) -> Learnt:
+        """Measure what is sure to be needed, run the rounds, and fit for the last time."""
+        ladders = {
+            column: ladder(self._problem.domain, column, own.counts, self._least_level)
+            for column, own in self._columns.items()
+        }
+        tables = [self._column_table(column, rungs[-1]) for column, rungs in ladders.items()]
+        tables += self._heavy_tables(ladders)
+        counts = {column: own.counts for column, own in self._columns.items()}
+        models = Models(
+            self._problem,
+            self._settings,
+            counts,
+            self._total,
+            self._least_level,
+            self._measured_pairs(),
+        )
+        facts: dict[str, Any] = {"rounds": self._shares.rounds}
+        with progress.step("Selecting, measuring and fitting", self._shares.rounds + 3) as advance:
+            guide = plain = models.plain()
+            if self._problem.start is not None:
+                anchored, worth = models.anchored(self._problem.start)
+                guide = anchored if worth >= head_start.GUIDING_WORTH * self._total else plain
+            self._run_rounds(guide, tables, self._candidates(ladders), advance)
+            model = self._last_fit(plain, tables, plain is guide)
+            if self._problem.start is not None:
+                theirs = self._last_fit(anchored, tables, anchored is guide)
+                cost = self._problem.budget.share(self._settings.for_start)
+                share = head_start.share_for(self._problem, self._curator, model, theirs, cost)
+                model = model.mixed_with(theirs, share)
+                names = list(self._problem.spec.names(list(self._start)))
+                facts["start"] = {"columns": names, "share": round(share, 2)}
+        kept = Measurements.joined(self._kept)
+        facts |= {"measurements": len(kept.layout), "components": len(model.masses)}
+        return Learnt(model, kept, facts)
+
+    def _run_rounds(
+        self,
+        fitter: Fitter,
+        tables: list[NoisyTable],
+        candidates: Candidates,
+        advance: progress.Advance,
+    ) -> None:
+        """Fit, select and measure in each round, and add what is measured to `tables`."""
+        settings = self._settings
+        for done in range(self._shares.rounds):
+            steps = settings.steps if done else settings.first_steps
+            fitter.fit(tables, self._total, round(self._patience * steps))
+            chosen = self._selected(candidates, fitter)
+            cost = self._shares.measuring.share(len(chosen))
+            tables += self._measured(TableRequest(chosen, cost, np.ones(len(chosen))))
+            advance(1)
+
+    def _last_fit(self, fitter: MixtureFitter, tables: list[NoisyTable], is_warm: bool) -> Mixture:
+        settings = self._settings
+        steps = round(self._patience * settings.last_steps)
+        if not is_warm:
+            fitter.fit(tables, self._total, steps)
+        fitter.fit(tables, self._total, steps, settings.last_penalty)
+        if self._problem.spec.rules:
+            fitter.enforce_rules()
+            fitter.fit(tables, self._total, steps // 2, settings.last_penalty)
+        return fitter.estimate(self._row_count.rows)
+
+    def _column_table(self, column: int, axis: Axis) -> NoisyTable:
+        own = self._columns[column]
+        declared = self._problem.spec.columns[column]
+        group_of = views.learnable_groups(declared, own.counts, self._least_level)
+        variances = own.variance * np.bincount(group_of)
+        return NoisyTable((axis,), np.bincount(group_of, own.counts), variances)
+
+    def _heavy_tables(self, ladders: dict[int, list[Axis]]) -> list[NoisyTable]:
+        """Measure the tables that weigh far more than the rest, without waiting to select them."""
+        heavy, cost = self._shares.heavy, self._shares.for_heavy
+        if not len(heavy):
+            return []
+        problem = self._problem
+        stderr = stderr_of(problem, cost.split(len(heavy)))
+        carriers = problem.domain.carriers(problem.workload.layout)[heavy]
+        tables = [problem.domain.column_of[own[own != PAD]].tolist() for own in carriers]
+        most_cells = min(self._useful_cells(stderr), self._settings.most_cells / len(heavy))
+        layout = emphasis.finest_views(tables, ladders, most_cells)
+        return self._measured(TableRequest(layout, cost, np.sqrt(problem.workload.weights[heavy])))
+
+    def _measured_pairs(self) -> NoisyPairs | None:
+        shares, domain = self._shares, self._problem.domain
+        if not shares.pair_levels:
+            return None
+        axes = {
+            column: rung(domain, column, own.counts, self._least_level, shares.pair_levels)
+            for column, own in self._columns.items()
+            if column == domain.finest[column]
+        }
+        layout = pairs.pair_layout(shares.pairs, axes)
+        if not len(layout):  # in every pair, one column is nearly all of one level
+            self._shares = shares.without_pairs()
+            return None
+        columns = np.array(list(axes))[layout.tables]
+        weights = pairs.shares_of(layout) * relevance(domain, self._workload, columns)
+        request = TableRequest(layout, shares.for_pairs, weights, centred=True)
+        found = pairs.in_counts(self._curator.measure(request))
+        self._kept.append(_kept(found, centred=True))
+        return found
+
+    def _useful_cells(self, stderr: float) -> float:
+        """Give the most cells that a table can have, and still show more than its noise."""
+        return 0.7 * self._total / (self._settings.noise_kept * stderr)
+
+    def _candidates(self, ladders: dict[int, list[Axis]]) -> Candidates:
+        problem, shares = self._problem, self._shares
+        each = self._settings.most_cells / (shares.rounds * shares.each_round)
+        most_cells = min(self._useful_cells(shares.stderr), each)
+        marginals = problem.loads.residuals
+        return candidates_for(problem.domain, self._workload, marginals, ladders, most_cells)
+
+    def _selected(self, candidates: Candidates, fitter: Fitter) -> Layout:
+        """Choose one round's tables, which overlap little."""
+        layout, shares = candidates.layout, self._shares
+        guess = Guess(layout, self._total * fitter.tables(layout))
+        allowances = self._settings.noise_kept * shares.stderr * layout.table_cells
+        weights = candidates.weights
+        chosen = []
+        for _ in range(shares.each_round):
+            weights = weights if weights.any() else candidates.weights
+            selection = Selection(guess, allowances, weights, shares.choosing)
+            chosen.append(self._curator.select(selection))
+            weights = np.where(candidates.overlapping(chosen[-1]), 0, weights)
+        return layout.with_tables(layout.tables[chosen])
+
+    def _measured(self, request: TableRequest) -> list[NoisyTable]:
+        measured = self._curator.measure(request)
+        self._row_count.add(measured)
+        self._kept.append(_kept(measured))
+        layout = measured.layout
+        return [
+            NoisyTable(
+                tuple(layout.axes[axis] for axis in layout.axes_of(table)),
+                layout.cut(measured.values, table).ravel(),
+                variance,
+            )
+            for table, variance in enumerate(measured.variances)
+        ]
+
+
+def _kept(measured: Measurement | NoisyPairs, centred: bool = False) -> Measurements:
+    layout = measured.layout
+    return Measurements(layout, measured.values, measured.variances, np.full(len(layout), centred))

@@ -1,0 +1,142 @@
+"""The mechanism itself: it learns a model, and then measures how wrong that is."""
+
+import math
+from typing import Any
+
+from hushtab import limits
+from hushtab.core.curator import Curator
+from hushtab.core.requests.distances import GRAIN
+from hushtab.core.requests.measurement import Measurement
+from hushtab.core.requests.tables import TableRequest
+from hushtab.errors import SpecError
+from hushtab.inference.base import Estimate, Outcome
+from hushtab.inference.models.mixture.refining import refined
+from hushtab.inference.models.mixture.with_tables import TablesWithModel
+from hushtab.inference.records.whole import rows_like, total_to_publish
+from hushtab.mechanisms.adaptive import whole_tables
+from hushtab.mechanisms.adaptive.learning import Learning
+from hushtab.mechanisms.adaptive.settings import FORMAT_1, SETTINGS, AdaptiveSettings
+from hushtab.mechanisms.adaptive.shares import first_request
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
+from hushtab.mechanisms.common.error_bounds import measured_bounds
+from hushtab.mechanisms.common.forecast import Effort, counting_seconds
+from hushtab.mechanisms.common.problem import Problem, require_cells
+from hushtab.mechanisms.optimal import Optimal
+from hushtab.support.words import counted
+
+_LIKELY_DIRECT = 15  # counts
+_NOTABLE_GAP = 0.05
+
+
+class Adaptive(Mechanism):
+    """Fits a model to the small tables that it gets most wrong."""
+
+    name = "adaptive"
+    is_model = True
+    distorts_sums = True
+    takes_start = True
+
+    def __init__(self, problem: Problem, settings: AdaptiveSettings = SETTINGS) -> None:
+        problem = problem.tabled
+        super().__init__(problem)
+        self._settings = settings
+        self._first = first_request(problem, settings)
+
+    def check(self) -> None:
+        """Refuse tables or columns that are too large, and a budget that is too thin."""
+        problem = self.problem
+        require_cells(problem.workload.layout.cells, limits.RELEASE_CELLS)
+        problem.require_measurable(self._first)
+        problem.require_answerable(from_model=True)
+        if self._first.layout.cells > limits.MODEL_LEVELS:
+            raise SpecError(
+                f"The columns have {self._first.layout.cells:,} levels between them, and the limit "
+                f"for `adaptive` is {limits.MODEL_LEVELS:,}. Use coarser levels, or `projection`."
+            )
+        # No later request gets less than this, so none can overflow once the budget is being spent.
+        least = problem.budget.split(100 * max(len(problem.workload), self._settings.most_tables))
+        problem.require_noise_fits(least, GRAIN)
+        require_affordable(problem, problem.budget.share(self._settings.for_intervals))
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort, which follows the columns more than the tables."""
+        problem, layout = self.problem, self.problem.workload.layout
+        direct = self._direct()
+        # Whether the tables are measured whole turns on the rows, but seldom past this much noise.
+        noise = math.inf if direct is None else direct.errors.table_variances(layout).sum()
+        is_direct = noise <= _LIKELY_DIRECT**2 * layout.cells
+        cells = problem.loads.residuals.cells if is_direct else 0
+        settings = self._settings
+        model = min(settings.model_size, settings.most_components * sum(problem.spec.sizes))
+        seconds = 0.2 * len(problem.spec.columns) + 1e-4 * len(layout) + 1e-7 * layout.cells
+        seconds += 2e-6 * cells
+        working = 1e8 + 60 * model + 50 * cells + 60 * int(layout.table_cells.max())
+        return Effort(seconds + 10 * counting_seconds(problem, rows), cells, working)
+
+    def run(self, curator: Curator) -> Outcome:
+        """Learn the model, and then measure how wrong it is."""
+        problem = self.problem
+        settings = FORMAT_1 if curator.replays_format_1 else self._settings
+        direct, first, columns = self._begun(curator)
+        rest = problem.with_budget(problem.budget - direct.problem.budget) if direct else problem
+        learnt = Learning(rest, settings, curator, first, columns).learnt()
+        counts: Estimate = learnt.model
+        facts = learnt.facts
+        if direct is not None and curator.replays_format_1:
+            counts = TablesWithModel(direct.run(curator).counts, counts)
+            facts = facts | {"direct": True}
+        elif direct is not None:
+            tables, gap = refined(counts, *direct.measure(curator, direct.request))
+            counts = TablesWithModel(tables, counts)
+            facts = facts | {"direct": True, "gap": float(f"{gap:.2g}")}
+        if problem.spec.release.whole:  # here, so that the errors are those of what is published
+            total = total_to_publish(problem.domain, counts)
+            counts = rows_like(problem.domain, problem.workload, counts, total)
+        for_intervals = rest.budget.share(settings.for_intervals)
+        noise = learnt.measurements.level_variances(problem.spec)
+        calibration = calibrated(problem, curator, counts, for_intervals, noise)
+        return Outcome(
+            self.name,
+            counts,
+            facts={self.name: facts},
+            bounds=measured_bounds(curator, counts, problem.workload.layout, curator.remaining),
+            calibration=calibration,
+            measurements=learnt.measurements,
+        )
+
+    def _begun(self, curator: Curator) -> tuple[Optimal | None, TableRequest, Measurement]:
+        """Measure the columns, and decide whether the tables are to be measured whole too."""
+        problem = self.problem
+        if curator.replays_format_1:
+            share = problem.budget.share(FORMAT_1.for_tables)
+            direct = whole_tables.as_in_format_1(problem, share)
+            rest = problem.with_budget(problem.budget - share) if direct else problem
+            first = first_request(rest, FORMAT_1)
+            return direct, first, curator.measure(first)
+        columns = curator.measure(self._first)
+        direct = self._direct()
+        if direct and not whole_tables.is_worth_while(direct, columns):
+            direct = None
+        return direct, self._first, columns
+
+    def _direct(self) -> Optimal | None:
+        budget = (self.problem.budget - self._first.cost).share(self._settings.for_tables)
+        return whole_tables.to_refine(self.problem, budget)
+
+    @classmethod
+    def explain(cls, facts: Any) -> list[str]:
+        """Say how many tables the model was fitted to."""
+        rest = "The requested tables were measured whole. Other" if "direct" in facts else "The"
+        notes = [
+            f"{rest} counts come from a model, fitted to {facts['measurements']:,} small tables. "
+            "Each requested table has a bound on its total error."
+        ]
+        if facts.get("gap", 0) >= _NOTABLE_GAP:
+            notes.append(f"Where two of those tables overlap, they differ by up to {facts['gap']}.")
+        if start := facts.get("start"):
+            notes.append(
+                f"A public start, of {counted(len(start['columns']), 'column')}, was borne out "
+                f"enough to get {start['share']:.0%} of the model's weight."
+            )
+        return notes

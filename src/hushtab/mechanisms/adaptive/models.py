@@ -1,0 +1,67 @@
+"""The models that `adaptive` begins with: their groups of levels, their size and their prior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushtab.inference.base import NoisyPairs
+from hushtab.inference.models.mixture import priors
+from hushtab.inference.models.mixture.candidates import groups_for
+from hushtab.inference.models.mixture.fitting import MixtureFitter
+from hushtab.inference.models.mixture.from_rows import chances_from_rows
+from hushtab.inference.models.mixture.model import Groups
+from hushtab.mechanisms.adaptive import head_start
+from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
+from hushtab.mechanisms.common import model_start
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.start import Start
+
+
+@dataclass(frozen=True, eq=False)
+class Models:
+    """What is known before the first round: each column's noisy counts, and any pairs."""
+
+    problem: Problem
+    settings: AdaptiveSettings
+    counts: dict[int, np.ndarray]
+    total: float
+    least_level: float  # smaller levels are joined
+    pairs: NoisyPairs | None
+
+    def plain(self) -> MixtureFitter:
+        """Begin a model at random, with a pull towards independent columns."""
+        groups = groups_for(self.problem.domain, self.counts, self.least_level)
+        terms = self._strength, self._components(groups)
+        if self.settings.last_penalty is None:
+            return self._fitter(groups, priors.Independence(*terms))
+        steps = priors.steps_of(self.problem.spec, groups)
+        return self._fitter(groups, priors.Smoothness(*terms, steps))
+
+    def anchored(self, start: Start) -> tuple[MixtureFitter, float]:
+        """Begin a model at a public start, with a pull back to it. Also give the start's worth."""
+        problem = self.problem
+        least = min(self.least_level, head_start.LEAST_LEVEL)
+        groups = groups_for(problem.domain, self.counts, self.least_level, least)
+        masses = model_start.masses_of(groups, self.counts, self.total)
+        columns = start.columns_in(problem.spec)
+        chances = chances_from_rows(groups, columns, masses, self._components(groups), start.runs)
+        worth = head_start.worth_of(groups, chances, self.pairs, self.total)
+        pull = worth * (head_start.PULL_OF_A_MODEL if start.runs else head_start.PULL_OF_ROWS)
+        prior = priors.Anchor(self._strength + pull, chances.shape[1], np.log(chances))
+        return self._fitter(groups, prior), worth
+
+    @property
+    def _strength(self) -> float:
+        return model_start.strength_of(self.problem, self.total, self.settings.penalty)
+
+    def _components(self, groups: Groups) -> int:
+        settings = self.settings
+        signal = model_start.signal_of(self.problem, self.total)
+        wanted = settings.components * max(1, signal / 20_000) ** 0.25
+        most = int(min(settings.most_components, wanted, settings.model_size / len(groups)))
+        return max(settings.fewest_components, most // 32 * 32)
+
+    def _fitter(self, groups: Groups, prior: priors.Independence) -> MixtureFitter:
+        return model_start.new_fitter(
+            self.problem, groups, self.counts, self.total, prior, self.pairs
+        )

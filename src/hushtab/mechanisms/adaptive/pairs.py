@@ -1,0 +1,63 @@
+"""Measuring every pair of columns that some requested table holds, before any is selected.
+
+The tables are centred, so the budget goes to how the columns are tied, and not to their own counts
+again. Many weak ties, none worth selecting, make up much of a survey's structure.
+"""
+
+import math
+
+import numpy as np
+
+from hushtab.cells.centring import centre
+from hushtab.cells.layout import Axis, Layout
+from hushtab.core.requests.measurement import Measurement
+from hushtab.inference.algebra.parities import orders_of
+from hushtab.inference.base import NoisyPairs
+from hushtab.mechanisms.common.problem import Problem
+
+# More levels keep more detail, and more cells in all slow each step of the fit.
+_MOST_LEVELS = 64
+_MOST_CELLS = 1_000_000
+# With fewer rows than this many standard errors, pairs would show nothing.
+_LEAST_SIGNAL = 4
+# A pair's share grows as this power of its degrees of freedom.
+_FOR_LARGER = 0.3
+
+
+def pairs_within(problem: Problem) -> np.ndarray:
+    """Give the pairs of columns that requested tables hold, at their finest, one a row."""
+    marginals = problem.loads.residuals.tables
+    pairs = marginals[orders_of(marginals) == 2, :2].reshape(-1, 2)
+    return np.unique(np.sort(problem.domain.finest[problem.domain.column_of[pairs]]), axis=0)
+
+
+def levels_for(pairs: int, signal: float, each_cell: float) -> int:
+    """Say how many levels a column keeps, given the signal of all the pairs' budget. 0 is none."""
+    each = signal / math.sqrt(max(pairs, 1))
+    if not pairs or each < _LEAST_SIGNAL or 4 * pairs > _MOST_CELLS:
+        return 0
+    most = min(_MOST_LEVELS, math.isqrt(_MOST_CELLS // pairs))
+    return int(np.clip(round(math.sqrt(each / each_cell)), 2, most))
+
+
+def pair_layout(pairs: np.ndarray, axes: dict[int, Axis]) -> Layout:
+    """Lay out the pairs on one view of each column, less those with a column of one group."""
+    number = np.zeros(max(axes) + 1, np.int32)
+    number[list(axes)] = np.arange(len(axes))
+    every = Layout(tuple(axes.values()), number[pairs])
+    return every.with_tables(every.tables[(every.sizes[every.tables] > 1).all(axis=1)])
+
+
+def shares_of(layout: Layout) -> np.ndarray:
+    """Give more to a pair with more to learn, and whose centring leaves more noise."""
+    sizes = layout.sizes[layout.tables]
+    return (sizes - 1).prod(axis=1) ** _FOR_LARGER * np.sqrt((1 - 1 / sizes).prod(axis=1))
+
+
+def in_counts(measured: Measurement) -> NoisyPairs:
+    """Undo the gain of centring, and centre the noise too."""
+    layout = measured.layout
+    values = measured.values / np.repeat(layout.table_cells, layout.table_cells)
+    sizes = np.repeat(layout.sizes[:-1], layout.sizes[:-1])
+    centre(layout, values, np.ones(len(sizes)), 1 / sizes)
+    return NoisyPairs(layout, values, measured.variances / layout.table_cells.astype(float) ** 2)

@@ -1,0 +1,85 @@
+"""When `adaptive` also measures every requested table, and how."""
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.core.budget import Budget
+from hushtab.core.requests.measurement import Measurement
+from hushtab.errors import SpecError
+from hushtab.mechanisms.common import model_start
+from hushtab.mechanisms.common.calibrating import some_requested
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.optimal import Optimal
+from hushtab.mechanisms.projection import Projection
+
+# A large table is mostly empty, and the model mends those cells. So by default a table's weight
+# goes as its cells to this power.
+_FOR_LARGE = -0.6
+_JUDGED_CELLS = 1_000_000
+# Measuring pays if it leaves at most this much error, for tables with this many cells in all. With
+# few cells the model can hold their detail by itself.
+_MOST_LEFT = (0.4, 0.8)
+_LOG_CELLS = (3.5, 5.5)
+
+
+def to_refine(problem: Problem, budget: Budget) -> Optimal | None:
+    """Make the mechanism that measures the tables for refining a model's, unless it cannot run."""
+    workload = problem.workload
+    if workload.layout.cells > limits.PROJECTED_CELLS:
+        return None
+    if problem.spec.release.objective == "cells":
+        weights = workload.weights * workload.layout.table_cells**_FOR_LARGE
+        workload = replace(workload, weights=weights)
+    return _if_it_runs(Optimal, replace(problem, budget=budget, listed=workload))
+
+
+def is_worth_while(direct: Optimal, columns: Measurement) -> bool:
+    """Say whether the measurements would show enough that a model cannot hold."""
+    cells = math.log10(direct.problem.workload.layout.cells)
+    return _detail_left(direct, columns) <= float(np.interp(cells, _LOG_CELLS, _MOST_LEFT))
+
+
+def _detail_left(direct: Optimal, columns: Measurement) -> float:
+    """Give the share of a smooth model's L1 error that those measurements would leave.
+
+    That error is about the root of each count. Here the counts are those of independent columns.
+    """
+    problem = direct.problem
+    total = model_start.RowCount(columns).rows
+    known = model_start.column_counts(problem, columns, total)
+    tables = some_requested(problem, _JUDGED_CELLS)
+    shares = {column: own.counts / total for column, own in known.items()}
+    for column, finest in enumerate(problem.domain.finest.tolist()):
+        shares[column] = np.bincount(
+            problem.domain.from_finest[column], shares[finest], problem.spec.sizes[column]
+        )
+    counts = total * np.concatenate(
+        [
+            np.ravel(reduce(np.multiply.outer, [shares[at] for at in tables.axes_of(table)], 1.0))
+            for table in range(len(tables))
+        ]
+    )
+    noise = direct.errors.variances(tables)
+    return float(np.sqrt(counts * noise / (counts + noise)).sum() / np.sqrt(counts).sum())
+
+
+def as_in_format_1(problem: Problem, budget: Budget) -> Optimal | None:
+    """Give what measured the tables for a ledger of format 1: `projection`, at a count of noise."""
+    direct = _if_it_runs(Projection, problem.with_budget(budget))
+    layout = problem.workload.layout
+    is_close = direct is not None and direct.errors.table_variances(layout).sum() <= layout.cells
+    return direct if is_close else None
+
+
+def _if_it_runs(kind: type[Optimal], problem: Problem) -> Optimal | None:
+    try:
+        mechanism = kind(problem)
+        problem.require_measurable(mechanism.request, limits.PROJECTED_CELLS)
+        mechanism.check()
+    except SpecError:
+        return None
+    return mechanism

@@ -1,0 +1,102 @@
+"""Paying for intervals around a model: its error is measured in cells of each size."""
+
+import math
+import random
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import islice
+
+import numpy as np
+
+from hushtab.cells.layout import Layout, padded
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.requests.distances import GRAIN, Guess, SizeDistanceRequest
+from hushtab.inference.base import Estimate
+from hushtab.inference.models.calibration import (
+    EDGES,
+    Calibration,
+    are_requested,
+    likely_ratios,
+    usual_error,
+)
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.spec.workload import scored_tables
+
+# The tables and cells of each sample. More stand better for the rest, and take longer.
+_MOST_TABLES = 200
+_MOST_CELLS = 1_500_000
+# Other tables get less, since their errors are larger, and so easier to measure.
+_FOR_OTHERS = Fraction(1, 4)
+
+
+def require_affordable(problem: Problem, cost: Budget) -> None:
+    """Refuse a budget whose share for intervals would need more noise than can be drawn."""
+    problem.require_noise_fits(cost.share(_FOR_OTHERS), GRAIN * _MOST_TABLES)
+
+
+def calibrated(
+    problem: Problem,
+    curator: Curator,
+    counts: Estimate,
+    cost: Budget,
+    noise: np.ndarray | None = None,
+) -> Calibration | None:
+    """Measure the errors in a sample of the requested tables, and in a sample of other tables.
+
+    `noise` gives the variance with which each column's levels were counted, if known. A charge
+    in a ledger of format 1 kept no budget for this, and gets none.
+    """
+    if not cost.amount:
+        return None
+    requested = some_requested(problem, _MOST_CELLS)
+    others = _sample(problem, _unrequested(problem), _MOST_CELLS // 3)
+    for_others = cost.share(_FOR_OTHERS if len(others) else 0)
+    own = _ratios(curator, counts, requested, cost - for_others)
+    theirs = np.maximum(own, _ratios(curator, counts, others, for_others)) if len(others) else own
+    noise = np.zeros(sum(problem.spec.sizes)) if noise is None else noise
+    return Calibration(problem.spec, np.array([own, theirs]), noise)
+
+
+def some_requested(problem: Problem, cells: int) -> Layout:
+    """Give a fixed sample of the requested tables and their marginals, of about this many cells."""
+    return _sample(problem, _with_marginals(scored_tables(problem.spec.with_query_tables)), cells)
+
+
+def _with_marginals(tables: Layout) -> Iterator[tuple[int, ...]]:
+    """Yield the tables in a random order. Every fourth comes with one of its marginals."""
+    picker = random.Random(0)
+    for place, table in enumerate(
+        picker.sample(range(len(tables)), min(len(tables), _MOST_TABLES))
+    ):
+        yield (columns := tables.axes_of(table))
+        if place % 4 == 0 and len(columns) > 1:
+            yield tuple(picker.sample(columns, picker.randrange(1, len(columns))))
+
+
+def _unrequested(problem: Problem) -> Iterator[tuple[int, ...]]:
+    """Yield random tables that no requested one holds, with up to one more column than those."""
+    spec = problem.spec
+    picker = random.Random(1)
+    columns = np.unique(spec.records.finest).tolist()
+    widest = min(len(columns), max(spec.with_query_tables.order + 1, 3))
+    drawn = {
+        tuple(sorted(picker.sample(columns, picker.randint(1, widest)))): None
+        for _ in range(2 * _MOST_TABLES)
+    }
+    for table, is_requested in zip(drawn, are_requested(spec, padded(list(drawn))), strict=True):
+        if not is_requested and math.prod(spec.sizes[at] for at in table) <= _MOST_CELLS // 10:
+            yield table
+
+
+def _sample(problem: Problem, tables: Iterator[tuple[int, ...]], most_cells: int) -> Layout:
+    """Take the first of the tables, until they pass this many cells."""
+    layout = problem.layout_of(*islice(tables, _MOST_TABLES))
+    return layout.with_tables(layout.tables[layout.offsets[:-1] < most_cells])
+
+
+def _ratios(curator: Curator, counts: Estimate, tables: Layout, cost: Budget) -> np.ndarray:
+    request = SizeDistanceRequest(Guess(tables, counts.read(tables)), EDGES, cost)
+    measured = curator.measure(request)
+    usual = np.bincount(request.sizes, usual_error(request.guess.values), len(EDGES) + 1)
+    return likely_ratios(measured.values / GRAIN, math.sqrt(measured.variances[0]) / GRAIN, usual)
