@@ -2,9 +2,13 @@
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+from hushtab.support import progress
+
 _turn = threading.RLock()
+_announced: set[str] = set()  # the modules whose loops have been compiled
 
 
 class _Loop:
@@ -23,6 +27,7 @@ class _Loop:
         from numba import njit
 
         with _turn:
+            _announce_compiling()
             if self._machine_code is None:
                 # Numba looks up the loops that this one calls by name, and must find its own.
                 names = self._loop.__globals__
@@ -34,6 +39,24 @@ class _Loop:
                 except RuntimeError:  # how Numba says that it has nowhere to write
                     self._machine_code = njit(nogil=True, **self._options)(self._loop)
             return self._machine_code
+
+
+@cache
+def _announce_compiling() -> None:
+    """Have Numba say when it compiles a loop, and does not find it on disk."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        def on_start(self, started: event.Event) -> None:
+            loop = started.data["dispatcher"].py_func
+            if loop.__module__.startswith("hushtab.") and loop.__module__ not in _announced:
+                _announced.add(loop.__module__)
+                progress.notice(f"Compiling for this machine, just once: part {len(_announced)}...")
+
+        def on_end(self, ended: event.Event) -> None:
+            pass
+
+    event.register("numba:compile", Announcer())
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -9,6 +9,13 @@ Advance = Callable[[float], None]
 Listener = Callable[[str, float | None], AbstractContextManager[Advance]]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_shown: list[object] = []  # an entry for each block that is drawing steps, on any thread
+
+
+def notice(text: str) -> None:
+    """Explain a wait, if steps are being drawn. It shows from any thread, and inside a step."""
+    if _shown:
+        print(text, file=sys.stderr, flush=True)
 
 
 def step(name: str, total: float | None = None) -> AbstractContextManager[Advance]:
@@ -24,10 +31,14 @@ def shown(lines_when_piped: bool = False) -> Iterator[None]:
         token = _listener.set(_bar)
     else:
         token = _listener.set(_listener.get() or (_line if lines_when_piped else None))
+    is_drawn = _listener.get() is not None
+    _shown.extend([token] * is_drawn)
     try:
         yield
     finally:
         _listener.reset(token)
+        if is_drawn:
+            _shown.remove(token)
 
 
 @contextmanager

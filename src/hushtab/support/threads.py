@@ -32,6 +32,11 @@ def each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         return list(pool.map(work, tasks))
 
 
+def pieces_for(cost: int) -> int:
+    """Say how many threads work of this cost is worth."""
+    return 1 if cost < _WORTH_A_THREAD else cores()
+
+
 def over_ranges(work: Callable[[int, int], object], running_cost: np.ndarray) -> None:
     """Call work(start, stop) on ranges of about equal cost. Item i starts at running_cost[i]."""
     total = int(running_cost[-1])

@@ -38,7 +38,13 @@ class Guess:
 
     def distances(self, counts: np.ndarray) -> np.ndarray:
         """Give each table's distance from the true counts, in grains."""
-        return np.add.reduceat(np.abs(counts * GRAIN - self.grains), self.layout.offsets[:-1])
+        return np.add.reduceat(self.gaps(counts), self.layout.offsets[:-1])
+
+    def gaps(self, counts: np.ndarray) -> np.ndarray:
+        """Give each cell's distance from its true count, in grains."""
+        gaps = counts * GRAIN
+        gaps -= self.grains
+        return np.abs(gaps, out=gaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +99,7 @@ class SizeDistanceRequest:
 
     def answers(self, counts: np.ndarray) -> np.ndarray:
         distances = np.zeros(self.layout.cells, np.int64)
-        np.add.at(distances, self.sizes, np.abs(counts * GRAIN - self.guess.grains))
+        np.add.at(distances, self.sizes, self.guess.gaps(counts))
         return distances
 
     def noise(self, max_rows: int) -> list[Noise]:

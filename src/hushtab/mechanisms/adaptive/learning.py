@@ -36,6 +36,7 @@ from hushtab.mechanisms.common import model_start
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.support import progress
 
+_USELESS = 0.7  # an L1 error, over the rows, at which a table would show nothing
 _QUICK_SIGNAL = 15_000  # up to this, the settings' steps of fitting are enough
 
 
@@ -157,7 +158,9 @@ class Learning:
         stderr = stderr_of(problem, cost.split(len(heavy)))
         carriers = problem.domain.carriers(problem.workload.layout)[heavy]
         tables = [problem.domain.column_of[own[own != PAD]].tolist() for own in carriers]
-        most_cells = min(self._useful_cells(stderr), self._settings.most_cells / len(heavy))
+        most_cells = min(
+            self._cells_leaving(_USELESS, stderr), self._settings.most_cells / len(heavy)
+        )
         layout = emphasis.finest_views(tables, ladders, most_cells)
         return self._measured(TableRequest(layout, cost, np.sqrt(problem.workload.weights[heavy])))
 
@@ -181,16 +184,19 @@ class Learning:
         self._kept.append(_kept(found, centred=True))
         return found
 
-    def _useful_cells(self, stderr: float) -> float:
-        """Give the most cells that a table can have, and still show more than its noise."""
-        return 0.7 * self._total / (self._settings.noise_kept * stderr)
+    def _cells_leaving(self, share: float, stderr: float) -> float:
+        """Give the cells of a table whose measurement leaves this share of the rows as L1 error."""
+        return share * self._total / (self._settings.noise_kept * stderr)
 
     def _candidates(self, ladders: dict[int, list[Axis]]) -> Candidates:
         problem, shares = self._problem, self._shares
         each = self._settings.most_cells / (shares.rounds * shares.each_round)
-        most_cells = min(self._useful_cells(shares.stderr), each)
-        marginals = problem.loads.residuals
-        return candidates_for(problem.domain, self._workload, marginals, ladders, most_cells)
+        most_cells = min(self._cells_leaving(_USELESS, shares.stderr), each)
+        cheap = self._cells_leaving(self._settings.slight_error, shares.stderr)
+        sizes = most_cells, min(cheap, most_cells)
+        return candidates_for(
+            problem.domain, self._workload, problem.loads.residuals, ladders, *sizes
+        )
 
     def _selected(self, candidates: Candidates, fitter: Fitter) -> Layout:
         """Choose one round's tables, which overlap little."""

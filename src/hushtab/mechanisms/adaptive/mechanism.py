@@ -15,7 +15,7 @@ from hushtab.inference.models.mixture.with_tables import TablesWithModel
 from hushtab.inference.records.whole import rows_like, total_to_publish
 from hushtab.mechanisms.adaptive import whole_tables
 from hushtab.mechanisms.adaptive.learning import Learning
-from hushtab.mechanisms.adaptive.settings import FORMAT_1, SETTINGS, AdaptiveSettings
+from hushtab.mechanisms.adaptive.settings import FOR_PAIRS, FORMAT_1, SETTINGS, AdaptiveSettings
 from hushtab.mechanisms.adaptive.shares import first_request
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
@@ -37,11 +37,11 @@ class Adaptive(Mechanism):
     distorts_sums = True
     takes_start = True
 
-    def __init__(self, problem: Problem, settings: AdaptiveSettings = SETTINGS) -> None:
+    def __init__(self, problem: Problem, settings: AdaptiveSettings | None = None) -> None:
         problem = problem.tabled
         super().__init__(problem)
-        self._settings = settings
-        self._first = first_request(problem, settings)
+        self._settings = settings or (SETTINGS if problem.spec.order > 2 else FOR_PAIRS)
+        self._first = first_request(problem, self._settings)
 
     def check(self) -> None:
         """Refuse tables or columns that are too large, and a budget that is too thin."""
@@ -55,7 +55,7 @@ class Adaptive(Mechanism):
                 f"for `adaptive` is {limits.MODEL_LEVELS:,}. Use coarser levels, or `projection`."
             )
         # No later request gets less than this, so none can overflow once the budget is being spent.
-        least = problem.budget.split(100 * max(len(problem.workload), self._settings.most_tables))
+        least = problem.budget.split(200_000 + 100 * len(problem.loads.residuals))
         problem.require_noise_fits(least, GRAIN)
         require_affordable(problem, problem.budget.share(self._settings.for_intervals))
 

@@ -31,16 +31,18 @@ class AdaptiveSettings:
     tables_a_column: float = 2.2
     # Limits on the rounds, tables and cells that are measured. They trade accuracy for time.
     most_rounds: int = 10
-    most_tables: int = 2000
+    most_tables: int = 300
     most_cells: int = 400_000
     # Steps of fitting before the first round, the others, and at the end. They trade time for fit.
     first_steps: int = 24
     steps: int = 8
     last_steps: int = 48
-    # The most that those are multiplied by, at a high signal, where the fit is slower to settle.
+    # The most that those are multiplied by at a high signal, where the fit is slower to settle.
     most_patience: float = 3
     # The L1 error that measuring a cell leaves, in standard errors. More favours small tables.
     noise_kept: float = 0.15
+    # A table that would keep less than this share of the rows as error is offered only whole.
+    slight_error: float = 0.01
     # Levels with fewer rows than this many standard errors are joined. More is smoother.
     learnable: float = 3
     # The prior's strength at a signal of 1,000, and its multiple in the last fit. More is smoother.
@@ -56,6 +58,8 @@ class AdaptiveSettings:
 
 
 SETTINGS = AdaptiveSettings()
+# Tables of pairs are matched by a small model, in few steps, however high the signal.
+FOR_PAIRS = AdaptiveSettings(most_patience=1, most_components=512)
 # A charge that a ledger of format 1 left unfinished must ask again just what it asked then.
 FORMAT_1 = AdaptiveSettings(
     for_columns=Fraction(15, 100),
@@ -67,6 +71,8 @@ FORMAT_1 = AdaptiveSettings(
     for_intervals=Fraction(0),
     tables_a_column=2.3,
     most_rounds=24,
+    most_tables=2000,
+    slight_error=0,
     first_steps=15,
     steps=15,
     last_steps=120,

@@ -82,10 +82,16 @@ def candidates_for(
     marginals: Layout,
     ladders: dict[int, list[Axis]],
     most_cells: float,
+    cheap_cells: float,
 ) -> Candidates:
-    """List the views of the marginals that may be measured, and weigh each by its relevance."""
+    """List the views of the marginals that may be measured, and weigh each by its relevance.
+
+    A marginal of at most `cheap_cells` has so little noise that it needs no coarser view.
+    """
     rng = np.random.default_rng(0)
-    every = _at_each_resolution(domain, _low_order_tables(domain, marginals, rng), ladders)
+    every = _at_each_resolution(
+        domain, _low_order_tables(domain, marginals, rng), ladders, cheap_cells
+    )
     tables = every.tables[_affordable(every, most_cells, rng)]
     # The compiled loops are quickest with each table's largest axis last.
     sizes = np.where(tables == PAD, np.inf, every.sizes[tables])
@@ -104,7 +110,7 @@ def _low_order_tables(domain: Domain, marginals: Layout, rng: np.random.Generato
 
 
 def _at_each_resolution(
-    domain: Domain, tables: np.ndarray, ladders: dict[int, list[Axis]]
+    domain: Domain, tables: np.ndarray, ladders: dict[int, list[Axis]], cheap_cells: float
 ) -> Layout:
     """Lay out each column and table at every rung, and pairs at mixed rungs if they are few."""
     distinct = dict.fromkeys(axis for own in ladders.values() for axis in own)
@@ -115,6 +121,9 @@ def _at_each_resolution(
     width = tables.shape[1]
     steps = range(rungs.shape[1])
     rows = [widened(rungs[list(ladders)].reshape(-1, 1), width)]
+    is_cheap = Layout(tuple(number), rungs[tables, -1]).table_cells <= cheap_cells
+    rows.append(rungs[tables[is_cheap], -1])
+    tables = tables[~is_cheap]
     rows += [rungs[tables, step] for step in steps]
     pairs = tables[orders_of(tables) == 2, :2]
     if len(pairs) <= _MOST_MIXED_PAIRS:

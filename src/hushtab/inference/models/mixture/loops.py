@@ -3,24 +3,46 @@
 `chances[position, component]` holds every axis of the layout, one after another.
 """
 
+import math
+
 import numpy as np
 
 from hushtab.cells.layout import Layout
+from hushtab.support import threads
 from hushtab.support.compiled import compiled
+
+# A cell costs this many components for each unit of cost that `threads` counts.
+_COMPONENTS_A_UNIT = 16
+_LANES = 32  # components that a thread takes together
 
 
 def tables_of(layout: Layout, chances: np.ndarray) -> np.ndarray:
     """Give each cell's probability, averaged over the components."""
     cells = np.empty(layout.cells, np.float32)
-    _forward(layout.tables, layout.sizes, layout.axis_offsets, layout.offsets, chances, cells)
+
+    def some_tables(start: int, stop: int) -> None:
+        shape = (layout.tables[start:stop], layout.sizes, layout.axis_offsets)
+        _forward(*shape, layout.offsets[start : stop + 1], chances, cells)
+
+    threads.over_ranges(some_tables, layout.offsets * (chances.shape[1] // _COMPONENTS_A_UNIT + 1))
     return cells / chances.shape[1]
 
 
 def gradient_of(layout: Layout, chances: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """Turn a loss's slope in each cell into its slope in each chance, times the components."""
-    gradient = np.zeros_like(chances)
+    gradient = np.empty_like(chances)
     shape = (layout.tables, layout.sizes, layout.axis_offsets, layout.offsets)
-    _backward(*shape, chances, slopes.astype(np.float32), gradient)
+    slopes = slopes.astype(np.float32)
+
+    def some_components(own: slice) -> None:
+        part = np.zeros(chances[:, own].shape, np.float32)
+        _backward(*shape, np.ascontiguousarray(chances[:, own]), slopes, part)
+        gradient[:, own] = part
+
+    components = chances.shape[1]
+    pieces = threads.pieces_for(layout.cells * components // _COMPONENTS_A_UNIT)
+    each = _LANES * math.ceil(components / pieces / _LANES)
+    threads.each(some_components, [slice(at, at + each) for at in range(0, components, each)])
     return gradient
 
 
