@@ -53,8 +53,8 @@ bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-s
 		planner audits models; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
-figures: .venv/has-dev .venv-aim/installed
-	for part in "adaptive.py peer plot" "queries.py batch" "yes_no.py growth" "planner.py floors" \
+figures: .venv/has-dev
+	for part in "adaptive.py plot" "queries.py batch" "yes_no.py growth" "planner.py floors" \
 		"audits.py recovery tracing" "models.py squares"; do $(BIN)/python benchmarks/$$part || exit; done
 
 .venv-newest/installed: pyproject.toml .ci/newest-python

@@ -1,87 +1,126 @@
-"""`adaptive` against AIM and the other mechanisms. Name parts to run only those."""
+"""`adaptive` on the test bed, against AIM and the other mechanisms. Name parts to run only those."""
 
 import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from harness import ADULT, SHARED, all_counts, baseline, run
-from scoring import counts, l1, real, save_figure, subplots, true_cells
-from surveys import RESULTS, SETTINGS, SMALL, aim, survey
+import pandas as pd
+import tomlkit
+from bed import NAMES, job
+from harness import ADULT, SHARED, all_counts, baseline
+from peers import SETTINGS, aim
+from scoring import counts, figures, l1, real, save_figure, subplots, true_cells
 
 import hushtab
-from hushtab.releases.synthesis import records_of
+from hushtab.core.curator import Curator
 
-RUNS = 5
+RUNS = 2
+EPSILONS = (0.3, 1.0, 3.0)
+SIZES = ((0, 10), (10, 100), (100, np.inf))
 
 
-def mean_l1(spec, data, mechanism, runs=RUNS):
-    outs = (hushtab.release(spec, data, mechanism) for _ in range(runs))
+def mean_l1(spec, data, mechanism="adaptive", runs=RUNS, **options):
+    outs = (hushtab.release(spec, data, mechanism, **options) for _ in range(runs))
     return np.mean([l1(counts(out), true_cells(out, data)) for out in outs])
 
 
+def scored(spec, data):
+    """One release's L1, coverage, worst coverage and width by size, and bounds that hold."""
+    out = hushtab.release(spec, data, "adaptive")
+    own, true = figures(out), true_cells(out, data)
+    errors = np.abs(own["count"] - true)
+    covered = (own["low"] <= true) & (true <= own["high"])
+    sizes = [(least <= own["count"]) & (own["count"] < most) for least, most in SIZES]
+    halves = (own["high"] - own["low"]) / 2
+    widths = [np.median(halves[size]) / np.quantile(errors[size], 0.95) for size in sizes[1:]]
+    by_table = np.add.reduceat(errors, out._contents.workload.layout.offsets[:-1])
+    return (
+        l1(own["count"], true),
+        covered.mean(),
+        min(covered[size].mean() for size in sizes),
+        max(widths),
+        np.mean(out._contents.outcome.bounds.values >= by_table),
+    )
+
+
 def accuracy():
-    for name, epsilon in SETTINGS:
-        spec, data = survey(name, epsilon)
-        errors, ratios, synthetic = [], [], []
-        for _ in range(4 * RUNS if name in SMALL else RUNS):
-            out = hushtab.release(spec, data, "adaptive")
-            true, layout = true_cells(out, data), out._contents.workload.layout
-            own = np.add.reduceat(np.abs(counts(out) - true), layout.offsets[:-1])
-            errors.append(own.sum() / true.sum())
-            ratios.append(out._contents.outcome.bounds.values / own)
-            if epsilon == 1 and name not in SMALL:
-                synthetic.append(l1(records_of(out._contents, None).read(layout), true))
+    """The baseline is the plain design, which a ledger of format 1 still replays."""
+    every = []
+    for name in NAMES:
+        found = np.array([[scored(*job(name, e)) for _ in range(RUNS)] for e in EPSILONS])
+        with mock.patch.object(Curator, "replays_format_1", True):
+            plain = [mean_l1(*job(name, epsilon)) for epsilon in EPSILONS]
+        errors = found[..., 0].mean(axis=1)
+        every.append(np.mean(np.log(errors / plain)))
         print(
-            f"{name}, epsilon {epsilon}: L1 {np.mean(errors):.3f} (sd {np.std(errors):.3f});",
-            f"bounds hold {np.mean(np.array(ratios) >= 1):.1%}, median {np.median(ratios):.1f} x;",
-            f"synthetic {np.mean(synthetic):.3f}" if synthetic else "",
+            f"{name}: L1 {errors.round(3)}, {np.expm1(every[-1]):+.0%} on {np.round(plain, 3)};",
+            f"lowest coverage {found[..., 1].min():.1%}, of a size {found[..., 2].min():.1%};",
+            f"widest {found[..., 3].max():.1f} x; bounds hold {found[..., 4].mean():.1%}",
+            flush=True,
         )
+    print(f"geometric mean: {np.expm1(np.mean(every)):+.1%}")
 
 
 def peer():
-    for setting in SETTINGS:
-        print("AIM", *setting, aim(*setting))
+    for name, settings in SETTINGS.items():
+        hushtab.release(*job(name), "adaptive")
+        start = time.process_time()
+        hushtab.release(*job(name), "adaptive")
+        share = (time.process_time() - start) / aim(name)["cpu"]
+        print(f"AIM on {name}, {settings or 'defaults'}: {aim(name)}; hushtab's CPU is {share:.4f}")
+
+
+def starts():
+    spec, data = job("acs")
+    earlier = SHARED / "data/acs/national2018.csv"
+    rng = np.random.default_rng(0)
+    tried = {
+        "none": None,
+        "the 2018 file": earlier,
+        "a release of it": hushtab.release(spec, earlier),
+        "its columns shuffled": pd.read_csv(earlier, dtype=str).apply(rng.permutation),
+    }
+    for name, start in tried.items():
+        print(f"{name}: {mean_l1(spec, data, runs=2 * RUNS, start=start):.4f}", flush=True)
 
 
 def speed():
+    from helpers import simulated, spec_of
+
     base = baseline()
     for name in ("adult-3way", "acs-3way"):
         cost = all_counts(SHARED / f"specs/{name}.toml", real(name)[1], "adaptive", runs=3)
-        share = cost.cpu / aim(name, 1.0)["cpu"]
-        print(f"{name}: {cost.against(base)}; {cost.cpu:.1f} CPU s = {share:.3f} of AIM's")
-    print("100 columns, a million rows:", run(__file__, "wide").against(base))
-
-
-def wide():
-    from helpers import simulated, spec_of
-
+        print(f"{name}: {cost.against(base)}", flush=True)
     sizes = np.random.default_rng(0).integers(2, 21, 100).tolist()
-    spec = spec_of(sizes, privacy={"epsilon": 1, "delta": 1e-9})
-    data = simulated(sizes, 1_000_000, classes=20)
-    print(f"wide: L1 {mean_l1(spec, data, 'adaptive', 1):.4f}", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        spec, data = Path(folder) / "spec.toml", Path(folder) / "rows.parquet"
+        spec.write_text(
+            tomlkit.dumps(spec_of(sizes, privacy={"epsilon": 1, "delta": 1e-9}).to_dict())
+        )
+        simulated(sizes, 1_000_000, classes=20).to_parquet(data)
+        print("100 columns:", all_counts(spec, data, "adaptive", runs=1).against(base))
 
 
 def auto():
-    for name in ("adult-2way", "acs-office", "adult-3way", "acs-3way"):
-        runs = 1 if "3way" in name else RUNS
-        rivals = {m: mean_l1(*real(name), m, runs) for m in ("optimal", "projection")}
-        rivals |= {m: mean_l1(*real(name), m) for m in ("adaptive", "auto")}
-        print(name, {mechanism: round(float(error), 3) for mechanism, error in rivals.items()})
+    for name in ("adult-2way", "acs-office"):
+        rivals = ("optimal", "projection", "adaptive", "auto")
+        print(name, {m: round(float(mean_l1(*real(name), m)), 3) for m in rivals}, flush=True)
 
 
 def plot():
     epsilons, (figure, axes) = [0.1, 1.0, 10.0, 100.0, 1000.0], subplots(figsize=(6.5, 4.2))
-    for mechanism in ("gaussian", "optimal", "projection", "adaptive"):
-        tried = epsilons[:3] if mechanism == "projection" else epsilons  # it takes minutes here
-        errors = [mean_l1(survey("adult-3way", e)[0], ADULT, mechanism, 1) for e in tried]
-        print(mechanism, np.round(errors, 3))
-        axes.loglog(tried, errors, "o-", label=mechanism)
-    done = [e for e in epsilons[:3] if (RESULTS / f"adult-3way-{e}.json").exists()]
-    axes.loglog(done, [aim("adult-3way", e)["l1"] for e in done], "ks--", label="AIM (dpmm)")
+    for mechanism in ("gaussian", "optimal", "adaptive"):
+        errors = [mean_l1(job("adult", epsilon)[0], ADULT, mechanism, 1) for epsilon in epsilons]
+        print(mechanism, np.round(errors, 4), flush=True)
+        axes.loglog(epsilons, errors, "o-", label=mechanism)
     axes.set(xlabel="epsilon", ylabel="L1 error / rows", title="Adult, all 3-way tables")
     axes.legend()
     save_figure(figure, "error-by-epsilon")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["peer", "speed", "accuracy", "auto", "plot"]:
+    for part in sys.argv[1:] or ["peer", "speed", "accuracy", "starts", "auto", "plot"]:
         globals()[part]()

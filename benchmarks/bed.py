@@ -63,8 +63,7 @@ STAYS = (
     "race gender age admission_type_id* discharge_disposition_id* time_in_hospital "
     "num_lab_procedures:10 num_medications:10 A1Cresult insulin readmitted"
 )
-NAMES = ("adult", "acs", "stays", *SURVEYS)
-HELD_OUT = ("happiness", "crashes", "developers")  # no setting was chosen by these
+NAMES = ("adult", "acs", "stays", *SURVEYS)  # no setting was chosen by the last three
 
 
 def job(name, epsilon=1.0, **sections):

@@ -16,13 +16,15 @@ from helpers import (
 import hushtab
 from hushtab.core.curator import Curator
 from hushtab.mechanisms import REGISTRY
+from hushtab.mechanisms.adaptive.emphasis import heavy_tables
+from hushtab.spec.workload import Workload
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
 SIZES = [30, 4, 2, 6, 3, 5]
 
 
-@pytest.mark.parametrize(("name", "most"), [("adult-3way", 0.140), ("acs-3way", 0.130)])
+@pytest.mark.parametrize(("name", "most"), [("adult-3way", 0.131), ("acs-3way", 0.121)])
 @pytest.mark.slow
 def test_error_and_bounds_on_real_data(name, most):
     spec, path, truth = real(name)
@@ -30,6 +32,9 @@ def test_error_and_bounds_on_real_data(name, most):
     assert out.mechanism == "adaptive"
     errors = errors_of(out, truth)
     assert mean_l1(errors, len(truth)) <= most
+    for by in out.tables[::20]:
+        table, true = out.table(*by), true_counts(spec, truth, *by).ravel()
+        assert ((table.low <= true) & (true <= table.high)).mean() > 0.9
     ratios = np.array(
         [out.error_bound(*by) / abs(e).sum() for by, e in zip(out.tables, errors, strict=True)]
     )
@@ -45,13 +50,13 @@ def test_error_keeps_falling_as_the_budget_grows():
     assert (np.diff(np.log(errors)) < -0.4).all()
 
 
-def test_the_model_answers_any_table_and_invents_no_interval():
+def test_the_model_answers_any_table_and_invents_no_standard_error():
     data = simulated(SIZES, 20_000)
     out = hushtab.release(spec_of(SIZES), data, "adaptive")
     by = ("c5", "c1", "c2", "c4")
     assert out.counts(*by).sum((1, 2)) == pytest.approx(out.counts("c5", "c4"))
     assert mean_l1([out.counts(*by) - true_counts(out.spec, data, *by)], 20_000) < 0.15
-    assert out.table("c1", "c2")[["low", "high"]].isna().all(axis=None)
+    assert "stderr" not in out.table("c1", "c2")
     assert out.error_bound("c2", "c1") == out.error_bound("c1", "c2")
     for refused in (lambda: out.error_bound(*by), lambda: out.stderr("c1"), lambda: out.unbiased):
         with pytest.raises(hushtab.HushtabError):
@@ -72,6 +77,69 @@ def test_weights_steer_the_budget():
         )
 
     assert error(100) < 0.6 * error(0.01)
+
+
+def test_a_heavy_table_is_always_measured_and_its_measurement_is_unbiased(tmp_path):
+    data = simulated(SIZES, 5000)
+    spec = spec_of(SIZES, [{"all": 2}, {"by": ["c1", "c2", "c4"], "weight": 20}], {"rho": 0.01})
+    hushtab.release(spec, data, "adaptive").save(tmp_path / "r")
+    tables = hushtab.load(tmp_path / "r").measurements()
+    assert set(tables[len(SIZES)]) == {"c1", "c2", "c4", "count", "stderr"}
+    squares, freedom = [], 0
+    for table in tables:
+        by = list(table)[:-2]
+        inside = ([data[name].isin(cell[name]) for name in by] for _, cell in table.iterrows())
+        true = np.array([np.all(own, axis=0).sum() for own in inside], float)
+        shape = [table[name].nunique() for name in by]
+        true = true.reshape(shape)
+        for axis in range(2) if table.attrs["centred"] else ():
+            true -= true.mean(axis, keepdims=True)
+        squares += list(((table["count"] - true.ravel()) / table.stderr) ** 2)
+        freedom += np.prod(np.array(shape) - table.attrs["centred"])
+    assert any(table.attrs["centred"] for table in tables)
+    assert sum(squares) / freedom == pytest.approx(1, abs=4 * (2 / freedom) ** 0.5)
+
+
+@pytest.mark.parametrize(
+    ("weights", "heavy"),
+    [([1, 1, 1], []), ([1, 1, 3], []), ([1, 9, 1, 4], [1, 3]), ([100, 1], [0]), ([5], [])],
+)
+def test_which_tables_are_heavy(weights, heavy):
+    workload = Workload(None, np.array(weights, float), None)
+    assert sorted(heavy_tables(workload)) == heavy
+
+
+@pytest.mark.slow
+def test_the_objective_of_tables_favours_the_small_ones():
+    sizes = [2, 2, 3, 3, 25, 25, 25, 25]
+    data = simulated(sizes, 20_000, classes=30)
+
+    def error(objective):
+        spec = spec_of(sizes, privacy={"rho": 0.003}, release={"objective": objective})
+        outs = [hushtab.release(spec, data, "adaptive") for _ in range(4)]
+        return np.mean([(e**2).mean() for out in outs for e in errors_of(out, data) if e.size < 10])
+
+    assert error("tables") < 0.7 * error("cells")
+
+
+def test_auto_is_as_good_as_projection_on_pairs_of_yes_no_columns():
+    spec = spec_of([2] * 20, privacy={"rho": 0.001})
+    assert hushtab.plan(spec, rows=500).mechanism == "projection"
+
+
+def test_refined_tables_agree_and_keep_to_rules_and_nesting():
+    columns = {"c0": {"min": 0, "max": 11}, "c1": {"min": 0, "max": 9}, "c2": {"min": 0, "max": 7}}
+    columns["band"] = {"from": "c0", "edges": [0, 3, 12]}
+    rule = {"where": {"band": "[0, 3)", "c2": 0}}
+    data = simulated([12, 10, 8], 6000, classes=500).query("c0 >= 3 or c2 > 0")
+    tables = [{"all": 2}, {"by": ["c0", "c1", "c2"]}]
+    out = hushtab.release(spec_of(columns, tables, {"rho": 5}, impossible=[rule]), data, "adaptive")
+    assert out.facts["adaptive"]["direct"]
+    full = out.counts("c0", "c1", "c2")
+    assert full.min() == full[:3, :, 0].max() == 0
+    assert full.sum(1) == pytest.approx(out.counts("c0", "c2"), abs=0.05)
+    assert full[3:].sum((0, 2)) == pytest.approx(out.counts("band", "c1")[1], abs=0.05)
+    assert abs(full - true_counts(out.spec, data, "c0", "c1", "c2")).mean() < 0.6
 
 
 @pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")

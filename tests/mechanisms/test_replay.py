@@ -1,5 +1,7 @@
 import dataclasses
 from contextlib import nullcontext
+from fractions import Fraction
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -23,7 +25,7 @@ from hushtab.cells.units import KEY_UNIT, first_rows
 from hushtab.core.requests import contrasts, scales
 from hushtab.core.requests import tables as queries
 from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
-from hushtab.core.requests.distances import Selection
+from hushtab.core.requests.distances import GRAIN, Selection, SizeDistanceRequest
 from hushtab.core.requests.linear import Comparison
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.optimal import Optimal
@@ -91,6 +93,21 @@ def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
     spec = suited_to(mechanism, spec)
     data = simulated([2] * 11, 400).assign(id=np.arange(400) // 2)
     assert_replays(spec, data, pd.concat([data, *[data[:1].assign(id=-1)] * 50]), mechanism)
+
+
+def test_a_release_from_a_start_replays():
+    started = partial(hushtab.release, start=simulated([6, 3, 2], 300, seed=1))
+    with mock.patch("hushtab.release", started):
+        assert_replays(PEOPLE, DATA, plus(1000), "adaptive")
+
+
+def test_replay_catches_a_calibration_that_forgets_its_tables(monkeypatch):
+    def for_one_table(self, max_rows):
+        return [scales.noise_for(np.arange(1), Fraction(GRAIN**2), 4 * GRAIN, self.cost)]
+
+    monkeypatch.setattr(SizeDistanceRequest, "noise", for_one_table)
+    with pytest.raises(AssertionError, match="sensitivity"):
+        assert_replays(SPEC, DATA, plus(), "adaptive")
 
 
 @pytest.mark.parametrize("mechanism", ["auto", "laplace", "mwem"])

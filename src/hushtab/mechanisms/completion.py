@@ -114,7 +114,8 @@ class Completion(Mechanism):
             facts |= _estimated_error(squares, own, spec.order)
         tensors = fitted.tensors
         mixture = Mixture.of_bits(self.problem.domain, tensors.means, tensors.masses * rows)
-        calibration = calibrated(self.problem, curator, mixture, for_intervals)
+        noise = np.repeat(variances[orders == 1] / 2, 2)  # a level is half a parity from even
+        calibration = calibrated(self.problem, curator, mixture, for_intervals, noise)
         return Outcome(self.name, mixture, facts={self.name: facts}, calibration=calibration)
 
     @classmethod

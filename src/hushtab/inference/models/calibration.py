@@ -23,12 +23,14 @@ _MIDDLES = np.log(np.append(EDGES, 10 * EDGES[-1])) - np.log(10) / 2
 # A 95% margin over the mean error: 2.5 if errors are normal, and 3 if they are Laplace. Errors
 # differ more among tables that nobody asked for, since some of their columns' ties are unknown.
 _MARGINS = np.array([3.0, 4.2])
-# What is believed beforehand of the log of the mean error over `usual_error`: its mean and
-# deviation, and the deviation of its change from one size to the next.
-_BELIEF = (0.5, 1.5, 0.5)
+# What is believed beforehand of the log of the mean error over `usual_error`, as a mean and a
+# deviation: at the size with most error, and of its rise from each size to the next smaller one.
+# It rises, since noise does not shrink with a cell, and a model can empty one that holds a few rows.
+_BELIEF = (0.5, 1.5)
+_RISES = [(1.0, 1.5), (0.8, 0.7), *[(0.7, 0.35)] * (len(EDGES) - 2)]
 _LOG_RATIOS = np.arange(-12, 12, 0.05)
 # The ratio that is used is this quantile of what the noisy measurements leave plausible.
-_CAUTION = 0.85
+_CAUTION = 0.8
 _NEXT_TO_NONE = 1e-3  # rows that are spread over a level that has none, to give it a shape
 
 
@@ -44,21 +46,23 @@ def likely_ratios(distances: np.ndarray, deviation: float, usual: np.ndarray) ->
     The log ratio takes a random step from each size to the next, so a size that was measured
     poorly, or has no cells, borrows from its neighbours. The posterior is worked out on a grid.
     """
-    mean, spread, step = _BELIEF
+    mean, spread = _BELIEF
     expected = np.outer(usual, np.exp(_LOG_RATIOS))
     variances = deviation**2 + (0.05 * expected) ** 2  # no narrower than the grid
     logs = -((distances[:, None] - expected) ** 2 / variances + np.log(variances)) / 2
     logs[usual.argmax()] -= ((_LOG_RATIOS - mean) / spread) ** 2 / 2
     evidence = np.exp(logs - logs.max(axis=1, keepdims=True)) + 1e-100
+    rises = np.subtract.outer(_LOG_RATIOS, _LOG_RATIOS)
     # Heavy tails let the measurements overrule the belief.
-    moves = (1 + (np.subtract.outer(_LOG_RATIOS, _LOG_RATIOS) / step) ** 2 / 5) ** -3
-    posterior = evidence.copy()
-    for sizes in (range(len(usual)), reversed(range(len(usual)))):
-        carried = np.ones(len(_LOG_RATIOS))
-        for size in sizes:
-            posterior[size] *= carried
-            carried = moves @ (carried * evidence[size])
-            carried /= carried.max()
+    moves = [(1 + ((rises - rise) / step) ** 2 / 5) ** -3 for rise, step in _RISES]
+    from_smaller, from_larger = np.ones((2, *evidence.shape))
+    for size, move in enumerate(moves):
+        carried = (from_smaller[size] * evidence[size]) @ move
+        from_smaller[size + 1] = carried / carried.max()
+    for size, move in reversed(list(enumerate(moves))):
+        carried = move @ (from_larger[size + 1] * evidence[size + 1])
+        from_larger[size] = carried / carried.max()
+    posterior = from_smaller * evidence * from_larger
     running = np.cumsum(posterior, axis=1)
     return np.exp(_LOG_RATIOS[np.argmax(running >= _CAUTION * running[:, -1:], axis=1)])
 
@@ -107,9 +111,13 @@ class Calibration(Stored):
         """
         columns = np.array([[*(axis.column for axis in query.axes), PAD]])
         cells = np.maximum(counts, 0) + _NEXT_TO_NONE / len(counts)
-        is_used = np.any([weights != 0 for weights in query.weights], axis=0)
-        sizes = np.bincount(query.group_of, cells * is_used, query.groups)
-        a_row = self._for_each_row(sizes, are_requested(self.spec, columns)[0])
+        is_requested = are_requested(self.spec, columns)[0]
+        # A share is as uncertain as the smaller of its two sides.
+        sides = [own != 0 for own in query.weights]
+        sides += [query.weights[0] != own for own in query.weights[1:]]
+        sizes = [np.bincount(query.group_of, cells * side, query.groups) for side in sides]
+        sizes = [np.maximum(own, np.minimum(1, np.max(sizes, axis=0))) for own in sizes]
+        a_row = np.max([self._for_each_row(own, is_requested) for own in sizes], axis=0)
         found = np.array([query.totals(cells * weights) for weights in query.weights]) * a_row
         shaped = cells.reshape([axis.size for axis in query.axes])
         for place in range(shaped.ndim):

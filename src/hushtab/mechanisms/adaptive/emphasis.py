@@ -10,7 +10,7 @@ from hushtab.spec.workload import Workload
 
 # Under each objective, a table's weight goes as its cells to this power. Small tables have the
 # largest counts, and so the largest errors in a cell.
-_POWERS = {"cells": 0, "levels": -2, "tables": -2, "worst": -3}
+_POWERS = {"cells": 0.0, "levels": -0.75, "tables": -0.75, "worst": -1.0}
 # A table is heavy if it weighs this many times the mean of the lighter ones.
 _HEAVY = 4
 _MOST_HEAVY = 100

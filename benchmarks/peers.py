@@ -1,0 +1,35 @@
+"""AIM's result on data sets of the bed. Each takes minutes, and is kept in .aim-results."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from bed import job
+from harness import HERE, run
+
+from hushtab.sources.engines.registry import opened
+from hushtab.spec.model import checked_spec_of
+
+PEER = HERE.parent / ".venv-aim/bin/python"
+RESULTS = HERE / ".aim-results"
+# What differs from dpmm's defaults. Those take half an hour on the smallest table of the bed, so
+# on larger ones the model is limited to 1 MB, and not 80.
+SETTINGS = {"developers": {}, "youth": {"max_model_size": 1}, "adult": {"max_model_size": 1}}
+
+
+def aim(name, epsilon=1.0):
+    """Give AIM's L1 error and CPU seconds."""
+    kept = RESULTS / f"{name}-{epsilon}.json"
+    if not kept.exists():
+        spec, data = job(name, epsilon)
+        terms = checked_spec_of(spec)
+        with tempfile.TemporaryDirectory() as folder, opened(terms, data) as (rows, _):
+            path = Path(folder) / "codes.npz"
+            np.savez(path, codes=rows.people(), sizes=terms.sizes)
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would count against it
+            result = run("aim.py", path, epsilon, json.dumps(SETTINGS[name]), python=PEER).result
+        RESULTS.mkdir(exist_ok=True)
+        kept.write_text(json.dumps(result))
+    return json.loads(kept.read_text())

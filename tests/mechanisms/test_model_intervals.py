@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from helpers import planted, simulated, spec_of, true_counts
+
+import hushtab
+from hushtab.inference.models.calibration import EDGES, likely_ratios, usual_error
+
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
+SIZES = [12, 4, 2, 9, 3, 5]
+DATA = simulated(SIZES, 8000, classes=10)
+
+
+def assert_covers(out, data, tables):
+    frames = [out.table(*by).assign(true=true_counts(out.spec, data, *by).ravel()) for by in tables]
+    count, low, high, true = (
+        np.concatenate([frame[name] for frame in frames])
+        for name in ("count", "low", "high", "true")
+    )
+    covered = (low <= true) & (true <= high)
+    assert ((low >= 0) & (low <= count) & (count <= high)).all()
+    assert covered.mean() >= 0.95
+    for least, most in ((0, 10), (10, 100), (100, np.inf)):
+        size = (least <= count) & (count < most)
+        if size.sum() >= 50:
+            assert covered[size].mean() >= 0.9
+            width = np.median(high[size] - low[size]) / 2
+            assert not least or width <= 2.5 * np.quantile(abs(count - true)[size], 0.95)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(
+    ("mechanism", "privacy"),
+    [("adaptive", {"rho": 0.01}), ("mwem", {"rho": 0.05}), ("mwem", {"epsilon": 2, "delta": 0})],
+)
+@pytest.mark.slow
+def test_cells_of_each_size_are_covered(mechanism, privacy, whole, tmp_path):
+    spec = spec_of(SIZES, [{"all": 3}], privacy, release={"whole": whole})
+    hushtab.release(spec, DATA, mechanism).save(tmp_path / "r")
+    out = hushtab.load(tmp_path / "r")
+    assert_covers(out, DATA, out.tables)
+
+
+@pytest.mark.slow
+def test_completion_is_covered():
+    data = planted(12, 8000)
+    out = hushtab.release(spec_of([2] * 12, [{"all": 3}], {"rho": 0.05}), data, "completion")
+    assert_covers(out, data, out.tables)
+
+
+def test_tables_that_nobody_asked_for_have_wider_intervals_that_cover():
+    spec = spec_of(SIZES, [{"by": ["c0", "c1"]}, {"by": ["c2", "c3"]}, {"by": ["c4", "c5"]}])
+    out = hushtab.release(spec, DATA, "adaptive")
+    others = [(a, b) for a in ("c0", "c1", "c4") for b in ("c2", "c3")] + [("c0", "c3", "c5")]
+    assert_covers(out, DATA, others)
+    asked, other = out.table("c0", "c1"), out.table("c0", "c5")
+    assert (asked.high - asked.low).mean() < (other.high - other.low).mean() / 3
+
+
+@pytest.mark.filterwarnings("ignore:This sum or mean was not measured")
+def test_queries_are_covered():
+    out = hushtab.release(spec_of(SIZES, [{"all": 3}], {"rho": 0.01}), DATA, "adaptive")
+    covered = []
+    for least in range(1, 8):
+        groups = DATA[DATA.c3 >= least].groupby("c5").c0
+        truths = {"COUNT(*)": groups.size(), "SUM(c0)": groups.sum(), "AVG(c0)": groups.mean()}
+        truths["MEDIAN(c0)"] = groups.quantile(0.5, interpolation="lower")
+        for figure, true in truths.items():
+            found = out.query(f"SELECT c5, {figure} FROM data WHERE c3 >= {least} GROUP BY c5")
+            covered += list((found.low <= true) & (true <= found.high))
+            assert (found.high - found.low).median() < 2 * true.max()
+    assert np.mean(covered) >= 0.93
+
+
+def test_a_matrix_of_queries_is_covered_after_mwem():
+    data = simulated([6, 5, 4], 5000)
+    matrix = np.random.default_rng(0).integers(2, size=(200, 120))
+    spec = spec_of([6, 5, 4], [{"all": 0}], {"rho": 0.02})
+    found = hushtab.release(spec, data, "mwem", queries=matrix).answers()
+    true = matrix @ true_counts(spec, data, "c0", "c1", "c2").ravel()
+    assert ((found.low <= true) & (true <= found.high)).mean() >= 0.95
+    assert (found.high - found.low).max() < 1500
+
+
+def test_an_impossible_cell_is_known_to_be_empty():
+    spec = spec_of(SIZES, privacy={"rho": 0.01}, impossible=[{"where": {"c1": 0, "c2": 1}}])
+    table = hushtab.release(spec, DATA.query("c1 > 0 or c2 == 0"), "adaptive").table("c1", "c2")
+    assert (table.high == 0).tolist() == [False, True] + [False] * 6
+
+
+def test_the_usual_error_is_that_of_a_poisson_count():
+    means = np.array([0.05, 1, 7, 300])
+    draws = np.random.default_rng(0).poisson(means, (200_000, 4))
+    assert usual_error(means) == pytest.approx(abs(draws - means).mean(0), rel=0.12)
+
+
+def test_precise_measurements_overrule_the_belief_about_errors():
+    ratios = np.resize([30, 0.01, 2], len(EDGES) + 1)
+    usual = np.full(len(ratios), 1e6)
+    assert likely_ratios(ratios * usual, 1.0, usual) == pytest.approx(ratios, rel=0.12)
