@@ -14,9 +14,9 @@ from hushtab.spec.model import checked_spec_of
 
 PEER = HERE.parent / ".venv-aim/bin/python"
 RESULTS = HERE / ".aim-results"
-# What differs from dpmm's defaults. Those take half an hour on the smallest table of the bed, so
-# on larger ones the model is limited to 1 MB, and not 80.
-SETTINGS = {"developers": {}, "youth": {"max_model_size": 1}, "adult": {"max_model_size": 1}}
+# What differs from dpmm's defaults. Those take nearly half an hour on the bed's small tables, so
+# on Adult the model is limited to 1 MB, and not 80.
+SETTINGS = {"developers": {}, "youth": {}, "adult": {"max_model_size": 1}}
 
 
 def aim(name, epsilon=1.0):

@@ -5,6 +5,8 @@ from typer.testing import CliRunner
 
 import hushtab
 from hushtab.cli.main import app
+from hushtab.spec.model import checked_spec_of
+from hushtab.workflows.starts import starts_for
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
@@ -40,7 +42,8 @@ def test_columns_and_levels_are_matched_by_name():
     earlier = hushtab.release(spec_of(columns, privacy={"rho": 50}), LAST_YEAR, "projection")
     out = hushtab.release(SPEC, DATA, start=earlier)
     assert out.facts["adaptive"]["start"]["columns"] == ["c1", "c3"]
-    assert abs(out.counts("c3") - DATA.c3.value_counts().sort_index()).max() < 150
+    matched = starts_for(SPEC, earlier, DATA)[""].columns_in(checked_spec_of(SPEC))
+    assert np.bincount(matched[3]) == pytest.approx(np.bincount(LAST_YEAR.c3), abs=3)
 
 
 def test_a_public_file_needs_no_ids_and_may_have_other_levels():

@@ -22,8 +22,8 @@ _FOR_LARGE = -0.6
 _JUDGED_CELLS = 1_000_000
 # Measuring pays if it leaves at most this much error, for tables with this many cells in all. With
 # few cells the model can hold their detail by itself.
-_MOST_LEFT = (0.4, 0.8)
-_LOG_CELLS = (3.5, 5.5)
+_MOST_LEFT = (0.1, 0.8)
+_LOG_CELLS = (4, 5)
 
 
 def to_refine(problem: Problem, budget: Budget) -> Optimal | None:
@@ -40,7 +40,13 @@ def to_refine(problem: Problem, budget: Budget) -> Optimal | None:
 def is_worth_while(direct: Optimal, columns: Measurement) -> bool:
     """Say whether the measurements would show enough that a model cannot hold."""
     cells = math.log10(direct.problem.workload.layout.cells)
-    return _detail_left(direct, columns) <= float(np.interp(cells, _LOG_CELLS, _MOST_LEFT))
+    most = float(np.interp(cells, _LOG_CELLS, _MOST_LEFT))
+    return _is_within_a_count(direct) or _detail_left(direct, columns) <= most
+
+
+def _is_within_a_count(direct: Optimal) -> bool:
+    layout = direct.problem.workload.layout
+    return bool(direct.errors.table_variances(layout).sum() <= layout.cells)
 
 
 def _detail_left(direct: Optimal, columns: Measurement) -> float:
@@ -70,9 +76,7 @@ def _detail_left(direct: Optimal, columns: Measurement) -> float:
 def as_in_format_1(problem: Problem, budget: Budget) -> Optimal | None:
     """Give what measured the tables for a ledger of format 1: `projection`, at a count of noise."""
     direct = _if_it_runs(Projection, problem.with_budget(budget))
-    layout = problem.workload.layout
-    is_close = direct is not None and direct.errors.table_variances(layout).sum() <= layout.cells
-    return direct if is_close else None
+    return direct if direct is not None and _is_within_a_count(direct) else None
 
 
 def _if_it_runs(kind: type[Optimal], problem: Problem) -> Optimal | None:

@@ -21,6 +21,8 @@ _STRAY_ROWS = 1.0
 _CELLS_AT_ONCE = 2_000_000
 # The model's errors have heavier tails than a Poisson count's, so measurements get more say.
 _TRUST = 1.3
+# Up to this variance of the noise, a count is one of the two whole numbers around its measurement.
+_TWO_COUNTS = 0.25
 # Cells that raking may visit, and its fewest and most sweeps. More make the tables agree closer.
 _RAKING = (1.5e9, 20, 2000)
 
@@ -60,4 +62,14 @@ def _likeliest(
     spread = np.maximum(excess / np.maximum(usual, 1e-300), _LEAST_SPREAD)
     unit = noise / np.repeat(_TRUST * spread, tables.table_cells)
     with np.errstate(divide="ignore"):
-        return unit * scipy.special.wrightomega(np.log(expected / unit) + noisy / unit)
+        counts = unit * scipy.special.wrightomega(np.log(expected / unit) + noisy / unit)
+    close = (noise <= _TWO_COUNTS) & (expected > 0)
+    counts[close] = _between_whole_counts(expected[close], noisy[close], noise[close])
+    return counts
+
+
+def _between_whole_counts(expected: np.ndarray, noisy: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Give the posterior mean, where the noise leaves only the two nearest whole counts likely."""
+    below = np.maximum(np.floor(noisy), 0)
+    odds = np.log(expected / (below + 1)) + (noisy - below - 0.5) / noise
+    return below + scipy.special.expit(np.maximum(odds, -40))
