@@ -82,6 +82,23 @@ def test_a_matrix_of_queries_is_covered_after_mwem():
     assert (found.high - found.low).max() < 1500
 
 
+@pytest.mark.parametrize(
+    ("mechanism", "privacy"),
+    [
+        ("mwem", {"epsilon": 0.1, "delta": 0}),
+        ("adaptive", {"rho": 1e-4}),
+        ("completion", {"rho": 1e-4}),
+    ],
+)
+def test_a_budget_that_barely_sees_the_rows_gives_intervals_that_cover(mechanism, privacy):
+    data, spec = planted(3, 200), spec_of([2] * 3, privacy=privacy)
+    outs = [hushtab.release(spec, data, mechanism) for _ in range(12)]
+    for by in ((), ("c0",), ("c1", "c2")):
+        true = true_counts(spec, data, *by).ravel() if by else 200
+        tables = [out.table(*by) for out in outs]
+        assert np.mean([(table.low <= true) & (true <= table.high) for table in tables]) >= 0.9
+
+
 def test_an_impossible_cell_is_known_to_be_empty():
     spec = spec_of(SIZES, privacy={"rho": 0.01}, impossible=[{"where": {"c1": 0, "c2": 1}}])
     table = hushtab.release(spec, DATA.query("c1 > 0 or c2 == 0"), "adaptive").table("c1", "c2")

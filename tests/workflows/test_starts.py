@@ -79,6 +79,27 @@ def test_a_start_that_cannot_be_used_is_refused_with_nothing_spent(changes, caus
         hushtab.release(**{"spec": SPEC, "data": DATA, "start": LAST_YEAR} | changes)
 
 
+@pytest.mark.parametrize(
+    ("data", "start"), [("*.parquet", "a.parquet"), ("a.parquet", "?.parquet"), (".", "b.parquet")]
+)
+def test_the_data_is_no_start_under_a_pattern_or_in_a_folder(data, start, tmp_path):
+    DATA.to_parquet(tmp_path / "a.parquet")
+    LAST_YEAR.to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(hushtab.HushtabError, match="private data itself"):
+        hushtab.release(SPEC, tmp_path / data, start=tmp_path / start)
+
+
+def test_a_start_reads_areas_from_their_field_and_skips_a_column_of_other_codes(tmp_path):
+    (tmp_path / "areas.csv").write_text("state,area\nA,0\nA,1\nB,2\nB,3\nB,4\n")
+    geography = {"file": str(tmp_path / "areas.csv"), "levels": ["state", "area"], "from": "c3"}
+    columns = {"c0": {"min": 0, "max": 9}, "c1": {"min": 0, "max": 5, "other": "Unknown"}}
+    spec = spec_of(columns, geography=geography)
+    with pytest.warns(RuntimeWarning, match="In the start"):
+        start = starts_for(spec, LAST_YEAR.assign(c1="Married"), DATA)[""]
+    assert set(start.codes) == {"c0", "area"}
+    assert np.bincount(start.codes["area"]).tolist() == np.bincount(LAST_YEAR.c3).tolist()
+
+
 def test_auto_says_when_it_leaves_a_start_unused():
     with pytest.warns(RuntimeWarning, match="start was not used"):
         hushtab.release(spec_of(SIZES, [{"by": ["c0"]}]), DATA, start=LAST_YEAR)

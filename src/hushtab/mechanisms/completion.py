@@ -115,7 +115,7 @@ class Completion(Mechanism):
         tensors = fitted.tensors
         mixture = Mixture.of_bits(self.problem.domain, tensors.means, tensors.masses * rows)
         noise = np.repeat(variances[orders == 1] / 2, 2)  # a level is half a parity from even
-        calibration = calibrated(self.problem, curator, mixture, for_intervals, noise)
+        calibration = calibrated(self.problem, curator, mixture, for_intervals, variances[0], noise)
         return Outcome(self.name, mixture, facts={self.name: facts}, calibration=calibration)
 
     @classmethod

@@ -113,7 +113,8 @@ class Mwem(Mechanism):
                 model.fit(10 if done + 1 < rounds else 200)
                 advance(1)
         counts = Histogram(problem.spec, model.histogram)
-        calibration = calibrated(problem, curator, counts, for_intervals)
+        total_noise = problem.total_noise(for_total)
+        calibration = calibrated(problem, curator, counts, for_intervals, total_noise)
         return Outcome(
             self.name,
             counts,

@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from hushtab.releases.output import folder
 from hushtab.releases.release import Release
 from hushtab.sources.engines.registry import opened
 from hushtab.sources.engines.rows import Rows
+from hushtab.sources.formats.files import paths_in
+from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import as_text
@@ -28,6 +31,7 @@ _MOST_ROWS = 60_000
 _DRAWN_ROWS = 200_000
 # The fewest and most components that are kept of an earlier model, so that none grows each year.
 _COMPONENTS = (256, 1024)
+_MISREAD = 0.95
 _UNKNOWN = "(not in the spec)"
 
 
@@ -75,8 +79,9 @@ def _identities(data: Any) -> Iterator[object]:
             yield from _identities(own)
     elif isinstance(data, str | os.PathLike):
         for name in {str(data), str(data).partition("=")[2]} - {""}:
-            path = os.path.expanduser(name)
-            yield (os.stat(path).st_dev, os.stat(path).st_ino) if os.path.exists(path) else name
+            yield name  # which may be a database's address
+            with suppress(DataError, OSError):  # reading it will give the cause
+                yield from ((own.stat().st_dev, own.stat().st_ino) for own in paths_in([name]))
     else:
         yield id(data)
 
@@ -96,7 +101,10 @@ def _from_rows(spec: Spec, data: Any) -> dict[str, Start]:
     checked = checked if checked.linked else _just_the_columns(spec)
     try:
         with opened(checked, data) as (rows, report):
-            starts = {view.entity: _start(view, _some(rows.of(view))) for view in checked.views}
+            starts = {
+                view.entity: _start(view, _some(rows.of(view)), _misread(report))
+                for view in checked.views
+            }
     except DataError as error:
         raise DataError(f"The start cannot be read. {error}") from None
     for message in report.warnings():
@@ -109,7 +117,8 @@ def _just_the_columns(spec: Spec) -> CheckedSpec:
     checked, document = checked_spec_of(spec), spec.to_dict()
     columns = {}
     for column in (checked.columns[at] for at in np.unique(checked.records.finest)):
-        keys = document.get("columns", {}).get(column.name, {"values": list(column.values)})
+        of_an_area = {"values": list(column.values), "from": column.field}
+        keys = document.get("columns", {}).get(column.name, of_an_area)
         columns[column.name] = {"other": _UNKNOWN} | keys
     plain = {"privacy": {"epsilon": 1, "delta": 1e-9}, "columns": columns, "tables": [{"all": 0}]}
     return checked_spec_of(Spec.from_dict(plain | {"input": document.get("input", {})}))
@@ -122,8 +131,19 @@ def _some(rows: Rows) -> np.ndarray:
     return people[:, chosen]
 
 
-def _start(spec: CheckedSpec, codes: np.ndarray) -> Start:
+def _misread(report: ReadReport) -> set[str]:
+    """Name the columns in which hardly a value is a declared level."""
+    return {
+        name
+        for own in report.by_entity.values()
+        for name, column in own.columns.items()
+        if column.unmatched > _MISREAD * own.rows_read
+    }
+
+
+def _start(spec: CheckedSpec, codes: np.ndarray, left_out: Collection[str] = ()) -> Start:
     known = [own for own in zip(spec.columns, codes, strict=True) if not own[0].discovers]
+    known = [(column, own) for column, own in known if column.name not in left_out]
     return Start(
         {column.name: tuple(map(as_text, column.levels)) for column, _ in known},
         {column.name: own for column, own in known},

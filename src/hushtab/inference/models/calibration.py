@@ -47,6 +47,8 @@ def likely_ratios(distances: np.ndarray, deviation: float, usual: np.ndarray) ->
     poorly, or has no cells, borrows from its neighbours. The posterior is worked out on a grid.
     """
     mean, spread = _BELIEF
+    # An error that this noise hides is likely to be there, since the model had noise as well.
+    mean = max(mean, np.log(deviation / usual.sum()))
     expected = np.outer(usual, np.exp(_LOG_RATIOS))
     variances = deviation**2 + (0.05 * expected) ** 2  # no narrower than the grid
     logs = -((distances[:, None] - expected) ** 2 / variances + np.log(variances)) / 2
@@ -89,6 +91,7 @@ class Calibration(Stored):
     spec: CheckedSpec
     ratios: np.ndarray  # [requested tables or others, size], of the mean error to the usual one
     noise: np.ndarray  # the variance with which each level of each column was counted
+    total_noise: float  # and the variance of the number of rows
 
     def margins(self, tables: Layout, counts: np.ndarray) -> np.ndarray:
         """Give each cell's 95% margin."""
@@ -96,12 +99,14 @@ class Calibration(Stored):
         requested = are_requested(self.spec, tables.tables)
         for table in range(len(tables)):
             cells = np.maximum(tables.cut(counts, table), 0)
-            squares = self._by_size(cells, requested[table]) ** 2
+            shares = (cells + _NEXT_TO_NONE / cells.size) / (cells.sum() + _NEXT_TO_NONE)
+            variances = self.total_noise * shares**2
             for place, axis in enumerate(tables.axes_of(table)):
                 noise = self._noise_along(tables.axes[axis])
                 noise = noise.reshape(-1, *[1] * (cells.ndim - place - 1))
-                squares += 1.96**2 * noise * _shares_of_levels(cells, place) ** 2
-            tables.cut(margins, table)[...] = np.sqrt(squares)
+                variances += noise * _shares_of_levels(cells, place) ** 2
+            by_size = self._by_size(cells, requested[table])
+            tables.cut(margins, table)[...] = np.sqrt(by_size**2 + 1.96**2 * variances)
         return margins
 
     def covariances(self, query: QueryWeights, counts: np.ndarray, z: float) -> np.ndarray:
@@ -119,6 +124,8 @@ class Calibration(Stored):
         sizes = [np.maximum(own, np.minimum(1, np.max(sizes, axis=0))) for own in sizes]
         a_row = np.max([self._for_each_row(own, is_requested) for own in sizes], axis=0)
         found = np.array([query.totals(cells * weights) for weights in query.weights]) * a_row
+        shares = query.totals(cells) / cells.sum()
+        found += 1.96**2 * self.total_noise * shares * shares[:, None]
         shaped = cells.reshape([axis.size for axis in query.axes])
         for place in range(shaped.ndim):
             found += 1.96**2 * self._from_levels(query, shaped, place)
@@ -171,13 +178,14 @@ class Calibration(Stored):
 
     def arrays(self) -> Arrays:
         """Give the arrays to store."""
-        return {"ratios": self.ratios, "noise": self.noise}
+        return {"ratios": self.ratios, "noise": np.append(self.noise, self.total_noise)}
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
         """Make the calibration again from its arrays."""
         ratios = require_shape(arrays["ratios"], 2, len(_MIDDLES))
-        return cls(spec, ratios, require_shape(arrays["noise"], sum(spec.sizes)))
+        noise = require_shape(arrays["noise"], sum(spec.sizes) + 1)
+        return cls(spec, ratios, noise[:-1], float(noise[-1]))
 
 
 def _shares_of_levels(cells: np.ndarray, place: int) -> np.ndarray:

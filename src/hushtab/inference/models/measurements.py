@@ -42,6 +42,11 @@ class Measurements(Stored):
             np.concatenate([part.centred for part in parts]),
         )
 
+    @property
+    def total_variance(self) -> float:
+        """Give the variance of the number of rows, from all plain tables."""
+        return float(1 / np.sum(~self.centred / (self.variances * self.layout.table_cells)))
+
     def level_variances(self, spec: CheckedSpec) -> np.ndarray:
         """Give the variance of each level's count, column after column, from all plain tables."""
         layout = self.layout

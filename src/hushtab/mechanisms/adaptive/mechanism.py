@@ -94,8 +94,9 @@ class Adaptive(Mechanism):
             total = total_to_publish(problem.domain, counts)
             counts = rows_like(problem.domain, problem.workload, counts, total)
         for_intervals = rest.budget.share(settings.for_intervals)
-        noise = learnt.measurements.level_variances(problem.spec)
-        calibration = calibrated(problem, curator, counts, for_intervals, noise)
+        kept = learnt.measurements
+        noises = kept.total_variance, kept.level_variances(problem.spec)
+        calibration = calibrated(problem, curator, counts, for_intervals, *noises)
         return Outcome(
             self.name,
             counts,

@@ -40,12 +40,13 @@ def calibrated(
     curator: Curator,
     counts: Estimate,
     cost: Budget,
+    total_noise: float,
     noise: np.ndarray | None = None,
 ) -> Calibration | None:
     """Measure the errors in a sample of the requested tables, and in a sample of other tables.
 
-    `noise` gives the variance with which each column's levels were counted, if known. A charge
-    in a ledger of format 1 kept no budget for this, and gets none.
+    The noises are the variances of the number of rows and, if known, of each column's levels. A
+    charge in a ledger of format 1 kept no budget for this, and gets none.
     """
     if not cost.amount:
         return None
@@ -55,7 +56,7 @@ def calibrated(
     own = _ratios(curator, counts, requested, cost - for_others)
     theirs = np.maximum(own, _ratios(curator, counts, others, for_others)) if len(others) else own
     noise = np.zeros(sum(problem.spec.sizes)) if noise is None else noise
-    return Calibration(problem.spec, np.array([own, theirs]), noise)
+    return Calibration(problem.spec, np.array([own, theirs]), noise, total_noise)
 
 
 def some_requested(problem: Problem, cells: int) -> Layout:

@@ -162,6 +162,10 @@ class Problem:
         """Measure the number of rows."""
         return float(curator.measure(self._total_request(cost)).values[0])
 
+    def total_noise(self, cost: Budget) -> float:
+        """Give the variance of that number."""
+        return self._total_request(cost).noise(self.spec.privacy.max_rows)[0].variance
+
     def _total_request(self, cost: Budget) -> TableRequest:
         return TableRequest(self.layout_of([]), cost, np.ones(1))
 
