@@ -1,4 +1,4 @@
-"""`adaptive` on the test bed, against AIM and the other mechanisms. Name parts to run only those."""
+"""`adaptive` on the test bed, against AIM and other mechanisms. Name parts to run only those."""
 
 import sys
 import tempfile

@@ -25,7 +25,7 @@ _MIDDLES = np.log(np.append(EDGES, 10 * EDGES[-1])) - np.log(10) / 2
 _MARGINS = np.array([3.0, 4.2])
 # What is believed beforehand of the log of the mean error over `usual_error`, as a mean and a
 # deviation: at the size with most error, and of its rise from each size to the next smaller one.
-# It rises, since noise does not shrink with a cell, and a model can empty one that holds a few rows.
+# It rises, since noise does not shrink with a cell, and a model can empty one of a few rows.
 _BELIEF = (0.5, 1.5)
 _RISES = [(1.0, 1.5), (0.8, 0.7), *[(0.7, 0.35)] * (len(EDGES) - 2)]
 _LOG_RATIOS = np.arange(-12, 12, 0.05)
@@ -69,18 +69,25 @@ def likely_ratios(distances: np.ndarray, deviation: float, usual: np.ndarray) ->
     return np.exp(_LOG_RATIOS[np.argmax(running >= _CAUTION * running[:, -1:], axis=1)])
 
 
-def are_requested(spec: CheckedSpec, tables: np.ndarray) -> np.ndarray:
-    """Say, for each row of columns, whether a requested table holds them all."""
-    families = np.sort(np.append(spec.records.finest, PAD)[tables], axis=1)
-    orders = ((np.diff(families, axis=1, prepend=PAD) != 0) & (families != PAD)).sum(axis=1)
-    found = np.zeros(len(tables), bool)
-    for request in spec.with_query_tables.requests:
-        is_held = np.zeros(len(spec.columns) + 1, bool)
-        is_held[[PAD, *spec.records.implied_by(request.columns)]] = True
-        found |= is_held[tables].all(axis=1) & (orders <= request.order)
-        if found.all():
-            break
-    return found
+class Requested:
+    """Tells the requested tables, and their marginals, from other tables."""
+
+    def __init__(self, spec: CheckedSpec) -> None:
+        requests = spec.with_query_tables.requests
+        self._finest = np.append(spec.records.finest, PAD)
+        self._orders = np.array([request.order for request in requests])
+        self._holds = np.zeros((len(spec.columns) + 1, len(requests)), bool)
+        for at, request in enumerate(requests):
+            self._holds[[PAD, *spec.records.implied_by(request.columns)], at] = True
+
+    def among(self, tables: np.ndarray) -> np.ndarray:
+        """Say, for each row of columns, whether a requested table holds them all."""
+        families = np.sort(self._finest[tables], axis=1)
+        orders = ((np.diff(families, axis=1, prepend=PAD) != 0) & (families != PAD)).sum(axis=1)
+        is_held = orders[:, None] <= self._orders
+        for columns in tables.T:
+            is_held &= self._holds[columns]
+        return is_held.any(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +103,7 @@ class Calibration(Stored):
     def margins(self, tables: Layout, counts: np.ndarray) -> np.ndarray:
         """Give each cell's 95% margin."""
         margins = np.empty(tables.cells)
-        requested = are_requested(self.spec, tables.tables)
+        requested = self._requested.among(tables.tables)
         for table in range(len(tables)):
             cells = np.maximum(tables.cut(counts, table), 0)
             shares = (cells + _NEXT_TO_NONE / cells.size) / (cells.sum() + _NEXT_TO_NONE)
@@ -116,7 +123,7 @@ class Calibration(Stored):
         """
         columns = np.array([[*(axis.column for axis in query.axes), PAD]])
         cells = np.maximum(counts, 0) + _NEXT_TO_NONE / len(counts)
-        is_requested = are_requested(self.spec, columns)[0]
+        is_requested = self._requested.among(columns)[0]
         # A share is as uncertain as the smaller of its two sides.
         sides = [own != 0 for own in query.weights]
         sides += [query.weights[0] != own for own in query.weights[1:]]
@@ -148,6 +155,10 @@ class Calibration(Stored):
         errors = usual_error(counts) * np.exp(np.interp(sizes, _MIDDLES, np.log(self.ratios[kind])))
         # A true count is whole, so even a small mean error is often a miss by one.
         return _MARGINS[kind] * errors + np.minimum(1, 25 * errors)
+
+    @cached_property
+    def _requested(self) -> Requested:
+        return Requested(self.spec)
 
     @cached_property
     def _noise_of_columns(self) -> list[np.ndarray]:

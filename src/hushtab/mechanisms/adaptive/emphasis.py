@@ -1,5 +1,7 @@
 """Which tables matter most: by the spec's objective, and by their weights."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +16,8 @@ _POWERS = {"cells": 0.0, "levels": -0.75, "tables": -0.75, "worst": -1.0}
 # A table is heavy if it weighs this many times the mean of the lighter ones.
 _HEAVY = 4
 _MOST_HEAVY = 100
+# The cells of all heavy tables. More would slow each step of the fit.
+_MOST_CELLS = 200_000
 
 
 def by_objective(spec: CheckedSpec, workload: Workload) -> Workload:
@@ -40,12 +44,22 @@ def heavy_tables(workload: Workload) -> np.ndarray:
 def finest_views(
     tables: list[tuple[int, ...]], ladders: dict[int, list[Axis]], most_cells: float
 ) -> Layout:
-    """Lay out each table on the finest rung that keeps it within this many cells."""
+    """Lay out each table on the finest rung that keeps it within this many cells.
+
+    One that is too large to fit even on the coarsest loses its largest axes.
+    """
+    room = _MOST_CELLS / len(tables)
     number: dict[Axis, int] = {}
     rows = []
     for table in tables:
         rungs = list(zip(*(ladders[column] for column in table), strict=True))
-        fitting = [own for own in rungs if np.prod([a.size for a in own], 0, float) <= most_cells]
+        fitting = [own for own in rungs if _cells(own) <= min(most_cells, room)]
         axes = sorted(fitting[-1] if fitting else rungs[0], key=lambda axis: axis.size)
+        while len(axes) > 1 and _cells(axes) > room:
+            axes.pop()
         rows.append([number.setdefault(axis, len(number)) for axis in axes])
     return Layout(tuple(number), padded(rows))
+
+
+def _cells(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)

@@ -158,10 +158,7 @@ class Learning:
         stderr = stderr_of(problem, cost.split(len(heavy)))
         carriers = problem.domain.carriers(problem.workload.layout)[heavy]
         tables = [problem.domain.column_of[own[own != PAD]].tolist() for own in carriers]
-        most_cells = min(
-            self._cells_leaving(_USELESS, stderr), self._settings.most_cells / len(heavy)
-        )
-        layout = emphasis.finest_views(tables, ladders, most_cells)
+        layout = emphasis.finest_views(tables, ladders, self._cells_leaving(_USELESS, stderr))
         return self._measured(TableRequest(layout, cost, np.sqrt(problem.workload.weights[heavy])))
 
     def _measured_pairs(self) -> NoisyPairs | None:

@@ -103,7 +103,7 @@ class Adaptive(Mechanism):
             facts={self.name: facts},
             bounds=measured_bounds(curator, counts, problem.workload.layout, curator.remaining),
             calibration=calibration,
-            measurements=learnt.measurements,
+            measurements=kept,
         )
 
     def _begun(self, curator: Curator) -> tuple[Optimal | None, TableRequest, Measurement]:

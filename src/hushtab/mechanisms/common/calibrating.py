@@ -16,7 +16,7 @@ from hushtab.inference.base import Estimate
 from hushtab.inference.models.calibration import (
     EDGES,
     Calibration,
-    are_requested,
+    Requested,
     likely_ratios,
     usual_error,
 )
@@ -85,7 +85,7 @@ def _unrequested(problem: Problem) -> Iterator[tuple[int, ...]]:
         tuple(sorted(picker.sample(columns, picker.randint(1, widest)))): None
         for _ in range(2 * _MOST_TABLES)
     }
-    for table, is_requested in zip(drawn, are_requested(spec, padded(list(drawn))), strict=True):
+    for table, is_requested in zip(drawn, Requested(spec).among(padded(list(drawn))), strict=True):
         if not is_requested and math.prod(spec.sizes[at] for at in table) <= _MOST_CELLS // 10:
             yield table
 
