@@ -32,9 +32,13 @@ def test_error_and_bounds_on_real_data(name, most):
     assert out.mechanism == "adaptive"
     errors = errors_of(out, truth)
     assert mean_l1(errors, len(truth)) <= most
-    for by in out.tables[::20]:
-        table, true = out.table(*by), true_counts(spec, truth, *by).ravel()
-        assert ((table.low <= true) & (true <= table.high)).mean() > 0.9
+    cells = pd.concat(
+        out.table(*by).iloc[:, 3:].assign(true=true_counts(spec, truth, *by).ravel())
+        for by in out.tables[::10]
+    )
+    covered = cells.true.between(cells.low, cells.high)
+    assert covered.mean() >= 0.95
+    assert covered.groupby(np.digitize(cells["count"], [10, 100])).mean().min() >= 0.9
     ratios = np.array(
         [out.error_bound(*by) / abs(e).sum() for by, e in zip(out.tables, errors, strict=True)]
     )

@@ -46,7 +46,7 @@ def _announce_compiling() -> None:
     """Have Numba say when it compiles a loop, and does not find it on disk."""
     from numba.core import event
 
-    class Announcer(event.Listener):
+    class Announcer(event.Listener):  # type: ignore[misc]  # Numba is untyped
         def on_start(self, started: event.Event) -> None:
             loop = started.data["dispatcher"].py_func
             if loop.__module__.startswith("hushtab.") and loop.__module__ not in _announced:
