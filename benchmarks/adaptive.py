@@ -11,7 +11,7 @@ import pandas as pd
 import tomlkit
 from bed import NAMES, job
 from harness import ADULT, SHARED, all_counts, baseline
-from peers import SETTINGS, aim
+from peers import COMPARED, aim
 from scoring import counts, figures, l1, real, save_figure, subplots, true_cells
 
 import hushtab
@@ -65,12 +65,12 @@ def accuracy():
 
 
 def peer():
-    for name, settings in SETTINGS.items():
+    for name in COMPARED:
         hushtab.release(*job(name), "adaptive")
         start = time.process_time()
         hushtab.release(*job(name), "adaptive")
         share = (time.process_time() - start) / aim(name)["cpu"]
-        print(f"AIM on {name}, {settings or 'defaults'}: {aim(name)}; hushtab's CPU is {share:.4f}")
+        print(f"AIM on {name}: {aim(name)}; hushtab's CPU is {share:.4f}")
 
 
 def starts():

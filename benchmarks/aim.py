@@ -1,7 +1,7 @@
 """The peer: dpmm's AIM on all 3-way tables. It runs in an environment of its own.
 
-Its settings are its defaults, but for any that are given as JSON after the data and epsilon. The
-model that is scored is that of its last round, as in AIM's paper, with 2,500 more steps of fitting.
+Its settings are its defaults. The model that is scored is that of its last round, with 2,500 more
+steps of fitting, since its own final fit would start afresh and stop far short.
 """
 
 import json
@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from dpmm.models.aim import AIM
 
-stored, epsilon, settings = np.load(sys.argv[1]), float(sys.argv[2]), json.loads(sys.argv[3])
+stored, epsilon = np.load(sys.argv[1]), float(sys.argv[2])
 codes, sizes = stored["codes"].astype(int), stored["sizes"].tolist()
 names = [f"c{at}" for at in range(len(sizes))]
 tables = list(combinations(range(len(sizes)), 3))
 domain = dict(zip(names, sizes, strict=True))
-aim = AIM(epsilon, 1e-9, degree=3, domain=domain, n_jobs=1, **settings)
+aim = AIM(epsilon, 1e-9, degree=3, domain=domain, n_jobs=1)
 start = time.process_time()
 workload = [(tuple(names[at] for at in table), 1.0) for table in tables]
 aim.fit(pd.DataFrame(codes.T, columns=names), marginals_only=True, W=workload)

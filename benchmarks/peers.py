@@ -14,9 +14,8 @@ from hushtab.spec.model import checked_spec_of
 
 PEER = HERE.parent / ".venv-aim/bin/python"
 RESULTS = HERE / ".aim-results"
-# What differs from dpmm's defaults. Those take nearly half an hour on the bed's small tables, so
-# on Adult the model is limited to 1 MB, and not 80.
-SETTINGS = {"developers": {}, "youth": {}, "adult": {"max_model_size": 1}}
+# At dpmm's default settings these end within half an hour. Adult does not, even with a 1 MB model.
+COMPARED = ("developers", "youth")
 
 
 def aim(name, epsilon=1.0):
@@ -29,7 +28,7 @@ def aim(name, epsilon=1.0):
             path = Path(folder) / "codes.npz"
             np.savez(path, codes=rows.people(), sizes=terms.sizes)
             os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would count against it
-            result = run("aim.py", path, epsilon, json.dumps(SETTINGS[name]), python=PEER).result
+            result = run("aim.py", path, epsilon, python=PEER).result
         RESULTS.mkdir(exist_ok=True)
         kept.write_text(json.dumps(result))
     return json.loads(kept.read_text())
