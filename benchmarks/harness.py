@@ -14,6 +14,8 @@ SHARED = Path(os.environ.get("HUSHTAB_SHARED", HERE.parent.parent / "shared"))
 ADULT = SHARED / "data/adult/adult-coded.csv"
 ACS = SHARED / "data/acs/national2019.csv"
 
+sys.path.append(str(HERE.parent / "tests"))  # for the simulated data in helpers.py
+
 
 @dataclass(frozen=True)
 class Cost:

@@ -1,14 +1,10 @@
 """True counts beside a release's, for measuring its error."""
 
-import sys
-
 import numpy as np
 from harness import ACS, ADULT, HERE, SHARED
 
 import hushtab
 from hushtab.sources.engines.registry import opened
-
-sys.path.append(str(HERE.parent / "tests"))  # for the simulated data in helpers.py
 
 
 def real(name, **sections):
