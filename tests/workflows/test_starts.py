@@ -120,4 +120,7 @@ def test_the_command_warns_that_a_file_is_public_and_refuses_the_data_itself(tmp
     assert (first.exit_code, second.exit_code) == (0, 0)
     assert "then.csv is treated as PUBLIC" in first.output
     assert "PUBLIC" not in second.output
+    secret = run("fourth", "nosuchdb://me:hunter2@nowhere/db").output
+    assert "the start is treated as PUBLIC" in secret
+    assert "hunter2" not in secret
     assert "private data itself" in str(run("third", "./now.csv").exception)

@@ -1,5 +1,6 @@
 """`hushtab release`: review what was read, release, and write the folder."""
 
+import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -50,7 +51,9 @@ def release_to_folder(
             raise HushtabError("Stopped at your request. Nothing was spent.")
 
     if start and not is_release(start):
-        output.warn(_START_IS_PUBLIC.format(", ".join(start)))
+        # Only files are named, since a database's address may hold a password.
+        named = ", ".join(start) if all(map(os.path.exists, start)) else "the start"
+        output.warn(_START_IS_PUBLIC.format(named))
     # The folder is tried first, so a bad one costs nothing; the charge closes once it is in place.
     with ExitStack() as charge, new_folder(out) as staging:
         access = Access(data, ledger, strict, review)

@@ -16,8 +16,8 @@ from hushtab.spec.text import table_title
 from hushtab.support.words import counted
 
 _MODEL_INTERVALS = (
-    "A model's intervals come from measuring its own errors. They hold the true count for 95% or "
-    "more of its cells, but a pattern that the model missed can fall outside them."
+    "A model's intervals come from measuring its own errors. They hold the true count for about "
+    "95% of its cells, but a pattern that the model missed can fall outside them."
 )
 _MUCH_DROPPED = 0.05
 
