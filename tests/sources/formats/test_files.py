@@ -65,7 +65,7 @@ def test_one_odd_row_changes_no_other(odd, tmp_path):
     [
         ("d.csv", "town,pay,Town\n", '"town" twice'),
         ("d.csv", "Oslo,3\n", "names = "),
-        ("d.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        ("d.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         ("d.png", b"\x89PNG\0\0\n", "not text"),
         ("d.xlsx", b"PK\x03\x04", "workbook"),
         ("d.sav", b"nonsense", "cannot be read"),
