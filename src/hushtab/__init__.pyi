@@ -1,4 +1,5 @@
 from . import audit
+from .audit.usefulness.comparing import utility
 from .errors import (
     BudgetError,
     ConfidentialWarning,
@@ -39,4 +40,5 @@ __all__ = [
     "rehearse",
     "release",
     "robust_mean",
+    "utility",
 ]

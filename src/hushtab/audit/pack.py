@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hushtab.audit.inputs import MissingExtraError, imported
+from hushtab.audit.readers.behind_release import for_reading, require_same_data
 from hushtab.audit.readers.published import Published, of_contents
 from hushtab.audit.reconstruction.column import column_risk
 from hushtab.audit.reconstruction.records import records_risk
@@ -17,22 +18,24 @@ from hushtab.audit.results import page
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.audit.tracing.tabular import control_and_reference, rows_risk, tables_risk
+from hushtab.audit.usefulness.comparing import utility_of
+from hushtab.audit.usefulness.result import Utility
 from hushtab.cells.layout import Layout
 from hushtab.errors import DataError, HushtabError
 from hushtab.inference.base import WeightedRecords
 from hushtab.mechanisms import kind_named
-from hushtab.releases import synthesis
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import report
 from hushtab.releases.publication import Publication
 from hushtab.releases.release import Release, load
+from hushtab.releases.synthesis.records import records_of
 from hushtab.sources.engines import local
 from hushtab.sources.engines.rows import Rows
 from hushtab.sources.levels.coded import Coded
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
-from hushtab.spec.settling import settled
+from hushtab.spec.sql.row_rules import row_rule
 from hushtab.spec.text import table_title
 from hushtab.spec.workload import scored_tables
 from hushtab.support import pages, progress
@@ -75,7 +78,7 @@ def review(
     membership tests run on a trial release of a random half of the data.
     """
     publication = (release if isinstance(release, Release) else load(release))._publication
-    checked = checked_spec_of(_for_reading(publication, spec))
+    checked = checked_spec_of(for_reading(publication, spec))
     main = publication.main
     main.spec.table([name for name in (area, secret) if name is not None])
     views = {view.entity: view for view in checked.views}
@@ -85,8 +88,9 @@ def review(
             if people.shape[1] < _FEWEST_ROWS:
                 causes = " ".join(whole_reading.warnings())
                 raise DataError(f"A review needs at least {_FEWEST_ROWS} rows. {causes}")
-            _require_same_data(main, people.shape[1])
+            require_same_data(main, people.shape[1])
             scored = [_scored(p, views[n], rows.of(views[n])) for n, p in publication.parts.items()]
+            useful = _utility(publication, checked, rows)
         errors = pd.concat([tables for tables, _ in scored], ignore_index=True)
         others = None
         if control is not None:
@@ -100,6 +104,9 @@ def review(
             notes.append("The row limit chose its rows afresh, so the errors include that chance.")
         statistics = [row for _, own in scored for row in own]
         document = _document(reading, errors, audits, notes) | {"statistics": statistics}
+        document["utility"] = None if useful is None else useful.to_dict()
+        if useful is not None:
+            (staging / "utility.html").write_text(useful._page(), encoding="utf-8")
         html = _page(publication, document, whole_reading, errors, audits)
         (staging / "review.html").write_text(html, encoding="utf-8")
         (staging / "review.json").write_text(json.dumps(document, indent=1) + "\n")
@@ -107,38 +114,19 @@ def review(
     return document
 
 
-def _for_reading(publication: Publication, given: Spec | None) -> Spec:
-    """Give the release's spec, with the keys for reading the data that a folder does not keep."""
-    if given is None:
-        return publication.stated
-    stored = publication.spec
-    checked = checked_spec_of(given)
-    columns = {c.name: stored.columns[stored.positions.get(c.name, 0)] for c in checked.columns}
-    found = {
-        c.name: columns[c.name].values[len(c.values) :] for c in checked.columns if c.discovers
-    }
-    limit_of = {view.entity: view.privacy.max_rows for view in stored.views}
-    chosen = {v.entity: limit_of.get(v.entity, 1) for v in checked.views if v.privacy.chooses_limit}
-    spec = settled(given, {name: list(map(str, own)) for name, own in found.items()}, chosen)
-    checked = checked_spec_of(spec)
-    if (checked.columns, checked.privacy, checked.rules) != (
-        stored.columns,
-        stored.privacy,
-        stored.rules,
-    ):
-        raise HushtabError("The spec is not the one that this release was made from.")
-    return spec
+def _utility(publication: Publication, checked: CheckedSpec, rows: Rows) -> Utility | None:
+    """Compare synthetic rows with the real ones, if the release can make them in good time."""
+    if not all(map(_has_quick_rows, publication.parts.values())):
+        return None
+    try:
+        return utility_of(publication, checked, rows)
+    except HushtabError:  # such as a release of statistics alone
+        return None
 
 
-def _require_same_data(contents: ReleaseData, rows: int) -> None:
-    """Refuse data whose size is far outside the release's interval for it."""
-    total = {key: own[0] for key, own in contents.figures(contents.one_table(())).items()}
-    allowed = 10 * (total["high"] - total["low"]) + 0.2 * rows + 10
-    if contents.spec.weight is None and abs(total["count"] - rows) > allowed:
-        raise DataError(
-            f"The release counts about {total['count']:,.0f} rows, and this data has {rows:,}. "
-            "Give the data that it was made from, and its spec too if that has [input]."
-        )
+def _has_quick_rows(contents: ReleaseData) -> bool:
+    is_small = contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
+    return is_small or kind_named(contents.mechanism).is_model
 
 
 def _scored(
@@ -267,6 +255,10 @@ def _counts_alone(contents: ReleaseData) -> Spec:
     if not spec.amounts and not spec.tabulations and not spec.entity:
         return contents.stated
     keys = {k: v for k, v in contents.stated.to_dict().items() if k not in _NOT_FOR_COUNTS}
+    keys["columns"] = {name: _by_level(own) for name, own in keys.get("columns", {}).items()}
+    keys["impossible"] = [
+        own for own in keys.get("impossible", []) if not _uses_measures(own, spec)
+    ]
     layout = scored_tables(spec)
     tables = [*map(layout.axes_of, range(len(layout))), *(own.by for own in spec.tabulations)]
     keys["tables"] = [{"by": spec.names(by)} for by in dict.fromkeys(tables)]
@@ -276,6 +268,16 @@ def _counts_alone(contents: ReleaseData) -> Spec:
         unit = {k: v for k, v in keys["privacy"].items() if k != "delta"}
         keys["privacy"] = unit | {"rho": float(contents.budget.rho)}
     return Spec.from_dict(keys)
+
+
+def _by_level(column: dict[str, Any]) -> dict[str, Any]:
+    """Give a column's keys, so that its own values are not asked for."""
+    return column | {"shape": False} if "shape" in column or "bands" in column else column
+
+
+def _uses_measures(rule: dict[str, Any], spec: CheckedSpec) -> bool:
+    sql = rule.get("sql")
+    return sql is not None and bool(row_rule("", sql, spec.columns, spec.measures).amounts)
 
 
 def _both(
@@ -329,9 +331,8 @@ def _membership_audits(
     if column := secret or _last_yes_no_column(contents):
         tests.append(lambda seen: column_risk(seen, study.members, study.control, column))
     found = [_both(study.contents, study.members, test) for test in tests]
-    is_small = contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
-    if is_small or kind_named(contents.mechanism).is_model:
-        records = synthesis.records_of(study.contents, study.members.shape[1])
+    if _has_quick_rows(contents):
+        records = records_of(study.contents, study.members.shape[1])
         rows = records.codes.repeat(records.weights, axis=1)
         made = generator("order of synthetic rows").permutation(rows, axis=1)
         exact = rows_risk(study.members, *groups, None)

@@ -64,13 +64,26 @@ class Condition:
 
 @dataclass(frozen=True, eq=False)
 class Amount:
-    """A real value that was read from the data."""
+    """A real value that was read from the data. A blank one counts as `blank`, if that is given."""
+
+    number: int
+    blank: float | None = None
+
+    def of(self, levels: Levels, amounts: np.ndarray) -> np.ndarray:
+        """Give each row's value."""
+        values = amounts[self.number]
+        return values if self.blank is None else np.where(np.isnan(values), self.blank, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Remainder:
+    """What an amount has beyond a whole number."""
 
     number: int
 
     def of(self, levels: Levels, amounts: np.ndarray) -> np.ndarray:
         """Give each row's value."""
-        return amounts[self.number]
+        return amounts[self.number] % 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,4 +111,4 @@ class Indicator:
         return np.where(self.known.holds(levels, amounts), values, np.nan)
 
 
-Value = Amount | LevelNumber | Indicator
+Value = Amount | Remainder | LevelNumber | Indicator

@@ -14,6 +14,7 @@ from hushtab.cli.headers import column_names, texts_of
 from hushtab.sources.formats import files, surveys
 from hushtab.sources.levels import notation
 from hushtab.sources.levels.matching import BLANK_WORDS
+from hushtab.spec.columns.calendar import year_of
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, whole_number
 
@@ -115,7 +116,7 @@ def _from_values(tally: Counter[str]) -> dict[str, Any] | None:
     coded = any(re.match(r"0\d", key) for key in spellings)
     if not coded and len(numbers) > 12 and len(numbers) >= 0.9 * len(spellings):
         return _numeric(np.array(list(numbers.values()))) | {"other": _OTHER}
-    years = [year for key in spellings for year, _ in notation.months(key, None)[:1]]
+    years = [year_of(day) for key in spellings for day, _ in notation.spans(key, None)[:1]]
     if years and not numbers and len(years) >= 0.9 * len(spellings):
         return {"dates": "year", "min": min(years), "max": max(years), "other": _OTHER}
     if not 0 < len(spellings) <= _MOST_LISTED:

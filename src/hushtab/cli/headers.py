@@ -113,7 +113,7 @@ def _lone_name(path: Path, options: InputKeys) -> list[str]:
 def _is_figure(text: str) -> bool:
     """Say whether text is a number, a date, or something like "90+"."""
     has_only_digits = any(map(str.isdigit, text)) and not any(map(str.isalpha, text))
-    is_date = any(map(str.isdigit, text)) and bool(notation.months(fold(text), None))
+    is_date = any(map(str.isdigit, text)) and bool(notation.spans(fold(text), None))
     return has_only_digits or is_date or bool(notation.numbers(fold(text)))
 
 

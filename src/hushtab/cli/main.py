@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hushtab.cli import asking, auditing, ledger, output, planning
+from hushtab.cli import asking, auditing, ledger, output, planning, researching
 from hushtab.cli.options import (
     AsJson,
     DataPaths,
@@ -19,7 +19,6 @@ from hushtab.cli.options import (
 )
 from hushtab.errors import BudgetError, HushtabError
 from hushtab.support import progress
-from hushtab.support.words import counted
 
 app = typer.Typer(
     add_completion=False,
@@ -152,33 +151,6 @@ def release(
 
 
 @app.command()
-def synth(
-    folder: ReleasePath,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .parquet file.")],
-    rows: Annotated[
-        int | None, typer.Option(metavar="N", help="By default, the release's own total.")
-    ] = None,
-) -> None:
-    """Write made-up rows that keep a release's tables. Spends nothing.
-
-    Example: hushtab synth release --out synthetic.csv
-    """
-    from hushtab.releases import synthesis
-    from hushtab.releases.output.folder import read
-    from hushtab.releases.output.table_files import file_stem
-    from hushtab.support.atomic import new_file
-
-    if out.suffix.lower() not in (".csv", ".parquet"):
-        raise HushtabError(f"--out is {out}, but it must end in .csv or .parquet.")
-    for entity, part in read(folder).parts.items():
-        path = out.with_stem(f"{out.stem}-{file_stem((entity,))}") if entity else out
-        with new_file(path) as staging:
-            records = synthesis.records_of(part, rows)
-            synthesis.write(part, records, staging, as_parquet=out.suffix.lower() == ".parquet")
-        output.say(f"Wrote {counted(int(records.weights.sum()), 'synthetic row')} to {path}")
-
-
-@app.command()
 def excel(
     folder: ReleasePath,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new .xlsx file.")],
@@ -194,6 +166,9 @@ def excel(
 
 
 for _command in (
+    researching.synth,
+    researching.regress,
+    researching.utility,
     auditing.review,
     planning.plan,
     planning.rehearse,

@@ -10,7 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.cells.conditions import Amount, AmountTest, Condition, Indicator, LevelNumber
+from hushtab.cells.conditions import (
+    Amount,
+    AmountTest,
+    Condition,
+    Indicator,
+    LevelNumber,
+    Remainder,
+)
 from hushtab.cells.layout import Axis, Layout
 from hushtab.cells.tallies import Scale, Tally
 from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
@@ -30,6 +37,7 @@ _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
     Indicator: ("Indicator", ("condition", "known")),
     KeyRequest: ("KeyRequest", ("column", "most_keys", "cost.amount", "cost.delta")),
     LevelNumber: ("LevelNumber", ("column", "numbers")),
+    Remainder: ("Remainder", ("number",)),
     Scale: ("Scale", ("value", "knots", "degrees")),
     Tally: ("Tally", ("where", "weights", "values", "unit")),
     TallyRequest: ("TallyRequest", ("counted", "tally", "cost.amount", "cost.unit")),

@@ -144,6 +144,12 @@ class Plan:
             for view in self._whole.spec.views
             if view.privacy.chooses_limit
         ]
+        profiling = self._schedule.profiling
+        if names := [amount.column or amount.name for _, amount in profiling.amounts]:
+            notes.append(
+                f"{float(profiling.share):.0%} of the budget learns how the values of "
+                f"{', '.join(names)} are spread, for any bands and for typed synthetic rows."
+            )
         return notes + self._floor_notes
 
     @property

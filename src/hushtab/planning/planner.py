@@ -43,14 +43,14 @@ def plan(
 
 
 def _supposed(schedule: Schedule) -> tuple[Spec, dict[str, Mechanism]]:
-    """Give columns that discover some stand-in levels, since margins hardly depend on how many."""
+    """Give open columns some stand-in levels, since margins hardly depend on how many."""
     names = [request.column for request in schedule.key_requests()]
-    if not names:
+    if not checked_spec_of(schedule.spec).has_open_levels:
         return schedule.spec, schedule.mechanisms
     schedule.check()
     levels = [f"{number:03}" for number in range(SUPPOSED_LEVELS)]
     try:
-        spec = settled(schedule.spec, dict.fromkeys(names, levels), {})
+        spec = settled(schedule.with_supposed_bands(), dict.fromkeys(names, levels), {})
         prepared = schedule.mechanisms_for(spec)
         for mechanism in prepared.values():
             mechanisms.require_runnable(mechanism)

@@ -7,6 +7,7 @@ from typing import Any
 from hushtab.core.budget import Budget
 from hushtab.core.guarantee import Guarantee
 from hushtab.errors import HushtabError
+from hushtab.inference.values.profiles import Profiles
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
@@ -28,6 +29,7 @@ class Publication:
     parts: Mapping[str, ReleaseData]
     created: str
     facts: Mapping[str, Any] = field(default_factory=dict)
+    profiles: Profiles = field(default_factory=Profiles)
 
     @property
     def spec(self) -> CheckedSpec:

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.errors import HushtabError, advising
 from hushtab.inference.algebra import parities
-from hushtab.releases import estimates, measured, querying, synthesis, tidy
+from hushtab.releases import estimates, measured, querying, regression, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts, report, workbook
 from hushtab.releases.output import folder as folder_format
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import all_answers
+from hushtab.releases.synthesis.sheets import sheets_of
 from hushtab.spec.model import Spec
 from hushtab.support import pages, progress
 from hushtab.support.atomic import new_file, new_folder
@@ -183,16 +185,31 @@ class Release:
             )
         return found.get("", found)
 
-    def synthesize(self, rows: int | None = None) -> Any:
-        """Make up rows of declared levels that keep the release's tables. It spends nothing.
+    def synthesize(self, rows: int | None = None, *, typed: bool = False) -> Any:
+        """Make up rows that keep the release's tables. It spends nothing.
 
-        By default there are as many as the release's own total. The same call gives the same rows.
-        With [entities], it gives a frame for each, by name.
+        They hold declared levels or, if `typed`, the input's own fields: numbers, dates, codes and
+        nulls. By default there are as many as the release's own total. The same call gives the
+        same rows. With [entities], it gives a frame for each, by name, and `rows` counts units.
+
+        Ordinary intervals on these rows are too narrow. `regress` gives ones that hold.
+        """
+        from hushtab.releases.synthesis.files import frame  # Arrow is slow to import
+
+        with progress.shown():
+            sheets = sheets_of(self._publication, rows, typed, limits.SYNTHETIC_FRAME_CELLS)
+            frames = {sheet.entity: frame(sheet) for sheet in sheets}
+        return frames.get("", frames)
+
+    def regress(self, formula: str, family: str | None = None) -> "pd.DataFrame":
+        """Fit a linear ("gaussian") or logistic ("binomial") model. It spends nothing.
+
+        It gives `estimate`, `low` and `high` for each term. The 95% intervals are for the
+        population: they hold both the noise and the error of having only a random sample. The
+        default family is that of the same formula in [[models]], or else "gaussian".
         """
         with progress.shown():
-            parts = self._publication.parts
-            frames = {entity: synthesis.frame(part, rows) for entity, part in parts.items()}
-        return frames.get("", frames)
+            return regression.regress(self._publication, formula, family)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a new release folder. It appears whole or not at all, and replaces nothing."""

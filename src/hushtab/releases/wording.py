@@ -53,6 +53,11 @@ def notes(publication: Publication) -> list[str]:
         f"{own['people_needed']:,} people have is nearly always found; rarer ones are pooled."
         for column, own in publication.facts.get("levels", {}).items()
     ]
+    if shapes := publication.facts.get("shapes"):
+        found.append(
+            f"{shapes['share']:.0%} of the budget learned how the values of "
+            f"{', '.join(shapes['of'])} are spread, for any bands and for typed synthetic rows."
+        )
     found += [_on_limit(entity, own) for entity, own in publication.facts.get("limits", {}).items()]
     found += [
         f"{_invariant_title(view, own)} declared in the spec, and published as declared: with no "

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from hushtab.errors import SpecError
-from hushtab.spec.checked import CheckedSpec, checked_from
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.checking import checked_from
 from hushtab.spec.columns.column import column_rows
+from hushtab.spec.formulas.models import with_model_tables
 from hushtab.spec.public_files import with_lookups
 from hushtab.spec.schema import (
     plain,
@@ -36,6 +38,9 @@ class Spec:
                 keys = validated(self._document)
             if keys.geography is not None and not keys.geography.areas:
                 self._document["geography"] |= areas_in_file(keys.geography, _folder)
+                keys = validated(self._document)
+            if keys.models:
+                self._document = with_model_tables(self._document, keys)
                 keys = validated(self._document)
             self._checked = checked_from(keys, folder=_folder)
             self._keep_invariants()

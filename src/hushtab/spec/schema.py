@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
+from hushtab import limits
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.text import Level
 
@@ -44,6 +45,8 @@ Unit = Annotated[str | list[str], PlainValidator(_unit)]
 RowLimit = Annotated[int | Literal["auto"], PlainValidator(_row_limit)]
 AnyLevel = Annotated[Level, PlainValidator(_level)]
 Number = Annotated[int | float, PlainValidator(_number)]
+Period = Literal["year", "quarter", "month", "week", "day"]
+Family = Literal["gaussian", "binomial"]
 Objective = Literal["cells", "tables", "levels", "worst"]
 
 
@@ -69,7 +72,9 @@ class ColumnKeys(_Keys):
     min: AnyLevel | None = None
     max: AnyLevel | None = None
     edges: list[Number] | None = None
-    dates: Literal["year", "month"] | None = None
+    bands: int | None = Field(default=None, ge=1, le=limits.BANDS)
+    shape: bool | None = None
+    dates: Period | None = None
     ordered: bool | None = None
     other: str | None = None
     labels: list[str] | dict[str, str] | None = None
@@ -91,6 +96,7 @@ class MeasureKeys(_Keys):
     max: Number
     missing: list[AnyLevel] = []
     tighten: bool = True
+    shape: bool | None = None
     entity: str | None = None
     origin: str | None = Field(default=None, alias="from")
 
@@ -155,8 +161,17 @@ def _choice(value: Any) -> RangeKeys | list[Level]:
 class ImpossibleKeys(_Keys):
     """An entry of [[impossible]]."""
 
-    where: dict[str, Annotated[RangeKeys | list[Level], PlainValidator(_choice)]]
+    where: dict[str, Annotated[RangeKeys | list[Level], PlainValidator(_choice)]] | None = None
+    sql: str | None = None
     name: str | None = None
+
+
+class ModelKeys(_Keys):
+    """An entry of [[models]]."""
+
+    formula: str
+    family: Family = "gaussian"
+    weight: Number | None = None
 
 
 class NestedKeys(_Keys):
@@ -249,6 +264,7 @@ class SpecKeys(_Keys):
     survey: SurveyKeys | None = None
     tables: list[TableKeys] = []
     queries: list[QueryKeys] = []
+    models: list[ModelKeys] = []
     impossible: list[ImpossibleKeys] = []
     nested: list[NestedKeys] = []
     invariants: list[InvariantKeys] = []
@@ -265,6 +281,7 @@ _SECTIONS: dict[object, type[_Keys]] = {
     "flags": FlagKeys,
     "tables": TableKeys,
     "queries": QueryKeys,
+    "models": ModelKeys,
     "impossible": ImpossibleKeys,
     "nested": NestedKeys,
     "geography": GeographyKeys,
@@ -280,6 +297,7 @@ _EXAMPLES: dict[object, str] = {
     "survey": '[survey] with weight = "field" and max_weight = 2500',
     "geography": '[geography] with file = "areas.csv" and levels = ["county", "tract"]',
     "invariants": "[[invariants]] with by = [] and count = 1000",
+    "models": '[[models]] with formula = "income ~ age + sex"',
     "tables": '[[tables]] with by = ["sex", "age"] or all = 2',
 }
 # A hint at a table's `weight` would give unweighted figures with no warning.
@@ -346,6 +364,7 @@ def _place(path: tuple[Any, ...]) -> str:
         rest = path[2:]
     elif len(path) > 1 and isinstance(path[1], int):
         entries = {"tables": "table", "queries": "query", "invariants": "invariant"}
+        entries["models"] = "model"
         noun = entries.get(path[0], f"[[{path[0]}]] rule")
         section = f"{noun} {path[1] + 1}"
         rest = path[2:]

@@ -2,13 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
-from hushtab.spec.columns.kinds import NO_LEVEL, Categories
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import fold
 
 
-def settled(spec: Spec, found: Mapping[str, Sequence[str]], max_rows: Mapping[str, int]) -> Spec:
-    """Give the spec with these levels for its columns, and these limits for its entities."""
+def settled(
+    spec: Spec,
+    found: Mapping[str, Sequence[str]],
+    max_rows: Mapping[str, int],
+    edges: Mapping[str, Sequence[float]] | None = None,
+) -> Spec:
+    """Give the spec with these levels and edges for its columns, and limits for its entities."""
     checked = checked_spec_of(spec)
     document = spec.to_dict()
     for name, texts in found.items():
@@ -19,6 +24,12 @@ def settled(spec: Spec, found: Mapping[str, Sequence[str]], max_rows: Mapping[st
         keys = document["columns"][name]
         del keys["discover"]
         keys |= {"values": [*column.values, *sorted(new)], "other": column.other, "found": True}
+    for name, cuts in (edges or {}).items():
+        kind = checked.columns[checked.positions[name]].kind
+        assert isinstance(kind, Bands)
+        known = sorted({*kind.edges[1:-1], *cuts})
+        spelt = [int(edge) if kind.is_whole else float(edge) for edge in known]
+        document["columns"][name] |= {"edges": spelt, "found": True}
     for entity, limit in max_rows.items():
         keys = document["entities"][entity] if entity else document["privacy"]
         keys["max_rows"] = limit

@@ -12,8 +12,8 @@ from typing import Any
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.spec.checked import ALL_ROWS, CheckedSpec
+from hushtab.spec.columns.kinds import Bands
 from hushtab.spec.schema import LIMIT_KEYS
-from hushtab.spec.statistics.measures import WEIGHT
 from hushtab.spec.statistics.statistic import COUNT, Statistic
 from hushtab.spec.structure.entities import Entities, Uses
 
@@ -110,25 +110,35 @@ def _view(document: Document, spec: CheckedSpec, entity: str, asked: _Asked) -> 
     own = document["entities"][entity]
     privacy = {key: value for key, value in document["privacy"].items() if key not in LIMIT_KEYS}
     reading = {key: value for key, value in own.items() if key not in (*LIMIT_KEYS, "unit")}
-    columns = [
-        name for name in spec.names(_seen(spec, entity, asked.uses)) if name != ALL_ROWS.name
-    ]
+    rules = list(_rules(document, spec))
+    uses = asked.uses
+    for name, _, used in rules:
+        if spec.entities.counted(used, None, name) == entity:
+            uses |= used
+    seen = _seen(spec, entity, uses)
+    columns = [name for name in spec.names(seen) if name != ALL_ROWS.name]
+    amounts = uses.amounts | set(spec.amounts_of(entity))
     declared = document.get("columns", {})
     view = {
         "privacy": privacy | {key: own[key] for key in (*LIMIT_KEYS, "unit") if key in own},
-        "columns": {name: _unowned(declared[name]) for name in columns if name in declared},
+        "columns": {
+            name: _unowned(declared[name]) | _edges_of(spec, name)
+            for name in columns
+            if name in declared
+        },
         "measures": {
             amount.name: _unowned(document["measures"][amount.name]) | {"from": amount.origin}
-            for at, amount in enumerate(spec.amounts)
-            if amount.name != WEIGHT
-            and (spec.entities.of_amount[at] == entity or at in asked.uses.amounts)
+            for at, amount in enumerate(spec.measures)
+            if at in amounts
         },
         "tables": [
             table | {"of": table.get("of") or list(spec.positions)} if "all" in table else table
             for table in asked.tables
         ],
         "queries": asked.queries,
-        "impossible": [r for r in document.get("impossible", []) if set(r["where"]) <= {*columns}],
+        "impossible": [
+            keys for _, keys, used in rules if used.columns <= {*seen} and used.amounts <= amounts
+        ],
         "nested": [rule for rule in document.get("nested", []) if rule["column"] in columns],
         "invariants": asked.invariants,
         "input": document.get("input", {}) | reading,
@@ -148,15 +158,32 @@ def _view(document: Document, spec: CheckedSpec, entity: str, asked: _Asked) -> 
     return view
 
 
+def _rules(document: Document, spec: CheckedSpec) -> Iterator[tuple[str, Document, Uses]]:
+    """Give each [[impossible]] rule's name and keys, and what it looks at."""
+    in_sql = iter(spec.row_rules)
+    for number, keys in enumerate(document.get("impossible", []), 1):
+        if keys.get("sql") is None:
+            uses = Uses.of(spec.positions[name] for name in keys["where"])
+        else:
+            rule = next(in_sql)
+            uses = Uses(rule.columns, rule.amounts)
+        yield f"[[impossible]] rule {number}", keys, uses
+
+
 def _seen(spec: CheckedSpec, entity: str, uses: Uses) -> list[int]:
     """List an entity's own columns, and the families of those that its tables or rules use."""
     owners = spec.entities.of_column
     seen = uses.columns | {at for at, owner in enumerate(owners) if owner == entity}
-    for rule in spec.rules:
-        if spec.entities.counted(Uses.of(rule.levels), None, rule.name) == entity:
-            seen |= set(rule.levels)
     families = {spec.records.finest[at] for at in seen}
     return [at for at, family in enumerate(spec.records.finest) if family in families]
+
+
+def _edges_of(spec: CheckedSpec, name: str) -> Document:
+    """Give a column that seeks bands the edges that any entity's tables name."""
+    column = spec.columns[spec.positions[name]]
+    if column.bands_sought and isinstance(column.kind, Bands):
+        return {"edges": list(column.kind.edges[1:-1])}
+    return {}
 
 
 def _unowned(keys: Document) -> Document:

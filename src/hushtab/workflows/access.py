@@ -88,7 +88,7 @@ def plain_problem(spec: Spec, what: str) -> Problem:
         )
     if not checked.is_settled:
         raise SpecError(
-            f'{what} cannot use discover = true or max_rows = "auto". Make a release first: its '
-            "`spec` has the levels and the limit that were found."
+            f'{what} cannot use discover = true, bands or max_rows = "auto". Make a release first: '
+            "its `spec` has the levels and the limit that were found."
         )
     return Problem.of(checked)

@@ -126,4 +126,6 @@ def _run(schedule: Schedule, curator: Curator) -> Publication:
             outcome = whole.made_whole(problem.tabled.domain, problem.tabled.workload, outcome)
         parts[entity] = ReleaseData(view, problem.budget, outcome, guarantee, problem.is_summary)
     created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return Publication(settled.spec, schedule.budget, parts, created, settled.facts)
+    return Publication(
+        settled.spec, schedule.budget, parts, created, settled.facts, settled.profiles
+    )

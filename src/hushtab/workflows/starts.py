@@ -14,10 +14,10 @@ from hushtab.errors import DataError, HushtabError
 from hushtab.inference.models.mixture.model import Mixture
 from hushtab.inference.records.whole import total_of
 from hushtab.mechanisms.common.start import Start
-from hushtab.releases import synthesis
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import folder
 from hushtab.releases.release import Release
+from hushtab.releases.synthesis.records import records_of
 from hushtab.sources.engines.registry import opened
 from hushtab.sources.engines.rows import Rows
 from hushtab.sources.formats.files import paths_in
@@ -92,7 +92,7 @@ def _from_release(part: ReleaseData) -> Start:
         runs = int(np.clip(len(counts.masses), *_COMPONENTS))
         drawn = counts.evened(runs).starting_records(_DRAWN_ROWS // runs * runs)
         return replace(_start(part.spec, drawn.codes), runs=runs)
-    records = synthesis.records_of(part, min(total_of(part.domain, counts), _MOST_ROWS))
+    records = records_of(part, min(total_of(part.domain, counts), _MOST_ROWS))
     return _start(part.spec, records.codes.repeat(records.weights, axis=1))
 
 
@@ -142,7 +142,7 @@ def _misread(report: ReadReport) -> set[str]:
 
 
 def _start(spec: CheckedSpec, codes: np.ndarray, left_out: Collection[str] = ()) -> Start:
-    known = [own for own in zip(spec.columns, codes, strict=True) if not own[0].discovers]
+    known = [own for own in zip(spec.columns, codes, strict=True) if not own[0].is_open]
     known = [(column, own) for column, own in known if column.name not in left_out]
     return Start(
         {column.name: tuple(map(as_text, column.levels)) for column, _ in known},

@@ -15,7 +15,7 @@ from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
 from hushtab.releases import tidy
 from hushtab.releases.estimates import on_levels
-from hushtab.spec.checked import require_small_statistics
+from hushtab.spec.checking import require_small_statistics
 from hushtab.spec.model import Spec
 from hushtab.spec.sql.figures import summable
 from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulations_of

@@ -111,14 +111,15 @@ def _draw_roc(axes: Any, content: Content) -> None:
     axes.legend(frameon=False, loc="lower right")
 
 
-def _chart(draw: Callable[[Any, Content], None], content: Content) -> str:
+def chart(draw: Callable[[Any], None], inches: tuple[float, float] = (4.2, 3.2)) -> str:
+    """Draw on some axes, and give the picture as an address that holds it."""
     from matplotlib.figure import Figure
 
-    figure = Figure((4.2, 3.2), layout="constrained")
+    figure = Figure(inches, layout="constrained")
     image = io.BytesIO()
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
-    draw(axes, content)
+    draw(axes)
     figure.savefig(
         image, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
     )
@@ -143,7 +144,7 @@ def section(result: Result, of: str = "") -> str:
         of=of,
         explanation=content.document["explanation"],
         figures=figures(content.document),
-        scores=_chart(draw_scores, content),
-        roc=_chart(_draw_roc, content),
+        scores=chart(lambda axes: draw_scores(axes, content)),
+        roc=chart(lambda axes: _draw_roc(axes, content)),
         lists=lists,
     )

@@ -6,11 +6,12 @@ import numpy as np
 
 from hushtab.audit.inputs import StatedBudget, require_apart
 from hushtab.audit.readers.published import Published, codes_of, published
+from hushtab.audit.readers.synthetic import synthetic_codes
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.cells.counting import add_counts
 from hushtab.errors import DataError
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import Spec
 from hushtab.support import progress, threads
 from hushtab.support.compiled import compiled
 
@@ -74,11 +75,10 @@ def trace_rows(
 ) -> Risk:
     """Test whether a person is nearer to some synthetic row than to any `reference` person.
 
-    Every input is read under the spec, so synthetic rows must hold values as the data does.
+    Synthetic rows may hold values as the data does, or else the spec's levels.
     """
-    checked = checked_spec_of(spec)
     with progress.shown():
-        rows = codes_of(checked, synthetic, "synthetic rows", strict=True)
+        checked, rows = synthetic_codes(spec, synthetic)
         inside = codes_of(checked, members, "members")
         outside = codes_of(checked, nonmembers, "non-members")
         others = None if reference is None else codes_of(checked, reference, "reference")

@@ -27,6 +27,7 @@ _STALLED = 0.02
 # Records visited in a sweep, even past the effort, so that a very wide job still improves.
 _FEWEST_VISITS = 100_000
 _LEAST_ROOM = 300_000  # records; beyond that, their number may double in each sweep
+_SHUNNING = 0.01  # a row in a cell that should be empty costs as an error of this share of the rows
 _FORBIDDEN = 1e18  # the cost of breaking a rule, once rules are enforced
 
 
@@ -37,14 +38,16 @@ def fitted_rows(
     table_weights: np.ndarray,
     start: WeightedRecords,
     effort: float = EFFORT,
+    empty: np.ndarray | None = None,
 ) -> WeightedRecords:
-    """Improve `start`, keeping its total. The result breaks no rule.
+    """Improve `start`, keeping its total. The result breaks no rule, and shuns `empty` cells.
 
     It warns if the effort runs out while the fit is both poor and still improving.
     """
     if not len(start.weights):
         return start
     search = _Search(spec, layout, targets, table_weights, start)
+    search.shun(empty)
     soft = _SOFT_SWEEPS if any(rows.any() for rows in spec.records.broken(start.codes)) else 0
     heaviest = int(start.weights.max())
     # The least part of a record that may move halves, so that coarse errors go with few splits.
@@ -90,6 +93,15 @@ class _Search:
         self._may_split = self.weights.max() > 1
         self._visit_cost = 1 + np.diff(wiring.starts) @ (np.minimum(wiring.sizes, LEVELS_TRIED) + 4)
         self._spent = 0
+        self._shunned = np.zeros(0, np.int64)
+
+    def shun(self, empty: np.ndarray | None) -> None:
+        """Aim at no rows in these cells, and make each row in one of them a further cost."""
+        if empty is not None:
+            self._shunned = np.flatnonzero(empty)
+            self.errors += np.where(empty, self._targets, 0)
+            self._targets = np.where(empty, 0, self._targets)
+            self._loss = loss_of(self._layout, self.errors, self._table_weights)
 
     def enforce_rules(self) -> None:
         """Replace the records that still break a rule."""
@@ -106,7 +118,10 @@ class _Search:
         visits = min(count, max(_FEWEST_VISITS, int(allowed / self._visit_cost)))
         self.records, self.weights = _with_room(self.records, self.weights)
         state = (self.records, self.weights, count, visits, self.errors, self._table_weights)
+        cost = _SHUNNING * max(self.weights.sum(), _FEWEST_VISITS)
+        self.errors[self._shunned] += cost
         count = sweep(self._wiring, *state, rule_cost, least_part, seed)
+        self.errors[self._shunned] -= cost
         if self._may_split:
             self.records, self.weights = _merged(self.records[:count], self.weights[:count])
         self._spent += visits * self._visit_cost

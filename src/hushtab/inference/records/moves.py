@@ -25,6 +25,8 @@ class Wiring(NamedTuple):
     rule_hits: np.ndarray  # [rule, level_starts[column] + level]
     level_starts: np.ndarray
     ruled: np.ndarray
+    rule_starts: np.ndarray  # where, in `rules`, each column's own are listed
+    rules: np.ndarray
 
 
 def wiring_of(spec: CheckedSpec, layout: Layout) -> Wiring:
@@ -49,6 +51,7 @@ def wiring_of(spec: CheckedSpec, layout: Layout) -> Wiring:
             rule_hits[rule, level_starts[at] : level_starts[at + 1]] = mask
     links = (table[order], stride[order], map_starts[column[order]])
     maps = np.concatenate(records.from_finest)
+    rules = [np.flatnonzero((rule_columns == at).any(axis=1)) for at in range(len(sizes))]
     return Wiring(
         sizes,
         starts,
@@ -59,6 +62,8 @@ def wiring_of(spec: CheckedSpec, layout: Layout) -> Wiring:
         rule_hits,
         level_starts,
         np.unique(rule_columns[rule_columns != PAD]),
+        np.cumsum([0, *map(len, rules)]),
+        np.concatenate(rules),
     )
 
 
@@ -113,7 +118,7 @@ def sweep(
                     slopes[at] += scale * (errors[base + stride * there] - leaving)
                     curves[at] += scale * (there != here)
             staying[0] = 0.0
-            if len(ruled):
+            if wiring.rule_starts[column] < wiring.rule_starts[column + 1]:
                 _add_rule_costs(wiring, record, column, rule_cost, now, staying)
                 _add_rule_costs(wiring, record, column, rule_cost, lowest, slopes[:tried])
             smallest = least_part if used < len(weights) else weights[row]
@@ -196,15 +201,14 @@ def _add_rule_costs(
 ) -> None:
     """Add the cost of each rule that would be broken, for a run of levels from `lowest`."""
     first = wiring.level_starts[column] + lowest
-    for rule in range(len(wiring.rule_columns)):
-        involved = False
+    for place in range(wiring.rule_starts[column], wiring.rule_starts[column + 1]):
+        rule = wiring.rules[place]
         others_hit = True
-        for other in wiring.rule_columns[rule]:
-            if other == column:
-                involved = True
-            elif other != PAD:
+        for at in range(wiring.rule_columns.shape[1]):
+            other = wiring.rule_columns[rule, at]
+            if other != column and other != PAD:
                 others_hit &= wiring.rule_hits[rule, wiring.level_starts[other] + record[other]]
-        if involved and others_hit:
+        if others_hit:
             for at in range(len(costs)):
                 if wiring.rule_hits[rule, first + at]:
                     costs[at] += cost

@@ -18,6 +18,7 @@ from hushtab.inference.records import invariants
 from hushtab.inference.records.dealing import dealt
 from hushtab.inference.records.fitting import EFFORT, fitted_rows, loss_of, without_repeats
 from hushtab.inference.records.starts import first_weights, independent_rows, joined_rows
+from hushtab.inference.records.zeros import ZeroFinder
 from hushtab.spec.workload import Workload
 
 # A requested table weighs at least 1. More fits unrequested marginals closer, at its expense.
@@ -41,16 +42,23 @@ def total_to_publish(domain: Domain, counts: Estimate) -> int:
     return sum(declared[0].counts) if declared else total_of(domain, counts)
 
 
-def rows_like(domain: Domain, workload: Workload, counts: Estimate, total: int) -> WeightedRecords:
+def rows_like(
+    domain: Domain,
+    workload: Workload,
+    counts: Estimate,
+    total: int,
+    zeros: ZeroFinder | None = None,
+) -> WeightedRecords:
     """Give `total` records whose requested tables and marginals are in proportion to `counts`.
 
     They meet the invariants if that is their total. Many areas are first made whole one by one.
+    Otherwise, cells that `zeros` marks are left as empty as the search can make them.
     """
     closed = with_rings_closed(domain, workload)
     workload = closed if counts.supports(closed.layout).all() else workload
     ladder = ladder_of(domain, workload)
     if ladder is None or not (isinstance(counts, WholeTables) or _has_many_areas(ladder)):
-        return searched_rows(domain, workload, counts, total)
+        return searched_rows(domain, workload, counts, total, zeros)
     own = total_to_publish(domain, counts)
     if not (counts.is_whole and total == own):
         top = None if ladder.top is None else searched_rows(domain, ladder.top, counts, total)
@@ -82,10 +90,14 @@ def seconds_for_rows(domain: Domain, workload: Workload, rows: int | None) -> fl
 
 
 def searched_rows(
-    domain: Domain, workload: Workload, counts: Estimate, total: int
+    domain: Domain,
+    workload: Workload,
+    counts: Estimate,
+    total: int,
+    zeros: ZeroFinder | None = None,
 ) -> WeightedRecords:
     """Give such records by a search over all the tables at once."""
-    return _meeting(domain, workload, _searched(domain, workload, counts, total))
+    return _meeting(domain, workload, _searched(domain, workload, counts, total, zeros))
 
 
 def _meeting(domain: Domain, workload: Workload, rows: WeightedRecords) -> WeightedRecords:
@@ -100,9 +112,12 @@ def seconds_to_search(cells: int, rows: int | None) -> float:
     return _SECONDS_A_RECORD * min(cells, rows or cells)
 
 
-def _searched(domain: Domain, workload: Workload, counts: Estimate, total: int) -> WeightedRecords:
+def _searched(
+    domain: Domain, workload: Workload, counts: Estimate, total: int, zeros: ZeroFinder | None
+) -> WeightedRecords:
     layout, weights = tables_to_fit(domain, workload)
     targets = counts.read(layout).astype(float)
+    empty = None if zeros is None else zeros(layout, targets)
     targets = targets if targets[0] > 0 else interior(domain.spec, layout)
     targets *= total / targets[0]
     if total and isinstance(counts, WholeTables):  # joining may well meet them all
@@ -121,7 +136,7 @@ def _searched(domain: Domain, workload: Workload, counts: Estimate, total: int) 
         if joined_loss < own_loss:
             start = joined
             effort = EFFORT
-    return fitted_rows(domain.spec, layout, targets, weights, start, effort)
+    return fitted_rows(domain.spec, layout, targets, weights, start, effort, empty)
 
 
 def _own_start(

@@ -16,7 +16,7 @@ from hushtab.inference.records.whole import rows_like, total_to_publish
 from hushtab.mechanisms.adaptive import whole_tables
 from hushtab.mechanisms.adaptive.learning import Learning
 from hushtab.mechanisms.adaptive.settings import FOR_PAIRS, FORMAT_1, SETTINGS, AdaptiveSettings
-from hushtab.mechanisms.adaptive.shares import first_request
+from hushtab.mechanisms.adaptive.shares import first_request, stderr_of
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
 from hushtab.mechanisms.common.error_bounds import measured_bounds
@@ -89,7 +89,8 @@ class Adaptive(Mechanism):
         elif direct is not None:
             tables, gap = refined(counts, *direct.measure(curator, direct.request))
             counts = TablesWithModel(tables, counts)
-            facts = facts | {"direct": True, "gap": float(f"{gap:.2g}")}
+            noise = stderr_of(problem, direct.problem.budget.split(len(problem.workload)))
+            facts = facts | {"direct": True, "gap": float(f"{gap:.2g}"), "direct_stderr": noise}
         if problem.spec.release.whole:  # here, so that the errors are those of what is published
             total = total_to_publish(problem.domain, counts)
             counts = rows_like(problem.domain, problem.workload, counts, total)

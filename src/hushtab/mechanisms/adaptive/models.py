@@ -63,5 +63,11 @@ class Models:
 
     def _fitter(self, groups: Groups, prior: priors.Independence) -> MixtureFitter:
         return model_start.new_fitter(
-            self.problem, groups, self.counts, self.total, prior, self.pairs
+            self.problem,
+            groups,
+            self.counts,
+            self.total,
+            prior,
+            self.pairs,
+            self.settings.rule_weight,
         )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from hushtab.inference.models.mixture.fitting import FIRM_RULES
+
 
 @dataclass(frozen=True)
 class AdaptiveSettings:
@@ -48,6 +50,8 @@ class AdaptiveSettings:
     # The prior's strength at a signal of 1,000, and its multiple in the last fit. More is smoother.
     penalty: float = 90
     last_penalty: float | None = 1.7
+    # A rule's weight beside the best measurement, until it is enforced. More stiffens the fit.
+    rule_weight: float = 0.1
     # The share that weighs a model from a public start, if there is one, against the plain model.
     for_start: Fraction = Fraction(1, 200)
     # The model's components, and the most numbers in it. More fit finer detail, and take longer.
@@ -80,4 +84,5 @@ FORMAT_1 = AdaptiveSettings(
     noise_kept=0.25,
     penalty=70,
     last_penalty=None,
+    rule_weight=FIRM_RULES,
 )

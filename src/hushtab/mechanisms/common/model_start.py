@@ -12,7 +12,7 @@ from hushtab.core.requests.measurement import Measurement
 from hushtab.core.requests.tables import TableRequest
 from hushtab.inference.base import NoisyPairs
 from hushtab.inference.models.mixture import views
-from hushtab.inference.models.mixture.fitting import MixtureFitter
+from hushtab.inference.models.mixture.fitting import FIRM_RULES, MixtureFitter
 from hushtab.inference.models.mixture.misfit import MOST_SIGNAL
 from hushtab.inference.models.mixture.model import Groups
 from hushtab.inference.models.mixture.priors import Independence
@@ -84,10 +84,11 @@ def new_fitter(
     total: float,
     prior: Independence,
     pairs: NoisyPairs | None = None,
+    rule_weight: float = FIRM_RULES,
 ) -> MixtureFitter:
     """Start a model from each column's counts."""
     masses = masses_of(groups, counts, total)
-    return MixtureFitter(problem.domain, groups, masses, prior, pairs)
+    return MixtureFitter(problem.domain, groups, masses, prior, pairs, rule_weight)
 
 
 def masses_of(groups: Groups, counts: dict[int, np.ndarray], total: float) -> np.ndarray:

@@ -12,6 +12,7 @@ from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.requests.amounts import TallyRequest
 from hushtab.inference.amounts.slots import FOR_SUMS, cleaned
+from hushtab.inference.values.profiles import UnitCounts
 from hushtab.mechanisms.amounts.measuring import tallied
 from hushtab.mechanisms.amounts.shares import appetite
 from hushtab.mechanisms.common.problem import Problem
@@ -24,7 +25,7 @@ _UNEVEN = 4  # dropped rows are taken to fall in one cell of this many, as the l
 def size_request(view: CheckedSpec, cost: Budget) -> TallyRequest:
     """Count the units by their number of rows, with a knot at every limit that may be chosen."""
     most = view.privacy.max_rows
-    steps = np.round(2 ** np.arange(0, math.log2(most) if view.privacy.chooses_limit else 0, 0.5))
+    steps = np.round(2 ** np.arange(0, math.log2(most), 0.5))
     knots = np.unique([0, *steps, *(most * 2.0 ** np.arange(_DOUBLINGS + 1))])
     scale = Scale(Amount(0), knots[None], np.full(len(knots) - 1, LINE))
     return TallyRequest(
@@ -67,6 +68,10 @@ class Sizes:
             "low": share(lost - margin, kept + doubt),
             "high": share(lost + margin, kept - doubt) if kept > doubt else 1.0,
         }
+
+    def for_rows(self) -> UnitCounts:
+        """Give what synthetic rows need."""
+        return UnitCounts(self.knots, self.units.round(2), math.sqrt(self.errors.sum()))
 
     def best_limit(self, problem: Problem, least: int) -> int:
         """Choose the limit at which the dropped rows and the noise give the least squared error."""

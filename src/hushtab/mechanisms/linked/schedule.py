@@ -1,13 +1,15 @@
-"""A whole release under one budget: find levels, measure the limits, then run each entity's view.
+"""A whole release under one budget: find levels, bands and limits, and then run each entity's view.
 
 Each step's terms come from the spec and from earlier noisy answers, and the Curator charges each.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from hushtab import limits, mechanisms
 from hushtab.core.accounting import rho_for
@@ -15,14 +17,17 @@ from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.requests.keys import KeyRequest
 from hushtab.errors import SpecError
+from hushtab.inference.values.profiles import Profiles
 from hushtab.mechanisms.amounts.combined import least_budget, require_targets_met
 from hushtab.mechanisms.amounts.shares import appetite
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
+from hushtab.mechanisms.linked.profiling import Profiling
 from hushtab.mechanisms.linked.row_limits import Sizes, size_request
 from hushtab.mechanisms.pure import better_pure, pure_mechanism
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.kinds import Bands
 from hushtab.spec.model import Spec, checked_spec_of, views_of
 from hushtab.spec.settling import settled
 
@@ -50,6 +55,7 @@ class Settled:
     spec: Spec
     mechanisms: Mapping[str, Mechanism]
     facts: Mapping[str, Any]
+    profiles: Profiles = field(default_factory=Profiles)
 
 
 class Schedule:
@@ -75,12 +81,14 @@ class Schedule:
         chooses = any(view.privacy.chooses_limit for view in views)
         self._for_sizes = SETTINGS.for_limits if chooses else SETTINGS.for_dropped
         self._for_levels = Fraction(str(checked.release.discovery)) if checked.discovers else 0
+        self.profiling = Profiling(checked, extras=not self._has_targets and matrix is None)
         may_be_pure = mechanisms.named_kind(checked, name).delegates and matrix is None
         self._is_pure_choice = (
             may_be_pure
             and not has_ledger
             and not starts
             and not checked.discovers
+            and not self.profiling.amounts
             and all(map(better_pure, views))
         )
         self._shares = self._shared_out(views)
@@ -97,11 +105,11 @@ class Schedule:
         if self._has_targets and not checked.is_settled:
             raise SpecError(
                 "A target margin cannot be promised before the levels and limits are known. Remove "
-                'the margins, or else discover = true and max_rows = "auto".'
+                'the margins, or else discover = true, bands and max_rows = "auto".'
             )
         if self._starts:
             _require_model(checked, self._name, self._has_targets)
-        if self._matrix is not None and (checked.linked or checked.discovers):
+        if self._matrix is not None and (checked.linked or checked.has_open_levels):
             raise SpecError("A query matrix needs one entity, and levels that are known. Use SQL.")
 
     def _measures_sizes(self, view: CheckedSpec) -> bool:
@@ -113,7 +121,8 @@ class Schedule:
 
     def _shared_out(self, views: Sequence[CheckedSpec]) -> dict[str, Fraction]:
         """Serve the targets first, and share the rest by how much is asked of each entity."""
-        rest = (1 - self._for_levels) * (1 - self._for_sizes if self._sized else Fraction(1))
+        first_steps = self.profiling.share + (self._for_sizes if self._sized else 0)
+        rest = (1 - self._for_levels) * (1 - first_steps)
         if len(views) == 1 or not self._checked.privacy.has_budget:
             return {view.entity: rest for view in views}
         wants = [appetite(view) for view in views]
@@ -175,14 +184,29 @@ class Schedule:
         return requests
 
     def _size_cost(self) -> Budget:
-        amount = self.budget.amount * (1 - self._for_levels) * self._for_sizes
-        return Budget(amount, self.budget.unit).split(len(self._sized))
+        return self._cost_of(self._for_sizes).split(len(self._sized))
+
+    def _cost_of(self, share: Fraction) -> Budget:
+        """Take a share of what finding levels leaves."""
+        return Budget(self.budget.amount * (1 - self._for_levels) * share, self.budget.unit)
 
     def check(self) -> None:
         """Refuse whatever a release would refuse. With no level found, it must be able to run."""
         for mechanism in self.mechanisms.values():
             mechanisms.require_runnable(mechanism)
         self.check_first_steps()
+        if any(column.bands_sought for column in self._checked.columns):
+            for mechanism in self.mechanisms_for(self.with_supposed_bands()).values():
+                mechanisms.require_runnable(mechanism)
+
+    def with_supposed_bands(self) -> Spec:
+        """Give the spec with evenly spaced edges for any bands that are sought."""
+        edges = {}
+        for column in self._checked.columns:
+            if column.bands_sought and isinstance(column.kind, Bands):
+                low, *_, high = column.kind.edges
+                edges[column.name] = np.linspace(low, high, column.bands_sought + 1)[1:-1].tolist()
+        return settled(self.spec, {}, {}, edges) if edges else self.spec
 
     def check_first_steps(self) -> None:
         """Refuse a budget that is too thin to find levels, or to measure the limits."""
@@ -190,6 +214,7 @@ class Schedule:
             request.people_needed(0.5)
         for view in self._sized:
             size_request(view, self._size_cost()).noise(1)
+        self.profiling.check(self._cost_of(self.profiling.share))
 
     def require_targets_met(self) -> None:
         """Refuse a budget that is too small for the targets."""
@@ -197,12 +222,14 @@ class Schedule:
             require_targets_met(mechanisms.kind_named(mechanism.name), mechanism)
 
     def settle(self, curator: Curator) -> Settled:
-        """Find the levels, and then measure and choose the limits."""
+        """Find the levels and the bands, and then measure and choose the limits."""
         if curator.replays_format_1:  # its mechanism had the whole budget
             whole = mechanisms.chosen(self._checked, self._name, self._matrix)
             return Settled(self.spec, {"": whole}, {})
         found = {request.column: curator.discover(request) for request in self.key_requests()}
-        kept, made = self._runnable(found)
+        for_profiles = self._cost_of(self.profiling.share)
+        shapes = self.profiling.shapes(curator, for_profiles)
+        kept, made = self._runnable(found, self.profiling.edges(shapes))
         sizes = {v.entity: Sizes.measured(curator, v, self._size_cost()) for v in self._sized}
         least = 2 if self._checked.linked else 1  # a limit of one would make it a parent
         chosen = {
@@ -224,16 +251,24 @@ class Schedule:
             limit = made.mechanisms[entity].problem.spec.privacy.max_rows
             about = {"max_rows": limit, "chosen": entity in chosen, **own.dropped(limit)}
             facts.setdefault("limits", {})[entity] = about
-        return replace(made, facts=facts)
+        if self.profiling.amounts:
+            names = [amount.column or amount.name for _, amount in self.profiling.amounts]
+            facts["shapes"] = {"of": names, "share": float(self.profiling.share)}
+        links = self.profiling.links(curator, for_profiles, checked_spec_of(made.spec), shapes)
+        units = {entity: own.for_rows() for entity, own in sizes.items()}
+        return replace(made, facts=facts, profiles=Profiles(shapes, links, units))
 
-    def _runnable(self, found: Mapping[str, Sequence[str]]) -> tuple[int, Settled]:
-        """Keep as many of each column's commonest levels as the tables' limits allow."""
-        if not found:
+    def _runnable(
+        self, found: Mapping[str, Sequence[str]], edges: Mapping[str, Sequence[float]]
+    ) -> tuple[int, Settled]:
+        """Keep as many of the commonest levels, and of the bands, as the tables' limits allow."""
+        if not found and not edges:
             return 0, Settled(self.spec, self.mechanisms, {})
-        most = min(max(map(len, found.values())), limits.LEVELS)
+        most = min(max(map(len, [*found.values(), *edges.values()])), limits.LEVELS)
         while True:
             try:
-                spec = settled(self.spec, {name: own[:most] for name, own in found.items()}, {})
+                levels = {name: own[:most] for name, own in found.items()}
+                spec = settled(self.spec, levels, {}, _thinned(edges, most))
                 made = self.mechanisms_for(spec)
                 for mechanism in made.values():
                     mechanisms.require_runnable(mechanism)
@@ -242,6 +277,14 @@ class Schedule:
                 if not most:
                     raise
                 most = most * 2 // 3
+
+
+def _thinned(edges: Mapping[str, Sequence[float]], most: int) -> dict[str, Sequence[float]]:
+    """Keep at most this many of each column's edges, evenly."""
+    return {
+        name: own[:: math.ceil(len(own) / most)] if own and most else ()
+        for name, own in edges.items()
+    }
 
 
 def _require_model(spec: CheckedSpec, name: str | None, has_targets: bool) -> None:

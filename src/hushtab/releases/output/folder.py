@@ -15,6 +15,7 @@ import numpy as np
 from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError
 from hushtab.inference.base import Outcome, Stored
+from hushtab.inference.values.profiles import Profiles
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.releases import estimates
 from hushtab.releases.data import ReleaseData
@@ -95,6 +96,7 @@ def _manifest(publication: Publication, written: list[Written], folder: Path) ->
             "max_rows": max(view.privacy.max_rows for view in publication.spec.views),
         },
         "found": publication.facts,
+        "profiles": publication.profiles.to_json(),
         **parts.get("", {"entities": parts}),
         "tables": [entry | _owner(own) for own in written for entry in own.tables],
         "statistics": [entry | _owner(own) for own in written for entry in own.statistics],
@@ -210,7 +212,8 @@ def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
         outcome = Outcome(entry["mechanism"], **stored, facts=entry["facts"])
         own = _budget(entry["budget"])
         parts[entity] = ReleaseData(view, own, outcome, guarantee, entry["summary"], from_format_1)
-    return Publication(spec, budget, parts, manifest["created"], manifest["found"])
+    profiles = Profiles.from_json(manifest.get("profiles", {}))
+    return Publication(spec, budget, parts, manifest["created"], manifest["found"], profiles)
 
 
 def _budget(entry: dict[str, Any]) -> Budget:

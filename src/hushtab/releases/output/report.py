@@ -57,7 +57,7 @@ def write_report(publication: Publication, written: Sequence[Written], folder: P
         has_invariants=bool(spec.invariants),
         flags=spec.release.flags,
         columns=column_rows(spec.columns),
-        rules=[rule.name for rule in spec.rules[:_MOST_LISTED]],
+        rules=list(dict.fromkeys(rule.name for rule in spec.rules))[:_MOST_LISTED],
     )
     (folder / "report.html").write_text(html, encoding="utf-8")
 

@@ -16,7 +16,7 @@ from hushtab.sources.levels.coded import Coded, code_type, joined
 from hushtab.sources.levels.report import ColumnReport, ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Categories
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,8 @@ def _laid_out(
         column = spec.columns[at]
         if column.name in rows.keys:
             codes[at] = _found_codes(rows, column)
+        elif source.columns[source.positions[column.name]].bands_sought:
+            codes[at] = _found_bands(rows, source, column)
         else:
             codes[at] = rows.codes[source.positions[column.name]]
     names = [amount.name for amount in source.amounts]
@@ -104,6 +106,15 @@ def _found_codes(rows: Coded, column: Column) -> np.ndarray:
     levels = np.array([*map(column.kind.of_text, keys.dictionary.to_pylist()), column.size])
     levels[levels == NO_LEVEL] = column.size - 1
     return levels[keys.indices.fill_null(len(levels) - 1).to_numpy()]
+
+
+def _found_bands(rows: Coded, source: CheckedSpec, column: Column) -> np.ndarray:
+    """Place the rows' values in the bands that were found. Other cells stay as they were read."""
+    assert isinstance(column.kind, Bands)
+    at = source.positions[column.name]
+    bands = column.kind.of_numbers(rows.amounts[source.values_of(column.name)])
+    shifted = rows.codes[at].astype(np.int32) + column.size - source.sizes[at]
+    return np.where(bands == NO_LEVEL, shifted, bands)
 
 
 def _lacking(rows: Coded, spec: CheckedSpec) -> np.ndarray:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from hushtab.sources.formats.batch import Cells
 from hushtab.sources.levels.matching import BLANK, Matcher
 from hushtab.sources.levels.recall import Recall
+from hushtab.spec.columns import calendar
 from hushtab.spec.columns.kinds import Bands, Dates, WholeNumbers
 from hushtab.support.arrow import is_text, python_values, simplified
 
@@ -44,6 +45,35 @@ def levels(matcher: Matcher, cells: Cells) -> tuple[np.ndarray, np.ndarray | Non
     return _through_dictionary(matcher, cells.dictionary_encode())
 
 
+def numbers(matcher: Matcher, cells: Cells) -> np.ndarray:
+    """Give `Matcher.number` for each cell."""
+    if isinstance(cells, list):
+        return np.fromiter(map(matcher.number, cells), float, len(cells))
+    cells = simplified(cells)
+    if _is_direct(matcher, cells.type):
+        return _floats(cells)
+    if pa.types.is_nested(cells.type):
+        return np.full(len(cells), np.nan)
+    cells = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+    values = simplified(cells.dictionary)
+    found = np.empty(len(values))
+    plain = _plain_numbers(matcher, values)
+    found[plain] = _floats(values.filter(plain)) if plain.any() else ()
+    found[~plain] = numbers(matcher, python_values(values.filter(~plain)))
+    return np.append(found, np.nan)[cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
+
+
+def _plain_numbers(matcher: Matcher, values: pa.Array) -> np.ndarray:
+    """Mark the text that is a number with no guess, in a column of numbers."""
+    if not is_text(values.type) or not isinstance(matcher.kind, WholeNumbers | Bands):
+        return np.zeros(len(values), bool)
+    return _mask(pc.match_substring_regex(values, _PLAIN_NUMBER[matcher.decimal, matcher.declared]))
+
+
+def _floats(values: pa.Array) -> np.ndarray:
+    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
 def _through_dictionary(
     matcher: Matcher, cells: pa.DictionaryArray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -74,16 +104,13 @@ def _is_direct(matcher: Matcher, kind: pa.DataType) -> bool:
 def _of_values(matcher: Matcher, values: pa.Array) -> np.ndarray:
     kind = matcher.kind
     if isinstance(kind, Dates) and _is_direct(matcher, values.type):
-        years, months = (part(values).fill_null(0).to_numpy() for part in (pc.year, pc.month))
-        return np.where(_mask(values.is_null()), BLANK, kind.of_months(years, months))
+        parts = (part(values).fill_null(1).to_numpy() for part in (pc.year, pc.month, pc.day))
+        return np.where(_mask(values.is_null()), BLANK, kind.of_days(calendar.days_of(*parts)))
     if _is_direct(matcher, values.type):
         return _of_numbers(matcher, values)
     found = np.empty(len(values), np.int32)
-    plain = np.zeros(len(values), bool)
-    if is_text(values.type) and isinstance(kind, WholeNumbers | Bands):
-        plain = _mask(
-            pc.match_substring_regex(values, _PLAIN_NUMBER[matcher.decimal, matcher.declared])
-        )
+    plain = _plain_numbers(matcher, values)
+    if plain.any():
         found[plain] = _of_numbers(matcher, values.filter(plain))
     found[~plain] = [matcher.level(cell) for cell in python_values(values.filter(~plain))]
     return found
@@ -91,9 +118,9 @@ def _of_values(matcher: Matcher, values: pa.Array) -> np.ndarray:
 
 def _of_numbers(matcher: Matcher, values: pa.Array) -> np.ndarray:
     assert isinstance(matcher.kind, WholeNumbers | Bands)
-    numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    found = matcher.kind.of_numbers(numbers)
-    found[np.isnan(numbers) | np.isin(numbers, matcher.missing_numbers)] = BLANK
+    floats = _floats(values)
+    found = matcher.kind.of_numbers(floats)
+    found[np.isnan(floats) | np.isin(floats, matcher.missing_numbers)] = BLANK
     return found
 
 

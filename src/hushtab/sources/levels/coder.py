@@ -15,7 +15,7 @@ from hushtab.sources.levels.report import ColumnReport, ReadReport
 from hushtab.sources.levels.units import note_float_ids, unit_ids
 from hushtab.sources.levels.value_labels import as_the_spec_has_them
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.columns.kinds import NO_LEVEL, Dates, WholeNumbers
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, WholeNumbers
 from hushtab.spec.text import as_text
 from hushtab.support import arrow
 
@@ -38,7 +38,7 @@ def blank_report(spec: CheckedSpec) -> ReadReport:
         )
         for at, column in enumerate(spec.columns)
     }
-    amounts = {amount.title: Counter[str]() for amount in spec.amounts}
+    amounts = {amount.title: Counter[str]() for amount in spec.amounts if not amount.column}
     return ReadReport(
         columns,
         amounts=amounts,
@@ -59,7 +59,7 @@ class Coder:
         self._type = code_type(spec)
         self._matchers: dict[tuple[int, str], Matcher] = {}
         self._columns = spec.columns_of(spec.entity)
-        self._amounts = spec.amounts_of(spec.entity)
+        self._amounts = [at for at in spec.amounts_of(spec.entity) if not spec.amounts[at].column]
         self._skips_blanks = (
             is_wide and not report.is_parent and bool(self._columns + self._amounts)
         )
@@ -80,6 +80,8 @@ class Coder:
             column = spec.columns[at]
             if not column.discovers:
                 self._encode_column(at, batch, codes[at], is_filled)
+                if (amount := spec.values_of(column.name)) is not None:
+                    amounts[amount] = self._values(at, batch, codes[at])
                 continue
             labels = batch.value_labels.get(column.field, {})
             keys[column.name] = KeyReader(column, spec.input).read(
@@ -125,6 +127,14 @@ class Coder:
         self._report.without_unit += int(np.count_nonzero(keep & ~known))
         keep &= known
         return ids
+
+    def _values(self, at: int, batch: Batch, codes: np.ndarray) -> np.ndarray:
+        """Give the number of each cell that is in a band, and NaN for the rest."""
+        column = self._spec.columns[at]
+        assert isinstance(column.kind, Bands)
+        numbers = arrays.numbers(self._matchers[at, batch.decimal], batch.cells[column.field])
+        least, most = (np.append(ends, [np.nan] * 2)[codes] for ends in column.kind.spans)
+        return np.minimum(np.fmax(numbers, least), most)
 
     def _encode_column(
         self, at: int, batch: Batch, codes: np.ndarray, is_filled: np.ndarray | None

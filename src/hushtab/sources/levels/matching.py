@@ -1,8 +1,10 @@
 """Which level one cell has. The answer depends on that cell and the spec, and on nothing else."""
 
 import datetime
+import math
 import re
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ import numpy as np
 from hushtab.sources.formats.text_files import decoded
 from hushtab.sources.levels import notation
 from hushtab.sources.levels.recall import Recall
+from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Categories, Dates
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, tidied
 
@@ -77,9 +80,26 @@ class Matcher:
                 self._known[key] = found
         return found
 
+    def number(self, cell: Any) -> float:
+        """Give the number by which a cell got its band. It is NaN if there is none."""
+        cell = plain_value(cell)
+        if not isinstance(cell, str):
+            return float(cell) if isinstance(cell, int | float) else math.nan
+        text = tidied(cell)
+        if forced := _FORCED_TEXT.fullmatch(text):
+            text = (forced[1] or forced[2] or "").strip()
+        if (start := notation.band_start(text)) is not None:
+            return start
+        return next(iter(notation.numbers(text, self.decimal, self.declared)), math.nan)
+
+    @cached_property
+    def _band_labels(self) -> set[str]:
+        return {as_text(value) for value in self.column.values}
+
     def _of_date(self, cell: datetime.date) -> int:
         if isinstance(self.kind, Dates):
-            return self.kind.of_month(cell.year, cell.month)
+            day = calendar.day_of(cell)
+            return self.kind.of_span(day, day)
         return self.level(cell.isoformat().replace("T00:00:00", "").replace("T", " "))
 
     def _of_value(self, cell: str | float | None) -> int:
@@ -109,6 +129,9 @@ class Matcher:
                 return found
         if isinstance(self.kind, Dates):
             return self._of_date_text(self.kind, fold(text))
+        if isinstance(self.kind, Bands) and (start := notation.band_start(text)) is not None:
+            is_own = self.column.bands_sought or text in self._band_labels
+            return self.kind.of_number(start) if is_own else NO_LEVEL
         numbers = notation.numbers(text, "." if typed else self.decimal, typed or self.declared)
         levels = [
             self._blank() if number in self.missing_numbers else self.kind.of_number(number)
@@ -122,9 +145,5 @@ class Matcher:
         return BLANK if recoded == NO_LEVEL else recoded
 
     def _of_date_text(self, kind: Dates, folded: str) -> int:
-        levels = {
-            kind.of_month(year, month or 1)
-            for year, month in notation.months(folded, self._options.dates)
-            if month or kind.months == 12
-        }
+        levels = {kind.of_span(*span) for span in notation.spans(folded, self._options.dates)}
         return AMBIGUOUS if len(levels) > 1 else levels.pop() if levels else NO_LEVEL

@@ -1,14 +1,19 @@
 """Numbers and dates as people write them. Ambiguous text gives every reading it could have."""
 
 import datetime
+import math
 import re
 import unicodedata
+
+from hushtab.spec.columns import calendar
 
 _CURRENCY = re.compile(r"^(?:[a-z]{1,2}(?=\$)|usd|eur|gbp|chf)|(?:usd|eur|gbp|chf|kr\.?)$")
 _NUMBER = re.compile(
     r"(?:[1-9][0-9]{0,2}([, '])[0-9]{3}(?:\1[0-9]{3})*|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})"
     r"(?:\.[0-9]*)?|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]{1,3})?"
 )
+_EDGE = r"-?(?:inf|[0-9]+(?:\.[0-9]+)?(?:e[+-][0-9]+)?)"
+_BAND = re.compile(rf"([\[(])({_EDGE}), {_EDGE}[)\]]")
 _UNGROUP = str.maketrans("", "", ", '")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
@@ -39,8 +44,17 @@ def numbers(tidy: str, decimal: str = ".", declared: bool = False) -> list[float
     ]
 
 
-def months(folded: str, order: str | None) -> list[tuple[int, int | None]]:
-    """Give the (year, month) pairs that text could be. A year alone has no month."""
+def band_start(tidy: str) -> float | None:
+    """Give the least number of a band that is written as a release labels it: [18, 65)."""
+    if not (found := _BAND.fullmatch(tidy)):
+        return None
+    return float(found[2]) if found[1] == "[" else math.nextafter(float(found[2]), math.inf)
+
+
+def spans(folded: str, order: str | None) -> list[calendar.Span]:
+    """Give the runs of days that text could be: a day, a week, a month, a quarter or a year."""
+    if iso := calendar.span_of(folded):
+        return [iso]
     parts: list[str] = []
     named: list[int] = []
     for digits, word, stray in _DATE_PARTS.findall(_TIME.sub("", folded[:100])):
@@ -56,12 +70,16 @@ def months(folded: str, order: str | None) -> list[tuple[int, int | None]]:
         return []
     year = int(years[0])
     if not rest + named:
-        return [(year, None)]
+        return [calendar.months_from(year, 1, 12)] if year else []
     if named or len(rest) == 1 or parts[0] == years[0]:
         readings = [[*named, *rest, 1][:2]]
     else:
         readings = [rest] * (order != "day-first") + [rest[::-1]] * (order != "month-first")
-    return [(year, month) for month, day in readings if _exists(year, month, day)]
+    readings = [[month, day] for month, day in readings if _exists(year, month, day)]
+    if len(rest + named) == 1:
+        return [calendar.months_from(year, month, 1) for month, _ in readings]
+    days = (calendar.day_of(datetime.date(year, month, day)) for month, day in readings)
+    return [(day, day) for day in days]
 
 
 def _exists(year: int, month: int, day: int) -> bool:

@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
 
+import numpy as np
+
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
+from hushtab.spec.columns import calendar
 from hushtab.spec.columns.kinds import Bands, Categories, Dates, Kind, WholeNumbers
-from hushtab.spec.schema import ColumnKeys
+from hushtab.spec.schema import ColumnKeys, Period
 from hushtab.spec.text import Level, as_text, fold, normal_form, prefix_of, whole_number
 from hushtab.support import pages
 
 _MOST_LEVELS_SHOWN = 8
-_YEAR_MONTH = re.compile(r"([0-9]{4})(?:-(0[1-9]|1[0-2])(?:-[0-9]{2})?)?")
+_WITH_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _USUAL_OTHER = "Other"
 _FALSE_WORDS = ("false", "0", "no")
 _TRUE_WORDS = ("true", "1", "yes")
@@ -27,7 +30,8 @@ class Column:
     """One declared column, and the field of the data that it is read from.
 
     `levels` are as published, with `other` last. `values` are the same before any labels. If it
-    `discovers`, more levels are still to be found.
+    `discovers`, more levels are still to be found, and so are about `bands_sought` bands. If it
+    `keeps_values`, its numbers are read as an amount too, so that their shape can be learned.
     """
 
     name: str
@@ -39,11 +43,20 @@ class Column:
     field: str
     missing: tuple[Level, ...]
     discovers: bool = False
+    bands_sought: int = 0
+    keeps_values: bool = False
+    recoded: tuple[tuple[int, Level], ...] = ()  # a value in the data, for each level that has one
+    is_found: bool = False
 
     @property
     def size(self) -> int:
         """Give the number of levels, counting `other`."""
         return len(self.levels)
+
+    @property
+    def is_open(self) -> bool:
+        """Say whether its levels are still to be found, in either way."""
+        return self.discovers or self.bands_sought > 0
 
     def hint(self, wrong: str, known: Iterable[str]) -> str:
         """Give advice on a level that a spec names, but this column does not have."""
@@ -79,7 +92,25 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
         field,
         missing,
         keys.discover,
+        0 if keys.found else keys.bands or 0,
+        _keeps_values(keys),
+        _recoded(kind, keys),
+        keys.found,
     )
+
+
+def _keeps_values(keys: ColumnKeys) -> bool:
+    """Bands that are still sought always need the values. Later they may do without."""
+    if keys.bands is None:
+        return bool(keys.shape)
+    return not keys.found or keys.shape is not False
+
+
+def _recoded(kind: Kind, keys: ColumnKeys) -> tuple[tuple[int, Level], ...]:
+    if not isinstance(kind, Categories):
+        return ()
+    firsts = (raws[0] for raws in (keys.recode or {}).values() if raws)
+    return tuple((kind.of_text(as_text(raw)), raw) for raw in firsts if as_text(raw).strip())
 
 
 def columns_from(declared: Mapping[str, ColumnKeys]) -> tuple[Column, ...]:
@@ -92,11 +123,10 @@ def columns_from(declared: Mapping[str, ColumnKeys]) -> tuple[Column, ...]:
         has_levels = keys.values is not None or keys.recode is not None
         if source is None or keys.origin == name:
             return column_from(name, keys)
-        if keys.discover:
-            raise SpecError(
-                f'column "{name}" takes its levels from "{keys.origin}". Remove discover.'
-            )
-        if (source.discover or source.found) and keys.other is None:
+        if keys.discover or keys.bands or keys.shape:
+            key = "discover" if keys.discover else "bands" if keys.bands else "shape"
+            raise SpecError(f'column "{name}" takes its levels from "{keys.origin}". Remove {key}.')
+        if (source.discover or source.found) and not source.bands and keys.other is None:
             keys = keys.model_copy(update={"other": source.other or _USUAL_OTHER})
         if keys.prefix is not None and not has_levels and (source.prefix or math.inf) > keys.prefix:
             fine = column(keys.origin or "")
@@ -111,7 +141,7 @@ def columns_from(declared: Mapping[str, ColumnKeys]) -> tuple[Column, ...]:
 
 def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
     """Give the column that has only the listed levels, if any, and `other` for all the rest."""
-    for key in ("min", "max", "edges", "dates", "exact", "ordered", "found"):
+    for key in ("min", "max", "edges", "bands", "dates", "exact", "ordered", "found"):
         if getattr(keys, key) not in (None, False):
             raise SpecError(f"has discover = true, which cannot go with {key}. Remove one.")
     if isinstance(keys.labels, list):
@@ -123,6 +153,13 @@ def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
 def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
     listed = keys.values is not None or keys.recode is not None
     bounded = keys.min is not None or keys.max is not None or keys.dates is not None
+    if keys.bands is not None:
+        for key in ("values", "recode", "dates", "labels", "prefix", "exact"):
+            if getattr(keys, key):
+                raise SpecError(f"has bands, which cannot go with {key}. Remove one.")
+        return _found_bands(keys)
+    if keys.shape is not None and keys.edges is None:
+        raise SpecError("has shape, which applies only to edges or bands. Remove it.")
     if [listed, bounded, keys.edges is not None].count(True) != 1:
         raise SpecError(
             "needs exactly one of: values = [...]; min and max; edges = [...]. Levels are "
@@ -253,7 +290,7 @@ def _whole_numbers(low: Level, high: Level) -> WholeNumbers:
         if isinstance(bound, str | bool) or not abs(bound) <= limits.WHOLE_NUMBER or bound % 1:
             raise SpecError(
                 f"has the bound {bound!r}, but min and max must be whole numbers within "
-                f"±{limits.WHOLE_NUMBER:.0e}. For other numbers use edges = [...]."
+                f"±{limits.WHOLE_NUMBER:.0e}. For other numbers add bands = 20, or use edges."
             )
     if int(low) > int(high):
         raise SpecError("has its min above its max. Swap them.")
@@ -272,19 +309,60 @@ def _bands(edges: list[float]) -> tuple[Sequence[Level], Bands]:
     return labels, Bands(tuple(map(float, edges)))
 
 
-def _dates(low: Level, high: Level, period: str) -> tuple[Sequence[Level], Dates]:
-    months = 12 if period == "year" else 1
+def _found_bands(keys: ColumnKeys) -> tuple[Sequence[Level], Bands]:
+    """Cut from min to max, both included, at those `edges` that are known."""
+    low, high = keys.min, keys.max
+    for bound in (low, high):
+        if isinstance(bound, str | bool | None) or not abs(bound) <= limits.WHOLE_NUMBER:
+            raise SpecError(
+                f"has bands, so it needs a min and a max: numbers within "
+                f"±{limits.WHOLE_NUMBER:.0e}. Loose bounds cost little."
+            )
+    assert isinstance(low, int | float)
+    assert isinstance(high, int | float)
+    if high - low < max(1e-9 * max(abs(low), abs(high)), 1 / limits.AMOUNT):
+        raise SpecError("needs its max well above its min.")
+    is_whole = isinstance(low, int) and isinstance(high, int)
+    top = high + 1 if is_whole else math.nextafter(high, math.inf)
+    cuts = {
+        math.ceil(edge) if is_whole else edge for edge in keys.edges or () if low < edge <= high
+    }
+    kind = Bands(tuple(map(float, (low, *sorted(cuts), top))), is_whole, is_found=True)
+    spans = zip(*(ends.tolist() for ends in kind.spans), kind.edges[1:], strict=True)
+    return [_band_label(a, b, above, above == top) for a, b, above in spans], kind
 
-    def period_of(bound: Level, default_month: int) -> int:
-        found = _YEAR_MONTH.fullmatch(as_text(bound))
-        if not found:
-            raise SpecError(f'has the bound {bound!r}. Write a year or month: 2024 or "2024-03".')
-        return (12 * int(found[1]) + int(found[2] or default_month) - 1) // months
 
-    periods = _whole_numbers(period_of(low, 1), period_of(high, 12))
-    every = range(periods.low, periods.high + 1)
-    labels = every if months == 12 else [f"{p // 12:04d}-{p % 12 + 1:02d}" for p in every]
-    return labels, Dates(months, periods)
+def _band_label(least: float, most: float, above: float, is_last: bool) -> str:
+    if least == most:
+        return as_text(least)
+    before = math.nextafter(least, -math.inf)  # a band may start just past a common value
+    start = f"({as_text(before)}" if _is_shorter(before, least) else f"[{as_text(least)}"
+    if is_last or _is_shorter(most, above):
+        return f"{start}, {as_text(most)}]"
+    return f"{start}, {as_text(above)})"
+
+
+def _is_shorter(number: float, neighbour: float) -> bool:
+    is_adjacent = math.nextafter(number, math.inf) == neighbour
+    return is_adjacent and len(repr(number)) < len(repr(neighbour))
+
+
+def _dates(low: Level, high: Level, period: Period) -> tuple[Sequence[Level], Dates]:
+    def span_of(bound: Level) -> calendar.Span:
+        text = fold(as_text(bound))
+        # The day is not looked at in a column of months or years.
+        is_coarse = period in ("year", "month") and _WITH_DAY.fullmatch(text)
+        if (span := calendar.span_of(text[:7] if is_coarse else text)) is None:
+            raise SpecError(
+                f'has the bound {bound!r}. Write 2024, "2024-Q1", "2024-03", "2024-W09" or '
+                '"2024-03-01".'
+            )
+        return span
+
+    days = np.array([span_of(low)[0], span_of(high)[1]])
+    periods = _whole_numbers(*calendar.periods_of(days, period).tolist())
+    labels = calendar.labels_of(np.arange(periods.low, periods.high + 1), period)
+    return labels, Dates(period, periods)
 
 
 def column_rows(columns: Sequence[Column]) -> list[list[str]]:

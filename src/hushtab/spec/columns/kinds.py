@@ -4,9 +4,12 @@ import math
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from hushtab.spec.columns import calendar
+from hushtab.spec.schema import Period
 from hushtab.spec.text import fold, prefix_of, whole_number
 
 NO_LEVEL = -1
@@ -56,9 +59,17 @@ class WholeNumbers:
 
 @dataclass(frozen=True)
 class Bands:
-    """Finite numbers, in bands [low, high)."""
+    """Finite numbers, in bands [low, high). If it `is_whole`, a fraction counts for nothing."""
 
     edges: tuple[float, ...]
+    is_whole: bool = False
+    is_found: bool = False  # whether it was declared by `bands`
+
+    @cached_property
+    def spans(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the least and the greatest value of each band."""
+        edges = np.array(self.edges)
+        return edges[:-1], edges[1:] - 1 if self.is_whole else np.nextafter(edges[1:], -np.inf)
 
     def of_number(self, number: float) -> int:
         """Give the position of the band that holds the number, or NO_LEVEL."""
@@ -75,18 +86,26 @@ class Bands:
 
 @dataclass(frozen=True)
 class Dates:
-    """Calendar years or months. A period is counted from the start of year 0."""
+    """A run of calendar periods. Days and periods are numbered as in `calendar`."""
 
-    months: int
+    period: Period
     periods: WholeNumbers
 
-    def of_month(self, year: int, month: int) -> int:
-        """Give the position of the period that holds a month (1 to 12) of a year, or NO_LEVEL."""
-        return self.periods.of_number((12 * year + month - 1) // self.months)
+    def of_span(self, first: int, last: int) -> int:
+        """Give the position of the period that holds all these days, or NO_LEVEL."""
+        start, end = calendar.periods_of(np.array([first, last]), self.period).tolist()
+        return self.periods.of_number(start) if start == end else NO_LEVEL
 
-    def of_months(self, years: np.ndarray, months: np.ndarray) -> np.ndarray:
-        """Give `of_month` for arrays of years and months."""
-        return self.periods.of_numbers((12 * years + months - 1) // self.months)
+    def of_days(self, days: np.ndarray) -> np.ndarray:
+        """Give the position of each day's period, or NO_LEVEL."""
+        return self.periods.of_numbers(calendar.periods_of(days, self.period))
+
+    @cached_property
+    def spans(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the first and the last day of each period."""
+        numbers = np.arange(self.periods.low, self.periods.high + 2)
+        starts = calendar.first_days(numbers, self.period)
+        return starts[:-1], starts[1:] - 1
 
 
 Kind = Categories | WholeNumbers | Bands | Dates

@@ -56,12 +56,12 @@ class Predicates:
 
     def known(self, node: Any) -> Condition:
         """Give the condition that a column or measure is not NULL."""
-        if (amount := self._amount(node)) is not None:
+        if (amount := self.amount(node)) is not None:
             return Condition(test=AmountTest(amount, _ANY_NUMBER))
         at = self.position(node)
         return Condition(at, self._declared(at))
 
-    def _amount(self, node: Any) -> int | None:
+    def amount(self, node: Any) -> int | None:
         """Give the number of the measure that a node names, if it names one."""
         if isinstance(node, sqlglot.exp.Column) and fold(node.name) not in self._positions:
             return self._amounts.get(fold(node.name))
@@ -80,7 +80,7 @@ class Predicates:
             return Condition(needs_all=node.this != negated)
         for side in (node.this, node.args.get("expression")):
             if isinstance(side, sqlglot.exp.Expression):
-                amount = self._amount(side.unnest())
+                amount = self.amount(side.unnest())
                 if amount is not None:
                     return Condition(test=_amount_test(node, amount, side is node.this, negated))
         if isinstance(node, sqlglot.exp.Is) and isinstance(node.expression, sqlglot.exp.Null):
@@ -148,10 +148,10 @@ class Predicates:
         if isinstance(value, str) and column.ordered and 0 <= level < len(column.values):
             passes = compare(by_position, level)
         elif isinstance(column.kind, Bands):
-            edges = np.array(column.kind.edges)
+            least, most = column.kind.spans
             number = _number(value, column, node)
-            passes = compare(edges[:-1], number)
-            if (passes != compare(np.nextafter(edges[1:], -np.inf), number)).any():
+            passes = compare(least, number)
+            if (passes != compare(most, number)).any():
                 raise SpecError(
                     f'"{node.sql("duckdb")}" splits a band of "{column.name}". Use >= or < '
                     f"at one of its edges: {', '.join(map(as_text, column.kind.edges[:12]))}."

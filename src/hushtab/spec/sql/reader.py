@@ -55,7 +55,7 @@ class SqlReader:
     def read(self, sql: str) -> Select:
         """Read one SELECT."""
         try:
-            return _SelectReader(self._figures, _parsed(sql), self._entities).select()
+            return _SelectReader(self._figures, parsed(sql), self._entities).select()
         except RecursionError:
             raise SpecError(
                 "The query is nested too deeply. Flatten it, or use IN (...)."
@@ -63,7 +63,7 @@ class SqlReader:
 
     def filter(self, text: str | None) -> Filter:
         """Read what would follow WHERE."""
-        return Filter() if text is None else self._figures.filter(_parsed_condition(text))
+        return Filter() if text is None else self._figures.filter(parsed_condition(text))
 
     def statistic(self, text: str) -> Statistic:
         """Read a statistic, such as "mean(income)"."""
@@ -74,7 +74,7 @@ class SqlReader:
         if word == "units" and not inside:
             return self._figures.units
         if word == "share" and inside:
-            return self._figures.share(text, _parsed_condition(inside))
+            return self._figures.share(text, parsed_condition(inside))
         name, _, share = inside.rpartition(",") if word == "quantile" else (inside, "", "0.5")
         if word in _STATISTICS[2:] and name and re.fullmatch(r"\s*-?[0-9]*\.?[0-9]+\s*", share):
             measure = self._figures.measure(name.strip().strip('"'))
@@ -214,14 +214,16 @@ def _rows_in(clause: Any) -> int | None:
     return int(number.name)
 
 
-def _parsed_condition(text: str) -> Any:
-    select = _parsed(f"SELECT 1 FROM data WHERE {text}")
+def parsed_condition(text: str) -> Any:
+    """Parse what would follow WHERE."""
+    select = parsed(f"SELECT 1 FROM data WHERE {text}")
     if {key for key, value in select.args.items() if value} != {"expressions", "from_", "where"}:
         raise unsupported(text, "Give only a condition, as it would follow WHERE.")
     return select.args["where"].this
 
 
-def _parsed(sql: str) -> Any:
+def parsed(sql: str) -> Any:
+    """Parse one SELECT, within the limits."""
     if not isinstance(sql, str) or len(sql) > limits.QUERY_CHARACTERS:
         raise SpecError(f"A query must be text of at most {limits.QUERY_CHARACTERS:,} characters.")
     dialect = sqlglot.Dialect.get_or_raise("duckdb")

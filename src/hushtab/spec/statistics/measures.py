@@ -10,12 +10,13 @@ from hushtab import limits
 from hushtab.cells.conditions import Amount, LevelNumber, Value
 from hushtab.errors import SpecError
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import Dates, WholeNumbers
+from hushtab.spec.columns.kinds import Bands, Dates, WholeNumbers
 from hushtab.spec.schema import MeasureKeys, SpecKeys
 from hushtab.spec.text import Level, fold, unguarded
 
 WEIGHT = "(weight)"
 FREQUENCY = "(frequency)"
+_OPEN_REACH = 1000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Measure:
     tighten: bool = True
     origin: str | None = None
     missing: tuple[Level, ...] = ()
+    shape: bool | None = None  # whether its shape is learned, if the spec says
+    column: str | None = None  # the column of bands whose values these are
 
     @property
     def title(self) -> str:
@@ -42,7 +45,7 @@ class Measure:
 
 
 def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, ...]:
-    """List what is read as an amount: the measures, any weight, and last any frequency."""
+    """List the amounts: the measures, columns' own values, any weight, and last any frequency."""
     headers = {column.name: column.field for column in columns}
     found: list[Measure] = []
     for name, own in keys.measures.items():
@@ -52,9 +55,16 @@ def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, .
         origin = own.origin or name
         origin = headers.get(origin, origin)
         value = Amount(len(found))
+        missing = tuple(own.missing)
         found.append(
-            Measure(name, own.min, own.max, value, own.tighten, origin, tuple(own.missing))
+            Measure(name, own.min, own.max, value, own.tighten, origin, missing, own.shape)
         )
+    for column in columns:
+        if column.keeps_values and isinstance(column.kind, Bands):
+            low, high = _value_bounds(column.kind)
+            name = f"(values of {column.name})"
+            value = Amount(len(found))
+            found.append(Measure(name, low, high, value, origin=column.field, column=column.name))
     if (survey := keys.survey) is not None:
         if not 1 / limits.AMOUNT <= survey.max_weight <= limits.AMOUNT:
             raise SpecError(f"max_weight is {survey.max_weight}, but it must be a positive number.")
@@ -76,6 +86,14 @@ def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, .
     return tuple(found)
 
 
+def _value_bounds(kind: Bands) -> tuple[float, float]:
+    """Give the range of some bands. An open end is taken to reach far past the other edges."""
+    least, most = kind.spans
+    finite = [abs(edge) for edge in kind.edges if math.isfinite(edge)]
+    reach = _OPEN_REACH * max([*finite, 1])
+    return max(float(least[0]), -reach), min(float(most[-1]), reach)
+
+
 def _require_bounds(name: str, keys: MeasureKeys) -> None:
     for bound in (keys.min, keys.max):
         if not abs(bound) <= limits.AMOUNT:
@@ -92,7 +110,7 @@ def _require_bounds(name: str, keys: MeasureKeys) -> None:
 
 def numbers_of(column: Column) -> np.ndarray | None:
     """Give the number that each declared level stands for, if they all do."""
-    if column.discovers or not column.values:
+    if column.discovers or not column.values or isinstance(column.kind, Bands):
         return None
     if isinstance(column.kind, WholeNumbers):
         return np.arange(column.kind.low, column.kind.high + 1, dtype=float)

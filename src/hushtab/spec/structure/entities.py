@@ -126,6 +126,6 @@ def entities_from(
         elif amount.name == WEIGHT and keys.survey is not None:
             given = keys.survey.entity or next(iter(parents), None)
         else:
-            given = None
+            given = by_name.get(amount.column or "")
         of_amount.append(owner(given or None, f'measure "{amount.name}"'))
     return Entities(names, parents, tuple(of_column), tuple(of_amount))

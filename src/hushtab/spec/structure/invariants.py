@@ -58,7 +58,7 @@ def invariants_from(
                     f'{name} has both "{columns[first].name}" and "{columns[second].name}", which '
                     "are nested. Name only the finer one."
                 )
-        if any(columns[records.finest[at]].discovers for at in by):
+        if any(columns[records.finest[at]].is_open for at in by):
             raise SpecError(f"{name} cannot fix the counts of levels that are still to be found.")
         own = [columns[at] for at in by]
         require_small_table(own, name)

@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from hushtab.errors import SpecError, suggestion
+from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.schema import ColumnKeys
@@ -114,15 +115,16 @@ def _parent(fine: Column, position: int, coarse: Column) -> int | None:
     if not declared:
         return NO_LEVEL
     if isinstance(kind, Dates):
-        if not isinstance(fine.kind, Dates) or fine.kind.months > kind.months:
+        if not isinstance(fine.kind, Dates):
             return None
-        year, month = divmod((fine.kind.periods.low + position) * fine.kind.months, 12)
-        return kind.of_month(year, month + 1)
+        ends = np.array([days[position] for days in fine.kind.spans])
+        first, last = calendar.periods_of(ends, kind.period).tolist()
+        return kind.periods.of_number(first) if first == last else None
     if isinstance(fine.kind, Bands):
         low, high = fine.kind.edges[position : position + 2]
         if isinstance(kind, WholeNumbers) or any(low < edge < high for edge in kind.edges):
             return None
-        return kind.of_number(math.nextafter(low, high))
+        return kind.of_number(low if low > -math.inf else math.nextafter(low, high))
     try:
         return kind.of_number(float(fine.values[position]))
     except ValueError:

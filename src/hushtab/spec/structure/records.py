@@ -5,8 +5,9 @@ class, and questions about all records are answered by eliminating classes colum
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 
@@ -39,11 +40,13 @@ class PossibleRecords:
         for column in sorted({column for masks in self.masks for column in masks}):
             patterns = np.array([masks[column] for masks in self.masks if column in masks])
             self._class_of[column] = np.unique(patterns, axis=1, return_inverse=True)[1].ravel()
-        self._factors = [self._allowed(masks) for masks in self.masks]
+        self._factors = self._allowed(self.masks)
         self._class_chances = cache(self._find_class_chances)
         if not self._marginal(self._factors, ()).any():
-            last = next(
-                n for n in range(len(rules)) if not self._marginal(self._factors[: n + 1], ())
+            last = bisect_left(
+                range(len(rules)),
+                True,
+                key=lambda n: not self._marginal(self._allowed(self.masks[: n + 1]), ()),
             )
             together = ", with the rules before it," if last else ""
             raise SpecError(f"{rules[last].name}{together} leaves no possible record. Narrow it.")
@@ -60,11 +63,17 @@ class PossibleRecords:
             masks[finest] = np.isin(self.from_finest[column], levels) & masks.get(finest, True)
         return masks
 
-    def _allowed(self, masks: dict[int, np.ndarray]) -> _Factor:
-        columns = tuple(sorted(masks))
-        self._require_small(columns)
-        hit = [np.bincount(self._class_of[column], masks[column]) > 0 for column in columns]
-        return columns, 1.0 - reduce(np.multiply.outer, hit)
+    def _allowed(self, rules: Sequence[dict[int, np.ndarray]]) -> list[_Factor]:
+        """Give one factor for all the rules on the same columns."""
+        factors: dict[tuple[int, ...], np.ndarray] = {}
+        for masks in rules:
+            columns = tuple(sorted(masks))
+            if columns not in factors:
+                self._require_small(columns)
+                factors[columns] = np.ones([self._classes(column) for column in columns])
+            hit = [np.bincount(self._class_of[column], masks[column]) > 0 for column in columns]
+            factors[columns][np.ix_(*hit)] = 0
+        return list(factors.items())
 
     def _classes(self, column: int) -> int:
         return int(self._class_of[column].max()) + 1

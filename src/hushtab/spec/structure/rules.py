@@ -7,6 +7,8 @@ from hushtab.errors import SpecError
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands
 from hushtab.spec.schema import ImpossibleKeys, NestedKeys, RangeKeys
+from hushtab.spec.sql.row_rules import RowRule, row_rule
+from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.structure.nesting import Nesting
 from hushtab.spec.tables import positions_of
 from hushtab.spec.text import Level, as_text
@@ -20,14 +22,35 @@ class Rule:
     levels: Mapping[int, tuple[int, ...]]
 
 
-def rule_from(
-    keys: ImpossibleKeys, number: int, columns: Sequence[Column], positions: Mapping[str, int]
+def rules_from(
+    declared: Sequence[ImpossibleKeys], columns: Sequence[Column], measures: Sequence[Measure]
+) -> tuple[tuple[Rule, ...], tuple[RowRule, ...]]:
+    """Give the rules on levels, and those in SQL, each of which makes any number of the former."""
+    positions = {column.name: at for at, column in enumerate(columns)}
+    rules = []
+    row_rules = []
+    for number, keys in enumerate(declared, 1):
+        name = f"[[impossible]] rule {number}" + (f' ("{keys.name}")' if keys.name else "")
+        if keys.sql is None:
+            rules.append(_listed_rule(keys, name, columns, positions))
+            continue
+        if keys.where is not None:
+            raise SpecError(f"{name} has both where and sql. Keep one.")
+        try:
+            row_rules.append(row_rule(name, keys.sql, columns, measures))
+            rules += [Rule(name, levels) for levels in row_rules[-1].ruled_out]
+        except SpecError as error:
+            raise SpecError(f"{name}: {error}") from None
+    return tuple(rules), tuple(row_rules)
+
+
+def _listed_rule(
+    keys: ImpossibleKeys, name: str, columns: Sequence[Column], positions: Mapping[str, int]
 ) -> Rule:
-    """Check the keys of one [[impossible]] rule, and give the rule."""
-    name = f"[[impossible]] rule {number}" + (f' ("{keys.name}")' if keys.name else "")
     if not keys.where:
         raise SpecError(
-            f'{name} is empty. Write where = {{ age = {{ max = 14 }}, job = ["Paid"] }}.'
+            f'{name} is empty. Write where = {{ age = {{ max = 14 }}, job = ["Paid"] }}, or '
+            'sql = "children >= family_size".'
         )
     levels = {}
     for at, chosen in zip(
@@ -73,7 +96,7 @@ def nesting_from(
     fine_at, coarse_at = positions_of([keys.column, keys.within], positions, name)
     fine = columns[fine_at]
     coarse = columns[coarse_at]
-    if fine.discovers or coarse.discovers:
+    if fine.is_open or coarse.is_open:
         raise SpecError(f"{name} cannot place levels that are still to be found. Use a `lookup`.")
     index = _index(fine)
     parents = dict[int, int]()

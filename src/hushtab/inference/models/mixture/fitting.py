@@ -36,6 +36,8 @@ _REBALANCE_EVERY = 8  # steps
 _LOWEST_LOGIT = -18  # products of lower ones would be denormal, and slow
 # Columns. Each doubles the cells of a rule's penalty, so a wider rule waits for `enforce_rules`.
 _WIDEST_PENALISED_RULE = 8
+# The precision with which a rule's cell is taken to be empty, over that of the best measurement.
+FIRM_RULES = 10.0
 
 
 class MixtureFitter:
@@ -48,11 +50,13 @@ class MixtureFitter:
         masses: np.ndarray,
         prior: Independence,
         pairs: NoisyPairs | None = None,
+        rule_weight: float = FIRM_RULES,
     ) -> None:
         self._domain = domain
         self._groups = groups
         self._prior = prior
         self._pairs = pairs
+        self._rule_weight = rule_weight
         sizes = [rows.stop - rows.start for rows in groups.rows.values()]
         self._owner = np.repeat(np.arange(len(sizes)), sizes)
         self._sum_by_column = adder(self._owner, np.arange(len(groups)), len(sizes), len(groups))
@@ -113,7 +117,7 @@ class MixtureFitter:
                 axes = tuple(
                     Axis(column, 2, mask.astype(np.int64)) for column, mask in masks.items()
                 )
-                precisions = np.append(np.zeros(2 ** len(axes) - 1), 10 * precision)
+                precisions = np.append(np.zeros(2 ** len(axes) - 1), self._rule_weight * precision)
                 found.append((axes, precisions))
         return found
 

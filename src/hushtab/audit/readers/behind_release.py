@@ -1,0 +1,47 @@
+"""Reading the private data that a release was made from, to compare the two."""
+
+from hushtab.errors import DataError, HushtabError
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.publication import Publication
+from hushtab.spec.columns.kinds import Bands
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.settling import settled
+
+
+def for_reading(publication: Publication, given: Spec | None) -> Spec:
+    """Give the release's spec, with the keys for reading the data that a folder does not keep."""
+    if given is None:
+        return publication.stated
+    stored = publication.spec
+    checked = checked_spec_of(given)
+    columns = {c.name: stored.columns[stored.positions.get(c.name, 0)] for c in checked.columns}
+    found = {
+        c.name: columns[c.name].values[len(c.values) :] for c in checked.columns if c.discovers
+    }
+    limit_of = {view.entity: view.privacy.max_rows for view in stored.views}
+    chosen = {v.entity: limit_of.get(v.entity, 1) for v in checked.views if v.privacy.chooses_limit}
+    edges = {
+        c.name: kind.edges[1:-1]
+        for c in checked.columns
+        if c.bands_sought and isinstance(kind := columns[c.name].kind, Bands)
+    }
+    spec = settled(given, {name: list(map(str, own)) for name, own in found.items()}, chosen, edges)
+    checked = checked_spec_of(spec)
+    if (checked.columns, checked.privacy, checked.rules) != (
+        stored.columns,
+        stored.privacy,
+        stored.rules,
+    ):
+        raise HushtabError("The spec is not the one that this release was made from.")
+    return spec
+
+
+def require_same_data(contents: ReleaseData, rows: int) -> None:
+    """Refuse data whose size is far outside the release's interval for it."""
+    total = {key: own[0] for key, own in contents.figures(contents.one_table(())).items()}
+    allowed = 10 * (total["high"] - total["low"]) + 0.2 * rows + 10
+    if contents.spec.weight is None and abs(total["count"] - rows) > allowed:
+        raise DataError(
+            f"The release counts about {total['count']:,.0f} rows, and this data has {rows:,}. "
+            "Give the data that it was made from, and its spec too if that has [input]."
+        )

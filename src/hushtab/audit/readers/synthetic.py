@@ -1,0 +1,93 @@
+"""Reading synthetic rows for an audit: as the data is read, or else as a spec's own levels."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from hushtab.audit.readers.published import codes_of
+from hushtab.errors import DataError, SpecError
+from hushtab.inference.algebra.possible import with_coarse_columns
+from hushtab.sources.engines import local
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.settling import settled
+from hushtab.spec.text import as_text
+
+_NAME = "synthetic rows"
+_FOR_FILES = ("missing", "dates", "labelled")  # the keys of [input] that do not describe a layout
+_MOST_KEYS = 1000  # of one unit
+
+
+def synthetic_codes(spec: Spec, data: Any) -> tuple[CheckedSpec, np.ndarray]:
+    """Give codes[column, row], and their spec. Levels that it leaves open are the rows' own."""
+    if checked_spec_of(spec).linked:
+        return checked_spec_of(spec), codes_of(checked_spec_of(spec), data, _NAME, strict=True)
+    failure = None
+    for layout in _layouts(spec):
+        try:
+            found = _found(layout, data)
+            checked = checked_spec_of(settled(spec, found[0], {}, found[1]) if any(found) else spec)
+            with suppress(DataError, SpecError):
+                return checked, _as_levels(checked, data)
+            reading = settled(layout, found[0], {}, found[1]) if any(found) else layout
+            return checked, codes_of(checked_spec_of(reading), data, _NAME, strict=True)
+        except DataError as error:
+            failure = failure or error
+    assert failure is not None
+    raise failure
+
+
+def _layouts(spec: Spec) -> list[Spec]:
+    """List the ways the rows may be laid out: like the data, or as hushtab writes them."""
+    checked, keys = checked_spec_of(spec), spec.to_dict()
+    reading = {key: value for key, value in keys.get("input", {}).items() if key in _FOR_FILES}
+    unused = ("measures", "survey", "queries", "models", "impossible", "invariants", "release")
+    plain = {key: value for key, value in keys.items() if key not in unused} | {
+        "privacy": {"epsilon": 1, "delta": 1e-9},
+        "tables": [{"all": 0}],
+        "input": reading,
+    }
+    read = {checked.columns[at].name for at in checked.read_columns}
+    by_name = {
+        name: {key: value for key, value in own.items() if key != "from" or name not in read}
+        for name, own in keys.get("columns", {}).items()
+    }
+    if not by_name and not checked.hierarchy:
+        return [spec]
+    return [spec, Spec.from_dict(plain), Spec.from_dict(plain | {"columns": by_name})]
+
+
+def _found(spec: Spec, data: Any) -> tuple[dict[str, list[str]], dict[str, list[float]]]:
+    """Give the rows' own levels for columns that discover, and edges for those that seek bands."""
+    checked = checked_spec_of(spec)
+    if not checked.has_open_levels:
+        return {}, {}
+    levels, edges = {}, {}
+    with local.opened(checked, data) as (rows, _):
+        for column in checked.columns:
+            if column.discovers:
+                levels[column.name] = list(rows.key_weights(column.name, _MOST_KEYS))
+            elif column.bands_sought:
+                at = checked.values_of(column.name)
+                values = np.hstack([[], *(batch.amounts[at] for batch in rows.batches())])
+                values = np.sort(values[~np.isnan(values)])
+                cuts = np.unique(values)
+                if len(cuts) > 2 * column.bands_sought:  # so they are not the bands' own labels
+                    cuts = values[:: -(-len(values) // column.bands_sought)]
+                edges[column.name] = cuts.tolist()
+    return levels, edges
+
+
+def _as_levels(spec: CheckedSpec, data: Any) -> np.ndarray:
+    """Read rows in which every cell is a level, under its column's name."""
+    finest = np.unique(spec.records.finest).tolist()
+    columns = {
+        column.name: {"values": [*map(as_text, column.levels)], "exact": True}
+        for column in (spec.columns[at] for at in finest)
+    }
+    keys = {"privacy": {"rho": 1}, "columns": columns, "tables": [{"all": 0}]}
+    own = codes_of(checked_spec_of(Spec.from_dict(keys)), data, _NAME, strict=True)
+    codes = np.zeros((len(spec.columns), own.shape[1]), own.dtype)
+    codes[finest] = own
+    return with_coarse_columns(spec, codes)

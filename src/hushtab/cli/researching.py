@@ -1,0 +1,106 @@
+"""The commands for those who work with rows: `synth`, `regress` and `utility`."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushtab.cli import output
+from hushtab.cli.options import AsJson, DataPaths, ReleasePath
+from hushtab.errors import HushtabError
+from hushtab.support.words import counted
+
+_TOO_NARROW = (
+    "Ordinary intervals and tests on synthetic rows are too narrow: they leave out the noise. "
+    "`hushtab regress` gives intervals that hold."
+)
+
+
+def synth(
+    folder: ReleasePath,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A new .csv, .parquet, .dta or .sav file.")
+    ],
+    rows: Annotated[
+        int | None, typer.Option(metavar="N", help="By default, the release's own total.")
+    ] = None,
+    typed: Annotated[
+        bool, typer.Option("--typed", help="The input's fields: numbers, dates, codes and blanks.")
+    ] = False,
+) -> None:
+    """Write made-up rows that keep a release's tables. Spends nothing.
+
+    Example: hushtab synth release --out synthetic.csv --typed
+    """
+    from hushtab.releases.output.folder import read
+    from hushtab.releases.output.table_files import file_stem
+    from hushtab.releases.synthesis import files
+    from hushtab.releases.synthesis.sheets import sheets_of
+    from hushtab.support.atomic import new_file
+
+    suffix = out.suffix.lower()
+    if suffix not in files.SUFFIXES:
+        raise HushtabError(f"--out is {out}, but it must end in .csv or .parquet, .dta or .sav.")
+    publication = read(folder)
+    written = []
+    with ExitStack() as staged:
+        first = None if publication.spec.linked else staged.enter_context(new_file(out))
+        for sheet in sheets_of(publication, rows, typed or suffix in files.LABELLED):
+            path = out if first else out.with_stem(f"{out.stem}-{file_stem((sheet.entity,))}")
+            files.write(sheet, first or staged.enter_context(new_file(path)), suffix)
+            written.append(f"Wrote {counted(sheet.size, 'synthetic row')} to {path}")
+    output.say("\n".join(written))
+    output.warn(_TOO_NARROW)
+
+
+def regress(
+    folder: ReleasePath,
+    formula: Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "y ~ age + sex".')],
+    family: Annotated[
+        str | None, typer.Option(metavar="NAME", help="gaussian (linear) or binomial (logistic).")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model to a release, with intervals for both noise and sampling. Spends nothing.
+
+    Example: hushtab regress release "income ~ age + sex" --family binomial
+    """
+    from hushtab.releases.release import load
+
+    fitted = load(folder).regress(formula, family)
+    if as_json:
+        typer.echo(fitted.reset_index().to_json(orient="records", double_precision=15))
+        return
+    rows = ([term, *(f"{x:.4g}" for x in own)] for term, *own in fitted.itertuples())
+    output.grid(["Term", "Estimate", "Low", "High"], rows)
+    output.say("The 95% intervals are for the population, and hold both noise and sampling error.")
+
+
+def utility(
+    folder: ReleasePath,
+    data: DataPaths,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new folder for the page and JSON.")
+    ] = None,
+    spec: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The spec, if it has [input].")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare synthetic rows with the real ones. Spends nothing; the output is confidential.
+
+    Example: hushtab utility release people.csv --out utility
+    """
+    import hushtab
+    from hushtab.support.atomic import require_usable
+
+    if out is not None:
+        require_usable(out, private=True)
+    found = hushtab.utility(folder, data, spec=None if spec is None else hushtab.Spec.load(spec))
+    if out is not None:
+        found.save(out)
+    output.say(json.dumps(found.to_dict()) if as_json else str(found))
+    if out is not None:
+        output.warn(f"Written to {out} (start with utility.html). Keep it confidential.")

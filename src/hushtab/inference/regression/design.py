@@ -1,0 +1,133 @@
+"""A formula's response and terms, for each cell of the table of its columns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.column import Column
+from hushtab.spec.formulas.expressions import Expression
+from hushtab.spec.formulas.formula import Formula
+from hushtab.spec.schema import Family
+from hushtab.spec.statistics.measures import numbers_of
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`matrix[cell, term]` and `response[cell]`, for those `cells` of the table that are used."""
+
+    names: Sequence[str]
+    matrix: np.ndarray
+    response: np.ndarray
+    cells: np.ndarray
+
+
+def design_of(
+    spec: CheckedSpec,
+    formula: Formula,
+    family: Family,
+    levels: Mapping[int, np.ndarray],
+    numbers: Mapping[str, np.ndarray],
+    usable: np.ndarray,
+) -> Design:
+    """Lay out a model, given each cell's levels, and the columns whose levels are numbers.
+
+    A cell with `other` in any column is left out, as a row with a blank would be.
+    """
+    import formulaic
+    import pandas as pd
+    from formulaic.parser.types import Factor, Term
+
+    columns = [spec.columns[spec.positions[name]] for name in formula.names]
+    for column in columns:
+        usable = usable & (levels[spec.positions[column.name]] < len(column.values))
+    cells = np.flatnonzero(usable)
+    if not len(cells):
+        raise SpecError("No cell of the formula's table has a level in every column.")
+    codes = {column.name: levels[spec.positions[column.name]][cells] for column in columns}
+    reader = _Factors({column.name: column for column in columns}, codes, numbers)
+    factors = {text: reader.values(own) for text, own in formula.factors.items()}
+    _require_few_terms(formula, factors, len(usable))
+    # Every factor is worked out above, so formulaic only looks it up, and runs no code.
+    terms = [
+        Term(
+            [Factor(text, eval_method="lookup") for text in term]
+            or [Factor("1", eval_method="literal")]
+        )
+        for term in formula.terms
+    ]
+    matrix = formulaic.Formula(terms).get_model_matrix(pd.DataFrame(factors), context={})
+    response = _response(formula.response, factors[formula.response], family)
+    return Design(list(matrix.columns), matrix.to_numpy(float), response, cells)
+
+
+@dataclass(frozen=True, eq=False)
+class _Factors:
+    columns: Mapping[str, Column]
+    codes: Mapping[str, np.ndarray]
+    numbers: Mapping[str, np.ndarray]
+
+    def values(self, factor: Expression) -> Any:
+        """Give a factor for each cell: numbers, or categories in order."""
+        import pandas as pd
+
+        name = factor.names[0]
+        if factor.is_a_name and (factor.is_categorical or name not in self.numbers):
+            column = self.columns[name]
+            labels = pd.Index(column.levels[: len(column.values)], dtype=object)
+            return pd.Categorical.from_codes(self.codes[name], labels).remove_unused_categories()
+        values = factor.of({name: self._operand(name, factor) for name in factor.names})
+        if values.dtype.kind not in "bf" or not np.isfinite(values).all():
+            raise SpecError(
+                f'"{factor.text}" is not a finite number at every level. For a logarithm of what '
+                "may be zero, use log1p."
+            )
+        if factor.is_categorical:
+            is_whole = values.dtype.kind == "f" and (values % 1 == 0).all()
+            return pd.Categorical(values.astype(np.int64) if is_whole else values)
+        return values.astype(float)
+
+    def _operand(self, name: str, factor: Expression) -> np.ndarray:
+        """Give a column's labels if it is compared with text, and otherwise any numbers it has."""
+        column = self.columns[name]
+        numbers = self.numbers.get(name, numbers_of(column))
+        labels = np.array([str(level) for level in column.levels])
+        if factor.texts and name not in self.numbers:
+            known = {str(level) for own in factor.names for level in self.columns[own].levels}
+            for text in sorted(set(factor.texts) - known):
+                raise SpecError(f'"{factor.text}" names "{text}", which is not a level.')
+            numbers = None
+        return (labels if numbers is None else numbers)[self.codes[name]]
+
+
+def _require_few_terms(formula: Formula, factors: Mapping[str, Any], cells: int) -> None:
+    sizes = {text: len(getattr(own, "categories", [0])) for text, own in factors.items()}
+    terms = sum(math.prod(sizes[text] for text in term) for term in formula.terms)
+    if terms > limits.MODEL_TERMS or terms * cells > limits.MODEL_CELLS:
+        raise SpecError(
+            f"The model has up to {terms:,} terms, on a table of {cells:,} cells. The limits are "
+            f"{limits.MODEL_TERMS:,} terms, and {limits.MODEL_CELLS:,} for the two multiplied. Use "
+            "fewer or coarser columns."
+        )
+
+
+def _response(text: str, values: Any, family: Family) -> np.ndarray:
+    """Give the response as numbers. Of two categories, the second is 1."""
+    categories = getattr(values, "categories", None)
+    if categories is not None and len(categories) != 2:
+        raise SpecError(
+            f'The response "{text}" has {len(categories):,} categories, and needs two, or numbers. '
+            f"Compare it with one level, as in I({text} == {categories[0]!r})."
+        )
+    response = np.asarray(values if categories is None else values.codes, float)
+    if family == "binomial" and len(np.unique(response)) != 2:
+        raise SpecError(
+            f'For "binomial", the response "{text}" must have just two values. Compare it with a '
+            f"number, as in I({text} > 1)."
+        )
+    return (response == response.max()).astype(float) if family == "binomial" else response

@@ -1,0 +1,1 @@
+"""How real values are spread: their shapes, and their links to the columns."""

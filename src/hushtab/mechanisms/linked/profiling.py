@@ -1,0 +1,198 @@
+"""Learning how real values are spread: for the edges of `bands`, and for typed synthetic rows.
+
+Each request is a tally in which a row falls in one slot, and the Curator charges each.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.conditions import Amount, Condition, LevelNumber, Remainder, Value
+from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.cells.tallies import STEP, Scale, Tally
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.requests.amounts import TallyRequest
+from hushtab.inference.amounts.noise import SlotNoise
+from hushtab.inference.values.links import Links, groups_of, linked_columns
+from hushtab.inference.values.refinement import Refinement
+from hushtab.inference.values.shape import Shape, digits_for
+from hushtab.mechanisms.amounts.measuring import tallied
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.kinds import Bands
+from hushtab.spec.statistics.measures import Measure
+from hushtab.spec.structure.entities import Uses
+
+
+@dataclass(frozen=True)
+class ProfileSettings:
+    """Set on benchmarks/synthetic.py."""
+
+    # The budget of one shape. It grows as the root of their number, up to a limit. Pure DP needs
+    # more, since its costs add up faster. More gives closer shapes, and worse tables.
+    for_one: float = 0.05
+    most: float = 0.25
+    if_pure: float = 1.6
+    # A measure's links, beside a shape.
+    for_links: int = 2
+    # Histograms for a shape. More find a spike at a less round number, and each is noisier.
+    rounds: int = 4
+    # The share of a shape's budget that tells whether the values are whole numbers.
+    for_wholeness: Fraction = Fraction(1, 10)
+    # The bands of equal size in a table of links, and the share in one more at the top.
+    link_bands: int = 5
+    top_band: float = 0.05
+
+
+SETTINGS = ProfileSettings()
+
+
+class Profiling:
+    """Chooses the amounts to learn about. Without `extras`, only bands that are sought."""
+
+    def __init__(self, spec: CheckedSpec, extras: bool) -> None:
+        self.amounts = [
+            (view.entity, amount)
+            for view in spec.views
+            for amount in (view.amounts[at] for at in view.amounts_of(view.entity))
+            if _is_sought(view, amount) or (extras and _is_for_rows(view, amount))
+        ]
+        self._spec = spec
+        views = {view.entity: view for view in spec.views}
+        self._linked = [own for own in self.amounts if _has_links(views[own[0]], own[1])]
+        self._parts = len(self.amounts) + SETTINGS.for_links * len(self._linked)
+
+    @property
+    def share(self) -> Fraction:
+        """Give the share of the budget that it takes."""
+        share = min(SETTINGS.for_one * math.sqrt(self._parts), SETTINGS.most)
+        factor = SETTINGS.if_pure if self._spec.privacy.delta == 0 else 1
+        return Fraction(round(100 * share * factor), 100)
+
+    def check(self, cost: Budget) -> None:
+        """Refuse a budget so thin that the noise would not fit in 64 bits."""
+        if self.amounts:
+            request = _request(Tally(Condition(), None, None), cost.split(20 * self._parts))
+            request.noise(max(view.privacy.max_rows for view in self._spec.views))
+
+    def shapes(self, curator: Curator, cost: Budget) -> dict[str, Shape]:
+        """Learn each amount's shape. `cost` is that of the shapes and links together."""
+        views = {view.entity: view for view in self._spec.views}
+        return {
+            amount.name: _shape(curator, views[entity], amount, cost.split(self._parts))
+            for entity, amount in self.amounts
+        }
+
+    def edges(self, shapes: dict[str, Shape]) -> dict[str, list[float]]:
+        """Give the edges of each column that seeks bands."""
+        sought = {column.name: column.bands_sought for column in self._spec.columns}
+        return {
+            amount.column: shapes[amount.name].cuts(sought[amount.column])
+            for _, amount in self.amounts
+            if amount.column and sought[amount.column]
+        }
+
+    def links(
+        self, curator: Curator, cost: Budget, settled: CheckedSpec, shapes: dict[str, Shape]
+    ) -> dict[str, Links]:
+        """Measure each measure's links, once the levels are known."""
+        views = {view.entity: view for view in settled.views}
+        each = cost.share(Fraction(SETTINGS.for_links, self._parts or 1))
+        return {
+            measure.name: _links(curator, views[entity], measure, shapes[measure.name], each)
+            for entity, measure in self._linked
+            if linked_columns(views[entity])
+        }
+
+
+def _is_sought(view: CheckedSpec, amount: Measure) -> bool:
+    return amount.column is not None and view.columns[view.positions[amount.column]].is_open
+
+
+def _is_for_rows(view: CheckedSpec, amount: Measure) -> bool:
+    """Say whether the spec seems to be meant for synthetic rows that hold this amount."""
+    if amount not in view.measures:
+        return amount.column is not None
+    if amount.shape is not None or view.weight is not None or not view.is_asked:
+        return bool(amount.shape)
+    if any(own.column and own.origin == amount.origin for own in view.amounts):
+        return False  # its column's shape serves for both
+    if any(not tables.named and tables.order > 1 for tables in view.requests):
+        return True
+    used = Uses.of(
+        (),
+        *view.selects,
+        *(own.where.condition for own in view.breakdowns),
+        *(statistic for own in view.breakdowns for statistic in own.statistics),
+    )
+    return view.order > 1 and view.amounts.index(amount) not in used.amounts
+
+
+def _has_links(view: CheckedSpec, amount: Measure) -> bool:
+    """A value that a column reads too is linked through that column."""
+    fields = [column.field for column in view.columns]
+    return amount.column is None and amount.origin not in fields and any(fields)
+
+
+def _request(tally: Tally, cost: Budget) -> TallyRequest:
+    return TallyRequest(Layout(plain_axes([1]), padded([[]])), tally, cost)
+
+
+def _slots(value: Value, edges: np.ndarray) -> Scale:
+    return Scale(value, np.asarray(edges, float)[None], np.full(len(edges) - 1, STEP))
+
+
+def _counted(
+    curator: Curator, view: CheckedSpec, cost: Budget, slots: Scale, groups: Scale | None = None
+) -> tuple[np.ndarray, SlotNoise]:
+    """Give noisy counts by [group, slot]."""
+    request = _request(Tally(Condition(), groups, slots), cost)
+    noisy, noise = tallied(curator, request, view.privacy.max_rows)
+    return noisy[0], noise
+
+
+def _shape(curator: Curator, view: CheckedSpec, amount: Measure, cost: Budget) -> Shape:
+    curator = curator.part(view, cost)
+    is_whole = _is_whole(curator, view, amount)
+    digits = 0 if is_whole else digits_for(amount.low, amount.high)
+    refinement = Refinement(amount.low, amount.high, digits)
+    each = curator.remaining.split(SETTINGS.rounds)
+    for _ in range(SETTINGS.rounds):
+        noisy, noise = _counted(curator, view, each, _slots(amount.value, refinement.edges))
+        refinement.add(noisy[0], noise)
+    return refinement.shape()
+
+
+def _is_whole(curator: Curator, view: CheckedSpec, amount: Measure) -> bool:
+    """Say whether the values are whole numbers: as `bands` declares, or else by a noisy count."""
+    column = None if amount.column is None else view.columns[view.positions[amount.column]]
+    if column is not None and isinstance(column.kind, Bands) and column.kind.is_found:
+        return column.kind.is_whole
+    if amount.high - amount.low < 1 or max(-amount.low, amount.high) > limits.WHOLE_NUMBER:
+        return False
+    slots = _slots(Remainder(view.amounts.index(amount)), np.array([0, 1e-9, 1]))
+    cost = curator.remaining.share(SETTINGS.for_wholeness)
+    ((whole, others),), noise = _counted(curator, view, cost, slots)
+    return bool(whole > noise.reach(1e-3) and others < noise.reach(1e-2) + 0.002 * whole)
+
+
+def _links(
+    curator: Curator, view: CheckedSpec, measure: Measure, shape: Shape, cost: Budget
+) -> Links:
+    curator = curator.part(view, cost)
+    top = float(shape.quantiles(np.array(1 - SETTINGS.top_band)))
+    above = math.nextafter(measure.high, math.inf)
+    edges = np.unique([measure.low, *shape.cuts(SETTINGS.link_bands), top, above])
+    value = Amount(view.amounts.index(measure), blank=-math.inf)
+    slots = _slots(value, np.array([-math.inf, *edges]))
+    columns = linked_columns(view)
+    tables = {}
+    for at in columns:
+        group_of = groups_of(view.columns[at])
+        groups = _slots(LevelNumber(at, group_of.astype(float)), np.arange(group_of.max() + 2))
+        noisy, noise = _counted(curator, view, cost.split(len(columns)), slots, groups)
+        tables[view.columns[at].name] = noisy.round(2)
+    return Links(edges, tables, noise.variance)

@@ -1,0 +1,211 @@
+"""`Release.regress`: finding the tables that a formula needs, and fitting it to them."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations, combinations_with_replacement
+from typing import TYPE_CHECKING, cast, get_args
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.cells.layout import PAD
+from hushtab.errors import HushtabError, SpecError, suggestion
+from hushtab.inference.algebra.agreement import cell_levels
+from hushtab.inference.algebra.possible import interior
+from hushtab.inference.algebra.query_weights import QueryWeights
+from hushtab.inference.base import critical_value
+from hushtab.inference.measured.consistent import ResidualErrors
+from hushtab.inference.regression.design import design_of
+from hushtab.inference.regression.from_model import Observed, Updated, observed_in
+from hushtab.inference.regression.solving import Evidence, fitted
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.publication import Publication
+from hushtab.releases.synthesis.values import shape_of
+from hushtab.spec.columns.kinds import Bands, WholeNumbers
+from hushtab.spec.formulas.formula import Formula, formula_from
+from hushtab.spec.schema import Family
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_Table = tuple[int, ...]
+_POINTS = (np.arange(400) + 0.5) / 400  # at which a band's shape is averaged
+
+
+def regress(publication: Publication, text: str, family: str | None) -> "pd.DataFrame":
+    """Give each term's estimate, and its 95% interval for the population."""
+    import pandas as pd
+
+    whole = publication.spec
+    formula = formula_from(text, list(whole.positions), [own.name for own in whole.measures])
+    kind = _family(publication, text, family)
+    part = publication.part_for(formula.names)
+    spec = part.spec
+    if not set(formula.names) <= set(spec.positions):
+        raise _unsupported(formula, kind, "has no table with all of its columns")
+    table = _carriers(part, formula.names)
+    layout = part.problem.layout_of(table)
+    if layout.cells > limits.MODEL_CELLS // 10:
+        raise SpecError(
+            f"The formula's columns make a table of {layout.cells:,} cells, and the limit is "
+            f"{limits.MODEL_CELLS // 10:,}. Use fewer or coarser columns."
+        )
+    numbers = {name: _numbers(publication, part, name) for name in formula.names}
+    known = {name: own for name, own in numbers.items() if own is not None}
+    levels = cell_levels(part.domain, table)
+    design = design_of(spec, formula, kind, levels, known, interior(spec, layout) > 0)
+    fit = fitted(design, kind, _evidence(part, formula, kind, table))
+    margins = np.sqrt(
+        part.critical_value**2 * fit.noise + critical_value(False) ** 2 * fit.sampling
+    )
+    is_open = ~np.isfinite(fit.estimates + margins)
+    if is_open.any():
+        names = ", ".join(np.array(design.names)[is_open][:10])
+        note = f"The noise leaves no finite interval for {names}. Merge rare levels, or drop them."
+        warnings.warn(note, RuntimeWarning, stacklevel=3)
+    figures = {
+        "estimate": fit.estimates,
+        "low": np.where(is_open, -np.inf, fit.estimates - margins),
+        "high": np.where(is_open, np.inf, fit.estimates + margins),
+    }
+    return pd.DataFrame(figures, pd.Index(design.names, name="term"))
+
+
+def _family(publication: Publication, text: str, family: str | None) -> Family:
+    if family is None:
+        listed = publication.stated.to_dict().get("models", [])
+        families = {"".join(own["formula"].split()): own.get("family") for own in listed}
+        family = families.get("".join(text.split())) or "gaussian"
+    if family not in get_args(Family):
+        hint = suggestion(str(family), get_args(Family))
+        raise HushtabError(
+            f'There is no family "{family}".{hint} Use "gaussian" for a linear model, or '
+            '"binomial" for a logistic one.'
+        )
+    return cast(Family, family)
+
+
+def _carriers(part: ReleaseData, names: Sequence[str]) -> _Table:
+    """Give the table that has one column of each family, from which all of these follow."""
+    carriers = part.domain.carriers(part.problem.layout_of(part.spec.table(names)))[0]
+    return tuple(part.domain.column_of[carriers[carriers != PAD]].tolist())
+
+
+def _numbers(publication: Publication, part: ReleaseData, name: str) -> np.ndarray | None:
+    """Give the number for each level of a whole-number column. A band stands for its mean."""
+    at = part.spec.positions[name]
+    kind = part.spec.columns[at].kind
+    if isinstance(kind, WholeNumbers):
+        return np.arange(kind.low, kind.high + 1, dtype=float)
+    if not isinstance(kind, Bands) or not kind.is_whole:
+        return None
+    shape, _ = shape_of(part, publication.profiles, at)
+    ends = shape.share_below(np.array(kind.edges))
+    means = shape.quantiles(ends[:-1, None] + np.outer(np.diff(ends), _POINTS)).mean(axis=1)
+    return np.clip(means, *kind.spans)
+
+
+def _unsupported(formula: Formula, family: Family, cause: str) -> HushtabError:
+    by = ", ".join(f'"{name}"' for name in formula.names)
+    return HushtabError(
+        f"This release cannot support the model, since it {cause}. Add [[tables]] with by = [{by}] "
+        f'to the spec, or [[models]] with formula = {formula.text!r} and family = "{family}".'
+    )
+
+
+def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table) -> Evidence:
+    """Find unbiased counts for the table, or else correct a model's."""
+    outcome = part.outcome
+    layout = part.problem.layout_of(table)
+    each = part.spec.privacy.max_rows
+    if part.spec.weight is not None:
+        try:
+            stderr = outcome.counts.margins(layout, 1)
+        except SpecError:
+            raise _unsupported(formula, family, "has no table with all of its columns") from None
+        assert stderr is not None
+        variances = stderr**2
+        weights = each * outcome.counts.typical_weights(layout)
+        return Evidence(outcome.counts.read(layout), lambda own: own**2 @ variances, weights)
+    if outcome.errors is None:
+        if outcome.measurements is None:
+            raise HushtabError(
+                f"A release by `{part.mechanism}` keeps no unbiased measurements, so a model of it "
+                "could have no intervals. List the formula under [[models]], and release with "
+                "`optimal` or `adaptive`."
+            )
+        return _of_a_model(part, formula, table)
+    errors, unbiased = outcome.errors, outcome.unbiased or outcome.counts
+    axes = tuple(part.domain.columns[at] for at in table)
+
+    def noise(weights: np.ndarray) -> np.ndarray:
+        queries = (QueryWeights(axes, 1, np.zeros(layout.cells, int), [own]) for own in weights)
+        return np.array([errors.covariances(layout, query)[0, 0, 0] for query in queries])
+
+    if unbiased.supports(layout)[0]:
+        return Evidence(unbiased.read(layout).astype(float), noise, each)
+    needed = [_carriers(part, names) for names in _needed(formula, family)]
+    is_plain = isinstance(errors, ResidualErrors) and set().union(*needed) <= set(table)
+    if not is_plain or not unbiased.supports(part.problem.layout_of(*needed)).all():
+        raise _unsupported(formula, family, "has no table with all of its columns")
+    return Evidence(_with_marginals(part, table, needed), noise, each, is_joint=False)
+
+
+def _needed(formula: Formula, family: Family) -> Iterator[list[str]]:
+    """List the tables that the score equations use. A logistic mean depends on every term."""
+    terms = [(formula.response,), *formula.terms]
+    for first, second in combinations_with_replacement(terms, 2):
+        yield formula.names_in(*first, *second)
+    if family == "binomial":
+        yield formula.names_in(*chain(*formula.terms))
+
+
+def _with_marginals(part: ReleaseData, table: _Table, needed: Sequence[_Table]) -> np.ndarray:
+    """Make a table that has these marginals, by spreading what each lacks evenly over its cells."""
+    unbiased = part.outcome.unbiased or part.outcome.counts
+    counts = np.zeros([part.spec.sizes[at] for at in table])
+    for own in dict.fromkeys(needed):
+        ordered = [at for at in table if at in own]
+        others = tuple(place for place, at in enumerate(table) if at not in own)
+        sums = counts.sum(axis=others, keepdims=True)
+        wanted = unbiased.read(part.problem.layout_of(ordered)).reshape(sums.shape)
+        counts += (wanted - sums) * sums.size / counts.size
+    return counts.ravel()
+
+
+def _of_a_model(part: ReleaseData, formula: Formula, table: _Table) -> Evidence:
+    """Update a model on the finest columns, since those are what was measured."""
+    outcome, spec = part.outcome, part.spec
+    finest = tuple(int(spec.records.finest[at]) for at in table)
+    if math.prod(spec.sizes[at] for at in finest) > limits.MODEL_CELLS // 50:
+        finest = table
+    layout = part.problem.layout_of(finest)
+    shape = [spec.sizes[at] for at in finest]
+    model = np.maximum(outcome.counts.read(layout), 0).astype(float)
+    observed = [*observed_in(part.domain, finest, outcome.measurements), *_whole(part, finest)]
+    if not observed:
+        raise _unsupported(formula, "gaussian", "measured none of its columns")
+    updated = Updated(model, shape, observed, interior(spec, layout) > 0)
+    cells = spec.records.cells_within(finest, table)
+    size = math.prod(spec.sizes[at] for at in table)
+    counts = np.bincount(cells, updated.counts, size)
+    return Evidence(counts, lambda own: updated.variances(own[:, cells]), spec.privacy.max_rows)
+
+
+def _whole(part: ReleaseData, table: _Table) -> Iterator[Observed]:
+    """Give the requested tables that `adaptive` also measured whole, summed to these columns."""
+    stderr = part.outcome.facts.get("adaptive", {}).get("direct_stderr")
+    if stderr is None:
+        return
+    layout = part.workload.layout
+    holds = np.array([(layout.tables == at).any(axis=1) for at in table])
+    for order in range(1, len(table) + 1):
+        for places in combinations(range(len(table)), order):
+            own = [table[place] for place in places]
+            sources = holds[list(places)].all(axis=0) & (holds.sum(axis=0) == order)
+            if sources.any():
+                summed = part.problem.layout_of(own)
+                values = summed.cut(part.outcome.counts.read(summed), 0)
+                variance = stderr**2 / (values.size / layout.table_cells[sources]).sum()
+                yield Observed(part.spec.records.cells_within(table, own), values, variance)

@@ -1,0 +1,1 @@
+"""Synthetic rows: records fitted to a release, then linked, given values, and written."""

@@ -1,0 +1,119 @@
+"""Drawing one real value for each synthetic row, from a shape, and keeping published means."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from hushtab.inference.amounts.moments import Reading
+from hushtab.inference.values.shape import Shape
+from hushtab.releases.data import ReleaseData
+from hushtab.spec.statistics.measures import Measure
+from hushtab.spec.statistics.statistic import Filter, Statistic
+
+_STEPS = 12
+_NUDGE = 0.1  # in normal scores
+_FEW_ROWS = 5  # a group with this many rows is moved half of the way, so that it keeps some spread
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """A published table of means, for the rows that pass a filter."""
+
+    by: tuple[int, ...]
+    where: Filter
+    values: np.ndarray
+    variances: np.ndarray
+
+
+def published_means(part: ReleaseData, measure: Measure) -> list[Means]:
+    """List the tables that give a measure's mean. The grand mean is last, if it is known."""
+    return list(_published(part, Statistic("", "mean", measure)))
+
+
+def published_deviation(part: ReleaseData, measure: Measure) -> float | None:
+    """Give a measure's standard deviation, if it was published."""
+    found = [own for own in _published(part, Statistic("", "sd", measure)) if not own.by]
+    return float(found[-1].values[0]) if found else None
+
+
+def _published(part: ReleaseData, statistic: Statistic) -> Iterator[Means]:
+    tabulated = part.outcome.statistics
+    tables = [] if tabulated is None else [own for own in tabulated.tables if own.gives(statistic)]
+    asked = [(own.by, own.where) for own in tables] + [((), own.where) for own in tables]
+    for by, text in dict.fromkeys(asked):
+        where = part.spec.reader().filter(text or None)
+        found = tabulated.interval(statistic, by, where, Reading(part.critical_value))
+        if found is not None and not np.isnan(found.estimate).all():
+            margins = (found.high - found.low) / 2
+            yield Means(by, where, found.estimate, (margins / part.critical_value) ** 2)
+
+
+def even_points(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Give each row a random point from 0 to 1. Those of one group are spread evenly."""
+    order = np.argsort(groups + rng.random(len(groups)))
+    sizes = np.bincount(groups)
+    points = np.empty(len(groups))
+    points[order] = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups[order]]
+    return (points + rng.random(len(groups))) / sizes[groups]
+
+
+class Ranges:
+    """A shape, and each row's range of values: `spans[.][slot]`. Past the last, a row is blank."""
+
+    def __init__(
+        self, shape: Shape, spans: tuple[np.ndarray, np.ndarray], slots: np.ndarray
+    ) -> None:
+        self._shape = shape
+        least, most = (np.append(ends, np.nan) for ends in spans)
+        low, high = shape.share_below(least), shape.share_below(np.nextafter(most, np.inf))
+        self._least, self._most = least[slots], most[slots]
+        self._low, self._width = low[slots], (high - low)[slots]
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """Give the value that lies this share of the way through each row's range."""
+        values = self._shape.quantiles(self._low + points * self._width)
+        return np.clip(values, self._least, self._most)
+
+
+def with_means(
+    ranges: Ranges, points: np.ndarray, tables: list[tuple[Means, np.ndarray]]
+) -> np.ndarray:
+    """Give values at about these points, shifted in rank until groups have their published means.
+
+    Each table comes with every row's cell, or -1. Shifting ranks keeps spikes and bounds.
+    """
+    scores = scipy.special.ndtri(points.clip(1e-12, 1 - 1e-12))
+    values = ranges.at(points)
+    groups = [_Groups(means, cells, values) for means, cells in tables]
+    for _ in range(_STEPS):
+        for own in groups:
+            now = own.means(values)
+            slopes = (own.means(ranges.at(scipy.special.ndtr(scores + _NUDGE))) - now) / _NUDGE
+            shifts = np.clip((own.targets - now) / np.maximum(slopes, 1e-300), -0.5, 0.5)
+            scores += np.append(shifts, 0)[own.cells]
+            values = ranges.at(scipy.special.ndtr(scores))
+    return values
+
+
+class _Groups:
+    """The rows of each cell of a table, and the mean that they should have."""
+
+    def __init__(self, published: Means, cells: np.ndarray, values: np.ndarray) -> None:
+        size = len(published.values)
+        self.cells = np.where((cells < 0) | np.isnan(values), size, cells)
+        self._rows = np.bincount(self.cells, minlength=size + 1)[:-1]
+        now = self.means(values)
+        is_known = (self._rows > 0) & np.isfinite(published.values + published.variances)
+        gaps = np.where(is_known, published.values - now, 0)
+        noise = np.where(is_known, published.variances, 1) + 1e-300
+        # A noisy mean is followed only as far as the groups' gaps are more than noise.
+        weights = is_known * self._rows**2.0 + 1e-300
+        real = max(float(np.average(gaps**2 - noise, weights=weights)), 0)
+        trust = real / (real + noise) * self._rows**2.0 / (self._rows**2.0 + _FEW_ROWS**2)
+        self.targets = now + trust * gaps
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        sums = np.bincount(self.cells, np.nan_to_num(values), len(self._rows) + 1)[:-1]
+        return sums / np.maximum(self._rows, 1)

@@ -1,0 +1,122 @@
+"""The fields of a sheet: each one's name, and how a piece of rows becomes its Arrow array."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from hushtab import limits
+from hushtab.releases import tidy
+from hushtab.releases.synthesis.sheets import Piece, Sheet
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import Bands, Categories, Dates
+from hushtab.spec.text import Level, as_text
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One column of the output. A typed one of listed levels has `labels` for its values."""
+
+    name: str
+    array: Callable[[Piece], pa.Array]
+    labels: Mapping[Level, str] = field(default_factory=dict)
+
+
+def id_fields(sheet: Sheet) -> list[Field]:
+    """Give the made-up id of each row's unit, under each name that the id has."""
+    is_wanted = sheet.entity or sheet.typist is not None
+    names = sheet.spec.privacy.unit_fields if is_wanted else ()
+    taken = {column.field if sheet.typist else column.name for column in sheet.spec.columns}
+    return [Field(name, _ids) for name in names if name not in taken]
+
+
+def _ids(piece: Piece) -> pa.Array:
+    assert piece.units is not None
+    return pa.array(piece.units + 1, pa.int64())
+
+
+def fields_of(sheet: Sheet) -> list[Field]:
+    """Give a sheet's fields: those of the input if it is typed, and otherwise its columns."""
+    if sheet.typist is not None:
+        return list({own.name: own for own in [*id_fields(sheet), *_typed(sheet)]}.values())
+    columns = {at: sheet.spec.columns[at] for at in sheet.columns}
+    return id_fields(sheet) + [
+        Field(column.name, partial(_of_levels, tidy.labeller(column), at))
+        for at, column in columns.items()
+        if column.field or not sheet.entity
+    ]
+
+
+def _of_levels(label: Callable[[np.ndarray], pa.Array], at: int, piece: Piece) -> pa.Array:
+    return label(piece.rows.levels[at])
+
+
+def _typed(sheet: Sheet) -> Iterator[Field]:
+    spec, typist = sheet.spec, sheet.typist
+    assert typist is not None
+    # Larger areas follow from the smallest, but a file of people usually names them too.
+    areas = [at for at in sheet.columns if spec.columns[at].field == spec.columns[at].name]
+    for at in sorted({*typist.columns, *areas}):
+        column = spec.columns[at]
+        if isinstance(column.kind, Dates):
+            yield Field(column.field, partial(_dates, at))
+        elif isinstance(column.kind, Bands) and at in typist.columns:
+            is_whole = typist.digits(column.field) == 0 and _has_whole_numbers(column.kind)
+            yield Field(column.field, partial(_within_bands, at, is_whole))
+        elif not isinstance(column.kind, Bands):
+            yield _listed(column, at)
+    for at in typist.measures:
+        name = spec.measures[at].origin or ""
+        is_whole = typist.digits(name) == 0 and spec.measures[at].high < limits.WHOLE_NUMBER
+        is_whole &= not spec.measures[at].low % 1 and not spec.measures[at].high % 1
+        yield Field(name, partial(_amounts, at, is_whole))
+    if spec.weight is not None and spec.weight.origin not in [own.field for own in spec.columns]:
+        yield Field(spec.weight.origin or "", partial(_constant, typist.weight))
+    if spec.has_frequency:
+        yield Field(spec.amounts[-1].origin or "", partial(_constant, 1))
+
+
+def _has_whole_numbers(kind: Bands) -> bool:
+    """Say whether every band starts at a whole number that 64 bits can hold."""
+    edges = np.array(kind.edges[:-1])
+    edges = edges[np.isfinite(edges)]
+    return bool((edges % 1 == 0).all() and (abs(edges) <= limits.WHOLE_NUMBER).all())
+
+
+def _listed(column: Column, at: int) -> Field:
+    """Give the values that the data has for each level. `other` is null, unless it pools levels."""
+    values = list(column.values)
+    for level, raw in column.recoded:
+        values[level] = raw
+    if column.is_found and column.other is not None:
+        values.append(column.other)
+    kinds = {type(value) for value in values}
+    if len(kinds) > 1 and kinds != {int, float}:
+        values = [as_text(value) for value in values]
+    labels = dict(zip(values, map(as_text, column.levels), strict=False))
+    array = pa.array([*values, None])
+    is_listed = isinstance(column.kind, Categories) or column.levels[:1] != column.values[:1]
+    return Field(column.field, partial(_of_levels, array.take, at), labels if is_listed else {})
+
+
+def _dates(at: int, piece: Piece) -> pa.Array:
+    return _numbers(piece.rows.exact[at], True).cast(pa.int32()).cast(pa.date32())
+
+
+def _within_bands(at: int, is_whole: bool, piece: Piece) -> pa.Array:
+    return _numbers(piece.rows.exact[at], is_whole)
+
+
+def _amounts(at: int, is_whole: bool, piece: Piece) -> pa.Array:
+    return _numbers(piece.rows.amounts[at], is_whole)
+
+
+def _constant(value: float, piece: Piece) -> pa.Array:
+    return pa.array(np.full(len(piece), value))
+
+
+def _numbers(values: np.ndarray, is_whole: bool) -> pa.Array:
+    array = pa.array(np.floor(values) if is_whole else values, from_pandas=True)
+    return array.cast(pa.int64(), safe=False) if is_whole else array

@@ -1,0 +1,113 @@
+"""A sheet: one entity's synthetic rows, given a piece at a time, as levels or as typed values."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.releases.publication import Publication
+from hushtab.releases.synthesis import linking
+from hushtab.releases.synthesis.records import records_of, shuffled
+from hushtab.releases.synthesis.values import Typist
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.sql.comparisons import RowValues
+
+_CELLS_AT_ONCE = 5_000_000
+_MOST_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Some rows, and the number of each one's unit if they have units."""
+
+    rows: RowValues
+    units: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self.rows.levels.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The rows of `entity`, coded under `spec`. With a `typist`, they have values too."""
+
+    entity: str
+    spec: CheckedSpec
+    size: int
+    pieces: Callable[[], Iterator[Piece]]
+    typist: Typist | None
+
+    @cached_property
+    def columns(self) -> Sequence[int]:
+        """List the entity's own columns."""
+        return [at for at, owner in enumerate(self.spec.entities.of_column) if owner == self.entity]
+
+
+def sheets_of(
+    publication: Publication, rows: int | None, typed: bool, most_cells: int | None = None
+) -> list[Sheet]:
+    """Make each entity's rows. With entities, `rows` is the number of units."""
+    if publication.spec.linked:
+        sheets = _linked(publication, rows, typed)
+    else:
+        sheets = [_flat(publication, rows, typed, most_cells)]
+    for note in (note for sheet in sheets if sheet.typist for note in sheet.typist.caveats):
+        warnings.warn(note, RuntimeWarning, stacklevel=1)
+    return sheets
+
+
+def _step(spec: CheckedSpec) -> int:
+    return min(_CELLS_AT_ONCE // (len(spec.columns) + len(spec.amounts)), _MOST_AT_ONCE)
+
+
+def _flat(publication: Publication, rows: int | None, typed: bool, most_cells: int | None) -> Sheet:
+    part = publication.main
+    spec = part.spec
+    most = limits.SYNTHETIC_ROWS if most_cells is None else most_cells // len(spec.columns)
+    records = records_of(part, rows, most)
+    size = int(records.weights.sum())
+    typist = Typist(part, publication.profiles, "", size) if typed else None
+
+    def pieces() -> Iterator[Piece]:
+        rng = np.random.default_rng(0)
+        first_unit = 0
+        for codes in shuffled(records, _step(spec)):
+            if typist is None:
+                yield Piece(RowValues(codes))
+            elif spec.privacy.unit is None:
+                yield Piece(typist.typed(RowValues(codes), rng))
+            else:
+                sizes = publication.profiles.sizes.get("")
+                units = first_unit + linking.runs(sizes, spec, codes.shape[1], rng)
+                first_unit = int(units.max(initial=0)) + 1
+                yield Piece(typist.typed(RowValues(codes), rng), units)
+
+    return Sheet("", spec, size, pieces, typist)
+
+
+def _linked(publication: Publication, units: int | None, typed: bool) -> list[Sheet]:
+    """Make linked rows. All are held at once, since a row's values may depend on its parents'."""
+    rng = np.random.default_rng(0)
+    sheets = []
+    parents: dict[str, np.ndarray] = {}  # each unit's typed values, by the name of their source
+    for entity, own in linking.linked_rows(publication, units).items():
+        spec = own.part.spec
+        rows = RowValues(own.codes)
+        typist = Typist(own.part, publication.profiles, entity, len(own.units)) if typed else None
+        if typist is not None:
+            rows = typist.typed(typist.inheriting(own.codes, parents, own.units), rng)
+            if entity in spec.entities.parents:
+                parents |= typist.by_name(rows)
+        piece = Piece(rows, own.units)
+        sheets.append(Sheet(entity, spec, len(piece), partial(_cut, piece, _step(spec)), typist))
+    return sorted(sheets, key=lambda sheet: publication.spec.entities.names.index(sheet.entity))
+
+
+def _cut(piece: Piece, step: int) -> Iterator[Piece]:
+    assert piece.units is not None
+    for start in range(0, max(len(piece), 1), step):
+        own = np.arange(start, min(start + step, len(piece)))
+        yield replace(piece, rows=piece.rows.take(own), units=piece.units[own])

@@ -1,0 +1,256 @@
+"""Typed values for synthetic rows: numbers within bands, days within periods, and measures.
+
+They come from noisy shapes and published figures. The random numbers are fixed.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from hushtab.errors import HushtabError, SpecError
+from hushtab.inference.records.whole import total_of
+from hushtab.inference.values.links import BandModel
+from hushtab.inference.values.profiles import Profiles
+from hushtab.inference.values.shape import Shape
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.synthesis import draws
+from hushtab.releases.synthesis.draws import Means, Ranges
+from hushtab.spec.columns.kinds import Bands, Dates
+from hushtab.spec.sql.comparisons import RowValues
+from hushtab.spec.statistics.measures import numbers_of
+
+_ENOUGH_TO_RANK = 1000  # rows
+_REDRAWS = 40
+_PLAIN_REDRAWS = 25  # after these, a value that breaks a rule tries the ends of its range
+
+
+def shape_of(part: ReleaseData, profiles: Profiles, at: int) -> tuple[Shape, bool]:
+    """Give the shape of a column of bands, and whether it was learned or only guessed."""
+    column = part.spec.columns[at]
+    assert isinstance(column.kind, Bands)
+    for amount in reversed(part.spec.amounts):  # the column's own values come after the measures
+        if amount.origin == column.field and amount.name in profiles.shapes:
+            return profiles.shapes[amount.name], True
+    try:
+        counts = part.outcome.counts.read(part.problem.layout_of([at]))[: len(column.values)]
+    except SpecError:  # no table holds it
+        counts = np.ones(len(column.values))
+    shape = Shape.of_bands(np.array(column.kind.edges), counts)
+    if column.kind.is_whole:
+        shape = Shape(np.array(column.kind.edges), np.maximum(counts, 0), 0)
+    return shape, False
+
+
+class Typist:
+    """Fills in the values of one entity's own columns and measures, for this many rows in all.
+
+    `columns` and `measures` are those that it writes. Each has a field of the input to itself.
+    """
+
+    def __init__(self, part: ReleaseData, profiles: Profiles, entity: str, rows: int) -> None:
+        self._part = part
+        self._spec = spec = part.spec
+        self._profiles = profiles
+        self._entity = entity
+        self.caveats: list[str] = []
+        # What one row stands for, under survey weights.
+        self.weight = total_of(part.domain, part.outcome.counts) / max(rows, 1)
+        finest_first = sorted(spec.columns_of(entity), key=lambda at: -spec.sizes[at])
+        self._column_of = {spec.columns[at].field: at for at in reversed(finest_first)}
+        self.columns = sorted(self._column_of.values())
+        self._own = [at for at in spec.amounts_of(entity) if at < len(spec.measures)]
+        self._means = {at: draws.published_means(part, spec.measures[at]) for at in self._own}
+        banded = (at for at in self.columns if isinstance(spec.columns[at].kind, Bands))
+        self._shapes = {at: self._column_shape(at) for at in banded}
+        self._measure_of: dict[str | None, int] = {}
+        self._measure_shapes: dict[int, Shape] = {}
+        for at in self._own:
+            self._take_on(at)
+        self.measures = list(self._measure_shapes)
+        self._models: dict[int, BandModel] = {}
+
+    def _column_shape(self, at: int) -> Shape:
+        shape, is_learned = shape_of(self._part, self._profiles, at)
+        if not is_learned:
+            self.caveats.append(
+                f'The values of "{self._spec.columns[at].name}" within its bands are guessed from '
+                "the bands' counts, so they have no spikes, and their mean may be off. To learn "
+                "them, release with shape = true on that column."
+            )
+        return shape
+
+    def _take_on(self, at: int) -> None:
+        """Find a measure's shape, unless a column or another measure fills its field."""
+        measure = self._spec.measures[at]
+        if measure.origin in self._column_of or measure.origin in self._measure_of:
+            return
+        shape = self._profiles.shapes.get(measure.name)
+        if shape is None and self._means[at]:
+            mean = float(np.nanmean(self._means[at][-1].values))
+            deviation = draws.published_deviation(self._part, measure)
+            shape = Shape.of_moments(measure.low, measure.high, mean, deviation)
+        if measure.name not in self._profiles.shapes:
+            fate = "is left out" if shape is None else "keeps only its published means"
+            self.caveats.append(
+                f"{measure.title} {fate}. For its shape, its blanks and its links to the columns, "
+                "release with shape = true on it."
+            )
+        if shape is not None:
+            self._measure_of[measure.origin] = at
+            self._measure_shapes[at] = shape
+
+    def digits(self, field: str) -> int:
+        """Give the decimal places of a field that holds bands or a measure."""
+        if field in self._column_of:
+            return self._shapes[self._column_of[field]].digits
+        return self._measure_shapes[self._measure_of[field]].digits
+
+    def by_name(self, rows: RowValues) -> dict[str, np.ndarray]:
+        """Give a parent's values, for `inheriting`."""
+        spec = self._spec
+        columns = {spec.columns[at].name: own for at, own in rows.exact.items()}
+        return columns | {spec.measures[at].title: rows.amounts[at] for at in self._own}
+
+    def inheriting(
+        self, codes: np.ndarray, parents: Mapping[str, np.ndarray], units: np.ndarray
+    ) -> RowValues:
+        """Give rows the values that their parents already have."""
+        spec = self._spec
+        names = {at: column.name for at, column in enumerate(spec.columns)}
+        exact = {at: parents[name][units] for at, name in names.items() if name in parents}
+        amounts = np.full((len(spec.measures), len(units)), np.nan)
+        for own, measure in zip(amounts, spec.measures, strict=True):
+            if measure.title in parents:
+                own[:] = parents[measure.title][units]
+        return RowValues(codes, exact, amounts)
+
+    def typed(self, rows: RowValues, rng: np.random.Generator) -> RowValues:
+        """Fill in the values. Rows that then break a rule are drawn again."""
+        if rows.amounts is None:
+            blank = np.full((len(self._spec.measures), rows.levels.shape[1]), np.nan)
+            rows = replace(rows, amounts=blank)
+        rows = self._drawn(rows, rng, 0)
+        broken = np.flatnonzero(self._broken(rows))
+        for attempt in range(1, _REDRAWS):
+            if not len(broken):
+                return rows
+            again = self._drawn(rows.take(broken), rng, attempt)
+            rows.put(broken, again)
+            broken = broken[self._broken(again)]
+        return self._replaced(rows, broken, rng)
+
+    def _broken(self, rows: RowValues) -> np.ndarray:
+        broken = np.zeros(rows.levels.shape[1], bool)
+        for rule in self._spec.row_rules:
+            broken |= rule.broken(rows)
+        return broken
+
+    def _replaced(self, rows: RowValues, broken: np.ndarray, rng: np.random.Generator) -> RowValues:
+        """Give the rows that no values could mend the own columns of rows that obey the rules."""
+        sound = np.setdiff1d(np.arange(rows.levels.shape[1]), broken)
+        owners = self._spec.entities.of_column
+        for _ in range(_REDRAWS if len(sound) else 0):
+            mixed, donors = rows.take(broken), rows.take(rng.choice(sound, len(broken)))
+            for at in (at for at, owner in enumerate(owners) if owner == self._entity):
+                mixed.levels[at] = donors.levels[at]
+                if at in mixed.exact:
+                    mixed.exact[at][:] = donors.exact[at]
+            mixed.amounts[self._own] = donors.amounts[self._own]
+            rows.put(broken, mixed)
+            on_levels = self._spec.records.broken(mixed.levels)
+            broken = broken[np.logical_or.reduce([self._broken(mixed), *on_levels])]
+            if not len(broken):
+                break
+        if len(broken):
+            name = next(rule.name for rule in self._spec.row_rules if rule.broken(rows).any())
+            raise HushtabError(f"No typed values could be found that obey {name}.")
+        return rows
+
+    def _drawn(self, rows: RowValues, rng: np.random.Generator, attempt: int) -> RowValues:
+        """Draw every value. Only the first attempt, which is for all the rows, keeps the means."""
+        spec = self._spec
+        codes = rows.levels
+        exact = dict(rows.exact)
+
+        def points(groups: np.ndarray) -> np.ndarray:
+            found = draws.even_points(groups, rng)
+            is_extreme = rng.random(len(found)) < 0.5 if attempt > _PLAIN_REDRAWS else False
+            return np.where(is_extreme, found.round().clip(1e-12, 1 - 1e-12), found)
+
+        for at in self.columns:
+            if isinstance(kind := spec.columns[at].kind, Dates):
+                first, last = (np.append(days, np.nan)[codes[at]] for days in kind.spans)
+                exact[at] = first + np.floor(points(codes[at]) * (last - first + 1))
+            elif isinstance(kind, Bands):
+                ranges = Ranges(self._shapes[at], kind.spans, codes[at])
+                tables = [] if attempt else self._tables(spec.columns[at].field, rows)
+                exact[at] = draws.with_means(ranges, points(codes[at]), tables)
+        for at, shape in self._measure_shapes.items():
+            measure = spec.measures[at]
+            is_blank, shares = self._ranks(
+                at, codes, points(np.zeros(codes.shape[1], int)), attempt
+            )
+            ranges = Ranges(
+                shape, (np.array([measure.low]), np.array([measure.high])), 1 * is_blank
+            )
+            tables = [] if attempt else self._tables(measure.origin, rows)
+            rows.amounts[at] = draws.with_means(ranges, shares, tables)
+        for at in self._own:
+            rows.amounts[at] = self._field(spec.measures[at].origin, rows, exact)
+        for at, column in enumerate(spec.columns):  # a coarser column of the same values
+            source = spec.records.finest[at]
+            if source != at and source in exact and isinstance(column.kind, Bands | Dates):
+                exact[at] = np.where(codes[at] < len(column.values), exact[source], np.nan)
+        return RowValues(codes, exact, rows.amounts)
+
+    def _field(
+        self, field: str | None, rows: RowValues, exact: Mapping[int, np.ndarray]
+    ) -> np.ndarray | float:
+        """Give the numbers in a field, for a measure that reads it."""
+        if field in self._measure_of:
+            return rows.amounts[self._measure_of[field]]
+        at = self._column_of.get(field or "")
+        if at is None or at in exact:
+            return np.nan if at is None else exact[at]
+        numbers = numbers_of(self._spec.columns[at])
+        return np.nan if numbers is None else np.append(numbers, np.nan)[rows.levels[at]]
+
+    def _ranks(
+        self, at: int, codes: np.ndarray, points: np.ndarray, attempt: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Say which rows have a measure blank, and give the others' ranks in it, from 0 to 1."""
+        links = self._profiles.links.get(self._spec.measures[at].name)
+        if attempt > _PLAIN_REDRAWS and attempt % 3 == 0:
+            return np.ones(len(points), bool), points
+        if links is None or attempt > _PLAIN_REDRAWS or not len(points):
+            return np.zeros(len(points), bool), points
+        if at not in self._models:
+            self._models[at] = BandModel(links, self._spec, codes)
+        chances = self._models[at].chances(codes)
+        ends = chances.cumsum(axis=1)
+        slots = np.minimum((points[:, None] >= ends).sum(axis=1), ends.shape[1] - 1)
+        own = np.arange(len(slots)), slots
+        within = 1 - (ends[own] - points) / np.maximum(chances[own], 1e-300)
+        # Ranking the rows keeps the shape's own shares, which are less noisy than the links'.
+        order = np.argsort(slots + within.clip(0, 1 - 1e-9))
+        blanks = np.count_nonzero(slots == 0)
+        ranks = np.empty(len(slots))
+        ranks[order] = (np.arange(len(slots)) - blanks + 0.5) / max(len(slots) - blanks, 1)
+        if attempt or len(slots) < _ENOUGH_TO_RANK:
+            below = self._measure_shapes[at].share_below(links.edges)
+            ranks = np.interp(slots - 1 + within, np.arange(len(below)), below)
+        return slots == 0, ranks
+
+    def _tables(self, field: str | None, rows: RowValues) -> list[tuple[Means, np.ndarray]]:
+        """Give the published means of a field's values, each with every row's cell, or -1."""
+        tables = []
+        for at in (at for at in self._own if self._spec.measures[at].origin == field):
+            for means in (own for own in self._means[at] if not own.where.condition.uses_amounts):
+                cells = np.zeros(rows.levels.shape[1], np.int64)
+                for column in means.by:
+                    cells = cells * self._spec.sizes[column] + rows.levels[column]
+                tables.append(
+                    (means, np.where(means.where.condition.holds(rows.levels), cells, -1))
+                )
+        return tables

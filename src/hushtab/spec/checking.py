@@ -1,0 +1,272 @@
+"""Checking everything in a spec that can be checked without data."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.spec.checked import ALL_ROWS, JUST_THE_TOTAL, CheckedSpec
+from hushtab.spec.columns.column import Column, columns_from
+from hushtab.spec.columns.named_edges import with_named_edges
+from hushtab.spec.privacy import Privacy, privacy_from
+from hushtab.spec.schema import (
+    FlagKeys,
+    InputKeys,
+    PrivacyKeys,
+    QueryKeys,
+    ReleaseKeys,
+    SpecKeys,
+)
+from hushtab.spec.sql.reader import SqlReader
+from hushtab.spec.sql.selects import Select
+from hushtab.spec.statistics.breakdowns import (
+    Breakdown,
+    Tabulation,
+    breakdowns_from,
+    is_plain,
+)
+from hushtab.spec.statistics.measures import measures_from
+from hushtab.spec.statistics.statistic import COUNT, Filter
+from hushtab.spec.structure.entities import entities_from
+from hushtab.spec.structure.geography import (
+    area_nestings,
+    hierarchies_of,
+    with_area_columns,
+    without_parents,
+)
+from hushtab.spec.structure.invariants import Invariant, invariants_from, require_agreement
+from hushtab.spec.structure.nesting import derivations, fine_first
+from hushtab.spec.structure.records import PossibleRecords
+from hushtab.spec.structure.rules import nesting_from, require_settled_levels, rules_from
+from hushtab.spec.tables import (
+    TableSet,
+    require_sound_targets,
+    table_set_from,
+    with_margin,
+)
+from hushtab.spec.text import fold
+
+
+def checked_from(
+    keys: SpecKeys, siblings: Sequence[str] = (), folder: Path = Path()
+) -> CheckedSpec:
+    """Check everything that can be checked without data. A view is told every entity's name."""
+    keys = with_named_edges(with_area_columns(keys))
+    has_targets = bool(siblings) or any(table.margin is not None for table in keys.tables)
+    privacy = privacy_from(_privacy_keys(keys), has_targets)
+    if not siblings:
+        _require_sections(keys, privacy)
+    columns = columns_from(keys.columns) or (ALL_ROWS,)
+    if any(column.discovers for column in columns):
+        _require_discoverable(keys, privacy)
+    _require_distinct_names(columns)
+    _require_readable(keys.input)
+    _require_sound_flags(keys.release.flags)
+    positions = {column.name: at for at, column in enumerate(columns)}
+    declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
+    derived = area_nestings(keys.geography) + derivations(columns, list(keys.columns.values()))
+    nestings = fine_first(columns, derived + declared)
+    amounts = measures_from(keys, columns)
+    measures = amounts[: len(keys.measures)]
+    rules, row_rules = rules_from(keys.impossible, columns, measures)
+    require_settled_levels(rules, columns, nestings)
+    entities = entities_from(keys, columns, nestings, amounts)
+    for number, table in enumerate(keys.tables, 1):
+        entities.known(table.entity or entities.names[0], f"table {number}")
+    reader = SqlReader(columns, measures, privacy.unit_fields, siblings or entities.names)
+    requests, breakdowns = _tables(keys, columns, reader, privacy)
+    records = PossibleRecords([column.size for column in columns], nestings, rules)
+    hierarchy = () if keys.geography is None else hierarchies_of(keys.geography)[0]
+    invariants = invariants_from(keys.invariants, columns, records, folder)
+    if not keys.entities:  # each entity's are about its own rows, so its view compares them
+        require_agreement(invariants, columns, records)
+    spec = CheckedSpec(
+        privacy=privacy,
+        columns=columns,
+        nestings=nestings,
+        rules=rules,
+        requests=requests + _tables_for(invariants, requests, records),
+        input=keys.input,
+        release=_release_keys(keys),
+        records=records,
+        queries=tuple(keys.queries),
+        selects=_selects(keys.queries, reader),
+        amounts=amounts,
+        breakdowns=breakdowns,
+        entities=entities,
+        hierarchy=tuple(positions[name] for name in hierarchy),
+        invariants=invariants,
+        row_rules=row_rules,
+        is_asked=bool(keys.tables or keys.queries),
+    )
+    require_small_statistics(spec, spec.tabulations)
+    return spec
+
+
+def _release_keys(keys: SpecKeys) -> ReleaseKeys:
+    """Give [release]. Invariants are whole counts, and so are the tables that meet them."""
+    if keys.invariants and keys.survey is not None:
+        raise SpecError(
+            "Survey weights cannot go with [[invariants]], which fix counts of records. Remove one."
+        )
+    return keys.release.model_copy(update={"whole": True}) if keys.invariants else keys.release
+
+
+def _tables_for(
+    invariants: Sequence[Invariant], requests: Sequence[TableSet], records: PossibleRecords
+) -> tuple[TableSet, ...]:
+    """Ask for the table of each invariant that no requested table holds."""
+    return tuple(
+        TableSet(own.by, len(own.by), 1.0, named=False)
+        for own in invariants
+        if not any(
+            len(own.by) <= tables.order and records.implied_by(tables.columns) >= set(own.by)
+            for tables in requests
+        )
+    )
+
+
+def _privacy_keys(keys: SpecKeys) -> PrivacyKeys:
+    """Give [privacy]. With [entities] the limits are in their views, so one stands in here."""
+    if not keys.entities:
+        return keys.privacy
+    if keys.privacy.unit is None or keys.privacy.max_rows is not None:
+        raise SpecError(
+            'With [entities], [privacy] names the id that links them, such as unit = "patient", '
+            "and each entity has its own max_rows."
+        )
+    names = {fold(name) for name in keys.entities} - {"", "data"}
+    if not len(names) == len(keys.entities) <= limits.ENTITIES or "=" in "".join(names):
+        raise SpecError(
+            f'[entities] takes up to {limits.ENTITIES} different names. None may be "data", or '
+            'hold "=".'
+        )
+    return keys.privacy.model_copy(update={"max_rows": 1})
+
+
+def _require_discoverable(keys: SpecKeys, privacy: Privacy) -> None:
+    if privacy.epsilon is None or not privacy.delta:
+        raise SpecError(
+            "discover = true needs epsilon and a delta above 0 in [privacy]. A level that only one "
+            "person has is shown with a tiny chance, which neither pure DP nor rho alone allows."
+        )
+    if not 0.01 <= keys.release.discovery <= 0.99:
+        raise SpecError(f"discovery is {keys.release.discovery}, but it must be from 0.01 to 0.99.")
+
+
+def _require_sections(keys: SpecKeys, privacy: Privacy) -> None:
+    if keys.queries and not privacy.has_budget:
+        raise SpecError("queries have no target margins, so [privacy] needs a budget.")
+    if not keys.columns and not keys.measures and not keys.entities:
+        raise SpecError(
+            'it has no columns. Add [columns] with a line such as sex = { values = ["F", "M"] }.'
+        )
+    if len(keys.columns) + len(keys.measures) > limits.COLUMNS:
+        raise SpecError(
+            f"it has {len(keys.columns) + len(keys.measures):,} columns, and the limit is "
+            f"{limits.COLUMNS:,}. Declare only those that the tables use."
+        )
+    if not keys.tables and not keys.queries:
+        raise SpecError("it has no tables. Add [[tables]] with by = [...] or all = 2.")
+
+
+def _tables(
+    keys: SpecKeys, columns: Sequence[Column], reader: SqlReader, privacy: Privacy
+) -> tuple[tuple[TableSet, ...], tuple[Breakdown, ...]]:
+    """Read [[tables]] into the counts of all rows, and the entries that ask for more than that."""
+    positions = {column.name: at for at, column in enumerate(columns)}
+    counted: dict[int, TableSet] = {}
+    breakdowns: list[Breakdown] = []
+    for number, table in enumerate(keys.tables, 1):
+        who = f"table {number}"
+        if table.by is not None:
+            table = table.model_copy(update={"by": without_parents(table.by, keys.geography)})
+        tables = table_set_from(table, columns, positions, who)
+        margin = None if isinstance(table.margin, dict) else table.margin
+        if not is_plain(table):
+            breakdowns += breakdowns_from(table, tables, reader, who)
+            own = breakdowns[-1]
+            if not privacy.has_budget and len(own.targets) < len(own.statistics):
+                raise SpecError(
+                    f"With no budget in [privacy], each statistic of {who} needs a margin."
+                )
+            if COUNT not in own.statistics or own.where.text:
+                continue
+            margin = own.targets.get(COUNT)
+        who += "" if table.by is None else f" (by {table.by})"
+        counted[number] = with_margin(tables, margin, who)
+    _require_told_apart(breakdowns, columns)
+    require_sound_targets(counted, list(positions), privacy.has_budget)
+    return tuple(counted.values()) or (JUST_THE_TOTAL,), tuple(breakdowns)
+
+
+def _require_told_apart(breakdowns: Sequence[Breakdown], columns: Sequence[Column]) -> None:
+    filters: dict[object, Filter] = {}
+    for own in breakdowns:
+        for statistic in own.statistics:
+            key = own.name, frozenset(own.by), statistic
+            if filters.setdefault(key, own.where) != own.where:
+                raise SpecError(
+                    f'two tables give "{statistic.text}" by {[columns[at].name for at in own.by]} '
+                    'for different rows. Tell them apart, with name = "adults" or the like.'
+                )
+
+
+def _selects(queries: Sequence[QueryKeys], reader: SqlReader) -> tuple[Select, ...]:
+    read = cache(reader.read)
+    selects = []
+    for number, query in enumerate(queries, 1):
+        try:
+            selects.append(read(query.sql))
+        except SpecError as error:
+            raise SpecError(f"query {number}: {error}") from None
+    return tuple(selects)
+
+
+def require_small_statistics(spec: CheckedSpec, tabulations: Sequence[Tabulation]) -> None:
+    """Refuse a statistic with too many groups."""
+    for tabulation in tabulations:
+        cells = math.prod(spec.sizes[at] for at in tabulation.by)
+        bins = tabulation.bins * (
+            1 if spec.weight is None else 3
+        )  # a weight has three slots or more
+        if cells > (most := min(limits.STATISTIC_CELLS, limits.TALLY_SLOTS // bins)):
+            raise SpecError(
+                f'"{tabulation.statistics[0].text}" by {list(spec.names(tabulation.by))} has '
+                f"{cells:,} cells, and the limit for it is {most:,}. Use fewer columns, coarser "
+                "levels or fewer quantiles."
+            )
+
+
+def _require_sound_flags(flags: FlagKeys | None) -> None:
+    given = [] if flags is None else [x for x in (flags.caution, flags.suppress) if x is not None]
+    if not all(x > 0 for x in given) or given != sorted(given):
+        raise SpecError(
+            "flags must be positive, with caution below suppress, such as "
+            "flags = { caution = 0.15, suppress = 0.3 }."
+        )
+
+
+def _require_distinct_names(columns: Sequence[Column]) -> None:
+    seen: dict[str, str] = {}
+    for column in columns:
+        first = seen.setdefault(fold(column.name), column.name)
+        if first != column.name:
+            raise SpecError(
+                f'columns "{first}" and "{column.name}" match the same header. Rename one.'
+            )
+
+
+def _require_readable(options: InputKeys) -> None:
+    if options.table is not None and options.sql is not None:
+        raise SpecError("[input] gives both table and sql. Give one.")
+    if options.delimiter in ('"', "\n", "\r"):
+        raise SpecError("[input] delimiter cannot be a quote or a line break.")
+    try:
+        b"\0\0\0\0".decode(options.encoding or "utf-8", "replace")
+    except (LookupError, ValueError):
+        raise SpecError(
+            f'[input] encoding "{options.encoding}" is unknown. Use a name such as "cp1250".'
+        ) from None

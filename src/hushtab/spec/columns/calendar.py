@@ -1,0 +1,88 @@
+"""Days and calendar periods as whole numbers. Day 0 is 1 January 1970, and period 0 holds it.
+
+Weeks are those of ISO 8601: they start on Monday.
+"""
+
+import datetime
+import re
+
+import numpy as np
+
+from hushtab.spec.schema import Period
+from hushtab.spec.text import Level
+
+Span = tuple[int, int]  # the first day and the last
+
+_DAY_ZERO = datetime.date(1970, 1, 1)
+_SINCE_MONDAY = 3  # day 0 was a Thursday
+_MONTHS = {"year": 12, "quarter": 3, "month": 1}
+_ISO = re.compile(r"([0-9]{4})(?:-([0-9]{2})(?:-([0-9]{2}))?|[- ]?q([1-4])|[- ]?w([0-9]{2}))?")
+
+
+def day_of(date: datetime.date) -> int:
+    """Number a date. Any time of day is left aside."""
+    return date.toordinal() - _DAY_ZERO.toordinal()
+
+
+def days_of(years: np.ndarray, months: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """Number many dates."""
+    return first_days(12 * (years - _DAY_ZERO.year) + months - 1, "month") + days - 1
+
+
+def year_of(day: int) -> int:
+    """Give a day's year."""
+    return (_DAY_ZERO + datetime.timedelta(day)).year
+
+
+def periods_of(days: np.ndarray, period: Period) -> np.ndarray:
+    """Give the period of each day."""
+    if period in _MONTHS:
+        return days.astype("M8[D]").astype("M8[M]").astype(np.int64) // _MONTHS[period]
+    return days if period == "day" else (days + _SINCE_MONDAY) // 7
+
+
+def first_days(periods: np.ndarray, period: Period) -> np.ndarray:
+    """Give the first day of each period."""
+    if period in _MONTHS:
+        return (periods * _MONTHS[period]).astype("M8[M]").astype("M8[D]").astype(np.int64)
+    return periods if period == "day" else 7 * periods - _SINCE_MONDAY
+
+
+def months_from(year: int, month: int, count: int) -> Span:
+    """Give the days of this many months, from the first of one."""
+    first = 12 * (year - _DAY_ZERO.year) + month - 1
+    start, end = first_days(np.array([first, first + count]), "month").tolist()
+    return start, end - 1
+
+
+def span_of(folded: str) -> Span | None:
+    """Read 2024, 2024-q1, 2024-03, 2024-w09 or 2024-03-01. Anything else gives None."""
+    found = _ISO.fullmatch(folded)
+    if not found:
+        return None
+    year, month, day, quarter, week = (None if x is None else int(x) for x in found.groups())
+    assert year is not None
+    try:
+        if week is not None:
+            monday = day_of(datetime.date.fromisocalendar(year, week, 1))
+            return monday, monday + 6
+        date = datetime.date(year, 1 if month is None else month, 1 if day is None else day)
+    except ValueError:
+        return None
+    if quarter is not None:
+        return months_from(year, 3 * quarter - 2, 3)
+    if day is None:
+        return months_from(year, date.month, 12 if month is None else 1)
+    return day_of(date), day_of(date)
+
+
+def labels_of(periods: np.ndarray, period: Period) -> list[Level]:
+    """Name each period as `span_of` reads it. A year is a number."""
+    dates = first_days(periods, period).astype("M8[D]").tolist()
+    if period == "year":
+        return [date.year for date in dates]
+    if period == "quarter":
+        return [f"{date.year:04}-Q{(date.month + 2) // 3}" for date in dates]
+    if period == "week":
+        return ["{:04}-W{:02}".format(*date.isocalendar()) for date in dates]
+    return [date.isoformat()[: 7 if period == "month" else 10] for date in dates]

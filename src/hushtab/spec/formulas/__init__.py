@@ -1,0 +1,1 @@
+"""Model formulas. They are parsed and checked, and never run as code."""

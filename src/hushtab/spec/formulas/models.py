@@ -1,0 +1,34 @@
+"""[[models]]: each asks for the table that its formula is fitted to."""
+
+import math
+from typing import Any
+
+from hushtab.errors import SpecError
+from hushtab.spec.formulas.formula import formula_from
+from hushtab.spec.schema import SpecKeys
+from hushtab.spec.structure.geography import with_area_columns
+
+# A model's table weighs this much, or this share of all the other tables if that is more.
+_LEAST_WEIGHT = 4
+_SHARE = 0.25
+
+
+def with_model_tables(document: dict[str, Any], keys: SpecKeys) -> dict[str, Any]:
+    """Give the spec's keys with an entry of [[tables]] for each model that has none."""
+    columns = list(with_area_columns(keys).columns)
+    tables = list(document.get("tables", []))
+    others = sum(
+        own.weight * (1 if own.all is None else math.comb(len(own.of or columns), max(own.all, 0)))
+        for own in keys.tables
+    )
+    usual = min(max(_LEAST_WEIGHT, _SHARE * others), 1000) if others else 1
+    for number, model in enumerate(keys.models, 1):
+        try:
+            names = formula_from(model.formula, columns, list(keys.measures)).names
+        except SpecError as error:
+            raise SpecError(f"model {number}: {error}") from None
+        plain = (own for own in tables if own.keys() <= {"by", "weight", "margin"})
+        if not any(set(own.get("by") or ()) == set(names) for own in plain):
+            by = [name for name in columns if name in names]
+            tables.append({"by": by, "weight": usual if model.weight is None else model.weight})
+    return document | {"tables": tables}
