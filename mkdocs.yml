@@ -2,6 +2,8 @@ site_name: hushtab
 theme:
   name: readthedocs
   highlightjs: false
+markdown_extensions:
+  - admonition
 validation:
   anchors: warn
   omitted_files: warn
@@ -14,6 +16,7 @@ nav:
       - statistics.md
       - linked.md
       - geography.md
+      - synthetic.md
       - data.md
       - queries.md
       - ledger.md
