@@ -49,7 +49,7 @@ docs: .venv/has-dev
 
 bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed \
 		.venv-tumult/installed
-	for name in speed scale memory projection adaptive amounts linked geography queries yes_no \
+	for name in speed scale memory projection adaptive amounts linked geography synthetic queries yes_no \
 		planner audits models; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 

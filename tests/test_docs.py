@@ -7,7 +7,7 @@ import tomllib
 
 import pandas as pd
 import pytest
-from helpers import ROOT, command, shared, spec_of
+from helpers import ROOT, command, shared, simulated, spec_of
 from interface import commands, public_names
 
 import hushtab
@@ -41,6 +41,19 @@ def test_the_guide_to_small_areas_runs(with_public_files, tmp_path):
 @pytest.mark.parametrize("text", [t for p in PAGES for t in blocks(p, "toml") if "[privacy]" in t])
 def test_specs_can_be_planned(text, with_public_files):
     assert hushtab.plan(hushtab.Spec.from_dict(tomllib.loads(text))).rho > 0
+
+
+@pytest.mark.slow
+def test_the_guide_to_synthetic_rows_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/synthetic.md"
+    (tmp_path / "spec.toml").write_text(blocks(page, "toml")[0])
+    rows = simulated([2, 70, 10, 2, 900], 5000)
+    people = {"sex": rows.c0 + 1, "age": rows.c1 + 25, "years_worked": rows.c2, "income": rows.c4}
+    people |= {"insured": rows.c3.map({0: "No", 1: "Yes"}), "joined": "3 May 2023"}
+    pd.DataFrame(people).to_csv("people.csv", index=False)
+    exec(blocks(page, "python")[0], {})
+    assert "sex[T.Female]" in capsys.readouterr().out
 
 
 def test_the_sql_examples_are_understood():

@@ -12,7 +12,7 @@ import pytest
 from helpers import command, shared
 
 import hushtab
-from hushtab.cli.drafting import draft
+from hushtab.cli.drafts.drafting import draft
 from hushtab.spec.schema import InputKeys
 
 ROWS = ',name,length (cm),zip\n0,Secret,9876543,01001\n1,"Odd ""one""",5,01003\n'

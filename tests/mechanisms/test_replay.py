@@ -342,3 +342,19 @@ def test_replay_catches_a_row_limit_that_is_one_too_loose(monkeypatch):
     )
     with pytest.raises(AssertionError, match="sensitivity"):
         assert_replays(PEOPLE, DATA, plus(1000), "optimal")
+
+
+@pytest.mark.parametrize("x", [-1e300, 0, 77_777.5, 10**6, np.nan, "text"])
+@pytest.mark.parametrize("privacy", [{"rho": 5}, {"epsilon": 5, "delta": 0}])
+def test_bands_shapes_and_links_replay(privacy, x):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({name: rng.lognormal(8, 1, 600).round() for name in ("x", "y", "z")})
+    data["id"] = np.arange(600) // 2
+    columns = {
+        "x": {"min": 0, "max": 10**6, "bands": 4, "other": "?"},
+        "y": {"edges": [0, 3000, np.inf], "shape": True, "other": "?"},
+    }
+    privacy = privacy | {"unit": "id", "max_rows": 2}
+    spec = spec_of(columns, privacy=privacy, measures={"z": {"min": 0, "max": 10**6}})
+    person = pd.DataFrame({"id": [-1] * 3, "x": x, "y": x, "z": x})
+    assert_replays(spec, data, pd.concat([data, person]), "auto")

@@ -51,14 +51,16 @@ def inserted(rng, records, extra):
 def assert_others_unmoved(path, others, most, unit=False, **options):
     privacy = {"rho": 1, "unit": "id", "max_rows": MAX_ROWS} if unit else None
     measures = {"amount": {"from": "grade", "min": 0, "max": 4}}
-    spec = checked_spec_of(spec_of(COLUMNS, privacy=privacy, input=options, measures=measures))
+    columns = COLUMNS | {"band": {"from": "Grade", "min": 0, "max": 4, "bands": 2, "other": "?"}}
+    spec = checked_spec_of(spec_of(columns, privacy=privacy, input=options, measures=measures))
     with opened(spec, path) as (rows, _):
         found = Counter(
             row
             for batch in rows.batches()
             for row in zip(*batch.codes.tolist(), *batch.amounts.tolist(), strict=True)
         )
-    found.subtract(("FM".index(sex), int(grade) - 1, int(grade)) for _, sex, grade, _ in others)
+    grades = [("FM".index(sex), int(grade)) for _, sex, grade, _ in others]
+    found.subtract((sex, grade - 1, 0, grade, grade) for sex, grade in grades)
     assert min(found.values()) >= 0, path.read_bytes()[:2000]
     assert found.total() <= most, path.read_bytes()[:2000]
 

@@ -58,7 +58,7 @@ def test_levels_are_those_declared(keys, levels):
         ({"edges": [0, math.nan]}, "each above the last"),
         ({"values": [1, 2], "labels": ["a"]}, "2 levels but 1 labels"),
         ({"recode": {"A": [1], "B": [1]}}, 'under both "A" and "B"'),
-        ({"dates": "month", "min": "2020-13", "max": 2021}, "year or month"),
+        ({"dates": "month", "min": "2020-13", "max": 2021}, "2024-Q1"),
         ({"from": "age", "edges": [18, 65]}, 'no level for "0"'),
         ({"from": "age", "recode": {"Old": [100]}}, "not a level of"),
     ],

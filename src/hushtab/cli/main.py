@@ -87,7 +87,7 @@ def init(
 
     Example: hushtab init survey.sav --codebook --out spec.toml
     """
-    from hushtab.cli.drafting import draft
+    from hushtab.cli.drafts.drafting import draft
     from hushtab.spec.schema import InputKeys
     from hushtab.support.atomic import new_file
 

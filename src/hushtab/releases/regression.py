@@ -145,7 +145,9 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
 
     if unbiased.supports(layout)[0]:
         return Evidence(unbiased.read(layout).astype(float), noise, each)
-    needed = [_carriers(part, names) for names in _needed(formula, family)]
+    # Leaving out a column's blanks ties it to every term.
+    blanks = [name for name in formula.names if part.spec.columns[part.spec.positions[name]].other]
+    needed = [_carriers(part, [*{*names, *blanks}]) for names in _needed(formula, family)]
     is_plain = isinstance(errors, ResidualErrors) and set().union(*needed) <= set(table)
     if not is_plain or not unbiased.supports(part.problem.layout_of(*needed)).all():
         raise _unsupported(formula, family, "has no table with all of its columns")

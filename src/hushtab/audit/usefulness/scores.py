@@ -59,7 +59,8 @@ def propensity(real: np.ndarray, made: np.ndarray, sizes: Sequence[int]) -> dict
     """
     rng = generator("propensity")
     count = min(real.shape[1], made.shape[1], _MOST_TOLD_APART)
-    both = np.hstack([own[:, rng.choice(own.shape[1], count, False)] for own in (real, made)])
+    # Without replacement, what the taught rows have too much of, the tested ones would lack.
+    both = np.hstack([own[:, rng.choice(own.shape[1], count)] for own in (real, made)])
     is_made = np.repeat([0.0, 1.0], count)
     pairs = list(combinations(range(min(len(sizes), _MOST_PAIRS)), 2))
     tables: list[tuple[int, ...]] = [(at,) for at in range(len(sizes))]

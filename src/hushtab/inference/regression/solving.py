@@ -21,6 +21,7 @@ _TOO_NOISY = (
 )
 _MOST_STEPS = 60
 _SETTLED = 1e-9
+_NO_ROW = 100  # a variance that shows a coefficient to rest on a trace of noise, and on no row
 _SATURATED = 30  # log odds
 # Where noise leaves no solution, a ridge holds the coefficients of standardised terms. A term that
 # moves by more than this many standard errors when the ridge is halved is set by the ridge alone.
@@ -166,6 +167,8 @@ class _Problem:
         loss, residuals, curvatures = self._terms(solution, ridge)
         counts = self._counts
         inverse = np.linalg.inv(self._hessian(counts * curvatures, ridge))
+        if self._is_logistic and self.is_exact and not ridge and inverse.max() > _NO_ROW:
+            return None
         levers = self._back @ inverse @ self._matrix.T
         each = np.broadcast_to(self._evidence.each, len(self._evidence.counts))[self._design.cells]
         dispersion = 1 if self._is_logistic else max(2 * loss / counts.sum(), 0)

@@ -19,6 +19,7 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec, UnitSizes
 
 _DOUBLINGS = 12  # beyond the limit; a unit with more rows than that counts as having that many
+_EVERY_SIZE = 8  # up to this, each number of rows is a knot
 _UNEVEN = 4  # dropped rows are taken to fall in one cell of this many, as the large cells lose most
 
 
@@ -26,7 +27,9 @@ def size_request(view: CheckedSpec, cost: Budget) -> TallyRequest:
     """Count the units by their number of rows, with a knot at every limit that may be chosen."""
     most = view.privacy.max_rows
     steps = np.round(2 ** np.arange(0, math.log2(most), 0.5))
-    knots = np.unique([0, *steps, *(most * 2.0 ** np.arange(_DOUBLINGS + 1))])
+    knots = np.unique(
+        [*range(min(most, _EVERY_SIZE)), *steps, *(most * 2.0 ** np.arange(_DOUBLINGS + 1))]
+    )
     scale = Scale(Amount(0), knots[None], np.full(len(knots) - 1, LINE))
     return TallyRequest(
         Layout(plain_axes([1]), padded([[]])), Tally(Condition(), None, scale), cost

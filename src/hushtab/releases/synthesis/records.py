@@ -17,6 +17,8 @@ from hushtab.mechanisms import kind_named
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.checked import JUST_THE_TOTAL
 
+_FEWEST_TABLES = 30  # a model shares its budget among about this many, however few are asked for
+
 
 def records_of(
     contents: ReleaseData, rows: int | None, most: int = limits.SYNTHETIC_ROWS
@@ -43,7 +45,9 @@ def _zeros(contents: ReleaseData, tables: Layout, counts: np.ndarray) -> np.ndar
     if (errors := contents.outcome.errors) is not None:
         return likely_zeros(tables, counts, errors.variances(tables), 0)
     pairs = np.count_nonzero((tables.tables != PAD).sum(axis=1) == 2)
-    return likely_zeros(tables, counts, None, contents.problem.unit_noise * pairs)
+    return likely_zeros(
+        tables, counts, None, contents.problem.unit_noise * max(pairs, _FEWEST_TABLES)
+    )
 
 
 def _warn_of_unmeasured(contents: ReleaseData) -> None:

@@ -96,7 +96,10 @@ class _Reader:
             parts = [self.test(part, negated) for part in node.flatten()]
             return _Joined(parts, isinstance(node, exp.And) != negated)
         named = list(node.find_all(exp.Column))
-        if len(named) < 2 and not node.find(exp.Add, exp.Sub, exp.Mul):
+        is_sum = node.find(exp.Add, exp.Sub, exp.Mul) or any(
+            n.find_ancestor(exp.Neg) for n in named
+        )
+        if len(named) < 2 and not is_sum:
             try:
                 return self._predicates.condition(node, negated)
             except SpecError:

@@ -10,7 +10,7 @@ import numpy as np
 import tomlkit
 
 from hushtab.cli import output
-from hushtab.cli.headers import column_names, texts_of
+from hushtab.cli.drafts.headers import column_names, texts_of
 from hushtab.sources.formats import files, surveys
 from hushtab.sources.levels import notation
 from hushtab.sources.levels.matching import BLANK_WORDS
