@@ -159,3 +159,11 @@ def test_bad_formulas_are_named_and_never_run(formula, message, tmp_path, monkey
     with pytest.raises(hushtab.HushtabError, match=message):
         exact().regress(formula, "binomial")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_interval_of_a_banded_response_holds_the_model_of_its_own_values():
+    pay = np.random.default_rng(0).lognormal(9 + DATA.age / 10, 0.8).round()
+    spec = spec_of({"age": COLUMNS["age"], "pay": {"min": 0, "max": 10**6, "bands": 8}})
+    with pytest.warns(RuntimeWarning, match="stands for its mean"):
+        fitted = hushtab.release(spec, DATA.assign(pay=pay)).regress("pay ~ age")
+    assert fitted.low["age"] < np.polyfit(DATA.age, pay, 1)[0] < fitted.high["age"]

@@ -258,3 +258,40 @@ def test_utility_agrees_with_pandas(out, tmp_path):
     assert (tmp_path / "u/utility.html").read_text().count("<img") == 8
     review = hushtab.audit.review(out, DATA, tmp_path / "review", spec=SPEC)
     assert review["utility"] == found
+
+
+def test_rows_that_a_rule_on_bands_leaves_out_are_reported_and_so_are_fractions():
+    data = pd.DataFrame(np.random.default_rng(0).integers(101, size=(3000, 2)), columns=["x", "y"])
+    columns = {name: {"min": 0, "max": 100, "bands": 5} for name in "xy"}
+    spec = spec_of(columns, privacy={"rho": 1e6}, impossible=[{"sql": "y > x"}])
+    with pytest.warns(hushtab.ConfidentialWarning, match=f"{(data.y > data.x).sum():,} rows broke"):
+        out = hushtab.release(spec, data, "optimal")
+    assert out.counts() == pytest.approx((data.y <= data.x).sum(), abs=0.1)
+    with pytest.raises(hushtab.DataError, match="3,000 rows had a fraction"):
+        hushtab.release(spec_of(columns), data.assign(x=data.x + 0.5), strict=True)
+
+
+def test_a_shape_is_learned_under_the_limit_that_was_chosen():
+    privacy = {"rho": 0.2, "unit": "id", "max_rows": "auto"}
+    data = DATA.assign(id=DATA.index // 2)
+    rows = hushtab.release(spec_of({"pay": COLUMNS["pay"]}, None, privacy), data).synthesize(
+        typed=True
+    )
+    assert scipy.stats.ks_2samp(rows.pay.dropna(), DATA.pay.dropna()).statistic < 0.03
+    assert (rows.id.value_counts() == 2).mean() > 0.9
+
+
+def test_a_rule_on_dates_changes_no_other_field_and_no_count(tmp_path):
+    spec = spec_of(
+        {name: COLUMNS[name] for name in ("came", "left")},
+        measures={"age": {"min": 0, "max": 99}},
+        impossible=[{"sql": '"left" < came'}, {"sql": '"left" - came > 19'}],
+        release={"whole": True},
+        input={"frequency": "n"},
+    )
+    out = hushtab.release(spec, DATA.assign(n=1))
+    out.save(tmp_path / "r")
+    rows = hushtab.load(tmp_path / "r").synthesize(typed=True)
+    assert (rows.left - rows.came).dt.days.between(0, 19).all()
+    assert rows.age.notna().all()
+    assert rows.groupby(rows.came.dt.month).n.sum().tolist() == out.counts("came").tolist()

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, combinations, combinations_with_replacement
 from typing import TYPE_CHECKING, cast, get_args
 
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _Table = tuple[int, ...]
+_BY_BANDS = (
+    "Each band of {} stands for its mean, which biases a coefficient if values differ within the "
+    "bands. The intervals allow for a usual amount of that. More bands would lessen it."
+)
 _POINTS = (np.arange(400) + 0.5) / 400  # at which a band's shape is averaged
 
 
@@ -54,8 +59,15 @@ def regress(publication: Publication, text: str, family: str | None) -> "pd.Data
     numbers = {name: _numbers(publication, part, name) for name in formula.names}
     known = {name: own for name, own in numbers.items() if own is not None}
     levels = cell_levels(part.domain, table)
-    design = design_of(spec, formula, kind, levels, known, interior(spec, layout) > 0)
-    fit = fitted(design, kind, _evidence(part, formula, kind, table))
+    lay_out = partial(design_of, spec, formula, kind, levels, usable=interior(spec, layout) > 0)
+    means = {name: own[0] for name, own in known.items()}
+    design = lay_out(means)
+    banded = {name: own for name, own in known.items() if own[1].any()}
+    moved = [lay_out(means | {name: own[0] + own[1]}) for name, own in banded.items()]
+    moved = [own for own in moved if own.names == design.names]
+    fit = fitted(design, kind, _evidence(part, formula, kind, table), moved)
+    if moved:
+        warnings.warn(_BY_BANDS.format(", ".join(banded)), RuntimeWarning, stacklevel=3)
     margins = np.sqrt(
         part.critical_value**2 * fit.noise + critical_value(False) ** 2 * fit.sampling
     )
@@ -93,17 +105,17 @@ def _carriers(part: ReleaseData, names: Sequence[str]) -> _Table:
 
 
 def _numbers(publication: Publication, part: ReleaseData, name: str) -> np.ndarray | None:
-    """Give the number for each level of a whole-number column. A band stands for its mean."""
+    """Give the mean and the deviation of each level's values, for a whole-number column."""
     at = part.spec.positions[name]
     kind = part.spec.columns[at].kind
     if isinstance(kind, WholeNumbers):
-        return np.arange(kind.low, kind.high + 1, dtype=float)
+        return np.outer([1.0, 0.0], np.arange(kind.low, kind.high + 1))
     if not isinstance(kind, Bands) or not kind.is_whole:
         return None
     shape, _ = shape_of(part, publication.profiles, at)
     ends = shape.share_below(np.array(kind.edges))
-    means = shape.quantiles(ends[:-1, None] + np.outer(np.diff(ends), _POINTS)).mean(axis=1)
-    return np.clip(means, *kind.spans)
+    values = np.clip(shape.quantiles(ends[:-1] + np.outer(_POINTS, np.diff(ends))), *kind.spans)
+    return np.array([values.mean(axis=0), values.std(axis=0)])
 
 
 def _unsupported(formula: Formula, family: Family, cause: str) -> HushtabError:

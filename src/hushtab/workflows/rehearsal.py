@@ -202,7 +202,9 @@ def _rows_of(spec: CheckedSpec, public: Any, rows: int | None) -> Iterator[Rows]
             yield data
         return
     if spec.linked or not spec.is_settled:
-        raise HushtabError("Entities, levels and limits cannot be simulated. Give public data.")
+        raise HushtabError(
+            "Entities, levels, bands and limits cannot be simulated. Give public data."
+        )
     most = limits.SIMULATED_CELLS // len(spec.columns)
     if rows is None or not 1 <= rows <= most:
         raise HushtabError(f"Give public data, or a number of rows to simulate from 1 to {most:,}.")

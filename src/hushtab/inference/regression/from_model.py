@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 import scipy
@@ -23,6 +23,7 @@ from hushtab.inference.models.measurements import Measurements
 # Set on benchmarks/synthetic.py. More gives wider intervals where little was measured.
 _DOUBTS = (1.0, 0.7, 0.2)
 _FLATTENED = 0.5  # the doubt in the strength of each link, since a model flattens a whole one
+_RARE = 5  # standard errors of the best measurement; a level with fewer rows is rare
 _FOR_EACH_ROW = 2  # a cell's own variance over its count, since a sample is rougher than a model
 _EMPTY_SHARE = 1e-3  # of the rows, which may be in any cell that the model leaves empty
 _MOST_COUNTS = 3000  # noisy ones; the work goes as their cube
@@ -81,6 +82,8 @@ class Updated:
                 cells = np.ravel_multi_index([levels[axis] for axis in axes], smaller)
                 spreads.append(_adder(cells, math.prod(smaller), doubt * sizes))
         spreads.append(scipy.sparse.csr_array(_FLATTENED * model * _links(model.reshape(shape))))
+        least = _RARE * math.sqrt(min(own.variance for own in observed))
+        spreads.append(scipy.sparse.csr_array(model * _among_rare(model.reshape(shape), least)))
         self._spreads = scipy.sparse.vstack(spreads, "csr")
         observed = _pooled(observed)
         sums = scipy.sparse.vstack([_adder(o.cells, o.values.size, 1.0) for o in observed], "csr")
@@ -111,6 +114,22 @@ def _links(model: np.ndarray) -> np.ndarray:
         logs = np.log(both * both.sum() / (first * second))
         found.append(np.broadcast_to(logs, model.shape).ravel())
     return np.array(found)
+
+
+def _among_rare(model: np.ndarray, least: float) -> np.ndarray:
+    """Mark each column's rare levels, and tilt them along each other column.
+
+    A model cannot learn about such levels, so it is wrong about all of them in the same way.
+    """
+    rare, tilts = [], []
+    for axis, places in enumerate(np.indices(model.shape)):
+        counts = np.bincount(places.ravel(), model.ravel()) + 1e-12
+        rare.append((counts < least)[places].ravel())
+        centred = np.arange(model.shape[axis]) - np.average(range(len(counts)), weights=counts)
+        scale = np.sqrt(np.average(centred**2, weights=counts)) + 1e-12
+        tilts.append((centred / scale)[places].ravel())
+    pairs = permutations(range(model.ndim), 2)
+    return np.array([*rare, *(rare[one] * tilts[other] for one, other in pairs)])
 
 
 def _adder(cells: np.ndarray, size: int, weights: np.ndarray | float) -> scipy.sparse.csr_array:

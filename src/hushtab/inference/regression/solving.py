@@ -4,8 +4,8 @@ To first order, the coefficients move by a weighted sum of the errors in the cou
 give the sampling variance, as in the usual sandwich, and the variance that the noise adds.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -15,21 +15,19 @@ from hushtab.inference.base import critical_value
 from hushtab.inference.regression.design import Design
 from hushtab.spec.schema import Family
 
-_TOO_NOISY = (
-    "The noise leaves this model with no solution: it may be separated. Use fewer terms or coarser "
-    "levels, or list the formula under [[models]] and release with more budget."
-)
 _MOST_STEPS = 60
 _SETTLED = 1e-9
+# In log odds: past the first, a fit has run away; cells past the second are what it ran towards.
+_RUNAWAY = 30
+_SATURATED = 9
+_MOST_RUNAWAYS = 20
 _NO_ROW = 100  # a variance that shows a coefficient to rest on a trace of noise, and on no row
-_SATURATED = 30  # log odds
-# Where noise leaves no solution, a ridge holds the coefficients of standardised terms. A term that
-# moves by more than this many standard errors when the ridge is halved is set by the ridge alone.
-_RIDGE = 0.01
-_UNMOVED = 0.25
 # In log odds, the noise margin past which the first order understates the noise. At 1, the count
 # behind a coefficient might be zero, so its interval has no end.
 _NEARLY_LINEAR = 0.5
+# The usual correlation of a value's place within its band with its effect on a coefficient. With
+# Cauchy and Schwarz, it sets the allowance for the bias of using bands' means.
+_WITHIN_BANDS = 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,132 +54,166 @@ class Fit:
     sampling: np.ndarray
 
 
-def fitted(design: Design, family: Family, evidence: Evidence) -> Fit:
-    """Fit a model, or say why the counts cannot."""
+def fitted(design: Design, family: Family, evidence: Evidence, moved: Sequence[Design]) -> Fit:
+    """Fit a model, or say why the counts cannot.
+
+    In each design that is `moved`, one column's bands are a deviation above their means.
+    """
     counts = evidence.counts[design.cells]
     if counts.sum() <= 0:
         raise HushtabError("The release has too few rows for a model: their noisy count is zero.")
-    _require_full_rank(design, np.ones(len(counts)), "Drop or merge them.")
-    problem = _Problem(design, family, evidence)
-    if problem.is_exact:
-        _require_full_rank(design, np.round(counts), "No rows tell them apart. Drop or merge them.")
-    if (fit := problem.fit(0)) is not None:
-        return fit
-    ridge = max(_RIDGE * problem.stderr, 1e-4)
-    firm, loose = problem.fit(2 * ridge), problem.fit(ridge)
-    if firm is None or loose is None:
-        raise HushtabError(_TOO_NOISY)
-    moved = np.abs(loose.estimates - firm.estimates)
-    is_open = (moved > _UNMOVED * np.sqrt(loose.noise + loose.sampling + 1e-300)) | (moved > 1)
-    if is_open.all() and not problem.is_exact:
-        raise HushtabError(_TOO_NOISY)
-    if problem.is_exact:
-        worst = np.argsort(-moved * design.matrix.std(axis=0))[: max(is_open.sum(), 1)]
-        raise HushtabError(
-            f"The model is separated: {_listed(design, worst)} can predict the response "
-            "perfectly for some rows, so the coefficients have no finite value. Drop those terms, "
-            "or merge their levels."
-        )
-    return Fit(np.where(is_open, np.nan, loose.estimates), loose.noise, loose.sampling)
+    kept = np.ones(len(counts), bool)
+    problem = _Problem(design, family, evidence, kept)
+    _require_full_rank(design, kept, "Drop or merge them.")
+    if problem.is_exact and evidence.is_joint:
+        _require_full_rank(design, counts > 0.5, "No rows tell them apart. Drop or merge them.")
+    # Noise can leave a level with fewer than no events. Its cells are then set aside.
+    for _ in range(_MOST_RUNAWAYS):
+        solution, is_settled = problem.solved()
+        if is_settled:
+            fit = problem.fit(solution, moved)
+            return replace(fit, estimates=np.where(_tied(design, kept), np.nan, fit.estimates))
+        saturated = kept & problem.saturated(solution)
+        kept = kept & ~saturated
+        if problem.is_exact:
+            raise HushtabError(
+                f"The model is separated: {_listed(design, _tied(design, kept))} can predict the "
+                "response perfectly for some rows, so the coefficients have no finite value. Drop "
+                "those terms, or merge their levels."
+            )
+        if not saturated.any() or counts[kept].sum() < counts.sum() / 2:
+            break
+        problem = _Problem(design, family, evidence, kept)
+    raise HushtabError(
+        "The noise leaves this model with no solution: it may be separated, or singular. Use fewer "
+        "terms or coarser levels, or list the formula under [[models]], with more budget."
+    )
 
 
 def _listed(design: Design, terms: np.ndarray) -> str:
-    names = [design.names[at] for at in terms]
+    names = np.array(design.names)[terms].tolist() or ["its terms"]
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
-def _require_full_rank(design: Design, weights: np.ndarray, remedy: str) -> None:
-    matrix = design.matrix[weights > 0]
-    matrix = matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
-    sizes, directions = np.linalg.eigh(matrix.T @ matrix)
-    tied = np.flatnonzero((np.abs(directions[:, sizes < 1e-13]) > 1e-4).any(axis=1))
-    if len(tied):
+def _directions(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give bases of the coefficients that these cells determine, and of those that they do not."""
+    norms = np.linalg.norm(matrix, axis=0)
+    norms[norms == 0] = 1
+    sizes, directions = np.linalg.eigh((matrix / norms).T @ (matrix / norms))
+    return directions[:, sizes >= 1e-13] / norms[:, None], directions[:, sizes < 1e-13]
+
+
+def _tied(design: Design, kept: np.ndarray) -> np.ndarray:
+    """Mark the terms that these cells cannot tell apart."""
+    return (np.abs(_directions(design.matrix[kept])[1]) > 1e-4).any(axis=1)
+
+
+def _require_full_rank(design: Design, kept: np.ndarray, remedy: str) -> None:
+    if (tied := _tied(design, kept)).any():
         raise HushtabError(
             f"The model is singular: it cannot tell apart {_listed(design, tied)}. {remedy}"
         )
 
 
-class _Problem:
-    """A model on standardised terms, which `_back` turns into the formula's own."""
+def _standardiser(matrix: np.ndarray) -> np.ndarray:
+    """Give the matrix that scales numbers, and centres them if there is an intercept."""
+    is_constant = np.ptp(matrix, axis=0) == 0
+    is_dummy = np.isin(matrix, (0, 1)).all(axis=0)
+    scales = np.where(is_constant | is_dummy, 1, matrix.std(axis=0))
+    change = np.diag(1 / scales)
+    for at in np.flatnonzero(is_constant & is_dummy):
+        change[at] -= np.where(is_dummy, 0, matrix.mean(axis=0) / scales)
+    return change
 
-    def __init__(self, design: Design, family: Family, evidence: Evidence) -> None:
+
+class _Problem:
+    """A model of the `kept` cells. `_terms` takes its solution to the standardised terms."""
+
+    def __init__(
+        self, design: Design, family: Family, evidence: Evidence, kept: np.ndarray
+    ) -> None:
         self._design = design
         self._evidence = evidence
+        self._kept = kept
         self._is_logistic = family == "binomial"
-        self._counts = evidence.counts[design.cells]
-        matrix = design.matrix
-        is_constant = np.ptp(matrix, axis=0) == 0
-        is_dummy = np.isin(matrix, (0, 1)).all(axis=0)
-        scales = np.where(is_constant | is_dummy, 1, matrix.std(axis=0))
-        self._back = np.diag(1 / scales)
-        for at in np.flatnonzero(is_constant & is_dummy):
-            self._back[at] -= np.where(is_dummy, 0, matrix.mean(axis=0) / scales)
-        self._matrix = matrix @ self._back
-        self.stderr = float(np.sqrt(self._noise(np.ones((1, len(matrix))))[0]))
-        self.is_exact = self.stderr < 0.5
+        self._counts = evidence.counts[design.cells] * kept
+        self._back = _standardiser(design.matrix)
+        standard = design.matrix @ self._back
+        self._terms = np.eye(len(self._back)) if kept.all() else _directions(standard[kept])[0]
+        self._terms /= np.abs(self._terms).max(axis=0)
+        self._matrix = standard @ self._terms
+        self.is_exact = self._noise(np.ones((1, len(kept))))[0] < 0.25
 
     def _noise(self, weights: np.ndarray) -> np.ndarray:
         spread = np.zeros((len(weights), len(self._evidence.counts)))
-        spread[:, self._design.cells] = weights
+        spread[:, self._design.cells] = weights * self._kept
         return np.maximum(self._evidence.noise(spread), 0)
 
-    def _terms(self, solution: np.ndarray, ridge: float) -> tuple[float, np.ndarray, np.ndarray]:
+    def _means(self, linear: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(linear) if self._is_logistic else linear
+
+    def _at(self, solution: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Give the loss, each cell's residual, and each cell's curvature."""
         response = self._design.response
         linear = self._matrix @ solution
+        means = self._means(linear)
         if self._is_logistic:
-            means = scipy.special.expit(linear)
             losses, curvatures = np.logaddexp(0, linear) - response * linear, means * (1 - means)
         else:
-            means = linear
             losses, curvatures = (response - linear) ** 2 / 2, np.ones(len(linear))
-        return self._counts @ losses + ridge * solution @ solution / 2, response - means, curvatures
+        return self._counts @ losses, response - means, curvatures
 
-    def _hessian(self, weights: np.ndarray, ridge: float) -> np.ndarray:
-        return (self._matrix.T * weights) @ self._matrix + ridge * np.eye(self._matrix.shape[1])
+    def _hessian(self, curvatures: np.ndarray) -> np.ndarray:
+        return (self._matrix.T * self._counts * curvatures) @ self._matrix
 
-    def _solved(self, ridge: float) -> np.ndarray | None:
-        """Go down to the nearest minimum by Newton's method. Negative counts may leave none."""
+    def solved(self) -> tuple[np.ndarray, bool]:
+        """Go down by Newton's method, and say whether a minimum was found."""
         solution = np.zeros(self._matrix.shape[1])
-        for _ in range(_MOST_STEPS * (5 if ridge else 1)):
-            loss, residuals, curvatures = self._terms(solution, ridge)
-            slope = (self._counts * residuals) @ self._matrix - ridge * solution
-            sizes, directions = np.linalg.eigh(self._hessian(self._counts * curvatures, ridge))
+        for _ in range(_MOST_STEPS):
+            loss, residuals, curvatures = self._at(solution)
+            slope = (self._counts * residuals) @ self._matrix
+            sizes, directions = np.linalg.eigh(self._hessian(curvatures))
             step = directions @ (slope @ directions / np.maximum(np.abs(sizes), 1e-12))
             if np.abs(step).max() <= _SETTLED * (1 + np.abs(solution).max()):
-                return solution if sizes.min() > 0 else None
+                least = 1 / _NO_ROW if self._is_logistic and self.is_exact else 0
+                return solution, bool(sizes.min() > least)
+            if not self._is_logistic and sizes.min() <= 0:
+                break
             if self._is_logistic:
                 step /= max(1, np.abs(step).max() / 3)
-            while self._terms(solution + step, ridge)[0] > loss + 1e-12 * abs(loss):
+            while self._at(solution + step)[0] > loss + 1e-12 * abs(loss):
                 step /= 2
             solution = solution + step
-            if self._is_logistic and not ridge and np.abs(solution).max() > _SATURATED:
+            if self._is_logistic and np.abs(solution).max() > _RUNAWAY:
                 break
-        return None
+        return solution, False
 
-    def fit(self, ridge: float) -> Fit | None:
-        """Solve, and work out the variances."""
-        solution = self._solved(ridge)
-        if solution is None:
-            return None
-        loss, residuals, curvatures = self._terms(solution, ridge)
+    def saturated(self, solution: np.ndarray) -> np.ndarray:
+        """Mark the cells whose response a logistic fit takes to be certain."""
+        return self._is_logistic & (np.abs(self._matrix @ solution) > _SATURATED)
+
+    def fit(self, solution: np.ndarray, moved: Sequence[Design]) -> Fit:
+        """Work out a solution's coefficients and their variances."""
+        loss, residuals, curvatures = self._at(solution)
         counts = self._counts
-        inverse = np.linalg.inv(self._hessian(counts * curvatures, ridge))
-        if self._is_logistic and self.is_exact and not ridge and inverse.max() > _NO_ROW:
-            return None
+        inverse = self._terms @ np.linalg.inv(self._hessian(curvatures))
         levers = self._back @ inverse @ self._matrix.T
         each = np.broadcast_to(self._evidence.each, len(self._evidence.counts))[self._design.cells]
         dispersion = 1 if self._is_logistic else max(2 * loss / counts.sum(), 0)
         modelled = levers**2 @ (counts * each * curvatures * dispersion)
-        sampling = (
-            (levers * residuals) ** 2 @ (counts * each) if self._evidence.is_joint else modelled
-        )
+        sandwich = (levers * residuals) ** 2 @ (counts * each)
+        sampling = sandwich if self._evidence.is_joint else modelled
         # Noise can make the sandwich too small, or even negative.
         sampling = np.maximum(sampling, 0 if self.is_exact else np.maximum(modelled, 0))
         noise = self._noise(levers * residuals)
         if self._is_logistic and not self.is_exact:
             noise *= _stretch(self._noise(inverse @ self._matrix.T * residuals)) ** 2
-        return Fit(self._back @ solution, noise, sampling)
+        for design in moved:
+            matrix = design.matrix @ self._back @ self._terms
+            others = design.response - self._means(matrix @ solution)
+            shifts = self._back @ inverse @ matrix.T * others - levers * residuals
+            noise += _WITHIN_BANDS**2 * counts.sum() * np.maximum(shifts**2 @ counts, 0)
+        return Fit(self._back @ self._terms @ solution, noise, sampling)
 
 
 def _stretch(variances: np.ndarray) -> np.ndarray:

@@ -66,7 +66,8 @@ class Shape:
     @classmethod
     def of_moments(cls, low: float, high: float, mean: float, deviation: float | None) -> Self:
         """Guess a shape from bounds, a mean and perhaps a standard deviation: a beta's."""
-        digits = digits_for(low, high)
+        size = min(high - low, max(abs(mean), (high - low) / 1e9))
+        digits = min(digits_for(low, high), 3 - math.floor(math.log10(size)))
         at = float(np.clip((mean - low) / (high - low), 1e-9, 1 - 1e-9))
         usual = 0.7 * min(at, 1 - at, abs(mean) / (high - low) + 1e-9)
         spread = usual if deviation is None else deviation / (high - low)

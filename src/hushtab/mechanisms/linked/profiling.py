@@ -78,9 +78,9 @@ class Profiling:
             request = _request(Tally(Condition(), None, None), cost.split(20 * self._parts))
             request.noise(max(view.privacy.max_rows for view in self._spec.views))
 
-    def shapes(self, curator: Curator, cost: Budget) -> dict[str, Shape]:
-        """Learn each amount's shape. `cost` is that of the shapes and links together."""
-        views = {view.entity: view for view in self._spec.views}
+    def shapes(self, curator: Curator, cost: Budget, limited: CheckedSpec) -> dict[str, Shape]:
+        """Learn the shapes, once the limits are known. `cost` is for the shapes and the links."""
+        views = {view.entity: view for view in limited.views}
         return {
             amount.name: _shape(curator, views[entity], amount, cost.split(self._parts))
             for entity, amount in self.amounts

@@ -222,14 +222,12 @@ class Schedule:
             require_targets_met(mechanisms.kind_named(mechanism.name), mechanism)
 
     def settle(self, curator: Curator) -> Settled:
-        """Find the levels and the bands, and then measure and choose the limits."""
+        """Find the levels, measure and choose the limits, and under those find the bands."""
         if curator.replays_format_1:  # its mechanism had the whole budget
             whole = mechanisms.chosen(self._checked, self._name, self._matrix)
             return Settled(self.spec, {"": whole}, {})
         found = {request.column: curator.discover(request) for request in self.key_requests()}
-        for_profiles = self._cost_of(self.profiling.share)
-        shapes = self.profiling.shapes(curator, for_profiles)
-        kept, made = self._runnable(found, self.profiling.edges(shapes))
+        kept, made = self._runnable(self.with_supposed_bands(), found, {})
         sizes = {v.entity: Sizes.measured(curator, v, self._size_cost()) for v in self._sized}
         least = 2 if self._checked.linked else 1  # a limit of one would make it a parent
         chosen = {
@@ -237,9 +235,12 @@ class Schedule:
             for view in self._sized
             if view.privacy.chooses_limit
         }
-        if chosen:  # a lower limit only lessens the noise, so it can run too
-            spec = settled(made.spec, {}, chosen)
-            made = Settled(spec, self.mechanisms_for(spec), {})
+        limited = settled(self.spec, {}, chosen) if chosen else self.spec
+        for_profiles = self._cost_of(self.profiling.share)
+        shapes = self.profiling.shapes(curator, for_profiles, checked_spec_of(limited))
+        edges = self.profiling.edges(shapes)
+        if chosen or edges:  # a lower limit only lessens the noise, so it can run too
+            kept, made = self._runnable(limited, found, edges)
         facts: dict[str, Any] = {}
         for request in self.key_requests():
             facts.setdefault("levels", {})[request.column] = {
@@ -259,16 +260,19 @@ class Schedule:
         return replace(made, facts=facts, profiles=Profiles(shapes, links, units))
 
     def _runnable(
-        self, found: Mapping[str, Sequence[str]], edges: Mapping[str, Sequence[float]]
+        self,
+        unsettled: Spec,
+        found: Mapping[str, Sequence[str]],
+        edges: Mapping[str, Sequence[float]],
     ) -> tuple[int, Settled]:
         """Keep as many of the commonest levels, and of the bands, as the tables' limits allow."""
-        if not found and not edges:
+        if unsettled is self.spec and not found and not edges:
             return 0, Settled(self.spec, self.mechanisms, {})
-        most = min(max(map(len, [*found.values(), *edges.values()])), limits.LEVELS)
+        most = min(max(map(len, [(), *found.values(), *edges.values()])), limits.LEVELS)
         while True:
             try:
                 levels = {name: own[:most] for name, own in found.items()}
-                spec = settled(self.spec, levels, {}, _thinned(edges, most))
+                spec = settled(unsettled, levels, {}, _thinned(edges, most))
                 made = self.mechanisms_for(spec)
                 for mechanism in made.values():
                     mechanisms.require_runnable(mechanism)

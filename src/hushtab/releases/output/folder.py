@@ -148,7 +148,8 @@ def _stored_spec(spec: Spec) -> dict[str, Any]:
         return value if is_finite else {_NOT_FINITE: str(value)}
 
     document: dict[str, Any] = {"format_version": SPEC_VERSION} | spec.to_dict()
-    document.pop("input", None)
+    if frequency := document.pop("input", {}).get("frequency"):  # typed rows need its name
+        document["input"] = {"frequency": frequency}
     for keys in document.get("entities", {}).values():
         for key in keys.keys() - LIMIT_KEYS:
             del keys[key]

@@ -67,7 +67,8 @@ class Ranges:
     ) -> None:
         self._shape = shape
         least, most = (np.append(ends, np.nan) for ends in spans)
-        low, high = shape.share_below(least), shape.share_below(np.nextafter(most, np.inf))
+        with np.errstate(over="ignore"):  # an open band ends at the largest number
+            low, high = shape.share_below(least), shape.share_below(np.nextafter(most, np.inf))
         self._least, self._most = least[slots], most[slots]
         self._low, self._width = low[slots], (high - low)[slots]
 

@@ -44,7 +44,7 @@ def _zeros(contents: ReleaseData, tables: Layout, counts: np.ndarray) -> np.ndar
     """Mark likely structural zeros. A model's noise is taken as that of measuring every table."""
     if (errors := contents.outcome.errors) is not None:
         return likely_zeros(tables, counts, errors.variances(tables), 0)
-    pairs = np.count_nonzero((tables.tables != PAD).sum(axis=1) == 2)
+    pairs = int(np.count_nonzero((tables.tables != PAD).sum(axis=1) == 2))
     return likely_zeros(
         tables, counts, None, contents.problem.unit_noise * max(pairs, _FEWEST_TABLES)
     )

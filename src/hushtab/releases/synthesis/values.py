@@ -3,6 +3,7 @@
 They come from noisy shapes and published figures. The random numbers are fixed.
 """
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -18,11 +19,16 @@ from hushtab.releases.synthesis import draws
 from hushtab.releases.synthesis.draws import Means, Ranges
 from hushtab.spec.columns.kinds import Bands, Dates
 from hushtab.spec.sql.comparisons import RowValues
+from hushtab.spec.sql.row_rules import RowRule
 from hushtab.spec.statistics.measures import numbers_of
 
 _ENOUGH_TO_RANK = 1000  # rows
-_REDRAWS = 40
-_PLAIN_REDRAWS = 25  # after these, a value that breaks a rule tries the ends of its range
+_LEVELS_CHANGED = (
+    "Some rows had levels in which no typed values obey all the rules, so they were given other "
+    "levels. They differ a little from the untyped rows, and from the tables."
+)
+_REDRAWS = 300
+_PLAIN_REDRAWS = 100  # after these, a value that breaks a rule tries the ends of its range
 
 
 def shape_of(part: ReleaseData, profiles: Profiles, at: int) -> tuple[Shape, bool]:
@@ -130,15 +136,23 @@ class Typist:
         if rows.amounts is None:
             blank = np.full((len(self._spec.measures), rows.levels.shape[1]), np.nan)
             rows = replace(rows, amounts=blank)
-        rows = self._drawn(rows, rng, 0)
+        rows = self._drawn(rows, rng, 0, {*self._column_of, *self._measure_of})
         broken = np.flatnonzero(self._broken(rows))
         for attempt in range(1, _REDRAWS):
             if not len(broken):
                 return rows
-            again = self._drawn(rows.take(broken), rng, attempt)
-            rows.put(broken, again)
-            broken = broken[self._broken(again)]
+            for rule in self._spec.row_rules:
+                own = broken[np.broadcast_to(rule.broken(rows.take(broken)), len(broken))]
+                if len(own):
+                    rows.put(own, self._drawn(rows.take(own), rng, attempt, self._fields(rule)))
+            broken = broken[self._broken(rows.take(broken))]
         return self._replaced(rows, broken, rng)
+
+    def _fields(self, rule: RowRule) -> set[str | None]:
+        """Name the fields whose values a rule looks at."""
+        spec = self._spec
+        columns = (spec.columns[spec.records.finest[at]] for at in rule.columns)
+        return {own.field for own in columns} | {spec.measures[at].origin for at in rule.amounts}
 
     def _broken(self, rows: RowValues) -> np.ndarray:
         broken = np.zeros(rows.levels.shape[1], bool)
@@ -147,16 +161,23 @@ class Typist:
         return broken
 
     def _replaced(self, rows: RowValues, broken: np.ndarray, rng: np.random.Generator) -> RowValues:
-        """Give the rows that no values could mend the own columns of rows that obey the rules."""
+        """Where no values obey the rules, take the columns in the rules from rows that do."""
         sound = np.setdiff1d(np.arange(rows.levels.shape[1]), broken)
-        owners = self._spec.entities.of_column
+        spec = self._spec
+        finest = spec.records.finest
+        families = {finest[at] for rule in spec.row_rules for at in rule.columns}
+        ruled = [at for at, own in enumerate(spec.entities.of_column) if own == self._entity]
+        ruled = [at for at in ruled if finest[at] in families]
+        if len(broken):
+            warnings.warn(_LEVELS_CHANGED, RuntimeWarning, stacklevel=1)
         for _ in range(_REDRAWS if len(sound) else 0):
             mixed, donors = rows.take(broken), rows.take(rng.choice(sound, len(broken)))
-            for at in (at for at, owner in enumerate(owners) if owner == self._entity):
+            for at in ruled:
                 mixed.levels[at] = donors.levels[at]
                 if at in mixed.exact:
                     mixed.exact[at][:] = donors.exact[at]
-            mixed.amounts[self._own] = donors.amounts[self._own]
+            for at in (at for rule in spec.row_rules for at in rule.amounts if at in self._own):
+                mixed.amounts[at] = donors.amounts[at]
             rows.put(broken, mixed)
             on_levels = self._spec.records.broken(mixed.levels)
             broken = broken[np.logical_or.reduce([self._broken(mixed), *on_levels])]
@@ -167,8 +188,10 @@ class Typist:
             raise HushtabError(f"No typed values could be found that obey {name}.")
         return rows
 
-    def _drawn(self, rows: RowValues, rng: np.random.Generator, attempt: int) -> RowValues:
-        """Draw every value. Only the first attempt, which is for all the rows, keeps the means."""
+    def _drawn(
+        self, rows: RowValues, rng: np.random.Generator, attempt: int, fields: set[str | None]
+    ) -> RowValues:
+        """Draw some fields. Only the first attempt, which is for all the rows, keeps the means."""
         spec = self._spec
         codes = rows.levels
         exact = dict(rows.exact)
@@ -178,7 +201,7 @@ class Typist:
             is_extreme = rng.random(len(found)) < 0.5 if attempt > _PLAIN_REDRAWS else False
             return np.where(is_extreme, found.round().clip(1e-12, 1 - 1e-12), found)
 
-        for at in self.columns:
+        for at in (at for at in self.columns if spec.columns[at].field in fields):
             if isinstance(kind := spec.columns[at].kind, Dates):
                 first, last = (np.append(days, np.nan)[codes[at]] for days in kind.spans)
                 exact[at] = first + np.floor(points(codes[at]) * (last - first + 1))
@@ -188,6 +211,8 @@ class Typist:
                 exact[at] = draws.with_means(ranges, points(codes[at]), tables)
         for at, shape in self._measure_shapes.items():
             measure = spec.measures[at]
+            if measure.origin not in fields:
+                continue
             is_blank, shares = self._ranks(
                 at, codes, points(np.zeros(codes.shape[1], int)), attempt
             )

@@ -17,6 +17,7 @@ from hushtab.sources.levels.report import ColumnReport, ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories
+from hushtab.spec.sql.comparisons import RowValues
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,26 @@ def _usable(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:
             keep &= codes < spec.sizes[at]
         np.minimum(codes, spec.sizes[at] - 1, out=codes)
     report.without_level += int(np.count_nonzero(~keep))
-    return rows.where(_obeying(rows.codes, spec, keep, report))
+    keep = _obeying(rows.codes, spec, keep, report)
+    return rows.where(_obeying_by_value(rows, spec, keep, report))
+
+
+def _obeying_by_value(
+    rows: Coded, spec: CheckedSpec, keep: np.ndarray, report: ReadReport
+) -> np.ndarray:
+    """Judge `bands` by their own values, so that the edges which are found lose no more rows."""
+    exact = {}
+    for at, column in enumerate(spec.columns) if spec.row_rules else ():
+        amount = spec.values_of(column.name)
+        if amount is not None and isinstance(column.kind, Bands) and column.kind.is_found:
+            exact[at] = (
+                np.floor(rows.amounts[amount]) if column.kind.is_whole else rows.amounts[amount]
+            )
+    for rule in (rule for rule in spec.row_rules if rule.columns & exact.keys()):
+        broken = keep & rule.broken(RowValues(rows.codes, exact))
+        report.breaking_rule += Counter({rule.name: int(np.count_nonzero(broken))})
+        keep = keep & ~broken
+    return keep
 
 
 def _without_broken(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:

@@ -134,6 +134,9 @@ class Coder:
         assert isinstance(column.kind, Bands)
         numbers = arrays.numbers(self._matchers[at, batch.decimal], batch.cells[column.field])
         least, most = (np.append(ends, [np.nan] * 2)[codes] for ends in column.kind.spans)
+        if column.kind.is_whole:
+            is_cut = (numbers > np.floor(numbers)) & ~np.isnan(least)
+            self._report.columns[column.name].fractions += int(np.count_nonzero(is_cut))
         return np.minimum(np.fmax(numbers, least), most)
 
     def _encode_column(

@@ -35,6 +35,7 @@ class ColumnReport:
     is_date: bool = False
     is_area: bool = False
     code_or_label: int = 0
+    fractions: int = 0
     is_summed: bool = False  # a whole-number column that would be better as a measure
 
     def add(self, more: "ColumnReport") -> None:
@@ -42,6 +43,7 @@ class ColumnReport:
         self.unmatched += more.unmatched
         self.ambiguous += more.ambiguous
         self.code_or_label += more.code_or_label
+        self.fractions += more.fractions
         self.ambiguous_example = self.ambiguous_example or more.ambiguous_example
         self.examples = Counter(dict((self.examples + more.examples).most_common(_EXAMPLES_KEPT)))
 
@@ -68,6 +70,11 @@ class ColumnReport:
             found.append(
                 f"{_rows(self.code_or_label)} could be meant by code or by value label, and took "
                 'the label if it is listed. Set labelled = "codes" or "labels" under [input].'
+            )
+        if self.fractions:
+            found.append(
+                f"{_rows(self.fractions)} had a fraction, rounded down since min and max are whole "
+                "numbers. To keep fractions, write a bound with a point, as in min = 0.0."
             )
         if self.blank and self.other is None:
             found.append(f"{_rows(self.blank)} blank, left out.")
@@ -153,7 +160,9 @@ class ReadReport:
         """Say whether anything was left out, read on a guess, or unlike its invariant."""
         if self.entities or self.orphans.total():
             return not self.entities or any(own.is_lossy for own in self.entities.values())
-        doubtful = any(column.ambiguous or column.code_or_label for column in self.columns.values())
+        doubtful = any(
+            own.ambiguous or own.code_or_label or own.fractions for own in self.columns.values()
+        )
         doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
         doubtful |= bool(self.off_invariants)
         return self.left_out > 0 or self.undecodable > 0 or doubtful or bool(self.faults)

@@ -69,7 +69,8 @@ class Bands:
     def spans(self) -> tuple[np.ndarray, np.ndarray]:
         """Give the least and the greatest value of each band."""
         edges = np.array(self.edges)
-        return edges[:-1], edges[1:] - 1 if self.is_whole else np.nextafter(edges[1:], -np.inf)
+        with np.errstate(over="ignore"):
+            return edges[:-1], edges[1:] - 1 if self.is_whole else np.nextafter(edges[1:], -np.inf)
 
     def of_number(self, number: float) -> int:
         """Give the position of the band that holds the number, or NO_LEVEL."""
