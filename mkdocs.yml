@@ -18,6 +18,7 @@ nav:
       - geography.md
       - synthetic.md
       - data.md
+      - exports.md
       - queries.md
       - ledger.md
       - audits.md

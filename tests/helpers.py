@@ -1,9 +1,12 @@
 """Helpers that many tests share: specs, simulated rows and plain counting."""
 
+import io
 import json
 import random
 import subprocess
 import sys
+import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +50,41 @@ def spec_of(columns, tables=None, privacy=None, **sections):
     return hushtab.Spec.from_dict(
         {"privacy": privacy, "columns": columns, "tables": tables, **sections}
     )
+
+
+def _checked(columns, data, options):
+    spec = spec_of(columns, [{"all": 1}], {"epsilon": 1, "delta": 1e-9}, input=options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = hushtab.check(spec, data)["columns"]
+    return found, " ".join(str(own.message) for own in caught if "CONFID" in str(own.message))
+
+
+def counts_read(columns, data, **options):
+    """Each column's levels that have any rows, with their true counts. Options are [input]'s."""
+    found = _checked(columns, data, options)[0]
+    return {name: {level: n for level, n in own.items() if n} for name, own in found.items()}
+
+
+def warnings_of(columns, data, **options):
+    return _checked(columns, data, options)[1]
+
+
+def zipped(content, name="d.csv"):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, content)
+    return packed.getvalue()
+
+
+DDI = """<codeBook xmlns="ddi:codebook:2_5">
+<fileDscr><fileTxt><fileStrc type="rectangular"/></fileTxt></fileDscr><dataDscr>
+<var name="YEAR" intrvl="discrete"><location StartPos="1" EndPos="4" width="4"/></var>
+<var name="SEX" dcml="0"><location StartPos="6" width="1"/>
+<catgry><catValu>1</catValu><labl>Male</labl></catgry>
+<catgry><catValu>2</catValu><labl>Female</labl></catgry></var>
+<var name="PAY" dcml="2" intrvl="contin"><location StartPos="7" EndPos="12"/></var>
+</dataDscr></codeBook>"""
 
 
 def suited_to(mechanism, spec):

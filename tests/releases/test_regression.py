@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.special
-import statsmodels.api as sm
 from helpers import command, spec_of
 
 import hushtab
 
+sm = pytest.importorskip("statsmodels.api")  # it may have no wheel for the newest Python
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
 COLUMNS = {

@@ -12,6 +12,7 @@ import json
 import lzma
 import random
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -20,7 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
-from helpers import engine_counts, spec_of
+from helpers import engine_counts, spec_of, zipped
 
 from hushtab.cells.units import KEY_UNIT
 from hushtab.sources.engines.registry import opened
@@ -86,6 +87,10 @@ AWKWARD_LINES = [
     b"PK\x03\x04,F,1,ok",
     b"\x1f\x8b,F,1,ok",
     b"BZh91AY,F,1,ok",
+    b"\x28\xb5\x2f\xfd,F,1,ok",
+    b"$FL2,F,1,SPSS PORT FILE",
+    b"Total,,9,",
+    b'"{""ImportId"":1}",F,1,ok',
     b"sep=:",
     b"id,sex,grade,note",
     b"x;y;z;w;v|u|t|s|r",
@@ -96,6 +101,9 @@ DELIMITED = {
     "d.tsv.gz": ("\t", b"\n", gzip.compress, {}),
     "d.txt.bz2": ("|", b"\n", bz2.compress, {}),
     "d.csv.xz": (":", b"\r", lzma.compress, {"delimiter": ":"}),
+    "d.zip": (",", b"\n", zipped, {}),
+    "d.csv.zst": (",", b"\n", partial(pa.compress, codec="zstd", asbytes=True), {}),
+    "headerless.zip": (",", b"\n", zipped, {"names": NAMES}),
     "headerless.csv": (",", b"\n", bytes, {"names": NAMES}),
     "lines.csv": (",", b"\n", bytes, {"line_breaks": False}),
     "lines.data": (",", b"\n", bytes, {"names": NAMES, "line_breaks": False}),
@@ -126,6 +134,40 @@ def test_delimited_files(name, tmp_path):
         for records in inserted(rng, lines, [line.replace(b",", delimiter.encode())]):
             path.write_bytes(compress(end.join([*header, *records, b""])))
             assert_others_unmoved(path, others, 1, **options)
+
+
+HEADINGS = {
+    "qualtrics": ([["ResponseId", *NAMES[1:]], ["Response ID", "Sex?", "Grade?", "Why?"]], {}),
+    "cut qualtrics": ([["ResponseId", *NAMES[1:]]], {}),
+    "surveymonkey": ([["RespondentID", "sex", "grade", ""], ["", "Response", "Own", "Other"]], {}),
+    "cut surveymonkey": ([["RespondentID", "sex", "grade", ""]], {}),
+    "declared": ([NAMES, ["a", "b", "c", "d"]], {"header_rows": 2}),
+}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize("kind", HEADINGS)
+def test_a_person_who_looks_like_a_heading_or_a_total(kind, suffix, tmp_path):
+    header, options = HEADINGS[kind]
+    rng = random.Random(kind)
+    path = tmp_path / f"d{suffix}"
+    awkward = [["", "grade", "sex", "M"], ['{"ImportId":1}'] * 4, ["Total", "", 9, ""], header[-1]]
+    for row in [*awkward, ["Source: x", "", "", ""], ["", "F", "1", ""]]:
+        others = people(rng, [""])
+        for rows in inserted(rng, others, [row]):
+            frame = pd.DataFrame([*header, *rows])
+            (frame.to_csv if suffix == ".csv" else frame.to_excel)(path, header=False, index=False)
+            assert_others_unmoved(path, others, 1, **options)
+
+
+def test_records_of_fixed_width(tmp_path):
+    rng = random.Random(0)
+    for line in [*AWKWARD_LINES, b"x   F1\rx   F1", "\u00e9\u2028\x85\x0cF1".encode(), b"\xe2\x82"]:
+        others = people(rng, ["ok"])
+        lines = ["{:4}{}{}{}".format(*row).encode() for row in others]
+        for records in inserted(rng, lines, [line]):
+            (tmp_path / "d.dat").write_bytes(b"\n".join(records))
+            assert_others_unmoved(tmp_path / "d.dat", others, 1, names=NAMES, widths=[4, 1, 1, 2])
 
 
 AWKWARD_JSON = [

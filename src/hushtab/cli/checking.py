@@ -32,7 +32,8 @@ def show_check(inspections: list[Inspection], report: ReadReport) -> None:
         for at, tally in own.counts.items():
             column = own.view.columns[at]
             origin = "" if column.field == column.name else f' from "{column.field}"'
-            kind = f"{_KINDS[type(column.kind)]}{origin}, {counted(column.size, 'level')}"
+            noun = "ticked or not" if column.tick else _KINDS[type(column.kind)]
+            kind = f"{noun}{origin}, {counted(column.size, 'level')}"
             say(f"\n{column.name}: {kind}, {np.count_nonzero(tally == 0):,} with no rows")
             _show_bars(column, tally)
 

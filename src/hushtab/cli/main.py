@@ -82,18 +82,40 @@ def init(
     header: Annotated[
         bool, typer.Option("--header", help="The first line is the header, and not a record.")
     ] = False,
+    header_rows: Annotated[
+        int | None, typer.Option(min=1, max=20, metavar="N", help="Rows in the header.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The text encoding, such as cp1250.")
+    ] = None,
+    widths: Annotated[
+        str | None, typer.Option(metavar="4,5,2", help="For records of fixed width.")
+    ] = None,
+    dictionary: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A DDI codebook or a REDCap data dictionary."),
+    ] = None,
 ) -> None:
     """Draft a spec from a header. Takes levels only from labels or rows that you declare public.
 
     Example: hushtab init survey.sav --codebook --out spec.toml
     """
     from hushtab.cli.drafts.drafting import draft
-    from hushtab.spec.schema import InputKeys
+    from hushtab.spec.checking import input_keys
     from hushtab.support.atomic import new_file
 
     listed = None if names is None else [name.strip() for name in names.split(",")]
-    options = InputKeys(names=listed, skip=skip, sheet=sheet, catalog=catalog)
-    text = draft(data, options, public, codebook, has_header=header)
+    sizes = widths and [int(own) if own.strip().isdecimal() else own for own in widths.split(",")]
+    options = input_keys(
+        names=listed,
+        skip=skip,
+        header_rows=header_rows,
+        widths=sizes,
+        encoding=encoding,
+        sheet=sheet,
+        catalog=catalog,
+    )
+    text = draft(data, options, public, codebook, has_header=header, dictionary=dictionary)
     if out is None:
         typer.echo(text.encode(), nl=False)
         return

@@ -18,6 +18,7 @@ from hushtab.spec.schema import (
     QueryKeys,
     ReleaseKeys,
     SpecKeys,
+    validated,
 )
 from hushtab.spec.sql.reader import SqlReader
 from hushtab.spec.sql.selects import Select
@@ -259,9 +260,25 @@ def _require_distinct_names(columns: Sequence[Column]) -> None:
             )
 
 
+def input_keys(**given: object) -> InputKeys:
+    """Check the keys of [input] by themselves."""
+    options = validated({"privacy": {}, "input": given}).input
+    _require_readable(options)
+    return options
+
+
 def _require_readable(options: InputKeys) -> None:
     if options.table is not None and options.sql is not None:
         raise SpecError("[input] gives both table and sql. Give one.")
+    if options.header_rows is not None and (options.names or options.widths):
+        raise SpecError("[input] header_rows cannot go with names or widths. Use skip.")
+    if options.widths and options.names and len(options.widths) != len(options.names):
+        raise SpecError(
+            f"[input] has {len(options.names)} names but {len(options.widths)} widths. Give each "
+            "name a width."
+        )
+    if options.dictionary is not None and (options.names or options.widths):
+        raise SpecError("[input] dictionary gives the names and widths. Remove it, or them.")
     if options.delimiter in ('"', "\n", "\r"):
         raise SpecError("[input] delimiter cannot be a quote or a line break.")
     try:

@@ -12,6 +12,8 @@ from hushtab.errors import SpecError
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.checking import checked_from
 from hushtab.spec.columns.column import column_rows
+from hushtab.spec.columns.sizes import require_few_levels
+from hushtab.spec.columns.ticks import with_ticks
 from hushtab.spec.formulas.models import with_model_tables
 from hushtab.spec.public_files import with_lookups
 from hushtab.spec.schema import (
@@ -31,8 +33,12 @@ class Spec:
         self, document: Mapping[str, Any], *, _source: str = "spec", _folder: Path = Path()
     ) -> None:
         try:
+            require_few_levels(document)
             self._document: dict[str, Any] = plain(document)
             keys = validated(self._document)
+            if any(column.ticks for column in keys.columns.values()):
+                self._document = with_ticks(self._document, keys)
+                keys = validated(self._document)
             if any(column.lookup for column in keys.columns.values()):
                 self._document = with_lookups(self._document, _folder)
                 keys = validated(self._document)

@@ -75,6 +75,9 @@ class ColumnKeys(_Keys):
     bands: int | None = Field(default=None, ge=1, le=limits.BANDS)
     shape: bool | None = None
     dates: Period | None = None
+    format: str | None = None
+    ticks: list[AnyLevel] | None = Field(default=None, min_length=1, max_length=limits.TICKS)
+    tick: list[AnyLevel] | None = Field(default=None, min_length=1)
     ordered: bool | None = None
     other: str | None = None
     labels: list[str] | dict[str, str] | None = None
@@ -218,6 +221,9 @@ class InputKeys(_Keys):
 
     names: list[str] | None = None
     skip: int = Field(default=0, ge=0)
+    header_rows: int | None = Field(default=None, ge=1, le=20)
+    widths: list[Annotated[int, Field(ge=1, le=100_000)]] | None = Field(default=None, min_length=1)
+    dictionary: str | None = None
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None

@@ -10,6 +10,8 @@ from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.sources.engines.registry import opened
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import Categories
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.settling import settled
 from hushtab.spec.text import as_text
@@ -18,6 +20,8 @@ from hushtab.workflows.access import warn_of
 
 _MOST_KEYS_SHOWN = 10_000
 _KEYS_OF_A_UNIT = 1_000
+_MANY = 0.1  # of the rows
+_MOST_SUSPICIONS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +57,32 @@ def inspected(spec: Spec, data: Any) -> tuple[list[Inspection], ReadReport]:
             totals = rows.of(view).totals(layout)
             counts = {at: layout.cut(totals, table) for table, at in enumerate(own)}
             inspections.append(Inspection(view, counts, int(totals[-1])))
+            read = report.by_entity[view.entity]
+            doubts = (_suspicion(view.columns[at], counts[at], read) for at in own)
+            read.suspicions += list(filter(None, doubts))[:_MOST_SUSPICIONS]
     return inspections, report
+
+
+def _suspicion(column: Column, counts: np.ndarray, report: ReadReport) -> str | None:
+    """Warn of a declared level that nobody has, while many rows have none: most misreads look so.
+
+    A range of numbers or dates often has gaps, so there only a range with nobody at all is odd.
+    """
+    empty = np.flatnonzero(counts[: len(column.values)] == 0)
+    own = report.columns[column.name]
+    lacking = own.blank + own.unmatched if column.other is None else int(counts[-1])
+    needed = 1 if isinstance(column.kind, Categories) else len(column.values)
+    is_many = lacking > 0 and lacking >= _MANY * (counts[: len(column.values)].sum() + lacking)
+    if column.is_found or len(empty) < needed or not is_many:
+        return None
+    named = ", ".join(f'"{as_text(column.levels[at])}"' for at in empty[:3])
+    more = f" or {len(empty) - 3:,} more" if len(empty) > 3 else ""
+    fate = "have no level" if column.other is None else f'are "{column.other}"'
+    return (
+        f'Column "{column.name}": nobody has {named}{more}, while {lacking:,} rows {fate}. That is '
+        "how a misread looks. Check the spelling, whether the file has codes or labels, and "
+        "whether it needs header_rows or ticks."
+    )
 
 
 def _commonest(weights: dict[str, int]) -> list[str]:

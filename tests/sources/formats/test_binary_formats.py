@@ -152,7 +152,7 @@ def test_parquet_types(tmp_path):
     duckdb.sql(f"SELECT '{name}'::UUID AS x UNION ALL SELECT NULL").write_parquet(str(path))
     assert read({"values": [name], "other": "?"}, path)[0] == [1, 1]
     pd.DataFrame({"x": [pd.Timestamp("2021-01-01 01:00", tz="Asia/Tokyo")]}).to_parquet(path)
-    assert read({"dates": "year", "min": 2020, "max": 2021}, path)[0] == [1, 0]
+    assert read({"dates": "year", "min": 2020, "max": 2021}, path)[0] == [0, 1]
     old = pa.table({"x": [datetime.datetime(1500, 1, 1)]})
     pq.write_table(old, path, use_deprecated_int96_timestamps=True)
     assert read({"dates": "year", "min": 1500, "max": 1501}, path)[0] == [1, 0]

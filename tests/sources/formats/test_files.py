@@ -13,8 +13,9 @@ from helpers import engine_counts, shared, spec_of
 
 import hushtab
 from hushtab import DataError
-from hushtab.sources.formats import delimited, files
+from hushtab.sources.formats import files
 from hushtab.sources.formats.batch import NeedsCareError
+from hushtab.sources.formats.text import delimited
 from hushtab.spec.schema import InputKeys
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
@@ -242,7 +243,7 @@ def test_workbooks(tmp_path):
 
 @pytest.mark.parametrize("writer", ["sav", "dta", "xport"])
 def test_survey_dates_and_long_files(writer, tmp_path, monkeypatch):
-    monkeypatch.setattr("hushtab.sources.formats.surveys.batch_rows", lambda width: 2)
+    monkeypatch.setattr("hushtab.sources.formats.packages.surveys.batch_rows", lambda width: 2)
     path = tmp_path / f"d.{writer.replace('xport', 'xpt')}"
     days = [datetime.date(2020, 1, 31), datetime.date(2020, 2, 1)] * 4
     getattr(pyreadstat, f"write_{writer}")(pd.DataFrame({"day": days}), str(path))

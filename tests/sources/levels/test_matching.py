@@ -70,7 +70,7 @@ def matcher(keys, decimal=".", **options):
         (MONTH, ["5 March 2020", "Mar 5th, 2020", "05MAR2020", "13/03/2020", "3/13/2020"], 2),
         (MONTH, [datetime.date(2020, 3, 5), pd.Timestamp("2020-03-05"), "3/2020"], 2),
         (MONTH, ["05/03/2020"], AMBIGUOUS),
-        (MONTH, ["2020", "2020-02-30", "5/3/20", "2021-01-01", "soon"], NO_LEVEL),
+        (MONTH, ["2020", "2020-02-30", "5/3/19", "2021-01-01", "soon"], NO_LEVEL),
         (YEAR, ["05/03/2020", 2020, 2020.0], 1),
     ],
 )

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from hushtab.errors import DataError
-from hushtab.sources.formats import delimited
 from hushtab.sources.formats.batch import locate
+from hushtab.sources.formats.text import delimited
 from hushtab.sources.levels import notation
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, tidied

@@ -1,27 +1,30 @@
 """`hushtab init`: a commented spec, from a header, and from labels or rows declared public."""
 
-import math
+import os
 import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tomlkit
 
 from hushtab.cli import output
+from hushtab.cli.drafts import dictionaries, levels
 from hushtab.cli.drafts.headers import column_names, texts_of
-from hushtab.sources.formats import files, surveys
-from hushtab.sources.levels import notation
-from hushtab.sources.levels.matching import BLANK_WORDS
-from hushtab.spec.columns.calendar import year_of
+from hushtab.cli.drafts.levels import Draft
+from hushtab.sources.formats import codebooks, files
+from hushtab.sources.formats.batch import SEVERAL
+from hushtab.sources.formats.packages import surveys
+from hushtab.sources.formats.text import fixed_width
 from hushtab.spec.schema import InputKeys
-from hushtab.spec.text import as_text, fold, whole_number
+from hushtab.spec.text import fold
 
-_MOST_LISTED = 200
-_WIDEST_RANGE = 150
 _MOST_TALLIED = 100_000
-_OTHER = "Other or not stated"
+_AMOUNT_WORDS = re.compile(
+    r"(^|[^a-z])(income|earnings?|wages?|salary|pay|costs?|price|amount|charges?|spend(ing)?|rent"
+    r"|revenue|balance|expenditure)($|[^a-z])",
+    re.IGNORECASE,
+)
 
 _OPENING = """\
 # A draft spec. Check every line: the spec is published with the release.
@@ -41,12 +44,18 @@ _WHY_NO_LEVELS = """\
 #   { min = 0, max = 99 }
 #   { edges = [0, 25000, 50000, inf] }
 #   { dates = "year", min = 2000, max = 2025 }
+#   { ticks = ["Bus", "Cycle", "Walk"] }, for tick all that apply
 # Add other = "Not stated" to keep rows that have a blank or any other value.
 """
 _WHY_NO_LABELS = (
     "Value labels were not copied: programs often make them from the rows, so a label can reveal "
     "the one person who has it. If this file's labels are a public codebook, add --codebook."
 )
+_MEASURES = """
+# These look like amounts. For sums, means and medians, give each loose public bounds, and ask a
+# table for statistics = ["mean(name)"].
+# [measures]
+"""
 _CLOSING = """
 [[tables]]
 all = {order}  # every {order}-way table; or name one with by = ["first column", "second column"]
@@ -54,48 +63,64 @@ all = {order}  # every {order}-way table; or name one with by = ["first column",
 
 
 def draft(
-    path: Path, options: InputKeys, public: bool, codebook: bool = False, has_header: bool = False
+    path: Path,
+    options: InputKeys,
+    public: bool,
+    codebook: bool = False,
+    has_header: bool = False,
+    dictionary: Path | None = None,
 ) -> str:
     """Give the text of a spec. Each switch is the user's word that a part of the file is public."""
     path = files.paths_in([path])[0]
-    header = column_names(path, options, public, vouched=has_header)
-    labels = {}
-    if files.reader_for(path) is surveys:
-        if public or codebook:
-            labels = surveys.value_labels(path, options)
-        else:
-            output.warn(_WHY_NO_LABELS)
-    keys = {name: _from_labels(labels[name]) for name in header if labels.get(name)}
-    notes = []
-    if keys:
+    if dictionaries.is_ddi(path) or dictionaries.is_redcap(files.header_of(path, options)):
+        own = _with_layout(InputKeys(), path, path.with_suffix(".dat"))
+        return _text(own, dictionaries.drafts_in(path), ["Levels come from the codebook."])
+    described = {} if dictionary is None else dictionaries.drafts_in(dictionary)
+    if dictionary is not None:
+        options = _with_layout(options, dictionary, path)
+        named = set(map(fold, files.header_of(path, options)))
+        has_header |= len(named & set(map(fold, described))) > min(1, len(named) - 1)
+    names = column_names(path, options, public, vouched=has_header)
+    labels = _labels(path, options, is_public=public or codebook)
+    drafts = {name: levels.from_labels(labels[name]) for name in names.usable if labels.get(name)}
+    notes = list(names.notes)
+    if drafts:
         notes.append(
-            "# Labelled levels come from the file's value labels. Check that none is left out.\n"
+            "Labelled levels come from the file's value labels. Check that none is left out."
         )
     if public:
-        tallies = _tallies(path, header, options)
-        keys = {name: found for name in header if (found := _from_values(tallies[name]))} | keys
-        notes.append("# Levels below come from the rows of a file that you declared public.\n")
-    lines = [
-        f"{_key(name)} = {_inline(keys[name])}\n"
-        if name in keys
-        else f"# {_key(name)} = {{ values = [] }}\n"
-        for name in header
-    ]
-    given = options.model_dump(exclude_defaults=True)
-    report = ["\n[input]\n", *(f"{key} = {_toml(value)}\n" for key, value in given.items())]
-    parts = [_OPENING, *(report if given else []), "\n[columns]\n", _WHY_NO_LEVELS, *notes, *lines]
-    return "".join(parts) + _CLOSING.format(order=1 if len(keys) == 1 else 2)
+        tallies = _tallies(path, names.usable, options)
+        drafts = {
+            name: levels.from_rows(own, labels.get(name, {})) for name, own in tallies.items()
+        }
+        notes.append("Levels below come from the rows of a file that you declared public.")
+    drafts = {name: drafts.get(name) or _by_name(name) for name in names.usable}
+    for question, items in names.questions.items():
+        drafts = _with_question(drafts, question, items, tallies[question] if public else None)
+    if described:
+        notes.append("Where the codebook describes a column, its levels come from there.")
+    return _text(options, _with_described(drafts, described), notes)
 
 
-def _from_labels(labels: dict[Any, str]) -> dict[str, Any]:
-    codes = [int(c) if isinstance(c, float) and c.is_integer() else c for c in sorted(labels)]
-    codes = [code for code in codes if fold(as_text(code))]
-    uses = Counter(fold(labels[code]) for code in codes) + Counter(["", fold(_OTHER)])
-    names = [
-        labels[c] if uses[fold(labels[c])] == 1 and labels[c].strip() else f"{labels[c]} ({c})"
-        for c in codes
-    ]
-    return {"values": codes, "labels": names, "other": _OTHER}
+def _with_layout(options: InputKeys, dictionary: Path, data: Path) -> InputKeys:
+    """Name a codebook in [input], if it says where the columns of this file are."""
+    if options.names or options.widths or not dictionaries.is_ddi(dictionary):
+        return options
+    place = os.path.relpath(dictionary, data.parent)
+    laid_out = options.model_copy(update={"dictionary": Path(place).as_posix()})
+    has_places = any(own.place for own in codebooks.variables_in(dictionary))
+    is_fixed = not data.exists() or files.reader_for(data, laid_out) is fixed_width
+    return laid_out if has_places and is_fixed else options
+
+
+def _labels(path: Path, options: InputKeys, is_public: bool) -> dict[str, dict[Any, str]]:
+    if files.reader_for(path, options) is not surveys:
+        return {}
+    if not is_public:
+        output.warn(_WHY_NO_LABELS)
+        return {}
+    with files.opened(path, options) as (_, plain, own):
+        return surveys.value_labels(plain, own)
 
 
 def _tallies(path: Path, header: list[str], options: InputKeys) -> dict[str, Counter[str]]:
@@ -107,46 +132,68 @@ def _tallies(path: Path, header: list[str], options: InputKeys) -> dict[str, Cou
     return tallies
 
 
-def _from_values(tally: Counter[str]) -> dict[str, Any] | None:
-    spellings: dict[str, str] = {}
-    for text, _ in tally.most_common():
-        if fold(text) not in {*BLANK_WORDS, fold(_OTHER)} - {"none"}:
-            spellings.setdefault(fold(text), text.strip())
-    numbers = {key: found[0] for key in spellings if (found := notation.numbers(key))}
-    coded = any(re.match(r"0\d", key) for key in spellings)
-    if not coded and len(numbers) > 12 and len(numbers) >= 0.9 * len(spellings):
-        return _numeric(np.array(list(numbers.values()))) | {"other": _OTHER}
-    years = [year_of(day) for key in spellings for day, _ in notation.spans(key, None)[:1]]
-    if years and not numbers and len(years) >= 0.9 * len(spellings):
-        return {"dates": "year", "min": min(years), "max": max(years), "other": _OTHER}
-    if not 0 < len(spellings) <= _MOST_LISTED:
-        return None
-    order = sorted(spellings, key=lambda key: (numbers.get(key, math.inf), key))
-    wholes = [whole_number(key) for key in order]
-    plain = not coded and None not in wholes and len(set(wholes)) == len(wholes)
-    return {"values": wholes if plain else [spellings[key] for key in order], "other": _OTHER}
+def _by_name(name: str) -> Draft:
+    return Draft(None, dictionaries.UNKNOWN_BOUNDS if _AMOUNT_WORDS.search(name) else None)
 
 
-def _numeric(values: np.ndarray) -> dict[str, Any]:
-    values = values[np.isfinite(values)]
-    if (values % 1 == 0).all() and np.ptp(values) <= _WIDEST_RANGE and abs(values).max() < 1e15:
-        return {"min": int(values.min()), "max": int(values.max())}
-    inner = {float(f"{edge:.2g}") for edge in np.quantile(values, np.arange(1, 10) / 10)}
-    return {"edges": sorted({0.0 if values.min() >= 0 else -math.inf, *inner, math.inf})}
+def _with_question(
+    drafts: dict[str, Draft], question: str, items: dict[str, str], tally: Counter[str] | None
+) -> dict[str, Draft]:
+    """Keep a question that has a column for each answer, or else the items of its grid.
+
+    `items` has each item's label by its name. Only public rows can say which of the two it is.
+    """
+    if tally is None:
+        shown = _toml(list(items.values()))
+        remark = f"a column for each of {shown}: list those as values or ticks, or use its items"
+        return drafts | {question: Draft(remark=remark)}
+    known = set(map(fold, items.values()))
+    parts = [(fold(part), n) for text, n in tally.items() for part in text.split(SEVERAL) if part]
+    if 2 * sum(n for part, n in parts if part in known) <= sum(n for _, n in parts):
+        return {name: own for name, own in drafts.items() if name != question}
+    is_list = any(len(known & set(map(fold, text.split(SEVERAL)))) > 1 for text in tally)
+    answers = list({fold(label): label for label in items.values()}.values())
+    keys = {"ticks": answers} if is_list else {"values": answers, "other": levels.OTHER}
+    return {n: own for n, own in drafts.items() if n not in items} | {question: Draft(keys)}
+
+
+def _with_described(drafts: dict[str, Draft], described: dict[str, Draft]) -> dict[str, Draft]:
+    """Put a codebook's drafts in their columns' places. REDCap names a tick question___option."""
+    by_name = {fold(name): (name, own) for name, own in described.items()}
+    found = {}
+    for name, own in drafts.items():
+        title, public = by_name.get(fold(name)) or by_name.get(
+            fold(name).split("___")[0], (name, own)
+        )
+        found[title] = public if public.keys or public.remark or not own.keys else own
+    return found
+
+
+def _text(options: InputKeys, drafts: dict[str, Draft], notes: list[str]) -> str:
+    given = options.model_dump(exclude_defaults=True)
+    reading = ["\n[input]\n", *(f"{key} = {_toml(value)}\n" for key, value in given.items())]
+    parts = [_OPENING, *(reading if given else []), "\n[columns]\n", _WHY_NO_LEVELS]
+    parts += [f"# {note}\n" for note in notes]
+    for name, own in drafts.items():
+        line = f"{_key(name)} = {_toml(own.keys or {'values': []})}"
+        parts += ["" if own.keys else "# ", line, f"  # {own.remark}" * bool(own.remark), "\n"]
+    measures = [f"# {_key(n)} = {_toml(own.measure)}\n" for n, own in drafts.items() if own.measure]
+    columns = sum(len(own.keys.get("ticks", [0])) for own in drafts.values() if own.keys)
+    closing = _CLOSING.format(order=1 if columns == 1 else 2)
+    return "".join([*parts, *([_MEASURES, *measures] if measures else []), closing])
 
 
 def _key(name: str) -> str:
     return _escaped(tomlkit.key(name).as_string())
 
 
-def _inline(keys: dict[str, Any]) -> str:
-    """Write an inline table with spaces inside its braces, which tomlkit leaves out."""
-    return "{ " + ", ".join(f"{key} = {_toml(value)}" for key, value in keys.items()) + " }"
-
-
 def _toml(value: Any) -> str:
-    if isinstance(value, list):  # 25000 reads better than 25000.0
-        value = [int(x) if _is_whole_float(x) else x for x in value]
+    """Write a value on one line. A table has spaces inside its braces, which tomlkit leaves out."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(key)} = {_toml(own)}" for key, own in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    value = int(value) if _is_whole_float(value) else value  # 25000 reads better than 25000.0
     return _escaped(tomlkit.item(value).as_string())
 
 

@@ -5,16 +5,21 @@ No message here quotes a cell.
 """
 
 import csv
+import json
 import re
 from collections import Counter
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from hushtab.cli import output
 from hushtab.errors import DataError
-from hushtab.sources.formats import delimited, files, json_lines, parquet, surveys, text_files
+from hushtab.sources.formats import files, parquet
 from hushtab.sources.formats.batch import Cells
-from hushtab.sources.levels import notation
+from hushtab.sources.formats.headings import Headings
+from hushtab.sources.formats.packages import surveys
+from hushtab.sources.formats.text import delimited, fixed_width, json_lines, text_files
+from hushtab.sources.levels import dates, notation
 from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold
@@ -25,12 +30,80 @@ _NO_ANSWER = {*BLANK_WORDS, "unknown", "refused", "missing", "not stated", "?", 
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
-def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) -> list[str]:
-    """List the usable names. `vouched` is the user's word that the first row is the header."""
-    reader = files.reader_for(path)
-    header = [name.strip() for name in options.names or files.header_of(path, options)]
-    if options.names or reader in (parquet, surveys):
-        return _usable(header, path)
+class Names(NamedTuple):
+    """The names that a spec can use, and notes on those that it cannot.
+
+    `questions` has those with several columns: each one's items, and their labels.
+    """
+
+    usable: list[str]
+    questions: dict[str, dict[str, str]]
+    notes: list[str]
+
+
+def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) -> Names:
+    """Give a file's names. `vouched` is the user's word that the first row is the header."""
+    headings = Headings(options.names) if options.names else files.headings_of(path, options)
+    header = [name.strip() for name in headings.top]
+    if not _is_sure(headings, path, options):
+        header = _vetted(header, path, options, public, vouched)
+    usable = _usable(header, path)
+    questions = _questions(headings, usable)
+    notes = _notes(header, headings)
+    for note in notes:
+        output.warn(note)
+    return Names([n for own in usable for n in (own, *questions.get(own, ()))], questions, notes)
+
+
+def _is_sure(headings: Headings, path: Path, options: InputKeys) -> bool:
+    """Say whether the format, the user or a survey tool's own names mark the header."""
+    reader = files.reader_for(path, options)
+    is_described = reader is fixed_width and not options.widths
+    is_given = options.names or options.header_rows or is_described
+    return bool(is_given) or reader in (parquet, surveys) or headings.has_own_names
+
+
+def _questions(headings: Headings, usable: list[str]) -> dict[str, dict[str, str]]:
+    """Name an item by its label alone, if nothing else in the header has that."""
+    uses = Counter(map(fold, [*headings.top, *(label for _, label in headings.items.values())]))
+    found: dict[str, dict[str, str]] = {}
+    for at in (at for run in headings.groups.values() for at in run if at in headings.items):
+        question, label = headings.items[at]
+        if question in usable and fold(label) != "response":
+            name = label if uses[fold(label)] == 1 else f"{question} - {label}"
+            found.setdefault(question, {})[name] = label
+    first_labels = (headings.items.get(first, ("", "")) for first in headings.groups)
+    plain = {question for question, label in first_labels if fold(label) == "response"}
+    return {question: items for question, items in found.items() if question not in plain}
+
+
+def _notes(header: list[str], headings: Headings) -> list[str]:
+    places: dict[str, list[int]] = {}
+    grouped = {at for run in headings.groups.values() for at in run[1:]}
+    for at in (at for at in range(len(header)) if at not in grouped):
+        places.setdefault(fold(header[at]), []).append(at + 1)
+    notes = [
+        f"{json.dumps(header[own[0] - 1])} is the name of columns {_some(own)}, so it was left "
+        "out. Rename all but one."
+        for name, own in places.items()
+        if name and len(own) > 1
+    ]
+    if blank := places.get(""):
+        subject = f"Column {blank[0]} has" if len(blank) == 1 else f"Columns {_some(blank)} have"
+        notes.append(f"{subject} no name. If the header has two rows, add --header-rows 2.")
+    return notes
+
+
+def _some(numbers: list[int]) -> str:
+    *first, last = [*map(str, numbers[:10]), *(["more"] * (len(numbers) > 10))]
+    return f"{', '.join(first)} and {last}"
+
+
+def _vetted(
+    header: list[str], path: Path, options: InputKeys, public: bool, vouched: bool
+) -> list[str]:
+    """Give a row that nothing marks as the header, unless it may be a record."""
+    reader = files.reader_for(path, options)
     if reader is json_lines:
         if not public and not vouched:
             _caution("The names are the keys of the first record.")
@@ -43,7 +116,7 @@ def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) ->
         _caution("The first line, below any title, was taken for the header.")
     else:
         raise _doubtful(path)
-    return _usable(header, path)
+    return header
 
 
 def texts_of(cells: Cells) -> list[str]:
@@ -102,7 +175,7 @@ def _is_first_row(header: list[str], path: Path, options: InputKeys) -> bool:
 
 def _lone_name(path: Path, options: InputKeys) -> list[str]:
     """Read the header of a file of one column, in which a later record holds a separator."""
-    if files.reader_for(path) is delimited:
+    if files.reader_for(path, options) is delimited:
         with text_files.text_file(path, options.encoding, has_header=True).open_text() as file:
             line = text_files.mended(next(islice(file, options.skip, None))).strip()
         if line and not line.lower().startswith("sep="):
@@ -113,7 +186,7 @@ def _lone_name(path: Path, options: InputKeys) -> list[str]:
 def _is_figure(text: str) -> bool:
     """Say whether text is a number, a date, or something like "90+"."""
     has_only_digits = any(map(str.isdigit, text)) and not any(map(str.isalpha, text))
-    is_date = any(map(str.isdigit, text)) and bool(notation.spans(fold(text), None))
+    is_date = any(map(str.isdigit, text)) and bool(dates.spans(fold(text), None))
     return has_only_digits or is_date or bool(notation.numbers(fold(text)))
 
 
@@ -134,5 +207,6 @@ def _doubtful(path: Path) -> DataError:
     return DataError(
         f"The first line of {path} may be a person's record and not a header, so nothing was "
         "drafted. If it is the header, add --header. If there is none, give the columns with "
-        "--names a,b,c. Pass over a title with --skip."
+        "--names a,b,c, and for records of fixed width --widths 4,5,2. Pass over a title with "
+        "--skip."
     )

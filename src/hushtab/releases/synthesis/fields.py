@@ -60,7 +60,11 @@ def _typed(sheet: Sheet) -> Iterator[Field]:
     areas = [at for at in sheet.columns if spec.columns[at].field == spec.columns[at].name]
     for at in sorted({*typist.columns, *areas}):
         column = spec.columns[at]
-        if isinstance(column.kind, Dates):
+        if column.tick:
+            own = [n for n in sheet.columns if spec.columns[n].field == column.field]
+            options = {n: spec.columns[n] for n in own if spec.columns[n].tick}
+            yield Field(column.field, partial(_ticks, options))
+        elif isinstance(column.kind, Dates):
             yield Field(column.field, partial(_dates, at))
         elif isinstance(column.kind, Bands) and at in typist.columns:
             is_whole = typist.digits(column.field) == 0 and _has_whole_numbers(column.kind)
@@ -99,6 +103,14 @@ def _listed(column: Column, at: int) -> Field:
     array = pa.array([*values, None])
     is_listed = isinstance(column.kind, Categories) or column.levels[:1] != column.values[:1]
     return Field(column.field, partial(_of_levels, array.take, at), labels if is_listed else {})
+
+
+def _ticks(options: Mapping[int, Column], piece: Piece) -> pa.Array:
+    """List the options that each row ticks. With none it is blank."""
+    lists = np.full(len(piece), "", object)
+    for at, column in options.items():
+        lists[piece.rows.levels[at] == 1] += f"; {as_text(column.tick[0])}"
+    return pa.array([own[2:] or None for own in lists], pa.string())
 
 
 def _dates(at: int, piece: Piece) -> pa.Array:

@@ -1,15 +1,18 @@
 """What every reader yields, and how the spec's columns are found in a header."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hushtab.errors import DataError, suggestion
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.schema import Period
 from hushtab.spec.text import as_text, fold, unguarded
 
 Cells = Any  # an Arrow array, or a list of Python values of any mix of types
+DateReader = Callable[[float, Period], object]  # a number's date, or the text of its period
 
+SEVERAL = "\x1f"  # parts the answers to one question, where a file has a column for each
 _CELLS_IN_A_BATCH = 4_000_000
 
 
@@ -29,9 +32,19 @@ class Finding(NamedTuple):
     rows: int = 1
 
 
+class Missing(NamedTuple):
+    """The code behind each missing value of a statistical package, by row, and any labels."""
+
+    codes: Mapping[int, Any]
+    labels: Mapping[Any, str]
+
+
 @dataclass(frozen=True)
 class Batch:
-    """Some rows, by field. `decimal` is the mark that the format suggests."""
+    """Some rows, by field. `decimal` is the mark that the format suggests.
+
+    `as_dates` says what a field's numbers mean, if the spec reads it as dates.
+    """
 
     cells: Mapping[str, Cells]
     decimal: str = "."
@@ -39,6 +52,8 @@ class Batch:
     short_rows: int = 0
     findings: Sequence[Finding] = ()
     undecodable: int = 0  # cells that were blanked because their bytes are not text
+    missing: Mapping[str, Missing] = field(default_factory=dict)
+    as_dates: Mapping[str, DateReader] = field(default_factory=dict)
 
 
 class NeedsCareError(Exception):

@@ -2,23 +2,34 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 from hushtab.errors import DataError
-from hushtab.sources.formats import delimited, json_lines, parquet, surveys, text_files, workbooks
+from hushtab.sources.formats import parquet, workbooks
 from hushtab.sources.formats.batch import Batch
+from hushtab.sources.formats.containers import Container, container_of
 from hushtab.sources.formats.databases import refuse_mistyped_url
+from hushtab.sources.formats.headings import Headings
+from hushtab.sources.formats.packages import surveys
+from hushtab.sources.formats.text import delimited, fixed_width, json_lines
 from hushtab.sources.formats.versioned import refuse_versioned_tables
 from hushtab.spec.schema import InputKeys
 
 PathLike = str | os.PathLike[str]
 
-_BY_FIRST_BYTES = {b"PAR1": parquet, b"PK\x03\x04": workbooks, b"\xd0\xcf\x11\xe0": workbooks}
+_BY_FIRST_BYTES = {
+    rb"PAR1": parquet,
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": workbooks,
+    **dict.fromkeys(surveys.FIRST_BYTES.values(), surveys),
+}
+_STREAMED = (delimited, fixed_width, json_lines)
 _BY_SUFFIX = {
     ".parquet": parquet,
+    **dict.fromkeys(surveys.SUFFIXES, surveys),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".ods"), workbooks),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_lines),
 }
@@ -80,24 +91,59 @@ def reader_for(path: Path, options: InputKeys | None = None) -> ModuleType:
 
     Text with no header starts with somebody's record, so there the name alone decides.
     """
-    with _readable(path), path.open("rb") as file:
-        start = file.read(4)
-    if path.suffix.lower() in surveys.SUFFIXES:
-        return surveys
-    is_compressed = path.suffix.lower() in text_files.COMPRESSED_SUFFIXES
-    suffix = (path.with_suffix("") if is_compressed else path).suffix.lower()
+    options = options or InputKeys()
+    named = Container(path).inner_name.suffix.lower()
+    has_header = not (options.names or options.widths or options.dictionary)
+    with _readable(path):
+        container = container_of(path, _shows_format(named, has_header))
+        with container.open() as file:
+            start = file.read(surveys.FIRST_BYTES_LENGTH)
+    suffix = container.inner_name.suffix.lower()
     by_name = _BY_SUFFIX.get(suffix, delimited)
-    has_header = options is None or options.names is None
-    # Many programs give the name .xls to text, so for that name the bytes must decide.
-    if by_name is json_lines or (by_name is delimited and not has_header and suffix != ".xls"):
+    is_described = options.dictionary is not None and suffix not in (".csv", ".tsv", ".tab")
+    if by_name is delimited and (options.widths or is_described):
+        by_name = fixed_width
+    if not _shows_format(suffix, has_header):
         return by_name
-    return _BY_FIRST_BYTES.get(start, by_name)
+    return next((own for mark, own in _BY_FIRST_BYTES.items() if re.match(mark, start)), by_name)
+
+
+def _shows_format(suffix: str, has_header: bool) -> bool:
+    """Say whether a file's first bytes are sure to be nobody's record."""
+    by_name = _BY_SUFFIX.get(suffix, delimited)
+    # Many programs give the name .xls to text, so for that name the bytes must decide.
+    return by_name is not json_lines and (
+        has_header or by_name is not delimited or suffix == ".xls"
+    )
+
+
+@contextmanager
+def opened(path: Path, options: InputKeys) -> Iterator[tuple[ModuleType, Path, InputKeys]]:
+    """Give a file's reader, and the path and options to call it with."""
+    with _readable(path):
+        reader = reader_for(path, options)
+        if reader in _STREAMED:
+            yield reader, path, options
+            return
+        if options.catalog is not None:  # it is beside the packed file, and not the copy
+            catalog = str(path.absolute().parent / options.catalog)
+            options = options.model_copy(update={"catalog": catalog})
+        with container_of(path, has_header=True).unpacked() as plain:
+            yield reader, plain, options
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
     """Give the names of a file's columns, whatever its format."""
-    with _readable(path):
-        return reader_for(path, options).header_of(path, options)
+    with opened(path, options) as (reader, plain, own):
+        return reader.header_of(plain, own)
+
+
+def headings_of(path: Path, options: InputKeys) -> Headings:
+    """Give a file's header. Only text and worksheets can have one of several rows."""
+    with opened(path, options) as (reader, plain, own):
+        if reader in (delimited, workbooks):
+            return reader.headings_of(plain, own)
+        return Headings(reader.header_of(plain, own))
 
 
 def read(
@@ -105,12 +151,11 @@ def read(
 ) -> Iterator[Batch]:
     """Yield every file's rows, adding to `notes` how each file was read."""
     for path in paths:
-        with _readable(path):
-            reader = reader_for(path, options)
+        with opened(path, options) as (reader, plain, own):
             if reader is delimited:  # the only format with both a quick and a careful reader
-                how, batches = delimited.read(path, fields, options, careful)
+                how, batches = delimited.read(plain, fields, own, careful)
             else:
-                how, batches = reader.read(path, fields, options)
+                how, batches = reader.read(plain, fields, own)
             notes.append(f"{path}: {how}")
             yield from batches
 

@@ -1,10 +1,13 @@
 """Rows of cells under a header, as CSV files and worksheets have them."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from hushtab.sources.formats.batch import Fault, Finding, batch_rows
+from hushtab.sources.formats.headings import NO_RESPONDENT, Headings
 from hushtab.spec.text import fold
 
 HEADER_SEARCH = 100
@@ -12,6 +15,11 @@ TOO_MANY_FIELDS = Fault(
     "had more fields than the header, left out. Put quotes around any value that holds the "
     "separator"
 )
+TOTAL = Fault(
+    'had "Total" in the first column, and then only numbers, left out: a total depends on '
+    "everyone. If they are people, declare that column"
+)
+TOTAL_WORDS = re.compile(r" *(?i:grand |sub-?)?([Tt]otals?|TOTALS?):? *")
 
 Numbered = tuple[int, Sequence[Any] | Fault]  # a line's number, and its row or what is wrong
 
@@ -32,26 +40,67 @@ def is_empty(row: Sequence[Any]) -> bool:
     return True
 
 
+def margin_of(header: Sequence[str], positions: Sequence[int]) -> list[int]:
+    """List where a total or a note would be labelled: the first named column, or before it.
+
+    In a column that is read, Total may be a level.
+    """
+    first_named = next((at for at, name in enumerate(header) if name.strip()), 0)
+    return [at for at in range(first_named + 1) if at not in positions]
+
+
+def label_in(row: Sequence[Any], margin: Sequence[int], words: re.Pattern[str]) -> int | None:
+    """Give the place of a row's first filled cell, if that is in the margin and has these words."""
+    for at in margin:
+        if at < len(row) and isinstance(row[at], str) and words.fullmatch(row[at]):
+            return at if is_empty(row[:at]) else None
+    return None
+
+
+def is_total(row: Sequence[Any], margin: Sequence[int]) -> bool:
+    """Say whether a row has "Total" in the margin, and no other words."""
+    at = label_in(row, margin, TOTAL_WORDS)
+    return at is not None and not any(
+        isinstance(cell, str) and any(map(str.isalpha, cell)) for cell in row[at + 1 :]
+    )
+
+
 def first_wide_row(rows: Sequence[Sequence[str]]) -> int:
-    """Find the header when its names are unknown: below any titles, which fill one cell."""
+    """Find the header when its names are unknown: below any titles.
+
+    A title fills one cell, or else fewer than most rows do: half as many, or above an empty row.
+    """
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    return max(range(len(rows)), key=lambda at: min(filled[at], 2))
+    for at in (at for at, own in enumerate(filled) if own > 1):
+        usual = median_low([own for own in filled[at + 1 :] if own > 1] or [0])
+        stands_apart = filled[at + 1 : at + 2] == [0] or 2 * filled[at] <= usual
+        is_title = filled[at] < usual and stands_apart
+        if not is_title or Headings.of([rows[at]], None).is_of_a_survey_tool:
+            return at
+    return filled.index(max(filled))
+
+
+def declared_start(rows: Sequence[Sequence[Any]], count: int) -> int:
+    """Find the first of `count` header rows: a survey tool's row of names, or the first filled."""
+    filled = [at for at, row in enumerate(rows) if not is_empty(row)][:count]
+    marked = (at for at in filled if Headings.of([rows[at]], None).is_of_a_survey_tool)
+    return next(marked, filled[0] if filled else 0)
 
 
 def columns_of(
-    rows: Iterable[Numbered],
-    header: Sequence[Any],
-    positions: Sequence[int],
-    where: str,
+    rows: Iterable[Numbered], headings: Headings, positions: Sequence[int], where: str
 ) -> Iterator[Block]:
     """Yield the chosen columns in blocks.
 
-    Rows come with their line numbers. Empty rows, and repeats of the header, are not records.
+    Rows come with their line numbers. Empty rows, repeats of the header and totals are not records.
     """
+    header = headings.top
     width = len(header)
     first = positions[0]
-    first_name = str(header[first]).lstrip(" ")
-    names = [fold(str(name)) for name in header]
+    first_name = header[first].lstrip(" ")
+    names = [fold(name) for name in header]
+    may_have_headings = headings.is_of_a_survey_tool
+    margin = margin_of(header, positions)
     numbered = iter(rows)
     while block := list(islice(numbered, min(50_000, batch_rows(width) // 4))):
         records = []
@@ -61,15 +110,18 @@ def columns_of(
             if isinstance(row, Fault):
                 findings.append(Finding(row, f"{where}, line {line}"))
                 continue
-            if is_empty(row):
-                continue
-            if len(row) > width and not is_empty(row[width:]):
-                findings.append(Finding(TOO_MANY_FIELDS, f"{where}, line {line}"))
+            if is_empty(row) or (may_have_headings and headings.is_heading(row)):
                 continue
             if len(row) < width:
                 row = [*row, *[""] * (width - len(row))]
                 short = short + 1
             same_start = str(row[first]).lstrip(" ") == first_name
-            if not same_start or [fold(str(cell)) for cell in row[:width]] != names:
+            if len(row) > width and not is_empty(row[width:]):
+                findings.append(Finding(TOO_MANY_FIELDS, f"{where}, line {line}"))
+            elif margin and is_total(row, margin):
+                findings.append(Finding(TOTAL, f"{where}, line {line}"))
+            elif may_have_headings and headings.may_be_heading(row):
+                findings.append(Finding(NO_RESPONDENT, f"{where}, line {line}"))
+            elif not same_start or [fold(str(cell)) for cell in row[:width]] != names:
                 records.append(row)
         yield Block([[row[at] for row in records] for at in positions], short, findings)

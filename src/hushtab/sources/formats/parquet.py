@@ -54,6 +54,11 @@ def _batches(path: Path, names: dict[str, str], partitions: dict[str, str]) -> I
     stored = [name for name in dict.fromkeys(names.values()) if name not in partitions]
     try:
         with path.open("rb") as source:
+            zones = {
+                own.name: own.type.tz
+                for own in pq.read_schema(source)
+                if pa.types.is_timestamp(own.type) and own.type.tz
+            }
             file = pq.ParquetFile(
                 source,
                 metadata=_without_arrow_types(pq.read_metadata(source)),
@@ -66,7 +71,7 @@ def _batches(path: Path, names: dict[str, str], partitions: dict[str, str]) -> I
                 columns = {name: _constant(text, len(rows)) for name, text in partitions.items()}
                 undecodable = 0
                 for name in stored:
-                    column = _plain(rows.column(name), is_uuid=name in uuids)
+                    column = _plain(rows.column(name), name in uuids, zones.get(name))
                     columns[name] = _without_odd_bytes(column)
                     undecodable += columns[name].null_count - column.null_count
                 cells = {field: columns[name] for field, name in names.items()}
@@ -82,7 +87,7 @@ def _constant(text: str, rows: int) -> pa.Array:
 def _without_arrow_types(metadata: Any) -> Any:
     """Hide the Arrow types that the writer noted, so that columns have Parquet's own.
 
-    Arrow would fail on an odd byte while restoring a categorical, and would restore time zones.
+    Arrow would fail on an odd byte while restoring a categorical.
     """
     import pyarrow.parquet as pq
 
@@ -92,7 +97,9 @@ def _without_arrow_types(metadata: Any) -> Any:
     return pq.read_metadata(io.BytesIO(renamed))
 
 
-def _plain(cells: pa.Array, is_uuid: bool) -> pa.Array:
+def _plain(cells: pa.Array, is_uuid: bool, zone: str | None) -> pa.Array:
+    if zone is not None and pa.types.is_timestamp(cells.type):
+        return cells.view(pa.timestamp(cells.type.unit, zone))
     if isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
     if is_uuid:

@@ -1,72 +1,154 @@
 """Excel and OpenDocument workbooks."""
 
-from collections.abc import Iterator
+import datetime
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hushtab.errors import DataError, suggestion
 from hushtab.sources.formats import grids
-from hushtab.sources.formats.batch import Batch, Fault, fields_named, locate
-from hushtab.spec.schema import InputKeys
+from hushtab.sources.formats.batch import Batch, Fault, Finding
+from hushtab.sources.formats.excel_tables import Table, declarations_of
+from hushtab.sources.formats.headings import UNKNOWN_HEADINGS, Headings, by_field, positions_in
+from hushtab.spec.columns import calendar
+from hushtab.spec.schema import InputKeys, Period
 from hushtab.spec.text import as_text
 
 Rows = list[list[Any]]
 
 _OUT_OF_RANGE = Fault("had a date or a duration too large to read, left out")
+_BELOW_THE_TABLE = Fault(
+    "lay below the end of the Excel table, left out. If they are people, stretch it over them"
+)
+_A_NOTE = Fault("held only a note in the first column, left out. If they are people, declare it")
+_NOTE = re.compile(
+    r"\s*((sources?|notes?|footnotes?)\s*[0-9]*:|[*\u2020]|(\S+\s+){5}\S).*", re.I | re.S
+)
+# Smaller and larger numbers are read as years, or as dates such as 20240305.
+_SERIALS = range(10_000, 100_000)
 
 
 class _UnreadableRow(list[Any]):
     """Blanks that keep the place of a row which the library could not convert."""
 
 
+@dataclass(frozen=True)
+class _Sheet:
+    """A sheet, its header, and the number of rows before its data."""
+
+    name: str
+    rows: Rows
+    headings: Headings
+    first: int
+
+
 def header_of(path: Path, options: InputKeys) -> list[str]:
-    """Give the names of the columns of the first sheet that has rows."""
-    rows = next((rows for _, rows in _sheets(path, options) if rows), [])
-    candidates = [[as_text(cell) for cell in row] for row in rows[options.skip :][:100]]
-    return candidates[grids.first_wide_row(candidates)] if candidates else []
+    """Give the names of the columns."""
+    return list(headings_of(path, options).top)
+
+
+def headings_of(path: Path, options: InputKeys) -> Headings:
+    """Give the header of the first sheet that has rows: that of its table, if it has one."""
+    name, rows = next((sheet for sheet in _sheets(path, options) if sheet[1]), ("", []))
+    top = [[as_text(cell) for cell in row] for row in rows[options.skip :][: grids.HEADER_SEARCH]]
+    if not top or options.header_rows is not None:
+        return _header(rows, [], options)[0]
+    tabled = [own.header_row - options.skip for own in declarations_of(path).tables.get(name, ())]
+    at = min((at for at in tabled if 0 <= at < len(top)), default=grids.first_wide_row(top))
+    return Headings.of(top[at:], None)
 
 
 def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterator[Batch]]:
     """Find the sheet with the spec's columns. Say which it is, and give its rows in batches."""
-    sheets = [
-        (name, rows, *_header(rows, fields, options)) for name, rows in _sheets(path, options)
-    ]
-    sheets = [sheet for sheet in sheets if sheet[1]] or sheets
-    name, rows, header, first = max(sheets, key=lambda s: (fields_named(fields, s[2]), -s[3]))
+    sheet = _sheet_with(path, fields, options)
+    where = f'{path}, sheet "{sheet.name}"'
+    places = sheet.headings.places(fields, where)
+    positions = positions_in(places)
+    declared = declarations_of(path)
+    table = _table_of(declared.tables.get(sheet.name, ()), sheet, positions)
+    blocks = grids.columns_of(_records(sheet, table, positions), sheet.headings, positions, where)
+    as_dates = dict.fromkeys(fields, partial(_serial, declared.counts_from_1904))
+
+    def batches() -> Iterator[Batch]:
+        for block in blocks:
+            yield Batch(by_field(places, block.columns), findings=block.findings, as_dates=as_dates)
+        if sheet.headings.unknown_in(sheet.rows[sheet.first :]):
+            findings = [Finding(UNKNOWN_HEADINGS, f"{where}, under the header", 2)]
+            yield Batch({field: [] for field in fields}, findings=findings)
+
+    end = "" if table is None else f" to row {table.totals}, where its table's records end"
+    return f'sheet "{sheet.name}", data from row {sheet.first + 1}{end}', batches()
+
+
+def _sheet_with(path: Path, fields: list[str], options: InputKeys) -> _Sheet:
+    sheets = [_Sheet(*own, *_header(own[1], fields, options)) for own in _sheets(path, options)]
+    sheets = [own for own in sheets if own.rows] or sheets
+    best = max(sheets, key=lambda own: (own.headings.count_named(fields), -own.first))
+    names = set(best.headings.top) - {""}
     # A codebook names the columns too, but lower down and under another header.
     rivals = [
-        f'"{rival}"'
-        for rival, _, names, start in sheets
-        if _names_all(fields, names) and (start == first or set(names) - {""} == set(header) - {""})
+        f'"{own.name}"'
+        for own in sheets
+        if own.headings.count_named(fields) == len(fields)
+        and (own.first == best.first or set(own.headings.top) - {""} == names)
     ]
     if len(rivals) > 1:
         raise DataError(
             f"{path}: sheets {', '.join(rivals)} all have the spec's columns. Choose one with "
             'sheet = "..." under [input].'
         )
-    where = f'{path}, sheet "{name}"'
-    positions = locate(fields, header, where)
-    records = (_OUT_OF_RANGE if isinstance(row, _UnreadableRow) else row for row in rows[first:])
-    blocks = grids.columns_of(enumerate(records, first + 1), header, positions, where)
-    return f'sheet "{name}", data from row {first + 1}', (
-        Batch(dict(zip(fields, block.columns, strict=True)), findings=block.findings)
-        for block in blocks
-    )
+    return best
 
 
-def _names_all(fields: list[str], header: list[Any]) -> bool:
-    return fields_named(fields, header) == len(fields)
-
-
-def _header(rows: Rows, fields: list[str], options: InputKeys) -> tuple[list[Any], int]:
+def _header(rows: Rows, fields: list[str], options: InputKeys) -> tuple[Headings, int]:
     """Give the header, and the number of rows before the data."""
     if options.names is not None:
-        return options.names, options.skip
-    candidates = range(options.skip, min(len(rows), options.skip + grids.HEADER_SEARCH))
-    if not candidates:
-        return [], 0
-    best = max(candidates, key=lambda at: fields_named(fields, rows[at]))
-    return rows[best], best + 1
+        return Headings(options.names), options.skip
+    top = rows[options.skip : options.skip + grids.HEADER_SEARCH]
+    if not top:
+        return Headings([]), 0
+    count = options.header_rows
+    starts = range(len(top)) if count is None else [grids.declared_start(top, count)]
+    found = {at: Headings.of(top[at:], count) for at in starts}
+    best = max(found, key=lambda at: found[at].count_named(fields))
+    return found[best], options.skip + best + 1 + len(found[best].below)
+
+
+def _table_of(tables: Sequence[Table], sheet: _Sheet, positions: list[int]) -> Table | None:
+    """Find the Excel table that the columns are in."""
+    header_rows = range(sheet.first - 1 - len(sheet.headings.below), sheet.first)
+    headed = (own for own in tables if own.header_row in header_rows)
+    return next((own for own in headed if any(at in own.columns for at in positions)), None)
+
+
+def _records(sheet: _Sheet, table: Table | None, positions: list[int]) -> Iterator[grids.Numbered]:
+    """Yield the rows that may be people. A table's total row, and notes under it, are not."""
+    margin = grids.margin_of(sheet.headings.top, positions) if table is None else []
+    for at, row in enumerate(sheet.rows[sheet.first :], sheet.first):
+        if table is not None and at >= table.totals:
+            filled = [own for own in table.columns if not grids.is_empty(row[own : own + 1])]
+            is_like_a_record = 2 * len(filled) > len(table.columns) and {*filled} & {*positions}
+            if at >= table.end and is_like_a_record:
+                yield at + 1, _BELOW_THE_TABLE
+        elif isinstance(row, _UnreadableRow):
+            yield at + 1, _OUT_OF_RANGE
+        else:
+            yield at + 1, _A_NOTE if _is_note(row, margin) else row
+
+
+def _is_note(row: list[Any], margin: list[int]) -> bool:
+    at = grids.label_in(row, margin, _NOTE)
+    return at is not None and grids.is_empty(row[at + 1 :])
+
+
+def _serial(counts_from_1904: bool, number: float, period: Period) -> datetime.date | float:
+    """Read the number of a date that has lost its format."""
+    if not _SERIALS.start <= number < _SERIALS.stop:
+        return number
+    return calendar.of_serial(number + 1462 * counts_from_1904) or number
 
 
 def _sheets(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
@@ -93,8 +175,8 @@ def _sheets(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
             yield name, rows
     except CalamineError as error:
         raise DataError(
-            f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it; "
-            "if it has a password, save a copy without one."
+            f"{path} cannot be read as a workbook ({error}). If it has a password, save a copy "
+            "without one."
         ) from None
 
 

@@ -5,13 +5,14 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from hushtab.sources.formats.batch import Batch, Cells
-from hushtab.sources.levels import arrays
+from hushtab.sources.formats.batch import SEVERAL, Batch, Cells
+from hushtab.sources.levels import arrays, declared
 from hushtab.sources.levels.amounts import AmountReader
 from hushtab.sources.levels.coded import Coded, code_type
 from hushtab.sources.levels.keys import KeyReader
 from hushtab.sources.levels.matching import AMBIGUOUS, BLANK, GUESSED, Matcher, plain_value
 from hushtab.sources.levels.report import ColumnReport, ReadReport
+from hushtab.sources.levels.ticks import TickReader
 from hushtab.sources.levels.units import note_float_ids, unit_ids
 from hushtab.sources.levels.value_labels import as_the_spec_has_them
 from hushtab.spec.checked import CheckedSpec
@@ -20,6 +21,7 @@ from hushtab.spec.text import as_text
 from hushtab.support import arrow
 
 _EXAMPLES_A_BATCH = 10_000
+_TOTAL_IDS = ("total", "grand total")  # such a row depends on everyone
 
 
 def blank_report(spec: CheckedSpec) -> ReadReport:
@@ -59,6 +61,9 @@ class Coder:
         self._type = code_type(spec)
         self._matchers: dict[tuple[int, str], Matcher] = {}
         self._columns = spec.columns_of(spec.entity)
+        self._questions: dict[str, list[int]] = {}  # the columns of each list of ticks
+        for at in (at for at in self._columns if spec.columns[at].tick):
+            self._questions.setdefault(spec.columns[at].field, []).append(at)
         self._amounts = [at for at in spec.amounts_of(spec.entity) if not spec.amounts[at].column]
         self._skips_blanks = (
             is_wide and not report.is_parent and bool(self._columns + self._amounts)
@@ -76,17 +81,19 @@ class Coder:
         amounts = self._read_amounts(batch, rows)
         is_filled = ~np.isnan(amounts[self._amounts]).all(axis=0) if self._skips_blanks else None
         keys = {}
+        for options in self._questions.values():
+            self._encode_ticks(options, batch, codes, is_filled)
         for at in self._columns:
             column = spec.columns[at]
-            if not column.discovers:
-                self._encode_column(at, batch, codes[at], is_filled)
-                if (amount := spec.values_of(column.name)) is not None:
-                    amounts[amount] = self._values(at, batch, codes[at])
+            if column.tick:
                 continue
-            labels = batch.value_labels.get(column.field, {})
-            keys[column.name] = KeyReader(column, spec.input).read(
-                batch.cells[column.field], labels
-            )
+            if not column.discovers:
+                cells = self._encode_column(at, batch, codes[at], is_filled)
+                if (amount := spec.values_of(column.name)) is not None:
+                    amounts[amount] = self._values(at, cells, batch.decimal, codes[at])
+                continue
+            cells, labels = declared.cells_of(column, batch, spec.input.labelled)
+            keys[column.name] = KeyReader(column, spec.input).read(cells, labels)
             if is_filled is not None:
                 is_filled |= keys[column.name].is_valid().to_numpy(zero_copy_only=False)
         keep = np.ones(rows, bool) if is_filled is None else self._own_rows(is_filled)
@@ -101,7 +108,7 @@ class Coder:
         self._report.rows_read -= others
         self._report.not_its_own += others
         for column in (self._spec.columns[at] for at in self._columns):
-            if not column.discovers:
+            if not column.discovers and not column.tick:
                 self._report.columns[column.name].blank -= others
         return is_filled
 
@@ -122,33 +129,54 @@ class Coder:
             return None
         for cells in columns:
             note_float_ids(cells, self._report)
-        ids = unit_ids(columns, self._spec.input.missing)
+        ids = unit_ids(columns, [*self._spec.input.missing, *_TOTAL_IDS])
         known = ids.is_valid().to_numpy(zero_copy_only=False)
         self._report.without_unit += int(np.count_nonzero(keep & ~known))
         keep &= known
         return ids
 
-    def _values(self, at: int, batch: Batch, codes: np.ndarray) -> np.ndarray:
+    def _values(self, at: int, cells: Cells, decimal: str, codes: np.ndarray) -> np.ndarray:
         """Give the number of each cell that is in a band, and NaN for the rest."""
         column = self._spec.columns[at]
         assert isinstance(column.kind, Bands)
-        numbers = arrays.numbers(self._matchers[at, batch.decimal], batch.cells[column.field])
+        numbers = arrays.numbers(self._matchers[at, decimal], cells)
         least, most = (np.append(ends, [np.nan] * 2)[codes] for ends in column.kind.spans)
         if column.kind.is_whole:
             is_cut = (numbers > np.floor(numbers)) & ~np.isnan(least)
             self._report.columns[column.name].fractions += int(np.count_nonzero(is_cut))
         return np.minimum(np.fmax(numbers, least), most)
 
+    def _encode_ticks(
+        self, options: list[int], batch: Batch, codes: np.ndarray, is_filled: np.ndarray | None
+    ) -> None:
+        """Code the options of one question. Without `other`, no answer ticks nothing."""
+        columns = [self._spec.columns[at] for at in options]
+        answers = TickReader(columns, self._spec.input).read(batch.cells[columns[0].field])
+        is_blank = (answers.levels(0, keeps_blanks=True) == BLANK)[answers.of_cell]
+        for number, (at, column) in enumerate(zip(options, columns, strict=True)):
+            found = answers.levels(number, keeps_blanks=column.other is not None)
+            codes[at] = np.where(found == BLANK, column.size - 1, found)[answers.of_cell]
+        if is_filled is not None:
+            is_filled |= ~is_blank
+        odd = ColumnReport()
+        for parts, rows in zip(
+            answers.unlisted, np.bincount(answers.of_cell).tolist(), strict=True
+        ):
+            odd.unlisted += rows * bool(parts)
+            odd.examples.update({part[:60]: rows for part in parts})
+        self._report.columns[columns[0].name].add(odd)
+
     def _encode_column(
         self, at: int, batch: Batch, codes: np.ndarray, is_filled: np.ndarray | None
-    ) -> None:
+    ) -> Cells:
+        """Fill in one column's codes, and give the cells that they were read from."""
         column = self._spec.columns[at]
         report = self._report.columns[column.name]
         if (at, batch.decimal) not in self._matchers:
             self._matchers[at, batch.decimal] = Matcher(column, self._spec.input, batch.decimal)
         matcher = self._matchers[at, batch.decimal]
-        cells = batch.cells[column.field]
-        if labels := batch.value_labels.get(column.field):
+        cells, labels = declared.cells_of(column, batch, self._spec.input.labelled)
+        if labels:
             cells, doubts = as_the_spec_has_them(cells, labels, matcher, self._spec.input.labelled)
             report.code_or_label += doubts
         found, index = arrays.levels(matcher, cells)
@@ -167,6 +195,7 @@ class Coder:
             report.add(odd)
             if is_filled is not None:
                 is_filled |= found != BLANK
+        return cells
 
 
 def _oddities(cells: Cells, found: np.ndarray) -> ColumnReport:
@@ -178,7 +207,7 @@ def _oddities(cells: Cells, found: np.ndarray) -> ColumnReport:
             if pa.types.is_dictionary(chosen.type):
                 chosen, rows = arrow.simplified(chosen.dictionary), chosen.indices.take(rows)
             values = arrow.python_values(chosen.take(rows))
-        return [as_text(plain_value(value))[:60] for value in values]
+        return [as_text(plain_value(value))[:60].replace(SEVERAL, " + ") for value in values]
 
     unmatched = np.flatnonzero(found == NO_LEVEL)
     ambiguous = np.flatnonzero((found == AMBIGUOUS) | (found >= GUESSED))

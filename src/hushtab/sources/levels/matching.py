@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.sources.formats.text_files import decoded
-from hushtab.sources.levels import notation
+from hushtab.sources.formats.batch import SEVERAL
+from hushtab.sources.formats.text.text_files import decoded
+from hushtab.sources.levels import dates, notation
 from hushtab.sources.levels.recall import Recall
 from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
@@ -103,6 +104,9 @@ class Matcher:
         return self.level(cell.isoformat().replace("T00:00:00", "").replace("T", " "))
 
     def _of_value(self, cell: str | float | None) -> int:
+        if isinstance(cell, str) and SEVERAL in cell:  # one answer, and maybe some words about it
+            found = [own for part in cell.split(SEVERAL) if (own := self._of_text(part)) >= 0]
+            return found[0] if len(found) == 1 else NO_LEVEL
         if cell is None or isinstance(cell, str):
             return self._of_text(cell or "")
         if isinstance(cell, bool):
@@ -145,5 +149,11 @@ class Matcher:
         return BLANK if recoded == NO_LEVEL else recoded
 
     def _of_date_text(self, kind: Dates, folded: str) -> int:
-        levels = {kind.of_span(*span) for span in notation.spans(folded, self._options.dates)}
+        if (form := self.column.date_format) is None:
+            spans = dates.spans(folded, self._options.dates, kind.years)
+        else:
+            spans = dates.spans_as_declared(folded, form, kind.years)
+            iso = calendar.span_of(folded) if "-" in folded else None  # as synthetic rows have it
+            spans = spans or ([iso] if iso else [])
+        levels = {kind.of_span(*span) for span in spans}
         return AMBIGUOUS if len(levels) > 1 else levels.pop() if levels else NO_LEVEL

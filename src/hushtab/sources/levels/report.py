@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from hushtab.sources.formats.batch import Batch, Fault
+from hushtab.sources.formats.grids import TOTAL_WORDS
 
 _EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5
@@ -36,6 +37,7 @@ class ColumnReport:
     is_area: bool = False
     code_or_label: int = 0
     fractions: int = 0
+    unlisted: int = 0  # lists of ticks that hold something other than an option
     is_summed: bool = False  # a whole-number column that would be better as a measure
 
     def add(self, more: "ColumnReport") -> None:
@@ -44,23 +46,41 @@ class ColumnReport:
         self.ambiguous += more.ambiguous
         self.code_or_label += more.code_or_label
         self.fractions += more.fractions
+        self.unlisted += more.unlisted
         self.ambiguous_example = self.ambiguous_example or more.ambiguous_example
         self.examples = Counter(dict((self.examples + more.examples).most_common(_EXAMPLES_KEPT)))
+
+    @property
+    def may_hold_totals(self) -> bool:
+        """Say whether a row has "Total" where the spec has no such level."""
+        return any(map(TOTAL_WORDS.fullmatch, self.examples))
 
     def problems(self) -> list[str]:
         """Say what was odd in this column. Blanks that `other` takes are expected."""
         fate = "left out" if self.other is None else f'counted as "{self.other}"'
         found = []
+        shown = self.examples.most_common(_EXAMPLES_SHOWN)
+        examples = ", ".join(f"{value!r} ({count:,})" for value, count in shown)
+        more = ", ..." if sum(count for _, count in shown) < self.unmatched + self.unlisted else ""
+        listed = f": {examples}{more}" if shown else ""
         if self.unmatched:
-            shown = self.examples.most_common(_EXAMPLES_SHOWN)
-            examples = ", ".join(f"{value!r} ({count:,})" for value, count in shown)
-            more = ", ..." if sum(count for _, count in shown) < self.unmatched else ""
-            listed = f": {examples}{more}" if shown else ""
             found.append(f"{_rows(self.unmatched)} matched no level, {fate}{listed}.")
+        if self.may_hold_totals:
+            found.append("If that is a row of totals, remove it: it depends on everyone.")
+        if self.unlisted:
+            found.append(
+                f"{_rows(self.unlisted)} listed something that is not among its question's ticks, "
+                f"which was passed over{listed}."
+            )
+        if self.is_date and self.unmatched:
+            found.append(
+                'If these are dates in its range, give the column format = "%d%m%y" or the like.'
+            )
         if self.ambiguous:
             example = f", such as {self.ambiguous_example!r}" if self.ambiguous_example else ""
             outcome = (
-                f'{fate}. Set dates = "day-first" or "month-first"'
+                f"{fate}. Give the column a format or a range within one century, or set dates = "
+                '"day-first" or "month-first"'
                 if self.is_date
                 else "read with a decimal comma if the file has semicolons, and otherwise a "
                 'decimal point. Set decimal = "." or ","'
@@ -111,6 +131,7 @@ class ReadReport:
     fault_places: dict[Fault, list[str]] = field(default_factory=dict)
     orphans: Counter[str] = field(default_factory=Counter)  # by the parent that they lack
     off_invariants: list[str] = field(default_factory=list)  # a sentence for each
+    suspicions: list[str] = field(default_factory=list)  # likewise
     is_parent: bool = False
     is_wide: bool = False
     keeps_one_row: bool = False
@@ -161,7 +182,8 @@ class ReadReport:
         if self.entities or self.orphans.total():
             return not self.entities or any(own.is_lossy for own in self.entities.values())
         doubtful = any(
-            own.ambiguous or own.code_or_label or own.fractions for own in self.columns.values()
+            own.ambiguous or own.code_or_label or own.fractions or own.may_hold_totals
+            for own in self.columns.values()
         )
         doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
         doubtful |= bool(self.off_invariants)
@@ -212,7 +234,7 @@ class ReadReport:
         if self.entities:
             parts = self.entities.items()
             return [f"{name}: {text}" for name, own in parts for text in own.warnings()]
-        return self._of_cells() + self._of_rows() + self.off_invariants
+        return self._of_cells() + self._of_rows() + self.off_invariants + self.suspicions
 
     def _of_cells(self) -> list[str]:
         found = [
@@ -243,7 +265,8 @@ class ReadReport:
             found.append(f"{_rows(count)} {fault.text}. See {'; '.join(places)}{more}.")
         if self.short_rows:
             found.append(
-                f"{_rows(self.short_rows)} had too few fields; the rest were read as blank."
+                f"{_rows(self.short_rows)} had too few fields; the rest were read as blank. For "
+                "records of fixed width, check or give widths under [input]."
             )
         found += [f"{_rows(n)} broke {rule}, left out." for rule, n in self.breaking_rule.items()]
         if self.without_unit:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hushtab.sources.formats.batch import Cells
+from hushtab.sources.levels import dates, notation
 from hushtab.sources.levels.matching import BLANK, GUESSED, Matcher
 from hushtab.spec.columns.kinds import NO_LEVEL, Categories
 from hushtab.spec.text import as_text, fold, whole_number
@@ -18,14 +19,23 @@ def as_the_spec_has_them(
     cells: Cells, labels: Mapping[Any, str], matcher: Matcher, setting: str | None
 ) -> tuple[Cells, int]:
     """Swap codes for labels where the spec means the label, and count the cells in doubt."""
-    if setting == "codes" or not isinstance(matcher.kind, Categories):
+    if setting == "codes":
         return cells, 0
+    if setting != "labels" and not isinstance(matcher.kind, Categories):
+        # In a range, words label a point of it. A figure is the value that a code stands for.
+        labels = {code: label for code, label in labels.items() if _is_figure(label)}
+        if not labels:
+            return cells, 0
     values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
-    if setting == "labels":
+    if setting == "labels" or not isinstance(matcher.kind, Categories):
         return [labels.get(value, value) for value in values], 0
     swaps = {code: label for code, label in labels.items() if _means_label(code, label, matcher)}
     doubtful = _codes_in_doubt(labels, swaps, matcher)
     return [swaps.get(value, value) for value in values], sum(v in doubtful for v in values)
+
+
+def _is_figure(label: str) -> bool:
+    return bool(notation.numbers(fold(label)) or dates.spans(fold(label), None))
 
 
 def _means_label(code: Any, label: str, matcher: Matcher) -> bool:

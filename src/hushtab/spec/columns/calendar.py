@@ -16,7 +16,11 @@ Span = tuple[int, int]  # the first day and the last
 _DAY_ZERO = datetime.date(1970, 1, 1)
 _SINCE_MONDAY = 3  # day 0 was a Thursday
 _MONTHS = {"year": 12, "quarter": 3, "month": 1}
-_ISO = re.compile(r"([0-9]{4})(?:-([0-9]{2})(?:-([0-9]{2}))?|[- ]?q([1-4])|[- ]?w([0-9]{2}))?")
+_ISO = re.compile(
+    r"([0-9]{4})(?:-([0-9]{2})(?:-([0-9]{2}))?|[- ]?q([1-4])|[- ]?h([12])|[- ]?w([0-9]{2}))?"
+)
+_EXCEL_ZERO = datetime.date(1899, 12, 30)
+EXCEL = "excel"  # the `format` of dates that are Excel's numbers of days
 
 
 def day_of(date: datetime.date) -> int:
@@ -27,6 +31,11 @@ def day_of(date: datetime.date) -> int:
 def days_of(years: np.ndarray, months: np.ndarray, days: np.ndarray) -> np.ndarray:
     """Number many dates."""
     return first_days(12 * (years - _DAY_ZERO.year) + months - 1, "month") + days - 1
+
+
+def of_serial(number: float) -> datetime.date | None:
+    """Give the date of one of Excel's numbers. Before 61 they count a day that never was."""
+    return _EXCEL_ZERO + datetime.timedelta(number // 1) if 61 <= number < 2_958_466 else None
 
 
 def year_of(day: int) -> int:
@@ -56,11 +65,11 @@ def months_from(year: int, month: int, count: int) -> Span:
 
 
 def span_of(folded: str) -> Span | None:
-    """Read 2024, 2024-q1, 2024-03, 2024-w09 or 2024-03-01. Anything else gives None."""
+    """Read 2024, 2024-h1, 2024-q1, 2024-03, 2024-w09 or 2024-03-01. Anything else gives None."""
     found = _ISO.fullmatch(folded)
     if not found:
         return None
-    year, month, day, quarter, week = (None if x is None else int(x) for x in found.groups())
+    year, month, day, quarter, half, week = (None if x is None else int(x) for x in found.groups())
     assert year is not None
     try:
         if week is not None:
@@ -71,6 +80,8 @@ def span_of(folded: str) -> Span | None:
         return None
     if quarter is not None:
         return months_from(year, 3 * quarter - 2, 3)
+    if half is not None:
+        return months_from(year, 6 * half - 5, 6)
     if day is None:
         return months_from(year, date.month, 12 if month is None else 1)
     return day_of(date), day_of(date)

@@ -1,5 +1,6 @@
 """A column: its levels, and how a spec declares them."""
 
+import datetime
 import math
 import re
 from collections import Counter
@@ -47,6 +48,8 @@ class Column:
     keeps_values: bool = False
     recoded: tuple[tuple[int, Level], ...] = ()  # a value in the data, for each level that has one
     is_found: bool = False
+    date_format: str | None = None
+    tick: tuple[Level, ...] = ()  # how a list in the field spells the option that this column is
 
     @property
     def size(self) -> int:
@@ -73,7 +76,7 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
         if keys.discover:
             keys = _before_discovery(keys)
         values, kind = _declared(keys)
-        levels = _labelled(values, keys.labels)
+        levels = labelled(values, keys.labels)
         other = () if keys.other is None else (keys.other,)
         if keys.labels is not None or other:
             _positions([*levels, *other], keys.exact)
@@ -96,6 +99,8 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
         _keeps_values(keys),
         _recoded(kind, keys),
         keys.found,
+        keys.format,
+        tuple(keys.tick or ()),
     )
 
 
@@ -153,6 +158,10 @@ def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
 def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
     listed = keys.values is not None or keys.recode is not None
     bounded = keys.min is not None or keys.max is not None or keys.dates is not None
+    if keys.format is not None:
+        _require_date_format(keys.format, keys.dates)
+    if keys.tick is not None and (len(keys.values or ()) != 2 or keys.discover):
+        raise SpecError('has tick, which needs values = ["No", "Yes"]. Did you mean ticks?')
     if keys.bands is not None:
         for key in ("values", "recode", "dates", "labels", "prefix", "exact"):
             if getattr(keys, key):
@@ -183,6 +192,25 @@ def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
         return _dates(keys.min, keys.max, keys.dates)
     numbers = _whole_numbers(keys.min, keys.max)
     return range(numbers.low, numbers.high + 1), numbers
+
+
+def _require_date_format(form: str, period: Period | None) -> None:
+    if period is None:
+        raise SpecError(
+            'has a format, which applies only to dates. Add dates = "month" or the like.'
+        )
+    example = datetime.datetime(2001, 2, 3, tzinfo=datetime.UTC)
+    try:
+        is_sound = form == calendar.EXCEL or (
+            datetime.datetime.strptime(example.strftime(form), form).year == example.year
+        )
+    except (ValueError, re.error):
+        is_sound = False
+    if not is_sound:
+        raise SpecError(
+            f'has the format {form!r}. Write one with a year, such as "%d.%m.%Y" or "%y%m%d", or '
+            'else "excel".'
+        )
 
 
 def _require_size(size: int) -> None:
@@ -216,9 +244,8 @@ def _positions(levels: Sequence[Level], exact: bool) -> dict[str, int]:
     return seen
 
 
-def _labelled(
-    values: Sequence[Level], labels: list[str] | dict[str, str] | None
-) -> Sequence[Level]:
+def labelled(values: Sequence[Level], labels: list[str] | dict[str, str] | None) -> Sequence[Level]:
+    """Give what is published for each value."""
     if labels is None:
         return values
     if isinstance(labels, list):
@@ -252,8 +279,8 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     if keys.exact:
         return values, Categories(spellings, {}, exact=True)
     # A file may hold the labels instead of the codes, unless that could be misread.
-    labelled = () if keys.labels is None else _labelled(values, keys.labels)
-    labels = {key(label): at for at, label in enumerate(labelled)}
+    published = () if keys.labels is None else labelled(values, keys.labels)
+    labels = {key(label): at for at, label in enumerate(published)}
     if all(spellings.get(label, at) == at for label, at in labels.items()):
         spellings |= labels
     if not keys.found:

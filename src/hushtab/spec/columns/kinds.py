@@ -108,5 +108,13 @@ class Dates:
         starts = calendar.first_days(numbers, self.period)
         return starts[:-1], starts[1:] - 1
 
+    @cached_property
+    def years(self) -> range:
+        """Give the years that the periods touch."""
+        ends = np.array([self.periods.low, self.periods.high + 1])
+        days = calendar.first_days(ends, self.period) - [0, 1]
+        first, last = (calendar.periods_of(days, "year") + calendar.year_of(0)).tolist()
+        return range(first, last + 1)
+
 
 Kind = Categories | WholeNumbers | Bands | Dates

@@ -18,8 +18,10 @@ import pyarrow as pa
 
 from hushtab import limits
 from hushtab.errors import DataError
-from hushtab.sources.formats import csv_records, grids, text_files
-from hushtab.sources.formats.batch import Batch, NeedsCareError, batch_rows, fields_named, locate
+from hushtab.sources.formats import grids
+from hushtab.sources.formats.batch import Batch, Finding, NeedsCareError, batch_rows, fields_named
+from hushtab.sources.formats.headings import UNKNOWN_HEADINGS, Headings, by_field, positions_in
+from hushtab.sources.formats.text import csv_records, text_files
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
 from hushtab.support import database
@@ -35,10 +37,16 @@ class Dialect:
 
     file: text_files.TextFile
     delimiter: str
-    header: list[str]
+    headings: Headings
     lines_before_rows: int
     has_header: bool = True
     line_breaks: bool = True
+    has_unknown_headings: bool = False
+
+    @property
+    def header(self) -> list[str]:
+        """Give the names in the top row."""
+        return list(self.headings.top)
 
     @property
     def shape(self) -> csv_records.Shape:
@@ -46,29 +54,37 @@ class Dialect:
         return csv_records.Shape(self.delimiter, len(self.header), self.line_breaks)
 
     def __str__(self) -> str:
-        header = f"header on line {self.lines_before_rows}" if self.has_header else "no header"
+        place = "to" if self.headings.below else "on"
+        header = f"header {place} line {self.lines_before_rows}" if self.has_header else "no header"
         encoding = "UTF-8 or Windows-1252" if self.file.encoding == "utf-8" else self.file.encoding
         return f"text separated by {self.delimiter!r}, {header}, {encoding}"
 
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
-    """Give the names of the file's columns, from the first line that is not a title."""
-    rows = [dialect.header for dialect in _candidates(path, [], options)]
-    return rows[grids.first_wide_row(rows)] if rows else []
+    """Give the names of the file's columns."""
+    return list(headings_of(path, options).top)
+
+
+def headings_of(path: Path, options: InputKeys) -> Headings:
+    """Give the header that starts at the first line that is not a title."""
+    found = [dialect.headings for dialect in _candidates(path, [], options)]
+    return found[grids.first_wide_row([own.top for own in found])] if found else Headings([])
 
 
 def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
     """Find the header and the separator. With `names`, the spec and the file's name give them."""
     file = text_files.text_file(path, options.encoding, has_header=options.names is None)
     if options.names is not None:
-        delimiter = options.delimiter or ("\t" if ".tsv" in path.name.lower() else ",")
-        return Dialect(file, delimiter, options.names, options.skip, False, options.line_breaks)
-    nearest = Dialect(file, ",", [], 0)
+        is_tsv = ".tsv" in file.container.inner_name.name.lower()
+        delimiter = options.delimiter or ("\t" if is_tsv else ",")
+        headings = Headings(options.names)
+        return Dialect(file, delimiter, headings, options.skip, False, options.line_breaks)
+    nearest = Dialect(file, ",", Headings([]), 0)
     for dialect in _candidates(path, fields, options):
-        named = fields_named(fields, dialect.header)
+        named = dialect.headings.count_named(fields)
         if named == len(fields):
             return dialect
-        if not nearest.header or named > fields_named(fields, nearest.header):
+        if not nearest.header or named > nearest.headings.count_named(fields):
             nearest = dialect
     return nearest
 
@@ -83,14 +99,40 @@ def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[D
         raise DataError(f"{path} is empty. It needs at least a header line.")
     if "\0" in start[0]:
         raise DataError(f"{path} is not text, nor a format that hushtab reads. Save it as CSV.")
-    for at, line in enumerate(start):
-        splits = [(*_first_record(start[at:], d), d) for d in options.delimiter or _DELIMITERS]
-        row, lines_used, delimiter = max(
-            splits, key=lambda s: (fields_named(fields, s[0]), len(s[0]))
-        )
-        if not line.lower().startswith("sep="):
-            before_rows = options.skip + at + lines_used
-            yield Dialect(file, delimiter, row, before_rows, line_breaks=options.line_breaks)
+    starts = [at for at, line in enumerate(start) if not line.lower().startswith("sep=")]
+    delimiters = options.delimiter or _DELIMITERS
+    if options.header_rows is not None and starts:
+        tops = [_split(start[at:], fields, delimiters)[0] for at in starts[: options.header_rows]]
+        starts = [starts[grids.declared_start(tops, options.header_rows)]]
+    for at in starts:
+        delimiter = _split(start[at:], fields, delimiters)[1]
+        rows, ends = _first_records(start[at:], delimiter, options.header_rows or 3)
+        headings = Headings.of(rows, options.header_rows)
+        before_rows = options.skip + at + ends[len(headings.below)]
+        is_odd = headings.unknown_in(rows[1:])
+        yield Dialect(file, delimiter, headings, before_rows, True, options.line_breaks, is_odd)
+
+
+def _split(lines: list[str], fields: list[str], delimiters: str) -> tuple[list[str], str]:
+    """Split the first record by the separator that finds most fields, or else most cells."""
+    splits = [(_first_record(lines, delimiter)[0], delimiter) for delimiter in delimiters]
+    return max(splits, key=lambda own: (fields_named(fields, own[0]), len(own[0])))
+
+
+def _first_records(
+    lines: list[str], delimiter: str, count: int
+) -> tuple[list[list[str]], list[int]]:
+    """Give the first record and the next few that are not empty, and the line that each ends on."""
+    rows: list[list[str]] = []
+    ends = []
+    end = 0
+    while len(rows) < count and end < len(lines):
+        row, lines_used = _first_record(lines[end:], delimiter)
+        end += lines_used
+        if not rows or lines[end - 1].strip():
+            rows.append(row)
+            ends.append(end)
+    return rows, ends
 
 
 def _first_record(lines: list[str], delimiter: str) -> tuple[list[str], int]:
@@ -106,19 +148,25 @@ def read(
     Unless `careful`, a malformed record may raise NeedsCareError.
     """
     dialect = dialect_of(path, fields, options)
-    positions = locate(fields, dialect.header, str(path) if dialect.has_header else "[input] names")
-    blocks = (careful_columns if careful else quick_columns)(dialect, positions)
+    where = str(path) if dialect.has_header else "[input] names"
+    places = dialect.headings.places(fields, where)
+    blocks = (careful_columns if careful else quick_columns)(dialect, positions_in(places))
     decimal = "," if dialect.delimiter == ";" else "."
-    return str(dialect), (
-        Batch(dict(zip(fields, cells, strict=True)), decimal, short_rows=short, findings=findings)
-        for cells, short, findings in blocks
-    )
+
+    def batches() -> Iterator[Batch]:
+        for cells, short, findings in blocks:
+            yield Batch(by_field(places, cells), decimal, short_rows=short, findings=findings)
+        if dialect.has_unknown_headings:
+            findings = [Finding(UNKNOWN_HEADINGS, f"{path}, under the header", 2)]
+            yield Batch({field: [] for field in fields}, findings=findings)
+
+    return str(dialect), batches()
 
 
 def careful_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
     """Yield the chosen columns of any file, with the place of each malformed record."""
     where = str(dialect.file.path)
-    for block in grids.columns_of(_numbered_rows(dialect), dialect.header, positions, where):
+    for block in grids.columns_of(_numbered_rows(dialect), dialect.headings, positions, where):
         columns = [
             pa.array([text_files.mended(cell).lstrip(" ") for cell in cells], pa.large_string())
             for cells in block.columns
@@ -150,14 +198,15 @@ def _survey(dialect: Dialect) -> _Survey:
         not dialect.file.encoding.startswith("utf-8")
         or dialect.lines_before_rows != (1 if dialect.has_header else 0)
         or dialect.delimiter not in _DELIMITERS
-        or dialect.file.compression not in (None, "gzip")
+        or dialect.file.container.kind not in (None, "gzip", "zstd")
+        or dialect.headings.is_of_a_survey_tool
     ):
         return _Survey.IRREGULAR
     ends = re.escape(dialect.delimiter.encode()) + rb"\r\n"
     padded_quote = re.compile(rb'[%s] +"|" +[%s]' % (ends, ends))
     found = _Survey.NO_QUOTES
     has_returns = None
-    with dialect.file.open_bytes() as file:
+    with dialect.file.container.open() as file:
         while chunk := file.read(_CHUNK) + file.readline():
             if b"\0" in chunk or b"\x1a" in chunk:
                 return _Survey.IRREGULAR
@@ -201,26 +250,35 @@ def _duckdb_columns(
     names = [f"c{at}" for at in range(len(dialect.header))]
     first = names[positions[0]]
     first_name = database.quoted(dialect.header[positions[0]].lstrip(" "))
-    # A row is looked at whole only if it might be empty, repeat the header or take in records.
+    # A row is looked at whole only if it might be empty, repeat the header, be a total, or take in
+    # records.
+    margin = grids.margin_of(dialect.header, positions)
+    totals = [_might_be_total(names[at]) for at in margin]
     might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
     breaks = [_might_take_in_records(name, dialect) for name in names] if has_quotes else ["false"]
     query = f"""
         SELECT {", ".join(f"ltrim({names[at]}, ' ')" for at in positions)},
                CASE WHEN {might_be_empty} OR ltrim({first}, ' ') = {first_name}
-                    OR {" OR ".join(breaks)}
+                    OR {" OR ".join(totals + breaks)}
                     THEN [{", ".join(names)}] END
         FROM read_csv({database.literal_path(dialect.file.path)},
             auto_detect = false, strict_mode = true,
             columns = {{{", ".join(f"{name}: 'VARCHAR'" for name in names)}}},
             header = {dialect.has_header}, delim = {database.quoted(dialect.delimiter)},
             quote = '"', escape = '"', hive_partitioning = false,
-            compression = '{dialect.file.compression or "none"}')"""
+            compression = '{dialect.file.container.kind or "none"}')"""
     try:
         with database.connection() as connection:
             for batch in connection.sql(query).to_arrow_reader(batch_rows(len(positions))):
-                yield grids.Block(_records(batch, dialect).columns[:-1])
+                yield grids.Block(_records(batch, dialect, margin).columns[:-1])
     except (duckdb.Error, pa.ArrowException, OSError):
         raise NeedsCareError from None
+
+
+def _might_be_total(column: str) -> str:
+    has_letters = f"contains({column}, 'otal') OR contains({column}, 'OTAL')"
+    matches = f"regexp_full_match({column}, '{grids.TOTAL_WORDS.pattern}')"
+    return f"CASE WHEN {has_letters} THEN {matches} ELSE false END"
 
 
 def _might_take_in_records(column: str, dialect: Dialect) -> str:
@@ -232,12 +290,14 @@ def _might_take_in_records(column: str, dialect: Dialect) -> str:
     return f"CASE WHEN {has_break} THEN {pieces} >= {len(dialect.header)} ELSE false END"
 
 
-def _records(batch: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
+def _records(batch: pa.RecordBatch, dialect: Dialect, margin: list[int]) -> pa.RecordBatch:
     suspects = batch.columns[-1]
     if suspects.null_count == len(suspects):
         return batch
     rows = suspects.drop_null().to_pylist()
     if any(map(dialect.shape.takes_in_records, rows)):
+        raise NeedsCareError
+    if any(grids.is_total(row, margin) for row in rows):
         raise NeedsCareError
     names = [fold(name) for name in dialect.header]
     keep = suspects.is_null().to_numpy(zero_copy_only=False, writable=True)

@@ -1,29 +1,18 @@
-"""Opening text files: compression, byte-order marks and encodings.
+"""Opening text files: byte-order marks and encodings.
 
 A file with no header starts with somebody's record, which must not decide how the rest is read.
 """
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from hushtab.errors import DataError
+from hushtab.sources.formats.containers import Container, container_of
 
-COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bgz", ".bz2", ".xz")
-
-_COMPRESSIONS: dict[str, tuple[bytes, Any]] = {
-    "gzip": (b"\x1f\x8b", gzip.open),
-    "bzip2": (b"BZh91AY", bz2.open),
-    "xz": (b"\xfd7zXZ\0", lzma.open),
-}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -37,45 +26,28 @@ _MARKS = (
 class TextFile:
     """A file, and how its bytes become text."""
 
-    path: Path
-    compression: str | None
-    encoding: str = "utf-8"
+    container: Container
+    encoding: str
+
+    @property
+    def path(self) -> Path:
+        """Give the path that the user gave."""
+        return self.container.path
 
     @contextmanager
-    def open_bytes(self) -> Iterator[IO[bytes]]:
-        """Open the file, unpacking it if it is compressed."""
-        opener = open if self.compression is None else _COMPRESSIONS[self.compression][1]
-        try:
-            with opener(self.path, "rb") as file:
-                yield file
-        except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-            raise DataError(
-                f"{self.path} is a damaged {self.compression} file ({error}). Copy it again."
-            ) from None
-
-    @contextmanager
-    def open_text(self) -> Iterator[IO[str]]:
+    def open_text(self, newline: str = "") -> Iterator[IO[str]]:
         """Open the file as text. Bytes that are not UTF-8 are kept for `mended`, cell by cell."""
         errors = "surrogateescape" if self.encoding.startswith("utf-8") else "replace"
-        with self.open_bytes() as file:
-            yield io.TextIOWrapper(file, self.encoding, errors, newline="")
+        with self.container.open() as file:
+            yield io.TextIOWrapper(file, self.encoding, errors, newline=newline)
 
 
 def text_file(path: Path, declared: str | None, has_header: bool) -> TextFile:
-    """Find the compression and the encoding, from the name, the spec, a mark or the header."""
-    may_be_compressed = has_header or path.suffix.lower() in COMPRESSED_SUFFIXES
-    compression = _compression_of(path) if may_be_compressed else None
-    with TextFile(path, compression).open_bytes() as file:
+    """Find the packing and the encoding, from the name, the spec, a mark or the header."""
+    container = container_of(path, has_header)
+    with container.open() as file:
         start = file.read(4)
-    return TextFile(path, compression, _encoding_of(start, declared, has_header))
-
-
-def _compression_of(path: Path) -> str | None:
-    with path.open("rb") as file:
-        start = file.read(8)
-    return next(
-        (name for name, (magic, _) in _COMPRESSIONS.items() if start.startswith(magic)), None
-    )
+    return TextFile(container, _encoding_of(start, declared, has_header))
 
 
 def _encoding_of(start: bytes, declared: str | None, has_header: bool) -> str:

@@ -75,6 +75,12 @@ def stata_encoding(path: Path) -> str:
     return "utf-8" if release and int(release[1]) >= 118 else "cp1252"
 
 
+def sas_encoding(path: Path) -> str:
+    """Give a SAS file's encoding if it is UTF-8, which is number 20, and else Windows-1252."""
+    with path.open("rb") as file:
+        return "utf-8" if file.read(71)[70:] == bytes([20]) else "cp1252"
+
+
 def spss_encoding(path: Path) -> str:
     """Give an SPSS file's code page, which ends the header's record of type 7, subtype 3."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

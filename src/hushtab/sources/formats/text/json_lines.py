@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hushtab.errors import DataError, suggestion
-from hushtab.sources.formats import text_files
 from hushtab.sources.formats.batch import Batch, Fault, Finding, batch_rows
+from hushtab.sources.formats.text import text_files
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
 
@@ -116,7 +116,7 @@ def _array_in(file: text_files.TextFile) -> list[Any] | None:
         cause = f"line {number + error.lineno - 1}: not valid JSON ({error.msg})"
     except RecursionError:
         cause = f"line {number}: the array is nested too deeply"
-    if {".jsonl", ".ndjson"} & {suffix.lower() for suffix in file.path.suffixes}:
+    if {".jsonl", ".ndjson"} & {own.lower() for own in file.container.inner_name.suffixes}:
         return None
     raise DataError(
         f"{file.path}, {cause}. Mend the array or, if each line is a record, name the file .jsonl."

@@ -1,0 +1,116 @@
+"""Columns drafted from a public codebook: a DDI file, or a REDCap data dictionary."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from hushtab.cli.drafts import levels
+from hushtab.cli.drafts.levels import OTHER, Draft
+from hushtab.errors import DataError
+from hushtab.sources.formats import codebooks, files
+from hushtab.sources.levels import notation
+from hushtab.spec.columns import calendar
+from hushtab.spec.schema import InputKeys
+from hushtab.spec.text import as_text, fold
+
+# REDCap names its dictionary's columns one way in a download, and another in its API.
+_REDCAP_NAMES = (
+    (
+        "Variable / Field Name",
+        "Field Type",
+        "Choices, Calculations, OR Slider Labels",
+        "Text Validation Type OR Show Slider Number",
+        "Text Validation Min",
+        "Text Validation Max",
+        "Identifier?",
+    ),
+    (
+        "field_name",
+        "field_type",
+        "select_choices_or_calculations",
+        "text_validation_type_or_show_slider_number",
+        "text_validation_min",
+        "text_validation_max",
+        "identifier",
+    ),
+)
+_FIXED_CHOICES = {"yesno": "0, No | 1, Yes", "truefalse": "0, False | 1, True"}
+UNKNOWN_BOUNDS = {"min": 0, "max": "?"}
+
+
+def is_ddi(path: Path) -> bool:
+    """Say whether a file is named as a DDI codebook is."""
+    return path.suffix.lower() in (".xml", ".ddi")
+
+
+def is_redcap(header: Sequence[str]) -> bool:
+    """Say whether this is the header of a REDCap data dictionary."""
+    return bool(_redcap_names(header))
+
+
+def drafts_in(path: Path) -> dict[str, Draft]:
+    """Draft each column that a codebook describes."""
+    if is_ddi(path):
+        return {own.name: _of_ddi(own) for own in codebooks.variables_in(path)}
+    if not (names := _redcap_names(files.header_of(path, InputKeys()))):
+        raise DataError(f"{path} is neither a DDI codebook (.xml) nor a REDCap data dictionary.")
+    found = {}
+    for batch in files.read([path], names, InputKeys(), careful=True, notes=[]):
+        columns = [
+            own if isinstance(own, list) else own.to_pylist() for own in batch.cells.values()
+        ]
+        for row in zip(*columns, strict=True):
+            name, kind, *rest = ("" if cell is None else as_text(cell).strip() for cell in row)
+            if name and kind not in ("descriptive", "file"):
+                found[name] = _of_redcap(name, kind, *rest)
+    return found
+
+
+def _redcap_names(header: Sequence[str]) -> list[str]:
+    known = set(map(fold, header))
+    return next((list(own) for own in _REDCAP_NAMES if known >= set(map(fold, own))), [])
+
+
+def _of_ddi(variable: codebooks.Variable) -> Draft:
+    labels = levels.by_number(variable.labels)
+    if variable.is_amount or variable.decimals:
+        remark = "an amount; see its codebook for codes that mean no answer"
+        return Draft(None, UNKNOWN_BOUNDS | ({"missing": [*labels]} if labels else {}), remark)
+    return levels.from_labels(labels) if labels else Draft()
+
+
+def _of_redcap(
+    name: str, kind: str, choices: str, check: str, low: str, high: str, identifies: str
+) -> Draft:
+    if identifies.lower() == "y":
+        return Draft(remark="the dictionary says that it identifies people")
+    if kind in ("radio", "dropdown", "checkbox", *_FIXED_CHOICES):
+        pairs = (
+            own.partition(",") for own in re.split(r"\||\\n", _FIXED_CHOICES.get(kind, choices))
+        )
+        labels = {code.strip(): _untagged(label) for code, _, label in pairs if code.strip()}
+        if not labels:
+            return Draft()
+        if kind != "checkbox":
+            return Draft(levels.listed([*(coded := levels.by_number(labels))], coded))
+        coded = levels.by_number({re.sub(r"\W", "_", c.lower()): own for c, own in labels.items()})
+        keys = levels.listed([*coded], coded)
+        return Draft({"from": f"{name}___{{}}", "ticks": keys["values"], "labels": keys["labels"]})
+    if kind == "slider":
+        return _of_numbers("integer", low or "0", high or "100")
+    if check.startswith("date") and all(calendar.span_of(own[:10]) for own in (low, high)):
+        return Draft({"dates": "year", "min": low[:10], "max": high[:10], "other": OTHER})
+    return _of_numbers(check, low, high) if check.startswith(("integer", "number")) else Draft()
+
+
+def _of_numbers(check: str, low: str, high: str) -> Draft:
+    ends = [found[0] for own in (low, high) if (found := notation.numbers(own))]
+    if len(ends) < 2 or ends[0] >= ends[1]:
+        return Draft(None, UNKNOWN_BOUNDS)
+    bounds = {"min": ends[0], "max": ends[1]}
+    is_narrow = check == "integer" and ends[1] - ends[0] <= levels.WIDEST_RANGE
+    return Draft(bounds | {"other": OTHER}) if is_narrow else Draft(None, bounds)
+
+
+def _untagged(label: str) -> str:
+    return " ".join(re.sub(r"</?[a-z][^>]*>", "", label).split())

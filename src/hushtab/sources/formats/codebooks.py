@@ -1,0 +1,61 @@
+"""DDI codebooks, as IPUMS and data archives give them: public descriptions of a file's columns."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+from hushtab.errors import DataError
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One column. In a fixed-width file it has a `place`, and maybe implied `decimals`."""
+
+    name: str
+    place: range | None = None
+    decimals: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
+    is_amount: bool = False
+
+
+def variables_in(path: Path) -> list[Variable]:
+    """Read a DDI Codebook file."""
+    try:
+        root = ElementTree.parse(path).getroot()
+        variables = [_variable(own) for own in root.iterfind(".//{*}dataDscr/{*}var")]
+    except OSError as error:
+        raise DataError(f"Cannot read the codebook {path}: {error.strerror}.") from None
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise DataError(f"{path} is not a DDI codebook ({error}). Give its .xml file.") from None
+    if any(own.get("type") == "hierarchical" for own in root.iterfind(".//{*}fileStrc")):
+        raise DataError(
+            f"{path} describes a hierarchical file, which mixes households and people. Ask for a "
+            "rectangular extract."
+        )
+    if not variables:
+        raise DataError(f"{path} describes no variables. Give a DDI Codebook (.xml) file.")
+    return variables
+
+
+def _variable(element: ElementTree.Element) -> Variable:
+    labels = {
+        code.strip(): " ".join(own.findtext("{*}labl", "").split())
+        for own in element.iterfind("{*}catgry")
+        if (code := own.findtext("{*}catValu"))
+    }
+    name = element.get("name") or element.attrib["ID"]
+    decimals = int(element.get("dcml") or 0)
+    if not 0 <= decimals <= 30:
+        raise ValueError(f"{name} has {decimals} decimals")
+    return Variable(name, _place(element), decimals, labels, element.get("intrvl") == "contin")
+
+
+def _place(element: ElementTree.Element) -> range | None:
+    location = element.find("{*}location[@StartPos]")
+    if location is None:
+        return None
+    start = int(location.attrib["StartPos"]) - 1
+    end = int(location.get("EndPos") or start + int(location.attrib["width"]))
+    if not 0 <= start < end < 2**31:
+        raise ValueError(f"a variable runs from position {start + 1} to {end}")
+    return range(start, end)

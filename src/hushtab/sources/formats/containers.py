@@ -1,0 +1,145 @@
+"""Compressed files, and zip archives that hold one data file."""
+
+import lzma
+import re
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from hushtab import limits
+from hushtab.errors import DataError
+
+SUFFIXES = (".gz", ".gzip", ".bgz", ".bz2", ".xz", ".zst", ".zstd", ".zip")
+
+_FIRST_BYTES = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh[1-9]1AY",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "zip": rb"PK\x03\x04",
+}
+_WORKBOOK_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml", "mimetype"}
+_NOT_DATA = re.compile(
+    r"(read.?me|licen[cs]e|code.?book|citation|changelog)\b.*|thumbs\.db|desktop\.ini"
+    r"|.*\.(pdf|docx?|rtf|md|html?|xml|png|jpe?g|do|sps|sas|r|py|cbk|sas7bcat)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Container:
+    """A file, and how it is packed: `kind` is None if it is not. A zip has a `member`."""
+
+    path: Path
+    kind: str | None = None
+    member: str | None = None
+
+    @property
+    def inner_name(self) -> PurePosixPath:
+        """Give the name that the file would have, unpacked."""
+        name = PurePosixPath(self.member or self.path.name)
+        return name.with_suffix("") if name.suffix.lower() in SUFFIXES else name
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Stream the unpacked bytes."""
+        with self.path.open("rb") as packed:
+            if self.kind is None:
+                yield packed
+                return
+            from fsspec.compression import compr
+
+            member = {} if self.member is None else {"filename": self.member}
+            with self._sound(), compr[self.kind](packed, mode="rb", **member) as file:
+                yield file
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Path]:
+        """Give a plain file, for a reader that must seek. Only this user can read the copy."""
+        if self.kind is None:
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory(prefix="hushtab-") as folder:
+            copy = Path(folder) / f"data{self.inner_name.suffix[:20]}"
+            with self.open() as source, copy.open("wb") as target:
+                while chunk := source.read(1 << 20):
+                    target.write(chunk)
+                    self.require_modest(target.tell())
+            try:
+                yield copy
+            except DataError as error:
+                raise DataError(str(error).replace(str(copy), str(self.path))) from None
+
+    def require_modest(self, unpacked_bytes: int) -> None:
+        """Refuse a file that unpacks to far more than any real data would."""
+        is_large = unpacked_bytes > limits.FREE_EXPANSION
+        if is_large and unpacked_bytes > limits.EXPANSION * self.path.stat().st_size:
+            raise DataError(
+                f"{self.path} unpacks to over {limits.EXPANSION} times its size, which is the "
+                "limit. If you trust it, unpack it yourself."
+            )
+
+    @contextmanager
+    def _sound(self) -> Iterator[None]:
+        if sys.version_info >= (3, 14):
+            from compression.zstd import ZstdError
+        else:
+            from backports.zstd import ZstdError
+
+        damage = (EOFError, OSError, ZstdError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+        try:
+            yield
+        except damage as error:
+            raise DataError(
+                f"{self.path} is a damaged {self.kind} file ({error}). Copy it again."
+            ) from None
+        except NotImplementedError as error:
+            raise DataError(f"{self.path} cannot be unpacked ({error}). Unpack it first.") from None
+
+
+def container_of(path: Path, has_header: bool) -> Container:
+    """Find how a file is packed. With no header it starts with a record, so its name must say."""
+    if not has_header and path.suffix.lower() not in SUFFIXES:
+        return Container(path)
+    with path.open("rb") as file:
+        start = file.read(8)
+    kind = next((kind for kind, mark in _FIRST_BYTES.items() if re.match(mark, start)), None)
+    return _zip(path) if kind == "zip" else Container(path, kind)
+
+
+def _zip(path: Path) -> Container:
+    """Choose the one data file of an archive. A workbook is a zip too, but no container."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError) as error:
+        raise DataError(
+            f"{path} is a damaged zip archive or workbook ({error}). Copy it again."
+        ) from None
+    if any(own.filename in _WORKBOOK_PARTS for own in members):
+        Container(path).require_modest(sum(own.file_size for own in members))
+        return Container(path)
+    seen = [own for own in members if not own.is_dir() and not _is_hidden(own.filename)]
+    data = [own for own in seen if not _NOT_DATA.fullmatch(PurePosixPath(own.filename).name)]
+    data = data or seen
+    if len(data) != 1:
+        listed = "".join(f", {own.filename!r}" for own in data[:5])
+        raise DataError(
+            f"{path} holds {len(data):,} data files{listed}. A zip must hold just one: unpack it, "
+            "and name the files to read."
+        )
+    if data[0].flag_bits & 1:
+        raise DataError(f"{path} has a password. Unpack it first.")
+    container = Container(path, "zip", data[0].filename)
+    container.require_modest(data[0].file_size)  # the library never gives more than is declared
+    return container
+
+
+def _is_hidden(member: str) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(member).parts)

@@ -1,0 +1,1 @@
+"""Files of text: delimited, fixed-width and JSON."""
