@@ -63,6 +63,8 @@ def test_drafts_of_survey_exports(tmp_path):
     assert list(found) == ["RespondentID", "Sex", "Travel_Bus", "Travel_Walk", "Pool", "Gym"]
     assert (found["Sex"], found["Travel_Walk"]) == ({"Male": 1, "Female": 1}, {"Yes": 2})
     private = draft(path, InputKeys(), public=False)
+    assert "Gym" not in private  # the second row could be a record
+    private = draft(path, InputKeys(header_rows=2), public=False)
     assert "# Gym = " in private
     assert "Secret" not in private
     path = shared("cases/multi-select/data.csv")

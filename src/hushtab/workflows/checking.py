@@ -16,6 +16,7 @@ from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.settling import settled
 from hushtab.spec.text import as_text
 from hushtab.support import progress
+from hushtab.support.words import counted
 from hushtab.workflows.access import warn_of
 
 _MOST_KEYS_SHOWN = 10_000
@@ -77,11 +78,11 @@ def _suspicion(column: Column, counts: np.ndarray, report: ReadReport) -> str | 
         return None
     named = ", ".join(f'"{as_text(column.levels[at])}"' for at in empty[:3])
     more = f" or {len(empty) - 3:,} more" if len(empty) > 3 else ""
-    fate = "have no level" if column.other is None else f'are "{column.other}"'
+    fate = "with no level" if column.other is None else f'in "{column.other}"'
     return (
-        f'Column "{column.name}": nobody has {named}{more}, while {lacking:,} rows {fate}. That is '
-        "how a misread looks. Check the spelling, whether the file has codes or labels, and "
-        "whether it needs header_rows or ticks."
+        f'Column "{column.name}": nobody has {named}{more}, beside {counted(lacking, "row")} '
+        f"{fate}. That is how a misread looks. Check the spelling, whether the file has codes or "
+        "labels, and whether it needs header_rows or ticks."
     )
 
 

@@ -120,6 +120,16 @@ def test_surveymonkey_questions_and_items(suffix, tmp_path):
     assert "2 rows matched no level" in warnings_of({"Now": rating}, path)
 
 
+def test_no_record_makes_other_people_headings(tmp_path):
+    rows = [["Respondent ID", "Name", "Q1"], *[["", "x", "Male"]] * 5, [3, "y", "Female", "note"]]
+    found = counts_read({"Q1": SEX}, save(rows, tmp_path / "d.xlsx"))
+    assert found == {"Q1": {"Male": 5, "Female": 1}}
+    rows = [["Respondent ID", "Travel", ""], [1, "Bus", ""], [2, "", "Walk"], [3, "Bus", ""]]
+    for suffix in (".csv", ".xlsx"):
+        with pytest.raises(hushtab.DataError, match='no column "Walk"'):
+            counts_read({"Walk": {"values": ["Walk"]}}, save(rows, tmp_path / f"d{suffix}"))
+
+
 OPTIONS = ["Bus", "Walk", "Walk, run or jog", "Car (as driver)"]
 
 
@@ -222,6 +232,6 @@ def test_excel_serials_are_dates_only_in_a_column_of_dates(year, serial, tmp_pat
 
 def test_check_suspects_an_empty_level_beside_many_blanks():
     frame = pd.DataFrame({"sex": ["Male"] * 80 + [""] * 20})
-    assert 'nobody has "Female", while 20 rows are "?"' in warnings_of({"sex": SEX}, frame)
+    assert 'nobody has "Female", beside 20 rows in "?"' in warnings_of({"sex": SEX}, frame)
     assert not warnings_of({"sex": SEX}, frame[:82])
     assert not warnings_of({"sex": SEX}, pd.DataFrame({"sex": ["Male", "Female", ""]}))

@@ -73,7 +73,8 @@ def _redcap_names(header: Sequence[str]) -> list[str]:
 
 def _of_ddi(variable: codebooks.Variable) -> Draft:
     labels = levels.by_number(variable.labels)
-    if variable.is_amount or variable.decimals:
+    only_nines = bool(labels) and all(re.fullmatch("9{3,}[0-9]", str(code)) for code in labels)
+    if variable.is_amount or variable.decimals or only_nines:
         remark = "an amount; see its codebook for codes that mean no answer"
         return Draft(None, UNKNOWN_BOUNDS | ({"missing": [*labels]} if labels else {}), remark)
     return levels.from_labels(labels) if labels else Draft()

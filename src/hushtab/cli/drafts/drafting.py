@@ -153,7 +153,9 @@ def _with_question(
         return {name: own for name, own in drafts.items() if name != question}
     is_list = any(len(known & set(map(fold, text.split(SEVERAL)))) > 1 for text in tally)
     answers = list({fold(label): label for label in items.values()}.values())
-    keys = {"ticks": answers} if is_list else {"values": answers, "other": levels.OTHER}
+    typed = {fold(part) for part, _ in parts}  # "Other (please specify)" is only ever free text
+    ticks = [own for own in answers if fold(own) in typed]
+    keys = {"ticks": ticks} if is_list else {"values": answers, "other": levels.OTHER}
     return {n: own for n, own in drafts.items() if n not in items} | {question: Draft(keys)}
 
 

@@ -27,6 +27,10 @@ from hushtab.support import arrow
 
 _ROWS_COMPARED = 1000
 _NO_ANSWER = {*BLANK_WORDS, "unknown", "refused", "missing", "not stated", "?", "-"}
+_SECOND_ROW = (
+    "The second row has no respondent id. If it names answers or items, and is no person's record, "
+    "add --header-rows 2 to list them."
+)
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -48,8 +52,9 @@ def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) ->
     if not _is_sure(headings, path, options):
         header = _vetted(header, path, options, public, vouched)
     usable = _usable(header, path)
-    questions = _questions(headings, usable)
-    notes = _notes(header, headings)
+    is_safe = public or vouched or headings.is_surely_all_header
+    questions = _questions(headings, usable) if is_safe else {}
+    notes = _notes(header, headings) + [_SECOND_ROW] * (not is_safe)
     for note in notes:
         output.warn(note)
     return Names([n for own in usable for n in (own, *questions.get(own, ()))], questions, notes)

@@ -1,10 +1,10 @@
 """Rows of cells under a header, as CSV files and worksheets have them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from statistics import median_low
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from hushtab.sources.formats.batch import Fault, Finding, batch_rows
 from hushtab.sources.formats.headings import NO_RESPONDENT, Headings
@@ -19,8 +19,11 @@ TOTAL = Fault(
     'had "Total" in the first column, and then only numbers, left out: a total depends on '
     "everyone. If they are people, declare that column"
 )
-TOTAL_WORDS = re.compile(r" *(?i:grand |sub-?)?([Tt]otals?|TOTALS?):? *")
+TOTAL_WORDS = re.compile(
+    r" *((?i:grand |sub-?)?totals?|(.* |(?i:sub-?))?(Totals?|TOTALS?))(:| \(.*\))? *"
+)
 
+T = TypeVar("T")
 Numbered = tuple[int, Sequence[Any] | Fault]  # a line's number, and its row or what is wrong
 
 
@@ -78,6 +81,23 @@ def first_wide_row(rows: Sequence[Sequence[str]]) -> int:
         if not is_title or Headings.of([rows[at]], None).is_of_a_survey_tool:
             return at
     return filled.index(max(filled))
+
+
+def best_header(candidates: Iterable[T], headings: Callable[[T], Headings], fields: list[str]) -> T:
+    """Choose the first candidate that names most fields. None lies under a survey tool's."""
+    best: tuple[int, T] | None = None
+    is_past_header = False
+    for own in candidates:
+        if is_past_header and not headings(own).has_own_names:
+            continue
+        is_past_header = headings(own).has_own_names
+        named = headings(own).count_named(fields)
+        if best is None or named > best[0] or not headings(best[1]).top:
+            best = named, own
+        if named == len(fields):
+            break
+    assert best is not None
+    return best[1]
 
 
 def declared_start(rows: Sequence[Sequence[Any]], count: int) -> int:

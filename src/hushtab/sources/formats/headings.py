@@ -36,6 +36,7 @@ _MONKEY_WORDS = {"response", "open-ended response"}
 _QUALTRICS_TIMES = ("startdate", "enddate", "recordeddate")
 _QUALTRICS_MARKS = (*_QUALTRICS_TIMES, "responseid", "durationinseconds", "ipaddress", "v1")
 _IMPORT_ID = re.compile(r"""\s*\{\s*["']ImportId["']""")
+_WORDS = re.compile(r"\D{3,}")
 _UNNAMED = re.compile(r"\s*(Unnamed: [0-9]+)?\s*")  # the second is how pandas saves a blank name
 
 
@@ -54,7 +55,7 @@ class Headings:
         if declared is not None:
             return cls(top + [""] * (max(map(len, [top, *below])) - len(top)), below)
         alone = cls(top, (), is_declared=False)
-        if below and alone._has_groups and alone._lacks_id(below[0]):
+        if below and alone._could_be_second(below[0]):
             return cls(top, below, is_declared=False)
         return alone
 
@@ -68,13 +69,17 @@ class Headings:
         """Say whether the top row has such of a survey tool's names as no record would."""
         return self.is_of_a_survey_tool and (self._id is not None or len(self._marks) > 1)
 
+    @property
+    def is_surely_all_header(self) -> bool:
+        """Say whether the lower rows are declared, or have words that no record would."""
+        return self.is_declared or all(map(_has_monkey_words, self.below))
+
     @cached_property
     def groups(self) -> dict[int, range]:
         """Give the columns of each question that has several, by the first of them."""
         if not (len(self.below) if self.is_declared else self._id is not None):
             return {}
-        named = [at for at, name in enumerate(self.top) if not _UNNAMED.fullmatch(name)]
-        runs = map(range, named, [*named[1:], len(self.top)])
+        runs = map(range, self._named, [*self._named[1:], len(self.top)])
         return {run.start: run for run in runs if len(run) > 1}
 
     @cached_property
@@ -116,12 +121,11 @@ class Headings:
             return True
         if not self._lacks_id(row):
             return False
-        is_repeat = [*map(_text, row)] in self.below
-        return any(fold(_text(cell)) in _MONKEY_WORDS for cell in row) or is_repeat
+        return _has_monkey_words(row) or [*map(_text, row)] in self.below
 
     def may_be_heading(self, row: Row) -> bool:
         """Say whether a row would have been taken for a heading, had it come first."""
-        return self._has_groups and self._id is not None and not _cell(row, self._id)
+        return self._id is not None and not _cell(row, self._id) and self._could_be_second(row)
 
     def unknown_in(self, rows: Sequence[Row]) -> bool:
         """Say whether these first records are Qualtrics' rows, under names that are not."""
@@ -140,9 +144,17 @@ class Headings:
     def _marks(self) -> dict[int, str]:
         return {at: name for at, name in enumerate(self._squeezed) if name in _QUALTRICS_MARKS}
 
-    @property
-    def _has_groups(self) -> bool:
-        return not self.is_declared and bool(self.groups)
+    def _could_be_second(self, row: Row) -> bool:
+        """Unnamed columns at the end show nothing alone: any record can widen a worksheet."""
+        if not self._lacks_id(row):
+            return False
+        end = self._named[-1] + 1
+        has_gaps = end - self._named[0] > len(self._named)
+        return has_gaps or any(_text(cell).strip() for cell in row[end:])
+
+    @cached_property
+    def _named(self) -> list[int]:
+        return [at for at, name in enumerate(self.top) if not _UNNAMED.fullmatch(name)]
 
     def _lacks_id(self, row: Row) -> bool:
         """A cell that is merged down both header rows repeats the name."""
@@ -155,8 +167,8 @@ class Headings:
         if any(map(_IMPORT_ID.match, cells.values())):
             return True
         # In another language the row has different words where a response has times.
-        times = {cell for name, cell in cells.items() if name in _QUALTRICS_TIMES}
-        is_worded = len(times) > 1 and all(cell and not re.search(r"\d", cell) for cell in times)
+        words = [cell for name, cell in cells.items() if name in (*_QUALTRICS_TIMES, "responseid")]
+        is_worded = len(set(words)) == len(words) > 1 and all(map(_WORDS.fullmatch, words))
         return is_worded and not cells.get("responseid", "R_").startswith("R_")
 
     def _item_names(self) -> Iterator[tuple[str, int]]:
@@ -181,6 +193,10 @@ def _joined(columns: Sequence[Cells]) -> list[Any]:
     lists = [own.to_pylist() if isinstance(own, pa.Array) else own for own in columns]
     filled = ([cell for cell in row if _text(cell).strip()] for row in zip(*lists, strict=True))
     return [own[0] if len(own) == 1 else SEVERAL.join(map(_text, own)) for own in filled]
+
+
+def _has_monkey_words(row: Row) -> bool:
+    return any(fold(_text(cell)) in _MONKEY_WORDS for cell in row)
 
 
 def _is_import_ids(row: Row) -> bool:

@@ -25,7 +25,7 @@ _BELOW_THE_TABLE = Fault(
 )
 _A_NOTE = Fault("held only a note in the first column, left out. If they are people, declare it")
 _NOTE = re.compile(
-    r"\s*((sources?|notes?|footnotes?)\s*[0-9]*:|[*\u2020]|(\S+\s+){5}\S).*", re.I | re.S
+    r"\s*((sources?|notes?|footnotes?)\s*[0-9]*(:|$)|[*\u2020]|(\S+\s+){5}\S).*", re.I | re.S
 )
 # Smaller and larger numbers are read as years, or as dates such as 20240305.
 _SERIALS = range(10_000, 100_000)
@@ -113,7 +113,7 @@ def _header(rows: Rows, fields: list[str], options: InputKeys) -> tuple[Headings
     count = options.header_rows
     starts = range(len(top)) if count is None else [grids.declared_start(top, count)]
     found = {at: Headings.of(top[at:], count) for at in starts}
-    best = max(found, key=lambda at: found[at].count_named(fields))
+    best = grids.best_header(found, found.__getitem__, fields)
     return found[best], options.skip + best + 1 + len(found[best].below)
 
 

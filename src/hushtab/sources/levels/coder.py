@@ -34,6 +34,7 @@ def blank_report(spec: CheckedSpec) -> ReadReport:
         column.name: ColumnReport(
             column.other,
             is_date=isinstance(column.kind, Dates),
+            is_tick=column.values == ("No", "Yes"),
             is_area=at in spec.hierarchy,
             is_summed=isinstance(column.kind, WholeNumbers)
             and (at in summed or column.name in measured or column.other is None),

@@ -35,6 +35,7 @@ class ColumnReport:
     ambiguous_example: str = ""
     is_date: bool = False
     is_area: bool = False
+    is_tick: bool = False
     code_or_label: int = 0
     fractions: int = 0
     unlisted: int = 0  # lists of ticks that hold something other than an option
@@ -73,9 +74,7 @@ class ColumnReport:
                 f"which was passed over{listed}."
             )
         if self.is_date and self.unmatched:
-            found.append(
-                'If these are dates in its range, give the column format = "%d%m%y" or the like.'
-            )
+            found.append('Widen its range, or set its format, such as "%d%m%y" or "excel".')
         if self.ambiguous:
             example = f", such as {self.ambiguous_example!r}" if self.ambiguous_example else ""
             outcome = (
@@ -98,7 +97,9 @@ class ColumnReport:
             )
         if self.blank and self.other is None:
             found.append(f"{_rows(self.blank)} blank, left out.")
-        if self.is_area and self.unmatched:
+        if self.is_tick and self.unmatched:
+            found.append("Say what they mean, as in recode = { No = [2] }.")
+        elif self.is_area and self.unmatched:
             found.append("The geography's file lacks these areas. To keep them, add them to it.")
         elif self.other is None and not self.is_area and (self.blank or self.unmatched):
             found.append('To keep them, declare the values or add other = "Not stated".')
@@ -270,7 +271,9 @@ class ReadReport:
             )
         found += [f"{_rows(n)} broke {rule}, left out." for rule, n in self.breaking_rule.items()]
         if self.without_unit:
-            found.append(f"{_rows(self.without_unit)} had a blank or inexact unit id, left out.")
+            found.append(
+                f"{_rows(self.without_unit)} had a blank, inexact or Total unit id, left out."
+            )
         if self.float_units:
             found.append("The unit id is a float, which rounds long ids. Store it as text.")
         if self.undecodable:

@@ -21,6 +21,7 @@ from hushtab.support import pages
 
 _MOST_LEVELS_SHOWN = 8
 _WITH_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_WEEKS = re.compile("%[UWV]")
 _USUAL_OTHER = "Other"
 _FALSE_WORDS = ("false", "0", "no")
 _TRUE_WORDS = ("true", "1", "yes")
@@ -202,14 +203,15 @@ def _require_date_format(form: str, period: Period | None) -> None:
     example = datetime.datetime(2001, 2, 3, tzinfo=datetime.UTC)
     try:
         is_sound = form == calendar.EXCEL or (
-            datetime.datetime.strptime(example.strftime(form), form).year == example.year
+            not _WEEKS.search(form)
+            and (datetime.datetime.strptime(example.strftime(form), form).year == example.year)
         )
     except (ValueError, re.error):
         is_sound = False
     if not is_sound:
         raise SpecError(
-            f'has the format {form!r}. Write one with a year, such as "%d.%m.%Y" or "%y%m%d", or '
-            'else "excel".'
+            f'has the format {form!r}. Write "excel", or a pattern such as "%d.%m.%Y": %Y or %y '
+            "with any of %m, %b, %B, %d, %j and a time."
         )
 
 

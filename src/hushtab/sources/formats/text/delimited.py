@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -79,14 +80,8 @@ def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
         delimiter = options.delimiter or ("\t" if is_tsv else ",")
         headings = Headings(options.names)
         return Dialect(file, delimiter, headings, options.skip, False, options.line_breaks)
-    nearest = Dialect(file, ",", Headings([]), 0)
-    for dialect in _candidates(path, fields, options):
-        named = dialect.headings.count_named(fields)
-        if named == len(fields):
-            return dialect
-        if not nearest.header or named > nearest.headings.count_named(fields):
-            nearest = dialect
-    return nearest
+    candidates = chain(_candidates(path, fields, options), [Dialect(file, ",", Headings([]), 0)])
+    return grids.best_header(candidates, attrgetter("headings"), fields)
 
 
 def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[Dialect]:
