@@ -1,6 +1,7 @@
 """The commands that answer questions: `query`, `ask`, `quantiles` and `mean`."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,6 @@ import typer
 
 from hushtab.cli import output
 from hushtab.cli.options import AsJson, DataPaths, LedgerOption, ReleasePath, SpecPath
-from hushtab.errors import SpecError
 
 ColumnName = Annotated[
     str, typer.Option("--column", metavar="NAME", help="An ordered column, or a measure.")
@@ -66,48 +66,27 @@ def ask(
     questions: Annotated[int, typer.Option(metavar="N", help="How many you expect.")] = 10_000,
     as_json: AsJson = False,
 ) -> None:
-    """Ask counts one at a time. The first use of a spec spends its budget; later ones are free.
+    """Ask questions one at a time. The first use of a spec spends its budget; later ones are free.
 
-    Example: hushtab ask spec.toml people.csv --ledger books --sql "SELECT COUNT(*) FROM data"
+    Example: hushtab ask spec.toml people.csv --ledger books --questions 100
     """
-    from hushtab.cli.releasing import show_warnings
+    from hushtab.cli.prompt import Asking, converse
     from hushtab.releases.release import load
     from hushtab.spec.model import Spec
-    from hushtab.workflows.access import plain_problem
-    from hushtab.workflows.session import Session, question_of
 
-    loaded = Spec.load(spec)
     earlier = None if start is None else load(start)
-    problem = plain_problem(loaded, "A session")
-    reader = problem.spec.reader()
-    typed = not sql and sys.stdin.isatty()
-    session = None
-    if typed:
-        output.warn("Type one SELECT COUNT(*) a line. End with Ctrl-D.")
-    try:
+    asking = Asking(Spec.load(spec), data, ledger, earlier, corrections, questions)
+    with closing(asking):
+        if not sql and sys.stdin.isatty():
+            converse(asking, lambda frame, labels: _show(frame, as_json, labels))
+            return
+        for text in sql or ():  # a wrong question must not open a session
+            asking.read(text)
         for text in sql or filter(str.strip, sys.stdin):
-            try:
-                # A wrong question must not open a session.
-                for waiting in sql if sql and session is None else [text]:
-                    question_of(problem, reader, waiting)
-            except SpecError as error:
-                if not typed:
-                    raise
-                output.warn(str(error))
-                continue
-            session = session or Session(
-                loaded,
-                data,
-                ledger,
-                start=earlier,
-                corrections=corrections,
-                questions=questions,
-                _review=show_warnings,
-            )
-            _show(session.ask(text), as_json, 0)
-    finally:
-        if session is not None:
-            session.close()
+            labels = len(asking.read(text).groups)
+            _show(asking.ask(text), as_json, labels)
+        if (note := asking.note_on_checks()) is not None:
+            output.warn(note)
 
 
 def quantiles(

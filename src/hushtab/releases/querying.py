@@ -16,6 +16,7 @@ from hushtab.inference.amounts.quantiles import Quantiles
 from hushtab.inference.base import QueryAnswers, Totals
 from hushtab.releases import estimates, tidy
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.figures import frame, kept_rows, of_totals
 from hushtab.releases.publication import Publication
 from hushtab.spec.sql.selects import Figure, Select
 from hushtab.spec.sql.statements import Statement, Total
@@ -39,19 +40,10 @@ _SUM_FROM_A_MODEL = (
 def query(contents: ReleaseData, sql: str) -> "pd.DataFrame":
     """Answer a query. One figure is called `count`; several go by their own names."""
     select = contents.spec.reader().read(sql)
-    figures, rows = _selected(contents, select)
-    figures = {name: contents.flagged(own) for name, own in figures.items()}
-    if len(figures) == 1:
-        (numbers,) = figures.values()
-    else:
-        numbers = {
-            name if key == "count" else f"{name}_{key}": own[key]
-            for name, own in figures.items()
-            for key in own
-            if key != "stderr"
-        }
-    frame = tidy.frame([contents.spec.columns[at] for at in select.groups], numbers)
-    return frame.iloc[rows].reset_index(drop=True)
+    figures = {
+        own: contents.flagged(_figure(contents, own, select.groups)) for own in select.figures
+    }
+    return frame(contents.spec, select, figures)
 
 
 def all_answers(publication: Publication) -> "pd.DataFrame":
@@ -102,21 +94,9 @@ def _selected(
 ) -> tuple[dict[str, dict[str, np.ndarray]], np.ndarray]:
     """Give each shown figure for every group, and the groups that the query keeps, in order."""
     figures = {own: _figure(contents, own, select.groups) for own in select.figures}
-    shape = [contents.spec.sizes[at] for at in select.groups]
-    rows = np.arange(math.prod(shape))
-    if select.order:
-        levels = dict(
-            zip(select.groups, np.indices(shape).reshape(len(shape), len(rows)), strict=True)
-        )
-        keys = []
-        for item, descending in reversed(select.order):
-            values = figures[item]["count"] if isinstance(item, Figure) else levels[item]
-            keys.append(-values if descending else values)
-        rows = np.lexsort(keys)
-    if select.having is not None:
-        passes = select.having.holds(lambda figure: figures[figure]["count"])
-        rows = rows[np.broadcast_to(passes, len(rows))[rows]]
-    return {own.name: figures[own] for own in select.shown}, rows[select.kept]
+    return {own.name: figures[own] for own in select.shown}, kept_rows(
+        contents.spec, select, figures
+    )
 
 
 def _figure(contents: ReleaseData, figure: Figure, by: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -259,55 +239,6 @@ def _measured(contents: ReleaseData, table: QueryWeights) -> Totals:
 
 
 def _figures(contents: ReleaseData, statement: Statement, totals: Totals) -> dict[str, np.ndarray]:
-    """Give each group's figure and 95% interval, and its standard error if it is unbiased."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if len(statement.totals) == 1:
-            figures = _of_total(totals, contents.critical_value)
-        else:
-            figures = _of_ratio(totals, contents.critical_value, statement.span)
-    if contents.outcome.unbiased is not None or contents.outcome.errors is None:
-        del figures["stderr"]
-        if totals.margins is None:
-            _stretch_to_hold(figures, statement)
-    return {name: figure * statement.factor for name, figure in figures.items()}
-
-
-def _of_total(totals: Totals, z: float) -> dict[str, np.ndarray]:
-    value = totals.values[0]
-    stderr = np.sqrt(np.maximum(totals.covariances[0, 0], 0))
-    if totals.margins is None:
-        centre = totals.unbiased[0]
-        margin = z * stderr
-    else:
-        centre = value
-        margin = totals.margins[0]
-    return {"count": value, "low": centre - margin, "high": centre + margin, "stderr": stderr}
-
-
-def _of_ratio(totals: Totals, z: float, span: tuple[float, float]) -> dict[str, np.ndarray]:
-    above, below = totals.values
-    covariances = totals.covariances
-    ratio = np.where(below > 0, above / below, np.nan)
-    spread = covariances[0, 0] - 2 * ratio * covariances[0, 1] + ratio**2 * covariances[1, 1]
-    value, low, high = np.clip([ratio, *_fieller(totals, z)], *span)
-    stderr = np.sqrt(np.maximum(spread, 0)) / below
-    return {"count": value, "low": low, "high": high, "stderr": stderr}
-
-
-def _stretch_to_hold(figures: dict[str, np.ndarray], statement: Statement) -> None:
-    """Stretch the unbiased interval to hold the adjusted figure. No count is below zero."""
-    value = figures["count"]
-    if len(statement.totals) == 1 and statement.totals[0].column is None:
-        figures["low"] = np.maximum(figures["low"], 0)
-    for end, outer in (("low", np.minimum), ("high", np.maximum)):
-        figures[end] = np.where(np.isnan(value), figures[end], outer(figures[end], value))
-
-
-def _fieller(totals: Totals, z: float) -> tuple[np.ndarray, np.ndarray]:
-    """Give the ratios r for which (above - r * below) is within z standard errors of zero."""
-    (above, below), covariances = totals.unbiased, totals.covariances
-    a = below**2 - z**2 * covariances[1, 1]
-    b = above * below - z**2 * covariances[0, 1]
-    c = above**2 - z**2 * covariances[0, 0]
-    root = np.sqrt(np.maximum(b**2 - a * c, 0))
-    return np.where(a <= 0, -np.inf, (b - root) / a), np.where(a <= 0, np.inf, (b + root) / a)
+    outcome = contents.outcome
+    is_unbiased = outcome.unbiased is None and outcome.errors is not None
+    return of_totals(statement, totals, contents.critical_value, is_unbiased)

@@ -1,54 +1,73 @@
 """Sessions of questions, asked one at a time. All their state lives in the ledger."""
 
-import dataclasses
+import math
 import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from hushtab import limits
 from hushtab.errors import HushtabError, LedgerError, SpecError
-from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
+from hushtab.inference.base import Totals
 from hushtab.ledger.balance import Claim
 from hushtab.ledger.sessions import StoredSession
 from hushtab.ledger.store import Ledger
-from hushtab.mechanisms.common.problem import Problem
-from hushtab.mechanisms.session import UNCHECKED, Corrector, SessionState
+from hushtab.mechanisms.sessions import format_1
+from hushtab.mechanisms.sessions.answering import UNANSWERED, UNCHECKED, Answerer, Found, Knowledge
+from hushtab.mechanisms.sessions.questions import Counted, Question
+from hushtab.releases import estimates, figures
 from hushtab.releases.release import Release
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
-from hushtab.spec.sql.reader import SqlReader
+from hushtab.spec.sql.selects import Figure
 from hushtab.support import progress
 from hushtab.workflows.access import Access, job_key, open_curator, plain_problem, warn_of
+from hushtab.workflows.starts import starts_for
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_ENDS = ("count", "low", "high")
+_WARNINGS = {
+    UNCHECKED: "The corrections have run out, so new answers come from the model alone.",
+    UNANSWERED: "The corrections have run out, and the model knows no measures, deviations, "
+    "quantiles or distinct units. Those figures are left blank.",
+}
 
-def question_of(problem: Problem, reader: SqlReader, sql: str) -> tuple[str, QueryWeights]:
-    """Read a question, as its text spelt one way and its weights."""
-    select = reader.read(sql)
-    statement = select.figures[0].statement
-    is_plain = len(select.figures) == 1 and not select.having and select.kept == slice(0, None)
-    if not is_plain or statement is None or not statement.is_one_count:
+Answer = list[Any]  # as the ledger keeps it: each of _ENDS for every group, and then the source
+
+
+def new_answerer(spec: Spec, corrections: int, questions: int) -> Answerer:
+    """Make what would answer a new session, or refuse its terms. No data is read."""
+    problem = plain_problem(spec, "A session")
+    if not (1 <= corrections <= 10_000 and questions >= 1):
+        raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
+    if problem.spec.weight is not None:
+        raise SpecError("A session counts rows, and cannot use [survey]. Release the tables.")
+    if sum(problem.spec.sizes) > limits.SESSION_LEVELS:
         raise SpecError(
-            "A session answers one COUNT at a time, with no GROUP BY, SUM, AVG or measure. List "
-            "such queries in the spec's [[queries]], and release them."
+            f"A session takes at most {limits.SESSION_LEVELS:,} levels in all. Use bands."
         )
-    return select.text, weights_for(problem.domain, statement, merge=True)
+    answerer = Answerer(problem, Knowledge(int(corrections), int(questions)))
+    answerer.check()
+    return answerer
 
 
 class Session:
-    """Answers counting queries one at a time, far more of them than noise alone could.
+    """Answers queries one at a time, each with an interval, under one budget.
+
+    `questions` is how many you expect to ask. If they are few, each is measured. Otherwise a model
+    answers, and up to `corrections` answers that it gets far wrong are measured. `start` is an
+    earlier release for the model to build on.
 
     The first session with a spec charges that spec's budget to the ledger. Opening it again with
     the same spec and data continues it, at no further cost, with its first `corrections`,
-    `questions` and `start`. `questions` is how many you expect to ask; `start` is an earlier
-    release to build on. Threads may share a session: they take turns.
+    `questions` and `start`. Threads may share a session: they take turns.
     """
 
     def __init__(
@@ -64,25 +83,18 @@ class Session:
     ) -> None:
         if ledger is None:
             raise LedgerError("A session needs a ledger. Make one with `hushtab ledger create`.")
-        problem = plain_problem(spec, "A session")
-        self._problem = problem
+        fresh = new_answerer(spec, corrections, questions)
+        self._problem = problem = fresh.budget.problem
         self._reader = problem.spec.reader()
-        self._warned = False
+        self._warned: set[str] = set()
         self._turn = threading.RLock()
-        if not (1 <= corrections <= 10_000 and questions >= 1):
-            raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
-        if problem.spec.weight is not None:
-            raise SpecError("A session counts rows, and cannot use [survey]. Release the tables.")
-        if sum(problem.spec.sizes) > limits.SESSION_LEVELS:
-            raise SpecError(
-                f"A session takes at most {limits.SESSION_LEVELS:,} levels in all. Use bands."
-            )
-        if start is not None and list(start.spec.columns.items()) != list(spec.columns.items()):
-            raise SpecError(
-                "The earlier release has other columns or levels. Use the same [columns]."
-            )
-        self._corrector = Corrector(problem, SessionState(corrections, questions))
-        self._corrector.check()
+        if start is not None:
+            if list(start.spec.columns.items()) != list(spec.columns.items()):
+                raise SpecError(
+                    "The earlier release has other columns or levels. Use the same [columns]."
+                )
+            fresh = Answerer(replace(problem, start=starts_for(spec, start, data)[""]), fresh.state)
+        self._answerer: Answerer | format_1.Corrector = fresh
         access = Access(data, ledger, review=_review, charging=self._joined)
         claim = Claim("session of questions", job_key(spec, "session"), problem.budget)
         opening = open_curator(problem.spec, access, claim)
@@ -90,8 +102,7 @@ class Session:
             self._curator = stack.enter_context(opening)
             with self._stored.transaction():
                 if not self._stored.has_begun:
-                    earlier = None if start is None else start._contents.outcome.counts
-                    self._corrector.begin(self._curator, earlier)
+                    fresh.begin(self._curator)
                     self._store()
             self._close = stack.pop_all().close
 
@@ -104,56 +115,146 @@ class Session:
         """Count the answers that can still be measured."""
         with self._turn:
             self._catch_up()
-            return self._corrector.state.corrections - self._corrector.state.used
+            return self._answerer.left
+
+    @property
+    def budget_left(self) -> float:
+        """Give the share of the session's budget that its answers have not yet used."""
+        with self._turn:
+            self._catch_up()
+            return float(self._curator.remaining.amount / self._problem.budget.amount)
+
+    @property
+    def threshold(self) -> int | None:
+        """Give the error, in counts, at which the next check is as likely to fail as to pass.
+
+        It is None if every answer is measured, or if no check is left.
+        """
+        with self._turn:
+            return self._answerer.threshold if self.corrections_left else None
 
     def ask(self, sql: str | Sequence[str]) -> "pd.DataFrame":
-        """Give a row for each question: `count`, `low`, `high` (95%, if measured) and `source`."""
-        import pandas as pd
+        """Give a row for each group of each question: `count`, `low`, `high` (95%) and `source`.
 
-        answers = self._answers([sql] if isinstance(sql, str) else sql)
-        count, stderr = np.array([answer[:2] for answer in answers], float).reshape(-1, 2).T
-        source = [answer[2] for answer in answers]
-        margin = self._problem.critical_value * stderr
-        if UNCHECKED in source and not self._warned:
-            self._warned = True
-            text = "The corrections have run out, so new answers come from the model alone."
-            warnings.warn(text, RuntimeWarning, stacklevel=2)
-        return pd.DataFrame(
-            {"count": count, "low": count - margin, "high": count + margin, "source": source}
-        )
-
-    def _answers(self, texts: Sequence[str]) -> list[list[Any]]:
-        """Answer in one transaction, so that nothing is returned until it is on disk."""
+        The frame is like that of `Release.query`. If several questions are not all single figures,
+        `question` numbers them from 0.
+        """
+        texts = [sql] if isinstance(sql, str) else sql
         with self._turn, progress.shown(), progress.step("Answering", len(texts)) as advance:
-            questions = [question_of(self._problem, self._reader, text) for text in texts]
+            self._catch_up()
+            questions = [self._question(text) for text in texts]
             answers = []
+            # One transaction, so that nothing is returned until it is on disk. Nothing in it may
+            # refuse: noise that was rolled back could be drawn again.
             with self._stored.transaction():
                 self._catch_up()
-                before = self._curator.remaining
+                before = self._curator.remaining, self._answerer.state.used
                 for question in questions:
-                    answers.append(self._answer(*question))
+                    answers.append(self._answers(question))
                     advance(1)
-                if self._curator.remaining != before:
+                if (self._curator.remaining, self._answerer.state.used) != before:
                     self._store()
-            return answers
+        sources = {own[-1] for answer in answers for own in answer.values()}
+        for source in sorted(sources & _WARNINGS.keys() - self._warned):
+            self._warned.add(source)
+            warnings.warn(_WARNINGS[source], RuntimeWarning, stacklevel=2)
+        return self._frame(questions, answers)
 
-    def _answer(self, text: str, question: QueryWeights) -> list[Any]:
-        answer = self._stored.answer_to(text)
+    def _question(self, sql: str) -> Question:
+        select = self._reader.read(sql)
+        if isinstance(self._answerer, Answerer):
+            return Question.of(self._problem, select, self._answerer.budget.least)
+        statement = select.figures[0].statement
+        if not select.is_one_figure or statement is None or not statement.is_one_count:
+            raise SpecError(
+                "This session was begun by an earlier hushtab, and answers one COUNT at a time, "
+                "with no GROUP BY, SUM, AVG or measure. A changed spec begins a new one."
+            )
+        return Question.of(self._problem, select, self._problem.budget)
+
+    def _answers(self, question: Question) -> dict[Figure, Answer]:
+        """Answer each figure as it was answered before, or else afresh."""
+        if isinstance(self._answerer, format_1.Corrector):
+            return self._answers_in_format_1(self._answerer, question)
+        known = {own: self._stored.answer_to(question.key(own)) for own in question.parts}
+        new = {question.key(own): own for own, answer in known.items() if answer is None}
+        fresh = {}
+        if new:
+            parts = {own: question.parts[own] for own in new.values()}
+            found, source = self._answerer.answer(self._curator, parts)
+            blank = [np.nan] * math.prod(
+                self._problem.spec.sizes[c] for c in question.select.groups
+            )
+            for key, own in new.items():
+                fresh[key] = [blank, blank, blank, UNANSWERED]
+                if own in found:
+                    fresh[key] = [*self._ends(own, found), source]
+                    self._stored.keep_answer(key, fresh[key])
+        return {own: answer or fresh[question.key(own)] for own, answer in known.items()}
+
+    def _ends(self, figure: Figure, found: Found) -> list[list[float]]:
+        own = found[figure]
+        if not isinstance(own, Totals):
+            assert figure.statistic is not None
+            return (figure.factor * np.array(estimates.on_levels(figure.statistic, own))).tolist()
+        statement = figure.statement
+        assert statement is not None
+        if len(statement.totals) == 1 and not statement.is_sum:
+            own = replace(own, values=np.maximum(own.values, 0))
+        numbers = figures.of_totals(statement, own, self._problem.critical_value, is_unbiased=False)
+        return [numbers[end].tolist() for end in _ENDS]
+
+    def _answers_in_format_1(
+        self, corrector: format_1.Corrector, question: Question
+    ) -> dict[Figure, Answer]:
+        ((figure, part),) = question.parts.items()
+        assert isinstance(part, Counted)
+        answer = self._stored.answer_to(question.select.text)
         if answer is None:
-            answer = list(self._corrector.answer(self._curator, question))
-            self._stored.keep_answer(text, answer)
-        return answer
+            answer = list(corrector.answer(self._curator, part.table))
+            self._stored.keep_answer(question.select.text, answer)
+        count, stderr, source = answer
+        margin = self._problem.critical_value * stderr
+        return {figure: [[count], [count - margin], [count + margin], source]}
+
+    def _frame(
+        self, questions: list[Question], answers: list[dict[Figure, Answer]]
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
+        if all(own.select.is_one_figure for own in questions):
+            rows = [own for answer in answers for own in answer.values()]
+            ends = np.array([own[:-1] for own in rows], float).reshape(-1, len(_ENDS)).T
+            source = [own[-1] for own in rows]
+            return pd.DataFrame({**dict(zip(_ENDS, ends, strict=True)), "source": source})
+        frames = []
+        for number, (question, answer) in enumerate(zip(questions, answers, strict=True)):
+            numbers = {
+                figure: dict(zip(_ENDS, np.array(own[:-1], float), strict=True))
+                for figure, own in answer.items()
+            }
+            groups = len(next(iter(answer.values()))[0])
+            sources = "; ".join(dict.fromkeys(own[-1] for own in answer.values()))
+            more = {"source": np.full(groups, sources, object)}
+            more |= {"question": np.full(groups, number)} if len(questions) > 1 else {}
+            frames.append(figures.frame(self._problem.spec, question.select, numbers, **more))
+        return pd.concat(frames, ignore_index=True)
 
     def _store(self) -> None:
-        self._stored.store(self._curator, dataclasses.asdict(self._corrector.state))
+        self._stored.store(self._curator, vars(self._answerer.state))
 
     def _catch_up(self) -> None:
         """Take up the ledger's state, if another process has written or a write has failed."""
-        if (learnt := self._stored.catch_up(self._curator)) is not None:
-            try:
-                self._corrector = Corrector(self._problem, SessionState(**learnt))
-            except TypeError:
-                raise self._stored.damaged() from None
+        learnt = self._stored.catch_up(self._curator)
+        if learnt is None or learnt == vars(self._answerer.state):
+            return
+        try:
+            if "is_direct" in learnt:
+                self._answerer = Answerer(self._problem, Knowledge(**learnt))
+            else:
+                self._answerer = format_1.Corrector(self._problem, format_1.SessionState(**learnt))
+        except TypeError:
+            raise self._stored.damaged() from None
 
     def close(self) -> None:
         with self._turn:

@@ -139,26 +139,28 @@ class Quantile:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Is one answer farther than `threshold` from its guess? This is the sparse vector technique.
+    """Is any answer farther than `threshold` from its guess? This is the sparse vector technique.
 
     A run of comparisons that ends at the first yes is epsilon-DP, however long it is, with
     Laplace noise of scale 2 D / epsilon on the threshold, drawn once and kept secret, and of scale
-    4 D / epsilon on each error (Lyu, Su and Li 2017). It takes only counts, so D is fixed.
+    4 D / epsilon on each error (Lyu, Su and Li 2017). The error is the largest of the answers', in
+    units of the heaviest weight. One row moves that by at most one, so D is max_rows.
     """
 
     linear: Linear
-    guess: float
+    guess: float | np.ndarray
     threshold: int
     epsilon: Fraction
 
     def scale(self, max_rows: int) -> int:
         """That of the threshold's noise. An error's is twice this."""
-        if len(self.linear) != 1 or self.linear.largest_effect != 1 or self.epsilon <= 0:
-            raise ValueError("a comparison takes one counting query, and a positive epsilon")
+        if len(self.linear.counted) != 1 or self.epsilon <= 0:
+            raise ValueError("a comparison takes one table, and a positive epsilon")
         return math.ceil(2 * max_rows / self.epsilon)
 
     def excess(self, counts: np.ndarray) -> int:
-        return int(errors(self.linear, counts, np.array([self.guess]))[0]) - self.threshold
+        worst = int(errors(self.linear, counts, np.atleast_1d(self.guess)).max())
+        return worst // self.linear.heaviest - self.threshold
 
 
 def errors(linear: Linear, counts: np.ndarray, guesses: np.ndarray) -> np.ndarray:

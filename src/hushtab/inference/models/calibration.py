@@ -138,6 +138,10 @@ class Calibration(Stored):
             found += 1.96**2 * self._from_levels(query, shaped, place)
         return found / z**2
 
+    def margin_at(self, count: float) -> float:
+        """Give the 95% margin of a count of this size, in a requested table."""
+        return float(self._by_size(np.array([count]), True)[0])
+
     def of_queries(self, weights: scipy.sparse.csr_array, counts: np.ndarray) -> np.ndarray:
         """Give the 95% margin of each row of weights on cells, in the same way."""
         cells = np.maximum(counts, 0) + _NEXT_TO_NONE / len(counts)

@@ -97,7 +97,12 @@ def _sample(problem: Problem, tables: Iterator[tuple[int, ...]], most_cells: int
 
 
 def _ratios(curator: Curator, counts: Estimate, tables: Layout, cost: Budget) -> np.ndarray:
-    request = SizeDistanceRequest(Guess(tables, counts.read(tables)), EDGES, cost)
+    return error_ratios(curator, tables, counts.read(tables), cost)
+
+
+def error_ratios(curator: Curator, tables: Layout, guesses: np.ndarray, cost: Budget) -> np.ndarray:
+    """Measure the error of a model's guesses, over the usual error, for each size of cell."""
+    request = SizeDistanceRequest(Guess(tables, guesses), EDGES, cost)
     measured = curator.measure(request)
     usual = np.bincount(request.sizes, usual_error(request.guess.values), len(EDGES) + 1)
     return likely_ratios(measured.values / GRAIN, math.sqrt(measured.variances[0]) / GRAIN, usual)

@@ -55,8 +55,8 @@ def _warn_of_unmeasured(contents: ReleaseData) -> None:
     spec = contents.spec
     if spec.requests == (JUST_THE_TOTAL,) and spec.tabulations:
         raise HushtabError(
-            f"Synthetic rows are fitted to tables of counts, and {spec.entity or 'this release'} has "
-            "only statistics. "
+            f"Synthetic rows are fitted to tables of counts, and {spec.entity or 'this release'} "
+            "has only statistics. "
             "Add [[tables]] with all = 2 to the spec."
         )
     families = {spec.records.finest[at] for own in spec.requests if own.order for at in own.columns}

@@ -51,3 +51,9 @@ class Select:
     order: Sequence[tuple[Figure | int, bool]]
     kept: slice
     entity: str | None  # if it is named after FROM
+
+    @property
+    def is_one_figure(self) -> bool:
+        """Say whether its result is always a single number."""
+        is_whole = not self.having and self.kept == slice(0, None)
+        return len(self.figures) == 1 and not self.groups and is_whole

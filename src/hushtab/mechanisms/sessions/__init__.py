@@ -1,0 +1,1 @@
+"""Sessions: questions that are answered one at a time, under one budget."""

@@ -1,0 +1,240 @@
+"""Answering a session's questions: by measuring each if they are few, and otherwise from a model.
+
+The model's answers are checked by the sparse vector technique, and one that fails is measured and
+corrects the model, as in private multiplicative weights (Hardt and Rothblum 2010). Every cost is
+fixed in advance by SessionBudget, and the Curator charges each.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hushtab.cells.layout import Axis
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.requests.linear import Comparison, LinearRequest
+from hushtab.core.requests.tables import TableRequest
+from hushtab.inference.amounts.moments import Interval, Reading
+from hushtab.inference.base import Totals
+from hushtab.inference.measured.pooled import PooledTables
+from hushtab.mechanisms.adaptive.shares import stderr_of
+from hushtab.mechanisms.amounts.measuring import Measuring
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.sessions import modelling
+from hushtab.mechanisms.sessions.budgeting import SessionBudget
+from hushtab.mechanisms.sessions.modelling import SessionModel
+from hushtab.mechanisms.sessions.questions import Counted
+from hushtab.spec.sql.selects import Figure
+from hushtab.spec.statistics.breakdowns import Tabulation
+
+CHECKED = "model, checked"
+MEASURED = "measured"
+UNCHECKED = "model alone"
+UNANSWERED = "not answered"
+
+# The state is written whole after each measurement, so only so much of it is kept.
+_MOST_POOLED = 1_000
+_MOST_CORRECTED_CELLS = 200_000
+
+Parts = Mapping[Figure, Counted | Tabulation]
+Found = dict[Figure, Totals | Interval]
+
+
+@dataclass
+class Knowledge:
+    """All that a session has learnt. It is public, and plain enough to store as JSON."""
+
+    corrections: int
+    questions: int
+    is_direct: bool = False
+    used: int = 0  # answers that were measured
+    failed: int = 0  # runs of checks that have ended
+    model: str | None = None
+    tables: list[dict[str, Any]] = field(default_factory=list)  # as they were measured
+    targets: list[dict[str, Any]] = field(default_factory=list)  # what the model must now give
+
+
+class Answerer:
+    """Answers questions, and adds what it learns to its `state`."""
+
+    def __init__(self, problem: Problem, state: Knowledge) -> None:
+        self._problem = problem
+        self.state = state
+        self.budget = SessionBudget(problem, state.questions, state.corrections)
+
+    def check(self) -> None:
+        """Refuse a budget that is too thin."""
+        self._problem.require_noise_fits(self.budget.least)
+        self._problem.require_noise_fits(self.budget.for_rows)
+        modelling.require_affordable(self._modelled.with_budget(self.budget.for_model(True)))
+
+    def begin(self, curator: Curator) -> None:
+        """Choose how to answer, and fit the model if it is needed at once."""
+        stated = self._problem.spec.release.rows
+        rows = stated or self._problem.noisy_total(curator, self.budget.for_rows)
+        self.state.is_direct = self.budget.is_direct(rows)
+        if not self.state.is_direct:
+            self._fit(curator)
+
+    @property
+    def left(self) -> int:
+        """Count the answers that can still be measured."""
+        state = self.state
+        return (state.questions if state.is_direct else state.corrections) - state.used
+
+    @property
+    def threshold(self) -> int | None:
+        """Give the error, in counts, that the next check is as likely to catch as to miss."""
+        if self.state.is_direct or not self.left:
+            return None
+        return math.ceil(self.budget.threshold(self.state.failed) + self._usual_margin)
+
+    def answer(self, curator: Curator, parts: Parts) -> tuple[Found, str]:
+        """Give what can be found of these figures, and where it came from."""
+        counted = {own: part for own, part in parts.items() if isinstance(part, Counted)}
+        if self.left and (self.state.is_direct or len(counted) < len(parts)):
+            return self._measured(curator, parts), MEASURED
+        if counted and self.state.model is None:
+            self._fit(curator)
+        guessed = {figure: self._guess(figure, part) for figure, part in counted.items()}
+        if not self.left:
+            return dict(guessed), UNCHECKED
+        if all(self._passes(curator, counted[figure], own) for figure, own in guessed.items()):
+            return dict(guessed), CHECKED
+        return self._measured(curator, parts), MEASURED
+
+    def _fit(self, curator: Curator) -> None:
+        problem = self._modelled.with_budget(self.budget.for_model(self.state.is_direct))
+        self.state.model = SessionModel.learnt(problem, curator).as_text()
+
+    @cached_property
+    def _modelled(self) -> Problem:
+        return modelling.modelled(self._problem)
+
+    @cached_property
+    def _first_model(self) -> SessionModel:
+        assert self.state.model is not None
+        return SessionModel.from_text(self._modelled, self.state.model)
+
+    @cached_property
+    def _model(self) -> SessionModel:
+        targets = [(_axes(own), np.array(own["values"])) for own in self.state.targets]
+        return self._first_model.corrected(targets) if targets else self._first_model
+
+    @cached_property
+    def _usual_margin(self) -> float:
+        """Give the model's margin on a large count. An error within it needs no correction."""
+        model = self._first_model
+        return model.calibration.margin_at(float(model.mixture.masses.sum()) / 2)
+
+    @cached_property
+    def _pool(self) -> PooledTables:
+        pool = PooledTables()
+        for own in self.state.tables:
+            pool.add(_axes(own), np.array(own["values"]), own["variance"])
+        return pool
+
+    def _guess(self, figure: Figure, part: Counted) -> Totals:
+        """Ask the model. The errors of cells that were picked one by one need not cancel."""
+        assert figure.statement is not None
+        cells = self._model.mixture.viewed(part.table)
+        values = part.table.totals(cells)
+        z = self._problem.critical_value
+        covariances = self._model.calibration.covariances(part.table, cells, z)
+        return Totals(values, values, covariances * (1 if figure.statement.is_sum else part.pieces))
+
+    def _passes(self, curator: Curator, part: Counted, guess: Totals) -> bool:
+        """Check an answer, unless its own margin shows that it needs measuring."""
+        threshold = self.threshold
+        assert threshold is not None
+        margin = self._problem.critical_value * math.sqrt(guess.covariances[0, 0].max())
+        if margin > threshold * max(1, np.abs(part.table.weights[0]).max()):
+            return False
+        epsilon = self.budget.check_epsilon(self.state.failed)
+        guesses = (part.mixing @ guess.values).ravel()
+        is_far = curator.exceeds(Comparison(part.linear, guesses, threshold, epsilon))
+        self.state.failed += is_far
+        return not is_far
+
+    def _measured(self, curator: Curator, parts: Parts) -> Found:
+        """Measure one question. Its figures share its cost."""
+        state = self.state
+        cost = (
+            self.budget.for_question if state.is_direct else self.budget.for_correction(state.used)
+        )
+        state.used += 1
+        each = cost.split(len(parts))
+        found: Found = {}
+        for figure, part in parts.items():
+            if isinstance(part, Tabulation):
+                found[figure] = self._statistic(curator, figure, part, each)
+                continue
+            found[figure] = totals = self._totals(curator, part, each)
+            if not state.is_direct:
+                self._correct(part, totals, self._guess(figure, part))
+        return found
+
+    def _statistic(
+        self, curator: Curator, figure: Figure, tabulation: Tabulation, cost: Budget
+    ) -> Interval:
+        assert figure.statistic is not None
+        measured = Measuring(self._problem, [tabulation], [cost], curator).tabulated()
+        reading = Reading(self._problem.critical_value)
+        interval = measured.interval(figure.statistic, tabulation.by, figure.where, reading)
+        assert interval is not None
+        return interval
+
+    def _totals(self, curator: Curator, part: Counted, cost: Budget) -> Totals:
+        """Measure the totals themselves or, if that leaves less noise, their whole table."""
+        table = part.table
+        request = LinearRequest(part.linear, cost)
+        unmixing = np.linalg.inv(part.mixing)
+        (noise,) = request.noise(self._problem.spec.privacy.max_rows)
+        covariances = np.repeat(
+            noise.variance * (unmixing @ unmixing.T)[..., None], table.groups, 2
+        )
+        if PooledTables.can_hold(table):
+            _, pooled = self._pool.totals(table, stderr_of(self._problem, cost) ** 2)
+            if pooled[0, 0].mean() <= 1.001 * covariances[0, 0, 0]:
+                return self._from_table(curator, part, cost)
+        values = unmixing @ curator.measure(request).values.reshape(-1, table.groups)
+        return Totals(values, values, covariances)
+
+    def _from_table(self, curator: Curator, part: Counted, cost: Budget) -> Totals:
+        table = part.table
+        measured = curator.measure(TableRequest(table.layout, cost, np.ones(1)))
+        variance = float(measured.variances[0])
+        self._pool.add(table.axes, measured.values, variance)
+        if len(self.state.tables) < _MOST_POOLED:
+            self.state.tables.append(_plain(table.axes, measured.values) | {"variance": variance})
+        values, covariances = self._pool.totals(table)
+        return Totals(values, values, covariances)
+
+    def _correct(self, part: Counted, measured: Totals, guess: Totals) -> None:
+        """Move the model's table towards the measurement, by what noise does not explain."""
+        table = part.table
+        kept = sum(len(own["values"]) for own in self.state.targets)
+        if not table.axes or kept + len(table.group_of) > _MOST_CORRECTED_CELLS:
+            return
+        gaps = measured.values - guess.values
+        noise = np.einsum("aag->ag", measured.covariances)
+        doubt = np.maximum(np.einsum("aag->ag", guess.covariances), gaps**2 - 4 * noise)
+        wanted = guess.values + gaps * doubt / (doubt + noise)
+        cells = modelling.tilted(table, self._model.mixture.viewed(table), wanted)
+        self.state.targets.append(_plain(table.axes, cells))
+        del self._model
+
+
+def _plain(axes: tuple[Axis, ...], values: np.ndarray) -> dict[str, Any]:
+    plain = [
+        [own.column, own.size, None if own.view is None else own.view.tolist()] for own in axes
+    ]
+    return {"axes": plain, "values": values.tolist()}
+
+
+def _axes(table: Mapping[str, Any]) -> tuple[Axis, ...]:
+    return tuple(Axis(at, size, view and np.array(view)) for at, size, view in table["axes"])

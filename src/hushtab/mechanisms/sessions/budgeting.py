@@ -1,0 +1,116 @@
+"""How a session shares out its budget. It all follows from public terms, and a rough row count."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from hushtab.core.accounting import root_below
+from hushtab.core.budget import Budget
+from hushtab.mechanisms.adaptive.shares import stderr_of
+from hushtab.mechanisms.common.problem import Problem
+
+# Stored sessions rely on these shares. They were set on benchmarks/sessions.py.
+_FOR_ROWS = {"rho": Fraction(1, 500), "epsilon": Fraction(1, 50)}
+# Kept back from questions that are measured, for a model to answer any that were not expected.
+_FOR_OVERRUN = Fraction(1, 10)
+_FOR_CORRECTIONS = Fraction(5, 100)
+_FOR_MEASURES = Fraction(25, 100)  # more, since no model can answer about a measure
+# The percentage for checks at these numbers of questions. More are likelier to meet a large error.
+_FOR_CHECKS = ((1_000, 10_000), (12, 22))
+# The n-th check and correction gets 1 / (n + this), since most sessions need only the first few.
+_TAPER = 6
+_FALSE_ALARMS = 2  # over all the expected questions
+# A model's error on ordinary questions, over the noise that the whole budget would put on one
+# count, is about this times the root of the columns, times the signal to this power.
+_MODEL_ERROR = {"rho": (0.19, 0.3), "epsilon": (0.2, 0.45)}
+# Measuring may have this much more error than a model, and be chosen for its exact intervals.
+_EXACTNESS = 1.25
+
+
+@dataclass(frozen=True, eq=False)
+class SessionBudget:
+    """The cost of each step of a session that expects this many questions."""
+
+    problem: Problem
+    questions: int
+    corrections: int
+
+    @property
+    def for_rows(self) -> Budget:
+        """Give the cost of the rough row count."""
+        return self.problem.budget.share(_FOR_ROWS[self.problem.budget.unit])
+
+    @cached_property
+    def _rest(self) -> Budget:
+        return self.problem.budget - self.for_rows
+
+    @property
+    def for_question(self) -> Budget:
+        """Give the cost of each question, if all are measured."""
+        return self._rest.share(1 - _FOR_OVERRUN).split(self.questions)
+
+    def for_model(self, is_direct: bool) -> Budget:
+        """Give the cost of the model, which if questions are measured comes only after them."""
+        if is_direct:
+            return self._rest.share(_FOR_OVERRUN)
+        return self._rest.share(1 - self._for_checks - self._for_corrections)
+
+    def for_correction(self, number: int) -> Budget:
+        """Give the cost of one measured answer beside a model, counting from 0."""
+        return self._rest.share(self._for_corrections * self._tapered(number))
+
+    def check_epsilon(self, number: int) -> Fraction:
+        """Give the epsilon of one run of checks, counting from 0."""
+        run = self._rest.share(self._for_checks * self._tapered(number))
+        return run.amount if run.is_pure else root_below(2 * run.rho)
+
+    def check_noise(self, number: int) -> float:
+        """Give the scale of the Laplace noise on each error in a run of checks."""
+        return 4 * self.problem.spec.privacy.max_rows / float(self.check_epsilon(number))
+
+    def threshold(self, number: int) -> float:
+        """Give an error that noise alone seldom reaches in a run of checks."""
+        return self.check_noise(number) * max(1, math.log(2 / 3 * self.questions / _FALSE_ALARMS))
+
+    def model_error(self, rows: float) -> float:
+        """Give a rough RMSE of the model on ordinary questions."""
+        unit = math.sqrt(self.problem.unit_noise)
+        scale, power = _MODEL_ERROR[self.problem.budget.unit]
+        columns = len(np.unique(self.problem.domain.finest))
+        return unit * max(1, scale * math.sqrt(columns) * (max(rows, 1) / unit) ** power)
+
+    def is_direct(self, rows: float) -> bool:
+        """Say whether to measure every question, on about this many rows."""
+        return stderr_of(self.problem, self.for_question) <= _EXACTNESS * self.model_error(rows)
+
+    @property
+    def least(self) -> Budget:
+        """Give the least that a measured question could get."""
+        last = self.for_correction(self.corrections - 1)
+        is_possible = self.is_direct(2**35)
+        return self.for_question if is_possible and self.for_question.amount < last.amount else last
+
+    @cached_property
+    def _for_checks(self) -> Fraction:
+        questions, percentages = _FOR_CHECKS
+        return Fraction(
+            round(np.interp(math.log(self.questions), np.log(questions), percentages)), 100
+        )
+
+    @property
+    def _for_corrections(self) -> Fraction:
+        return _FOR_MEASURES if self.problem.spec.measures else _FOR_CORRECTIONS
+
+    @cached_property
+    def _parts(self) -> list[int]:
+        return [10**6 // (number + _TAPER) for number in range(self.corrections)]
+
+    def _tapered(self, number: int) -> Fraction:
+        return Fraction(self._parts[number], self._all_parts)
+
+    @cached_property
+    def _all_parts(self) -> int:
+        return sum(self._parts)

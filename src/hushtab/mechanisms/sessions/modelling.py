@@ -1,0 +1,196 @@
+"""A session's model: that of `adaptive`, tuned for counts of ranges, and then corrected."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Self
+
+import numpy as np
+
+from hushtab.cells.layout import Axis, Layout, distinct_rows, padded
+from hushtab.core.budget import Budget
+from hushtab.core.curator import Curator
+from hushtab.core.requests.distances import GRAIN
+from hushtab.inference.algebra.query_weights import QueryWeights
+from hushtab.inference.base import NoisyTable
+from hushtab.inference.models.calibration import Calibration
+from hushtab.inference.models.mixture.fitting import MixtureFitter
+from hushtab.inference.models.mixture.model import Groups, Mixture
+from hushtab.inference.models.mixture.priors import Anchor
+from hushtab.mechanisms.adaptive.learning import Learning
+from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
+from hushtab.mechanisms.adaptive.shares import first_request
+from hushtab.mechanisms.common.calibrating import error_ratios
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.spec.schema import ReleaseKeys
+from hushtab.spec.tables import TableSet
+
+# A question adds up many cells, so beside a release the model has coarser tables and less
+# smoothing. Set on benchmarks/sessions.py.
+_SETTINGS = AdaptiveSettings(
+    for_columns=Fraction(15, 100),
+    for_pairs=Fraction(50, 100),
+    pair_cell=6,
+    for_selection=Fraction(9, 100),
+    most_for_bounds=Fraction(0),
+    for_intervals=Fraction(3, 100),
+    tables_a_column=3,
+    noise_kept=0.5,
+    learnable=2,
+    penalty=40,
+    most_components=512,
+)
+# Pure DP cannot measure centred pairs, and its noise grows faster with the number of tables.
+_PURE_SETTINGS = replace(
+    _SETTINGS, for_pairs=Fraction(0), for_intervals=Fraction(6, 100), tables_a_column=0.7
+)
+# For tables of each order: the most columns that all are made of, and the most levels of those.
+_BROAD_TABLES = {1: (math.inf, math.inf), 2: (300, 3000), 3: (50, 200)}
+_FOR_OWN_TABLES = 1 / 2  # the weight of the spec's tables, beside all of those
+_TRIAL_TABLES = 150  # like those of ordinary questions, on which the model's error is measured
+_CORRECTING_STEPS = 60
+_TILTS = 50
+_FIRMNESS = 100  # of a correction, over the earlier model's hold on a count of the same size
+
+
+def modelled(problem: Problem) -> Problem:
+    """Give the problem that the model is set: the spec's tables, and every small table besides."""
+    spec = problem.spec.with_query_tables
+    finest = np.unique(spec.records.finest).tolist()
+    broad = []
+    for order, (most, largest) in _BROAD_TABLES.items():
+        columns = tuple(at for at in finest if spec.sizes[at] <= largest)
+        if order <= len(columns) <= most:
+            broad.append(TableSet(columns, order, 1.0, named=False))
+    count = sum(tables.count for tables in broad)
+    own = [tables for tables in spec.requests if tables.order > 1 and tables.count <= count]
+    scale = _FOR_OWN_TABLES * count / max(sum(t.count * t.weight for t in own), 1e-9)
+    own = [replace(t, weight=max(1, t.weight * scale), margin=math.inf) for t in own]
+    plain = spec.without_statistics()
+    return replace(problem, spec=replace(plain, requests=(*broad, *own), release=ReleaseKeys()))
+
+
+def require_affordable(problem: Problem) -> None:
+    """Refuse a budget whose smallest step of fitting could not have its noise drawn."""
+    problem.require_noise_fits(problem.budget.split(200_000), GRAIN)
+    cost = problem.budget.share(_SETTINGS.for_intervals)
+    problem.require_noise_fits(cost, GRAIN * _TRIAL_TABLES)
+
+
+@dataclass(frozen=True, eq=False)
+class SessionModel:
+    """A mixture, and how wrong it is on ordinary questions."""
+
+    mixture: Mixture
+    calibration: Calibration
+
+    @classmethod
+    def learnt(cls, problem: Problem, curator: Curator) -> Self:
+        """Spend the budget of a `modelled` problem."""
+        settings = _PURE_SETTINGS if problem.budget.is_pure else _SETTINGS
+        first = first_request(problem, settings)
+        mixture = Learning(problem, settings, curator, first, curator.measure(first)).learnt().model
+        assert isinstance(mixture, Mixture)
+        ratios = _ratios(problem, curator, mixture, problem.budget.share(settings.for_intervals))
+        noise = np.zeros(sum(problem.spec.sizes))  # the trials' errors include it
+        return cls(mixture, Calibration(problem.spec, np.array([ratios, ratios]), noise, 0.0))
+
+    def as_text(self) -> str:
+        """Pack the model for the ledger."""
+        packed = io.BytesIO()
+        small = replace(self.mixture, chances=self.mixture.chances.astype(np.float32))
+        np.savez(packed, allow_pickle=False, **small.arrays(), **self.calibration.arrays())
+        return base64.b64encode(packed.getvalue()).decode()
+
+    @classmethod
+    def from_text(cls, problem: Problem, text: str) -> Self:
+        """Unpack a model."""
+        arrays = dict(np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False))
+        arrays["chances"] = arrays["chances"].astype(float)
+        return cls(Mixture.restore(problem.spec, arrays), Calibration.restore(problem.spec, arrays))
+
+    def corrected(self, targets: Sequence[tuple[tuple[Axis, ...], np.ndarray]]) -> Self:
+        """Give the nearest model that has these tables, and its own counts of each column."""
+        old = self.mixture
+        if np.ptp(old.masses):
+            old = old.evened(len(old.masses))
+        domain = old.domain
+        total = float(old.masses.sum())
+        finest = [tuple(_on_finest(old, axis) for axis in axes) for axes, _ in targets]
+        groups, chances = _split(old, [axis for axes in finest for axis in axes])
+        tables = [(axes, values) for axes, (_, values) in zip(finest, targets, strict=True)]
+        for column, rows in groups.rows.items():
+            axis = Axis(column, rows.stop - rows.start, groups.of_level[column])
+            tables.append(((axis,), total * chances[rows].mean(axis=1)))
+        logits = np.log(chances + 1e-30).clip(-18).astype(np.float32)
+        prior = Anchor(total, chances.shape[1], logits)
+        fitter = MixtureFitter(domain, groups, chances.mean(axis=1), prior, rule_weight=0.1)
+        if domain.spec.rules:
+            fitter.enforce_rules()
+        noisy = [NoisyTable(axes, own, (own + 1) / _FIRMNESS) for axes, own in tables]
+        fitter.fit(noisy, total, _CORRECTING_STEPS)
+        return replace(self, mixture=fitter.estimate(total))
+
+
+def tilted(query: QueryWeights, cells: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Give cells with about the `wanted` totals and the same sum, by multiplicative weights."""
+    total = cells.sum()
+    cells = cells + 1e-9
+    for _ in range(_TILTS):
+        for weights, target in zip(query.weights, wanted, strict=True):
+            now, spread = (
+                np.bincount(query.group_of, cells * weights**n, query.groups) for n in (1, 2)
+            )
+            steps = ((target - now) / (spread + 1e-9))[query.group_of] * weights
+            cells = cells * np.exp(np.clip(steps, -1, 1))
+        cells *= total / cells.sum()
+    return cells
+
+
+def _ratios(problem: Problem, curator: Curator, mixture: Mixture, cost: Budget) -> np.ndarray:
+    """Measure the model's error on tables of one to three columns, each cut as a question would."""
+    rng = np.random.default_rng(0)
+    finest = np.unique(problem.domain.finest)
+    counts = {int(at): mixture.read(problem.layout_of([at])) + 1e-9 for at in finest}
+    axes: list[Axis] = []
+    tables, guesses = [], []
+    for _ in range(_TRIAL_TABLES):
+        columns = rng.permutation(finest)[: rng.integers(1, 4)].tolist()
+        own = tuple(_cut(problem, at, counts[at], rng) for at in columns)
+        tables.append(range(len(axes), len(axes) + len(own)))
+        axes += own
+        guesses.append(mixture.viewed(QueryWeights(own, 1, np.zeros(0), [])))
+    return error_ratios(curator, Layout(tuple(axes), padded(tables)), np.concatenate(guesses), cost)
+
+
+def _cut(problem: Problem, column: int, counts: np.ndarray, rng: np.random.Generator) -> Axis:
+    """Part a column's levels in two: a range or one level, and the rest."""
+    chances = counts / counts.sum() if rng.random() < 0.7 else None
+    low, high = np.sort(rng.choice(len(counts), 2, p=chances))
+    if not problem.spec.columns[column].ordered:
+        low = high = rng.choice([low, high])
+    levels = np.arange(len(counts))
+    view = np.unique((levels >= low) & (levels <= high), return_inverse=True)[1]
+    return Axis(column, int(view.max()) + 1, view)
+
+
+def _on_finest(mixture: Mixture, axis: Axis) -> Axis:
+    levels = mixture.domain.from_finest[axis.column]
+    view = levels if axis.view is None else axis.view[levels]
+    return Axis(int(mixture.domain.finest[axis.column]), axis.size, view)
+
+
+def _split(mixture: Mixture, axes: Sequence[Axis]) -> tuple[Groups, np.ndarray]:
+    """Split each group of levels that one of these axes tells apart. Also give the new chances."""
+    of_level, shares, chances = {}, {}, []
+    for column, rows in mixture.groups.rows.items():
+        old, within = mixture.groups.of_level[column], mixture.groups.shares[column] + 1e-12
+        views = [axis.view for axis in axes if axis.column == column and axis.view is not None]
+        examples, of_level[column] = distinct_rows(np.column_stack([old, *views]))
+        sizes = np.bincount(of_level[column], within)
+        shares[column] = within / sizes[of_level[column]]
+        chances.append(mixture.chances[rows][old[examples]] * sizes[:, None])
+    return Groups(of_level, shares), np.vstack(chances)

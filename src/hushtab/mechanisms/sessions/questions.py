@@ -1,0 +1,101 @@
+"""A question of a session, read and checked. Whatever can be refused is refused here, for free."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from hushtab import limits
+from hushtab.core.budget import Budget
+from hushtab.core.requests.linear import Linear, LinearRequest
+from hushtab.errors import SpecError
+from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
+from hushtab.mechanisms.amounts.measuring import require_measurable
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.spec.checking import require_small_statistics
+from hushtab.spec.sql.selects import Figure, Select
+from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulations_of
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """A figure that is a weighted sum of a table's cells, or a ratio of two."""
+
+    table: QueryWeights
+
+    @cached_property
+    def mixing(self) -> np.ndarray:
+        """Give the matrix from the totals to what is measured in their place.
+
+        A mean is measured about the middle of its values, which halves what one row can add. Its
+        count is then stretched to a like size, so that one noise suits both.
+        """
+        if len(self.table.weights) == 1:
+            return np.ones((1, 1), np.int64)
+        above, below = self.table.weights
+        middle = 0
+        if below.any() and np.isin(below, (0, 1)).all() and not above[below == 0].any():
+            middle = int(above[below == 1].min() + above[below == 1].max()) // 2
+        first, second = (max(1, int(np.abs(own).max())) for own in (above - middle * below, below))
+        return np.array([[max(1, second // first), -middle], [0, max(1, first // (2 * second))]])
+
+    @cached_property
+    def linear(self) -> Linear:
+        """Give what is measured or checked: each mixed total, for every group."""
+        table = self.table
+        weights = self.mixing @ np.array(table.weights)
+        totals, cells = np.nonzero(weights)
+        places = totals * table.groups + table.group_of[cells], cells
+        shape = len(weights) * table.groups, len(table.group_of)
+        return Linear(table.layout, scipy.sparse.csr_array((weights[totals, cells], places), shape))
+
+    @cached_property
+    def pieces(self) -> int:
+        """Count the cells that a group's answer adds up, or else leaves out, if those are fewer."""
+        table = self.table
+        used = np.bincount(table.group_of, table.weights[0] != 0)
+        return max(1, int(np.minimum(used, np.bincount(table.group_of) - used).max()))
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """A SELECT, and how each of its figures is measured."""
+
+    select: Select
+    parts: dict[Figure, Counted | Tabulation]
+
+    @classmethod
+    def of(cls, problem: Problem, select: Select, least: Budget) -> "Question":
+        """Check a question that may have to be measured for as little as `least`."""
+        groups = math.prod(problem.spec.sizes[at] for at in select.groups)
+        if groups > limits.SESSION_GROUPS:
+            raise SpecError(
+                f"The question has {groups:,} groups, and the limit in a session is "
+                f"{limits.SESSION_GROUPS:,}. Put that table in a release."
+            )
+        each = least.split(len(select.figures))
+        return cls(select, {own: _part(problem, own, select, each) for own in select.figures})
+
+    def key(self, figure: Figure) -> str:
+        """Name a figure, however it was spelt, ordered or cut, so that it is paid for once."""
+        if figure.statement is not None:
+            return figure.statement.text
+        assert figure.statistic is not None
+        what = figure.statistic.kind, figure.statistic.measured, figure.statistic.at, figure.factor
+        return f"{what} | {figure.where.text} | {self.select.groups}"
+
+
+def _part(problem: Problem, figure: Figure, select: Select, cost: Budget) -> Counted | Tabulation:
+    if figure.statement is not None:
+        counted = Counted(weights_for(problem.domain, figure.statement, merge=True))
+        if not figure.statement.is_one_count:  # the session has checked that much
+            LinearRequest(counted.linear, cost).noise(problem.spec.privacy.max_rows)
+        return counted
+    assert figure.statistic is not None
+    asked = Breakdown(select.groups, figure.where, (figure.statistic,))
+    (tabulation,) = tabulations_of([asked], weighted=True)
+    require_small_statistics(problem.spec, [tabulation])
+    require_measurable(problem, [cost])
+    return tabulation

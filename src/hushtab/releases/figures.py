@@ -1,0 +1,108 @@
+"""A query's figures and their 95% intervals, from its totals, and the frame that holds them."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushtab.inference.base import Totals
+from hushtab.releases import tidy
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.sql.selects import Figure, Select
+from hushtab.spec.sql.statements import Statement
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Numbers = dict[str, np.ndarray]  # `count`, `low`, `high` and the like, for each group
+
+
+def of_totals(statement: Statement, totals: Totals, z: float, is_unbiased: bool) -> Numbers:
+    """Give each group's figure and 95% interval, and its standard error if it is unbiased."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if len(statement.totals) == 1:
+            figures = _of_total(totals, z)
+        else:
+            figures = _of_ratio(totals, z, statement.span)
+    if not is_unbiased:
+        del figures["stderr"]
+        if totals.margins is None:
+            _stretch_to_hold(figures, statement)
+    return {name: figure * statement.factor for name, figure in figures.items()}
+
+
+def kept_rows(spec: CheckedSpec, select: Select, figures: Mapping[Figure, Numbers]) -> np.ndarray:
+    """Give the groups that a query keeps, in its order."""
+    shape = [spec.sizes[at] for at in select.groups]
+    rows = np.arange(math.prod(shape))
+    if select.order:
+        levels = dict(
+            zip(select.groups, np.indices(shape).reshape(len(shape), len(rows)), strict=True)
+        )
+        keys = []
+        for item, descending in reversed(select.order):
+            values = figures[item]["count"] if isinstance(item, Figure) else levels[item]
+            keys.append(-values if descending else values)
+        rows = np.lexsort(keys)
+    if select.having is not None:
+        passes = select.having.holds(lambda figure: figures[figure]["count"])
+        rows = rows[np.broadcast_to(passes, len(rows))[rows]]
+    return rows[select.kept]
+
+
+def frame(
+    spec: CheckedSpec, select: Select, figures: Mapping[Figure, Numbers], **more: np.ndarray
+) -> "pd.DataFrame":
+    """Give a query's rows. One figure is called `count`; several go by their own names."""
+    numbers = figures[select.shown[0]]
+    if len(select.shown) > 1:
+        numbers = {
+            own.name if key == "count" else f"{own.name}_{key}": values
+            for own in select.shown
+            for key, values in figures[own].items()
+            if key != "stderr"
+        }
+    whole = tidy.frame([spec.columns[at] for at in select.groups], numbers | more)
+    return whole.iloc[kept_rows(spec, select, figures)].reset_index(drop=True)
+
+
+def _of_total(totals: Totals, z: float) -> dict[str, np.ndarray]:
+    value = totals.values[0]
+    stderr = np.sqrt(np.maximum(totals.covariances[0, 0], 0))
+    if totals.margins is None:
+        centre = totals.unbiased[0]
+        margin = z * stderr
+    else:
+        centre = value
+        margin = totals.margins[0]
+    return {"count": value, "low": centre - margin, "high": centre + margin, "stderr": stderr}
+
+
+def _of_ratio(totals: Totals, z: float, span: tuple[float, float]) -> dict[str, np.ndarray]:
+    above, below = totals.values
+    covariances = totals.covariances
+    ratio = np.where(below > 0, above / below, np.nan)
+    spread = covariances[0, 0] - 2 * ratio * covariances[0, 1] + ratio**2 * covariances[1, 1]
+    value, low, high = np.clip([ratio, *_fieller(totals, z)], *span)
+    stderr = np.sqrt(np.maximum(spread, 0)) / below
+    return {"count": value, "low": low, "high": high, "stderr": stderr}
+
+
+def _stretch_to_hold(figures: dict[str, np.ndarray], statement: Statement) -> None:
+    """Stretch the unbiased interval to hold the adjusted figure. No count is below zero."""
+    value = figures["count"]
+    if len(statement.totals) == 1 and statement.totals[0].column is None:
+        figures["low"] = np.maximum(figures["low"], 0)
+    for end, outer in (("low", np.minimum), ("high", np.maximum)):
+        figures[end] = np.where(np.isnan(value), figures[end], outer(figures[end], value))
+
+
+def _fieller(totals: Totals, z: float) -> tuple[np.ndarray, np.ndarray]:
+    """Give the ratios r for which (above - r * below) is within z standard errors of zero."""
+    (above, below), covariances = totals.unbiased, totals.covariances
+    a = below**2 - z**2 * covariances[1, 1]
+    b = above * below - z**2 * covariances[0, 1]
+    c = above**2 - z**2 * covariances[0, 0]
+    root = np.sqrt(np.maximum(b**2 - a * c, 0))
+    return np.where(a <= 0, -np.inf, (b - root) / a), np.where(a <= 0, np.inf, (b + root) / a)
