@@ -39,10 +39,9 @@ def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
 
 
 def _show_terms(plan: Plan) -> None:
-    problems = [part._problem for part in plan._parts.values()]
     forecasts = [part._forecast for part in plan._parts.values()]
-    cells = sum(int(own.answers) - len(own.query_variances) for own in forecasts)
-    tables = sum(problem.table_count for problem in problems)
+    cells = sum(int(own.copies @ own.workload.layout.table_cells) for own in forecasts)
+    tables = sum(own.problem.table_count for own in forecasts)
     show_terms(plan._whole.spec, tables, cells, plan.mechanism, plan._whole.budget.rho)
     for note in plan._notes:
         say(f"Note       {note}")
@@ -55,10 +54,16 @@ def _show_errors(plan: Plan) -> None:
     if plan.reason:
         say(f"Why        {plan.reason}")
     if not plan._has_only_statistics:
-        say(f"RMSE       {plan.rmse:,.3f} counts a cell ({plan.basis})")
+        each = "a cell" if plan._forecast.listed_rmse is None else "an answer"
+        say(f"RMSE       {plan.rmse:,.3f} counts {each} ({plan.basis})")
+        if ranges := plan._forecast.ranges:
+            rmse = ((plan._forecast.range_squares or 0) / ranges) ** 0.5
+            say(f"Ranges     {ranges:,}, with an RMSE of {rmse:,.3f}")
         if plan._forecast.approximation is not None:
             say(f"           plus at most {plan.approximation:.3%} of the rows, from approximation")
         say(f"Floor      {plan.floor_rmse:,.3f}, for {plan._floors[0].covers}")
+        if (floor := plan._nearest_floor) is not plan._floors[0]:
+            say(f"           {floor.rmse:,.3f}, for {floor.covers}: {floor.note}")
     say(f"Verdict    {plan.verdict}\n")
     if not plan._has_only_statistics:
         _show_tables(plan)

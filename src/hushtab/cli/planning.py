@@ -41,7 +41,7 @@ def plan(
     loaded = hushtab.Spec.load(spec)
     planned = hushtab.plan(loaded, mechanism, rows=rows, ledger=ledger)
     planned.rows_needed(relative)
-    models = [option.mechanism for option in planned._options if option.rmse is None]
+    models = [option.mechanism for option in planned._options if "data" in option.basis]
     simulated = {}
     if simulate and models:
         runs = hushtab.rehearse(loaded, rows=rows, mechanisms=models, runs=1)

@@ -39,8 +39,8 @@ def _show_accuracy(part: ReleaseData) -> None:
     if part.spec.requests != (JUST_THE_TOTAL,) and (rmse := part.table_rmse()) is not None:
         low, high = (f"±{part.critical_value * value:,.1f}" for value in (rmse.min(), rmse.max()))
         say(f"95% margin {low if low == high else f'{low} to {high}, by table'}")
-    if (bounds := part.outcome.bounds) is not None:
-        low, high = bounds.values.min(), bounds.values.max()
+    if (bounds := part.l1_bounds) is not None:
+        low, high = bounds.min(), bounds.max()
         say(f"L1 error   at most {low:,.0f} to {high:,.0f} counts, by table (95%)")
     if rows := accuracy_rows(estimates.published(part)):
         header = ["Table", "Statistic", "Groups", "Middle estimate", "95% margin", "Flags"]

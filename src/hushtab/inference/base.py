@@ -171,6 +171,8 @@ class Variances(Protocol):
 class Errors(Stored, Variances):
     """Variances that a release stores, and that also give the error of any query."""
 
+    suits_queries: ClassVar[bool] = False  # if so, listed answers have no noise of their own
+
     @abstractmethod
     def covariances(self, table: Layout, query: QueryWeights) -> np.ndarray:
         """Give the covariances of a query's totals, by [total, total, group].

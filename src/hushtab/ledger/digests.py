@@ -24,6 +24,7 @@ from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.core.requests.distances import DistanceRequest, Guess, Selection, SizeDistanceRequest
 from hushtab.core.requests.keys import KeyRequest
 from hushtab.core.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
+from hushtab.core.requests.products import ProductRequest
 from hushtab.core.requests.tables import TableRequest
 
 # Each class's tag, and its fields in the order hashed. If a class or field is renamed, keep the
@@ -47,6 +48,10 @@ _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
     Layout: ("Layout", ("axes", "tables")),
     Linear: ("Linear", ("counted", "matrix")),
     LinearRequest: ("LinearQuery", ("linear", "cost.amount", "cost.is_pure")),
+    ProductRequest: (
+        "ProductRequest",
+        ("counted", "matrices", "dimensions", "cost.amount", "shares"),
+    ),
     Quantile: ("Quantile", ("counted", "positions", "share", "cost.amount", "cost.is_pure")),
     TableRequest: ("Query", ("layout", "cost.amount", "shares", "centred", "cost.is_pure")),
     Selection: ("Selection", ("guess", "allowances", "weights", "cost.amount")),

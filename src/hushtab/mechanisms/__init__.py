@@ -19,6 +19,7 @@ from hushtab.mechanisms.common.start import Start
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
+from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.polynomial import Polynomial
@@ -34,6 +35,7 @@ REGISTRY: dict[str, type[Mechanism]] = {
         Completion,
         Gaussian,
         Laplace,
+        Matrix,
         Mwem,
         Optimal,
         Polynomial,

@@ -23,6 +23,7 @@ from hushtab.inference.records import invariants, whole
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
 from hushtab.mechanisms.common.problem import Problem, require_cells
+from hushtab.mechanisms.common.projecting import projecting_seconds
 from hushtab.mechanisms.laplace import TabledLaplace
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.projection import Projection
@@ -96,7 +97,7 @@ class Areas(Mechanism):
         working = 24 * stored + 48 * int(self._layout.table_cells.max())
         if self._ladder.top is not None:
             cells = self._ladder.top.layout.cells
-            seconds += Projection.seconds_for(cells)
+            seconds += projecting_seconds(cells)
             seconds += whole.seconds_to_search(cells, rows) * problem.spec.release.whole
             working += 170 * cells
         return Effort(seconds, stored, working)

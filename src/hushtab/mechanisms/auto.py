@@ -22,11 +22,13 @@ from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
+from hushtab.mechanisms.common.model_error import is_better_measured
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.sums import with_sums
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
-from hushtab.mechanisms.laplace import Laplace
+from hushtab.mechanisms.laplace import Laplace, TabledLaplace
+from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.projection import Projection
@@ -49,6 +51,8 @@ class AutoSettings:
     fewest_tables: int = 3
     # Past this many tables of three or more columns, choosing among them takes too long.
     most_selected: int = 1_000_000
+    # Another way to measure is taken if it cuts the error of the queries and ranges to this.
+    clear_gain: float = 0.95
 
 
 SETTINGS = AutoSettings()
@@ -68,6 +72,8 @@ class Auto(Mechanism):
     def __init__(self, problem: Problem, settings: AutoSettings = SETTINGS) -> None:
         super().__init__(problem)
         self._settings = settings
+        self._weighs_queries = bool(problem.has_queries or problem.spec.ranged_tables)
+        self._forecasts: dict[Mechanism, Forecast] = {}
         spec = problem.spec
         is_pure = problem.budget.is_pure
         self._direct_kinds: list[type[Mechanism]] = (
@@ -100,7 +106,39 @@ class Auto(Mechanism):
         for kind in self._direct_kinds:
             if isinstance(found := _feasible(kind, self.problem), Mechanism):
                 break
+        if not self._weighs_queries:
+            return found
+        rivals: list[type[Mechanism]] = (
+            [TabledLaplace] if self.problem.budget.is_pure else [Matrix, Gaussian]
+        )
+        for kind in rivals:
+            rival = _feasible(kind, self.problem)
+            if isinstance(rival, Mechanism) and self._is_better(rival, found):
+                found = rival
         return found
+
+    def _is_better(self, rival: Mechanism, held: Mechanism | SpecError) -> bool:
+        """Compare on the error of the queries and ranges. The tables must not lose by it."""
+        if isinstance(held, SpecError):
+            return True
+        new, old = self._forecast(rival), self._forecast(held)
+        if new.listed_rmse is None or old.listed_rmse is None or new.ranges != old.ranges:
+            return isinstance(rival, Matrix)  # which is never much worse than what it extends
+        is_fair = _all_squares(new) <= _all_squares(old) / self._settings.clear_gain
+        return is_fair and new.listed_rmse < self._settings.clear_gain * old.listed_rmse
+
+    def _forecast(self, mechanism: Mechanism) -> Forecast:
+        if mechanism not in self._forecasts:
+            forecast = mechanism.forecast()
+            assert forecast is not None
+            self._forecasts[mechanism] = forecast.as_listed(self.problem)
+        return self._forecasts[mechanism]
+
+    def prepared(self, choice: Choice) -> Mechanism | None:
+        """Give the way of measuring that was chosen, since its name alone may not say which."""
+        direct = self._direct if self._weighs_queries and not self._is_of_areas else None
+        is_chosen = isinstance(direct, Mechanism) and direct.name == choice.mechanism
+        return with_sums(direct) if isinstance(direct, Mechanism) and is_chosen else None
 
     @cached_property
     def _model_runs(self) -> bool:
@@ -124,12 +162,20 @@ class Auto(Mechanism):
             return Choice(model, "the tables are too large to measure one by one")
         forecast = direct.forecast()
         assert forecast is not None
-        if len(forecast.workload) + len(forecast.query_variances) < self._settings.fewest_tables:
+        answers = len(forecast.workload) + len(forecast.query_variances)
+        if isinstance(direct, Matrix) and self.problem.matrix is None:
+            answers = len({frozenset(own.columns) for own in self.problem.spec.statements})
+            answers += sum(own.count for own in self.problem.spec.requests if own.order)
+        if answers < self._settings.fewest_tables:
             return Choice(direct.name, "there are so few tables that each can be measured")
         if direct.beats_models:
             return Choice(direct.name, "a model seldom beats it on pairs of yes/no columns")
         if not self._model_runs:
             return Choice(direct.name, "the columns are too large for a model")
+        if self._weighs_queries and self._model is Adaptive:
+            listed = self._forecast(direct)
+            if listed.listed_rmse is not None:
+                return self._choice_for_queries(direct, listed, rows)
         if rows is None:
             line = f"{_error(forecast) / self._too_noisy(forecast):,.0f} rows"
             return Choice(None, f"`{direct.name}` from about {line}, and `{model}` below that")
@@ -138,6 +184,25 @@ class Auto(Mechanism):
         if share > self._too_noisy(forecast):
             return Choice(model, f"{measured}, so a model should do better")
         return Choice(direct.name, f"{measured}, and gives each cell an exact interval")
+
+    def _choice_for_queries(
+        self, direct: Mechanism, forecast: Forecast, rows: float | None
+    ) -> Choice:
+        """Go by the queries and ranges, unless most of the answers are tables' cells."""
+        model = self._model.name
+        if rows is None:
+            return Choice(None, f"`{direct.name}` or `{model}`, by the number of rows")
+        rmse = forecast.listed_rmse or 0
+        measured = f"measuring would give the queries and ranges an RMSE of {rmse:,.1f}"
+        if forecast.answers > 2 * (forecast.ranges + len(forecast.query_variances)):
+            share = _table_error(forecast) / max(rows, 1)
+            measured = f"measuring would give the tables an L1 error of {share:,.0%} of the rows"
+            is_measured = share <= self._too_noisy(forecast)
+        else:
+            is_measured = is_better_measured(self.problem, rmse, rows)
+        if is_measured:
+            return Choice(direct.name, f"{measured}, with exact intervals")
+        return Choice(model, f"{measured}, so a model should do better")
 
     def _too_noisy(self, forecast: Forecast) -> float:
         """Give the error past which a model does better. It gains from tables that overlap."""
@@ -167,7 +232,8 @@ class Auto(Mechanism):
         problem = self.problem
         settings = self._settings
         if curator.replays_format_1:  # its stored answers are those of another mechanism
-            self._is_of_areas = False
+            self._is_of_areas = self._weighs_queries = False
+            vars(self).pop("_direct", None)
             self._settings = replace(settings, too_noisy_if_many=settings.too_noisy)
         choice = self.choice(problem.spec.release.rows)
         if choice.mechanism is None:
@@ -175,8 +241,10 @@ class Auto(Mechanism):
             cost = problem.budget.share(share)
             choice = self.choice(problem.noisy_total(curator, cost))
             problem = problem.with_budget(problem.budget - cost)
-        kinds: list[type[Mechanism]] = [Areas, *self._direct_kinds, self._model]
-        kind = next(kind for kind in kinds if kind.name == choice.mechanism)
+        kind = Areas if choice.mechanism == Areas.name else self._model
+        if choice.mechanism != kind.name:
+            assert isinstance(self._direct, Mechanism)
+            kind = type(self._direct)
         outcome = with_sums(kind.for_problem(problem)).run(curator)
         facts = dataclasses.asdict(choice)
         if problem.start is not None and not kind.takes_start:
@@ -201,6 +269,15 @@ def _error(forecast: Forecast) -> float:
     """Give a table's mean L1 error, or about the worst error of a counting query, in counts."""
     if len(forecast.query_variances):
         return _WORST_OF_MANY * math.sqrt(forecast.query_variances.min())
+    return _table_error(forecast)
+
+
+def _all_squares(forecast: Forecast) -> float:
+    listed = forecast.ranges + len(forecast.query_variances)
+    return forecast.cell_squares + listed * (forecast.listed_rmse or 0) ** 2
+
+
+def _table_error(forecast: Forecast) -> float:
     layout = forecast.workload.layout
     errors = np.sqrt(forecast.errors.table_variances(layout) * layout.table_cells * 2 / math.pi)
     return float(np.average(errors, weights=forecast.workload.weights))

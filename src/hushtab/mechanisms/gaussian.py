@@ -15,6 +15,7 @@ from hushtab.core.requests.linear import LinearRequest
 from hushtab.core.requests.tables import TableRequest
 from hushtab.inference.base import Outcome, QueryAnswers
 from hushtab.inference.measured.separate import SeparateErrors, SeparateTables
+from hushtab.inference.strategies.demands import ranges_holding
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
 from hushtab.mechanisms.common.problem import Problem
@@ -78,10 +79,11 @@ class Gaussian(Mechanism):
         shares = self._tables.shares
         noise = problem.unit_noise * (self._thinning * shares.sum() / shares) ** self._power
         errors = SeparateErrors(problem.domain, self._tables.layout, noise)
+        forecast = Forecast(problem, errors, range_squares=_of_ranges(problem, errors))
         if self._queries is None:
-            return Forecast(problem, errors)
+            return forecast
         (each,) = self._queries.noise(problem.spec.privacy.max_rows)
-        return Forecast(problem, errors, each.variance / problem.query_matrix.scales**2)
+        return replace(forecast, query_variances=each.variance / problem.query_matrix.scales**2)
 
     def effort(self, rows: int | None) -> Effort:
         """Estimate the effort of the noise, and the memory of the queries' weights."""
@@ -102,3 +104,15 @@ class Gaussian(Mechanism):
             values = answered.values / scales
             listed = QueryAnswers(values, values, answered.variances / scales**2)
         return Outcome(self.name, SeparateTables(errors, measured.values), errors, listed=listed)
+
+
+def _of_ranges(problem: Problem, errors: SeparateErrors) -> float:
+    """Add up the variances of all ranges. Each cell's counts once for each range that holds it."""
+    total = 0.0
+    for by, lengths in problem.spec.ranged_tables.items():
+        table = problem.layout_of(by)
+        variances = table.cut(errors.variances(table), 0)
+        for length in lengths:
+            variances = np.tensordot(ranges_holding(len(variances), length), variances, 1)
+        total += float(variances)
+    return total

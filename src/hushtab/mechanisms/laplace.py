@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.gaussian import Gaussian
+from hushtab.spec.checked import JUST_THE_TOTAL
 
 
 class Laplace(Gaussian):
@@ -22,7 +23,10 @@ class TabledLaplace(Laplace):
 
     def __init__(self, problem: Problem) -> None:
         tabled = problem.tabled
-        super().__init__(replace(tabled, spec=tabled.spec.without_statistics()))
+        spec = tabled.spec.without_statistics()
+        # A total that nobody asked for is added up from the rest.
+        asked = tuple(own for own in spec.requests if own is not JUST_THE_TOTAL) or spec.requests
+        super().__init__(replace(tabled, spec=replace(spec, requests=asked)))
         self.problem = tabled
 
     def check(self) -> None:

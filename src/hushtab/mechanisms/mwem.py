@@ -42,6 +42,8 @@ class MwemSettings:
     # Limits on the rounds, and on rounds times records. They trade accuracy for time and memory.
     most_rounds: int = 120
     most_entries: int = 60_000_000
+    # Rounds for each thing that there is to measure. More only measure the same things again.
+    repeats: int = 3
     # A table this small is measured whole, for the same cost as one of its answers.
     small_table: int = 256
     # The pull towards equal weights, at a signal of 1,000. More is smoother.
@@ -98,6 +100,10 @@ class Mwem(Mechanism):
         total = float(np.clip(problem.noisy_total(curator, for_total), 1e-3, limits.ROWS))
         signal = total / math.sqrt(problem.unit_noise)
         rounds = self._rounds(signal)
+        steps = 10, 200  # of fitting: in each round, and in the last
+        if not curator.replays_format_1 and rounds > (enough := self._useful_rounds()):
+            steps = 10 * min(rounds // enough, 10), 200 * min(rounds // enough, 5)
+            rounds = enough
         for_intervals = problem.budget.share(
             0 if curator.replays_format_1 else settings.for_intervals
         )
@@ -110,7 +116,7 @@ class Mwem(Mechanism):
                 guesses = problem.answerer.answers(model.histogram)
                 worst = _row(linear, curator.select(WorstAnswer(linear, guesses, choosing)))
                 self._measure(curator, LinearRequest(worst, each - choosing), records, model)
-                model.fit(10 if done + 1 < rounds else 200)
+                model.fit(steps[done + 1 == rounds])
                 advance(1)
         counts = Histogram(problem.spec, model.histogram)
         total_noise = problem.total_noise(for_total)
@@ -130,6 +136,16 @@ class Mwem(Mechanism):
         affordable = settings.most_entries // domain_size(problem.spec)
         most = min(settings.most_rounds, affordable, 2 * len(problem.explicit_matrix.linear))
         return int(np.clip(pace * math.sqrt(signal), 1, most))
+
+    def _useful_rounds(self) -> int:
+        """Count the small tables and the other answers, which can say no more than the records."""
+        linear = self.problem.explicit_matrix.linear
+        is_whole = linear.counted.table_cells <= self._settings.small_table
+        starts = linear.matrix.indptr
+        first_cells = linear.matrix.indices[starts[:-1][np.diff(starts) > 0]]
+        tables = np.searchsorted(linear.counted.offsets, first_cells, side="right") - 1
+        things = np.count_nonzero(is_whole) + np.count_nonzero(~is_whole[tables])
+        return self._settings.repeats * int(np.clip(things, 1, domain_size(self.problem.spec)))
 
     def _measure(
         self,

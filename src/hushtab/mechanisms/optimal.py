@@ -18,6 +18,7 @@ from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.targets import SLACK
+from hushtab.mechanisms.matrix import UnbiasedMatrix
 from hushtab.support import progress
 
 _UNEVEN_ROUNDS = 3
@@ -39,6 +40,15 @@ class Optimal(Mechanism):
         residuals = problem.loads.residuals
         self.request = TableRequest(residuals, problem.budget, shares, centred=True)
         self.errors = ResidualErrors(problem.variance, residuals, problem.unit_noise / shares)
+
+    @classmethod
+    def for_problem(cls, problem: Problem) -> Mechanism:
+        """Choose other contrasts for ranges, or for a matrix of queries."""
+        spec = problem.spec
+        is_fixed = spec.release.whole or spec.has_targets
+        if cls is Optimal and (spec.ranged_tables or problem.matrix is not None) and not is_fixed:
+            return UnbiasedMatrix(problem)
+        return cls(problem)
 
     def _loads(self) -> Loads:
         """Give the loads by which the budget is shared."""

@@ -21,6 +21,7 @@ from hushtab.inference.projection.nearest import project
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
 from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.projecting import projecting_seconds
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.query_projection import QueryProjection
 
@@ -66,13 +67,8 @@ class Projection(Optimal):
         """Estimate the effort of the solver."""
         listed = self.problem.workload.layout.cells
         stored = self.request.layout.cells
-        seconds = self.seconds_for(listed) + counting_seconds(self.problem, rows)
+        seconds = projecting_seconds(listed) + counting_seconds(self.problem, rows)
         return Effort(seconds, stored, 170 * stored)
-
-    @staticmethod
-    def seconds_for(cells: int) -> float:
-        """Estimate the solver's time on tables of this many cells."""
-        return min(3e-5 * cells, 25 + 1e-5 * cells)
 
     @property
     def beats_models(self) -> bool:

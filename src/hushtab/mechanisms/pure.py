@@ -15,17 +15,17 @@ from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.agreement import agreeing
 from hushtab.inference.base import Outcome
-from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
 from hushtab.inference.measured.separate import SeparateTables
 from hushtab.inference.models.histogram.model import is_small
-from hushtab.inference.projection.nearest import project
 from hushtab.mechanisms.amounts.combined import assembled
 from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
 from hushtab.mechanisms.common.problem import Problem, require_cells
+from hushtab.mechanisms.common.projecting import onto_tables
 from hushtab.mechanisms.laplace import Laplace, TabledLaplace
+from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.projection import Projection
 from hushtab.mechanisms.query_projection import QueryProjection
 from hushtab.spec.checked import CheckedSpec
@@ -48,8 +48,14 @@ class ProjectedLaplace(TabledLaplace):
     @classmethod
     def for_problem(cls, problem: Problem) -> Mechanism:
         """Measure queries directly if the possible records are few enough to list."""
-        direct = problem.has_queries and is_small(problem.spec) and not problem.spec.release.whole
-        return _ProjectedQueries(problem) if direct else cls(problem)
+        if problem.spec.ranged_tables and not problem.spec.release.whole:
+            return _UnprojectedLaplace(problem)
+        if not problem.has_queries or not is_small(problem.spec) or problem.spec.release.whole:
+            return cls(problem)
+        return min(
+            (_ProjectedQueries(problem), cls(problem)),
+            key=lambda own: own.forecast().as_listed(problem).listed_rmse or math.inf,
+        )
 
     def choice(self, rows: float | None) -> Choice:
         """Say why `auto` came here."""
@@ -73,17 +79,7 @@ class ProjectedLaplace(TabledLaplace):
         problem = self.problem
         measured = super().run(curator)
         assert isinstance(measured.counts, SeparateTables)
-        residuals = problem.loads.residuals
-        marginals = problem.layout_of([]).with_tables(problem.domain.column_of[residuals.tables])
-        values = _agreeing(measured.counts).read(marginals)
-        # The solver needs only the scale of the noise, in the form that `optimal` has it.
-        even = ResidualErrors(problem.variance, residuals, np.ones(len(residuals)))
-        tables = problem.workload.layout
-        scale = measured.counts.errors.table_variances(tables).sum()
-        errors = replace(even, noise=even.noise * scale / even.table_variances(tables).sum())
-        projected = project(
-            ConsistentTables(problem.domain, residuals, values), errors, problem.workload
-        )
+        projected = onto_tables(problem, _agreeing(measured.counts), measured.counts.errors)
         facts = {Auto.name: asdict(_CHOICE), Projection.name: projected.facts}
         return replace(measured, counts=projected.tables, unbiased=measured.counts, facts=facts)
 
@@ -99,6 +95,18 @@ class _ProjectedQueries(QueryProjection):
         """Measure the tables and queries, and fit a histogram to them."""
         outcome = super().run(curator)
         return replace(outcome, facts={Auto.name: asdict(_CHOICE), **outcome.facts})
+
+
+class _UnprojectedLaplace(TabledLaplace):
+    """A projection leaves a little in each empty cell, which would add up along a range."""
+
+    def choice(self, rows: float | None) -> Choice:
+        """Say why `auto` came here."""
+        return _CHOICE
+
+    def run(self, curator: Curator) -> Outcome:
+        """Measure the tables."""
+        return replace(super().run(curator), facts={Auto.name: asdict(_CHOICE)})
 
 
 class _PureAreas(Areas):
@@ -145,13 +153,18 @@ def better_pure(spec: CheckedSpec) -> tuple[Mechanism, float] | None:
         pure.check()
         if pure.name != Areas.name and Areas.suits(Problem.of(spec)) and spec.weight is None:
             return None  # projecting them all would take far longer
-        ratio = _error_ratio(pure, usual)
+        ratio = _error_ratio(spec, pure, usual)
+        if spec.weight is None and (spec.statements or spec.ranged_tables):
+            with suppress(SpecError):
+                (strategy := assembled(Matrix, Problem.of(spec))).check()
+                against = _error_ratio(spec, pure, strategy)
+                ratio = against if spec.ranged_tables else max(ratio, against)
         if ratio <= _CLEAR_GAIN or (ratio < 1 and not _model_may_win(pure)):
             return pure, ratio
     return None
 
 
-def _error_ratio(pure: Mechanism, usual: Mechanism) -> float:
+def _error_ratio(spec: CheckedSpec, pure: Mechanism, usual: Mechanism) -> float:
     """Compare each figure with itself, since their units differ. Average by share of the budget."""
     pairs = list(zip(pure.statistics(None), usual.statistics(None), strict=True))
     logs = sum(own.share * math.log(own.margin / other.margin) for own, other in pairs)
@@ -159,12 +172,13 @@ def _error_ratio(pure: Mechanism, usual: Mechanism) -> float:
     own, other = pure.forecast(), usual.forecast()
     assert own is not None
     assert other is not None
-    ratios = np.sqrt(own.query_variances / other.query_variances)
-    tables = math.sqrt(
-        own.errors.table_variances(own.workload.layout).sum()
-        / other.errors.table_variances(other.workload.layout).sum()
-    )
-    return math.exp(logs + rest * np.log([tables, *ratios]).mean())
+    own, other = (each.as_listed(Problem(spec, each.problem.budget)) for each in (own, other))
+    if own.answers != other.answers:  # one knows the error of its tables alone
+        return 0.0 if own.listed_rmse is not None else math.inf
+    first, second = (each.cell_squares + (each.range_squares or 0) for each in (own, other))
+    is_noisy = other.query_variances > 0
+    ratios = [first / second, *(own.query_variances[is_noisy] / other.query_variances[is_noisy])]
+    return math.exp(logs + rest * np.log(ratios).mean() / 2)
 
 
 def _model_may_win(pure: Mechanism) -> bool:

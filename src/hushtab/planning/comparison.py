@@ -38,14 +38,15 @@ def options_for(spec: CheckedSpec, rows: int | None) -> list[Option]:
     for name, kind in mechanisms.REGISTRY.items():
         if not kind.delegates and unit in kind.units:
             with suppress(SpecError), progress.muted():
-                found.append(_option(mechanisms.chosen(spec, name), rows))
+                found.append(_option(spec, mechanisms.chosen(spec, name), rows))
     return found
 
 
-def _option(mechanism: Mechanism, rows: int | None) -> Option:
+def _option(spec: CheckedSpec, mechanism: Mechanism, rows: int | None) -> Option:
     mechanism.check()
     problem = mechanism.problem
     forecast = mechanism.forecast(rows)
+    forecast = forecast and forecast.as_listed(Problem(spec, problem.budget))
     effort = mechanism.effort(rows)
     is_projected = bool(forecast and forecast.is_projected)
     needs_records = (
@@ -75,6 +76,8 @@ def _error(forecast: Forecast | None, rows: int | None) -> tuple[float | None, s
     """Give the RMSE of the published counts, or a bound on it, and say which it is."""
     if forecast is None:
         return None, "depends on the data"
+    if forecast.problem.spec.ranged_tables and not forecast.ranges:
+        return None, "not suited to ranges"
     if forecast.problem.spec.sums and len(forecast.query_variances):
         forecast = _without_sums(forecast)
     if forecast.approximation and rows:

@@ -13,6 +13,7 @@ from hushtab.core.guarantee import Guarantee
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.spectrum import Spectrum
 
+MATRIX = "matrix"
 _TRIVIAL = 0.5  # counts
 
 
@@ -26,10 +27,13 @@ class Floor:
     note: str
 
 
-def unbiased(spectrum: Spectrum, rho: float) -> float:
+def unbiased(spectrum: Spectrum, rho: float, nuclear: float = 0) -> float:
     """Give the least total variance of any unbiased mechanism that is rho-zCDP."""
-    roots = spectrum.copies @ np.sqrt(spectrum.lengths * spectrum.dimensions)
-    return float(roots**2 * math.exp(-2 * rho) / -math.expm1(-2 * rho))
+    return max(nuclear, _nuclear(spectrum)) * math.exp(-2 * rho) / -math.expm1(-2 * rho)
+
+
+def _nuclear(spectrum: Spectrum) -> float:
+    return float(spectrum.copies @ np.sqrt(spectrum.lengths * spectrum.dimensions)) ** 2
 
 
 def reconstruction(spectrum: Spectrum, guarantee: Guarantee, units: int) -> float:
@@ -113,11 +117,14 @@ def zcdp_of(problem: Problem) -> str:
     return f"{float(problem.budget.rho):.4g}-zCDP"
 
 
-def floors_of(problem: Problem, spectrum: Spectrum, cells: float, rows: int | None) -> list[Floor]:
+def floors_of(
+    problem: Problem, spectrum: Spectrum, cells: float, rows: int | None, nuclear: float = 0
+) -> list[Floor]:
     """Give each floor as an RMSE over `cells` answers.
 
     The first is for unbiased mechanisms with the same rho. An (epsilon, delta) budget also admits
-    mechanisms with a larger rho, which it does not cover. The rest need `rows`.
+    mechanisms with a larger rho, which it does not cover. Given the `nuclear` floor of some
+    queries, the second is for matrix mechanisms. The rest need `rows`.
     """
     privacy = problem.spec.privacy
 
@@ -127,8 +134,14 @@ def floors_of(problem: Problem, spectrum: Spectrum, cells: float, rows: int | No
     note = "at any size"
     if privacy.epsilon is not None and privacy.delta:
         note += "; not proved for all (epsilon, delta)-DP"
-    least = rmse_of(unbiased(spectrum, float(problem.budget.rho)))
+    rho = float(problem.budget.rho)
+    least = rmse_of(unbiased(spectrum, rho, nuclear))
     found = [Floor("unbiased", least, f"every unbiased {zcdp_of(problem)} mechanism", note)]
+    if nuclear and not problem.budget.is_pure:
+        covers = f"every {zcdp_of(problem)} matrix mechanism"
+        note = "unbiased answers from linear measurements with Gaussian noise"
+        total = max(nuclear, _nuclear(spectrum)) / (2 * rho)
+        found.append(Floor(MATRIX, rmse_of(total), covers, note))
     if rows is None or not (units := rows // privacy.max_rows):
         return found
     guarantee, covered = class_of(problem)

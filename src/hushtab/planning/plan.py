@@ -19,7 +19,8 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.linked.schedule import Schedule
 from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
-from hushtab.planning.floors import Floor, floors_of
+from hushtab.planning.floors import MATRIX, Floor, floors_of
+from hushtab.planning.nuclear import nuclear_floor
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.planning.statistics import (
     STATISTIC_HEADER,
@@ -69,7 +70,7 @@ class Plan:
 
     @property
     def rmse(self) -> float:
-        """Give the root mean squared error over all requested cells, and any queries."""
+        """Give the root mean squared error over all requested cells, ranges and queries."""
         return self._forecast.rmse
 
     @property
@@ -84,7 +85,16 @@ class Plan:
     def _floors(self) -> list[Floor]:
         # A rival could give these counts the whole budget, so the floors must allow for that.
         problem = self._forecast.problem.with_budget(self._whole.budget)
-        return floors_of(problem, spectrum_of(problem), self._forecast.answers, self._rows)
+        forecast = self._forecast
+        nuclear = (
+            0.0 if forecast.listed_rmse is None else nuclear_floor(problem, forecast.ranges > 0)
+        )
+        return floors_of(problem, spectrum_of(problem), forecast.answers, self._rows, nuclear)
+
+    @property
+    def _nearest_floor(self) -> Floor:
+        """Give the floor for matrix mechanisms, which is the higher, if there is one."""
+        return next((own for own in self._floors if own.name == MATRIX), self._floors[0])
 
     @cached_property
     def _options(self) -> list[Option]:
@@ -111,7 +121,7 @@ class Plan:
             return verdict.on_targets(self._spec, self._prepared, self._needed, self._rows) + "."
         if self._has_only_statistics:
             return "These margins are for the declared bounds; loose ones will give less."
-        said = verdict.closeness(self.rmse, self._floors[0], verdict.is_loose(self._problem))
+        said = verdict.closeness(self.rmse, self._nearest_floor, verdict.is_loose(self._problem))
         if (share := self._forecast.problem.budget.amount / self._whole.budget.amount) < 1:
             said += f"; these counts get {float(share):.0%} of the budget"
         if self._kind.is_model:
@@ -150,6 +160,13 @@ class Plan:
                 f"{float(profiling.share):.0%} of the budget learns how the values of "
                 f"{', '.join(names)} are spread, for any bands and for typed synthetic rows."
             )
+        for part in self._parts.values():
+            is_served = part._forecast.ranges and part.mechanism in ("auto", "matrix", "optimal")
+            if part._spec.ranged_tables and not is_served:
+                notes.append(
+                    f"`{part.mechanism}` adds up ranges from cells here. Only `matrix` measures "
+                    "them better. It needs a delta, and no whole counts, targets or survey weights."
+                )
         return notes + self._floor_notes
 
     @property

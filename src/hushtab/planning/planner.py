@@ -14,6 +14,7 @@ from hushtab.mechanisms.linked.schedule import Schedule
 from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.planning.linked import LinkedPlan
 from hushtab.planning.plan import SUPPOSED_LEVELS, Plan
+from hushtab.planning.verdict import runnable
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of, views_of
 from hushtab.spec.settling import settled
@@ -81,6 +82,7 @@ def _part(
         basis = "before projection or rounding"
     else:
         basis = "exact"
+    forecast = forecast.as_listed(Problem(spec, prepared.problem.budget))
     return Plan(schedule, spec, choice, prepared, forecast, basis, rows)
 
 
@@ -92,7 +94,7 @@ def _resolved(
         return mechanism, mechanisms.named_kind(spec, name).choice_for_targets(spec)
     choice = mechanism.choice(rows)
     if choice.mechanism not in (None, mechanism.name):
-        mechanism = mechanisms.chosen(spec, choice.mechanism)
+        mechanism = mechanism.prepared(choice) or mechanisms.chosen(spec, choice.mechanism)
     return mechanism, Choice(mechanism.name, choice.reason)
 
 
@@ -101,7 +103,9 @@ def _if_measured(spec: CheckedSpec, problem: Problem) -> tuple[str, Forecast]:
     if problem.is_summary:  # the same noise as `optimal`, with no need to list the tables
         exact = Polynomial(problem, problem.spec.order).forecast()
         return "optimal", replace(exact, approximation=None)
-    name = "laplace" if problem.budget.is_pure else "gaussian" if problem.has_queries else "optimal"
+    name = "laplace" if problem.budget.is_pure else "optimal"
+    if not problem.budget.is_pure and (problem.has_queries or spec.ranged_tables):
+        name = "matrix" if runnable(spec, "matrix") else "gaussian"
     forecast = mechanisms.chosen(spec, name).forecast()
     assert forecast is not None
     return name, forecast

@@ -56,6 +56,7 @@ def is_loose(problem: Problem) -> bool:
         problem.spec.nestings
         or problem.spec.rules
         or problem.has_queries
+        or problem.spec.ranged_tables
         or problem.budget.rho > _LOOSE_RHO
     )
 
@@ -81,7 +82,7 @@ def on_pure_noise(spec: CheckedSpec, problem: Problem, forecast: Forecast) -> li
         ]
     if problem.budget.is_pure or spec.tabulations or spec.sums:
         return []
-    mechanism = _runnable(spec, "laplace")
+    mechanism = runnable(spec, "laplace")
     laplace = None if mechanism is None else mechanism.forecast()
     if laplace is None or (rmse := laplace.rmse) >= forecast.rmse:
         return []
@@ -100,7 +101,7 @@ def on_targets(spec: CheckedSpec, prepared: Mechanism, needed: Budget, rows: int
     if targets.worst_miss(prepared) is None:
         return f"Every target is met. The least budget at which this mechanism meets them is {need}"
     for name in ("optimal", "laplace"):
-        mechanism = _runnable(spec, name)
+        mechanism = runnable(spec, name)
         if mechanism is not None and targets.worst_miss(mechanism) is None:
             return (
                 f"This mechanism needs {need} for the targets, but `{name}` meets them on the "
@@ -129,7 +130,7 @@ def _ruled_out(problem: Problem, rows: int | None) -> str:
     return "The targets are not met on this budget"
 
 
-def _runnable(spec: CheckedSpec, name: str) -> Mechanism | None:
+def runnable(spec: CheckedSpec, name: str) -> Mechanism | None:
     """Make the named mechanism, unless it refuses the spec."""
     try:
         with progress.muted():

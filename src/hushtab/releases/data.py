@@ -18,7 +18,7 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.schema import FlagKeys
 from hushtab.spec.sql.statements import Statement
-from hushtab.spec.workload import TableNames, Workload
+from hushtab.spec.workload import TableNames, Workload, workload_of
 
 FIGURES = ("count", "low", "high", "stderr")
 _ENDS = ("low", "high")
@@ -37,12 +37,31 @@ class ReleaseData:
     guarantee: Guarantee
     is_summary: bool = False
     from_format_1: bool = False  # whether it was read from a folder of format 1
+    hides_query_tables: bool = False  # whether tables that only queries need go unpublished
 
     @property
     def spec(self) -> CheckedSpec:
-        """Give the checked spec, with a table for each query that was answered from one."""
+        """Give the checked spec, with each table that is published for the sake of a query."""
+        return checked_spec_of(self.stated) if self.hides_query_tables else self._measured_spec
+
+    @property
+    def _measured_spec(self) -> CheckedSpec:
         spec = checked_spec_of(self.stated)
         return spec.with_query_tables if self.outcome.listed is None else spec
+
+    @cached_property
+    def measured_workload(self) -> Workload:
+        """Give the listed tables, and any unpublished ones that queries were answered from."""
+        return workload_of(self._measured_spec) if self.hides_query_tables else self.workload
+
+    @cached_property
+    def l1_bounds(self) -> np.ndarray | None:
+        """Give the bound on each listed table's L1 error, if those were measured."""
+        if self.outcome.bounds is None or not self.hides_query_tables:
+            return None if self.outcome.bounds is None else self.outcome.bounds.values
+        layout = self.workload.layout
+        tables = (frozenset(layout.axes_of(at)) for at in range(len(layout)))
+        return self.outcome.bounds.values[[self.measured_numbers[own] for own in tables]]
 
     @cached_property
     def problem(self) -> Problem:
@@ -119,8 +138,8 @@ class ReleaseData:
         return Layout(plain_axes(self.spec.sizes), padded([]))
 
     @cached_property
-    def table_numbers(self) -> dict[frozenset[int], int]:
-        layout = self.workload.layout
+    def measured_numbers(self) -> dict[frozenset[int], int]:
+        layout = self.measured_workload.layout
         return {frozenset(layout.axes_of(at)): at for at in range(len(layout))}
 
     def one_table(self, names: tuple[str, ...]) -> Layout:

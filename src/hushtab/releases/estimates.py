@@ -127,8 +127,10 @@ def filter_for(
         raise HushtabError(f'No table is named "{name}".{hint}')
     asked = [own for own in entries if statistic in own.statistics and set(own.by) == set(by)]
     if statistic == COUNT and name is None:
-        is_listed = frozenset(by) in contents.table_numbers and spec.requests != (JUST_THE_TOTAL,)
-        is_held = bool(by) and any(set(by) <= own for own in contents.table_numbers)
+        is_listed = frozenset(by) in contents.measured_numbers and spec.requests != (
+            JUST_THE_TOTAL,
+        )
+        is_held = bool(by) and any(set(by) <= own for own in contents.measured_numbers)
         if is_listed or (not by and not asked) or (is_held and all(own.name for own in asked)):
             return Filter()
     statistics = contents.outcome.statistics

@@ -188,7 +188,11 @@ def _totals(contents: ReleaseData, statement: Statement) -> Totals:
     if outcome.calibration is not None:
         return _calibrated(contents, statement)
     if outcome.listed is not None and statement.text in contents.listed_starts:
-        return _listed(outcome.listed, contents.listed_starts[statement.text], *shape)
+        totals = _listed(outcome.listed, contents.listed_starts[statement.text], *shape)
+        if outcome.errors is not None and outcome.errors.suits_queries and shape[0] > 1:
+            query = weights_for(contents.domain, statement, merge=True)
+            totals = replace(totals, covariances=outcome.errors.covariances(query.layout, query))
+        return totals
     if outcome.errors is not None:
         try:
             return _measured(contents, weights_for(contents.domain, statement))

@@ -212,7 +212,7 @@ def _whole(part: ReleaseData, table: _Table) -> Iterator[Observed]:
     stderr = part.outcome.facts.get("adaptive", {}).get("direct_stderr")
     if stderr is None:
         return
-    layout = part.workload.layout
+    layout = part.measured_workload.layout
     holds = np.array([(layout.tables == at).any(axis=1) for at in table])
     for order in range(1, len(table) + 1):
         for places in combinations(range(len(table)), order):

@@ -163,7 +163,7 @@ class Release:
         table = part.spec.table(by)
         if bounds is None:
             raise HushtabError("Only `adaptive` gives error bounds. See table() for intervals.")
-        number = part.table_numbers.get(frozenset(table))
+        number = part.measured_numbers.get(frozenset(table))
         if number is None:
             raise HushtabError(
                 f"The table by {list(by)} was not requested, so its error was not measured."

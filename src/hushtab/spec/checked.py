@@ -199,6 +199,19 @@ class CheckedSpec:
         """Say whether a table of plain counts has a target margin."""
         return self.weight is None and any(request.margin < math.inf for request in self.requests)
 
+    @cached_property
+    def ranged_tables(self) -> dict[tuple[int, ...], tuple[int, ...]]:
+        """Give each table with `ranges` the levels on each column that its ranges run over."""
+        ranged: dict[tuple[int, ...], set[int]] = {}
+        for tables in filter(lambda own: own.ranges, self.requests):
+            for table in combinations(sorted(tables.columns), tables.order):
+                ranged.setdefault(table, set()).update(set(table) & set(tables.ranges))
+        return {
+            table: tuple(len(self.columns[at].values) * (at in own) for at in table)
+            for table, own in ranged.items()
+            if own
+        }
+
     def table(self, names: Sequence[str]) -> tuple[int, ...]:
         """Give the positions of a table's columns, in the order asked."""
         found = positions_of(names, self.positions, "The table")

@@ -103,6 +103,8 @@ def checked_from(
         is_asked=bool(keys.tables or keys.queries),
     )
     require_small_statistics(spec, spec.tabulations)
+    if sum(tables.count for tables in requests if tables.ranges) > limits.STRATEGY_QUERIES:
+        raise SpecError(f"at most {limits.STRATEGY_QUERIES:,} tables may have ranges.")
     return spec
 
 

@@ -131,6 +131,7 @@ class TableKeys(_Keys):
     by: list[str] | None = None
     all: int | None = None
     of: list[str] | None = None
+    ranges: list[str] = []
     weight: Number = 1
     margin: Annotated[float | dict[str, float], PlainValidator(_margin)] | None = None
     name: str | None = None

@@ -19,6 +19,7 @@ class TableSet:
     weight: float
     named: bool
     margin: float = math.inf  # the target for each cell, at 95%
+    ranges: tuple[int, ...] = ()  # the columns along which every range is wanted
 
     @property
     def count(self) -> int:
@@ -75,7 +76,19 @@ def table_set_from(
         )
     largest = sorted((columns[at] for at in chosen), key=lambda column: -column.size)[:order]
     require_small_table(largest, who if keys.all is None else f"the largest of {who}")
-    return TableSet(chosen, order, float(keys.weight), keys.by is not None)
+    ranges = positions_of(keys.ranges, positions, f"ranges in {who}")
+    for at in ranges:
+        if at not in chosen or not columns[at].ordered:
+            fault = "has no order" if at in chosen else "is not one of its columns"
+            raise SpecError(
+                f'{who} asks for ranges of "{columns[at].name}", which {fault}. Name a column of '
+                "the table that has min and max, edges, dates or ordered = true."
+            )
+    if ranges and (keys.margin is not None or keys.where is not None):
+        raise SpecError(f"{who} has ranges, which cannot go with a margin or with where.")
+    if ranges and "count" not in [own.strip().lower() for own in keys.statistics or ["count"]]:
+        raise SpecError(f'{who} has ranges, which are of counts. Add "count" to its statistics.')
+    return TableSet(chosen, order, float(keys.weight), keys.by is not None, ranges=ranges)
 
 
 def with_margin(tables: TableSet, margin: float | None, who: str) -> TableSet:

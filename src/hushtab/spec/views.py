@@ -95,6 +95,8 @@ def _tables(document: Document, spec: CheckedSpec) -> Iterator[tuple[str, Docume
             is_overridden = set(given) <= _PLAIN_ALL and frozenset(spec.names(by)) in named
             if is_joinable and not is_overridden:
                 own = rest | {"by": list(spec.names(by))}
+                if "ranges" in own:
+                    own["ranges"] = [name for name in own["ranges"] if name in own["by"]]
                 yield entities.counted(uses, given.get("entity"), who), own, uses
 
 

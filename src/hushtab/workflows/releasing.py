@@ -124,7 +124,9 @@ def _run(schedule: Schedule, curator: Curator) -> Publication:
         outcome = settled.mechanisms[entity].run(curator.part(problem.spec, problem.budget))
         if problem.spec.release.whole:
             outcome = whole.made_whole(problem.tabled.domain, problem.tabled.workload, outcome)
-        parts[entity] = ReleaseData(view, problem.budget, outcome, guarantee, problem.is_summary)
+        part = ReleaseData(view, problem.budget, outcome, guarantee, problem.is_summary)
+        is_hidden = schedule.is_automatic and problem.has_queries and not problem.is_summary
+        parts[entity] = replace(part, hides_query_tables=is_hidden)
     created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return Publication(
         settled.spec, schedule.budget, parts, created, settled.facts, settled.profiles

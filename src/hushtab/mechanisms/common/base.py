@@ -51,6 +51,10 @@ class Mechanism(ABC):
         """Say which mechanism runs on about this many rows."""
         return Choice(self.name)
 
+    def prepared(self, choice: Choice) -> "Mechanism | None":
+        """Give the mechanism that was chosen, if this one has already made it."""
+        return None
+
     def check(self) -> None:  # noqa: B027 - a mechanism may have nothing to refuse
         """Raise SpecError if the problem cannot be run. This is called before the data is read."""
 

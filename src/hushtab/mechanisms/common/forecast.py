@@ -1,17 +1,22 @@
 """What a mechanism can say before any data is read: its error, its time and its memory."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from hushtab.cells.layout import padded
-from hushtab.inference.base import Variances
+from hushtab.inference.algebra.query_weights import weights_for
+from hushtab.inference.base import Errors, Variances
+from hushtab.mechanisms.common.asked import answers_of
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.statistics.breakdowns import Tabulation
 from hushtab.spec.statistics.statistic import Statistic
 from hushtab.spec.workload import Workload
+
+_MOST_DERIVED = 2 * 10**7  # cells, over all the queries
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Forecast:
     is_projected: bool = False
     projected_rmse: float = math.inf  # a bound on the RMSE after projection
     approximation: float | None = None  # the most that a cell is also off by, as a share of rows
+    range_squares: float | None = None  # the summed variance of all ranges, if that is known
 
     @cached_property
     def workload(self) -> Workload:
@@ -82,7 +88,77 @@ class Forecast:
 
     @cached_property
     def answers(self) -> float:
-        return float(self.copies @ self.workload.layout.table_cells + len(self.query_variances))
+        cells = self._as_cells @ self.workload.layout.table_cells
+        return float(cells + self.ranges + len(self.query_variances))
+
+    @cached_property
+    def ranges(self) -> int:
+        """Count the ranges that are asked for, if their error is known."""
+        spec = self.problem.spec
+        tables = () if self.range_squares is None else spec.ranged_tables.items()
+        return sum(answers_of((spec.sizes[at] for at in by), lengths) for by, lengths in tables)
+
+    @cached_property
+    def _as_cells(self) -> np.ndarray:
+        """Give the copies of each table, or none if its cells are counted among its ranges."""
+        if not self.ranges:
+            return self.copies
+        layout, ranged = self.workload.layout, self.problem.spec.ranged_tables
+        return 1.0 * np.array(
+            [tuple(sorted(layout.axes_of(t))) not in ranged for t in range(len(layout))]
+        )
+
+    @cached_property
+    def listed_rmse(self) -> float | None:
+        """Give the RMSE of the ranges and queries. A sum is in units of its largest value."""
+        if not (count := self.ranges + len(self.query_variances)):
+            return None
+        scaled = self.query_variances / self._query_units**2
+        return math.sqrt(((self.range_squares or 0) + scaled.sum()) / count)
+
+    @cached_property
+    def _query_units(self) -> np.ndarray:
+        spec = self.problem.spec
+        units = [
+            np.full(
+                math.prod(spec.sizes[at] for at in own.groups),
+                1 if total.values is None else max(1, np.abs(total.values).max()),
+            )
+            for own in spec.statements
+            for total in own.totals
+        ]
+        return np.concatenate([*units, np.ones(len(self.query_variances))])[
+            : len(self.query_variances)
+        ]
+
+    @property
+    def cell_squares(self) -> float:
+        """Give the summed variance of the cells that are not counted among ranges."""
+        return float(self._as_cells @ (self.workload.layout.table_cells * self.table_rmse**2))
+
+    def as_listed(self, problem: Problem) -> "Forecast":
+        """Give the error of the queries themselves, if this is of the tables that they come from.
+
+        `problem` is the one that was set. If those tables are huge, the forecast stays as it is.
+        """
+        spec, errors = problem.spec, cast(Errors, self.errors)
+        cells = sum(
+            math.prod(spec.sizes[at] for at in own.columns) + 2000 for own in set(spec.statements)
+        )
+        is_tabled = cells and not len(self.query_variances) and not self.problem.is_summary
+        if not is_tabled or cells > _MOST_DERIVED or spec.has_targets or spec.weight is not None:
+            return self
+        own = {}
+        for statement in set(spec.statements):
+            query = weights_for(problem.domain, statement)
+            covariances = errors.covariances(query.plain_layout(problem.domain), query)
+            own[statement] = np.einsum("aag->ag", covariances).ravel()
+        return replace(
+            self,
+            problem=problem.with_budget(self.problem.budget),
+            query_variances=np.concatenate([own[each] for each in spec.statements]),
+            projected_rmse=math.inf,
+        )
 
     @cached_property
     def table_rmse(self) -> np.ndarray:
@@ -100,7 +176,7 @@ class Forecast:
 
     @property
     def rmse(self) -> float:
-        squares = self.copies @ (self.workload.layout.table_cells * self.table_rmse**2)
+        squares = self.cell_squares + (self.range_squares or 0)
         return math.sqrt((squares + self.query_variances.sum()) / self.answers)
 
     def names(self, table: int | np.integer) -> tuple[str, ...]:

@@ -82,8 +82,8 @@ class Problem:
         """Give the problem for a mechanism that answers each query from a table of its columns."""
         if self.matrix is not None:
             raise SpecError(
-                "A query matrix needs `gaussian` or `laplace`; or `mwem` or `projection`, with at "
-                f"most {limits.EXPLICIT_DOMAIN:,} possible records."
+                "A query matrix needs `matrix`, `gaussian` or `laplace`; or `mwem` or "
+                f"`projection`, with at most {limits.EXPLICIT_DOMAIN:,} possible records."
             )
         return replace(self, spec=self.spec.with_query_tables) if self.has_queries else self
 

@@ -82,9 +82,10 @@ class Schedule:
         self._for_sizes = SETTINGS.for_limits if chooses else SETTINGS.for_dropped
         self._for_levels = Fraction(str(checked.release.discovery)) if checked.discovers else 0
         self.profiling = Profiling(checked, extras=not self._has_targets and matrix is None)
-        may_be_pure = mechanisms.named_kind(checked, name).delegates and matrix is None
+        self.is_automatic = mechanisms.named_kind(checked, name).delegates
         self._is_pure_choice = (
-            may_be_pure
+            self.is_automatic
+            and matrix is None
             and not has_ledger
             and not starts
             and not checked.discovers

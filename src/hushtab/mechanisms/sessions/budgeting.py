@@ -10,6 +10,7 @@ import numpy as np
 from hushtab.core.accounting import root_below
 from hushtab.core.budget import Budget
 from hushtab.mechanisms.adaptive.shares import stderr_of
+from hushtab.mechanisms.common.model_error import is_better_measured
 from hushtab.mechanisms.common.problem import Problem
 
 # Stored sessions rely on these shares. They were set on benchmarks/sessions.py.
@@ -23,11 +24,6 @@ _FOR_CHECKS = ((1_000, 10_000), (12, 22))
 # The n-th check and correction gets 1 / (n + this), since most sessions need only the first few.
 _TAPER = 6
 _FALSE_ALARMS = 2  # over all the expected questions
-# A model's error on ordinary questions, over the noise that the whole budget would put on one
-# count, is about this times the root of the columns, times the signal to this power.
-_MODEL_ERROR = {"rho": (0.19, 0.3), "epsilon": (0.2, 0.45)}
-# Measuring may have this much more error than a model, and be chosen for its exact intervals.
-_EXACTNESS = 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +71,9 @@ class SessionBudget:
         """Give an error that noise alone seldom reaches in a run of checks."""
         return self.check_noise(number) * max(1, math.log(2 / 3 * self.questions / _FALSE_ALARMS))
 
-    def model_error(self, rows: float) -> float:
-        """Give a rough RMSE of the model on ordinary questions."""
-        unit = math.sqrt(self.problem.unit_noise)
-        scale, power = _MODEL_ERROR[self.problem.budget.unit]
-        columns = len(np.unique(self.problem.domain.finest))
-        return unit * max(1, scale * math.sqrt(columns) * (max(rows, 1) / unit) ** power)
-
     def is_direct(self, rows: float) -> bool:
         """Say whether to measure every question, on about this many rows."""
-        return stderr_of(self.problem, self.for_question) <= _EXACTNESS * self.model_error(rows)
+        return is_better_measured(self.problem, stderr_of(self.problem, self.for_question), rows)
 
     @property
     def least(self) -> Budget:

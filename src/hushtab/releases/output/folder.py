@@ -112,6 +112,7 @@ def _part_entry(written: Written) -> dict[str, Any]:
         "budget": _exactly(part.budget),
         "facts": part.outcome.facts,
         "summary": part.is_summary,
+        "hides_query_tables": part.hides_query_tables,
         "parts": written.arrays,
     }
 
@@ -212,7 +213,8 @@ def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
             stored[role] = Stored.kinds[part["kind"]].restore(checked_spec_of(view), arrays)
         outcome = Outcome(entry["mechanism"], **stored, facts=entry["facts"])
         own = _budget(entry["budget"])
-        parts[entity] = ReleaseData(view, own, outcome, guarantee, entry["summary"], from_format_1)
+        flags = entry["summary"], from_format_1, entry.get("hides_query_tables", False)
+        parts[entity] = ReleaseData(view, own, outcome, guarantee, *flags)
     profiles = Profiles.from_json(manifest.get("profiles", {}))
     return Publication(spec, budget, parts, manifest["created"], manifest["found"], profiles)
 

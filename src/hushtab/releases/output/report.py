@@ -138,10 +138,9 @@ def _margins(
     contents: ReleaseData, rmse: np.ndarray | None, total: float
 ) -> tuple[list[str], list[str]]:
     """Give a heading, and each listed table's figure, if its error is known."""
-    if (bounds := contents.outcome.bounds) is not None:
+    if (bounds := contents.l1_bounds) is not None:
         return ["Total error, at most"], [
-            f"{math.ceil(x):,} ({min(x / max(total, 1), 9.99):.0%})"
-            for x in bounds.values[:_MOST_LISTED]
+            f"{math.ceil(x):,} ({min(x / max(total, 1), 9.99):.0%})" for x in bounds[:_MOST_LISTED]
         ]
     if rmse is not None:
         return ["95% margin"], [f"±{contents.critical_value * x:,.1f}" for x in rmse[:_MOST_LISTED]]

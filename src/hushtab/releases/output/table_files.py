@@ -47,8 +47,8 @@ def write_tables(contents: ReleaseData, folder: Path, prefix: str) -> list[dict[
                 pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
                 (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
             advance(layout.table_cells[table])
-            bounds = contents.outcome.bounds
-            bound = {} if bounds is None else {"l1_bound": math.ceil(bounds.values[table])}
+            bounds = contents.l1_bounds
+            bound = {} if bounds is None else {"l1_bound": math.ceil(bounds[table])}
             return {"file": file, "by": list(names), **bound}
 
         if as_csv or contents.spec.nestings or contents.spec.rules:  # these grow shared caches

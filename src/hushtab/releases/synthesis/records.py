@@ -37,7 +37,7 @@ def records_of(
     if counts.is_whole and rows == own and (records := counts.starting_records(own)) is not None:
         return records
     zeros = None if counts.is_whole or contents.spec.weight else partial(_zeros, contents)
-    return rows_like(domain, contents.workload, counts, int(rows), zeros)
+    return rows_like(domain, contents.measured_workload, counts, int(rows), zeros)
 
 
 def _zeros(contents: ReleaseData, tables: Layout, counts: np.ndarray) -> np.ndarray:

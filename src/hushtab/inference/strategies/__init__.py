@@ -1,0 +1,1 @@
+"""Measurements that are chosen to suit the queries, as in the matrix mechanism."""

@@ -1,0 +1,177 @@
+"""The matrix mechanism (Li, Hay, Rastogi, Miklau and McGregor 2010), with exact noise.
+
+It measures whole-number contrasts that suit the listed queries and ranges, and reads every answer
+from those. The contrasts follow from the spec alone, and the Curator works out their sensitivity.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.core.curator import Curator
+from hushtab.core.requests.products import ProductRequest
+from hushtab.errors import SpecError
+from hushtab.inference.base import Outcome, QueryAnswers
+from hushtab.inference.models.histogram.model import is_small
+from hushtab.inference.strategies.tables import ProjectedStrategy, StrategyErrors, StrategyTables
+from hushtab.mechanisms.common.asked import Asked, asked_of
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
+from hushtab.mechanisms.common.problem import require_cells
+from hushtab.mechanisms.common.projecting import (
+    histogram_effort,
+    onto_histogram,
+    onto_tables,
+    projecting_seconds,
+)
+from hushtab.spec.checked import JUST_THE_TOTAL
+from hushtab.support import progress
+
+
+class UnbiasedMatrix(Mechanism):
+    """Measures a strategy, and publishes the unbiased answers that follow from it."""
+
+    name = "optimal"  # which it stands in for, given ranges or a matrix
+
+    @cached_property
+    def _asked(self) -> Asked:
+        return asked_of(self.problem)
+
+    @cached_property
+    def _request(self) -> ProductRequest:
+        design = self._asked.design
+        return design.strategy.request(self.problem.budget, design.shares)
+
+    @cached_property
+    def _errors(self) -> StrategyErrors:
+        noises = self._request.noise(self.problem.spec.privacy.max_rows)
+        return StrategyErrors(self._asked.design.strategy, np.array([n.variance for n in noises]))
+
+    def check(self) -> None:
+        """Refuse whole counts, and too many cells."""
+        if self.problem.spec.release.whole:
+            raise SpecError(
+                "`matrix` cannot give whole counts, which invariants imply. Use `projection`."
+            )
+        require_cells(self.problem.workload.layout.cells, limits.STRATEGY_CELLS)
+        if self._request.counted.table_cells.sum(dtype=float) > limits.STRATEGY_CELLS:
+            raise SpecError(
+                f"The tables behind the queries have over {limits.STRATEGY_CELLS:,} cells, which "
+                "is too many for a strategy. Use `gaussian` or `adaptive`."
+            )
+        _ = self._errors
+
+    def forecast(self, rows: int | None = None) -> Forecast:
+        """Give the exact variances of the tables, their ranges and the queries."""
+        errors, asked = self._errors, self._asked
+        ranges = sum(asked.design.variance_of(own, errors.by_product) for own in asked.ranges)
+        return Forecast(self.problem, errors, self._variances, range_squares=ranges)
+
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        errors, asked = self._errors, self._asked
+        own = {
+            statement: np.einsum("aag->ag", errors.covariances(query.layout, query)).ravel()
+            for statement, query in asked.queries.items()
+        }
+        found = [own[statement] for statement in self.problem.spec.statements]
+        if (matrix := asked.matrix) is not None:
+            ungrouped = np.zeros(matrix.shape[1], int)
+            pulled = errors.times_covariance(self.problem.domain.columns, ungrouped, matrix)
+            found.append((pulled * matrix).sum(axis=1))
+        return np.concatenate([[], *found]).clip(0)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort of the contrasts, and of reading the tables back."""
+        problem = self.problem
+        cells = self._request.counted.cells
+        seconds = 1 + 5e-7 * cells + counting_seconds(problem, rows)
+        seconds += 1e-9 * (rows or 0) * len(self._request.counted) + 4e-3 * len(self._asked.queries)
+        return Effort(seconds, 2 * cells, 1e8 + 100 * cells, lists_marginals=False)
+
+    def run(self, curator: Curator) -> Outcome:
+        """Measure the strategy, and read the listed answers from it."""
+        problem, asked = self.problem, self._asked
+        tables = StrategyTables(self._errors, curator.measure(self._request).values)
+        if not problem.has_queries:
+            return Outcome(self.name, tables, self._errors)
+        with progress.step("Answering queries"):
+            own = {s: q.totals(tables.viewed(q)).ravel() for s, q in asked.queries.items()}
+        found = [own[statement] for statement in problem.spec.statements]
+        if asked.matrix is not None:
+            found.append(
+                asked.matrix @ tables.read(problem.layout_of(range(len(problem.spec.sizes))))
+            )
+        values = np.concatenate(found)
+        listed = QueryAnswers(values, values, self._variances)
+        return Outcome(self.name, tables, self._errors, listed=listed)
+
+
+class Matrix(UnbiasedMatrix):
+    """Also moves the answers to the nearest that data could have, unless they are for ranges.
+
+    A projection leaves a little in each empty cell, which would add up along an unlisted range.
+    """
+
+    name = "matrix"
+
+    @cached_property
+    def _fits_histogram(self) -> bool:
+        problem = self.problem
+        return problem.has_queries and is_small(problem.spec) and not problem.spec.ranged_tables
+
+    @cached_property
+    def _projects_tables(self) -> bool:
+        problem = self.problem
+        spec = problem.spec
+        if self._fits_histogram or spec.ranged_tables or spec.requests == (JUST_THE_TOTAL,):
+            return False
+        return problem.loads.residuals.cells <= limits.PROJECTED_CELLS
+
+    def check(self) -> None:
+        """Also refuse queries that use too many sets of columns."""
+        super().check()
+        if self._fits_histogram:
+            _ = self.problem.answerer
+
+    def forecast(self, rows: int | None = None) -> Forecast:
+        """Give the noise before any projection."""
+        is_projected = self._fits_histogram or self._projects_tables
+        return replace(super().forecast(rows), is_projected=is_projected)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Add the effort of the projection."""
+        own = super().effort(rows)
+        if self._fits_histogram:
+            more = histogram_effort(self.problem, None)
+        else:
+            cells = self.problem.loads.residuals.cells if self._projects_tables else 0
+            more = Effort(projecting_seconds(cells), cells, 170 * cells)
+        return Effort(
+            own.seconds + more.seconds,
+            own.stored_cells + more.stored_cells,
+            own.working_bytes + more.working_bytes,
+            more.query_bytes,
+        )
+
+    def run(self, curator: Curator) -> Outcome:
+        """Measure the strategy, and project."""
+        outcome = replace(super().run(curator), facts={self.name: {}})
+        unbiased = outcome.counts
+        assert isinstance(unbiased, StrategyTables)
+        if self._fits_histogram:
+            return onto_histogram(self.problem, outcome)
+        if self._projects_tables:
+            found = onto_tables(self.problem, unbiased, self._errors)
+            counts = ProjectedStrategy(found.tables, unbiased)
+            facts = {**outcome.facts, "projection": found.facts}
+            return replace(outcome, counts=counts, unbiased=unbiased, facts=facts)
+        return outcome
+
+    @classmethod
+    def explain(cls, facts: Any) -> list[str]:
+        """Say what was measured."""
+        return ["The measurements were chosen to suit the ranges and queries that were asked for."]
