@@ -1,14 +1,12 @@
-"""Batches of queries, sessions, and robust statistics. Name parts to run only those."""
+"""Batches of queries, ranges, and robust statistics. Name parts to run only those."""
 
 import sys
 import tempfile
-import time
-from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
-from harness import ACS, ADULT
+import tomlkit
+from harness import ACS, ADULT, baseline, median
 from scoring import real, rmse, save_figure, subplots
 
 import hushtab
@@ -62,55 +60,56 @@ def batch():
     save_figure(figure, "queries")
 
 
-def questions(spec, data, number):
-    """On two or three columns: a range of each ordered one, and a real row's level of any other."""
-    rng, keys, columns = (
-        np.random.default_rng(0),
-        spec.to_dict()["columns"],
-        {n: data[n].to_numpy(np.uint8) for n in data},
-    )
-    for order in rng.integers(2, 4, number):
-        parts, held = [], True
-        for name in rng.choice(list(keys), order, replace=False):
-            low, high = (
-                np.sort(rng.choice(columns[name], 2))
-                if "min" in keys[name]
-                else [rng.choice(columns[name])] * 2
-            )
-            parts.append(
-                f'"{name}" = {low}' if low == high else f'"{name}" BETWEEN {low} AND {high}'
-            )
-            held = held & (columns[name] >= low) & (columns[name] <= high)
-        yield f"SELECT COUNT(*) FROM data WHERE {' AND '.join(parts)}", np.count_nonzero(held)
+def ranges():
+    def spec_of(sizes, **keys):
+        columns = {name: {"min": 0, "max": size - 1} for name, size in sizes.items()}
+        return {"privacy": {"rho": 0.5}, "columns": columns, **keys}
 
-
-def session(number=100_000, timed=200):
-    spec, data = real("adult-2way")[0], pd.read_csv(ADULT)
-    sql, true = zip(*questions(spec, data, number), strict=True)
-    with tempfile.TemporaryDirectory() as folder:
-        hushtab.create_ledger(Path(folder) / "books", **PRIVACY)
-        with hushtab.Session(spec, data, Path(folder) / "books", questions=number) as asking:
-            answers = [asking.ask(sql[:timed])]
-            database = duckdb.connect()
-            database.from_df(data).create("data")
-            times = []
-            for text in sql[timed : 2 * timed]:
-                start = time.perf_counter()
-                answers.append(asking.ask(text))
-                middle = time.perf_counter()
-                database.execute(text).fetchall()
-                times.append((middle - start, time.perf_counter() - middle))
-            answers.append(asking.ask(sql[2 * timed :]))
-    answers, (ours, theirs) = pd.concat(answers), np.median(times, axis=0)
-    error, gaussian = (
-        rmse(answers["count"].to_numpy(), np.array(true)),
-        (number / 2 / hushtab.plan(spec).rho) ** 0.5,
-    )
+    prefixes = [{"sql": f"SELECT COUNT(*) FROM data WHERE x <= {at}"} for at in range(512)]
+    jobs = {
+        "512 prefixes": spec_of({"x": 512}, queries=prefixes),
+        "age by sex": spec_of({"x": 100, "y": 2}, tables=[{"by": ["x", "y"], "ranges": ["x"]}]),
+        "64 by 64": spec_of({"x": 64, "y": 64}, tables=[{"by": ["x", "y"], "ranges": ["x", "y"]}]),
+        "3,650 days": spec_of({"x": 3650}, tables=[{"by": ["x"], "ranges": ["x"]}]),
+    }
+    usual = baseline()
+    for name, keys in jobs.items():
+        spec = hushtab.Spec.from_dict(keys)
+        plan = hushtab.plan(spec)
+        floor, plain = plan.floors().rmse[1], hushtab.plan(spec, "gaussian").rmse
+        with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
+            print(tomlkit.dumps(keys), file=file, flush=True)
+            cost = median("-m", "hushtab", "plan", file.name, runs=3)
+        print(f"{name}: RMSE {plan.rmse:.2f}, floor {floor:.2f}, gaussian {plain:.1f}")
+        print(f"  plan: {cost.against(usual)}")
+    data = pd.DataFrame({"x": np.random.default_rng(0).integers(0, 512, 50_000)})
+    spec = hushtab.Spec.from_dict(jobs["512 prefixes"])
+    answers = [hushtab.release(spec, data).answers()["count"] for _ in range(30)]
     print(
-        f"{number:,} questions: RMSE {error:.0f}, Gaussian {gaussian:.0f};",
-        answers.source.value_counts().to_dict(),
+        f"30 releases of the prefixes: RMSE {rmse(np.array(answers), np.bincount(data.x).cumsum()):.2f}"
     )
-    print(f"median question: {1000 * ours:.1f} ms = {ours / theirs:.1f} x a DuckDB count")
+
+
+def quantiles(runs=10):
+    """Deciles of age by occupation: chosen one by one, or read from a table with ranges."""
+    data = pd.read_csv(ADULT)
+    shares = np.arange(1, 10) / 10
+    true = [
+        np.quantile(own, shares, method="inverted_cdf") for _, own in data.groupby("occupation").age
+    ]
+    spec, _ = real("adult-2way", tables=[{"by": ["occupation", "age"], "ranges": ["age"]}])
+    sql = "SELECT occupation, QUANTILE_CONT(age, {}) FROM data GROUP BY occupation"
+    found = {"chosen": [], "from ranges": []}
+    for _ in range(runs):
+        chosen = hushtab.quantiles(spec, data, "age", shares.tolist(), by=["occupation"])
+        found["chosen"].append(chosen[["estimate", "low", "high"]].to_numpy(float))
+        out = hushtab.release(spec, data, "matrix")
+        read = [out.query(sql.format(share))[["count", "low", "high"]] for share in shares]
+        found["from ranges"].append(np.stack(read, axis=1).reshape(-1, 3))
+    for name, own in found.items():
+        estimate, low, high = np.moveaxis(own, 2, 0)
+        error = np.abs(estimate - np.ravel(true)).mean()
+        print(f"deciles {name}: mean error {error:.2f} years, width {np.mean(high - low):.1f}")
 
 
 def robust():
@@ -132,5 +131,5 @@ def robust():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["batch", "session", "robust"]:
+    for part in sys.argv[1:] or ["batch", "ranges", "quantiles", "robust"]:
         globals()[part]()

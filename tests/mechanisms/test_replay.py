@@ -22,13 +22,14 @@ from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
 from hushtab.cells.units import KEY_UNIT, first_rows
-from hushtab.core.requests import contrasts, scales
+from hushtab.core.requests import contrasts, products, scales
 from hushtab.core.requests import tables as queries
 from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.core.requests.distances import GRAIN, Selection, SizeDistanceRequest
 from hushtab.core.requests.linear import Comparison
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.optimal import Optimal
+from hushtab.mechanisms.sessions.budgeting import SessionBudget
 
 COLUMNS = {
     "c0": {"min": 0, "max": 6},
@@ -230,7 +231,7 @@ def test_replay_catches_faults_in_units_and_keys(where, fault, message, monkeypa
         assert_replays(spec, HOSPITAL, with_patient(1, 90), "auto")
 
 
-def session(data, tmp_path, draws, log):
+def session(data, tmp_path, draws, log, expected):
     ledger = tmp_path / draws.__name__
     hushtab.create_ledger(ledger, rho=1)
     questions = [
@@ -238,9 +239,10 @@ def session(data, tmp_path, draws, log):
         for a in range(7)
         for b in range(3)
     ]
+    questions += [*SQL[1:], "SELECT c1, COUNT(*), MEDIAN(c0) FROM data GROUP BY c1"]
     with (
         drawing_with(draws(log)),
-        hushtab.Session(PEOPLE, data, ledger, corrections=3, questions=1) as asking,
+        hushtab.Session(PEOPLE, data, ledger, corrections=3, questions=expected) as asking,
     ):
         return asking.ask(questions)
 
@@ -251,12 +253,46 @@ def test_the_sparse_vector_replays(tmp_path, monkeypatch, seeded_noise, faulty):
     if faulty:  # the noise forgets max_rows
         scale = Comparison.scale
         monkeypatch.setattr(Comparison, "scale", lambda self, max_rows: scale(self, 1))
+    monkeypatch.setattr(SessionBudget, "threshold", lambda self, number: 30)
     log = []
-    recorded = session(DATA, tmp_path, Recorder, log)
+    recorded = session(DATA, tmp_path, Recorder, log, 10**4)
     assert set(recorded.source) >= {"measured", "model, checked"}
+    neighbour = plus(1000, c0=0, c1=0)
     with pytest.raises(AssertionError, match="error moved") if faulty else nullcontext():
-        assert session(plus(1000, c0=0, c1=0), tmp_path, Replayer, log).equals(recorded)
+        assert session(neighbour, tmp_path, Replayer, log, 10**4).equals(recorded)
         assert not log
+
+
+@pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning", "ignore:The corrections")
+def test_a_session_that_measures_each_question_replays(tmp_path, monkeypatch):
+    monkeypatch.setattr(SessionBudget, "is_direct", lambda self, rows: True)
+    log = []
+    recorded = session(DATA, tmp_path, Recorder, log, 23)
+    assert set(recorded.source) == {"measured", "model alone; not answered"}
+    assert session(plus(1000, c0=6), tmp_path, Replayer, log, 23).equals(recorded)
+    assert not log
+
+
+RANGES = spec_of(
+    {"c0": {"min": 0, "max": 20}, "c1": COLUMNS["c1"], "c2": COLUMNS["c2"]},
+    [{"by": ["c0", "c2"], "ranges": ["c0"]}, {"by": ["c1", "c2"]}],
+    {"rho": 0.5, "unit": "id", "max_rows": 3},
+)
+
+
+@pytest.mark.parametrize("classes", [6, 1024])
+@pytest.mark.parametrize("faulty", [False, True])
+def test_ranges_replay(classes, faulty, monkeypatch):
+    monkeypatch.setattr("hushtab.limits.CLASSES", classes)
+    monkeypatch.setattr("hushtab.mechanisms.common.asked._MOST_JOINT", 0)
+    if faulty:  # the longest column is thought a tenth shorter
+        right = products.effect_of
+        monkeypatch.setattr(
+            products, "effect_of", lambda own: (right(own)[0] * 9 // 10 or 1, 2**12)
+        )
+    spec = hushtab.Spec.from_dict(RANGES.to_dict())
+    with pytest.raises(AssertionError, match="sensitivity") if faulty else nullcontext():
+        assert_replays(spec, DATA, plus(1000, c0=20), "auto")
 
 
 @pytest.mark.parametrize("statistic", [hushtab.quantiles, hushtab.robust_mean])

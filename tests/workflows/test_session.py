@@ -2,12 +2,15 @@ import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import command, simulated, spec_of
 
 import hushtab
+from hushtab.mechanisms.sessions.budgeting import SessionBudget
 
 SIZES = [12, 5, 4, 6]
 DATA = simulated(SIZES, 30_000)
@@ -33,7 +36,7 @@ def books(tmp_path):
 
 @pytest.mark.slow
 def test_a_session_survives_restarts_and_repeats_itself(books):
-    with hushtab.Session(SPEC, DATA, books, corrections=30, questions=200) as first:
+    with hushtab.Session(SPEC, DATA, books, corrections=30, questions=5000) as first:
         early = first.ask(SQL[:80])
         with hushtab.Session(SPEC, DATA, books) as second:
             late = second.ask(SQL[80:])
@@ -44,8 +47,8 @@ def test_a_session_survives_restarts_and_repeats_itself(books):
         assert first.ask([sql.lower() for sql in SQL[80:]]).equals(late)
     with hushtab.Session(SPEC, DATA, books) as third:
         assert third.ask(SQL[:80]).equals(early)
-    assert np.sqrt(np.mean((late["count"] - TRUE[80:]) ** 2)) < 500
-    assert early[early.source != "measured"].low.isna().all()
+    assert np.sqrt(np.mean((late["count"] - TRUE[80:]) ** 2)) < 100
+    assert early.low.notna().all()
     assert len(hushtab.read_ledger(books)["charges"]) == 1
 
 
@@ -79,12 +82,73 @@ def test_a_session_stops_if_its_charge_has_another_owner(books):
             session.ask(SQL[0])
 
 
-def test_when_corrections_run_out_it_says_so(books):
+def test_when_corrections_run_out_it_says_so(books, monkeypatch):
+    monkeypatch.setattr(SessionBudget, "threshold", lambda self, number: 0)
     with hushtab.Session(SPEC, DATA, books, corrections=1) as session:
         with pytest.warns(RuntimeWarning, match="run out"):
             sources = session.ask(SQL).source.tolist()
-        assert session.corrections_left == 0
+        assert (session.corrections_left, session.threshold) == (0, None)
     assert set(sources[sources.index("measured") + 1 :]) == {"model alone"}
+
+
+def test_few_questions_are_measured_and_each_improves_the_next(books):
+    with hushtab.Session(SPEC, DATA, books, questions=20) as session:
+        answers = session.ask(SQL[:20])
+        assert session.budget_left == pytest.approx(0.1, abs=0.01)
+        with pytest.warns(RuntimeWarning, match="run out"):
+            assert session.ask(SQL[20]).source[0] == "model alone"
+    stderr = (answers.high - answers.low) / 2 / 1.96
+    forecast = hushtab.plan(SPEC, rows=30_000).session(20)
+    assert set(answers.source) == {forecast["method"]} == {"measured"}
+    assert stderr.max() <= forecast["rmse"] * 1.001
+    assert stderr[10:].mean() < stderr[:5].mean() < (20 / 2 / 0.02) ** 0.5
+    assert (np.abs(answers["count"] - TRUE[:20]) < 4 * stderr).all()
+
+
+PAID = DATA.assign(pay=np.random.default_rng(0).lognormal(3, 0.5, len(DATA)) + 3 * DATA.c2)
+GROUPED = {
+    "COUNT(*)": lambda own: len(own),
+    "SUM(c0)": lambda own: own.c0.sum(),
+    "AVG(c0)": lambda own: own.c0.mean(),
+    "COUNT(*) FILTER (WHERE c3 > 2) / COUNT(*)": lambda own: (own.c3 > 2).mean(),
+    "AVG(pay)": lambda own: own.pay.mean(),
+    "MEDIAN(c0)": lambda own: own.c0.quantile(0.5, "lower"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("expected", [24, 10_000])
+@pytest.mark.parametrize("privacy", [{"rho": 0.05}, {"epsilon": 2, "delta": 0}])
+def test_groups_sums_means_and_shares_are_covered(tmp_path, expected, privacy):
+    spec = spec_of(SIZES, privacy=privacy, measures={"pay": {"min": 0, "max": 500}})
+    covered = {figure: [] for figure in GROUPED}
+    for run in range(4):
+        hushtab.create_ledger(tmp_path / str(run), rho=2)
+        with hushtab.Session(spec, PAID, tmp_path / str(run), questions=expected) as session:
+            for (figure, truth), by, least in product(GROUPED.items(), ("c1", "c2"), (0, 1)):
+                before = session.corrections_left
+                sql = f"SELECT {by}, {figure} FROM data WHERE c3 >= {least} GROUP BY {by}"
+                answer = session.ask(sql)
+                assert before - session.corrections_left <= 1
+                true = [truth(own) for _, own in PAID[PAID.c3 >= least].groupby(by)]
+                covered[figure] += list((answer.low <= true) & (true <= answer.high))
+    assert min(map(np.mean, covered.values())) >= 0.87
+    assert np.mean(list(covered.values())) >= 0.93
+
+
+def test_a_correction_mends_what_the_model_missed(tmp_path):
+    bits = np.random.default_rng(0).integers(0, 2, (60_000, 6))
+    bits[:, 5] = bits[:, :5].sum(axis=1) % 2  # no smaller table shows this
+    data = pd.DataFrame(bits).add_prefix("c")
+    sql = "SELECT c0, c1, c2, c3, c4, c5, COUNT(*) FROM data GROUP BY c0, c1, c2, c3, c4, c5"
+    one = "SELECT COUNT(*) FROM data WHERE " + " AND ".join(f"c{at} = 0" for at in range(6))
+    hushtab.create_ledger(tmp_path / "books", rho=1)
+    spec = spec_of([2] * 6, privacy={"rho": 0.3})
+    with hushtab.Session(spec, data, tmp_path / "books") as session:
+        assert session.ask(sql).source[0] == "measured"
+        answer = session.ask(one)
+    assert answer.source[0] == "model, checked"
+    assert answer["count"][0] == pytest.approx((bits.sum(axis=1) == 0).sum(), abs=200)
 
 
 def test_an_earlier_release_saves_corrections(books):
@@ -95,8 +159,8 @@ def test_an_earlier_release_saves_corrections(books):
 
 def test_a_wrong_question_records_nothing(books):
     with hushtab.Session(SPEC, DATA, books) as session:
-        with pytest.raises(hushtab.SpecError, match="GROUP BY"):
-            session.ask([*SQL, "SELECT c0, COUNT(*) FROM data GROUP BY c0"])
+        with pytest.raises(hushtab.SpecError, match="c9"):
+            session.ask([*SQL, "SELECT c9, COUNT(*) FROM data GROUP BY c9"])
         assert session.corrections_left == 50
 
 

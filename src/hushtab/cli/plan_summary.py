@@ -38,6 +38,36 @@ def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
         say("\nFor the errors on data like yours, run: hushtab rehearse SPEC PUBLIC_DATA")
 
 
+def show_session(plan: Plan, questions: int) -> None:
+    """Print what a session can expect, and how that changes with the number of questions."""
+    own = plan.session(questions)
+    say(f"Session    {questions:,} questions, for epsilon {plan.epsilon:.4g} (rho {plan.rho:.4g})")
+    say("Risk       {}\n           {}".format(*plan._whole.guarantee.in_words()))
+    if own["method"] == "measured":
+        margin = plan._whole.critical_value * own["rmse"]
+        say(f"Method     each question is measured, with a 95% margin of ±{margin:,.1f} or less")
+    else:
+        unless = "" if own["method"] else ", unless the rows are many; give --rows N"
+        say(f"Method     a model answers, and its answers are checked{unless}")
+        say(f"Checks     catch errors well over {own['threshold']:,.0f}")
+        say(f"           and measure them, at first with an RMSE of {own['correction_rmse']:,.0f}")
+    say()
+    counts = sorted({10, 100, 1000, 10_000, 100_000, questions})
+    grid(
+        ["Method", "Questions", "RMSE of a count", "If each were measured"],
+        (
+            [
+                each["method"] or "depends on the rows",
+                f"{each['questions']:,}",
+                "" if each["rmse"] is None else f"{each['rmse']:,.0f}",
+                f"{each['measured_rmse']:,.0f}",
+            ]
+            for each in map(plan.session, counts)
+        ),
+    )
+    say("A model's RMSE is rough: it depends on the data and on the questions.")
+
+
 def _show_terms(plan: Plan) -> None:
     forecasts = [part._forecast for part in plan._parts.values()]
     cells = sum(int(own.copies @ own.workload.layout.table_cells) for own in forecasts)

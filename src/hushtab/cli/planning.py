@@ -30,6 +30,9 @@ def plan(
     ledger: Annotated[
         bool, typer.Option("--ledger", help="The release will be charged to a ledger.")
     ] = False,
+    questions: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Forecast a session of N questions.")
+    ] = None,
 ) -> None:
     """Predict each table's error, the floors under it, and the risk. Reads no data.
 
@@ -39,7 +42,13 @@ def plan(
     from hushtab.cli import plan_summary, summaries
 
     loaded = hushtab.Spec.load(spec)
-    planned = hushtab.plan(loaded, mechanism, rows=rows, ledger=ledger)
+    planned = hushtab.plan(loaded, mechanism, rows=rows, ledger=ledger or bool(questions))
+    if questions and as_json:
+        typer.echo(json.dumps(planned.session(questions)))
+        return
+    if questions:
+        plan_summary.show_session(planned, questions)
+        return
     planned.rows_needed(relative)
     models = [option.mechanism for option in planned._options if "data" in option.basis]
     simulated = {}

@@ -19,6 +19,7 @@ from hushtab.spec.columns.column import column_rows
 from hushtab.spec.model import Spec
 from hushtab.spec.sql.selects import Select
 from hushtab.spec.text import Level, as_text, fold
+from hushtab.support.words import counted
 from hushtab.workflows.session import Session, new_answerer
 
 _KEYWORDS = (
@@ -123,7 +124,8 @@ def _lines(asking: Asking) -> Iterator[str]:
     while True:
         left = ""
         if (own := asking.session) is not None:
-            left = f" [{own.budget_left:.0%} of budget, {own.corrections_left:,} measurements left]"
+            measurements = counted(own.corrections_left, "measurement")
+            left = f" [{own.budget_left:.0%} of budget, {measurements} left]"
         try:
             yield input(f"hushtab{left}> ")
         except KeyboardInterrupt:  # as in a shell, it drops the line

@@ -106,7 +106,7 @@ class Auto(Mechanism):
         for kind in self._direct_kinds:
             if isinstance(found := _feasible(kind, self.problem), Mechanism):
                 break
-        if not self._weighs_queries:
+        if not self._weighs_queries or self.problem.spec.release.whole:
             return found
         rivals: list[type[Mechanism]] = (
             [TabledLaplace] if self.problem.budget.is_pure else [Matrix, Gaussian]

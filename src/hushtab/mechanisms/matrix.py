@@ -51,11 +51,8 @@ class UnbiasedMatrix(Mechanism):
         return StrategyErrors(self._asked.design.strategy, np.array([n.variance for n in noises]))
 
     def check(self) -> None:
-        """Refuse whole counts, and too many cells."""
-        if self.problem.spec.release.whole:
-            raise SpecError(
-                "`matrix` cannot give whole counts, which invariants imply. Use `projection`."
-            )
+        """Refuse whole counts beside queries, and too many cells."""
+        self.problem.require_no_whole_queries()
         require_cells(self.problem.workload.layout.cells, limits.STRATEGY_CELLS)
         if self._request.counted.table_cells.sum(dtype=float) > limits.STRATEGY_CELLS:
             raise SpecError(

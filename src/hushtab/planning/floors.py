@@ -139,7 +139,7 @@ def floors_of(
     found = [Floor("unbiased", least, f"every unbiased {zcdp_of(problem)} mechanism", note)]
     if nuclear and not problem.budget.is_pure:
         covers = f"every {zcdp_of(problem)} matrix mechanism"
-        note = "unbiased answers from linear measurements with Gaussian noise"
+        note = "linear measurements, Gaussian noise, unbiased answers"
         total = max(nuclear, _nuclear(spectrum)) / (2 * rho)
         found.append(Floor(MATRIX, rmse_of(total), covers, note))
     if rows is None or not (units := rows // privacy.max_rows):

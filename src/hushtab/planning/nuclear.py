@@ -52,8 +52,8 @@ def _of_queries(spec: CheckedSpec) -> float:
     marks = (np.array(answers) + 1) * np.array(weights)
     kept = np.sort(np.unique(np.random.default_rng(0).random(len(marks)) @ marks, True)[1])
     kept = kept[:: math.ceil(len(kept) / _MOST_RECORDS)]
-    total, record = np.nonzero(marks[:, kept])
-    entries = np.ones(len(total)), (marks[total, kept[record]] - 1, record)
+    row, record = np.nonzero(marks[:, kept])
+    entries = np.ones(len(row)), (marks[row, kept[record]] - 1, record)
     matrix = scipy.sparse.csr_array(entries, (start, len(kept)))
     if start > 4 * _MOST_QUERIES:
         gram = (matrix.T @ matrix).toarray()

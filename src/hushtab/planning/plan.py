@@ -15,12 +15,14 @@ from hushtab.errors import HushtabError
 from hushtab.mechanisms.amounts.combined import least_budget
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
-from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.problem import Problem, plain_problem
 from hushtab.mechanisms.linked.schedule import Schedule
+from hushtab.mechanisms.sessions.budgeting import SessionBudget
 from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import MATRIX, Floor, floors_of
 from hushtab.planning.nuclear import nuclear_floor
+from hushtab.planning.sessions import session_forecast
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.planning.statistics import (
     STATISTIC_HEADER,
@@ -192,6 +194,16 @@ class Plan:
     def advice(self) -> list[str]:
         """Say what would make the tables more accurate."""
         return verdict.advice(self._forecast)
+
+    def session(self, questions: int = 10_000, *, corrections: int = 50) -> dict[str, Any]:
+        """Forecast a Session that spends this budget: its `method`, and the `rmse` of a count.
+
+        A model's `rmse` is rough, and needs the rows. `measured_rmse` is that of measuring every
+        question. Beside a model, checks catch errors well over `threshold`, and the first answer
+        that is then measured has `correction_rmse`. What does not apply, or is unknown, is None.
+        """
+        problem = plain_problem(self._schedule.spec, "A session")
+        return session_forecast(SessionBudget(problem, questions, corrections), self._rows)
 
     def rows_needed(self, relative: float) -> int:
         """Give the rows at which every table's 95% margin is this share of its mean cell."""

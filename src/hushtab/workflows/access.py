@@ -9,17 +9,16 @@ from typing import Any
 
 from hushtab.core.curator import AnswerLog, Curator
 from hushtab.core.noise.draws import Draws
-from hushtab.errors import DataError, SpecError, advising, warn_confidentially
+from hushtab.errors import DataError, advising, warn_confidentially
 from hushtab.ledger import journal
 from hushtab.ledger.balance import Claim
 from hushtab.ledger.digests import digest
 from hushtab.ledger.store import Ledger
-from hushtab.mechanisms.common.problem import Problem
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import opened
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import Spec
 
 LedgerPath = str | os.PathLike[str] | None
 # Makes or takes over a charge, given the sum of the data's rows. It lasts as long as the Curator.
@@ -77,18 +76,3 @@ def open_curator(spec: CheckedSpec, access: Access, claim: Claim) -> Iterator[Cu
 def job_key(spec: Spec, *details: object) -> str:
     """Hash what makes two runs the same job. It is public: the data has no part in it."""
     return digest([json.dumps(spec.to_dict()), *details])
-
-
-def plain_problem(spec: Spec, what: str) -> Problem:
-    """Take a spec's whole budget for one job, which needs one entity and everything known."""
-    checked = checked_spec_of(spec)
-    if checked.linked:
-        raise SpecError(
-            f"{what} cannot use [entities]. List what you need in the spec, and release."
-        )
-    if not checked.is_settled:
-        raise SpecError(
-            f'{what} cannot use discover = true, bands or max_rows = "auto". Make a release first: '
-            "its `spec` has the levels and the limit that were found."
-        )
-    return Problem.of(checked)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hushtab import limits
-from hushtab.errors import HushtabError, LedgerError, SpecError
+from hushtab.errors import LedgerError, SpecError
 from hushtab.inference.base import Totals
 from hushtab.ledger.balance import Claim
 from hushtab.ledger.sessions import StoredSession
 from hushtab.ledger.store import Ledger
+from hushtab.mechanisms.common.problem import plain_problem
 from hushtab.mechanisms.sessions import format_1
 from hushtab.mechanisms.sessions.answering import UNANSWERED, UNCHECKED, Answerer, Found, Knowledge
 from hushtab.mechanisms.sessions.questions import Counted, Question
@@ -26,7 +26,7 @@ from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
 from hushtab.spec.sql.selects import Figure
 from hushtab.support import progress
-from hushtab.workflows.access import Access, job_key, open_curator, plain_problem, warn_of
+from hushtab.workflows.access import Access, job_key, open_curator, warn_of
 from hushtab.workflows.starts import starts_for
 
 if TYPE_CHECKING:
@@ -44,16 +44,9 @@ Answer = list[Any]  # as the ledger keeps it: each of _ENDS for every group, and
 
 def new_answerer(spec: Spec, corrections: int, questions: int) -> Answerer:
     """Make what would answer a new session, or refuse its terms. No data is read."""
-    problem = plain_problem(spec, "A session")
-    if not (1 <= corrections <= 10_000 and questions >= 1):
-        raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
-    if problem.spec.weight is not None:
-        raise SpecError("A session counts rows, and cannot use [survey]. Release the tables.")
-    if sum(problem.spec.sizes) > limits.SESSION_LEVELS:
-        raise SpecError(
-            f"A session takes at most {limits.SESSION_LEVELS:,} levels in all. Use bands."
-        )
-    answerer = Answerer(problem, Knowledge(int(corrections), int(questions)))
+    answerer = Answerer(
+        plain_problem(spec, "A session"), Knowledge(int(corrections), int(questions))
+    )
     answerer.check()
     return answerer
 

@@ -12,6 +12,7 @@ from hushtab.errors import SpecError
 from hushtab.inference.amounts.moments import Interval, Reading
 from hushtab.ledger.balance import Claim
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
+from hushtab.mechanisms.common.problem import plain_problem
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
 from hushtab.releases import tidy
 from hushtab.releases.estimates import on_levels
@@ -22,7 +23,7 @@ from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulation
 from hushtab.spec.statistics.measures import column_measure
 from hushtab.spec.statistics.statistic import Filter, Statistic, quantile_share
 from hushtab.support import progress
-from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator, plain_problem
+from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -76,11 +76,20 @@ class Basis:
 
     def covariances(self, view: View, labels: np.ndarray) -> dict[int, Operator]:
         """Give each piece's covariance at unit noise, between positions that have one label."""
-        spread = self.classes.spread(view).tocoo()
         count = len(self.classes)
+        levels = np.bincount(view.positions, minlength=view.size)[:, None]
+        if view.size <= _SMALL:
+            shared = np.bincount(
+                view.positions * count + self.classes.of_level, None, view.size * count
+            )
+            shares = shared.reshape(view.size, count) / self.classes.sizes
+            found = {at: shares @ self._covariances[at] @ shares.T for at in self.pieces}
+            if WITHIN in found:
+                found[WITHIN] += np.diag(levels[:, 0])
+            return {at: (found[at] * (labels[:, None] == labels)).__matmul__ for at in self.pieces}
+        spread = self.classes.spread(view).tocoo()
         slots, slot = np.unique(labels[spread.row] * count + spread.col, return_inverse=True)
         fill = scipy.sparse.csr_array((spread.data, (slot, spread.row)), (len(slots), view.size))
-        levels = np.bincount(view.positions, minlength=view.size)[:, None]
         if labels.any():
             of_label = _adding(slots // count, int(labels.max()) + 1)
             pairs = (of_label.T @ of_label).tocoo()
@@ -96,7 +105,7 @@ class Basis:
                 result = fill.T @ (between @ (fill @ values))
                 return result + levels * values if piece == WITHIN else result
 
-            return applied(np.eye(view.size)).__matmul__ if view.size <= _SMALL else applied
+            return applied
 
         return {piece: operator(piece) for piece in self.pieces}
 

@@ -143,7 +143,7 @@ class Forecast:
         """
         spec, errors = problem.spec, cast(Errors, self.errors)
         cells = sum(
-            math.prod(spec.sizes[at] for at in own.columns) + 2000 for own in set(spec.statements)
+            math.prod(spec.sizes[at] for at in own.columns) + 5000 for own in set(spec.statements)
         )
         is_tabled = cells and not len(self.query_variances) and not self.problem.is_summary
         if not is_tabled or cells > _MOST_DERIVED or spec.has_targets or spec.weight is not None:

@@ -24,6 +24,7 @@ from hushtab.inference.base import Variances, critical_value
 from hushtab.inference.models.histogram.fitting import Answerer
 from hushtab.mechanisms.common.start import Start
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
 
 
@@ -199,3 +200,18 @@ def require_cells(cells: int, most: int) -> None:
             f"The release would hold {cells:,} cells, and the limit is {most:,}. Ask for fewer "
             "tables or coarser levels."
         )
+
+
+def plain_problem(spec: Spec, what: str) -> Problem:
+    """Take a spec's whole budget for one job, which needs one entity and everything known."""
+    checked = checked_spec_of(spec)
+    if checked.linked:
+        raise SpecError(
+            f"{what} cannot use [entities]. List what you need in the spec, and release."
+        )
+    if not checked.is_settled:
+        raise SpecError(
+            f'{what} cannot use discover = true, bands or max_rows = "auto". Make a release first: '
+            "its `spec` has the levels and the limit that were found."
+        )
+    return Problem.of(checked)

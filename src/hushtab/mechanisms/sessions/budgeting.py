@@ -7,8 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.core.accounting import root_below
 from hushtab.core.budget import Budget
+from hushtab.errors import HushtabError, SpecError
 from hushtab.mechanisms.adaptive.shares import stderr_of
 from hushtab.mechanisms.common.model_error import is_better_measured
 from hushtab.mechanisms.common.problem import Problem
@@ -33,6 +35,17 @@ class SessionBudget:
     problem: Problem
     questions: int
     corrections: int
+
+    def __post_init__(self) -> None:
+        spec = self.problem.spec
+        if not (1 <= self.corrections <= 10_000 and self.questions >= 1):
+            raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
+        if spec.weight is not None:
+            raise SpecError("A session counts rows, and cannot use [survey]. Release the tables.")
+        if sum(spec.sizes) > limits.SESSION_LEVELS:
+            raise SpecError(
+                f"A session takes at most {limits.SESSION_LEVELS:,} levels in all. Use bands."
+            )
 
     @property
     def for_rows(self) -> Budget:

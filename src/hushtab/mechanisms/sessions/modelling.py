@@ -130,7 +130,10 @@ class SessionModel:
         fitter = MixtureFitter(domain, groups, chances.mean(axis=1), prior, rule_weight=0.1)
         if domain.spec.rules:
             fitter.enforce_rules()
-        noisy = [NoisyTable(axes, own, (own + 1) / _FIRMNESS) for axes, own in tables]
+        noisy = []
+        for axes, own in tables:  # a cell that is to be emptied must not outweigh all the rest
+            before = old.viewed(QueryWeights(axes, 1, np.zeros(0), []))
+            noisy.append(NoisyTable(axes, own, (np.maximum(own, before) + 1) / _FIRMNESS))
         fitter.fit(noisy, total, _CORRECTING_STEPS)
         return replace(self, mixture=fitter.estimate(total))
 

@@ -59,7 +59,8 @@ def _warn_of_unmeasured(contents: ReleaseData) -> None:
             "has only statistics. "
             "Add [[tables]] with all = 2 to the spec."
         )
-    families = {spec.records.finest[at] for own in spec.requests if own.order for at in own.columns}
+    held = np.unique(contents.measured_workload.layout.tables)
+    families = set(spec.records.finest[held[held >= 0]])
     names = [c.name for at, c in enumerate(spec.columns) if spec.records.finest[at] not in families]
     if names and not kind_named(contents.mechanism).is_model:
         text = f"No table of counts holds {names[:10]}, so their synthetic values mean nothing."

@@ -1,0 +1,142 @@
+"""Sessions against two simple ways, on Adult at epsilon 1. Name parts to run only those."""
+
+import sys
+import tempfile
+import time
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+from harness import ADULT
+from scoring import real, rmse, save_figure, subplots
+
+import hushtab
+
+SPEC, DATA = real("adult-2way")[0], pd.read_csv(ADULT)
+RHO = hushtab.plan(SPEC).rho
+KEYS = SPEC.to_dict()["columns"]
+VALUES = {name: DATA[name].to_numpy(np.uint8) for name in KEYS}
+
+
+def condition(name, rng):
+    """A range of an ordered column, or a real row's level of any other."""
+    low, high = np.sort(rng.choice(VALUES[name], 2))
+    if "min" not in KEYS[name]:
+        low = high = rng.choice([low, high])
+    return name, low, high
+
+
+def count_of(conditions):
+    held = np.all([(VALUES[c] >= a) & (VALUES[c] <= b) for c, a, b in conditions], axis=0)
+    parts = (f'"{c}" = {a}' if a == b else f'"{c}" BETWEEN {a} AND {b}' for c, a, b in conditions)
+    return f"SELECT COUNT(*) FROM data WHERE {' AND '.join(parts)}", np.count_nonzero(held)
+
+
+def questions(number, seed=0):
+    """Conditions on two or three columns."""
+    rng = np.random.default_rng(seed)
+    drawn = (rng.choice(list(KEYS), order, replace=False) for order in rng.integers(2, 4, number))
+    sql, true = zip(*(count_of([condition(c, rng) for c in own]) for own in drawn), strict=True)
+    return list(sql), np.array(true)
+
+
+@contextmanager
+def session(**terms):
+    with tempfile.TemporaryDirectory() as folder:
+        hushtab.create_ledger(Path(folder) / "books", rho=1)
+        with hushtab.Session(SPEC, DATA, Path(folder) / "books", **terms) as asking:
+            yield asking
+
+
+def from_pairs():
+    release = hushtab.release(SPEC, DATA)
+    return lambda sql: np.array([release.query(text)["count"][0] for text in sql])
+
+
+def compared(number, runs, **terms):
+    """The RMSE of a session, of Gaussian noise on each, and of querying a release of all pairs."""
+    ours, pairs, covered = [], [], []
+    for run in range(runs):
+        sql, true = questions(number, run)
+        with session(**terms) as asking:
+            answers = asking.ask(sql)
+        ours.append(rmse(answers["count"].to_numpy(), true))
+        covered.append(np.mean((answers.low <= true) & (true <= answers.high)))
+        pairs.append(rmse(from_pairs()(sql[:2000]), true[:2000]))
+    errors = rmse(np.array(ours), 0), (number / 2 / RHO) ** 0.5, rmse(np.array(pairs), 0)
+    print(
+        f"{number:,} questions, {terms or 'defaults'}: session {errors[0]:.0f}, Gaussian "
+        f"{errors[1]:.0f}, pairs {errors[2]:.0f}; ratio {errors[0] / min(errors[1:]):.2f}; "
+        f"covered {np.mean(covered):.1%}",
+        flush=True,
+    )
+    return errors
+
+
+def plot():
+    runs = {10: 20, 100: 6, 300: 4, 1000: 4, 10_000: 1, 100_000: 1}
+    errors = np.array([compared(number, own, questions=number) for number, own in runs.items()])
+    compared(1000, 4)
+    figure, axes = subplots(figsize=(6, 3.8))
+    names = "a session", "Gaussian noise on each", "a release of all pairs"
+    for name, own in zip(names, errors.T, strict=True):
+        axes.loglog(list(runs), own, "o-", label=name)
+    axes.set(xlabel="questions", ylabel="RMSE, in counts")
+    axes.legend()
+    save_figure(figure, "sessions")
+
+
+def hunted(answer, number, rng):
+    """An analyst who knows the truth keeps changing one condition of the worst answers so far."""
+    seen = {}
+    while len(seen) < number:
+        worst = sorted(seen.values(), key=lambda own: -abs(own[0]))[:10]
+        conditions = worst[rng.integers(10)][1] if len(seen) >= number / 10 else []
+        kept = [own for own in conditions if rng.random() < 0.8][-4:]
+        name = rng.choice(list(KEYS))
+        conditions = [own for own in kept if own[0] != name] + [condition(name, rng)]
+        if not kept:
+            conditions = [condition(own, rng) for own in rng.choice(list(KEYS), 3, replace=False)]
+        sql, true = count_of(sorted(conditions))
+        if sql not in seen:
+            seen[sql] = answer([sql])[0] - true, conditions
+    return np.array([error for error, _ in seen.values()])
+
+
+def hunt(number=4000, runs=3):
+    errors = {"session": [], "pairs": []}
+    for run in range(runs):
+        with session(questions=number) as asking:
+            ways = {"session": lambda sql: asking.ask(sql)["count"], "pairs": from_pairs()}
+            for name, answer in ways.items():
+                errors[name].append(hunted(answer, number, np.random.default_rng(run)))
+    print(f"{number:,} hunting questions: Gaussian RMSE {(number / 2 / RHO) ** 0.5:.0f}")
+    for name, own in errors.items():
+        print(
+            f"  {name}: RMSE {rmse(np.array(own), 0):.0f}, worst {np.abs(own).max(axis=1).mean():.0f}"
+        )
+
+
+def speed():
+    sql, times = questions(400)[0], []
+    database = duckdb.connect()
+    database.from_df(DATA).create("data")
+    with session() as asking:
+        asking.ask(sql[:200])
+        for text in sql[200:]:
+            start = time.perf_counter()
+            asking.ask(text)
+            middle = time.perf_counter()
+            database.execute(text).fetchall()
+            times.append((middle - start, time.perf_counter() - middle))
+    ours, theirs = np.median(times, axis=0)
+    print(f"median question: {1000 * ours:.1f} ms = {ours / theirs:.1f} x a DuckDB count")
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "The corrections")
+    for part in sys.argv[1:] or ["plot", "hunt", "speed"]:
+        globals()[part]()

@@ -1,0 +1,23 @@
+"""What a session of questions can expect. No data is read."""
+
+from typing import Any
+
+from hushtab.mechanisms.adaptive.shares import stderr_of
+from hushtab.mechanisms.common.model_error import model_error
+from hushtab.mechanisms.sessions.budgeting import SessionBudget
+
+
+def session_forecast(budget: SessionBudget, rows: int | None) -> dict[str, Any]:
+    """Give the keys of `Plan.session`."""
+    problem = budget.problem
+    each = stderr_of(problem, budget.for_question)
+    is_direct = budget.is_direct(rows or 1)
+    is_known = rows is not None or is_direct
+    return {
+        "questions": budget.questions,
+        "method": "measured" if is_direct else "model" if is_known else None,
+        "rmse": each if is_direct else model_error(problem, rows) if rows else None,
+        "measured_rmse": each,
+        "threshold": None if is_direct else budget.threshold(0),
+        "correction_rmse": None if is_direct else stderr_of(problem, budget.for_correction(0)),
+    }
