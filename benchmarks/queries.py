@@ -2,6 +2,8 @@
 
 import sys
 import tempfile
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -97,15 +99,11 @@ def quantiles(runs=10):
     true = [
         np.quantile(own, shares, method="inverted_cdf") for _, own in data.groupby("occupation").age
     ]
-    spec, _ = real("adult-2way", tables=[{"by": ["occupation", "age"], "ranges": ["age"]}])
-    sql = "SELECT occupation, QUANTILE_CONT(age, {}) FROM data GROUP BY occupation"
-    found = {"chosen": [], "from ranges": []}
-    for _ in range(runs):
-        chosen = hushtab.quantiles(spec, data, "age", shares.tolist(), by=["occupation"])
-        found["chosen"].append(chosen[["estimate", "low", "high"]].to_numpy(float))
-        out = hushtab.release(spec, data, "matrix")
-        read = [out.query(sql.format(share))[["count", "low", "high"]] for share in shares]
-        found["from ranges"].append(np.stack(read, axis=1).reshape(-1, 3))
+    spec, found = real("adult-2way")[0], {}
+    for name, fewest in {"chosen": 99, "from ranges": 3}.items():
+        with mock.patch("hushtab.workflows.statistics._MANY_QUANTILES", fewest):
+            ask = partial(hushtab.quantiles, spec, data, "age", shares.tolist(), by=["occupation"])
+            found[name] = [ask()[["estimate", "low", "high"]].to_numpy(float) for _ in range(runs)]
     for name, own in found.items():
         estimate, low, high = np.moveaxis(own, 2, 0)
         error = np.abs(estimate - np.ravel(true)).mean()

@@ -1,4 +1,3 @@
-from itertools import product
 from unittest import mock
 
 import duckdb
@@ -145,7 +144,7 @@ def test_intervals_cover_after_projection(more):
     sql += [f"SELECT COUNT(*) FROM data WHERE c0 >= {at}" for at in range(12)]
     spec = listing(COLUMNS | more, sql, [{"by": ["c0", "c1"]}], {"rho": 0.05})
     data = DATA.assign(wide=0)
-    true = [duckdb.from_df(data).query("data", text).fetchone()[0] for text in sql]
+    true = [duckdb.from_df(data).query("data", text).fetchall()[0][0] for text in sql]
     covered = []
     for _ in range(40):
         out = hushtab.release(spec, data, "matrix")
@@ -156,9 +155,8 @@ def test_intervals_cover_after_projection(more):
     assert 0.92 <= np.mean(covered) < 0.99
 
 
-@pytest.mark.parametrize(
-    ("privacy", "rows"), product([{"rho": 0.01}, {"epsilon": 1, "delta": 0}], [50, 10**6])
-)
+@pytest.mark.parametrize("privacy", [{"rho": 0.01}, {"epsilon": 1, "delta": 0}])
+@pytest.mark.parametrize("rows", [50, 10**6])
 def test_auto_never_publishes_the_tables_behind_queries(privacy, rows, tmp_path):
     columns = {f"c{at}": {"min": 0, "max": 11} for at in range(6)}
     sql = [
@@ -197,6 +195,21 @@ def test_ranges_work_on_linked_tables():
 def test_wrong_ranges_are_refused(keys, message):
     with pytest.raises(hushtab.SpecError, match=message):
         spec_of(COLUMNS, [{"by": ["c0", "c2"], **keys}])
+
+
+@pytest.mark.usefixtures("seeded_noise")
+def test_many_grouped_quantiles_are_covered_and_narrower(monkeypatch):
+    data = simulated([60, 4], 3000)
+    spec, shares = spec_of([60, 4], privacy={"rho": 0.02}), [0.1, 0.3, 0.5, 0.7, 0.9]
+    true = [np.quantile(own, shares, method="inverted_cdf") for _, own in data.groupby("c1").c0]
+    true = np.tile(np.ravel(true), 10)
+    widths = []
+    for fewest in (3, 99):
+        monkeypatch.setattr("hushtab.workflows.statistics._MANY_QUANTILES", fewest)
+        found = pd.concat(hushtab.quantiles(spec, data, "c0", shares, by=["c1"]) for _ in range(10))
+        assert ((found.low <= true) & (true <= found.high)).mean() >= 0.93
+        widths.append((found.high - found.low).mean())
+    assert widths[0] < 0.8 * widths[1]
 
 
 def test_mwem_stops_when_there_is_no_more_to_measure():

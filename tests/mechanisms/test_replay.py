@@ -295,7 +295,10 @@ def test_ranges_replay(classes, faulty, monkeypatch):
         assert_replays(spec, DATA, plus(1000, c0=20), "auto")
 
 
-@pytest.mark.parametrize("statistic", [hushtab.quantiles, hushtab.robust_mean])
+@pytest.mark.parametrize(
+    "statistic",
+    [hushtab.quantiles, partial(hushtab.quantiles, at=[0.2, 0.5, 0.8]), hushtab.robust_mean],
+)
 @pytest.mark.parametrize("by", [None, ["c2"]])
 @pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
 def test_statistics_replay(statistic, by):

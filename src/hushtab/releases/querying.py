@@ -110,11 +110,11 @@ def _figure(contents: ReleaseData, figure: Figure, by: tuple[int, ...]) -> dict[
         return _answered(contents, statement)
     assert statistic is not None
     if interval is None:
-        interval = _quantile_of_counts(contents, statistic, by, figure.where)
+        interval = quantile_of_counts(contents, statistic, by, figure.where)
     return dict(zip(("count", "low", "high"), figure.factor * np.array(interval), strict=True))
 
 
-def _quantile_of_counts(
+def quantile_of_counts(
     contents: ReleaseData, statistic: Statistic, by: tuple[int, ...], where: Filter
 ) -> Interval:
     """Read a column's quantile from each group's counts of its levels."""

@@ -1,23 +1,27 @@
 """Single private statistics of one column. Each call spends the spec's whole budget."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
 from hushtab.inference.amounts.moments import Interval, Reading
 from hushtab.ledger.balance import Claim
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
-from hushtab.mechanisms.common.problem import plain_problem
+from hushtab.mechanisms.common.problem import Problem, plain_problem
+from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
 from hushtab.releases import tidy
+from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import on_levels
+from hushtab.releases.querying import quantile_of_counts
 from hushtab.spec.checking import require_small_statistics
-from hushtab.spec.model import Spec
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.sql.figures import summable
 from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulations_of
 from hushtab.spec.statistics.measures import column_measure
@@ -27,6 +31,9 @@ from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# From this many, reading them from a table of ranges beats choosing each: benchmarks/queries.py.
+_MANY_QUANTILES = 3
 
 
 def quantiles(
@@ -48,11 +55,15 @@ def quantiles(
     shares = [Fraction(round(share * 10**6), 10**6) for share in at]
     statistics = [Statistic("", "quantile", asked.measure, quantile_share(share)) for share in at]
     asked.require_measurable(statistics)
+    strategy = asked.strategy() if by is not None and len(set(shares)) >= _MANY_QUANTILES else None
     with progress.shown(), asked.opened(data, ledger, "quantiles", shares) as curator:
         if asked.is_plain_column and (by is None or curator.replays_format_1):
             problem = asked.problem
             levels = quantile_levels(curator, problem, asked.position, shares, problem.budget)
             intervals = [Interval(*np.array([[level], [np.nan], [np.nan]])) for level in levels]
+        elif strategy is not None:
+            counts = strategy(curator)
+            intervals = [quantile_of_counts(counts, own, asked.by, Filter()) for own in statistics]
         else:
             intervals = asked.measured(curator, statistics)
     if by is None:
@@ -124,6 +135,25 @@ class _Asked:
         key = job_key(self._stated, what, self._name, *details, *self.by)
         claim = Claim(f"{what} of {self._name}", key, self.problem.budget)
         return open_curator(self.problem.spec, Access(data, ledger), claim)
+
+    def strategy(self) -> Callable[[Curator], ReleaseData] | None:
+        """Give a way to measure every range of the column in each group, if there is one."""
+        spec = self.problem.spec
+        if not self.is_plain_column or self.problem.budget.is_pure or self.position in self.by:
+            return None
+        if spec.sizes[self.position] > limits.CLASSES:
+            return None
+        table = {"by": spec.names([*self.by, self.position]), "ranges": [self._name]}
+        unused = ("queries", "models", "invariants", "release")
+        keys = {key: own for key, own in self._stated.to_dict().items() if key not in unused}
+        with suppress(SpecError):
+            stated = Spec.from_dict(keys | {"tables": [table]})
+            problem = Problem(checked_spec_of(stated), self.problem.budget)
+            (mechanism := Matrix(problem)).check()
+            return lambda curator: ReleaseData(
+                stated, problem.budget, mechanism.run(curator), problem.guarantee
+            )
+        return None
 
     def _tabulations(self, statistics: list[Statistic]) -> tuple[Tabulation, ...]:
         return tabulations_of([Breakdown(self.by, Filter(), tuple(statistics))], weighted=False)

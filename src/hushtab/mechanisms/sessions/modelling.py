@@ -51,7 +51,7 @@ _PURE_SETTINGS = replace(
 _BROAD_TABLES = {1: (math.inf, math.inf), 2: (300, 3000), 3: (50, 200)}
 _FOR_OWN_TABLES = 1 / 2  # the weight of the spec's tables, beside all of those
 _TRIAL_TABLES = 150  # like those of ordinary questions, on which the model's error is measured
-_CORRECTING_STEPS = 60
+_CORRECTING_STEPS = 120
 _TILTS = 50
 _FIRMNESS = 100  # of a correction, over the earlier model's hold on a count of the same size
 
