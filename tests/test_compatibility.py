@@ -9,6 +9,7 @@ import sqlite3
 from contextlib import closing, suppress
 from fractions import Fraction
 from pathlib import Path
+from unittest.mock import ANY
 
 import interface
 import numpy as np
@@ -77,8 +78,8 @@ def test_the_stored_spec_and_ledger(tmp_path):
     shutil.copy(STORED / "v1/ledger.sqlite", ledger)
     books = hushtab.read_ledger(ledger)
     stored = json.loads((STORED / "v1/ledger.json").read_text())
-    charges = [charge | {"delta": 0} for charge in stored["charges"]]
-    assert books == stored | {"spent_delta": 0, "charges": charges}
+    charges = [charge | {"delta": 0, "title": None} for charge in stored["charges"]]
+    assert books == stored | {"spent_delta": 0, "charges": charges, "spent_epsilon": ANY}
     assert ledger.read_bytes() == (STORED / "v1/ledger.sqlite").read_bytes()
     with pytest.warns(RuntimeWarning, match="cannot tell whether the data is the same"):
         session = hushtab.Session(spec, people(), ledger)

@@ -52,6 +52,7 @@ EXHAUSTIVE_BITS = 20
 SHADOW_SCORES = 100_000_000
 CSV_CELLS = 1_000_000  # in all the tables; more are written as Parquet
 WORKBOOK = (1_000, 2_000_000)  # tables and cells
+EXPLORER = (200, 5_000_000)  # sets of figures, and figures with their totals
 ROWS = 2**35
 MEMORY_FOR_ROWS = 384 * 2**20  # bytes; further rows go to a temporary file (docs/data.md)
 ROWS_PER_UNIT = 1_000_000

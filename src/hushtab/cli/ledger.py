@@ -44,7 +44,7 @@ def show(path: LedgerPath, as_json: AsJson = False) -> None:
 
     Example: hushtab ledger show census.ledger
     """
-    from hushtab.workflows.ledgers import read_ledger
+    from hushtab.workflows.ledgers import read_ledger, spending
 
     balance = read_ledger(path)
     if as_json:
@@ -61,6 +61,22 @@ def show(path: LedgerPath, as_json: AsJson = False) -> None:
     output.say(f"[{'#' * filled}{'.' * (30 - filled)}] {unit} {spent:.6g} spent of {total:.6g}")
     if balance["spent_delta"]:
         output.say(f"Finding levels took delta {balance['spent_delta']:g} of {balance['delta']:g}")
+    books = spending(path)
+    if unit == "rho":
+        output.say(
+            f"Together that is epsilon {books['spent']:.4g} of {books['allowed']:.4g}, at delta "
+            f"{books['delta']:g}. The rhos add up; the epsilons do not."
+        )
     output.say()
-    rows = ([c["time"], c["what"], c["status"], f"{c[unit]:.6g}"] for c in balance["charges"])
-    output.grid(["Time", "What", "Status", unit], rows, text_columns=3)
+    rows = (
+        [
+            c["time"],
+            c["title"] or "",
+            c["what"],
+            c["status"],
+            f"{own['epsilon']:.6g}",
+            f"{c['rho']:.6g}",
+        ]
+        for c, own in zip(balance["charges"], books["entries"], strict=False)
+    )
+    output.grid(["Time", "Title", "What", "Status", "epsilon", "rho"], rows, text_columns=4)

@@ -15,7 +15,7 @@ from hushtab.mechanisms.sessions.answering import CHECKED
 from hushtab.mechanisms.sessions.questions import Question
 from hushtab.releases.release import Release
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.columns.column import column_rows
+from hushtab.spec.columns.spoken import column_rows
 from hushtab.spec.model import Spec
 from hushtab.spec.sql.selects import Select
 from hushtab.spec.text import Level, as_text, fold

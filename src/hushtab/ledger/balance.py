@@ -5,7 +5,7 @@ from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
 
 from hushtab import limits
-from hushtab.core.accounting import rho_for
+from hushtab.core.accounting import USUAL_DELTA, epsilon_for, rho_for
 from hushtab.core.budget import Budget
 from hushtab.errors import BudgetError
 
@@ -17,6 +17,8 @@ class Claim:
     what: str
     job: str
     budget: Budget
+    title: str | None = None
+    stated: tuple[float, float] | None = None  # the budget as an epsilon and a delta
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Charge:
     owner: str | None = None
     delta: str | None = None
     title: str | None = None
+    stated_epsilon: float | None = None  # these two are for people to read; the books use rho
+    stated_delta: float | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,17 @@ class Balance:
                 "Nothing was spent. Lower the spec's delta."
             )
         return min(self.rho, rho_for(self.epsilon, self.delta - used))
+
+    def as_epsilon(self, charges: list[Charge]) -> tuple[float, float]:
+        """Give what some charges cost together: an epsilon, and the delta at which it holds."""
+        pure = sum((own.epsilon or Fraction(0) for own in charges), Fraction(0))
+        if self.delta == 0:
+            return float(pure), 0.0
+        delta = self.delta or USUAL_DELTA
+        rho = sum((own.rho for own in charges), Fraction(0))
+        found = epsilon_for(rho, delta - self.spent_delta) if rho else rho
+        is_pure = all(own.epsilon for own in charges)
+        return float(min(found, pure) if is_pure else found), float(delta)
 
     def waiting(self, job: str) -> list[Charge]:
         """List a job's unfinished releases and open sessions."""

@@ -45,6 +45,8 @@ _TO_FORMAT_2 = (
     "ALTER TABLE charges ADD COLUMN owner TEXT",
     "ALTER TABLE charges ADD COLUMN delta TEXT",
     "ALTER TABLE charges ADD COLUMN title TEXT",
+    "ALTER TABLE charges ADD COLUMN stated_epsilon REAL",
+    "ALTER TABLE charges ADD COLUMN stated_delta REAL",
     "CREATE TABLE fingerprint_key (key BLOB NOT NULL)",
     "PRAGMA user_version = 2",
 )
@@ -180,8 +182,8 @@ class Ledger:
         balance = self.balance()
         balance.require(claim.budget)
         self.run(
-            "INSERT INTO charges (id, time, what, rho, epsilon, job, status, format, delta) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO charges (id, time, what, rho, epsilon, job, status, format, delta, title, "
+            "stated_epsilon, stated_delta) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             len(balance.charges) + 1,
             datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             claim.what,
@@ -191,6 +193,8 @@ class Ledger:
             status,
             FORMAT_VERSION,
             _text(claim.budget.delta or None),
+            claim.title,
+            *(claim.stated or (None, None)),
         )
         return self.take_over(self.balance().charges[-1], fingerprint)
 

@@ -11,7 +11,7 @@ import numpy as np
 from hushtab import mechanisms
 from hushtab.cells.layout import Layout, padded
 from hushtab.core.budget import Budget
-from hushtab.errors import HushtabError
+from hushtab.errors import HushtabError, SpecError
 from hushtab.mechanisms.amounts.combined import least_budget
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
@@ -162,6 +162,10 @@ class Plan:
                 f"{float(profiling.share):.0%} of the budget learns how the values of "
                 f"{', '.join(names)} are spread, for any bands and for typed synthetic rows."
             )
+        try:
+            self._whole.require_within_policy()
+        except SpecError as refusal:
+            notes.append(f"A release would be refused. {refusal}")
         for part in self._parts.values():
             is_served = part._forecast.ranges and part.mechanism in ("auto", "matrix", "optimal")
             if part._spec.ranged_tables and not is_served:

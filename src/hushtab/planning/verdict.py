@@ -1,12 +1,11 @@
 """A plan in plain words: how good it is, and what would help."""
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
 from hushtab import mechanisms
-from hushtab.core.accounting import epsilon_for
+from hushtab.core.accounting import USUAL_DELTA, epsilon_for
 from hushtab.core.budget import Budget
 from hushtab.errors import SpecError
 from hushtab.mechanisms.common import targets
@@ -20,7 +19,6 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.text import table_title
 from hushtab.support import progress
 
-USUAL_DELTA = Fraction(1, 10**9)
 _NEAR = 1.25
 _LOOSE_RHO = 0.25
 _MOST_NAMED = 3

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,19 @@ from hushtab.spec.workload import TableNames, Workload, workload_of
 
 FIGURES = ("count", "low", "high", "stderr")
 _ENDS = ("low", "high")
+
+
+class CellNoise(NamedTuple):
+    """An interval has this `margin`, or else that of this `variance`.
+
+    If there is a `centre`, the interval is around that, and is then cut to what is `possible`.
+    """
+
+    counts: np.ndarray
+    centre: np.ndarray | None
+    margin: np.ndarray | None
+    variance: np.ndarray | None
+    possible: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,20 +168,7 @@ class ReleaseData:
         self, tables: Layout, most: int
     ) -> Iterator[tuple[range, dict[str, np.ndarray]]]:
         """Give `figures` for at most `most` cells at a time, each with the cells that it covers."""
-        outcome = self.outcome
-        count = outcome.counts.read(tables)
-        margin = outcome.counts.margins(tables, self.critical_value)
-        variance = centre = possible = None
-        if outcome.errors is not None:
-            variance = self._variances(outcome.errors, tables)
-            if outcome.unbiased is not None:
-                centre = outcome.unbiased.read(tables)
-                possible = interior(self.spec, tables) > 0
-        elif outcome.calibration is not None:
-            centre = count if outcome.unbiased is None else outcome.unbiased.read(tables)
-            margin = outcome.calibration.margins(tables, centre)
-            possible = interior(self.spec, tables) > 0
-
+        count, centre, margin, variance, possible = self.noise_of(tables)
         fixed = self.are_invariant(tables)
 
         def figures_of(cells: slice) -> dict[str, np.ndarray]:
@@ -194,6 +195,21 @@ class ReleaseData:
         for start in range(0, max(tables.cells, 1), most):
             stop = min(start + most, tables.cells)
             yield range(start, stop), self.flagged(figures_of(slice(start, stop)))
+
+    def noise_of(self, tables: Layout) -> CellNoise:
+        """Give the tables' counts, and what their intervals are made from."""
+        outcome = self.outcome
+        count = outcome.counts.read(tables)
+        margin = outcome.counts.margins(tables, self.critical_value)
+        variance = centre = None
+        if outcome.errors is not None:
+            variance = self._variances(outcome.errors, tables)
+            centre = None if outcome.unbiased is None else outcome.unbiased.read(tables)
+        elif outcome.calibration is not None:
+            centre = count if outcome.unbiased is None else outcome.unbiased.read(tables)
+            margin = outcome.calibration.margins(tables, centre)
+        possible = None if centre is None else interior(self.spec, tables) > 0
+        return CellNoise(count, centre, margin, variance, possible)
 
     def are_invariant(self, tables: Layout) -> np.ndarray:
         """Say, for each table, whether it is published as an invariant gives it."""

@@ -8,6 +8,7 @@ from hushtab.core.budget import Budget
 from hushtab.core.guarantee import Guarantee
 from hushtab.errors import HushtabError
 from hushtab.inference.values.profiles import Profiles
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
@@ -30,6 +31,7 @@ class Publication:
     created: str
     facts: Mapping[str, Any] = field(default_factory=dict)
     profiles: Profiles = field(default_factory=Profiles)
+    spending: Mapping[str, Any] | None = None  # the ledger's entries, when this one was charged
 
     @property
     def spec(self) -> CheckedSpec:
@@ -46,6 +48,11 @@ class Publication:
     def guarantee(self) -> Guarantee:
         """Give what the whole release promises."""
         return self.main.guarantee
+
+    @property
+    def epsilon_and_delta(self) -> tuple[float, float]:
+        """Give what the whole release cost."""
+        return Problem(self.spec, self.budget).epsilon_and_delta
 
     @property
     def mechanism(self) -> str:

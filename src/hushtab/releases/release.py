@@ -231,9 +231,7 @@ class Release:
         overview = report.overview(self._publication)
         overview["notes"] += overview["caveats"]
         drawn = charts.main_charts(self._contents, estimates.published(self._contents))[:2]
-        return pages.in_notebook(
-            "summary.html", title="Release", grids=[], charts=drawn, **overview
-        )
+        return pages.in_notebook("summary.html", grids=[], charts=drawn, **overview)
 
     def __repr__(self) -> str:
         tables = counted(self._publication.table_count, "table")

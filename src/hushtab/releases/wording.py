@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
-from hushtab.core.accounting import epsilon_for
+from hushtab.core.accounting import USUAL_DELTA, epsilon_for
 from hushtab.mechanisms import kind_named
 from hushtab.mechanisms.common.base import Mechanism
-from hushtab.planning.verdict import USUAL_DELTA
 from hushtab.releases.publication import Publication
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.privacy import Privacy
@@ -19,6 +18,7 @@ _MODEL_INTERVALS = (
     "A model's intervals come from measuring its own errors. They hold the true count for about "
     "95% of its cells, but a pattern that the model missed can fall outside them."
 )
+_MOST_NAMED = 3
 _MUCH_DROPPED = 0.05
 
 
@@ -46,8 +46,33 @@ def protected(spec: CheckedSpec) -> str:
     return f'each "{spec.privacy.unit}", counted in at most {" and ".join(limits)}'
 
 
+def title(publication: Publication) -> str:
+    """Give the spec's own title, or else one made of the columns that are published."""
+    spec = publication.spec
+    if spec.about.heading:
+        return spec.about.heading
+    used = [at for own in spec.breakdowns for at in own.by]
+    used += [at for own in spec.requests if own.order for at in own.columns]
+    used += [at for own in spec.statements for at in own.columns]
+    names = list(spec.names(list(dict.fromkeys(used))))
+    if len(names) > _MOST_NAMED + 1:
+        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED:,} more columns"]
+    listed = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return f"Statistics by {listed}" if names else "Overall statistics"
+
+
 def notes(publication: Publication) -> list[str]:
     """Say how levels, limits and counts were found, where the mechanism's name does not."""
+    return plain_notes(publication) + method_notes(publication)
+
+
+def method_notes(publication: Publication) -> list[str]:
+    """Give what each mechanism says of its own run."""
+    return _of_parts(publication, lambda kind, facts: kind.explain(facts))
+
+
+def plain_notes(publication: Publication) -> list[str]:
+    """Give the notes that a reader of the figures needs."""
     found = [
         f'{counted(own["found"], "level")} of "{column}" were found privately. One that '
         f"{own['people_needed']:,} people have is nearly always found; rarer ones are pooled."
@@ -65,7 +90,6 @@ def notes(publication: Publication) -> list[str]:
         for view in publication.spec.views
         for own in view.invariants
     ]
-    found += _of_parts(publication, lambda kind, facts: kind.explain(facts))
     is_modelled = any(own.outcome.calibration is not None for own in publication.parts.values())
     return found + [_MODEL_INTERVALS] * is_modelled
 

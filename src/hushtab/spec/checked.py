@@ -10,8 +10,10 @@ from hushtab import limits
 from hushtab.spec.columns.column import Column, column_from
 from hushtab.spec.privacy import Privacy
 from hushtab.spec.schema import (
+    AboutKeys,
     ColumnKeys,
     InputKeys,
+    PolicyKeys,
     QueryKeys,
     ReleaseKeys,
 )
@@ -67,6 +69,8 @@ class CheckedSpec:
     entity: str = ""  # for a view, the one whose rows it counts
     linked: tuple["CheckedSpec", ...] = ()  # each entity's view, if the spec has [entities]
     is_asked: bool = True  # a view may have no tables and no queries
+    about: AboutKeys = field(default_factory=AboutKeys)
+    policy: PolicyKeys = field(default_factory=PolicyKeys)
 
     @property
     def views(self) -> tuple["CheckedSpec", ...]:

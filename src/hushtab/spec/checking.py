@@ -65,6 +65,9 @@ def checked_from(
     _require_distinct_names(columns)
     _require_readable(keys.input)
     _require_sound_flags(keys.release.flags)
+    for name, limit in keys.policy:
+        if limit is not None and not limit > 0:
+            raise SpecError(f"{name} in [policy] is {limit}, but it must be above 0.")
     positions = {column.name: at for at, column in enumerate(columns)}
     declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
     derived = area_nestings(keys.geography) + derivations(columns, list(keys.columns.values()))
@@ -101,6 +104,8 @@ def checked_from(
         invariants=invariants,
         row_rules=row_rules,
         is_asked=bool(keys.tables or keys.queries),
+        about=keys.about,
+        policy=keys.policy,
     )
     require_small_statistics(spec, spec.tabulations)
     if sum(tables.count for tables in requests if tables.ranges) > limits.STRATEGY_QUERIES:

@@ -11,8 +11,8 @@ from typing import Any
 from hushtab.errors import SpecError
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.checking import checked_from
-from hushtab.spec.columns.column import column_rows
 from hushtab.spec.columns.sizes import require_few_levels
+from hushtab.spec.columns.spoken import column_rows
 from hushtab.spec.columns.ticks import with_ticks
 from hushtab.spec.formulas.models import with_model_tables
 from hushtab.spec.public_files import with_lookups

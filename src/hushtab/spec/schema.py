@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
 
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
@@ -39,6 +39,10 @@ def _row_limit(value: Any) -> int | str:
     if value != "auto" and (isinstance(value, bool) or not isinstance(value, int)):
         raise ValueError('it must be a whole number, or "auto"')
     return value
+
+
+def _year_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
 
 
 Unit = Annotated[str | list[str], PlainValidator(_unit)]
@@ -259,6 +263,26 @@ class ReleaseKeys(_Keys):
     discovery: Number = 0.3
 
 
+class AboutKeys(_Keys):
+    """The section [about]."""
+
+    title: str | None = Field(default=None, max_length=200)
+    period: Annotated[str, BeforeValidator(_year_as_text), Field(max_length=100)] | None = None
+    owner: str | None = Field(default=None, max_length=200)
+
+    @property
+    def heading(self) -> str | None:
+        """Give the title and the period, if there is a title."""
+        return self.title and ", ".join(filter(None, (self.title, self.period)))
+
+
+class PolicyKeys(_Keys):
+    """The section [policy]."""
+
+    max_epsilon: Number | None = None
+    max_relative_margin: Number | None = None
+
+
 class SpecKeys(_Keys):
     """A whole spec."""
 
@@ -277,6 +301,8 @@ class SpecKeys(_Keys):
     invariants: list[InvariantKeys] = []
     input: InputKeys = InputKeys()
     release: ReleaseKeys = ReleaseKeys()
+    about: AboutKeys = AboutKeys()
+    policy: PolicyKeys = PolicyKeys()
 
 
 _SECTIONS: dict[object, type[_Keys]] = {
@@ -295,6 +321,8 @@ _SECTIONS: dict[object, type[_Keys]] = {
     "invariants": InvariantKeys,
     "input": InputKeys,
     "release": ReleaseKeys,
+    "about": AboutKeys,
+    "policy": PolicyKeys,
 }
 _EXAMPLES: dict[object, str] = {
     "privacy": "[privacy] with epsilon = 1.0 and delta = 1e-9",
@@ -305,6 +333,8 @@ _EXAMPLES: dict[object, str] = {
     "geography": '[geography] with file = "areas.csv" and levels = ["county", "tract"]',
     "invariants": "[[invariants]] with by = [] and count = 1000",
     "models": '[[models]] with formula = "income ~ age + sex"',
+    "about": '[about] with title = "Admissions by ward"',
+    "policy": "[policy] with max_epsilon = 2",
     "tables": '[[tables]] with by = ["sex", "age"] or all = 2',
 }
 # A hint at a table's `weight` would give unweighted figures with no warning.

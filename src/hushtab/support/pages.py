@@ -21,3 +21,9 @@ def rendered(template: str, **values: Any) -> str:
 def in_notebook(template: str, **values: Any) -> str:
     """Fill a template, and wrap it to be shown in a notebook with no confidential mark."""
     return rendered("notebook.html", section=rendered(template, **values), confidential=False)
+
+
+def source(name: str) -> str:
+    """Give one of the templates' own files, such as a script, as it is."""
+    environment = _environment()
+    return environment.loader.get_source(environment, name)[0]

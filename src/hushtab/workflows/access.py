@@ -14,6 +14,7 @@ from hushtab.ledger import journal
 from hushtab.ledger.balance import Claim
 from hushtab.ledger.digests import digest
 from hushtab.ledger.store import Ledger
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.sources.engines.fingerprint import RowSum
 from hushtab.sources.engines.registry import opened
 from hushtab.sources.levels.report import ReadReport
@@ -75,4 +76,10 @@ def open_curator(spec: CheckedSpec, access: Access, claim: Claim) -> Iterator[Cu
 
 def job_key(spec: Spec, *details: object) -> str:
     """Hash what makes two runs the same job. It is public: the data has no part in it."""
-    return digest([json.dumps(spec.to_dict()), *details])
+    terms = {key: own for key, own in spec.to_dict().items() if key not in ("about", "policy")}
+    return digest([json.dumps(terms), *details])
+
+
+def claim_for(problem: Problem, what: str, job: str) -> Claim:
+    """Claim a problem's budget, under its spec's title."""
+    return Claim(what, job, problem.budget, problem.spec.about.heading, problem.epsilon_and_delta)

@@ -6,6 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+from hushtab.core.accounting import USUAL_DELTA, epsilon_for
 from hushtab.core.budget import Budget
 from hushtab.ledger import store
 from hushtab.spec.privacy import privacy_from
@@ -46,18 +47,45 @@ def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
         "spent_rho": float(balance.spent),
         "remaining_rho": float(balance.total() - balance.spent),
         "spent_delta": float(balance.spent_delta),
+        "spent_epsilon": balance.as_epsilon(balance.charges)[0],
         "epsilon": number(balance.epsilon),
         "delta": number(balance.delta),
         "charges": [
             {
                 "time": charge.time,
                 "what": charge.what,
+                "title": charge.title,
                 "rho": float(charge.rho),
                 "exact_rho": str(charge.rho),
-                "epsilon": number(charge.epsilon),
+                "epsilon": number(charge.epsilon or charge.stated_epsilon),
                 "delta": float(Fraction(charge.delta or 0)),
                 "status": charge.status,
             }
             for charge in balance.charges
+        ],
+    }
+
+
+def spending(path: str | os.PathLike[str], job: str = "") -> dict[str, Any]:
+    """Give the books in epsilons, for people to read. It holds nothing that is confidential.
+
+    `own` is the place of the last unfinished charge for this job.
+    """
+    with closing(store.Ledger(path)) as opened:
+        balance = opened.balance()
+    spent, delta = balance.as_epsilon(balance.charges)
+    allowed = balance.epsilon or epsilon_for(balance.rho, balance.delta or USUAL_DELTA)
+    return {
+        "spent": spent,
+        "allowed": float(allowed),
+        "delta": delta,
+        "own": max((own.id - 1 for own in balance.waiting(job)), default=None),
+        "entries": [
+            {
+                "date": own.time[:10],
+                "title": own.title or own.what,
+                "epsilon": own.stated_epsilon or balance.as_epsilon([own])[0],
+            }
+            for own in balance.charges
         ],
     }

@@ -12,6 +12,7 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.core.accounting import USUAL_DELTA
 from hushtab.errors import HushtabError
 from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.inference.records.fitting import mend
@@ -20,7 +21,7 @@ from hushtab.mechanisms.auto import Auto
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.pure import better_pure
 from hushtab.planning.comparison import options_for
-from hushtab.planning.verdict import USUAL_DELTA, epsilon_of
+from hushtab.planning.verdict import epsilon_of
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import listed_answers

@@ -30,7 +30,8 @@ from hushtab.spec.checked import JUST_THE_TOTAL
 from hushtab.spec.model import Spec, checked_spec_of, views_of
 from hushtab.spec.schema import ReleaseKeys
 from hushtab.support import progress
-from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
+from hushtab.workflows.access import Access, LedgerPath, claim_for, job_key, open_curator
+from hushtab.workflows.ledgers import spending
 from hushtab.workflows.starts import starts_for
 
 
@@ -73,14 +74,17 @@ def released(
     schedule = scheduled(spec, mechanism, matrix, access.ledger is not None, starts)
     schedule.require_targets_met()
     checked = checked_spec_of(spec)
+    in_all = Problem(checked, schedule.budget)
+    in_all.require_within_policy()
     problems = [own.problem for own in schedule.mechanisms.values()]
     asked = wording.asked_for(checked, sum(problem.table_count for problem in problems))
     linear = None if matrix is None else problems[0].query_matrix.linear
     started = [[*own.levels.items(), *own.codes.values()] for own in starts.values()]
     key = job_key(spec, schedule.name, linear, *started)
-    claim = Claim(f"release by {schedule.name}: {asked}", key, schedule.budget)
+    claim = claim_for(in_all, f"release by {schedule.name}: {asked}", key)
     with open_curator(checked, access, claim) as curator:
-        yield _run(schedule, curator)
+        books = None if access.ledger is None else spending(access.ledger, key)
+        yield replace(_run(schedule, curator), spending=books)
 
 
 def trial(schedule: Schedule, rows: Rows) -> Publication:

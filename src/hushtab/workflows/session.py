@@ -26,7 +26,7 @@ from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
 from hushtab.spec.sql.selects import Figure
 from hushtab.support import progress
-from hushtab.workflows.access import Access, job_key, open_curator, warn_of
+from hushtab.workflows.access import Access, claim_for, job_key, open_curator, warn_of
 from hushtab.workflows.starts import starts_for
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Session:
             fresh = Answerer(replace(problem, start=starts_for(spec, start, data)[""]), fresh.state)
         self._answerer: Answerer | format_1.Corrector = fresh
         access = Access(data, ledger, review=_review, charging=self._joined)
-        claim = Claim("session of questions", job_key(spec, "session"), problem.budget)
+        claim = claim_for(problem, "session of questions", job_key(spec, "session"))
         opening = open_curator(problem.spec, access, claim)
         with ExitStack() as stack, progress.shown():
             self._curator = stack.enter_context(opening)

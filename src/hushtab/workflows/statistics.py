@@ -11,7 +11,6 @@ from hushtab import limits
 from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
 from hushtab.inference.amounts.moments import Interval, Reading
-from hushtab.ledger.balance import Claim
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
 from hushtab.mechanisms.common.problem import Problem, plain_problem
 from hushtab.mechanisms.matrix import Matrix
@@ -27,7 +26,7 @@ from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulation
 from hushtab.spec.statistics.measures import column_measure
 from hushtab.spec.statistics.statistic import Filter, Statistic, quantile_share
 from hushtab.support import progress
-from hushtab.workflows.access import Access, LedgerPath, job_key, open_curator
+from hushtab.workflows.access import Access, LedgerPath, claim_for, job_key, open_curator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -133,7 +132,7 @@ class _Asked:
     ) -> AbstractContextManager[Curator]:
         """Open the Curator, under a charge for this statistic."""
         key = job_key(self._stated, what, self._name, *details, *self.by)
-        claim = Claim(f"{what} of {self._name}", key, self.problem.budget)
+        claim = claim_for(self.problem, f"{what} of {self._name}", key)
         return open_curator(self.problem.spec, Access(data, ledger), claim)
 
     def strategy(self) -> Callable[[Curator], ReleaseData] | None:

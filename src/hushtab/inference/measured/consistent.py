@@ -55,6 +55,7 @@ class ResidualErrors(Errors):
     """The errors of tables that are built from residuals, each with independent `noise`."""
 
     kind: ClassVar[str] = "residual errors"
+    treats_levels_alike: ClassVar[bool] = True
     variance: Variance
     residuals: Layout
     noise: np.ndarray

@@ -9,7 +9,7 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.cells.layout import Layout, padded
-from hushtab.core.accounting import root_below
+from hushtab.core.accounting import USUAL_DELTA, epsilon_for, root_below
 from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.guarantee import Guarantee
@@ -62,6 +62,26 @@ class Problem:
     def guarantee(self) -> Guarantee:
         """Give what spending the budget promises."""
         return self.budget.guarantee(self.spec.privacy.epsilon, self.spec.privacy.delta)
+
+    @property
+    def epsilon_and_delta(self) -> tuple[float, float]:
+        """Give the budget as the spec states it, or else at its delta or one in a billion."""
+        privacy = self.spec.privacy
+        if privacy.epsilon is not None:
+            return float(privacy.epsilon), float(privacy.delta or 0)
+        if self.budget.is_pure:
+            return float(self.budget.amount), 0.0
+        delta = privacy.delta or USUAL_DELTA
+        return float(epsilon_for(self.budget.rho, delta)), float(delta)
+
+    def require_within_policy(self) -> None:
+        """Refuse a budget that is past the spec's own [policy]."""
+        epsilon, delta = self.epsilon_and_delta
+        if (most := self.spec.policy.max_epsilon) is not None and epsilon > most:
+            raise SpecError(
+                f"This would spend epsilon {epsilon:.6g} (at delta {delta:g}), and [policy] has "
+                f"max_epsilon = {most:g}. No data was read. Lower the budget, or widen any targets."
+            )
 
     @property
     def critical_value(self) -> float:
@@ -214,4 +234,6 @@ def plain_problem(spec: Spec, what: str) -> Problem:
             f'{what} cannot use discover = true, bands or max_rows = "auto". Make a release first: '
             "its `spec` has the levels and the limit that were found."
         )
-    return Problem.of(checked)
+    problem = Problem.of(checked)
+    problem.require_within_policy()
+    return problem

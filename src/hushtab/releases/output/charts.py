@@ -10,7 +10,8 @@ from hushtab.cells.layout import PAD
 from hushtab.inference.amounts.moments import Interval
 from hushtab.releases.data import ReleaseData, flags_of
 from hushtab.releases.estimates import Published
-from hushtab.spec.text import as_text, table_title
+from hushtab.spec.columns.spoken import spoken
+from hushtab.spec.text import table_title
 from hushtab.support.words import rounded
 
 _CHARTS = 4
@@ -92,7 +93,7 @@ def _chart(
     flags = flags_of(contents.spec.release.flags, count, low, high)
     for cell, flag, value, *ends in zip(shown, flags, count, low, high, strict=True):
         levels = np.unravel_index(cell, [column.size for column in columns])
-        label = ", ".join(as_text(c.levels[at]) for c, at in zip(columns, levels, strict=True))
+        label = ", ".join(spoken(c, int(at)) for c, at in zip(columns, levels, strict=True))
         interval = None if math.isnan(ends[0]) else (placed(ends[0]), placed(ends[1]))
         width = round(abs(placed(value) - placed(0)), 2)
         text = f"{written(value)} ({flag})" if flag else written(value)

@@ -20,6 +20,7 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.releases import estimates
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import workbook
+from hushtab.releases.output.explorer import write_explorer
 from hushtab.releases.output.report import Written, write_report
 from hushtab.releases.output.statistic_files import write_statistics
 from hushtab.releases.output.table_files import file_stem, write_tables
@@ -47,15 +48,17 @@ def write(publication: Publication, folder: Path) -> None:
     written = [
         _write_part(part, _prefix(publication.stated, name), folder) for name, part in parts.items()
     ]
+    answers = None
     if publication.spec.queries or publication.main.outcome.listed is not None:
         answers = all_answers(publication)
-        answers[["query", "group"]] = answers[["query", "group"]].map(spreadsheet_text)
-        answers.round(6).to_csv(folder / "tables" / "queries.csv", index=False)
+        guarded = {key: answers[key].map(spreadsheet_text) for key in ("query", "group")}
+        answers.assign(**guarded).round(6).to_csv(folder / "tables" / "queries.csv", index=False)
     text = json.dumps(_manifest(publication, written, folder), indent=1, allow_nan=False)
     (folder / "release.json").write_text(text + "\n", encoding="utf-8")
     if workbook.is_small(publication):
         workbook.write_workbook(publication, folder / "tables.xlsx")
-    write_report(publication, written, folder)
+    write_explorer(publication, [own.entries for own in written], answers, folder)
+    write_report(publication, written, answers, folder)
 
 
 def _prefix(spec: Spec, entity: str) -> str:
@@ -95,6 +98,7 @@ def _manifest(publication: Publication, written: list[Written], folder: Path) ->
             "unit": privacy.unit,
             "max_rows": max(view.privacy.max_rows for view in publication.spec.views),
         },
+        "spending": publication.spending,
         "found": publication.facts,
         "profiles": publication.profiles.to_json(),
         **parts.get("", {"entities": parts}),
@@ -216,7 +220,8 @@ def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
         flags = entry["summary"], from_format_1, entry.get("hides_query_tables", False)
         parts[entity] = ReleaseData(view, own, outcome, guarantee, *flags)
     profiles = Profiles.from_json(manifest.get("profiles", {}))
-    return Publication(spec, budget, parts, manifest["created"], manifest["found"], profiles)
+    notes = manifest["created"], manifest["found"], profiles, manifest.get("spending")
+    return Publication(spec, budget, parts, *notes)
 
 
 def _budget(entry: dict[str, Any]) -> Budget:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from heapq import nlargest
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import numpy as np
@@ -15,15 +17,20 @@ from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
-from hushtab.releases.output import area_errors, charts
+from hushtab.releases.output import accuracy, area_errors, charts
 from hushtab.releases.output.statistic_files import accuracy_rows
 from hushtab.releases.publication import Publication
-from hushtab.spec.columns.column import column_rows
+from hushtab.spec.columns.spoken import column_rows
 from hushtab.spec.text import table_title
 from hushtab.support import pages
 from hushtab.support.words import counted
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_IN_FRONT = 4
 _MOST_LISTED = 100
+_MOST_QUERIES = 1000
 _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
 
 
@@ -38,17 +45,35 @@ class Written:
     statistics: list[dict[str, Any]]
 
 
-def write_report(publication: Publication, written: Sequence[Written], folder: Path) -> None:
+def write_report(
+    publication: Publication,
+    written: Sequence[Written],
+    answers: "pd.DataFrame | None",
+    folder: Path,
+) -> None:
     """Write report.html into a folder that has the release's other files."""
     spec = publication.spec
+    found = accuracy.accuracies(publication, [own.entries for own in written], answers)
+    queries = accuracy.of_queries(answers)
     html = pages.rendered(
         "report.html",
         **overview(publication),
+        about=spec.about,
+        made=publication.created[:10],
+        cost=publication.epsilon_and_delta,
+        spending=publication.spending,
+        checks=accuracy.checks(publication, found),
+        accuracy_header=accuracy.HEADER,
+        weakest=[own.row() for own in nlargest(_MOST_IN_FRONT, found, attrgetter("relative"))],
+        compared=len(found),
+        queries=[own.row() for own in queries[:_MOST_QUERIES]],
+        unlisted_queries=max(len(queries) - _MOST_QUERIES, 0),
+        plain_notes=wording.plain_notes(publication),
+        method_notes=[note.replace("`", "") for note in wording.method_notes(publication)],
         sections=[_section(own) for own in written],
         guarantee=publication.guarantee,
         protected=wording.protected(spec),
         unit=spec.privacy.unit,
-        has_queries=publication.main.outcome.listed is not None or bool(spec.queries),
         has_workbook=(folder / "tables.xlsx").exists(),
         has_units=any(own.counts_units for view in spec.views for own in view.tabulations),
         found=list(publication.facts.get("levels", ())),
@@ -80,7 +105,7 @@ def _section(written: Written) -> dict[str, Any]:
         "has_intervals": not np.isnan(total["low"]).any(),
         "bounded": outcome.bounds is not None,
         "is_summary": part.is_summary,
-        "statistics": accuracy_rows(written.entries[:_MOST_LISTED]),
+        "statistics": accuracy_rows(written.entries),
         "areas": area_errors.area_errors(part),
         "area_header": area_errors.HEADER,
         "charts": charts.main_charts(part, written.entries),
@@ -110,7 +135,9 @@ def _accuracy_of_counts(
     ]
     return {
         # The floors are for a budget that is spent on counts alone.
-        "floor": "" if contents.spec.tabulations else _against_floor(contents, rmse),
+        "floor": ""
+        if contents.spec.tabulations or contents.spec.queries or contents.spec.ranged_tables
+        else _against_floor(contents, rmse),
         "header": ["Table", "Cells", "Mean count", *heading],
         "rows": rows,
         "drowned": drowned and counted(drowned, "table"),
@@ -122,6 +149,7 @@ def overview(publication: Publication) -> dict[str, Any]:
     """Give what the report, the review and the notebook summary all say of a release."""
     tables = f"{publication.table_count:,}, with {counted(publication.cell_count, 'cell')}"
     return {
+        "title": wording.title(publication),
         "tables": wording.asked_for(publication.spec, publication.table_count),
         "details": [
             ("Tables", tables),
@@ -164,6 +192,6 @@ def _against_floor(contents: ReleaseData, rmse: np.ndarray | None) -> str:
         )
     own = math.sqrt(np.average(rmse**2, weights=layout.table_cells))
     return (
-        f"A typical cell got noise of about {own:,.1f} (RMSE). "
+        f"Over all cells together, the noise has an RMSE of {own:,.1f}. "
         f"{verdict.closeness(own, floor, verdict.is_loose(problem))}. {scope}"
     )

@@ -16,7 +16,7 @@ from hushtab.releases.data import flags_of
 from hushtab.releases.estimates import Published
 from hushtab.releases.publication import Publication
 from hushtab.spec.columns.column import Column
-from hushtab.spec.text import as_text, table_title
+from hushtab.spec.text import as_text, fold, table_title
 from hushtab.support import progress
 from hushtab.support.words import counted
 
@@ -68,6 +68,15 @@ def write_workbook(publication: Publication, path: Path) -> None:
                     advance(1)
 
 
+def _total_of(columns: Sequence[Column]) -> str:
+    """Label a total so that it cannot be taken for a level."""
+    levels = {fold(as_text(level)) for column in columns for level in column.levels}
+    label = "Total"
+    while fold(label) in levels:
+        label += " (all levels)"
+    return label
+
+
 class _Writer:
     """Adds sheets to a workbook, and lists each on the first. They are of its current `part`."""
 
@@ -78,8 +87,9 @@ class _Writer:
         self._numbers = [book.add_format({"num_format": "#,##0", "bold": bold}) for bold in (0, 1)]
         self._fractions = book.add_format({"num_format": "#,##0.000"})
         self._index = book.add_worksheet("Contents")
+        title = publication.spec.about.heading or counted(tables, "table")
         lines = [
-            f"{counted(tables, 'table')}, under differential privacy",
+            f"{title}, under differential privacy",
             f"Budget: {wording.budget(publication.spec.privacy, publication.budget.rho)}",
             "Counts hold random noise. Each total has its own margin: do not add margins up.",
         ]
@@ -149,8 +159,8 @@ class _Writer:
         self, sheet: Any, start: int, down: list[Column], across: list[Column], values: np.ndarray
     ) -> int:
         """Write one block from column `start`, and give the column after it."""
-        stubs = [*tidy.cell_labels(down, as_text), *([("Total",)] if down else [])]
-        heads = [*(as_text(level) for column in across for level in column.levels), "Total"]
+        stubs = [*tidy.cell_labels(down, as_text), *([(_total_of(down),)] if down else [])]
+        heads = [*(as_text(level) for own in across for level in own.levels), _total_of(across)]
         left = start + max(len(down), 1)
         for column in across:
             self._text(sheet, 2, left, column.name)

@@ -17,9 +17,7 @@ from hushtab.spec.columns import calendar
 from hushtab.spec.columns.kinds import Bands, Categories, Dates, Kind, WholeNumbers
 from hushtab.spec.schema import ColumnKeys, Period
 from hushtab.spec.text import Level, as_text, fold, normal_form, prefix_of, whole_number
-from hushtab.support import pages
 
-_MOST_LEVELS_SHOWN = 8
 _WITH_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _WEEKS = re.compile("%[UWV]")
 _USUAL_OTHER = "Other"
@@ -392,16 +390,3 @@ def _dates(low: Level, high: Level, period: Period) -> tuple[Sequence[Level], Da
     periods = _whole_numbers(*calendar.periods_of(days, period).tolist())
     labels = calendar.labels_of(np.arange(periods.low, periods.high + 1), period)
     return labels, Dates(period, periods)
-
-
-def column_rows(columns: Sequence[Column]) -> list[list[str]]:
-    """List the first few columns for a page: each one's name, size and some of its levels."""
-    rows = []
-    for column in columns[: pages.MOST_ROWS]:
-        labels = [*map(as_text, column.levels[:_MOST_LEVELS_SHOWN])]
-        if column.size > _MOST_LEVELS_SHOWN:
-            labels[3:] = ["…", as_text(column.levels[-1])]
-        rows.append([column.name, f"{column.size:,}", "; ".join(labels)])
-    if len(columns) > len(rows):
-        rows.append([f"{len(columns) - len(rows):,} more", "", ""])
-    return rows

@@ -1,0 +1,182 @@
+"""explore.html: one page in which a reader filters, adds up and downloads the figures.
+
+Each table goes in with all its marginals, as one more position on every axis, so that a sum over a
+whole column has its published interval. templates/explore.js works out those of other sums.
+"""
+
+import base64
+import hashlib
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.releases import wording
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.estimates import Published
+from hushtab.releases.publication import Publication
+from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
+from hushtab.spec.columns.spoken import spoken
+from hushtab.spec.text import table_title
+from hushtab.support import pages, progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_COLUMNS = 8
+_SIZES = np.geomspace(0.01, 1e11, 131)  # at which a model's margin is given
+
+
+def write_explorer(
+    publication: Publication,
+    entries: Sequence[Sequence[Published]],
+    answers: "pd.DataFrame | None",
+    folder: Path,
+) -> None:
+    """Write the page, with as many of the figures as it can hold. `entries` are by entity."""
+    page = _Page()
+    with progress.step("Writing the page for readers"):
+        for part, own in zip(publication.parts.values(), entries, strict=True):
+            for entry in own:
+                page.add_statistics(part.spec, entry)
+        if answers is not None and page.has_room(len(answers)):
+            page.add_answers(answers)
+        for part in publication.parts.values():
+            page.add_tables(part)
+    script = pages.source("explore.js")
+    flags = publication.spec.release.flags
+    html = pages.rendered(
+        "explore.html",
+        title=wording.title(publication),
+        left_out=page.left_out,
+        blocks=page.blocks,
+        index={"sets": page.sets, "columns": page.columns, "flags": flags and flags.model_dump()},
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    (folder / "explore.html").write_text(html, encoding="utf-8", newline="")
+
+
+class _Page:
+    """Sets of figures. Each has a block of packed numbers, and names its columns by number."""
+
+    def __init__(self) -> None:
+        self.sets: list[dict[str, Any]] = []
+        self.blocks: list[str] = []
+        self.columns: list[dict[str, Any]] = []
+        self.left_out = 0
+        self._numbers: dict[str, int] = {}
+        self._room = limits.EXPLORER[1]
+
+    def has_room(self, cells: float) -> bool:
+        """Take room for a set of this many figures, or else count it as left out."""
+        fits = cells <= self._room and len(self.sets) < limits.EXPLORER[0]
+        self._room -= int(cells) if fits else 0
+        self.left_out += not fits
+        return fits
+
+    def add_statistics(self, spec: CheckedSpec, entry: Published) -> None:
+        """Add each statistic of an entry."""
+        for text, own in entry.figures.items():
+            if self.has_room(len(own["estimate"])):
+                title = (
+                    f"{text} by {entry.title}" if entry.breakdown.by else f"{text}, {entry.title}"
+                )
+                columns = [self._column(spec, at) for at in entry.breakdown.by]
+                self._add(title, columns, [own["estimate"], own["low"], own["high"]])
+
+    def add_answers(self, answers: "pd.DataFrame") -> None:
+        """Add the listed queries, as one set."""
+        names = zip(answers["query"], answers["group"], strict=True)
+        labels = [f"{query}: {group}" if group else query for query, group in names]
+        self.columns.append({"name": "query", "labels": labels, "within": []})
+        numbers = [answers[key].to_numpy(float) for key in ("count", "low", "high")]
+        self._add("Answers to the queries", [len(self.columns) - 1], numbers)
+
+    def add_tables(self, part: ReleaseData) -> None:
+        """Add the tables of counts. If not all fit, the smallest are taken."""
+        spec, layout = part.spec, part.workload.layout
+        if spec.requests == (JUST_THE_TOTAL,) and self.sets:
+            return
+        with_totals = np.append(layout.sizes[:-1] + 1.0, 1)[layout.tables].prod(axis=1)
+        with_totals[(layout.tables >= 0).sum(axis=1) > _MOST_COLUMNS] = np.inf
+        smallest = np.argsort(with_totals, kind="stable")[: limits.EXPLORER[0] - len(self.sets)]
+        self.left_out += part.table_count - len(smallest)
+        for table in sorted(at for at in smallest.tolist() if self.has_room(with_totals[at])):
+            by = layout.axes_of(table)
+            title = (
+                f"{spec.entity or 'Count'} by {table_title(spec.names(by))}"
+                if by
+                else "Total count"
+            )
+            columns = [self._column(spec, at) for at in by]
+            self._add(title, columns, _with_marginals(part, by), **_rule_for_sums(part, by))
+
+    def _add(self, title: str, columns: list[int], arrays: list[np.ndarray], **more: Any) -> None:
+        joined = np.concatenate(arrays, axis=None, dtype=float)
+        is_compact = len(joined) > 100_000 and np.nanmax(np.abs(joined), initial=0) < 2**23
+        packed = zlib.compress(joined.astype("<f4" if is_compact else "<f8").tobytes(), 1)
+        self.blocks.append(base64.b64encode(packed).decode())
+        self.sets.append({"title": title, "columns": columns, "compact": bool(is_compact), **more})
+
+    def _column(self, spec: CheckedSpec, at: int) -> int:
+        """Give a column's number, adding it and the coarser columns that it lies within."""
+        column = spec.columns[at]
+        if column.name not in self._numbers:
+            within = [
+                {"column": self._column(spec, coarse), "of": link.tolist()}
+                for coarse, link in _coarser(spec, at)
+            ]
+            labels = [spoken(column, level) for level in range(column.size)]
+            self._numbers[column.name] = len(self.columns)
+            self.columns.append({"name": column.name, "labels": labels, "within": within})
+        return self._numbers[column.name]
+
+
+def _coarser(spec: CheckedSpec, at: int) -> Iterator[tuple[int, np.ndarray]]:
+    for other in np.flatnonzero(spec.records.finest == spec.records.finest[at]).tolist():
+        if spec.sizes[other] < spec.sizes[at]:
+            link = spec.records.coarser_levels(at, other)
+            yield from [] if link is None else [(other, link)]
+
+
+def _with_marginals(part: ReleaseData, by: tuple[int, ...]) -> list[np.ndarray]:
+    """Give the counts, the centres of their intervals, and the margins."""
+    sizes = [part.spec.sizes[at] for at in by]
+    choices = list(product((True, False), repeat=len(by)))
+    layout = part.problem.layout_of(
+        *([at for at, kept in zip(by, own, strict=True) if kept] for own in choices)
+    )
+    count, centre, margin, variance, possible = part.noise_of(layout)
+    if margin is None:
+        margin = count * math.nan if variance is None else part.critical_value * np.sqrt(variance)
+    is_sure = np.repeat(part.are_invariant(layout), layout.table_cells)
+    is_sure |= False if possible is None else ~possible
+    flat = count, np.where(is_sure, count, count if centre is None else centre), margin * ~is_sure
+    arrays = [np.empty([size + 1 for size in sizes]) for _ in flat]
+    for table, own in enumerate(choices):
+        place = tuple(slice(size) if kept else size for size, kept in zip(sizes, own, strict=True))
+        for array, values in zip(arrays, flat, strict=True):
+            array[place] = layout.cut(values, table)
+    return arrays
+
+
+def _rule_for_sums(part: ReleaseData, by: tuple[int, ...]) -> dict[str, Any]:
+    """Say how the margin of a sum of some levels follows from those of the cells."""
+    spec, outcome = part.spec, part.outcome
+    keys: dict[str, Any] = {"adjusted": outcome.unbiased is not None, "sums": "squares"}
+    if outcome.errors is None and outcome.calibration is not None:
+        curve = [float(f"{outcome.calibration.margin_at(size):.4g}") for size in _SIZES]
+        return {"adjusted": True, "sums": "model", "curve": curve}
+    if outcome.errors is None and spec.weight is None:  # the errors may all lean one way
+        return keys | {"sums": "added"}
+    families = np.bincount(spec.records.finest)[spec.records.finest[list(by)]]
+    is_plain = (families == 1).all() and not spec.rules and not spec.invariants
+    if outcome.errors is not None and outcome.errors.treats_levels_alike and is_plain:
+        return keys | {"sums": "alike"}
+    return keys

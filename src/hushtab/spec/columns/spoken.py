@@ -1,0 +1,41 @@
+"""Levels as a page shows them to people. Files and frames keep the exact labels."""
+
+import re
+from collections.abc import Sequence
+
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import Bands
+from hushtab.spec.text import as_text
+from hushtab.support import pages
+
+_MOST_LEVELS_SHOWN = 8
+_BAND = re.compile(r"([\[(])(\S+), (\S+)([\])])")
+
+
+def spoken(column: Column, level: int) -> str:
+    """Give a level's label. The band [65, inf) reads "65 and over"."""
+    text = as_text(column.levels[level])
+    is_band = (
+        isinstance(column.kind, Bands) and column.levels[level] in column.values[level : level + 1]
+    )
+    if not is_band or (band := _BAND.fullmatch(text)) is None:
+        return text
+    opening, low, high, closing = band.groups()
+    if low == "-inf":
+        return "any number" if high == "inf" else f"under {high}"
+    if high == "inf":
+        return f"{low} and over"
+    return f"{'over ' * (opening == '(')}{low} to {'under ' * (closing == ')')}{high}"
+
+
+def column_rows(columns: Sequence[Column]) -> list[list[str]]:
+    """List the first few columns for a page: each one's name, size and some of its levels."""
+    rows = []
+    for column in columns[: pages.MOST_ROWS]:
+        labels = [spoken(column, at) for at in range(min(column.size, _MOST_LEVELS_SHOWN))]
+        if column.size > _MOST_LEVELS_SHOWN:
+            labels[3:] = ["…", spoken(column, column.size - 1)]
+        rows.append([column.name, f"{column.size:,}", "; ".join(labels)])
+    if len(columns) > len(rows):
+        rows.append([f"{len(columns) - len(rows):,} more", "", ""])
+    return rows
