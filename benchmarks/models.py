@@ -101,18 +101,34 @@ def language():
 
 
 def training():
-    from trainers import dp_sgd
+    from trainers import dp_sgd, mini_batch
 
-    x, y = load_digits(return_X_y=True)
-    for method, steps in [("one-run", 20), ("poisoning", 5)]:
-        for epsilon, fault in [(8, None), (1, None), (1, "noise"), (1, "clipping")]:
-            claim = {"epsilon": epsilon, "delta": 1e-5}
-            data = (
-                np.kron(x[:200].reshape(-1, 8, 8) / 48, np.ones((3, 3))).reshape(200, -1),
-                y[:200],
-            )
-            risk = audit.training(dp_sgd(epsilon, fault, steps=steps), data, claim, method)
-            print(f"{method}, claim {epsilon}, fault {fault}: {risk.epsilon:.2f}; {risk.verdict}")
+    digits, labels = load_digits(return_X_y=True)
+    adult = pd.read_csv(ADULT).sample(10_000, random_state=0)
+    features, income = adult.iloc[:, :-1], adult.iloc[:, -1].to_numpy()
+    scaled = (features - features.mean()) / features.std()
+    is_category = features.nunique() < 45
+    dummies = pd.get_dummies(features.loc[:, is_category].astype(str))
+    data = {
+        "digits": (digits / 16, labels),
+        "Adult, 13 numbers": (scaled.to_numpy(), income),
+        "Adult, one-hot": (np.hstack([dummies, scaled.loc[:, ~is_category]]).astype(float), income),
+    }
+    cases = [("digits", "noise", 4), ("digits", None, 10), ("Adult, 13 numbers", None, 10)]
+    cases += [(name, "none of it", 4) for name in data if name != "digits"]
+    for name, fault, runs in cases:
+        train = mini_batch(fault=fault, epochs=10 if name == "digits" else 3)
+        risks = [
+            audit.training(train, data[name], {"epsilon": 1, "delta": 1e-5}) for _ in range(runs)
+        ]
+        refuted = sum(risk.verdict == "budget refuted" for risk in risks)
+        bounds = f"{min(r.epsilon for r in risks):.2f} to {max(r.epsilon for r in risks):.2f}"
+        print(f"{name}, fault {fault}: refuted {refuted} of {runs}; epsilon at least {bounds}")
+    wide = np.kron(digits[:200].reshape(-1, 8, 8) / 48, np.ones((3, 3))).reshape(200, -1)
+    for epsilon, fault in [(8, None), (1, None), (1, "noise"), (1, "clipping")]:
+        claim, train = {"epsilon": epsilon, "delta": 1e-5}, dp_sgd(epsilon, fault, steps=5)
+        risk = audit.training(train, (wide, labels[:200]), claim, "poisoning")
+        print(f"poisoning, claim {epsilon}, fault {fault}: {risk.epsilon:.2f}; {risk.verdict}")
 
 
 if __name__ == "__main__":

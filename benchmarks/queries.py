@@ -87,9 +87,8 @@ def ranges():
     data = pd.DataFrame({"x": np.random.default_rng(0).integers(0, 512, 50_000)})
     spec = hushtab.Spec.from_dict(jobs["512 prefixes"])
     answers = [hushtab.release(spec, data).answers()["count"] for _ in range(30)]
-    print(
-        f"30 releases of the prefixes: RMSE {rmse(np.array(answers), np.bincount(data.x).cumsum()):.2f}"
-    )
+    error = rmse(np.array(answers), np.bincount(data.x).cumsum())
+    print(f"30 releases of the prefixes: RMSE {error:.2f}")
 
 
 def quantiles(runs=10):

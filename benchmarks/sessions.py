@@ -44,15 +44,15 @@ def questions(number, seed=0):
 
 
 @contextmanager
-def session(**terms):
+def session(data=DATA, **terms):
     with tempfile.TemporaryDirectory() as folder:
         hushtab.create_ledger(Path(folder) / "books", rho=1)
-        with hushtab.Session(SPEC, DATA, Path(folder) / "books", **terms) as asking:
+        with hushtab.Session(SPEC, data, Path(folder) / "books", **terms) as asking:
             yield asking
 
 
-def from_pairs():
-    release = hushtab.release(SPEC, DATA)
+def from_pairs(data=DATA):
+    release = hushtab.release(SPEC, data)
     return lambda sql: np.array([release.query(text)["count"][0] for text in sql])
 
 
@@ -89,35 +89,33 @@ def plot():
     save_figure(figure, "sessions")
 
 
-def hunted(answer, number, rng):
-    """An analyst who knows the truth keeps changing one condition of the worst answers so far."""
-    seen = {}
-    while len(seen) < number:
-        worst = sorted(seen.values(), key=lambda own: -abs(own[0]))[:10]
-        conditions = worst[rng.integers(10)][1] if len(seen) >= number / 10 else []
+def hunted(answer, number, copies):
+    """An analyst who knows the truth keeps changing one condition of the ten worst answers."""
+    rng, errors, worst = np.random.default_rng(0), {}, []
+    while len(errors) < number:
+        conditions = worst[rng.integers(10)][1] if len(errors) >= number / 10 else []
         kept = [own for own in conditions if rng.random() < 0.8][-4:]
         name = rng.choice(list(KEYS))
         conditions = [own for own in kept if own[0] != name] + [condition(name, rng)]
         if not kept:
             conditions = [condition(own, rng) for own in rng.choice(list(KEYS), 3, replace=False)]
         sql, true = count_of(sorted(conditions))
-        if sql not in seen:
-            seen[sql] = answer([sql])[0] - true, conditions
-    return np.array([error for error, _ in seen.values()])
+        if sql not in errors:
+            errors[sql] = abs(answer([sql])[0] - copies * true)
+            worst = sorted([*worst, (errors[sql], conditions)], reverse=True)[:10]
+    return np.array(list(errors.values()))
 
 
-def hunt(number=4000, runs=3):
-    errors = {"session": [], "pairs": []}
-    for run in range(runs):
-        with session(questions=number) as asking:
-            ways = {"session": lambda sql: asking.ask(sql)["count"], "pairs": from_pairs()}
-            for name, answer in ways.items():
-                errors[name].append(hunted(answer, number, np.random.default_rng(run)))
+def hunt(number=20_000):
     print(f"{number:,} hunting questions: Gaussian RMSE {(number / 2 / RHO) ** 0.5:.0f}")
-    for name, own in errors.items():
-        print(
-            f"  {name}: RMSE {rmse(np.array(own), 0):.0f}, worst {np.abs(own).max(axis=1).mean():.0f}"
-        )
+    for copies in (10, 1):
+        data = pd.concat([DATA] * copies)
+        with session(data, questions=number) as asking:
+            ways = {"session": lambda sql: asking.ask(sql)["count"], "pairs": from_pairs(data)}
+            for name, answer in ways.items():
+                errors = hunted(answer, number, copies)
+                found = f"RMSE {rmse(errors, 0):.0f}, worst {errors.max():.0f}"
+                print(f"  {len(data):,} rows, {name}: {found}", flush=True)
 
 
 def speed():

@@ -37,6 +37,43 @@ def dp_sgd(epsilon, fault=None, hidden=0, steps=20, rate=4.0):
     return train
 
 
+def mini_batch(epsilon=1.0, fault=None, epochs=10, batch=64, rate=0.1):
+    """A 64-unit network with Poisson sampling. `fault` is "noise", or "none of it": no DP."""
+
+    def train(x, y):
+        x, y = torch.as_tensor(x).float(), torch.as_tensor(y)
+        layers = (
+            torch.nn.Linear(x.shape[1], 64),
+            torch.nn.ReLU(),
+            torch.nn.Linear(64, int(y.max()) + 1),
+        )
+        model = torch.nn.Sequential(*layers)
+        optimizer = torch.optim.SGD(model.parameters(), rate)
+        loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, y), batch, True)
+        if fault != "none of it":
+            noise = get_noise_multiplier(
+                target_epsilon=epsilon,
+                target_delta=1e-5,
+                sample_rate=1 / len(loader),
+                epochs=epochs,
+            )
+            model, optimizer, loader = PrivacyEngine().make_private(
+                module=model,
+                optimizer=optimizer,
+                data_loader=loader,
+                noise_multiplier=0 if fault == "noise" else noise,
+                max_grad_norm=1.0,
+            )
+        for _ in range(epochs):
+            for inputs, labels in loader:
+                optimizer.zero_grad()
+                torch.nn.functional.cross_entropy(model(inputs), labels).backward()
+                optimizer.step()
+        return model
+
+    return train
+
+
 def fine_tune(model, tokenizer, texts, epochs, rate, batch=16):
     optimizer = torch.optim.AdamW(model.parameters(), rate)
     model.train()

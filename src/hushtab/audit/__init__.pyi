@@ -1,8 +1,8 @@
+from .board.pack import review
 from .epsilon.empirical import epsilon_by_canaries, epsilon_by_trials
 from .epsilon.training import training
 from .models.canaries import Canaries, memorisation, text_scorer
 from .models.membership import losses, membership
-from .pack import review
 from .reconstruction.bits import reconstruct_bits
 from .reconstruction.column import reconstruct_column
 from .reconstruction.records import reconstruct_records

@@ -19,7 +19,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 Tables = Annotated[
     list[Path],
     typer.Argument(
-        metavar="TABLES...", help="A release folder, or tidy CSV files or their folder."
+        metavar="TABLES...", help="A release folder; or CSV files, workbooks or their folder."
     ),
 ]
 Members = Annotated[
@@ -32,6 +32,9 @@ _OUTSIDERS = typer.Option(
 _REFERENCE = typer.Option(metavar="FILE", help="Yet other people, whom an attacker could know.")
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A new folder for the page and JSON.")
+]
+SpecOption = Annotated[
+    Path | None, typer.Option("--spec", metavar="FILE", help="Says how to read the data.")
 ]
 Epsilon = Annotated[float | None, typer.Option(metavar="E", help="The budget that is claimed.")]
 Delta = Annotated[float, typer.Option(metavar="D", help="With --epsilon.")]
@@ -53,6 +56,12 @@ def _about() -> None:
 
 def _budget(epsilon: float | None, delta: float) -> dict[str, float] | None:
     return None if epsilon is None else {"epsilon": epsilon, "delta": delta}
+
+
+def _loaded(spec: Path | None) -> Any:
+    from hushtab.spec.model import Spec
+
+    return None if spec is None else Spec.load(spec)
 
 
 def _one_or_all(tables: list[Path]) -> Any:
@@ -90,6 +99,7 @@ def records(
     delta: Delta = 0,
     out: Out = None,
     as_json: AsJson = False,
+    spec: SpecOption = None,
 ) -> None:
     """Reconstruct whole records from tables.
 
@@ -106,6 +116,7 @@ def records(
             noise=noise,
             budget=_budget(epsilon, delta),
             seconds=seconds,
+            spec=_loaded(spec),
         ),
         out,
         as_json,
@@ -124,6 +135,7 @@ def column(
     delta: Delta = 0,
     out: Out = None,
     as_json: AsJson = False,
+    spec: SpecOption = None,
 ) -> None:
     """Reconstruct a secret yes/no column, given everyone's other columns.
 
@@ -133,7 +145,14 @@ def column(
     budget = _budget(epsilon, delta)
     _show(
         lambda: audit.reconstruct_column(
-            given, data, control, secret, rounded=rounded, noise=noise, budget=budget
+            given,
+            data,
+            control,
+            secret,
+            rounded=rounded,
+            noise=noise,
+            budget=budget,
+            spec=_loaded(spec),
         ),
         out,
         as_json,
@@ -150,6 +169,7 @@ def tables(
     delta: Delta = 0,
     out: Out = None,
     as_json: AsJson = False,
+    spec: SpecOption = None,
 ) -> None:
     """Test who is in the data, from tables.
 
@@ -157,7 +177,13 @@ def tables(
     """
     given = _one_or_all(tables)
     budget = _budget(epsilon, delta)
-    _show(lambda: audit.trace_tables(given, data, control, reference, budget=budget), out, as_json)
+    _show(
+        lambda: audit.trace_tables(
+            given, data, control, reference, budget=budget, spec=_loaded(spec)
+        ),
+        out,
+        as_json,
+    )
 
 
 @app.command()
@@ -178,9 +204,7 @@ def rows(
 
     Example: hushtab audit rows spec.toml synthetic.csv --data people.csv --control others.csv
     """
-    from hushtab.spec.model import Spec
-
-    loaded = Spec.load(spec)
+    loaded = _loaded(spec)
     budget = _budget(epsilon, delta)
     _show(
         lambda: audit.trace_rows(loaded, synthetic, data, control, reference, budget=budget),
@@ -239,9 +263,7 @@ def review(
     release: ReleasePath,
     data: DataPaths,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, outside the release.")],
-    spec: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="If it has an [input] section.")
-    ] = None,
+    spec: SpecOption = None,
     control: Annotated[Path | None, _OUTSIDERS] = None,
     area: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Also reconstruct its areas.")
@@ -255,22 +277,19 @@ def review(
 
     Example: hushtab review release people.csv --out review
     """
-    from hushtab.spec.model import Spec
-
-    loaded = None if spec is None else Spec.load(spec)
+    loaded = _loaded(spec)
     found = audit.review(
         release, data, out, spec=loaded, control=control, area=area, secret=secret, seconds=seconds
     )
-    output.say(
-        f"CONFIDENTIAL. True RMSE {found['rmse']:,.1f}; "
-        f"{found['rows']['kept']:,} of {found['rows']['read']:,} rows were counted.\n"
-    )
+    output.say(f"CONFIDENTIAL. Verdict: {found['verdict']}.")
+    output.say("".join(f"- {reason}\n" for reason in found["reasons"]))
     output.grid(
-        ["Test", "Exact data", "The release"],
+        ["Test", "The release", "Exact data (not published)"],
         (
             [
                 a["exact"]["test"],
-                *(f"{own['verdict']} (AUC {own['auc']:.3f})" for own in a.values()),
+                a["release"]["verdict"],
+                a["exact"]["verdict"],
             ]
             for a in found["audits"]
         ),

@@ -11,7 +11,8 @@ import pandas as pd
 
 from hushtab import audit
 from hushtab.audit.inputs import MissingExtraError, imported
-from hushtab.audit.readers.published import Published, codes_of
+from hushtab.audit.readers.people import people_of
+from hushtab.audit.readers.published import Published
 from hushtab.cli import output, plan_summary
 from hushtab.cli.releasing import release_to_folder
 from hushtab.inference.base import WeightedRecords
@@ -62,7 +63,9 @@ def run_demo(out: Path | None) -> None:
     plan_summary.show_briefly(plan(spec, rows=len(people)))
     output.say(f"\n3. What exact tables would give away, in {_AUDITED} of the blocks\n")
     checked = checked_spec_of(spec)
-    everyone = WeightedRecords(codes_of(checked, people, "people"), np.ones(len(people), np.int64))
+    everyone = WeightedRecords(
+        people_of(checked, people, "people").codes, np.ones(len(people), np.int64)
+    )
     layout = workload_of(checked).layout
     _attack(Published.exact(checked, layout, everyone.read(layout)), people)
     output.say(f"\n4. A private release, from {len(people):,} simulated people\n")

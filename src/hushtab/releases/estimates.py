@@ -28,6 +28,13 @@ class Published:
     title: str
     figures: dict[str, dict[str, np.ndarray]]
 
+    def naming(self, statistic: str) -> str:
+        """Name one of its statistics, such as "mean(income) by area, where age >= 18 (adults)"."""
+        own = self.breakdown
+        rows = self.title.removeprefix(f"{own.name}: " if own.name else "")
+        rows = f" by {rows}" if own.by else rows.removeprefix(table_title(()))
+        return f"{statistic}{rows} ({own.name})" if own.name else f"{statistic}{rows}"
+
 
 def count_figures(
     contents: ReleaseData, by: Sequence[int], population: bool

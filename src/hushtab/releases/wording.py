@@ -57,8 +57,7 @@ def title(publication: Publication) -> str:
     names = list(spec.names(list(dict.fromkeys(used))))
     if len(names) > _MOST_NAMED + 1:
         names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED:,} more columns"]
-    listed = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-    return f"Statistics by {listed}" if names else "Overall statistics"
+    return f"Statistics by {_listed(names)}" if names else "Overall statistics"
 
 
 def notes(publication: Publication) -> list[str]:
@@ -144,4 +143,8 @@ def asked_for(spec: CheckedSpec, tables: int) -> str:
         parts.append(counted(statistics, "statistic"))
     if spec.queries:
         parts.append("1 query" if len(spec.queries) == 1 else f"{len(spec.queries):,} queries")
-    return " and ".join(parts)
+    return _listed(parts)
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

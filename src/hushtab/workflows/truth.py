@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from hushtab.releases.data import ReleaseData
 from hushtab.sources.levels.coded import Coded
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
+
+
+class Counted(NamedTuple):
+    """Which rows count, and the cell, value and weight of each of those."""
+
+    kept: np.ndarray
+    cells: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
 
 
 class ExactStatistics:
@@ -39,16 +48,19 @@ class ExactStatistics:
         every = range(len(tables))
         return np.concatenate([self.of(COUNT, tables.axes_of(at), Filter()) for at in every])
 
-    def of(self, statistic: Statistic, by: Sequence[int], where: Filter) -> np.ndarray:
-        """Give a statistic for each cell of a table."""
+    def rows_in(self, statistic: Statistic, by: Sequence[int], where: Filter) -> Counted:
+        """Give the rows that a statistic is about."""
         rows = self._codes, self._amounts
         values = self._weights if statistic.measure is None else statistic.measure.value.of(*rows)
         kept = where.condition.holds(*rows) & ~np.isnan(values) & (self._weights > 0)
-        values = values[kept]
-        weights = self._weights[kept]
-        cell = np.zeros(len(values), np.int64)
+        cell = np.zeros(np.count_nonzero(kept), np.int64)
         for column in by:
             cell = cell * self._spec.sizes[column] + self._codes[column, kept]
+        return Counted(kept, cell, values[kept], self._weights[kept])
+
+    def of(self, statistic: Statistic, by: Sequence[int], where: Filter) -> np.ndarray:
+        """Give a statistic for each cell of a table."""
+        kept, cell, values, weights = self.rows_in(statistic, by, where)
         cells = math.prod(self._spec.sizes[column] for column in by)
         if statistic.kind == "units":
             firsts = np.unique(self._units[kept] * cells + cell, return_index=True)[1]
@@ -88,6 +100,7 @@ class ExactStatistics:
                         "groups": int(known.sum()),
                         "rmse": float(np.sqrt(np.mean(errors**2))) if known.any() else None,
                         "worst": float(errors.max()) if known.any() else None,
+                        "size": float(np.abs(true[known]).mean()) if known.any() else None,
                         "coverage": float(covered.mean()) if has_intervals else None,
                     }
                 )

@@ -1,6 +1,6 @@
 """Lower bounds on the epsilon of any mechanism that can be called as a function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
 from hushtab.support import progress
 
-_GUESSED_SHARES = (0.02, 0.1, 0.3, 1.0)
+_GUESSED_SHARES = (0.04, 0.15, 0.4, 1.0)
 
 
 def epsilon_by_trials(
@@ -34,12 +34,15 @@ def epsilon_by_trials(
     learned = trials // 3
     members, control = _scores(_outputs(mechanism, data, neighbour, trials), learned)
     epsilon = _held_out_epsilon(members, control, learned, delta, confidence)
+    judged = trials - learned
+    most = bounds.epsilon_clopper_pearson(judged, 0, 0, judged, delta, confidence)
     return Risk(
         members[learned:],
         control[learned:],
         test="Epsilon, by repeated trials",
         budget=budget,
-        facts={"epsilon": epsilon, "confidence": confidence},
+        facts={"epsilon": epsilon, "confidence": confidence, "most_provable": most},
+        _powerless=_powerless(most, budget, "trials"),
     )
 
 
@@ -103,30 +106,58 @@ def epsilon_by_canaries(
     `run` returns a score for each canary, worked out from the mechanism's output and not the coins.
     """
     require_count("canaries", canaries, 20, 10**8)
-    delta = _delta(budget, confidence)
+    _delta(budget, confidence)
     rng = generator("canary coins", seed)
     included = rng.random(canaries) < 0.5
     scores = numbers(run(included.copy()), "The canaries' scores", [1])
     if len(scores) != canaries:
         raise DataError(f"There are {canaries:,} canaries and {len(scores):,} scores.")
-    ranked = included[np.lexsort((rng.random(canaries), scores))]
-    found = []
-    each = 1 - (1 - confidence) / (2 * len(_GUESSED_SHARES))  # corrects for taking the best
-    for share in _GUESSED_SHARES:
-        ends = max(1, int(share * canaries / 2))
-        top, bottom = int(ranked[-ends:].sum()), int((~ranked[:ends]).sum())
-        for guesses, correct in [(ends, top), (2 * ends, top + bottom)]:
-            found.append(
-                (bounds.epsilon_one_run(canaries, guesses, correct, delta, each), guesses, correct)
-            )
-    epsilon, guesses, correct = max(found)
+    return best_of({"": (included, scores)}, budget, confidence, rng)
+
+
+def best_of(
+    tests: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    budget: StatedBudget,
+    confidence: float,
+    rng: np.random.Generator,
+) -> Risk:
+    """Give the best bound from one run's tests. Each has its canaries' coins, and their scores."""
+    delta = _delta(budget, confidence)
+    each = 1 - (1 - confidence) / (3 * len(_GUESSED_SHARES) * len(tests))  # for taking the best
+    found, most = [], 0.0
+    for name, (included, scores) in tests.items():
+        count = len(included)
+        ranked = included[np.lexsort((rng.random(count), scores))]
+        for share in _GUESSED_SHARES:
+            ends = max(1, int(share * count / 2))
+            top, bottom = int(ranked[-ends:].sum()), int((~ranked[:ends]).sum())
+            for guesses, correct in [(ends, top), (ends, bottom), (2 * ends, top + bottom)]:
+                guesses = min(guesses, count)
+                epsilon = bounds.epsilon_one_run(count, guesses, min(correct, guesses), delta, each)
+                found.append((epsilon, guesses, correct, name))
+        most = max(most, bounds.epsilon_one_run(count, count, count, delta, each))
+    epsilon, guesses, correct, name = max(found)
+    included, scores = tests[name]
     facts = {"epsilon": epsilon, "guesses": guesses, "correct": correct, "confidence": confidence}
     return Risk(
         scores[included],
         scores[~included],
         test="Epsilon, from one run",
         budget=budget,
-        facts=facts,
+        facts=facts | {"most_provable": most} | ({"evidence": name} if name else {}),
+        _powerless=_powerless(most, budget, "canaries"),
+    )
+
+
+def _powerless(most: float, budget: StatedBudget, remedy: str) -> str:
+    """Say so if even a perfect test could not have refuted the claim."""
+    guarantee = guarantee_from(budget)
+    if guarantee is None or guarantee.epsilon is None or most > guarantee.epsilon:
+        return ""
+    return (
+        f"Even with every guess right, this audit could prove an epsilon of only {most:.2f}, so it "
+        f"could not have refuted {guarantee.epsilon:g}. Use more `{remedy}`, or audit the same "
+        "code with a smaller epsilon."
     )
 
 

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.epsilon.empirical import epsilon_by_canaries, epsilon_by_trials
+from hushtab.audit.epsilon.empirical import best_of, epsilon_by_trials
+from hushtab.audit.epsilon.watching import GradientCanaries, InputTraces
 from hushtab.audit.inputs import StatedBudget, imported, numbers, require_choice, require_count
-from hushtab.audit.models.outputs import Trainer, is_torch, observed
+from hushtab.audit.models.outputs import Trainer, is_torch, observed, outputs_of
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
 
-_LOUDNESS = 3  # of a canary, against a typical record: enough that its gradient is clipped
+# Of a canary, against a typical record. Clipping mutes it; without that, the model must learn it.
+_LOUDNESS = 20
+_CONFIDENCE = 0.95
 
 
 def training(
@@ -26,9 +29,9 @@ def training(
 ) -> Risk:
     """Test the `budget` claimed for `train(X, y)`, which returns a classifier.
 
-    "one-run" trains once, with a random half of the `canaries`. "poisoning" trains `trials` times
-    with one canary that clipping cannot mute (Jagielski, Ullman and Oprea), and as often
-    without it.
+    "one-run" trains once, with a random half of the `canaries`. In PyTorch it also watches each
+    step, and in Opacus it adds as many gradient canaries. "poisoning" trains `trials` times with one
+    canary that clipping cannot mute (Jagielski, Ullman and Oprea), and as often without it.
     """
     require_choice("method", method, ("one-run", "poisoning"))
     trainer = _CanaryTrainer(train, data)
@@ -50,6 +53,7 @@ class _CanaryTrainer:
         self.classes = np.unique(y)
         if y.shape != x.shape[:1] or not 2 <= len(self.classes) < len(y):
             raise DataError("y must give each record of X one of at least two classes.")
+        self.records = len(y)
         self._train = train
         self._data = data
         self._shape = x.shape[1:]
@@ -65,11 +69,22 @@ class _CanaryTrainer:
 
     def fits(self, model: Any, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Say how much more the model favours each label at its canary than at the origin."""
-        both = observed(model, self._shaped(np.vstack([rows, 0 * rows])), np.tile(labels, 2))[1]
-        return both[: len(rows), 0] - both[len(rows) :, 0]
+        inputs, both = self._shaped(np.vstack([rows, 0 * rows])), np.tile(labels, 2)
+        fits = observed(model, inputs, both)[1][:, 0]
+        if is_torch(model):  # so far from the data, its chances would all be 0 or 1
+            fits = _margins(outputs_of(model, inputs), both)
+        fits = np.nan_to_num(fits, posinf=0, neginf=0)
+        return fits[: len(rows)] - fits[len(rows) :]
 
     def _shaped(self, rows: np.ndarray) -> Any:
         return _like(rows.reshape(-1, *self._shape), self._data[0])
+
+
+def _margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Give the logit of each row's label, less the mean of the others."""
+    logits = np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits
+    is_own = labels[:, None] == np.arange(logits.shape[1])
+    return (logits * is_own).sum(axis=1) - (logits * ~is_own).sum(axis=1) / (logits.shape[1] - 1)
 
 
 def _like(values: np.ndarray, original: Any) -> Any:
@@ -91,11 +106,17 @@ def _one_run(
     rows -= rows @ main.T @ main
     rows *= trainer.canary_length / np.linalg.norm(rows, axis=1, keepdims=True)
     labels = rng.choice(trainer.classes, canaries)
-
-    def run(used: np.ndarray) -> np.ndarray:
-        return trainer.fits(trainer.trained(rows[used], labels[used]), rows, labels)
-
-    return epsilon_by_canaries(run, canaries, budget=budget, seed=int(rng.integers(2**63)))
+    used, planted = rng.random((2, canaries)) < 0.5
+    gradients = GradientCanaries(planted, trainer.records + int(used.sum()), rng)
+    traces = InputTraces(rows)
+    with gradients.watching(), traces.watching():
+        model = trainer.trained(rows[used], labels[used])
+    tests = {"input canaries, in the final model": (used, trainer.fits(model, rows, labels))}
+    if (scores := traces.scores_for(model)) is not None:
+        tests["input canaries, in each step"] = used, scores
+    if gradients.scores is not None:
+        tests["gradient canaries, in each step"] = gradients.included, gradients.scores
+    return best_of(tests, budget, _CONFIDENCE, rng)
 
 
 def _poisoning(trainer: _CanaryTrainer, trials: int, budget: StatedBudget) -> Risk:

@@ -1,4 +1,4 @@
-"""Published tables as an attacker sees them, from a release or from any tool's tidy files."""
+"""Published tables as an attacker sees them, from a release or from any tool's files."""
 
 import os
 from dataclasses import dataclass, replace
@@ -6,22 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hushtab.audit.inputs import StatedBudget, guarantee_from, require_count
-from hushtab.audit.readers.text_tables import BLANKS, numbers_in, text_frame
-from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.audit.readers.behind_release import for_reading
+from hushtab.audit.readers.other_tools import Source, bounds_of, tables_in
+from hushtab.audit.readers.people import People, people_of
+from hushtab.cells.counting import add_counts
+from hushtab.cells.layout import Layout
 from hushtab.core.guarantee import Guarantee
-from hushtab.errors import DataError, HushtabError
-from hushtab.releases.data import FIGURES, ReleaseData
+from hushtab.errors import HushtabError
+from hushtab.releases.data import ReleaseData
 from hushtab.releases.release import Release, load
-from hushtab.sources.engines import local
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
-from hushtab.spec.text import fold
 from hushtab.spec.workload import scored_tables
-
-_SUPPRESSED = {"x", "*", "s", "c", "-", "..", "...", "suppressed"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +36,8 @@ class Published:
     noise: np.ndarray  # a variance; zero throughout if the bounds are certain
     guarantee: Guarantee | None = None
     is_release: bool = False
+    suppressed: np.ndarray | None = None  # whether each cell was withheld
+    reading: CheckedSpec | None = None  # by which data is read, if that is not `spec`
 
     @classmethod
     def exact(cls, spec: CheckedSpec, layout: Layout, counts: np.ndarray) -> "Published":
@@ -61,22 +61,20 @@ class Published:
             cells = cells * self.spec.sizes[column] + codes[column]
         return cells + self.layout.offsets[table]
 
-    def people(self, data: Any, name: str, strict: bool = False) -> np.ndarray:
-        """Read people under these tables' labels, as codes[column, row].
+    def people(self, data: Any, name: str, strict: bool = False) -> People:
+        """Read people under these tables' labels.
 
         With `strict`, another tool's tables must have a label for every row of its data.
         """
-        return codes_of(self.spec, data, name, strict and not self.is_release)
+        is_strict = strict and not self.is_release
+        return people_of(self.reading or self.spec, data, name, is_strict, self.spec.entity)
 
-
-def codes_of(spec: CheckedSpec, data: Any, name: str, strict: bool = False) -> np.ndarray:
-    """Read data as codes[column, row]. With `strict`, refuse a value that has no level."""
-    with local.opened(spec, data) as (rows, report):
-        people = rows.people()
-    if report.kept == 0 or (report.without_level and strict):
-        causes = " ".join(report.warnings()).split(" To keep them")[0]
-        raise DataError(f"The {name} and the tables have mismatched labels, or no rows. {causes}")
-    return people
+    def exactly_of(self, people: People) -> "Published":
+        """Give the same tables, as they would be for these people, with nothing hidden."""
+        counts = np.zeros(self.layout.cells, np.int64)
+        if len(self.layout):
+            add_counts(people.codes, self.layout, counts)
+        return Published.exact(self.spec, self.layout, counts)
 
 
 def of_contents(contents: ReleaseData) -> Published:
@@ -84,7 +82,7 @@ def of_contents(contents: ReleaseData) -> Published:
     if contents.spec.weight is not None:
         raise HushtabError(
             "These tables hold survey weights, and the audits need counts of records. "
-            "`hushtab review` audits an unweighted trial of the same tables."
+            "`audit tables` takes them, and `hushtab review` tries the rest on unweighted counts."
         )
     outcome = contents.outcome
     layout = scored_tables(contents.spec)
@@ -98,88 +96,51 @@ def of_contents(contents: ReleaseData) -> Published:
     return Published(contents.spec, layout, counts, counts, noise + 1e-9, contents.guarantee, True)
 
 
+def no_tables(contents: ReleaseData) -> Published:
+    """Give none of a release's tables, for a test of its statistics alone."""
+    nothing = Published.exact(contents.spec, contents.problem.layout_of(), np.zeros(0))
+    return replace(nothing, guarantee=contents.guarantee, is_release=True)
+
+
+def release_in(tables: Any) -> Release | None:
+    """Give the Release, if that is what some tables are."""
+    if isinstance(tables, str | os.PathLike) and (Path(tables) / "release.json").exists():
+        return load(tables)
+    return tables if isinstance(tables, Release) else None
+
+
 def published(
     tables: Any,
+    data: Any,
+    spec: Spec | None,
     budget: StatedBudget = None,
     rounded: int = 1,
     suppressed_below: int | None = None,
     noise: float = 0.0,
 ) -> Published:
-    """Read a Release, its folder, or tidy tables: CSV files, a folder of them, or frames."""
-    is_path = isinstance(tables, str | os.PathLike)
-    if is_path and (Path(tables) / "release.json").exists():
-        tables = load(tables)
-    if isinstance(tables, Release | Published):
-        found = of_contents(tables._contents) if isinstance(tables, Release) else tables
+    """Read a Release, its folder, or another tool's tables. `spec` says how to read the `data`."""
+    if (release := release_in(tables)) is not None:
+        reading = checked_spec_of(for_reading(release._publication, spec))
+        found = replace(of_contents(release._contents), reading=reading)
+    elif isinstance(tables, Published):
+        found = tables
     else:
         require_count("rounded", rounded, 1, 10**6)
         require_count(
             "suppressed_below", 1 if suppressed_below is None else suppressed_below, 1, 10**6
         )
-        if is_path and Path(tables).is_dir():
-            tables = sorted(Path(tables).glob("*.csv"))
-        listed = tables if isinstance(tables, list | tuple) else [tables]
-        frames = [_frame(table, number) for number, table in enumerate(listed, 1)]
-        found = _of_frames(frames, rounded, suppressed_below, noise)
+        found = _of_another_tool(tables, Source(data, spec), rounded, suppressed_below, noise)
     return found if budget is None else replace(found, guarantee=guarantee_from(budget))
 
 
-def _frame(table: Any, number: int) -> pd.DataFrame:
-    """Read the labels as text; `count`, NaN if it is suppressed; and its stated `high`, if any."""
-    name = f"Table {number}" if isinstance(table, pd.DataFrame) else str(table)
-    frame = text_frame(table, ["count"], name)
-    labels = frame[[own for own in frame if own not in FIGURES]]
-    if len(frame) > 1 and (labels.empty or labels.duplicated().any()):
-        raise DataError(
-            f"{name} lists one cell twice. Remove the repeat, or add the missing label."
-        )
-    if len(frame) > 1 and labels.map(fold).isin(["total"]).any(axis=None):
-        raise DataError(f'{name} has rows labelled "Total". Give totals as tables of their own.')
-    below = frame["count"].str.extract(r"^< *([0-9]+)$")[0].astype(float)
-    frame.loc[below.notna(), "count"] = ""
-    stderr = numbers_in(frame[["stderr"]], name)[:, 0] if "stderr" in frame else 0
-    counts = numbers_in(frame[["count"]], name, BLANKS | _SUPPRESSED)[:, 0]
-    is_note = (labels == "").any(axis=1) & np.isnan(counts) & below.isna()  # such as a footnote
-    return labels.assign(count=counts, high=below - 1, stderr=np.nan_to_num(stderr))[~is_note]
-
-
-def _spec_of(frames: list[pd.DataFrame], bys: list[list[str]]) -> CheckedSpec:
-    """Make a spec whose levels are the labels in the tables. Its budget means nothing."""
-    levels: dict[str, dict[str, None]] = {}
-    for frame in frames:
-        for name in frame.columns.difference(FIGURES, sort=False):
-            levels.setdefault(name, {}).update(dict.fromkeys(frame[name]))
-    if not levels:
-        raise DataError("No table has a column of labels.")
-    columns = {
-        name: {"values": [x for x in own if x.strip()]}
-        | ({"other": "(blank)"} if "" in own else {})
-        for name, own in levels.items()
-    }
-    keys = {"privacy": {"rho": 1}, "columns": columns, "tables": [{"by": by} for by in bys]}
-    return checked_spec_of(Spec(keys, _source="The tables"))
-
-
-def _of_frames(
-    frames: list[pd.DataFrame], rounded: int, suppressed_below: int | None, noise: float
+def _of_another_tool(
+    given: Any, source: Source, rounded: int, suppressed_below: int | None, noise: float
 ) -> Published:
-    bys = [[name for name in frame if name not in FIGURES] for frame in frames]
-    spec = _spec_of(frames, bys)
-    layout = Layout(plain_axes(spec.sizes), padded([spec.table(by) for by in bys]))
-    low, high, variances = np.zeros((3, layout.cells))  # a cell that is not listed is empty
-    for table, (frame, by) in enumerate(zip(frames, bys, strict=True)):
-        cells = np.zeros(len(frame), np.int64)
-        for name in by:
-            column = spec.columns[spec.positions[name]]
-            cells = (
-                cells * column.size + pd.Index(column.values).get_indexer(frame[name]) % column.size
-            )
-        cells += layout.offsets[table]
-        hidden = frame["high"].fillna(np.inf if suppressed_below is None else suppressed_below - 1)
-        low[cells], high[cells] = frame["count"].fillna(0), frame["count"].fillna(hidden)
-        variances[cells] = frame["stderr"] ** 2
+    tables = tables_in(given, source)
+    spec = source.spec_for(tables)
+    layout, low, high, variances, suppressed = bounds_of(spec, tables, suppressed_below)
     if noise or variances.any() or (low < 0).any() or (low % 1).any():
         variances = np.where(variances > 0, variances, noise**2 or variances.max() or 1)
     elif rounded > 1:
         low, high = np.maximum(low - rounded // 2, 0), high + (rounded - 1) // 2 + (rounded + 1) % 2
-    return Published(spec, layout, low, high, variances)
+    return Published(spec, layout, low, high, variances, suppressed=suppressed)

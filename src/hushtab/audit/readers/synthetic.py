@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.readers.published import codes_of
+from hushtab.audit.readers.people import people_of
 from hushtab.errors import DataError, SpecError
 from hushtab.inference.algebra.possible import with_coarse_columns
 from hushtab.sources.engines import local
@@ -22,7 +22,9 @@ _MOST_KEYS = 1000  # of one unit
 def synthetic_codes(spec: Spec, data: Any) -> tuple[CheckedSpec, np.ndarray]:
     """Give codes[column, row], and their spec. Levels that it leaves open are the rows' own."""
     if checked_spec_of(spec).linked:
-        return checked_spec_of(spec), codes_of(checked_spec_of(spec), data, _NAME, strict=True)
+        return checked_spec_of(spec), people_of(
+            checked_spec_of(spec), data, _NAME, strict=True
+        ).codes
     failure = None
     for layout in _layouts(spec):
         try:
@@ -31,7 +33,7 @@ def synthetic_codes(spec: Spec, data: Any) -> tuple[CheckedSpec, np.ndarray]:
             with suppress(DataError, SpecError):
                 return checked, _as_levels(checked, data)
             reading = settled(layout, found[0], {}, found[1]) if any(found) else layout
-            return checked, codes_of(checked_spec_of(reading), data, _NAME, strict=True)
+            return checked, people_of(checked_spec_of(reading), data, _NAME, strict=True).codes
         except DataError as error:
             failure = failure or error
     assert failure is not None
@@ -87,7 +89,7 @@ def _as_levels(spec: CheckedSpec, data: Any) -> np.ndarray:
         for column in (spec.columns[at] for at in finest)
     }
     keys = {"privacy": {"rho": 1}, "columns": columns, "tables": [{"all": 0}]}
-    own = codes_of(checked_spec_of(Spec.from_dict(keys)), data, _NAME, strict=True)
+    own = people_of(checked_spec_of(Spec.from_dict(keys)), data, _NAME, strict=True).codes
     codes = np.zeros((len(spec.columns), own.shape[1]), own.dtype)
     codes[finest] = own
     return with_coarse_columns(spec, codes)

@@ -10,9 +10,12 @@ import numpy as np
 from scipy import optimize, sparse
 
 from hushtab.audit.inputs import StatedBudget
+from hushtab.audit.readers.people import People
 from hushtab.audit.readers.published import Published, published
+from hushtab.audit.results.drift import Scores, drift_between
 from hushtab.audit.results.risk import Risk, rate_fact
 from hushtab.errors import DataError
+from hushtab.spec.model import Spec
 from hushtab.support import progress
 
 _LEAST_NOISE = 1e-3
@@ -27,17 +30,23 @@ def reconstruct_column(
     rounded: int = 1,
     noise: float = 0.0,
     budget: StatedBudget = None,
+    spec: Spec | None = None,
 ) -> Risk:
     """Guess everyone's `secret` from the tables, and score that on `data` and on `control`."""
-    seen = published(tables, budget, rounded, None, noise)
+    seen = published(tables, data, spec, budget, rounded, None, noise)
     with progress.shown():
         return column_risk(
             seen, seen.people(data, "data", True), seen.people(control, "control"), secret
         )
 
 
-def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret: str) -> Risk:
-    """Run `reconstruct_column` on tables and people that have already been read."""
+def column_risk(
+    seen: Published, people: People, others: People, secret: str, is_random: bool = False
+) -> Risk:
+    """Run `reconstruct_column` on tables and people that have already been read.
+
+    If the groups were dealt at random, they cannot have drifted apart.
+    """
     (column,) = seen.spec.table([secret])
     if seen.spec.sizes[column] != 2:
         raise DataError(
@@ -53,18 +62,28 @@ def column_risk(seen: Published, people: np.ndarray, others: np.ndarray, secret:
         fixed[column] = level
         return np.array([seen.cells_of(fixed, table) for table in tables])
 
-    prior, weights = _fitted(seen, cells(people, 1), cells(people, 0))
-    # How firmly each person's own secret is guessed; negative if wrongly.
-    members, control = (
-        (prior + weights[cells(own, 1)].sum(axis=0) - 0.5) * (2.0 * own[column] - 1)
-        for own in (people, others)
-    )
+    def firmness(tables: Published, known: People, *groups: People) -> list[np.ndarray]:
+        """Say how firmly each row's own secret is guessed; negative if wrongly."""
+        prior, weights = _fitted(tables, cells(known.codes, 1), cells(known.codes, 0))
+        guesses = (prior + weights[cells(own.codes, 1)].sum(axis=0) - 0.5 for own in groups)
+        return [x * (2.0 * own.codes[column] - 1) for x, own in zip(guesses, groups, strict=True)]
+
+    def placebo(inside: People, left_out: People) -> Scores:
+        found = firmness(seen.exactly_of(inside), inside, left_out, others)
+        return left_out.means(found[0]), others.means(found[1])
+
+    members, control = map(People.means, (people, others), firmness(seen, people, people, others))
     facts = {
         "recovered": rate_fact(int((members > 0).sum()), len(members)),
         "guessed_in_control": rate_fact(int((control > 0).sum()), len(control)),
     }
     return Risk(
-        members, control, test=f'Reconstruction of "{secret}"', budget=seen.guarantee, facts=facts
+        members,
+        control,
+        test=f'Reconstruction of "{secret}"',
+        budget=seen.guarantee,
+        facts=facts,
+        _drift=None if is_random else drift_between(seen.spec, people, others, placebo),
     )
 
 

@@ -2,19 +2,25 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hushtab.audit.inputs import StatedBudget
+from hushtab.audit.readers.people import People
 from hushtab.audit.readers.published import Published, published
 from hushtab.audit.reconstruction.areas import Area, AreaSolution
+from hushtab.audit.reconstruction.suppression import given_away
+from hushtab.audit.results.drift import drift_between
 from hushtab.audit.results.risk import Risk, rate_fact
 from hushtab.cells.layout import PAD, distinct_rows
 from hushtab.errors import DataError, HushtabError
 from hushtab.releases.tidy import label_series
+from hushtab.spec.model import Spec
 from hushtab.support import progress
+from hushtab.support.words import counted
 
 _FAIR_SHARES = 10  # of the time, for any one area
 
@@ -30,12 +36,14 @@ def reconstruct_records(
     noise: float = 0.0,
     budget: StatedBudget = None,
     seconds: float = 600.0,
+    spec: Spec | None = None,
 ) -> Risk:
     """Solve the tables for the records behind them, and score those against `data`.
 
-    Without `control`, each area's guesses are also tried on the people of the next area.
+    Without `control`, each area's guesses are also tried on the people of the next area. `spec`
+    says how to read the people.
     """
-    seen = published(tables, budget, rounded, suppressed_below, noise)
+    seen = published(tables, data, spec, budget, rounded, suppressed_below, noise)
     with progress.shown():
         people = seen.people(data, "data", strict=True)
         others = None if control is None else seen.people(control, "control")
@@ -43,22 +51,31 @@ def reconstruct_records(
 
 
 def records_risk(
-    seen: Published, people: np.ndarray, others: np.ndarray | None, area: str | None, seconds: float
+    seen: Published, people: People, others: People | None, area: str | None, seconds: float
 ) -> Risk:
     """Run `reconstruct_records` on tables and people that have already been read."""
     if not seconds > 0:
         raise HushtabError(f"seconds is {seconds}, but it must be above 0.")
     column = None if area is None else seen.spec.table([area])[0]
     tables, columns = _tables_and_columns(seen, column)
-    levels = [0] if column is None else np.unique(people[column]).tolist()
-    notes = []
-    if others is None:
-        others = _moved_to_next_area(people, column, levels)
+    levels = [0] if column is None else np.unique(people.codes[column]).tolist()
+    started = time.monotonic()
+    found = given_away(seen, seconds / 2)
+    seen, proof = found.tables, ""
+    if len(found.cells):
+        proof = f"The other cells give away {counted(len(found.cells), 'suppressed cell')}."
+    notes = [f"Time ran out before {found.untried:,} suppressed cells."] * bool(found.untried)
+    drift = None if others is None else drift_between(seen.spec, people, others, None)
+    if others is None and proof and len(levels) < 2:
+        others = people
+        notes.append("There is no control, so only what is certain can be judged.")
+    elif others is None:
+        others = replace(people, codes=_moved_to_next_area(people.codes, column, levels))
         notes.append(
             "The control for each area is the people of the next. If areas differ much, that "
             "overstates the leak."
         )
-    solutions = _solutions(seen, tables, column, levels, seconds)
+    solutions = _solutions(seen, tables, column, levels, seconds - (time.monotonic() - started))
     unfinished = len(levels) - sum(not solution.timed_out for solution in solutions)
     if unfinished:
         notes.append(
@@ -72,23 +89,29 @@ def records_risk(
     scores = _scores(
         codes[[c != column for c in columns]], figures["copies"], figures["confidence"]
     )
-    members, correct = _matched(people[columns], codes, figures["copies"], scores)
-    control, by_chance = _matched(others[columns], codes, figures["copies"], scores)
+    members, correct = _matched(people.codes[columns], codes, figures["copies"], scores)
+    control, by_chance = _matched(others.codes[columns], codes, figures["copies"], scores)
+    facts = {
+        "recovered": rate_fact(int(correct.sum()), people.rows),
+        "matched_in_control": rate_fact(int(by_chance.sum()), others.rows),
+        "certain": rate_fact(min(int(figures["certain"].sum()), people.rows), people.rows),
+        "areas": len(levels),
+        "areas_by_solver": sum(solution.by_solver for solution in solutions),
+    }
+    if seen.suppressed is not None and (hidden := int(seen.suppressed.sum())):
+        facts |= {"suppressed_cells": hidden, "given_away": len(found.cells)}
     return Risk(
-        members,
-        control,
+        people.means(members),
+        others.means(control),
         test="Reconstruction of records",
         budget=seen.guarantee,
-        facts={
-            "recovered": rate_fact(int(correct.sum()), len(members)),
-            "matched_in_control": rate_fact(int(by_chance.sum()), len(control)),
-            "certain": rate_fact(min(int(figures["certain"].sum()), len(members)), len(members)),
-            "areas": len(levels),
-            "areas_by_solver": sum(solution.by_solver for solution in solutions),
-        },
+        facts=facts,
         notes=notes,
         _exposed=_exposed(seen, columns, codes, figures | {"correct": correct}),
         _doubt="The test ran out of time, so it shows nothing either way." if unfinished else "",
+        _proof=proof,
+        _drift=drift,
+        _suppressed=found.cells,
     )
 
 
@@ -152,11 +175,12 @@ def _matched(
 def _exposed(
     seen: Published, columns: list[int], codes: np.ndarray, figures: dict[str, np.ndarray]
 ) -> pd.DataFrame:
-    """List the records with their labels and figures, the surest first."""
+    """List the records with their labels and figures: the right ones first, then the surest."""
     labels = {}
     for at, own in zip(columns, codes, strict=True):
         column = seen.spec.columns[at]
         name = f"{column.name}_level" if column.name in figures else column.name
         labels[name] = label_series(column, own)
     exposed = pd.DataFrame(labels | figures)
-    return exposed.sort_values("confidence", ascending=False, kind="stable", ignore_index=True)
+    order = np.lexsort((figures["copies"], -figures["confidence"], figures["correct"] == 0))
+    return exposed.iloc[order].reset_index(drop=True)

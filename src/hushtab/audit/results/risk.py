@@ -15,17 +15,20 @@ from hushtab.audit.results.roc import Roc
 from hushtab.errors import HushtabError
 from hushtab.support import pages
 from hushtab.support.atomic import new_folder
+from hushtab.support.words import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from hushtab.audit.results.drift import Drift
+
 LOW_RATES = (0.001, 0.01, 0.1)
 _FALSE_ALARM = 0.001
-_EXPLAINED = {
-    "budget refuted": "The test does better than the stated budget allows, so that claim is false.",
-    "leak found": "The test tells people in the data from people who were not.",
-    "nothing found": "That is evidence of safety, never proof: a better test might find more.",
-}
+_SLIGHT = 0.55
+_REFUTED = "The test does better than the stated budget allows, so that claim is false."
+_LEAK = "The test tells people in the data from people who were not."
+_NOTHING = "That is evidence of safety, never proof: a better test might find more."
+_DRIFTED = "The test tells the members from the control, but so could their other differences."
 
 
 class Risk:
@@ -35,6 +38,7 @@ class Risk:
 
     An audit may have evidence besides the scores. `_chance` is how often luck alone would give
     evidence as strong, and `_doubt` says why the verdict must not be "nothing found".
+    `_proof` is a leak that needs no control, and `_powerless` says why no claim could be refuted.
     """
 
     def __init__(
@@ -50,18 +54,26 @@ class Risk:
         _groups: "pd.DataFrame | None" = None,
         _chance: float = 1.0,
         _doubt: str = "",
+        _proof: str = "",
+        _powerless: str = "",
+        _drift: "Drift | None" = None,
+        _suppressed: "pd.DataFrame | None" = None,
     ) -> None:
         self.members = numbers(members, "The members' scores", [1])
         self.control = numbers(control, "The control's scores", [1])
         self.test = test
         self.facts = dict(facts or {})
-        self.notes = list(notes)
+        self.notes = [*notes] if _drift is None else [str(_drift), *notes]
         self._guarantee = guarantee_from(budget)
         self._roc = Roc(np.sort(self.members), np.sort(self.control))
         self._exposed = _exposed
         self._groups = _groups
         self._chance = _chance
         self._doubt = _doubt
+        self._proof = _proof
+        self._powerless = _powerless
+        self._drift = _drift
+        self._suppressed = _suppressed
 
     @property
     def auc(self) -> float:
@@ -102,23 +114,58 @@ class Risk:
         if "epsilon" in self.facts:
             return self.facts["epsilon"]
         delta = 0 if self._guarantee is None else self._guarantee.delta
-        return float(bounds.epsilon_from_rates(*self._roc.proven(0.05), delta).max())
+        return float(bounds.epsilon_from_rates(*self._proven(0.05), delta).max())
+
+    def _proven(self, risk: float) -> tuple[np.ndarray, np.ndarray]:
+        """Bound the rates for members, and for outsiders who are like them."""
+        tprs, fprs = self._roc.proven(risk)
+        return tprs, fprs if self._drift is None else self._drift.flagged(fprs)
 
     @cached_property
     def verdict(self) -> str:
         """Give one of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
-        tprs, fprs = self._roc.proven(_FALSE_ALARM)
+        return self._judged[0]
+
+    @cached_property
+    def _judged(self) -> tuple[str, str]:
+        """Give the verdict, and the reason for it."""
+        tprs, fprs = self._proven(_FALSE_ALARM)
         if (guarantee := self._guarantee) is not None:
             if "epsilon" in self.facts and guarantee.epsilon is not None:
                 is_refuted = self.epsilon > guarantee.epsilon
             else:
                 is_refuted = any(tprs > [guarantee.detectable(fpr) for fpr in fprs.tolist()])
             if is_refuted:
-                return "budget refuted"
-        scores_differ = self._roc.auc_interval(_FALSE_ALARM)[0] > 0.5 or (tprs > fprs).any()
-        if scores_differ or self._chance <= _FALSE_ALARM:
-            return "leak found"
-        return "inconclusive" if self._doubt else "nothing found"
+                return "budget refuted", _REFUTED
+        if self._powerless:
+            return "inconclusive", self._powerless
+        if evidence := self._proof or self._evidence(tprs, fprs):
+            allowed = "" if guarantee is None else " It does no better than the budget allows."
+            return "leak found", evidence + allowed
+        if self._drift is not None and self._roc.tells_apart(_FALSE_ALARM):
+            return "inconclusive", _DRIFTED
+        return ("inconclusive", self._doubt) if self._doubt else ("nothing found", _NOTHING)
+
+    def _evidence(self, tprs: np.ndarray, fprs: np.ndarray) -> str:
+        """Say what shows a leak, if anything does."""
+        by_chance = 0.5 if self._drift is None else self._drift.auc
+        if self._roc.auc_interval(_FALSE_ALARM)[0] > by_chance:
+            slight = f" The gain over guessing is slight (AUC {self.auc:.3f}), but it is not luck."
+            return _LEAK + slight * (self.auc < _SLIGHT)
+        if (tprs > fprs).any():
+            at = np.argmax(np.where(tprs > fprs, tprs / fprs, 0))
+            return (
+                f"The test singles out some people: it flags at least {100 * tprs[at]:.3g}% of the "
+                f"members and at most {100 * fprs[at]:.3g}% of the control. The AUC is about "
+                "everyone, so it can stay near 0.5."
+            )
+        return _LEAK if self._chance <= _FALSE_ALARM else ""
+
+    def suppressed(self) -> "pd.DataFrame":
+        """List each suppressed cell that the others give away: its `table`, `cell`, `count`."""
+        if self._suppressed is None:
+            raise HushtabError("Only reconstruct_records looks at suppressed cells.")
+        return self._suppressed.copy()
 
     def exposed(self) -> "pd.DataFrame":
         """List the members or the reconstructed records, the most exposed first."""
@@ -162,32 +209,58 @@ class Risk:
             "epsilon": self.epsilon,
             "budget": None if self._guarantee is None else vars(self._guarantee).copy(),
             "facts": self.facts,
-            "notes": self.notes,
+            "notes": self._all_notes,
+            "control_trusted": self._drift is None,
+            "suppressed": [] if self._suppressed is None else self._suppressed.to_dict("records"),
         }
 
     @property
     def _explanation(self) -> str:
-        if self.verdict == "inconclusive":
-            return self._doubt
-        if self.verdict == "leak found" and self._guarantee is not None:
-            return f"{_EXPLAINED[self.verdict]} It does no better than the budget allows."
-        return _EXPLAINED[self.verdict]
+        return self._judged[1]
 
-    def _page_content(self) -> page.Content:
+    @cached_property
+    def _curves(self) -> tuple[np.ndarray, np.ndarray, dict[float, float]]:
+        """Give the rates that the chart draws, and the budget's ceiling at some of them."""
         controls = len(self.control)
         fprs = np.geomspace(min(0.1, 1 / controls), 1, 120)
         found, wrong = self._roc.flagged(np.arange(controls + 1))
-        lists = {"Most exposed": self.exposed()}
-        if self._groups is not None:
-            lists["Groups"] = self._groups
+        tprs = np.interp(fprs, wrong / controls, found / len(self.members))
+        return fprs, tprs, {x: most for x in fprs[::7] if (most := self.ceiling(x)) is not None}
+
+    @property
+    def _all_notes(self) -> list[str]:
+        """Give the notes, and a reason wherever the test seems to beat the budget."""
+        fprs, tprs, ceilings = self._curves
+        if not ceilings or self.verdict == "budget refuted":
+            return self.notes
+        drawn = np.exp(np.interp(np.log(fprs), *np.log(list(ceilings.items())).T))
+        if not (is_above := tprs > drawn * (1 + 1e-9)).any():
+            return self.notes
+        at = np.argmax(np.where(is_above, tprs / drawn, 0))
+        low, high = self._roc.tpr_interval(fprs[at])
+        cause = "which is within chance for a test of this many thresholds"
+        if self._drift is not None:
+            cause = "which chance and the unfair control can explain"
+        return [
+            *self.notes,
+            f"The curve rises above the most that the budget allows, {cause}. It is furthest above "
+            f"where {counted(max(round(fprs[at] * len(self.control)), 1), 'control')} would be "
+            f"flagged: there the share found could be from {low:.2%} to {high:.2%}, and the "
+            f"budget allows {drawn[at]:.2%}.",
+        ]
+
+    def _page_content(self) -> page.Content:
+        exposed = self.exposed()
+        if "correct" in exposed:  # a wrong guess exposes nobody
+            exposed = exposed[exposed["correct"] > 0]
+        lists = {"Suppressed cells that are given away": self._suppressed, "Most exposed": exposed}
+        lists["Groups"] = self._groups
         return page.Content(
             self.to_dict(),
             self.members,
             self.control,
-            fprs,
-            tprs=np.interp(fprs, wrong / controls, found / len(self.members)),
-            ceilings={fpr: most for fpr in fprs[::7] if (most := self.ceiling(fpr)) is not None},
-            lists=lists,
+            *self._curves,
+            lists={title: own for title, own in lists.items() if own is not None and len(own)},
             lists_only_rows=self._exposed is None,
         )
 
@@ -198,6 +271,8 @@ class Risk:
             html = pages.rendered("audit.html", section=page.section(self), test=self.test)
             (staging / "audit.html").write_text(html, encoding="utf-8")
             page.write_csv(self.exposed(), staging / "exposed.csv")
+            if self._suppressed is not None and len(self._suppressed):
+                page.write_csv(self._suppressed, staging / "suppressed.csv")
 
     def _repr_html_(self) -> str:
         return pages.rendered("notebook.html", section=page.section(self), confidential=True)
@@ -205,7 +280,11 @@ class Risk:
     def __str__(self) -> str:
         lines = [f"{name:<22}{value}" for name, value in page.figures(self.to_dict())]
         head = [f"CONFIDENTIAL: {self.test}", f"{self.verdict.capitalize()}. {self._explanation}"]
-        return "\n".join([*head, *lines, *self.notes])
+        cells = self.to_dict()["suppressed"]
+        lines += [f"Given away: {x['cell']} is {x['count']:,}" for x in cells[: pages.MOST_ROWS]]
+        if len(cells) > pages.MOST_ROWS:
+            lines.append(f"{len(cells) - pages.MOST_ROWS:,} more are in the saved audit.")
+        return "\n".join([*head, *lines, *self._all_notes])
 
     def __repr__(self) -> str:
         return f"<Risk: {self.test}, {self.verdict}, AUC {self.auc:.3f}>"

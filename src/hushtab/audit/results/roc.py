@@ -1,6 +1,7 @@
 """How well scores tell members from a control group. Higher scores mean "member"."""
 
 import math
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,6 +41,10 @@ class Roc:
         low, high = special.expit(special.logit(self.auc) + np.array([-reach, reach]))
         return float(low), float(high)
 
+    def tells_apart(self, risk: float) -> bool:
+        """Say whether members outscore the control, overall or at the top, beyond this chance."""
+        return bool(self.auc_interval(risk)[0] > 0.5 or np.greater(*self.proven(risk)).any())
+
     def flagged(self, allowed: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
         """Count members and controls above the lowest threshold with at most `allowed` controls."""
         thresholds = np.append(self.control[::-1], -np.inf)[allowed]
@@ -58,9 +63,9 @@ class Roc:
         people = len(self.members)
         controls = len(self.control)
         risk = 0.0125
-        counts = np.arange(controls + 1)
-        safe = np.count_nonzero(at_most(counts, controls, risk) <= fpr) - 1
-        loose = np.count_nonzero(at_least(counts + 1, controls + 1, risk) < fpr)
+        counts = range(controls + 1)
+        safe = bisect_right(counts, fpr, key=lambda own: at_most(own, controls, risk)) - 1
+        loose = bisect_left(counts, fpr, key=lambda own: at_least(own + 1, controls + 1, risk))
         low = at_least(self.flagged(int(safe))[0], people, risk) if safe >= 0 else 0
         return float(low), float(at_most(self.flagged(min(int(loose), controls))[0], people, risk))
 

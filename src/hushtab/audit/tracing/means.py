@@ -15,6 +15,7 @@ from hushtab.audit.inputs import (
     require_choice,
     require_count,
 )
+from hushtab.audit.results.drift import FEWEST_PEOPLE, Drift
 from hushtab.audit.results.risk import Risk, rate_fact
 from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
@@ -137,7 +138,23 @@ def trace(
     if method == "robust":  # by Hoeffding's inequality, this flags at most 1% of outsiders
         flagged = int((scores[0] > math.sqrt(-2 * math.log(_PROVEN_FPR))).sum())
         facts["past_proven_limit"] = rate_fact(flagged, len(inside))
-    return Risk(*scores, test=f"Tracing from means ({method})", budget=budget, facts=facts)
+    drift = _placebo(_TESTS[method], known, inside, outside)
+    test = f"Tracing from means ({method})"
+    return Risk(*scores, test=test, budget=budget, facts=facts, _drift=drift)
+
+
+def _placebo(
+    test: Callable[[_Known, np.ndarray], np.ndarray],
+    known: _Known,
+    inside: np.ndarray,
+    outside: np.ndarray,
+) -> Drift | None:
+    """Run the test on the means of half of the members, to score the other half."""
+    if len(inside) < FEWEST_PEOPLE:
+        return None
+    averaged, left_out = np.array_split(generator("placebo").permutation(inside), 2)
+    half = _Known(averaged.mean(axis=0), known.reference, len(averaged))
+    return Drift.found([], (test(half, left_out), test(half, outside)))
 
 
 def _aligned(means: Any, groups: dict[str, Any]) -> tuple[np.ndarray, dict[str, np.ndarray]]:

@@ -24,7 +24,7 @@ _FOR_MEASURES = Fraction(25, 100)  # more, since no model can answer about a mea
 # The percentage for checks at these numbers of questions. More are likelier to meet a large error.
 _FOR_CHECKS = ((1_000, 10_000), (12, 22))
 # The n-th check and correction gets 1 / (n + this), since most sessions need only the first few.
-_TAPER = 6
+_TAPER = 3
 _FALSE_ALARMS = 2  # over all the expected questions
 
 

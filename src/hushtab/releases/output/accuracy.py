@@ -71,7 +71,7 @@ def accuracies(
     found = []
     for part, own in zip(publication.parts.values(), entries, strict=True):
         found += [
-            _typical(f"{text} by {entry.title}", x["estimate"], x["low"], x["high"], limit)
+            _typical(entry.naming(text), x["estimate"], x["low"], x["high"], limit)
             for entry in own
             for text, x in entry.figures.items()
         ]

@@ -47,7 +47,7 @@ def main_charts(contents: ReleaseData, entries: Sequence[Published]) -> list[Cha
     drawn = []
     for entry, text in statistics[:_STATISTIC_CHARTS]:
         numbers = (entry.figures[text][key] for key in ("estimate", "low", "high"))
-        title = f"{text} by {entry.title}"
+        title = entry.naming(text)
         drawn.append(_chart(contents, entry.breakdown.by, title, Interval(*numbers), rounded))
     for table in _main_tables(contents):
         figures = contents.figures(contents.problem.layout_of(table))

@@ -84,11 +84,8 @@ class _Page:
         """Add each statistic of an entry."""
         for text, own in entry.figures.items():
             if self.has_room(len(own["estimate"])):
-                title = (
-                    f"{text} by {entry.title}" if entry.breakdown.by else f"{text}, {entry.title}"
-                )
                 columns = [self._column(spec, at) for at in entry.breakdown.by]
-                self._add(title, columns, [own["estimate"], own["low"], own["high"]])
+                self._add(entry.naming(text), columns, [own["estimate"], own["low"], own["high"]])
 
     def add_answers(self, answers: "pd.DataFrame") -> None:
         """Add the listed queries, as one set."""

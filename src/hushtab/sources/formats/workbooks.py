@@ -52,7 +52,7 @@ def header_of(path: Path, options: InputKeys) -> list[str]:
 
 def headings_of(path: Path, options: InputKeys) -> Headings:
     """Give the header of the first sheet that has rows: that of its table, if it has one."""
-    name, rows = next((sheet for sheet in _sheets(path, options) if sheet[1]), ("", []))
+    name, rows = next((sheet for sheet in sheets_in(path, options) if sheet[1]), ("", []))
     top = [[as_text(cell) for cell in row] for row in rows[options.skip :][: grids.HEADER_SEARCH]]
     if not top or options.header_rows is not None:
         return _header(rows, [], options)[0]
@@ -84,7 +84,7 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
 
 
 def _sheet_with(path: Path, fields: list[str], options: InputKeys) -> _Sheet:
-    sheets = [_Sheet(*own, *_header(own[1], fields, options)) for own in _sheets(path, options)]
+    sheets = [_Sheet(*own, *_header(own[1], fields, options)) for own in sheets_in(path, options)]
     sheets = [own for own in sheets if own.rows] or sheets
     best = max(sheets, key=lambda own: (own.headings.count_named(fields), -own.first))
     names = set(best.headings.top) - {""}
@@ -151,7 +151,7 @@ def _serial(counts_from_1904: bool, number: float, period: Period) -> datetime.d
     return calendar.of_serial(number + 1462 * counts_from_1904) or number
 
 
-def _sheets(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
+def sheets_in(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
     """Yield the sheet that the spec names, or else every visible one."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 

@@ -1,0 +1,1 @@
+"""The confidential pack that a review board reads beside a release."""

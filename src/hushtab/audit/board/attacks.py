@@ -1,0 +1,164 @@
+"""A review's audits: each runs on the exact data, and then on the release."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hushtab.audit.inputs import MissingExtraError, imported
+from hushtab.audit.readers.people import People
+from hushtab.audit.readers.published import Published, no_tables, of_contents
+from hushtab.audit.reconstruction.column import column_risk
+from hushtab.audit.reconstruction.records import records_risk
+from hushtab.audit.results.risk import Risk
+from hushtab.audit.seeds import generator
+from hushtab.audit.tracing.amounts import exact_figures, figures_in, has_figures
+from hushtab.audit.tracing.tabular import Groups, rows_risk, tables_risk
+from hushtab.mechanisms import kind_named
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.synthesis.records import records_of
+from hushtab.sources.engines import local
+from hushtab.sources.levels.coded import Coded
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.sql.row_rules import row_rule
+from hushtab.spec.workload import scored_tables
+from hushtab.workflows import releasing
+
+Pair = tuple[Risk, Risk]  # on the exact data, and on the release
+
+_MOST_PEOPLE = 2_000_000
+_MOST_SYNTHETIC_CELLS = 1_000_000
+_NOT_FOR_COUNTS = ("measures", "survey", "queries", "input", "models")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The column of small areas and the secret one, if they were named, and the time for areas."""
+
+    area: str | None
+    secret: str | None
+    seconds: float
+
+
+def audits_of(
+    contents: ReleaseData, people: People, others: People | None, wanted: Wanted
+) -> tuple[list[Pair], list[str]]:
+    """Run each audit that applies, and give notes on how."""
+    notes = []
+    if others is None:
+        members, rest = people.halves("trial half", _MOST_PEOPLE)
+        groups = Groups(members, *rest.halves("control and reference"), is_random=True)
+        notes.append(
+            "No control group was given. So the membership and secret-column tests use a trial "
+            "release of a random half of the people, which was not kept. The rest are the control."
+        )
+    else:
+        groups = Groups.of(people, others, None)
+    of_statistics = [_on_statistics(contents, groups)] if has_figures(contents.spec) else []
+    plain = _counts_alone(contents)
+    if contents.spec.tabulations:
+        contents = _trial(plain, contents, people)
+        notes.append(
+            "The tests of tables, secrets, rows and records attack counts. They use a trial "
+            "release of the plain counts behind every table and statistic, with the whole budget."
+        )
+    studied = _trial(plain, contents, groups.members) if groups.is_random else contents
+    found = _on_counts(studied, groups, wanted.secret) + of_statistics
+    if wanted.area is None:
+        notes.append("Records were not reconstructed. To try that, name the column of small areas.")
+        return found, notes
+    try:
+        imported("ortools", "audit")
+    except MissingExtraError as error:
+        return found, [*notes, f"Records were not reconstructed. {error}"]
+
+    def records(seen: Published) -> Risk:
+        return records_risk(seen, people, others, wanted.area, wanted.seconds / 2)
+
+    return [*found, _both(contents, people, records)], notes
+
+
+def has_quick_rows(contents: ReleaseData) -> bool:
+    """Say whether a release can make synthetic rows in good time."""
+    is_small = contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
+    return is_small or kind_named(contents.mechanism).is_model
+
+
+def _both(contents: ReleaseData, people: People, test: Callable[[Published], Risk]) -> Pair:
+    seen = of_contents(contents)
+    return test(seen.exactly_of(people)), test(seen)
+
+
+def _on_counts(contents: ReleaseData, groups: Groups, secret: str | None) -> list[Pair]:
+    """Attack the tables, then a secret column, and then the synthetic rows."""
+    members = groups.members
+    tests: list[Callable[[Published], Risk]] = [lambda seen: tables_risk(seen, groups)]
+    if column := secret or _last_yes_no_column(contents):
+        terms = members, groups.control, column, groups.is_random
+        tests.append(lambda seen: column_risk(seen, *terms))
+    found = [_both(contents, members, test) for test in tests]
+    if has_quick_rows(contents):
+        records = records_of(contents, members.rows)
+        rows = records.codes.repeat(records.weights, axis=1)
+        made = generator("order of synthetic rows").permutation(rows, axis=1)
+        exact = rows_risk(contents.spec, members.codes, groups, None)
+        found.append((exact, rows_risk(contents.spec, made, groups, contents.guarantee)))
+    return found
+
+
+def _on_statistics(contents: ReleaseData, groups: Groups) -> Pair:
+    if groups.is_random:
+        contents = _trial(contents.stated, contents, groups.members)
+    seen = no_tables(contents)
+    exact = tables_risk(
+        replace(seen, guarantee=None), groups, exact_figures(seen.spec, groups.members)
+    )
+    return exact, tables_risk(seen, groups, figures_in(contents))
+
+
+def _last_yes_no_column(contents: ReleaseData) -> str | None:
+    used = set(scored_tables(contents.spec).tables.ravel().tolist())
+    names = [c.name for at, c in enumerate(contents.spec.columns) if c.size == 2 and at in used]
+    return names[-1] if names else None
+
+
+def _trial(spec: Spec, contents: ReleaseData, people: People) -> ReleaseData:
+    """Release from these people, by the mechanism that made `contents`."""
+    checked = checked_spec_of(spec)
+    amounts = people.amounts if checked.amounts else np.empty((0, people.rows))
+    rows = local.rows_from(checked, Coded(people.codes, amounts))
+    name = None if "auto" in contents.outcome.facts and checked.statements else contents.mechanism
+    return releasing.trial(releasing.scheduled(spec, name), rows).main
+
+
+def _counts_alone(contents: ReleaseData) -> Spec:
+    """Give a spec of plain counts, by the columns of every table and statistic."""
+    spec = contents.spec
+    if not spec.amounts and not spec.tabulations and not spec.entity:
+        return contents.stated
+    keys = {k: v for k, v in contents.stated.to_dict().items() if k not in _NOT_FOR_COUNTS}
+    keys["columns"] = {name: _by_level(own) for name, own in keys.get("columns", {}).items()}
+    keys["impossible"] = [
+        own for own in keys.get("impossible", []) if not _uses_measures(own, spec)
+    ]
+    layout = scored_tables(spec)
+    tables = [*map(layout.axes_of, range(len(layout))), *(own.by for own in spec.tabulations)]
+    keys["tables"] = [{"by": spec.names(by)} for by in dict.fromkeys(tables)]
+    if not keys.get("columns") and not spec.hierarchy:
+        keys["columns"] = {spec.columns[0].name: {"values": ["all"]}}
+    if not spec.privacy.has_budget:
+        unit = {k: v for k, v in keys["privacy"].items() if k != "delta"}
+        keys["privacy"] = unit | {"rho": float(contents.budget.rho)}
+    return Spec.from_dict(keys)
+
+
+def _by_level(column: dict[str, Any]) -> dict[str, Any]:
+    """Give a column's keys, so that its own values are not asked for."""
+    return column | {"shape": False} if "shape" in column or "bands" in column else column
+
+
+def _uses_measures(rule: dict[str, Any], spec: CheckedSpec) -> bool:
+    sql = rule.get("sql")
+    return sql is not None and bool(row_rule("", sql, spec.columns, spec.measures).amounts)

@@ -1,0 +1,87 @@
+"""A release's true errors: of each table, statistic and query."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hushtab.cells.layout import Layout
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.querying import listed_answers
+from hushtab.sources.engines.rows import Rows
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.text import table_title
+from hushtab.spec.workload import scored_tables
+from hushtab.workflows.releasing import without_noise
+from hushtab.workflows.truth import ExactStatistics
+
+
+@dataclass(frozen=True, eq=False)
+class TrueErrors:
+    """One row for each table, and an entry for each statistic and each query."""
+
+    tables: pd.DataFrame
+    statistics: list[dict[str, Any]]
+    queries: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, part: ReleaseData, view: CheckedSpec, rows: Rows) -> "TrueErrors":
+        """Score one entity's part of a release."""
+        layout = scored_tables(part.spec)
+        exact = ExactStatistics(view, rows.batches(with_beyond=True) if view.tabulations else ())
+        true = rows.totals(layout) if view.weight is None else exact.counts(layout)
+        statistics = exact.errors_of(part) if view.tabulations else []
+        return cls(_of_tables(part, layout, true), statistics, _of_queries(part, rows))
+
+    def __add__(self, other: "TrueErrors") -> "TrueErrors":
+        tables = pd.concat([self.tables, other.tables], ignore_index=True)
+        return TrueErrors(tables, self.statistics + other.statistics, self.queries + other.queries)
+
+
+def _of_queries(part: ReleaseData, rows: Rows) -> list[dict[str, Any]]:
+    if not part.spec.queries:
+        return []
+    true = listed_answers(without_noise(part.stated, rows), arranged=False)["count"].round(3)
+    answers = (
+        listed_answers(part, arranged=False)[: len(true)]
+        .assign(true=true)
+        .dropna(subset=["count", "true"])
+    )
+    found = []
+    for name, own in answers.groupby("query", sort=False):
+        errors, slack = (own["count"] - own["true"]).abs(), 1e-3 + 1e-6 * own["true"].abs()
+        covered = (own["low"] - slack <= own["true"]) & (own["true"] <= own["high"] + slack)
+        found.append(
+            {
+                "query": name,
+                "groups": len(own),
+                "rmse": float(np.sqrt((errors**2).mean())),
+                "worst": float(errors.max()),
+                "size": float(own["true"].abs().mean()),
+                "coverage": None if own["low"].isna().any() else float(covered.mean()),
+            }
+        )
+    return found
+
+
+def _of_tables(contents: ReleaseData, layout: Layout, true: np.ndarray) -> pd.DataFrame:
+    figures = contents.figures(layout)
+    errors = np.abs(figures["count"] - true)
+    starts = layout.offsets[:-1]
+    cells = layout.table_cells
+    covered = np.where(
+        np.isnan(figures["low"]), np.nan, (figures["low"] <= true) & (true <= figures["high"])
+    )
+    return pd.DataFrame(
+        {
+            "table": [
+                table_title(contents.spec.names(layout.axes_of(t))) for t in range(len(layout))
+            ],
+            "cells": cells,
+            "rmse": np.sqrt(np.add.reduceat(errors**2.0, starts) / cells),
+            "worst": np.maximum.reduceat(errors, starts),
+            "l1": np.add.reduceat(errors, starts) / max(true.sum() / len(layout), 1e-300),
+            "coverage": np.add.reduceat(covered, starts) / cells,
+        }
+    )

@@ -1,0 +1,177 @@
+"""The review pack: one verdict, the true errors, and audits beside those of the exact data."""
+
+import json
+import os
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from hushtab.audit.board import verdict
+from hushtab.audit.board.attacks import Pair, Wanted, audits_of, has_quick_rows
+from hushtab.audit.board.errors import TrueErrors
+from hushtab.audit.readers.behind_release import for_reading, require_same_data
+from hushtab.audit.readers.people import People, people_of
+from hushtab.audit.results import page
+from hushtab.audit.usefulness.comparing import utility_of
+from hushtab.audit.usefulness.result import Utility
+from hushtab.errors import DataError, HushtabError
+from hushtab.releases import estimates
+from hushtab.releases.output import accuracy, report
+from hushtab.releases.publication import Publication
+from hushtab.releases.querying import all_answers
+from hushtab.releases.release import Release, load
+from hushtab.sources.engines import local
+from hushtab.sources.engines.rows import Rows
+from hushtab.sources.levels.report import ReadReport
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.support import pages, progress
+from hushtab.support.atomic import new_folder
+from hushtab.support.words import rounded
+
+_FEWEST_PEOPLE = 8
+_MOST_LISTED = 25
+_MOST_QUERIES = 1000
+
+
+def review(
+    release: Release | str | os.PathLike[str],
+    data: Any,
+    folder: str | os.PathLike[str],
+    *,
+    spec: Spec | None = None,
+    control: Any = None,
+    area: str | None = None,
+    secret: str | None = None,
+    seconds: float = 300.0,
+) -> dict[str, Any]:
+    """Write a confidential folder for the review board, and return what its review.json holds.
+
+    `spec` is needed only for its [input], which a release does not store. Without `control`, the
+    membership tests run on a trial release of a random half of the data.
+    """
+    publication = (release if isinstance(release, Release) else load(release))._publication
+    checked = checked_spec_of(for_reading(publication, spec))
+    main = publication.main
+    main.spec.table([name for name in (area, secret) if name is not None])
+    views = {view.entity: view for view in checked.views}
+    with progress.shown(), new_folder(folder, private=True) as staging:
+        with local.opened(checked, data) as (rows, whole_reading):
+            people = People.of(views[main.spec.entity], rows.of(views[main.spec.entity]))
+            if len(people) < _FEWEST_PEOPLE:
+                causes = " ".join(whole_reading.warnings())
+                raise DataError(
+                    f"A review needs at least {_FEWEST_PEOPLE} rows, of different people. {causes}"
+                )
+            require_same_data(main, people.rows)
+            parts = publication.parts.items()
+            errors = reduce(add, (TrueErrors.of(p, views[n], rows.of(views[n])) for n, p in parts))
+            useful = _utility(publication, checked, rows)
+        others = None
+        if control is not None:
+            others = people_of(checked, control, "control", entity=main.spec.entity)
+        audits, notes = audits_of(main, people, others, Wanted(area, secret, seconds))
+        reading = whole_reading.by_entity[main.spec.entity]
+        if checked.linked:
+            notes.append(f'The audits attack the tables of "{main.spec.entity}".')
+        if reading.over_limit:
+            notes.append("The row limit chose its rows afresh, so the errors include that chance.")
+        document = _document(publication, reading, errors, audits)
+        document |= {"people": len(people), "notes": notes, "utility": useful and useful.to_dict()}
+        if useful is not None:
+            (staging / "utility.html").write_text(useful._page(), encoding="utf-8")
+        html = _page(publication, document, whole_reading, errors, audits)
+        (staging / "review.html").write_text(html, encoding="utf-8")
+        (staging / "review.json").write_text(json.dumps(document, indent=1) + "\n")
+        page.write_csv(errors.tables, staging / "errors.csv")
+    return document
+
+
+def _utility(publication: Publication, checked: CheckedSpec, rows: Rows) -> Utility | None:
+    """Compare synthetic rows with the real ones, if the release can make them in good time."""
+    if not all(map(has_quick_rows, publication.parts.values())):
+        return None
+    try:
+        return utility_of(publication, checked, rows)
+    except HushtabError:  # such as a release of statistics alone
+        return None
+
+
+def _checks(publication: Publication) -> list[accuracy.Check]:
+    found = []
+    if publication.spec.policy.max_relative_margin is not None:
+        entries = [estimates.published(part) for part in publication.parts.values()]
+        answers = all_answers(publication) if publication.spec.queries else None
+        found = accuracy.accuracies(publication, entries, answers)
+    return accuracy.checks(publication, found)
+
+
+def _document(
+    publication: Publication, reading: ReadReport, errors: TrueErrors, audits: list[Pair]
+) -> dict[str, Any]:
+    tables = errors.tables
+    coverage = None
+    if not tables.coverage.isna().any():
+        coverage = float(np.average(tables.coverage, weights=tables.cells))
+    checks = _checks(publication)
+    said, reasons = verdict.judged([own for _, own in audits], checks, reading, errors)
+    return {
+        "confidential": True,
+        "verdict": said,
+        "reasons": reasons,
+        "policy": [vars(check) for check in checks],
+        "rows": {
+            "read": reading.rows_read,
+            "kept": reading.kept,
+            "unusable": reading.unusable,
+            "over_limit": reading.over_limit,
+        },
+        "rmse": float(np.sqrt(np.average(tables.rmse**2, weights=tables.cells))),
+        "worst_rmse": float(tables.rmse.max()),
+        "l1": float(tables.l1.mean()),
+        "coverage": coverage,
+        "statistics": errors.statistics,
+        "queries": errors.queries,
+        "audits": [{"exact": exact.to_dict(), "release": own.to_dict()} for exact, own in audits],
+    }
+
+
+def _page(
+    publication: Publication,
+    document: dict[str, Any],
+    reading: ReadReport,
+    errors: TrueErrors,
+    audits: list[Pair],
+) -> str:
+    def percent(share: float | None) -> str:
+        return "" if share is None or np.isnan(share) else f"{share:.0%}"
+
+    def figures(own: dict[str, Any]) -> list[str]:
+        return [*(rounded(own[key]) for key in ("size", "rmse", "worst")), percent(own["coverage"])]
+
+    worst = errors.tables.sort_values("rmse", ascending=False)[:_MOST_LISTED]
+    tables = [
+        [
+            x.table,
+            f"{x.cells:,}",
+            f"{x.rmse:,.1f}",
+            f"{x.worst:,.0f}",
+            f"{x.l1:.1%}",
+            percent(x.coverage),
+        ]
+        for x in worst.itertuples()
+    ]
+    others = [
+        [f"{x['statistic']} by {x['table']}", *figures(x)] for x in errors.statistics if x["groups"]
+    ]
+    others += [[x["query"], *figures(x)] for x in errors.queries[:_MOST_QUERIES]]
+    return pages.rendered(
+        "review.html",
+        **report.overview(publication) | {"review": document, "warnings": reading.warnings()},
+        errors=tables,
+        others=others,
+        own_sections=[page.section(own, "The release") for _, own in audits],
+        exact_sections=[page.section(exact, "Exact data, not published") for exact, _ in audits],
+    )

@@ -1,0 +1,95 @@
+"""A review's one verdict, and the reasons for it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from hushtab.audit.board.errors import TrueErrors
+from hushtab.audit.results.risk import Risk
+from hushtab.releases.output.accuracy import Check
+from hushtab.sources.levels.report import ReadReport
+from hushtab.support.words import counted, rounded
+
+VERDICTS = NO_FAULT, ATTENTION, FAULT = "no fault found", "needs attention", "do not publish"
+Finding = tuple[str, str]  # a verdict, and a reason
+
+_MUCH_LOST = 0.05
+_LOW_COVERAGE = 0.85  # well below 95%, since the errors of cells are not independent
+_BY_CHANCE = 0.001
+_DROWNED = 0.5  # a table's total error, over its rows
+_WEAK = 0.5  # the share of members that the budget lets a test find, at 1% false positives
+
+
+def judged(
+    risks: Sequence[Risk], checks: Sequence[Check], reading: ReadReport, errors: TrueErrors
+) -> tuple[str, list[str]]:
+    """Give the gravest finding's verdict, and every reason, the gravest first."""
+    findings = [*_on_audits(risks), *_on_policy(checks), _on_rows(reading), *_on_errors(errors)]
+    findings.sort(key=lambda own: -VERDICTS.index(own[0]))
+    return findings[0][0], [reason for _, reason in findings]
+
+
+def _on_audits(risks: Sequence[Risk]) -> Iterator[Finding]:
+    for risk in risks:
+        if risk.verdict != "nothing found":
+            verdict = FAULT if risk.verdict == "budget refuted" else ATTENTION
+            yield verdict, f"{risk.test}: {risk.verdict}. {risk._explanation}"
+    if any(risk._drift is not None for risk in risks):
+        yield ATTENTION, "The control differs from the people in the data, so the tests are blunt."
+    if any((risk.ceiling(0.01) or 0) > _WEAK for risk in risks):
+        yield ATTENTION, "The budget is so large that it promises little, whatever the tests find."
+    if quiet := sum(risk.verdict == "nothing found" for risk in risks):
+        yield NO_FAULT, f"{quiet} of {counted(len(risks), 'attack')} on the release found nothing."
+
+
+def _on_policy(checks: Sequence[Check]) -> Iterator[Finding]:
+    for check in checks:
+        if not check.passes:
+            yield FAULT, f"It fails the policy “{check.rule}”. {check.finding}"
+    if checks and all(check.passes for check in checks):
+        yield NO_FAULT, "It meets every line of the policy."
+
+
+def _on_rows(reading: ReadReport) -> Finding:
+    verdict = ATTENTION if reading.kept < (1 - _MUCH_LOST) * reading.rows_read else NO_FAULT
+    return (
+        verdict,
+        f"{reading.kept:,} of the {reading.rows_read:,} rows that were read were counted.",
+    )
+
+
+def _on_errors(errors: TrueErrors) -> Iterator[Finding]:
+    """Judge each table, statistic and query by itself, so that no large one hides the rest."""
+    tables = errors.tables
+    worst, best = (tables.loc[at] for at in (tables.rmse.idxmax(), tables.rmse.idxmin()))
+    said = f"In “{worst.table}”, a typical count is off by {rounded(worst.rmse)}."
+    if len(tables) > 1:
+        said += f" That is the most of any table; the least is {rounded(best.rmse)}."
+    yield NO_FAULT, said
+    if drowned := list(tables.table[tables.l1 > _DROWNED]):
+        said = f"In {counted(len(drowned), 'table')}, such as “{drowned[0]}”, the errors add up to"
+        yield ATTENTION, f"{said} over half of the true counts."
+    others = {f"{own['statistic']} by {own['table']}": own for own in errors.statistics}
+    others |= {own["query"]: own for own in errors.queries}
+    if sized := {name: own for name, own in others.items() if own["size"]}:
+        name = max(sized, key=lambda name: sized[name]["rmse"] / sized[name]["size"])
+        error, size = (rounded(sized[name][key]) for key in ("rmse", "size"))
+        said = f"Of the other figures, “{name}” is the least accurate for its size:"
+        yield NO_FAULT, f"{said} it is off by about {error} in {size}."
+    covered: list[tuple[str, Any, Any]] = list(
+        zip(tables.table, tables.cells, tables.coverage, strict=True)
+    )
+    covered += [(name, own["groups"], own["coverage"]) for name, own in others.items()]
+    known = [own for own in covered if own[2] is not None and not np.isnan(own[2])]
+    missed = [
+        f"“{name}” ({share:.0%})"
+        for name, count, share in known
+        if stats.binom.cdf(round(share * count), count, _LOW_COVERAGE) * len(known) < _BY_CHANCE
+    ]
+    if missed:
+        yield ATTENTION, f"Too few true values lie in their intervals, in {', '.join(missed[:3])}."
+    elif known:
+        share = np.mean([own[2] for own in known])
+        yield NO_FAULT, f"On average, {share:.0%} of a table's true values lie in their intervals."

@@ -1,0 +1,197 @@
+"""Another tool's tables, as bounds on each cell: with totals, rounding and suppression."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hushtab.audit.readers.cross_tabs import RANGE, TOTAL, Naming, is_mark, long_frames
+from hushtab.audit.readers.people import people_of
+from hushtab.audit.readers.text_tables import BLANKS, numbers_in
+from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.errors import DataError, HushtabError
+from hushtab.releases.data import FIGURES
+from hushtab.sources.engines.inputs import paths_of
+from hushtab.sources.formats import files
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.spoken import spoken
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.schema import InputKeys
+from hushtab.spec.text import as_text, fold
+
+_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods")
+_KEPT_SECTIONS = ("columns", "geography", "nested", "input")
+_NOT_LABELS = (*FIGURES, "flag")
+_BLANK = "(blank)"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Labels as text, and each row's `count`, or else its `low` and any `high`, and `stderr`.
+
+    A table of totals need not list every cell. Elsewhere a cell that is not listed is empty.
+    """
+
+    name: str
+    rows: pd.DataFrame
+    is_of_totals: bool
+
+    @property
+    def by(self) -> list[str]:
+        return [own for own in self.rows if own not in _NOT_LABELS]
+
+
+class Source:
+    """The private data, and what a spec says of how to read it."""
+
+    def __init__(self, data: Any, spec: Spec | None) -> None:
+        self._data = data
+        self._keys: dict[str, Any] = {"privacy": {"rho": 1}, "columns": {}}
+        self._columns: dict[str, Column] = {}
+        self._options = InputKeys()
+        if spec is None:
+            return
+        checked, keys = checked_spec_of(spec), spec.to_dict()
+        if checked.linked:
+            raise HushtabError("To audit another tool's tables, give a spec with no [entities].")
+        self._options = checked.input
+        kept = ("input",) if checked.has_open_levels else _KEPT_SECTIONS
+        self._keys |= {key: keys[key] for key in kept if key in keys}
+        self._columns = {} if checked.has_open_levels else {c.name: c for c in checked.columns}
+        if checked.privacy.unit is not None:  # the other tool counted every row
+            self._keys["privacy"] |= {"unit": keys["privacy"]["unit"], "max_rows": 10**6}
+
+    def naming(self) -> Naming:
+        """Give the means to find which column some labels are levels of."""
+        return Naming({fold(own): own for own in [*self._fields(), *self._columns]}, self._holding)
+
+    def _fields(self) -> list[str]:
+        if (paths := paths_of(self._data)) is None:
+            return [
+                *map(
+                    str,
+                    getattr(self._data, "column_names", None) or getattr(self._data, "columns", ()),
+                )
+            ]
+        with suppress(DataError):  # such as a database. Reading it will say what else is wrong
+            return [own for own in files.header_of(files.paths_in(paths)[0], self._options) if own]
+        return []
+
+    def _holding(self, levels: Sequence[str]) -> list[str]:
+        """List the columns that have no other values, or else those that have the fewest."""
+        declared = [
+            n for n, own in self._columns.items() if set(map(fold, levels)) <= {*_numbers(own)}
+        ]
+        names = list(dict.fromkeys(self._fields()))
+        if declared or not names or not levels:
+            return declared
+        columns = {name: {"values": list(levels), "other": _BLANK} for name in names}
+        keys = {"privacy": {"rho": 1}, "input": self._keys.get("input", {}), "columns": columns}
+        spec = checked_spec_of(Spec(keys | {"tables": [{"all": 0}]}, _source="The tables"))
+        codes = people_of(spec, self._data, "data").codes
+        used = [
+            len(np.unique(own[own < len(levels)])) * np.mean(own < len(levels)) for own in codes
+        ]
+        return [name for name, own in zip(names, used, strict=True) if own and own == max(used)]
+
+    def spec_for(self, tables: list[Table]) -> CheckedSpec:
+        """Make a spec that has the tables' columns. Its budget means nothing."""
+        levels: dict[str, dict[str, None]] = {}
+        for table in tables:
+            for name in (own for own in table.by if own not in self._columns):
+                levels.setdefault(name, {}).update(dict.fromkeys(table.rows[name]))
+        if not any(table.by for table in tables):
+            raise DataError("No table has a column of labels.")
+        columns = {
+            name: {"values": [x for x in own if x]} | ({"other": _BLANK} if "" in own else {})
+            for name, own in levels.items()
+        }
+        keys = self._keys | {"columns": self._keys["columns"] | columns, "tables": [{"all": 0}]}
+        return checked_spec_of(Spec(keys, _source="The tables"))
+
+
+def tables_in(given: Any, source: Source) -> list[Table]:
+    """Read files, a folder of them, or frames. Totals become tables of their own."""
+    if isinstance(given, str | os.PathLike) and Path(given).is_dir():
+        given = sorted(own for own in Path(given).iterdir() if own.suffix.lower() in _SUFFIXES)
+    naming = source.naming()
+    tables: list[Table] = []
+    for number, table in enumerate(given if isinstance(given, list | tuple) else [given], 1):
+        title = f"Table {number}" if isinstance(table, pd.DataFrame) else str(table)
+        for name, frame in long_frames(table, title, naming):
+            known = {
+                own: naming.fields.get(fold(own), own) for own in frame if own not in _NOT_LABELS
+            }
+            tables += _without_totals(name, _counts(frame, name).rename(columns=known))
+    return tables
+
+
+def _counts(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    labels = frame[[own for own in frame if own not in _NOT_LABELS]]
+    stated = frame["count"].map(fold).str.extract(rf"^{RANGE.pattern}$")
+    high = stated["high"].astype(float) - (stated["sign"] == "<")
+    is_hidden = high.notna() | frame["count"].map(is_mark)
+    frame.loc[is_hidden, "count"] = ""
+    stderr = numbers_in(frame[["stderr"]], name)[:, 0] if "stderr" in frame else 0
+    counts = numbers_in(frame[["count"]], name, BLANKS)[:, 0]
+    is_note = (labels == "").any(axis=1) & np.isnan(counts) & ~is_hidden  # such as a footnote
+    low = stated["low"].astype(float).fillna(0)
+    return labels.assign(count=counts, low=low, high=high, stderr=np.nan_to_num(stderr))[~is_note]
+
+
+def _without_totals(name: str, rows: pd.DataFrame) -> Iterator[Table]:
+    """Split a table by which of its labels are totals. Of two such words, the longer is one."""
+    by = Table(name, rows, False).by
+    is_total = {}
+    for column in by:
+        words = [own for own in rows[column].unique() if TOTAL.fullmatch(fold(own))]
+        longer = [own for own in words if "(all levels)" in own]
+        is_total[column] = rows[column].isin([max(longer, key=len)] if longer else words)
+    kinds = pd.DataFrame(is_total, rows.index)
+    for kind, own in rows.groupby([kinds[c] for c in by], sort=True) if by else [((), rows)]:
+        summed = [column for column, flag in zip(by, kind, strict=True) if flag]
+        table = Table(name, own.drop(columns=summed), bool(summed))
+        if len(own) > 1 and (not table.by or own.duplicated(table.by).any()):
+            raise DataError(
+                f"{name} lists one cell twice. Remove the repeat, or add the missing label."
+            )
+        yield table
+
+
+def _numbers(column: Column) -> dict[str, int]:
+    """Give the number of the level behind each way to write one."""
+    numbers = {"": column.size - 1} if column.other else {}
+    numbers |= {fold(as_text(value)): at for at, value in enumerate(column.values)}
+    numbers |= {fold(spoken(column, at)): at for at in range(column.size)}
+    return numbers | {fold(as_text(level)): at for at, level in enumerate(column.levels)}
+
+
+def bounds_of(
+    spec: CheckedSpec, tables: list[Table], suppressed_below: int | None
+) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Give the layout, and each cell's least and most count, variance, and if it is suppressed."""
+    layout = Layout(plain_axes(spec.sizes), padded([spec.table(own.by) for own in tables]))
+    low, high, variances = np.zeros((3, layout.cells))
+    is_suppressed = np.zeros(layout.cells, bool)
+    for at, table in enumerate(tables):
+        rows = table.rows
+        cells = np.zeros(len(rows), np.int64)
+        for column in (spec.columns[spec.positions[name]] for name in table.by):
+            levels = rows[column.name].map(fold).map(_numbers(column))
+            if levels.isna().any():
+                odd = rows[column.name][levels.isna()].iloc[0]
+                raise DataError(f'{table.name} has "{odd}", which is no level of "{column.name}".')
+            cells = cells * column.size + levels.to_numpy(np.int64)
+        layout.cut(high, at)[...] = np.inf if table.is_of_totals else 0
+        cells += layout.offsets[at]
+        hidden = rows["high"].fillna(np.inf if suppressed_below is None else suppressed_below - 1)
+        low[cells], high[cells] = rows["count"].fillna(rows["low"]), rows["count"].fillna(hidden)
+        variances[cells] = rows["stderr"] ** 2
+        is_suppressed[cells] = rows["count"].isna()
+    return layout, low, high, variances, is_suppressed

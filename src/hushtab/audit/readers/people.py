@@ -1,0 +1,101 @@
+"""The people in an audit. One person, or household, may have several rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hushtab.audit.seeds import generator
+from hushtab.errors import DataError
+from hushtab.sources.engines import local
+from hushtab.sources.engines.rows import Rows
+from hushtab.sources.levels.coded import Coded, code_type
+from hushtab.spec.checked import CheckedSpec
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """Rows as codes[column, row] and amounts[number, row]. Row r is of person `units[r]`."""
+
+    codes: np.ndarray
+    amounts: np.ndarray
+    units: np.ndarray
+
+    @classmethod
+    def of_codes(cls, codes: np.ndarray) -> "People":
+        """Take each row to be a person."""
+        return cls(codes, np.empty((0, codes.shape[1])), np.arange(codes.shape[1]))
+
+    @classmethod
+    def of(cls, spec: CheckedSpec, rows: Rows) -> "People":
+        """Take the rows that a release would count. A line with a frequency is repeated."""
+        codes = [np.empty((len(spec.columns), 0), code_type(spec))]
+        amounts, units, start = [np.empty((len(spec.amounts), 0))], [np.empty(0, int)], 0
+        for batch in rows.batches():
+            if spec.has_frequency:
+                batch = batch.take(np.arange(len(batch)).repeat(batch.amounts[-1].astype(int)))
+                batch.amounts[-1] = 1
+            own = np.arange(len(batch)) if batch.units is None else batch.units
+            codes.append(batch.codes)
+            amounts.append(batch.amounts)
+            units.append(start + np.unique(own, return_inverse=True)[1])
+            start = max(start, int(units[-1].max(initial=-1)) + 1)
+        return cls(np.hstack(codes), np.hstack(amounts), np.hstack(units))
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.bincount(self.units)
+
+    @property
+    def rows(self) -> int:
+        """Count the rows."""
+        return len(self.units)
+
+    @property
+    def coded(self) -> Coded:
+        """Give the rows in the form that engines hold."""
+        return Coded(self.codes, self.amounts, units=self.units)
+
+    def only(self, people: np.ndarray) -> "People":
+        """Keep these people, and number them in this order."""
+        number = np.full(len(self), -1)
+        number[people] = np.arange(len(people))
+        rows = np.flatnonzero(number[self.units] >= 0)
+        rows = rows[np.argsort(number[self.units[rows]], kind="stable")]
+        return People(
+            self.codes.take(rows, 1), self.amounts.take(rows, 1), number[self.units[rows]]
+        )
+
+    def halves(self, purpose: str, most: int | None = None) -> tuple["People", "People"]:
+        """Deal the people at random into two groups, of at most this many each."""
+        order = generator(purpose).permutation(len(self))
+        return self.only(order[::2][:most]), self.only(order[1::2][:most])
+
+    def one_row_each(self) -> np.ndarray:
+        """Give the codes of each person's first row."""
+        return self.codes[:, np.unique(self.units, return_index=True)[1]]
+
+    def totals(self, scores: Any) -> np.ndarray:
+        """Add up each person's rows' scores."""
+        return np.bincount(self.units, scores)
+
+    def means(self, scores: Any) -> np.ndarray:
+        """Average each person's rows' scores."""
+        return self.totals(scores) / self._sizes
+
+
+def people_of(
+    spec: CheckedSpec, data: Any, name: str, strict: bool = False, entity: str | None = None
+) -> People:
+    """Read one entity's rows, by default the last's. `strict` refuses a value with no level."""
+    view = next((own for own in spec.views if own.entity == entity), spec.views[-1])
+    with local.opened(spec, data) as (rows, report):
+        people = People.of(view, rows.of(view))
+    if not people.rows or (report.without_level and strict):
+        causes = " ".join(report.warnings()).split(" To keep them")[0]
+        raise DataError(f"The {name} and the tables have mismatched labels, or no rows. {causes}")
+    return people

@@ -1,0 +1,141 @@
+"""Suppressed cells that the totals and the other tables give away.
+
+Tables must agree wherever they share a marginal. A cell is given away if linear programming leaves
+it only one whole number.
+"""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, sparse
+
+from hushtab.audit.readers.published import Published
+from hushtab.errors import DataError
+from hushtab.spec.text import as_text, table_title
+from hushtab.support import progress
+
+_SLACK = 1e-6
+_INFEASIBLE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class GivenAway:
+    """The tables with those cells filled in, a list of them, and how many were never tried."""
+
+    tables: Published
+    cells: pd.DataFrame
+    untried: int = 0
+
+
+def given_away(seen: Published, seconds: float) -> GivenAway:
+    """Bound each suppressed cell, for at most this long."""
+    if seen.suppressed is None or not seen.suppressed.any() or seen.noise.any():
+        return GivenAway(seen, _listed(seen, np.empty(0, int)))
+    deadline = time.monotonic() + seconds
+    low, high = seen.low.copy(), seen.high.copy()
+    untried = 0
+    with progress.step("Bounding suppressed cells", int(seen.suppressed.sum())) as advance:
+        for cells, matrix, sums in _systems(seen):
+            system = _System(matrix, sums, low[cells], high[cells])
+            for at in np.flatnonzero(seen.suppressed[cells]).tolist():
+                if time.monotonic() > deadline:
+                    untried += 1
+                elif (count := system.only_value(at)) is not None:
+                    low[cells[at]] = high[cells[at]] = count
+                advance(1)
+    filled = replace(seen, low=low, high=high)
+    return GivenAway(
+        filled, _listed(filled, np.flatnonzero(seen.suppressed & (low == high))), untried
+    )
+
+
+def _systems(seen: Published) -> Iterator[tuple[np.ndarray, sparse.csr_array, np.ndarray]]:
+    """Yield each group of uncertain cells that equations tie together, and those equations."""
+    equations = _agreement(seen)
+    is_open = seen.low < seen.high
+    sums = -(equations @ np.where(is_open, 0, seen.low))
+    cells = np.flatnonzero(is_open)
+    equations = equations[:, cells]
+    graph = sparse.block_array([[None, equations], [equations.T, None]])
+    labels = sparse.csgraph.connected_components(abs(graph), directed=False)[1]
+    order = np.argsort(labels, kind="stable")
+    for group in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        rows, columns = group[group < len(sums)], group[group >= len(sums)] - len(sums)
+        if len(rows) and len(columns):
+            yield cells[columns], equations[rows][:, columns], sums[rows]
+
+
+def _agreement(seen: Published) -> sparse.csr_array:
+    """Give the differences between tables' shared marginals, which must all be zero."""
+    layout = seen.layout
+    tables = [frozenset(layout.axes_of(at)) for at in range(len(layout))]
+    blocks = [sparse.csr_array((1, layout.cells))]
+    for shared in sorted({tuple(sorted(a & b)) for a, b in combinations(tables, 2)}):
+        marginals = [
+            _summing(seen, at, shared) for at, own in enumerate(tables) if own >= {*shared}
+        ]
+        marginals.sort(key=lambda own: own.nnz)
+        blocks += [other - marginals[0] for other in marginals[1:]]
+    return sparse.vstack(blocks, format="csr")
+
+
+def _summing(seen: Published, table: int, shared: tuple[int, ...]) -> sparse.csr_array:
+    layout, sizes = seen.layout, seen.spec.sizes
+    axes, cells = layout.axes_of(table), np.arange(layout.table_cells[table])
+    levels = np.unravel_index(cells, [sizes[at] for at in axes]) if axes else ()
+    rows, count = np.zeros(len(cells), np.int64), 1
+    for column in shared:
+        rows, count = rows * sizes[column] + levels[axes.index(column)], count * sizes[column]
+    entries = np.ones(len(cells)), (rows, cells + layout.offsets[table])
+    return sparse.csr_array(entries, (count, layout.cells))
+
+
+class _System:
+    """Equations on some cells, and the least and most that each has had in any solution so far."""
+
+    def __init__(
+        self, matrix: sparse.csr_array, sums: np.ndarray, low: np.ndarray, high: np.ndarray
+    ) -> None:
+        self._problem = {"A_eq": matrix, "b_eq": sums, "bounds": np.column_stack([low, high])}
+        self._least, self._most = np.full(len(low), np.inf), np.full(len(low), -np.inf)
+
+    def only_value(self, at: int) -> int | None:
+        """Give a cell's value, if there is just one that it can have."""
+        for sign in (1, -1):
+            if self._has_room(at):
+                return None
+            found = optimize.linprog(sign * (np.arange(len(self._least)) == at), **self._problem)
+            if found.status == _INFEASIBLE:
+                raise DataError(
+                    "The tables contradict each other: no counts give all their totals. If they "
+                    "are rounded or noisy, say so with `rounded` or `noise`. If larger cells were "
+                    "suppressed too, leave out `suppressed_below`."
+                )
+            if not found.success:  # it has no upper bound
+                return None
+            self._least, self._most = (
+                np.minimum(self._least, found.x),
+                np.maximum(self._most, found.x),
+            )
+        return None if self._has_room(at) else int(np.floor(self._most[at] + _SLACK))
+
+    def _has_room(self, at: int) -> bool:
+        return bool(np.floor(self._most[at] + _SLACK) > np.ceil(self._least[at] - _SLACK))
+
+
+def _listed(seen: Published, cells: np.ndarray) -> pd.DataFrame:
+    layout, rows = seen.layout, []
+    for cell in cells.tolist():
+        table = int(np.searchsorted(layout.offsets, cell, "right")) - 1
+        columns = [seen.spec.columns[at] for at in layout.axes_of(table)]
+        levels = np.unravel_index(cell - layout.offsets[table], [own.size for own in columns])
+        labels = (
+            f"{c.name} = {as_text(c.levels[at])}" for c, at in zip(columns, levels, strict=True)
+        )
+        title = table_title(tuple(own.name for own in columns))
+        rows.append((title, ", ".join(labels) or title, int(seen.low[cell])))
+    return pd.DataFrame(rows, columns=["table", "cell", "count"]).drop_duplicates(ignore_index=True)
