@@ -54,3 +54,36 @@ def test_the_command_keeps_the_pack_out_of_the_release(tmp_path):
     assert list(pd.read_csv(tmp_path / "p/errors.csv"))[:3] == ["table", "cells", "rmse"]
     with pytest.raises(hushtab.HushtabError, match="not the one"):
         audit.review(tmp_path / "r", PEOPLE, tmp_path / "q", spec=spec_of(SIZES))
+
+
+@pytest.mark.slow
+def test_the_review_counts_people_and_opens_with_one_verdict(tmp_path, seeded_noise):
+    people = PEOPLE[:400].assign(id=np.arange(400), pay=np.arange(400) % 50)
+    data = pd.concat([people] * 3)
+    spec = spec_of(
+        SIZES,
+        [{"all": 1}, {"by": ["c1"], "statistics": ["mean(pay)"]}],
+        {"rho": 0.2, "unit": "id", "max_rows": 3},
+        measures={"pay": {"min": 0, "max": 50}},
+        queries=[{"name": "Some", "sql": "SELECT COUNT(*) FROM data WHERE c1 = 0"}],
+        policy={"max_relative_margin": 0.001},
+    )
+    out = hushtab.release(spec, data)
+    found = audit.review(out, data, tmp_path / "p")
+    assert (found["people"], found["rows"]["kept"]) == (400, 1200)
+    assert {(a["release"]["members"], a["release"]["control"]) for a in found["audits"]} == {
+        (200, 100)
+    }
+    assert "Membership from statistics" in [a["release"]["test"] for a in found["audits"]]
+    assert (found["verdict"], "fails the policy" in found["reasons"][0]) == ("do not publish", True)
+    error = abs(out.answers()["count"][0] - (data.c1 == 0).sum())
+    assert found["queries"][0]["rmse"] == pytest.approx(error, abs=0.01)
+    assert found["worst_rmse"] == pytest.approx(pd.read_csv(tmp_path / "p/errors.csv").rmse.max())
+
+
+def test_the_most_exposed_records_are_right_ones(seeded_noise):
+    out = hushtab.release(SPEC, PEOPLE[:300], "optimal")
+    risk = audit.reconstruct_records(out, PEOPLE[:300], area="c0", seconds=20)
+    assert (risk.exposed().correct == 0).any()
+    assert risk.exposed().correct.gt(0).is_monotonic_decreasing
+    assert risk._page_content().lists["Most exposed"].correct.gt(0).all()

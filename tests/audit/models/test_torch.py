@@ -35,7 +35,35 @@ def test_dp_sgd(method, epsilon, fault, trainers):
     train = trainers.dp_sgd(epsilon, fault, steps=5 if method == "poisoning" else 20)
     claim = {"epsilon": epsilon, "delta": 1e-5}
     risk = audit.training(train, digits(200), claim, method, seed=0)
-    assert (risk.verdict == "budget refuted") if fault else (0 < risk.epsilon < 8)
+    assert risk.verdict == ("budget refuted" if fault else "inconclusive")
+    assert fault or 0 < risk.epsilon < 8
+
+
+CLAIM = {"epsilon": 1, "delta": 1e-5}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("fault", [None, "noise", "none of it"])
+@pytest.mark.parametrize("seed", range(2))
+def test_ordinary_faults_with_mini_batches(fault, seed, trainers, torch):
+    torch.manual_seed(seed)
+    x, y = load_digits(return_X_y=True)
+    x = x[:, 20:32] if fault == "none of it" else x  # too few features to memorise much
+    risk = audit.training(trainers.mini_batch(fault=fault, epochs=4), (x / 16, y), CLAIM, seed=seed)
+    assert (risk.verdict == "budget refuted") == bool(fault)
+
+
+def test_steps_are_no_evidence_if_noise_is_added_after_them(trainers, torch):
+    def train(x, y):
+        model = trainers.mini_batch(fault="none of it", epochs=2)(x, y)
+        with torch.no_grad():
+            for weights in model.parameters():
+                weights += 1e6 * torch.randn_like(weights)
+        return model
+
+    torch.manual_seed(0)
+    x, y = load_digits(return_X_y=True)
+    assert audit.training(train, (x[:, 20:32] / 16, y), CLAIM, seed=0).verdict == "nothing found"
 
 
 def test_a_module_and_its_training_function(torch):

@@ -167,7 +167,7 @@ def test_a_secret_column_and_membership_from_tables(seeded_noise):
         (lambda t: t.drop(columns="count"), 'no column "count"'),
         (lambda t: pd.concat([t, t]), "one cell twice"),
         (lambda t: t.assign(count="many"), '"many", which is not a number'),
-        (lambda t: t.assign(c1=t.c1.replace({0: "Total"})), 'labelled "Total"'),
+        (lambda t: t.assign(c1=t.c1.replace({0: "Total"})), "contradict each other"),
     ],
 )
 def test_bad_tables(change, said):

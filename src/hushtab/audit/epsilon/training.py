@@ -30,8 +30,8 @@ def training(
     """Test the `budget` claimed for `train(X, y)`, which returns a classifier.
 
     "one-run" trains once, with a random half of the `canaries`. In PyTorch it also watches each
-    step, and in Opacus it adds as many gradient canaries. "poisoning" trains `trials` times with one
-    canary that clipping cannot mute (Jagielski, Ullman and Oprea), and as often without it.
+    step, and in Opacus it adds as many gradient canaries. "poisoning" trains `trials` times with
+    one canary that clipping cannot mute (Jagielski, Ullman and Oprea), and as often without it.
     """
     require_choice("method", method, ("one-run", "poisoning"))
     trainer = _CanaryTrainer(train, data)

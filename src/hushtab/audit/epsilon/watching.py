@@ -3,10 +3,10 @@
 Each watcher is a context. It does nothing unless the training turns out to be of its kind.
 """
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 from unittest import mock
 
@@ -36,12 +36,10 @@ class GradientCanaries:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Take part in each step of the first of Opacus's optimizers to run."""
-        optimizers = None
-        with suppress(ImportError):
-            optimizers = import_module("opacus.optimizers") if "torch" in sys.modules else None
-        if optimizers is None:
+        if find_spec("opacus") is None:
             yield
             return
+        optimizers = import_module("opacus.optimizers")
         usual = optimizers.DPOptimizer.pre_step
 
         def pre_step(optimizer: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -56,7 +54,7 @@ class GradientCanaries:
 
     def _join(self, optimizer: Any) -> bool:
         """Add this step's canaries to the gradients of the batch's records."""
-        torch = sys.modules["torch"]
+        torch = import_module("torch")
         weights = optimizer.params
         if not weights or not all(
             torch.is_tensor(getattr(w, "grad_sample", None)) for w in weights
@@ -106,7 +104,7 @@ class InputTraces:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """See each step of the optimizers."""
-        if "torch" not in sys.modules or self._rows.shape[1] > _WIDEST_WATCHED:
+        if find_spec("torch") is None or self._rows.shape[1] > _WIDEST_WATCHED:
             yield
             return
         with import_module("torch.optim.optimizer").register_optimizer_step_post_hook(self._see):
