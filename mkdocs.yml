@@ -10,6 +10,10 @@ validation:
 nav:
   - index.md
   - tutorial.md
+  - Worked examples:
+      - guide-office.md
+      - guide-hospital.md
+      - guide-researcher.md
   - Guides:
       - planning.md
       - mechanisms.md
@@ -20,7 +24,9 @@ nav:
       - data.md
       - exports.md
       - queries.md
+      - sessions.md
       - ledger.md
+      - board.md
       - audits.md
       - model-audits.md
   - privacy.md

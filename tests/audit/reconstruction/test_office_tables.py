@@ -41,7 +41,7 @@ def test_a_table_as_published_gives_away_its_suppressed_cell(layout, suffix, tmp
             [int(x) if x.isdigit() else x for x in own.split(separator)]
             for own in text.splitlines()
         ]
-        pd.DataFrame(rows).to_excel(path, header=False, index=False, startcol=1)
+        pd.DataFrame(map(pd.Series, rows)).to_excel(path, header=False, index=False, startcol=1)
     risk, cells = given_away(path)
     assert cells == {frozenset({"a = x", "b = q"}): 1}
     assert risk.facts["certain"]["share"] == risk.facts["recovered"]["share"] == 1

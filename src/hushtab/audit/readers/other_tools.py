@@ -72,6 +72,8 @@ class Source:
         return Naming({fold(own): own for own in [*self._fields(), *self._columns]}, self._holding)
 
     def _fields(self) -> list[str]:
+        if self._options.names:
+            return list(self._options.names)
         if (paths := paths_of(self._data)) is None:
             return [
                 *map(
