@@ -50,12 +50,12 @@ docs: .venv/has-dev
 bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed \
 		.venv-tumult/installed
 	for name in speed scale memory projection adaptive amounts linked geography synthetic queries sessions \
-		yes_no planner audits models; do \
+		yes_no planner audits models first_release; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 figures: .venv/has-dev
 	for part in "adaptive.py plot" "queries.py batch" "sessions.py plot" "yes_no.py growth" "planner.py floors" \
-		"audits.py recovery tracing" "models.py squares"; do $(BIN)/python benchmarks/$$part || exit; done
+		"audits.py recovery tracing" "models.py squares" first_release.py; do $(BIN)/python benchmarks/$$part || exit; done
 
 .venv-newest/installed: pyproject.toml .ci/newest-python
 	.ci/newest-python .venv-newest --editable . $(QUICK_TOOLS)

@@ -19,7 +19,7 @@ out = hushtab.release(spec, people)
 
 edges = spec.to_dict()["columns"]["age"]["edges"]
 groups = people.groupby(["sex", pd.cut(people.age, edges, right=False)], observed=False).income
-bands = [f"{low}–{low + 9}" for low in edges[:-2]] + [f"{edges[-2]}+"]
+bands = [f"{low}-{low + 9}" for low in edges[:-2]] + [f"{edges[-2]}+"]
 panels = {
     "People": (out.table("sex", "age").rename(columns={"count": "estimate"}), groups.size()),
     "Mean income, in dollars": (out.estimates("mean(income)", "sex", "age"), groups.mean()),

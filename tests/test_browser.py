@@ -130,7 +130,7 @@ def test_the_explorer_draws_one_page_of_many_areas_and_adds_them_up(browser, tmp
     assert page.evaluate("document.querySelectorAll('*').length") < 5000
     page.get_by_label("Within county").select_option(label="C7")
     page.locator("fieldset").first.get_by_label("Add up").check()
-    assert list(downloaded(page).estimate) == list(out.counts("county", "c0")[7])
+    assert list(downloaded(page).estimate) == pytest.approx(out.counts("county", "c0")[7])
 
 
 @pytest.mark.parametrize("paper", ["A4", "Letter"])

@@ -1,14 +1,18 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
 import shlex
 import shutil
+import sqlite3
 import tomllib
+from contextlib import chdir, closing
 
 import pandas as pd
 import pytest
 from helpers import ROOT, command, shared, simulated, spec_of
 from interface import commands, public_names
+from sklearn.linear_model import LogisticRegression
 
 import hushtab
 
@@ -39,7 +43,9 @@ def test_the_guide_to_small_areas_runs(with_public_files, tmp_path):
 
 
 @pytest.mark.parametrize("text", [t for p in PAGES for t in blocks(p, "toml") if "[privacy]" in t])
-def test_specs_can_be_planned(text, with_public_files):
+def test_specs_can_be_planned(text, with_public_files, tmp_path):
+    if text in blocks(office := ROOT / "docs/guide-office.md", "toml"):
+        (tmp_path / "areas.csv").write_text(blocks(office, "csv")[0])
     assert hushtab.plan(hushtab.Spec.from_dict(tomllib.loads(text))).rho > 0
 
 
@@ -66,9 +72,21 @@ def test_the_sql_examples_are_understood():
 def test_the_readme_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "spec.toml").write_text(blocks(PAGES[0], "toml")[0])
-    (tmp_path / "people.csv").write_text("sex,age,income\nFemale,30,100\n")
-    exec(blocks(PAGES[0], "python")[0], {})
-    assert "Not stated" in capsys.readouterr().out
+    (tmp_path / "people.csv").write_text("sex,age,income\n" + "Female,30,100\n" * 2000)
+    names = {}
+    exec(blocks(PAGES[0], "python")[0], names)
+    assert "estimate" in capsys.readouterr().out
+    assert names["out"].counts("sex", "age")[0, 1] == pytest.approx(2000, abs=200)
+
+
+@pytest.mark.slow
+def test_the_page_on_sessions_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "spec.toml").write_text(blocks(PAGES[0], "toml")[0])
+    (tmp_path / "people.csv").write_text("sex,age,income\n" + "Female,70,100\n" * 2000)
+    hushtab.create_ledger("books", epsilon=3, delta=1e-9)
+    exec(blocks(ROOT / "docs/sessions.md", "python")[0], {})
+    assert "Female" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -84,6 +102,36 @@ def test_every_public_name_is_in_the_reference():
     assert not [name for name, _ in commands() if f"`hushtab {name}" not in text]
 
 
+def shape_of(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [
+        (p.name, p.kind, p.default) for p in parameters if p.name[0] != "_" and p.name != "self"
+    ]
+
+
+def test_the_reference_has_the_true_signatures():
+    text = (ROOT / "docs/reference.md").read_text(encoding="utf-8").split("## Python")[1]
+    written = {}
+    for name, arguments in re.findall(r"`(?:\w*\.)?(\w+)\(([^`]*)\)`", text):
+        written.setdefault(name, []).append(shape_of(eval(f"lambda {arguments}: None")))
+    wrong = []
+    for name in {line.split("(")[0] for line in public_names() if "(" in line}:
+        true, shown = shape_of(eval(name)), written.get(name.split(".")[-1], [])
+        wrong += [name] * (true not in shown)
+    assert not wrong
+
+
+def test_the_reference_has_every_flag():
+    text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    shared_by_audits = {"--epsilon", "--delta", "--out", "--json"}
+    for name, own in commands():
+        if not hasattr(own, "commands"):
+            (usage,) = re.findall(rf"\| `hushtab {name} ([^`]*)`", text)
+            flags = {p.opts[0] for p in own.params if p.opts[0].startswith("--")}
+            flags -= shared_by_audits if name.startswith("audit") else set()
+            assert set(re.findall(r"--[a-z-]+", usage)) == flags, name
+
+
 def test_every_command_has_an_example_that_parses():
     for name, own in commands():
         (example,) = re.findall(r"Example: hushtab (.*)", own.help)
@@ -92,15 +140,75 @@ def test_every_command_has_an_example_that_parses():
             own.make_context(name, shlex.split(example.removeprefix(name)))
 
 
+def followed(name, folder):
+    """Do all that a guide says, in order, and give the names that its Python defines."""
+    names = {}
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", page, re.S):
+        if language == "sh":
+            for line in text.splitlines():
+                done = command(*shlex.split(line, comments=True)[1:], cwd=folder)
+                assert done.returncode == 0, done.stderr
+        elif language == "python":
+            with chdir(folder):
+                exec(text, names)
+        else:
+            (folder / {"toml": "spec.toml", "csv": "areas.csv"}[language]).write_text(text)
+    return names
+
+
+def share_covered(frame, truth):
+    """The commands draw fresh noise, so this allows intervals three times as wide."""
+    true = frame.join(truth.rename("true"), on=list(truth.index.names))["true"].fillna(0)
+    return ((true - (frame.low + frame.high) / 2).abs() <= 1.5 * (frame.high - frame.low)).mean()
+
+
+@pytest.mark.slow
+def test_the_office_s_guide(tmp_path):
+    people = pd.read_csv(shutil.copy(shared("data/acs/national2019.csv"), tmp_path), na_values="N")
+    out = followed("guide-office.md", tmp_path)["out"]
+    adults = people[people.AGEP >= 18].assign(total=people.PINCP * people.PWGTP).groupby("PUMA")
+    means = adults.total.sum() / adults.PWGTP.sum()
+    assert share_covered(out.estimates("mean(income)", "PUMA"), means) >= 0.9
+    assert share_covered(out.table("PUMA"), people.groupby("PUMA").PWGTP.sum()) >= 0.9
+    assert "Household Surveys" in (tmp_path / "release/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_hospital_s_guide(tmp_path):
+    names = "patients", "visits"
+    patients, visits = (pd.read_csv(shared(f"data/diabetes/{name}.csv.gz")) for name in names)
+    with closing(sqlite3.connect(tmp_path / "hospital.sqlite")) as database:
+        patients.to_sql("patients", database)
+        visits.to_sql("visits", database)
+    out = followed("guide-hospital.md", tmp_path)["out"]
+    assert share_covered(out.table("gender")[:2], patients.groupby("gender").size()) == 1
+    decades = visits.merge(patients).age.str[1].astype(int)
+    visits["age"] = pd.cut(decades, [-1, 4, 6, 9], labels=out.spec.columns["age"]).astype(str)
+    days = out.estimates("mean(days)", "age", "readmitted").set_index(["age", "readmitted"])
+    assert (
+        days.estimate - visits.groupby(days.index.names).time_in_hospital.mean()
+    ).abs().max() < 0.5
+    assert "428" in out.spec.columns["diagnosis"]
+
+
+@pytest.mark.slow
+def test_the_researcher_s_guide(tmp_path):
+    people = pd.read_csv(shutil.copy(shared("data/acs/national2019.csv"), tmp_path), na_values="N")
+    names = followed("guide-researcher.md", tmp_path)
+    predictors = pd.DataFrame({"sex[T.Female]": people.SEX == 2, "age": people.AGEP})
+    plain = LogisticRegression(C=1e9, tol=1e-8).fit(predictors, people.DEAR == 1).coef_[0]
+    true = pd.Series(plain, predictors.columns.rename("term"))
+    assert share_covered(names["fit"].loc[true.index].reset_index(), true) == 1
+    rows = names["rows"]
+    assert rows.PINCP[rows.AGEP < 15].isna().all()
+    assert rows.PINCP.median() == pytest.approx(people.PINCP.median(), rel=0.15)
+
+
 @pytest.mark.slow
 def test_the_tutorial_runs_from_the_raw_adult_file(tmp_path):
-    page = ROOT / "docs/tutorial.md"
     shutil.copy(shared("data/adult/adult.data"), tmp_path)
-    (tmp_path / "spec.toml").write_text(blocks(page, "toml")[0])
-    for line in "".join(blocks(page, "sh")).splitlines():
-        if line.startswith("hushtab "):
-            done = command(*shlex.split(line, comments=True)[1:], cwd=tmp_path)
-            assert done.returncode == 0, done.stderr
+    followed("tutorial.md", tmp_path)
     out, rows = hushtab.load(tmp_path / "release"), pd.read_csv(tmp_path / "synthetic.csv")
     assert abs(len(rows) - 32_561) < 500  # over ten standard errors
     assert rows.sex.value_counts(sort=False).sort_index().tolist() == out.counts("sex").tolist()

@@ -79,6 +79,7 @@ def test_answers_are_unbiased_and_their_errors_exact(sql, tables, classes, joint
         table = out._contents.one_table(by)
         response = np.array([StrategyTables(errors, own).read(table) for own in np.eye(size)])
         np.testing.assert_allclose(out.stderr(*by).ravel() ** 2, noise @ response**2, 1e-6)
+        np.testing.assert_allclose(out.table(*by).stderr ** 2, noise @ response**2, 1e-6)
     for statement in out._contents.spec.statements:
         totals = [
             StrategyTables(errors, own).totals(out._contents.domain, statement, 2).values[0]

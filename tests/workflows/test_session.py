@@ -11,6 +11,7 @@ from helpers import command, simulated, spec_of
 
 import hushtab
 from hushtab.mechanisms.sessions.budgeting import SessionBudget
+from hushtab.mechanisms.sessions.modelling import SessionModel
 
 SIZES = [12, 5, 4, 6]
 DATA = simulated(SIZES, 30_000)
@@ -181,3 +182,21 @@ def test_the_command_keeps_the_threshold_secret(tmp_path):
         secret = json.loads(database.execute("SELECT state FROM sessions").fetchone()[0])["run"][1]
     shown = command("ledger", "show", "b", "--json", cwd=tmp_path).stdout
     assert f" {secret}" not in shown + runs[0].stdout + runs[0].stderr
+
+
+def test_a_table_too_wide_for_the_model_does_not_stop_a_session(books):
+    spec = spec_of([2] * 26, [{"all": 26}], {"rho": 0.02})
+    with hushtab.Session(spec, simulated([2] * 26, 500), books) as session:
+        assert len(session.ask("SELECT COUNT(*) FROM data WHERE c0 = 1")) == 1
+
+
+@pytest.mark.parametrize("questions", [3, 10_000])
+def test_noise_that_led_to_a_refusal_stays_paid_for(questions, books, monkeypatch):
+    def refuse(*_):
+        raise hushtab.SpecError("It is too large.")
+
+    monkeypatch.setattr(SessionModel, "learnt", refuse)
+    with pytest.raises(hushtab.HushtabError, match="after spending some budget"):
+        hushtab.Session(SPEC, DATA, books, questions=questions).ask(SQL[:4])
+    with hushtab.Session(SPEC, DATA, books) as session:
+        assert session.budget_left == pytest.approx(0.998 * (0.1 if questions == 3 else 1))

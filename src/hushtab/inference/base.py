@@ -172,6 +172,7 @@ class Errors(Stored, Variances):
     """Variances that a release stores, and that also give the error of any query."""
 
     suits_queries: ClassVar[bool] = False  # if so, listed answers have no noise of their own
+    has_even_cells: ClassVar[bool] = True  # one variance for a table, unless columns are nested
     treats_levels_alike: ClassVar[bool] = False  # if so, any two are as correlated as any others
 
     @abstractmethod

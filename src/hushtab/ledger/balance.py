@@ -1,6 +1,6 @@
 """A ledger's budget and charges as plain values, and whether one more charge would fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
 
@@ -8,6 +8,8 @@ from hushtab import limits
 from hushtab.core.accounting import USUAL_DELTA, epsilon_for, rho_for
 from hushtab.core.budget import Budget
 from hushtab.errors import BudgetError
+
+_WAITING = ("unfinished", "open")
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,21 @@ class Balance:
 
     def waiting(self, job: str) -> list[Charge]:
         """List a job's unfinished releases and open sessions."""
-        return [c for c in self.charges if c.job == job and c.status in ("unfinished", "open")]
+        return [c for c in self.charges if c.job == job and c.status in _WAITING]
+
+    def without_restarts(self) -> "Balance":
+        """Leave out each charge that would have continued an earlier one, but for changed data.
+
+        That the data changed is confidential, so only these charges may be published.
+        """
+        kept, waiting = [], set()
+        for charge in self.charges:
+            if charge.job not in waiting:
+                kept.append(charge)
+            waiting.discard(charge.job)
+            if charge.status in _WAITING:
+                waiting.add(charge.job)
+        return replace(self, charges=kept)
 
     def require(self, budget: Budget) -> None:
         """Raise BudgetError unless the cost fits in what remains."""

@@ -13,7 +13,7 @@ from hushtab.core.budget import Budget
 from hushtab.core.guarantee import Guarantee
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.possible import interior
-from hushtab.inference.base import Outcome, Variances
+from hushtab.inference.base import Errors, Outcome
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
@@ -227,8 +227,8 @@ class ReleaseData:
             "flag": flags_of(flags, figures["count"], figures["low"], figures["high"])
         }
 
-    def _variances(self, errors: Variances, tables: Layout) -> np.ndarray:
-        if len(tables) == 1 and not self.domain.has_families:  # one number serves every cell
+    def _variances(self, errors: Errors, tables: Layout) -> np.ndarray:
+        if len(tables) == 1 and errors.has_even_cells and not self.domain.has_families:
             return np.broadcast_to(errors.table_variances(tables) / tables.cells, tables.cells)
         return errors.variances(tables)
 

@@ -31,7 +31,7 @@ from hushtab.spec.model import Spec, checked_spec_of, views_of
 from hushtab.spec.schema import ReleaseKeys
 from hushtab.support import progress
 from hushtab.workflows.access import Access, LedgerPath, claim_for, job_key, open_curator
-from hushtab.workflows.ledgers import spending
+from hushtab.workflows.ledgers import public_spending
 from hushtab.workflows.starts import starts_for
 
 
@@ -83,7 +83,7 @@ def released(
     key = job_key(spec, schedule.name, linear, *started)
     claim = claim_for(in_all, f"release by {schedule.name}: {asked}", key)
     with open_curator(checked, access, claim) as curator:
-        books = None if access.ledger is None else spending(access.ledger, key)
+        books = None if access.ledger is None else public_spending(access.ledger, key)
         yield replace(_run(schedule, curator), spending=books)
 
 

@@ -4,14 +4,14 @@ import math
 import os
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hushtab.errors import LedgerError, SpecError
+from hushtab.errors import BudgetError, HushtabError, LedgerError, SpecError
 from hushtab.inference.base import Totals
 from hushtab.ledger.balance import Claim
 from hushtab.ledger.sessions import StoredSession
@@ -93,7 +93,7 @@ class Session:
         opening = open_curator(problem.spec, access, claim)
         with ExitStack() as stack, progress.shown():
             self._curator = stack.enter_context(opening)
-            with self._stored.transaction():
+            with self._drawing():
                 if not self._stored.has_begun:
                     fresh.begin(self._curator)
                     self._store()
@@ -102,6 +102,19 @@ class Session:
     def _joined(self, ledger: Ledger, claim: Claim, data_sum: int) -> nullcontext[None]:
         self._stored = StoredSession(ledger, claim, data_sum)
         return nullcontext()
+
+    @contextmanager
+    def _drawing(self) -> Iterator[None]:
+        """Draw noise in a transaction. A refusal may turn on that noise, so its cost is kept."""
+        refusal = None
+        with self._stored.transaction():
+            try:
+                yield
+            except (SpecError, BudgetError) as error:
+                refusal = error
+                self._store()
+        if refusal is not None:
+            raise HushtabError(f"The session stopped after spending some budget. {refusal}")
 
     @property
     def corrections_left(self) -> int:
@@ -137,9 +150,7 @@ class Session:
             self._catch_up()
             questions = [self._question(text) for text in texts]
             answers = []
-            # One transaction, so that nothing is returned until it is on disk. Nothing in it may
-            # refuse: noise that was rolled back could be drawn again.
-            with self._stored.transaction():
+            with self._drawing():  # one transaction, so nothing is returned until it is on disk
                 self._catch_up()
                 before = self._curator.remaining, self._answerer.state.used
                 for question in questions:

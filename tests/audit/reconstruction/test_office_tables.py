@@ -16,7 +16,7 @@ WIDE = {
     "plain": "a,p,q,All\nx,4,,5\ny,3,4,7\nAll,7,5,12\n",
     "long": "A;B;Count\nx;p;4\nx;q;[c]\ny;p;3\ny;q;4\nx;Total;5\n",
     "another name for the count": "a,b,n\nx,p,4\nx,q,<3\ny,p,3\ny,q,4\nx,TOTAL,5\n",
-    "titles and notes": "Table 3, by a;;\n\n;b;;\n;P;Q;Total\nx;4;*;5\ny;3;4;7\n\n* under 3, hidden\n",
+    "titles and notes": "Table 3, by a;;\n\n;b;;\n;P;Q;Total\nx;4;*;5\ny;3;4;7\n\n* under 3\n",
     "totals first": "b\tTotal\tx\ty\nTotal\t12\t5\t7\np\t7\t4\t3\nq\t5\t(D)\t4\n",
     "a range": "a,p,q\nx,4,1-2\ny,3,4\nGrand total,7,5\n",
 }

@@ -5,6 +5,7 @@ from helpers import shared, simulated, spec_of
 
 import hushtab
 from hushtab import audit
+from hushtab.audit.board import verdict
 
 SIZES = [20, 12, 8, 2]
 PEOPLE = simulated(SIZES, 24_000)
@@ -74,11 +75,11 @@ def test_statistics_are_attacked(statistic, survey):
     rng = np.random.default_rng(1)  # one fair control in a hundred fails the placebo by chance
     people = pd.DataFrame({"c0": rng.integers(0, 150, 9000), "x": rng.uniform(0, 40, 9000), "w": 2})
     tables, measures = [{"by": ["c0"], "statistics": [statistic]}], {"x": {"min": 0, "max": 40}}
-    for rho, verdict in [(1e6, "leak found"), (1e-3, "nothing found")]:
+    for rho, expected in [(1e6, "leak found"), (1e-3, "nothing found")]:
         spec = spec_of([150], tables, {"rho": rho}, measures=measures, **survey)
         out = hushtab.release(spec, people[:1200])
         risk = audit.trace_tables(out, people[:1200], people[1200:4000], people[4000:])
-        assert (risk.verdict, "statistics" in risk.test) == (verdict, True)
+        assert (risk.verdict, "statistics" in risk.test) == (expected, True)
 
 
 def test_an_audit_that_could_not_refute_is_inconclusive():
@@ -91,3 +92,11 @@ def test_an_audit_that_could_not_refute_is_inconclusive():
         audit.epsilon_by_trials(float, 1, 0, trials=30, budget={"epsilon": 3}).verdict
         == "inconclusive"
     )
+
+
+@pytest.mark.parametrize(("shift", "expected"), [(0.1, "no fault found"), (0.5, "needs attention")])
+def test_a_slight_leak_within_the_budget_is_no_fault(shift, expected):
+    control = np.random.default_rng(0).normal(size=20_000)
+    risk = audit.Risk(control + shift, control, budget={"rho": 0.2})
+    assert risk.verdict == "leak found"
+    assert [found for found, _ in verdict._on_audits([risk])] == [expected]

@@ -1,5 +1,8 @@
 import html
+import json
 import re
+import warnings
+from unittest import mock
 
 import numpy as np
 import openpyxl
@@ -8,6 +11,7 @@ import pytest
 from helpers import command, simulated, spec_of
 
 import hushtab
+from hushtab.workflows import releasing
 
 DATA = simulated([3, 90], 20_000)
 COLUMNS = {"c0": {"min": 0, "max": 2}, "age": {"from": "c1", "edges": [0, 18, 65, np.inf]}}
@@ -101,3 +105,27 @@ def test_the_workbook_tells_a_level_named_total_from_the_total(tmp_path):
     hushtab.release(spec_of(columns), DATA).to_excel(tmp_path / "t.xlsx")
     sheet = openpyxl.load_workbook(tmp_path / "t.xlsx").worksheets[1]
     assert [cell.value for cell in sheet["A"][-2:]] == ["TOTAL", "Total (all levels)"]
+
+
+@pytest.mark.parametrize("earlier", ["session", "interrupted release"])
+def test_the_published_spending_does_not_show_that_the_data_changed(earlier, tmp_path):
+    def stop(*_):
+        raise MemoryError
+
+    spec, published = spec_of(COLUMNS, privacy=BUDGET), []
+    for name, first in {"same": DATA, "changed": DATA[1:]}.items():
+        hushtab.create_ledger(books := tmp_path / name, epsilon=5, delta=1e-9)
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            for data in (first, DATA) * (earlier == "session"):
+                hushtab.Session(spec, data, books, questions=1).close()
+            if earlier != "session":
+                with mock.patch.object(releasing, "_run", stop), pytest.raises(MemoryError):
+                    hushtab.release(spec, first, ledger=books)
+            hushtab.release(spec, DATA, ledger=books).save(tmp_path / f"{name}-out")
+        books_shown = json.loads((tmp_path / f"{name}-out/release.json").read_text())["spending"]
+        published.append(books_shown | {"entries": [x["title"] for x in books_shown["entries"]]})
+        hidden = len(hushtab.read_ledger(books)["charges"]) - len(books_shown["entries"])
+        assert hidden == sum("leaves out 1 charge" in str(x.message) for x in said)
+        assert hidden == (name == "changed")
+    assert published[0] == published[1]

@@ -110,7 +110,8 @@ def _on_counts(contents: ReleaseData, groups: Groups, secret: str | None) -> lis
 
 def _on_statistics(contents: ReleaseData, groups: Groups) -> Pair:
     if groups.is_random:
-        contents = _trial(contents.stated, contents, groups.members)
+        flat = Spec.from_dict(contents.stated.to_dict())  # the rows are already joined
+        contents = _trial(flat, contents, groups.members)
     seen = no_tables(contents)
     exact = tables_risk(
         replace(seen, guarantee=None), groups, exact_figures(seen.spec, groups.members)

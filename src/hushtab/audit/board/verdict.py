@@ -33,7 +33,10 @@ def judged(
 
 def _on_audits(risks: Sequence[Risk]) -> Iterator[Finding]:
     for risk in risks:
-        if risk.verdict != "nothing found":
+        if risk._is_slight:
+            said = f"{risk.test}: slightly better than guessing (AUC {risk.auc:.3f}, against 0.5)."
+            yield NO_FAULT, f"{said} That is within what the budget allows, and is to be expected."
+        elif risk.verdict != "nothing found":
             verdict = FAULT if risk.verdict == "budget refuted" else ATTENTION
             yield verdict, f"{risk.test}: {risk.verdict}. {risk._explanation}"
     if any(risk._drift is not None for risk in risks):

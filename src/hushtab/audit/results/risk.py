@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 LOW_RATES = (0.001, 0.01, 0.1)
 _FALSE_ALARM = 0.001
 _SLIGHT = 0.55
+_FEW_FOUND = 0.05  # of the members, at 1% false positives
 _REFUTED = "The test does better than the stated budget allows, so that claim is false."
 _LEAK = "The test tells people in the data from people who were not."
 _NOTHING = "That is evidence of safety, never proof: a better test might find more."
@@ -145,6 +146,12 @@ class Risk:
         if self._drift is not None and self._roc.tells_apart(_FALSE_ALARM):
             return "inconclusive", _DRIFTED
         return ("inconclusive", self._doubt) if self._doubt else ("nothing found", _NOTHING)
+
+    @property
+    def _is_slight(self) -> bool:
+        """Say whether a leak is one that any useful figures have, and that exposes nobody."""
+        is_near_chance = self.auc < _SLIGHT and self._roc.tpr(0.01) < _FEW_FOUND
+        return self.verdict == "leak found" and is_near_chance and not self._proof
 
     def _evidence(self, tprs: np.ndarray, fprs: np.ndarray) -> str:
         """Say what shows a leak, if anything does."""

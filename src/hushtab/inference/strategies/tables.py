@@ -28,6 +28,7 @@ class StrategyErrors(Errors):
 
     kind: ClassVar[str] = "strategy errors"
     suits_queries: ClassVar[bool] = True
+    has_even_cells: ClassVar[bool] = False
     strategy: Strategy
     noise: np.ndarray
     _operators: dict[object, dict[int, Operator]] = field(default_factory=dict, init=False)

@@ -92,7 +92,7 @@ class SessionBudget:
     def least(self) -> Budget:
         """Give the least that a measured question could get."""
         last = self.for_correction(self.corrections - 1)
-        is_possible = self.is_direct(2**35)
+        is_possible = self.is_direct(max(limits.ROWS, self.problem.spec.release.rows or 0))
         return self.for_question if is_possible and self.for_question.amount < last.amount else last
 
     @cached_property

@@ -50,6 +50,7 @@ _PURE_SETTINGS = replace(
 # For tables of each order: the most columns that all are made of, and the most levels of those.
 _BROAD_TABLES = {1: (math.inf, math.inf), 2: (300, 3000), 3: (50, 200)}
 _FOR_OWN_TABLES = 1 / 2  # the weight of the spec's tables, beside all of those
+_WIDEST = 6  # columns; a wider table says nothing of which small ones matter
 _TRIAL_TABLES = 150  # like those of ordinary questions, on which the model's error is measured
 _CORRECTING_STEPS = 120
 _TILTS = 50
@@ -66,16 +67,24 @@ def modelled(problem: Problem) -> Problem:
         if order <= len(columns) <= most:
             broad.append(TableSet(columns, order, 1.0, named=False))
     count = sum(tables.count for tables in broad)
-    own = [tables for tables in spec.requests if tables.order > 1 and tables.count <= count]
+    own = [
+        tables for tables in spec.requests if 1 < tables.order <= _WIDEST and tables.count <= count
+    ]
     scale = _FOR_OWN_TABLES * count / max(sum(t.count * t.weight for t in own), 1e-9)
     own = [replace(t, weight=max(1, t.weight * scale), margin=math.inf) for t in own]
     plain = spec.without_statistics()
     return replace(problem, spec=replace(plain, requests=(*broad, *own), release=ReleaseKeys()))
 
 
+def _settings_for(problem: Problem) -> AdaptiveSettings:
+    return _PURE_SETTINGS if problem.budget.is_pure else _SETTINGS
+
+
 def require_affordable(problem: Problem) -> None:
-    """Refuse a budget whose smallest step of fitting could not have its noise drawn."""
-    problem.require_noise_fits(problem.budget.split(200_000), GRAIN)
+    """Refuse tables that are too wide to fit to, and a budget that is too thin for any step."""
+    problem.require_measurable(first_request(problem, _settings_for(problem)))
+    least = problem.budget.split(200_000 + 100 * len(problem.loads.residuals))
+    problem.require_noise_fits(least, GRAIN)
     cost = problem.budget.share(_SETTINGS.for_intervals)
     problem.require_noise_fits(cost, GRAIN * _TRIAL_TABLES)
 
@@ -90,7 +99,7 @@ class SessionModel:
     @classmethod
     def learnt(cls, problem: Problem, curator: Curator) -> Self:
         """Spend the budget of a `modelled` problem."""
-        settings = _PURE_SETTINGS if problem.budget.is_pure else _SETTINGS
+        settings = _settings_for(problem)
         first = first_request(problem, settings)
         mixture = Learning(problem, settings, curator, first, curator.measure(first)).learnt().model
         assert isinstance(mixture, Mixture)
