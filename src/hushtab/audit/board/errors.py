@@ -31,8 +31,11 @@ class TrueErrors:
         layout = scored_tables(part.spec)
         exact = ExactStatistics(view, rows.batches(with_beyond=True) if view.tabulations else ())
         true = rows.totals(layout) if view.weight is None else exact.counts(layout)
+        tables = _of_tables(part, layout, true)
+        scored = {("count", title) for title in tables.table}
         statistics = exact.errors_of(part) if view.tabulations else []
-        return cls(_of_tables(part, layout, true), statistics, _of_queries(part, rows))
+        others = [own for own in statistics if (own["statistic"], own["table"]) not in scored]
+        return cls(tables, others, _of_queries(part, rows))
 
     def __add__(self, other: "TrueErrors") -> "TrueErrors":
         tables = pd.concat([self.tables, other.tables], ignore_index=True)
