@@ -100,3 +100,18 @@ def test_a_slight_leak_within_the_budget_is_no_fault(shift, expected):
     risk = audit.Risk(control + shift, control, budget={"rho": 0.2})
     assert risk.verdict == "leak found"
     assert [found for found, _ in verdict._on_audits([risk])] == [expected]
+
+
+@pytest.mark.slow
+def test_areas_that_differ_are_not_taken_for_a_leak(seeded_noise, tmp_path):
+    rng = np.random.default_rng(0)
+    area = np.arange(60).repeat(100)
+    people = pd.DataFrame({"c0": area, "c1": (area * 3 + rng.integers(0, 2, len(area))) % 8})
+    out = hushtab.release(spec_of([60, 8], privacy={"rho": 0.02}), people, "optimal")
+    risk = audit.reconstruct_records(out, people, area="c0")
+    assert risk.tpr(0.1) > risk.ceiling(0.1)
+    assert (risk.verdict, risk.to_dict()["control_trusted"]) == ("inconclusive", False)
+    exact = people.value_counts().rename("count").reset_index()
+    assert audit.reconstruct_records([exact], people, area="c0").verdict == "leak found"
+    fairly = audit.review(out, people, tmp_path / "review", area="c0")["audits"][-1]["release"]
+    assert (fairly["verdict"], fairly["control"]) == ("nothing found", 3000)

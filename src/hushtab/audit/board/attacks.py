@@ -10,7 +10,7 @@ from hushtab.audit.inputs import MissingExtraError, imported
 from hushtab.audit.readers.people import People
 from hushtab.audit.readers.published import Published, no_tables, of_contents
 from hushtab.audit.reconstruction.column import column_risk
-from hushtab.audit.reconstruction.records import records_risk
+from hushtab.audit.reconstruction.records import areas_differ, records_risk
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.audit.tracing.amounts import exact_figures, figures_in, has_figures
@@ -73,6 +73,12 @@ def audits_of(
         imported("ortools", "audit")
     except MissingExtraError as error:
         return found, [*notes, f"Records were not reconstructed. {error}"]
+    if others is None and areas_differ(of_contents(contents), people, wanted.area):
+        contents, people, others = studied, members, rest
+        notes.append(
+            "Neighbouring areas differ too much to be each other's control, so records were "
+            "reconstructed from the trial release too. Its areas are half the size."
+        )
 
     def records(seen: Published) -> Risk:
         return records_risk(seen, people, others, wanted.area, wanted.seconds / 2)

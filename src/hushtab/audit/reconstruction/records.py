@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from hushtab.audit.inputs import StatedBudget
 from hushtab.audit.readers.people import People
 from hushtab.audit.readers.published import Published, published
 from hushtab.audit.reconstruction.areas import Area, AreaSolution
+from hushtab.audit.reconstruction.neighbours import drift_between_areas, moved_to_next_area
 from hushtab.audit.reconstruction.suppression import given_away
 from hushtab.audit.results.drift import drift_between
 from hushtab.audit.results.risk import Risk, rate_fact
@@ -70,11 +70,9 @@ def records_risk(
         others = people
         notes.append("There is no control, so only what is certain can be judged.")
     elif others is None:
-        others = replace(people, codes=_moved_to_next_area(people.codes, column, levels))
-        notes.append(
-            "The control for each area is the people of the next. If areas differ much, that "
-            "overstates the leak."
-        )
+        others = moved_to_next_area(people, column)
+        drift = drift_between_areas(people, column, columns)
+        notes.append("The control for each area is the people of the next.")
     solutions = _solutions(seen, tables, column, levels, seconds - (time.monotonic() - started))
     unfinished = len(levels) - sum(not solution.timed_out for solution in solutions)
     if unfinished:
@@ -91,10 +89,13 @@ def records_risk(
     )
     members, correct = _matched(people.codes[columns], codes, figures["copies"], scores)
     control, by_chance = _matched(others.codes[columns], codes, figures["copies"], scores)
+    certain = min(int(figures["certain"].sum()), people.rows)
+    if drift is not None and certain and not proof:
+        proof = f"The tables give away {counted(certain, 'record')} for certain."
     facts = {
         "recovered": rate_fact(int(correct.sum()), people.rows),
         "matched_in_control": rate_fact(int(by_chance.sum()), others.rows),
-        "certain": rate_fact(min(int(figures["certain"].sum()), people.rows), people.rows),
+        "certain": rate_fact(certain, people.rows),
         "areas": len(levels),
         "areas_by_solver": sum(solution.by_solver for solution in solutions),
     }
@@ -115,6 +116,12 @@ def records_risk(
     )
 
 
+def areas_differ(seen: Published, people: People, area: str) -> bool:
+    """Say whether the people of the next area would be an unfair control."""
+    column = seen.spec.table([area])[0]
+    return drift_between_areas(people, column, _tables_and_columns(seen, column)[1]) is not None
+
+
 def _tables_and_columns(seen: Published, column: int | None) -> tuple[list[int], list[int]]:
     """List the tables that are split by the area column, and the columns that they use."""
     tables = [
@@ -126,17 +133,6 @@ def _tables_and_columns(seen: Published, column: int | None) -> tuple[list[int],
             "No table splits the areas further, so there are no records to reconstruct."
         )
     return tables, columns
-
-
-def _moved_to_next_area(people: np.ndarray, column: int | None, levels: list[int]) -> np.ndarray:
-    """Make a control group, by giving each area the people of the next."""
-    if column is None or len(levels) < 2:
-        raise DataError(
-            "A control is needed: give people who were not in the data, or an area column."
-        )
-    moved = people.copy()
-    moved[column] = np.roll(levels, 1)[np.searchsorted(levels, people[column])]
-    return moved
 
 
 def _solutions(

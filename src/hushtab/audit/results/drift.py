@@ -56,7 +56,7 @@ class Drift:
             signs.append(f"It differs from the members in {', '.join(self.columns[:5])}.")
         if self.placebo is not None:
             signs.append(
-                "In a placebo, the same test on members who were left out of the figures gets an "
+                "In a placebo, a test on members who were left out of the figures gets an "
                 f"AUC of {self.placebo.auc:.3f}, where a fair control gives 0.5."
             )
         return (
