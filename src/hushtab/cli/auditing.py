@@ -288,7 +288,7 @@ def review(
         (
             [
                 a["exact"]["test"],
-                a["release"]["verdict"],
+                "slight leak" if a["release"]["slight"] else a["release"]["verdict"],
                 a["exact"]["verdict"],
             ]
             for a in found["audits"]

@@ -18,6 +18,8 @@ WIDE = {
     "another name for the count": "a,b,n\nx,p,4\nx,q,<3\ny,p,3\ny,q,4\nx,TOTAL,5\n",
     "titles and notes": "Table 3, by a;;\n\n;b;;\n;P;Q;Total\nx;4;*;5\ny;3;4;7\n\n* under 3\n",
     "totals first": "b\tTotal\tx\ty\nTotal\t12\t5\t7\np\t7\t4\t3\nq\t5\t(D)\t4\n",
+    "a footnote on the total": "a,p,q,Total [note 1]\nx,4,x,5\ny,3,4,7\nTotal*,7,5,12\n",
+    "other names for totals": "a,p,q,Persons\nEngland,7,5,12\nx,4,x,5\ny,3,4,7\n",
     "a range": "a,p,q\nx,4,1-2\ny,3,4\nGrand total,7,5\n",
 }
 
@@ -64,8 +66,7 @@ def test_the_reported_case(name):
 )
 def test_the_cells_given_away_are_those_that_brute_force_finds(counts, hidden):
     counts, hidden = np.reshape(counts, (3, 3)), sorted(hidden)
-    rows = [(f"r{a}", f"k{b}") for (a, b), n in np.ndenumerate(counts) for _ in range(n)]
-    data = pd.DataFrame(rows, columns=["a", "b"])
+    data = people_in(counts)
     table = pd.crosstab(data.a, data.b, margins=True).astype(object)
     for at in hidden:
         table.iloc[at // 3, at % 3] = "x"
@@ -116,3 +117,32 @@ def test_a_spec_gives_the_input_and_the_bands(tmp_path):
     hushtab.release(spec, tmp_path / "d.txt").save(tmp_path / "out")
     risk, _ = given_away(tmp_path / "out", tmp_path / "d.txt", spec=spec)
     assert risk.facts["recovered"]["share"] == 1
+
+
+def people_in(counts):
+    rows = [(f"r{a}", f"k{b}") for (a, b), n in np.ndenumerate(counts) for _ in range(n)]
+    return pd.DataFrame(rows, columns=["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("corner", "last", "expected"),
+    [([[1, 1], [1, 1]], 0, [1] * 4), ([[1, 1], [1, 1]], 5, []), ([[2, 0], [0, 2]], 0, [])],
+)
+def test_a_mark_is_at_least_one_where_zeros_are_shown(corner, last, expected, tmp_path):
+    data = people_in(np.array([[*corner[0], 9], [*corner[1], 8], [last, 7, 6]]))
+    table = pd.crosstab(data.a, data.b, margins=True).astype(object)
+    table.iloc[:2, :2] = "x"
+    risk = audit.reconstruct_records(table, data, suppressed_below=3)
+    assert risk.suppressed()["count"].tolist() == expected
+    assert risk.verdict == ("leak found" if expected else "nothing found")
+    assert "AUC" not in str(risk)  # there is no control
+    risk.save(tmp_path / "audit")
+
+
+def test_tables_that_do_not_match_the_data_never_pass():
+    data = people_in(np.array([[1, 9], [6, 7], [20, 30]]))
+    table = pd.crosstab(data.a, data.b).astype(object)
+    table.loc["North"] = table.iloc[:2].sum()
+    table.iloc[0, 0] = "x"
+    risk = audit.reconstruct_records(table, data)
+    assert (risk.verdict, "a = North" in str(risk)) == ("inconclusive", True)

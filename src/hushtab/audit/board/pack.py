@@ -172,7 +172,6 @@ def _page(
         **report.overview(publication) | {"review": document, "warnings": reading.warnings()},
         errors=tables,
         others=others,
-        slight=[own._is_slight for _, own in audits],
         own_sections=[page.section(own, "The release") for _, own in audits],
         exact_sections=[page.section(exact, "Exact data, not published") for exact, _ in audits],
     )

@@ -24,7 +24,8 @@ from hushtab.spec.text import as_text, fold
 Grid = list[list[str]]
 
 TOTAL = re.compile(
-    r"(grand |sub-? ?)?totals?( \(.*\))*:?|(all|total)( (persons|people|ages|areas|categories))?"
+    r"((grand |sub-? ?)?totals?( \(.*\))*:?|(all|total)( (persons|people|ages|areas|categories))?)"
+    r"( ?([*†‡¹²³]+|\[.*\]))?"  # a footnote's mark
 )
 MARKS = frozenset(
     {*"xscdufz*-:#~.", "..", "...", "**", "***", "--", "np", "n.p.", "supp", "suppressed"}

@@ -29,6 +29,7 @@ _SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods")
 _KEPT_SECTIONS = ("columns", "geography", "nested", "input")
 _NOT_LABELS = (*FIGURES, "flag")
 _BLANK = "(blank)"
+_NEARLY = 0.8  # rounded cells can add up to more than their total
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,7 @@ class Source:
         self._keys: dict[str, Any] = {"privacy": {"rho": 1}, "columns": {}}
         self._columns: dict[str, Column] = {}
         self._options = InputKeys()
+        self._has_value: dict[tuple[str, str], bool] = {}
         if spec is None:
             return
         checked, keys = checked_spec_of(spec), spec.to_dict()
@@ -93,14 +95,26 @@ class Source:
         names = list(dict.fromkeys(self._fields()))
         if declared or not names or not levels:
             return declared
-        columns = {name: {"values": list(levels), "other": _BLANK} for name in names}
-        keys = {"privacy": {"rho": 1}, "input": self._keys.get("input", {}), "columns": columns}
-        spec = checked_spec_of(Spec(keys | {"tables": [{"all": 0}]}, _source="The tables"))
-        codes = people_of(spec, self._data, "data").codes
+        codes = self._codes(names, levels)
         used = [
             len(np.unique(own[own < len(levels)])) * np.mean(own < len(levels)) for own in codes
         ]
         return [name for name, own in zip(names, used, strict=True) if own and own == max(used)]
+
+    def has_level(self, name: str, label: str) -> bool:
+        """Say whether a label is a declared level of a column, or else a value in the data."""
+        if name in self._columns:
+            return fold(label) in _numbers(self._columns[name])
+        if (name, label) not in self._has_value:
+            self._has_value[name, label] = bool((self._codes([name], [label]) == 0).any())
+        return self._has_value[name, label]
+
+    def _codes(self, names: Sequence[str], levels: Sequence[str]) -> np.ndarray:
+        """Read some fields, as if each had these levels and one more for the rest."""
+        columns = {name: {"values": list(levels), "other": _BLANK} for name in names}
+        keys = {"privacy": {"rho": 1}, "input": self._keys.get("input", {}), "columns": columns}
+        spec = checked_spec_of(Spec(keys | {"tables": [{"all": 0}]}, _source="The tables"))
+        return people_of(spec, self._data, "data").codes
 
     def spec_for(self, tables: list[Table]) -> CheckedSpec:
         """Make a spec that has the tables' columns. Its budget means nothing."""
@@ -130,7 +144,7 @@ def tables_in(given: Any, source: Source) -> list[Table]:
             known = {
                 own: naming.fields.get(fold(own), own) for own in frame if own not in _NOT_LABELS
             }
-            tables += _without_totals(name, _counts(frame, name).rename(columns=known))
+            tables += _without_totals(name, _counts(frame, name).rename(columns=known), source)
     return tables
 
 
@@ -147,14 +161,26 @@ def _counts(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     return labels.assign(count=counts, low=low, high=high, stderr=np.nan_to_num(stderr))[~is_note]
 
 
-def _without_totals(name: str, rows: pd.DataFrame) -> Iterator[Table]:
-    """Split a table by which of its labels are totals. Of two such words, the longer is one."""
+def _total_labels(rows: pd.DataFrame, column: str, source: Source) -> list[str]:
+    """List the labels that mean a total. Of two such words, the longer is one.
+
+    A total may have any name, such as "England": it is as large as the rest, and nobody's value.
+    """
+    words = [own for own in rows[column].unique() if TOTAL.fullmatch(fold(own))]
+    if longer := [own for own in words if "(all levels)" in own]:
+        return [max(longer, key=len)]
+    sums = rows["count"].groupby(rows[column]).sum()
+    if words or len(sums) < 2:
+        return words
+    largest = sums.idxmax()
+    is_like_total = largest and sums[largest] > _NEARLY * (sums.sum() - sums[largest])
+    return [largest] if is_like_total and not source.has_level(column, largest) else []
+
+
+def _without_totals(name: str, rows: pd.DataFrame, source: Source) -> Iterator[Table]:
+    """Split a table by which of its labels are totals."""
     by = Table(name, rows, False).by
-    is_total = {}
-    for column in by:
-        words = [own for own in rows[column].unique() if TOTAL.fullmatch(fold(own))]
-        longer = [own for own in words if "(all levels)" in own]
-        is_total[column] = rows[column].isin([max(longer, key=len)] if longer else words)
+    is_total = {column: rows[column].isin(_total_labels(rows, column, source)) for column in by}
     kinds = pd.DataFrame(is_total, rows.index)
     for kind, own in rows.groupby([kinds[c] for c in by], sort=True) if by else [((), rows)]:
         summed = [column for column, flag in zip(by, kind, strict=True) if flag]

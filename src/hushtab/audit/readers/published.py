@@ -19,7 +19,9 @@ from hushtab.releases.data import ReleaseData
 from hushtab.releases.release import Release, load
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.text import as_text, table_title
 from hushtab.spec.workload import scored_tables
+from hushtab.support.words import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,30 @@ class Published:
         for column in self.layout.axes_of(table):
             cells = cells * self.spec.sizes[column] + codes[column]
         return cells + self.layout.offsets[table]
+
+    def name_of(self, cell: int) -> tuple[str, str]:
+        """Give the title of a flat cell's table, and the cell's labels."""
+        layout = self.layout
+        table = int(np.searchsorted(layout.offsets, cell, "right")) - 1
+        columns = [self.spec.columns[at] for at in layout.axes_of(table)]
+        levels = np.unravel_index(cell - layout.offsets[table], [own.size for own in columns])
+        labels = (
+            f"{c.name} = {as_text(c.levels[at])}" for c, at in zip(columns, levels, strict=True)
+        )
+        title = table_title(tuple(own.name for own in columns))
+        return title, ", ".join(labels) or title
+
+    def mismatch(self, true: np.ndarray) -> str:
+        """Describe the cells whose certain bounds do not hold the true counts, if there are any."""
+        wrong = np.flatnonzero((true < self.low) | (true > self.high))
+        if self.noise.any() or not len(wrong):
+            return ""
+        cell = int(wrong[np.argmax(self.low[wrong] - true[wrong])])
+        return (
+            f"The tables do not match the data in {counted(len(wrong), 'cell')}, such as "
+            f"{self.name_of(cell)[1]}, where the data has {true[cell]:,.0f}. Remove any subtotals, "
+            "and say how the counts were rounded or suppressed."
+        )
 
     def people(self, data: Any, name: str, strict: bool = False) -> People:
         """Read people under these tables' labels.

@@ -12,7 +12,7 @@ from hushtab.audit.readers.people import People
 from hushtab.audit.readers.published import Published, published
 from hushtab.audit.reconstruction.areas import Area, AreaSolution
 from hushtab.audit.reconstruction.neighbours import drift_between_areas, moved_to_next_area
-from hushtab.audit.reconstruction.suppression import given_away
+from hushtab.audit.reconstruction.suppression import given_away, with_zeros_shown
 from hushtab.audit.results.drift import drift_between
 from hushtab.audit.results.risk import Risk, rate_fact
 from hushtab.cells.layout import PAD, distinct_rows
@@ -23,6 +23,8 @@ from hushtab.support import progress
 from hushtab.support.words import counted
 
 _FAIR_SHARES = 10  # of the time, for any one area
+_MISMATCHED = "The tables were not understood, so the test shows nothing either way."
+_OUT_OF_TIME = "The test ran out of time, so it shows nothing either way."
 
 
 def reconstruct_records(
@@ -60,16 +62,20 @@ def records_risk(
     tables, columns = _tables_and_columns(seen, column)
     levels = [0] if column is None else np.unique(people.codes[column]).tolist()
     started = time.monotonic()
-    found = given_away(seen, seconds / 2)
+    true = seen.exactly_of(people).low
+    mismatch = seen.mismatch(true)
+    hidden = 0 if seen.suppressed is None else int(seen.suppressed.sum())
+    found = given_away(with_zeros_shown(seen, true), seconds / 2)
     seen, proof = found.tables, ""
     if len(found.cells):
         proof = f"The other cells give away {counted(len(found.cells), 'suppressed cell')}."
     notes = [f"Time ran out before {found.untried:,} suppressed cells."] * bool(found.untried)
     drift = None if others is None else drift_between(seen.spec, people, others, None)
-    if others is None and proof and len(levels) < 2:
+    has_control = others is not None or not hidden or len(levels) > 1
+    if not has_control:
         others = people
-        notes.append("There is no control, so only what is certain can be judged.")
-    elif others is None:
+        notes.append("There is no control, so the verdict is only about the suppressed cells.")
+    if others is None:
         others = moved_to_next_area(people, column)
         drift = drift_between_areas(people, column, columns)
         notes.append("The control for each area is the people of the next.")
@@ -99,8 +105,13 @@ def records_risk(
         "areas": len(levels),
         "areas_by_solver": sum(solution.by_solver for solution in solutions),
     }
-    if seen.suppressed is not None and (hidden := int(seen.suppressed.sum())):
+    if not has_control:
+        del facts["matched_in_control"]
+    if hidden:
         facts |= {"suppressed_cells": hidden, "given_away": len(found.cells)}
+    if mismatch:
+        notes.append(mismatch)
+    doubt = _MISMATCHED if mismatch else _OUT_OF_TIME * bool(unfinished or found.untried)
     return Risk(
         people.means(members),
         others.means(control),
@@ -109,7 +120,8 @@ def records_risk(
         facts=facts,
         notes=notes,
         _exposed=_exposed(seen, columns, codes, figures | {"correct": correct}),
-        _doubt="The test ran out of time, so it shows nothing either way." if unfinished else "",
+        _doubt=doubt,
+        _has_control=has_control,
         _proof=proof,
         _drift=drift,
         _suppressed=found.cells,

@@ -15,7 +15,6 @@ from scipy import optimize, sparse
 
 from hushtab.audit.readers.published import Published
 from hushtab.errors import DataError
-from hushtab.spec.text import as_text, table_title
 from hushtab.support import progress
 
 _SLACK = 1e-6
@@ -29,6 +28,15 @@ class GivenAway:
     tables: Published
     cells: pd.DataFrame
     untried: int = 0
+
+
+def with_zeros_shown(seen: Published, true: np.ndarray) -> Published:
+    """Take each suppressed cell to be at least 1, if the tables show their zeros and hide none."""
+    if seen.suppressed is None or seen.noise.any():
+        return seen
+    if (seen.high[~seen.suppressed] == 0).any() and true[seen.suppressed].all():
+        return replace(seen, low=np.maximum(seen.low, seen.suppressed))
+    return seen
 
 
 def given_away(seen: Published, seconds: float) -> GivenAway:
@@ -128,14 +136,5 @@ class _System:
 
 
 def _listed(seen: Published, cells: np.ndarray) -> pd.DataFrame:
-    layout, rows = seen.layout, []
-    for cell in cells.tolist():
-        table = int(np.searchsorted(layout.offsets, cell, "right")) - 1
-        columns = [seen.spec.columns[at] for at in layout.axes_of(table)]
-        levels = np.unravel_index(cell - layout.offsets[table], [own.size for own in columns])
-        labels = (
-            f"{c.name} = {as_text(c.levels[at])}" for c, at in zip(columns, levels, strict=True)
-        )
-        title = table_title(tuple(own.name for own in columns))
-        rows.append((title, ", ".join(labels) or title, int(seen.low[cell])))
+    rows = [(*seen.name_of(cell), int(seen.low[cell])) for cell in cells.tolist()]
     return pd.DataFrame(rows, columns=["table", "cell", "count"]).drop_duplicates(ignore_index=True)

@@ -42,11 +42,13 @@ class Result(Protocol):
 
 def figures(document: dict[str, Any]) -> list[tuple[str, str]]:
     """Put each figure of an audit's JSON document into words, beside its name."""
-    people = f"{document['members']:,} in the data, {document['control']:,} in the control"
-    found = [("People", people)]
+    control = f", {document['control']:,} in the control" * document["has_control"]
+    found = [("People", f"{document['members']:,} in the data{control}")]
     for key, fact in document["facts"].items():
         if key != "epsilon":
             found.append((key.replace("_", " ").capitalize(), _spelt(fact)))
+    if not document["has_control"]:
+        return found
     low, high = document["auc_interval"]
     found.append(("AUC", f"{document['auc']:.3f} ({low:.3f} to {high:.3f}); guessing gives 0.5"))
     for rate in document["rates"]:

@@ -59,6 +59,7 @@ class Risk:
         _powerless: str = "",
         _drift: "Drift | None" = None,
         _suppressed: "pd.DataFrame | None" = None,
+        _has_control: bool = True,
     ) -> None:
         self.members = numbers(members, "The members' scores", [1])
         self.control = numbers(control, "The control's scores", [1])
@@ -75,6 +76,7 @@ class Risk:
         self._powerless = _powerless
         self._drift = _drift
         self._suppressed = _suppressed
+        self._has_control = _has_control
 
     @property
     def auc(self) -> float:
@@ -151,7 +153,7 @@ class Risk:
     def _is_slight(self) -> bool:
         """Say whether a leak is one that any useful figures have, and that exposes nobody."""
         is_near_chance = self.auc < _SLIGHT and self._roc.tpr(0.01) < _FEW_FOUND
-        return self.verdict == "leak found" and is_near_chance and not self._proof
+        return bool(self.verdict == "leak found" and is_near_chance and not self._proof)
 
     def _evidence(self, tprs: np.ndarray, fprs: np.ndarray) -> str:
         """Say what shows a leak, if anything does."""
@@ -217,6 +219,8 @@ class Risk:
             "budget": None if self._guarantee is None else vars(self._guarantee).copy(),
             "facts": self.facts,
             "notes": self._all_notes,
+            "slight": self._is_slight,
+            "has_control": self._has_control,
             "control_trusted": self._drift is None,
             "suppressed": [] if self._suppressed is None else self._suppressed.to_dict("records"),
         }
