@@ -101,8 +101,13 @@ def test_the_explorer_s_sums_have_the_intervals_of_a_query(mechanism, browser, t
     for at in (1, 2):
         panels.nth(at).get_by_label("Add up").check()
     np.testing.assert_allclose(downloaded(page)[figures], out.table("c0").iloc[:, 1:4], 1e-9)
-    for at, level in [(1, "0"), (1, "1"), (2, "4")]:
-        panels.nth(at).get_by_label(level, exact=True).uncheck()
+    for level in "01":
+        panels.nth(1).get_by_label(level, exact=True).uncheck()
+    if mechanism == "matrix":
+        wanted = out.query("SELECT c0, COUNT(*) FROM data WHERE c1 >= 2 GROUP BY c0")
+        np.testing.assert_allclose(downloaded(page)[figures], wanted.iloc[:, 1:4], 1e-6)
+        assert "approximate" not in page.inner_text("#note")
+    panels.nth(2).get_by_label("4", exact=True).uncheck()
     found = downloaded(page)
     wanted = out.query("SELECT c0, COUNT(*) FROM data WHERE c1 >= 2 AND c2 <= 3 GROUP BY c0")
     np.testing.assert_allclose(found.estimate, wanted["count"], 1e-6)

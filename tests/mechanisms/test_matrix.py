@@ -218,3 +218,12 @@ def test_mwem_stops_when_there_is_no_more_to_measure():
     out = hushtab.release(spec_of([5, 5, 5], privacy={"rho": 1e9}), data, "mwem")
     assert out.facts["mwem"]["rounds"] <= 9
     np.testing.assert_allclose(out.counts("c0", "c2"), pd.crosstab(data.c0, data.c2), atol=0.1)
+
+
+def test_ranges_do_not_starve_another_table():
+    def error(ranges):
+        tables = [{"by": ["c0", "c1"], "ranges": ranges}, {"by": ["c2", "c3"]}]
+        spec = spec_of([100, 2, 3, 13], tables)
+        return hushtab.release(spec, simulated([100, 2, 3, 13], 50), "optimal").table("c2", "c3")
+
+    assert error(["c0"]).stderr.mean() < 1.5 * error([]).stderr.mean()

@@ -10,6 +10,7 @@ from helpers import engine_counts, spec_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+import hushtab
 from hushtab import SpecError
 from hushtab.spec.model import checked_spec_of
 
@@ -98,3 +99,17 @@ def test_a_date_that_is_coarser_than_its_column_has_no_level():
     weeks = {"dates": "week", "min": 2020, "max": 2020}
     with pytest.raises(SpecError, match="splits"):
         spec_of({"d": weeks, "m": {"from": "d", "dates": "month", "min": 2019, "max": 2021}})
+
+
+@pytest.mark.parametrize("period", ["day", "month", "quarter"])
+def test_a_query_compares_dates_as_pandas_does(period):
+    data = pd.DataFrame({"d": pd.date_range("2020-01-01", "2020-12-31")})
+    spec = spec_of({"d": {"dates": period, "min": 2020, "max": 2020}}, privacy={"rho": 1e6})
+    out = hushtab.release(spec, data, "optimal")
+    for low, high in [("2020-04-01", "2021-01-01"), ("1999-02-03", "2020-07-01")]:
+        sql = f"SELECT COUNT(*) FROM data WHERE d >= DATE '{low}' AND d < '{high}'"
+        true = ((data.d >= low) & (data.d < high)).sum()
+        assert out.query(sql)["count"][0] == pytest.approx(true, abs=0.1)
+    if period != "day":
+        with pytest.raises(hushtab.SpecError, match=f"splits a {period}"):
+            out.query("SELECT COUNT(*) FROM data WHERE d <= '2020-04-01'")

@@ -200,3 +200,21 @@ def test_noise_that_led_to_a_refusal_stays_paid_for(questions, books, monkeypatc
         hushtab.Session(SPEC, DATA, books, questions=questions).ask(SQL[:4])
     with hushtab.Session(SPEC, DATA, books) as session:
         assert session.budget_left == pytest.approx(0.998 * (0.1 if questions == 3 else 1))
+
+
+@pytest.mark.slow
+def test_modelled_means_of_a_column_with_a_long_empty_tail_are_covered(books, seeded_noise):
+    rng = np.random.default_rng(0)
+    data = DATA.assign(c4=rng.geometric(0.6, len(DATA)) - 1)
+    filters = [(f"c{at}", level) for at, size in enumerate(SIZES) for level in range(size)]
+    with hushtab.Session(spec_of([*SIZES, 80], privacy={"rho": 0.015}), data, books) as session:
+        found = session.ask([f"SELECT AVG(c4) FROM data WHERE {c} <= {x}" for c, x in filters])
+    true = np.array([data.c4[data[c] <= x].mean() for c, x in filters])
+    assert (found.source == "model, checked").mean() > 0.8
+    assert np.mean((found.low <= true) & (true <= found.high)) > 0.9
+
+
+def test_a_few_questions_about_measures_are_each_measured():
+    spec = spec_of([2, 2], privacy={"rho": 0.02}, measures={"pay": {"min": 0, "max": 100}})
+    plan = hushtab.plan(spec, rows=30_000)
+    assert [plan.session(number)["method"] for number in (20, 10_000)] == ["measured", "model"]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import typer
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_LONGEST_NUMBER = 20
 
 
 def printable(text: str) -> str:
@@ -64,10 +65,13 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int
     from rich.table import Table
     from rich.text import Text
 
+    rows = list(rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for at, name in enumerate(header):
         justify = "left" if at < text_columns else "right"
-        table.add_column(Text(printable(name)), justify=justify, overflow="fold")  # type: ignore[arg-type]
+        widest = 0 if at < text_columns else max((len(row[at]) for row in rows), default=0)
+        least = widest if widest <= _LONGEST_NUMBER else None  # a number is never split
+        table.add_column(Text(printable(name)), justify=justify, overflow="fold", min_width=least)  # type: ignore[arg-type]
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 120).print(table)
+    Console(width=None if sys.stdout.isatty() else 120).print(table, crop=False)

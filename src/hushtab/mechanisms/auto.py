@@ -180,7 +180,8 @@ class Auto(Mechanism):
             line = f"{_error(forecast) / self._too_noisy(forecast):,.0f} rows"
             return Choice(None, f"`{direct.name}` from about {line}, and `{model}` below that")
         share = _error(forecast) / max(rows, 1)
-        measured = f"measuring everything would give an L1 error of about {share:,.0%} of the rows"
+        error = f"an L1 error of about {_percent(share)} of the rows"
+        measured = f"measuring everything would give {error}"
         if share > self._too_noisy(forecast):
             return Choice(model, f"{measured}, so a model should do better")
         return Choice(direct.name, f"{measured}, and gives each cell an exact interval")
@@ -196,7 +197,8 @@ class Auto(Mechanism):
         measured = f"measuring would give the queries and ranges an RMSE of {rmse:,.1f}"
         if forecast.answers > 2 * (forecast.ranges + len(forecast.query_variances)):
             share = _table_error(forecast) / max(rows, 1)
-            measured = f"measuring would give the tables an L1 error of {share:,.0%} of the rows"
+            error = f"an L1 error of {_percent(share)} of the rows"
+            measured = f"measuring would give the tables {error}"
             is_measured = share <= self._too_noisy(forecast)
         else:
             is_measured = is_better_measured(self.problem, rmse, rows)
@@ -263,6 +265,10 @@ class Auto(Mechanism):
             f"The start was not used, since `{facts['mechanism']}` fits no model that takes one."
         )
         return [unused] * ("start_unused" in facts)
+
+
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if share >= 0.01 else f"{100 * share:.1g}%"
 
 
 def _error(forecast: Forecast) -> float:

@@ -80,7 +80,8 @@ def plain_notes(publication: Publication) -> list[str]:
     if shapes := publication.facts.get("shapes"):
         found.append(
             f"{shapes['share']:.0%} of the budget learned how the values of "
-            f"{', '.join(shapes['of'])} are spread, for any bands and for typed synthetic rows."
+            f"{', '.join(shapes['of'])} are spread. That sets the edges of any bands, and "
+            "gives synthetic rows realistic amounts."
         )
     found += [_on_limit(entity, own) for entity, own in publication.facts.get("limits", {}).items()]
     found += [

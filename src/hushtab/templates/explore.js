@@ -20,8 +20,16 @@ async function numbersOf(at) {
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
   const Numbers = index.sets[at].compact ? Float32Array : Float64Array;
   const all = new Numbers(await new Response(stream).arrayBuffer());
-  const size = all.length / 3;
-  return [0, 1, 2].map((part) => all.subarray(part * size, (part + 1) * size));
+  const { size, columns, ranged = [] } = index.sets[at];
+  const take = (start, length) => all.subarray(start * size, (start + length) * size);
+  const covariances = {};
+  let start = 3;
+  for (const place of ranged) {
+    const levels = index.columns[columns[place]].labels.length;
+    covariances[place] = take(start, levels);
+    start += levels;
+  }
+  return { numbers: [0, 1, 2].map((part) => take(part, 1)), covariances };
 }
 
 // The reader's choice for one column: which levels, and whether to add them up.
@@ -89,7 +97,7 @@ class Choice {
 
 // The rows that the choices give. A row is worked out only when it is shown or downloaded.
 class Rows {
-  constructor({ set, numbers, choices }) {
+  constructor({ set, numbers, covariances, choices }) {
     Object.assign(this, { set, numbers });
     let stride = 1;
     this.axes = [];
@@ -104,6 +112,7 @@ class Rows {
     );
     const summed = this.axes.filter((axis) => axis.isSummed);
     this.partial = summed.filter((axis) => axis.levels.length < axis.size);
+    this.covariances = this.partial.length === 1 && covariances[this.axes.indexOf(this.partial[0])];
     this.offsets = [0];
     for (const axis of summed) {
       const places = this.partial.includes(axis) ? axis.levels : [axis.size];
@@ -141,6 +150,10 @@ class Rows {
     const [, centres, margins] = this.numbers;
     const total = (term) => this.offsets.reduce((sum, at) => sum + term(start + at), 0);
     if (this.offsets.length === 1 || this.set.sums === "added") return total((at) => margins[at]);
+    if (this.covariances) {
+      const { levels, size } = this.partial[0];
+      return Math.sqrt(total((at) => levels.reduce((sum, level) => sum + this.covariances[at * size + level], 0)));
+    }
     if (this.set.sums === "squares") return Math.sqrt(total((at) => margins[at] ** 2));
     if (this.set.sums === "model") {
       const usual = (size) => this.set.curve[Math.min(130, Math.ceil(10 * Math.log10(Math.max(size, 0.01) * 100)))];
@@ -216,9 +229,9 @@ function draw() {
   byId("note").textContent = noteOn(rows);
 }
 
-function noteOn({ set, offsets, axes }) {
+function noteOn({ set, offsets, axes, covariances }) {
   if (!set.sums) return "These figures cannot be added up here.";
-  if (offsets.length > 1 && set.sums !== "alike") {
+  if (offsets.length > 1 && set.sums !== "alike" && !covariances) {
     return "The interval of a sum of some levels is approximate here, and usually on the wide side.";
   }
   return axes.some((axis) => axis.isSummed) ? "A sum has its own interval. Do not add intervals up." : "";
@@ -251,10 +264,10 @@ function download() {
 async function choose() {
   const at = byId("set").selectedIndex;
   byId("status").textContent = "Loading…";
-  const [set, numbers] = [index.sets[at], await numbersOf(at)];
+  const [set, figures] = [index.sets[at], await numbersOf(at)];
   if (at !== byId("set").selectedIndex) return;
   const choices = set.columns.map((column) => new Choice(index.columns[column], set.sums));
-  shown = { set, numbers, choices };
+  shown = { set, ...figures, choices };
   byId("columns").replaceChildren(...choices.map((choice) => choice.panel));
   redraw();
 }

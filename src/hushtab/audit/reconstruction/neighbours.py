@@ -12,7 +12,7 @@ from hushtab.errors import DataError
 
 def moved_to_next_area(people: People, column: int | None) -> People:
     """Make a control group from the members themselves."""
-    levels = [] if column is None else np.unique(people.codes[column])
+    levels = np.empty(0) if column is None else np.unique(people.codes[column])
     if len(levels) < 2:
         raise DataError(
             "A control is needed: give people who were not in the data, or an area column."

@@ -31,6 +31,8 @@ _RISES = [(1.0, 1.5), (0.8, 0.7), *[(0.7, 0.35)] * (len(EDGES) - 2)]
 _LOG_RATIOS = np.arange(-12, 12, 0.05)
 # The ratio that is used is this quantile of what the noisy measurements leave plausible.
 _CAUTION = 0.8
+# The share of the margins at all cuts that a sum's needs. At 0.3, real data only just reached 95%.
+_IN_STEP = 0.5
 _NEXT_TO_NONE = 1e-3  # rows that are spread over a level that has none, to give it a shape
 
 
@@ -137,6 +139,24 @@ class Calibration(Stored):
         for place in range(shaped.ndim):
             found += 1.96**2 * self._from_levels(query, shaped, place)
         return found / z**2
+
+    def margins_of_shape(self, query: QueryWeights, counts: np.ndarray) -> np.ndarray:
+        """Give the margins, by [total, group], that come of a wrong spread of the summed values.
+
+        A sum adds up, for each cut between two values, the rows above that cut. A model that has
+        too many above one cut has too many above the next, so those errors hardly cancel.
+        """
+        used = np.flatnonzero(np.any(query.weights, axis=0))
+        found = []
+        for weights in query.weights:
+            order = used[np.lexsort((weights[used], query.group_of[used]))]
+            groups, rows = query.group_of[order], np.maximum(counts[order], 0)
+            sizes = np.bincount(groups, rows, query.groups)
+            above = np.maximum(np.cumsum(sizes)[groups] - np.cumsum(rows), 0)
+            margins = self._by_size(np.minimum(above, np.abs(sizes[groups] - above)), True)
+            gaps = np.diff(weights[order]) * (np.diff(groups) == 0)
+            found.append(np.bincount(groups[:-1], gaps * margins[:-1], query.groups))
+        return _IN_STEP * np.array(found)
 
     def margin_at(self, count: float) -> float:
         """Give the 95% margin of a count of this size, in a requested table."""

@@ -111,7 +111,9 @@ def _terms(
         axes = [layout.axes[at] for at in columns]
         lengths = problem.spec.ranged_tables.get(columns, (0,) * len(columns))
         answers = answers_of([axis.size for axis in axes], lengths)
-        terms.add_table(axes, lengths, weight / answers if by_table else weight)
+        # A table's many ranges together weigh as its cells do, so they starve no other table.
+        cells = 1 if by_table else math.prod(axis.size for axis in axes)
+        terms.add_table(axes, lengths, weight * cells / answers)
         ranges += terms.listed[-1:] * any(lengths)
     copies = Counter(problem.spec.statements)
     for statement, query in queries.items():

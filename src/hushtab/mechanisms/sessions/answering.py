@@ -144,8 +144,14 @@ class Answerer:
         cells = self._model.mixture.viewed(part.table)
         values = part.table.totals(cells)
         z = self._problem.critical_value
-        covariances = self._model.calibration.covariances(part.table, cells, z)
-        return Totals(values, values, covariances * (1 if figure.statement.is_sum else part.pieces))
+        if not figure.statement.is_sum:
+            covariances = self._model.for_counts.covariances(part.table, cells, z)
+            return Totals(values, values, covariances * part.pieces)
+        calibration = self._model.calibration
+        covariances = calibration.covariances(part.table, cells, z)
+        for at, margins in enumerate(calibration.margins_of_shape(part.table, cells)):
+            covariances[at, at] += (margins / z) ** 2
+        return Totals(values, values, covariances)
 
     def _passes(self, curator: Curator, part: Counted, guess: Totals) -> bool:
         """Check an answer, unless its own margin shows that it needs measuring."""

@@ -86,6 +86,8 @@ class SessionBudget:
 
     def is_direct(self, rows: float) -> bool:
         """Say whether to measure every question, on about this many rows."""
+        if self.problem.spec.measures and self.for_question.amount >= self.for_correction(0).amount:
+            return True  # a model would leave less for each question about a measure
         return is_better_measured(self.problem, stderr_of(self.problem, self.for_question), rows)
 
     @property

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -101,11 +102,20 @@ class SessionModel:
         """Spend the budget of a `modelled` problem."""
         settings = _settings_for(problem)
         first = first_request(problem, settings)
-        mixture = Learning(problem, settings, curator, first, curator.measure(first)).learnt().model
+        learnt = Learning(problem, settings, curator, first, curator.measure(first)).learnt()
+        mixture = learnt.model
         assert isinstance(mixture, Mixture)
         ratios = _ratios(problem, curator, mixture, problem.budget.share(settings.for_intervals))
-        noise = np.zeros(sum(problem.spec.sizes))  # the trials' errors include it
+        noise = learnt.measurements.level_variances(problem.spec)
         return cls(mixture, Calibration(problem.spec, np.array([ratios, ratios]), noise, 0.0))
+
+    @cached_property
+    def for_counts(self) -> Calibration:
+        """Leave out the noise on columns' own counts, since the trials' errors include it.
+
+        A sum keeps it: a few false rows far out in a tail hardly show in a count, but move a mean.
+        """
+        return replace(self.calibration, noise=np.zeros_like(self.calibration.noise))
 
     def as_text(self) -> str:
         """Pack the model for the ledger."""

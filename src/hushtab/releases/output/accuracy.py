@@ -34,13 +34,9 @@ class Accuracy:
     @property
     def relative(self) -> float:
         """Give the typical margin over the typical size. It is infinite if either is unknown."""
-        share = (
-            self.margin / self.size
-            if self.size > 0
-            else math.inf * self.margin
-            if self.margin
-            else 0
-        )
+        if self.margin == 0:
+            return 0.0
+        share = self.margin / self.size if self.size > 0 else math.inf
         return math.inf if math.isnan(share) else share
 
     def row(self) -> list[str]:
@@ -137,10 +133,10 @@ def checks(publication: Publication, found: Sequence[Accuracy]) -> list[Check]:
         figures, wide = (sum(getattr(own, key) for own in found) for key in ("figures", "too_wide"))
         finding = f"That holds for each of {counted(figures, 'figure')}."
         if wide:
-            worst = max(found, key=lambda own: own.too_wide / own.figures)
+            worst = max(found, key=lambda own: own.too_wide)
             finding = (
-                f"It is wider for {wide:,} of {counted(figures, 'figure')}, and most often in "
-                f"“{worst.title}” ({worst.too_wide:,} of {worst.figures:,})."
+                f"It is wider for {wide:,} of {counted(figures, 'figure')}. "
+                f"“{worst.title}” has the most: {worst.too_wide:,} of its {worst.figures:,}."
             )
         rule = f"Every margin is at most {100 * limit:g}% of its figure"
         judged.append(Check(rule, not wide, finding))

@@ -9,13 +9,14 @@ import hashlib
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hushtab import limits
+from hushtab.inference.strategies.tables import StrategyErrors
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_COLUMNS = 8
+_MOST_COVARIANCES = 2**20
 _SIZES = np.geomspace(0.01, 1e11, 131)  # at which a model's margin is given
 
 
@@ -112,14 +114,18 @@ class _Page:
                 else "Total count"
             )
             columns = [self._column(spec, at) for at in by]
-            self._add(title, columns, _with_marginals(part, by), **_rule_for_sums(part, by))
+            ranged = _covariances_for_ranges(part, by, self._room)
+            self._room -= sum(own.size for own in ranged.values())
+            arrays = [*_with_marginals(part, by), *ranged.values()]
+            self._add(title, columns, arrays, ranged=list(ranged), **_rule_for_sums(part, by))
 
     def _add(self, title: str, columns: list[int], arrays: list[np.ndarray], **more: Any) -> None:
         joined = np.concatenate(arrays, axis=None, dtype=float)
         is_compact = len(joined) > 100_000 and np.nanmax(np.abs(joined), initial=0) < 2**23
         packed = zlib.compress(joined.astype("<f4" if is_compact else "<f8").tobytes(), 1)
         self.blocks.append(base64.b64encode(packed).decode())
-        self.sets.append({"title": title, "columns": columns, "compact": bool(is_compact), **more})
+        form = {"size": arrays[0].size, "compact": bool(is_compact)}
+        self.sets.append({"title": title, "columns": columns, **form, **more})
 
     def _column(self, spec: CheckedSpec, at: int) -> int:
         """Give a column's number, adding it and the coarser columns that it lies within."""
@@ -161,6 +167,43 @@ def _with_marginals(part: ReleaseData, by: tuple[int, ...]) -> list[np.ndarray]:
         for array, values in zip(arrays, flat, strict=True):
             array[place] = layout.cut(values, table)
     return arrays
+
+
+def _covariances_for_ranges(
+    part: ReleaseData, by: tuple[int, ...], room: int
+) -> dict[int, np.ndarray]:
+    """Give squared margins, by [cell or total, level], along each column with ranges that fits.
+
+    Such a column's errors are made to cancel, so the cells' own margins say little of a sum's.
+    """
+    errors, spec = part.outcome.errors, part.spec
+    if type(errors) is not StrategyErrors:
+        return {}
+    ranged = {
+        at
+        for columns, lengths in spec.ranged_tables.items()
+        for at, length in zip(columns, lengths, strict=True)
+        if length
+    }
+    sizes = [spec.sizes[at] for at in by]
+    found = {}
+    for place in (place for place, at in enumerate(by) if at in ranged):
+        shape = [*(size + 1 for size in sizes), sizes[place]]
+        if math.prod(shape) * len(by) > min(room, _MOST_COVARIANCES):
+            continue
+        found[place] = squares = np.zeros(shape)
+        for kept in (own for own in product((True, False), repeat=len(by)) if own[place]):
+            own = [size if is_kept else 1 for size, is_kept in zip(sizes, kept, strict=True)]
+            levels = np.indices(own).reshape(len(by), -1)
+            weights = 1.0 * (levels[place] == np.arange(sizes[place])[:, None])
+            others = np.arange(math.prod(own)) - levels[place] * math.prod(own[place + 1 :])
+            axes = [part.problem.domain.columns[at] for at in compress(by, kept)]
+            pulled = errors.times_covariance(axes, others, weights).T
+            where = tuple(
+                slice(n) if k else slice(n, None) for n, k in zip(sizes, kept, strict=True)
+            )
+            squares[where] = part.critical_value**2 * pulled.reshape(*own, -1)
+    return found
 
 
 def _rule_for_sums(part: ReleaseData, by: tuple[int, ...]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ or a test for its own label. So NOT is pushed down to each comparison.
 
 import operator
 from collections.abc import Sequence
+from datetime import date
 from functools import lru_cache
 from typing import Any
 
@@ -156,6 +157,14 @@ class Predicates:
                     f'"{node.sql("duckdb")}" splits a band of "{column.name}". Use >= or < '
                     f"at one of its edges: {', '.join(map(as_text, column.kind.edges[:12]))}."
                 )
+        elif isinstance(column.kind, Dates) and (day := _day(value)) is not None:
+            first, last = column.kind.spans
+            passes = compare(first, day)
+            if (passes != compare(last, day)).any():
+                raise SpecError(
+                    f'"{node.sql("duckdb")}" splits a {column.kind.period} of "{column.name}". '
+                    "Use >= or < with the first day of one."
+                )
         elif numbers is not None:
             passes = compare(numbers, _number(value, column, node))
         else:
@@ -200,7 +209,17 @@ def number_in(node: Any) -> float:
     return float(value)
 
 
+def _day(value: Level) -> int | None:
+    """Read a date such as 2024-03-05, as days since 1970."""
+    try:
+        return (date.fromisoformat(str(value)) - date(1970, 1, 1)).days
+    except ValueError:
+        return None
+
+
 def _literal(node: Any) -> Level:
+    if isinstance(node, sqlglot.exp.Cast) and node.is_type("date") and node.this.is_string:
+        return node.name
     if isinstance(node, sqlglot.exp.Boolean):
         return bool(node.this)
     if isinstance(node, sqlglot.exp.Literal):

@@ -124,11 +124,10 @@ def column_measure(columns: Sequence[Column], at: int, numbers: np.ndarray | Non
     """Make a measure of a column whose levels stand for these numbers."""
     column = columns[at]
     if numbers is None or not (np.abs(numbers) <= limits.AMOUNT).all():
-        kind = "dates" if isinstance(column.kind, Dates) else "bands or text"
-        raise SpecError(
-            f'"{column.name}" has {kind} for levels, not numbers. Declare the amount under '
-            "[measures], with min and max."
-        )
+        kind, remedy = "bands or text", "Declare the amount under [measures], with min and max."
+        if isinstance(column.kind, Dates):
+            kind, remedy = "dates", "For a median date, use `hushtab quantiles`."
+        raise SpecError(f'"{column.name}" has {kind} for levels, not numbers. {remedy}')
     with_other = np.append(numbers, [math.nan] * (column.size - len(numbers)))
     low = float(numbers.min())
     return Measure(
