@@ -106,9 +106,9 @@ def hunted(answer, number, copies):
     return np.array(list(errors.values()))
 
 
-def hunt(number=20_000):
-    print(f"{number:,} hunting questions: Gaussian RMSE {(number / 2 / RHO) ** 0.5:.0f}")
-    for copies in (10, 1):
+def hunt():
+    for copies, number in ((10, 20_000), (1, 4000)):
+        print(f"{number:,} hunting questions: Gaussian RMSE {(number / 2 / RHO) ** 0.5:.0f}")
         data = pd.concat([DATA] * copies)
         with session(data, questions=number) as asking:
             ways = {"session": lambda sql: asking.ask(sql)["count"], "pairs": from_pairs(data)}
