@@ -112,7 +112,7 @@ def test_the_explorer_s_sums_have_the_intervals_of_a_query(mechanism, browser, t
     wanted = out.query("SELECT c0, COUNT(*) FROM data WHERE c1 >= 2 AND c2 <= 3 GROUP BY c0")
     np.testing.assert_allclose(found.estimate, wanted["count"], 1e-6)
     ratios = (found.high - found.low) / (wanted.high - wanted.low)
-    assert ratios.between(0.9, 2.5 if mechanism in ("matrix", "adaptive") else 1.05).all()
+    assert ratios.between(0.9, {"matrix": 2.5, "adaptive": 1.3}.get(mechanism, 1.05)).all()
     assert ("approximate" in page.inner_text("#note")) == (
         mechanism not in ("optimal", "projection")
     )

@@ -29,7 +29,7 @@ async function numbersOf(at) {
     covariances[place] = take(start, levels);
     start += levels;
   }
-  return { numbers: [0, 1, 2].map((part) => take(part, 1)), covariances };
+  return { numbers: [0, 1, 2].map((part) => take(part, 1)), covariances, noise: all.subarray(start * size) };
 }
 
 // The reader's choice for one column: which levels, and whether to add them up.
@@ -97,8 +97,8 @@ class Choice {
 
 // The rows that the choices give. A row is worked out only when it is shown or downloaded.
 class Rows {
-  constructor({ set, numbers, covariances, choices }) {
-    Object.assign(this, { set, numbers });
+  constructor({ set, numbers, covariances, noise, choices }) {
+    Object.assign(this, { set, numbers, noise });
     let stride = 1;
     this.axes = [];
     for (const choice of [...choices].reverse()) {
@@ -147,7 +147,7 @@ class Rows {
   }
 
   margin(start, centre) {
-    const [, centres, margins] = this.numbers;
+    const margins = this.numbers[2];
     const total = (term) => this.offsets.reduce((sum, at) => sum + term(start + at), 0);
     if (this.offsets.length === 1 || this.set.sums === "added") return total((at) => margins[at]);
     if (this.covariances) {
@@ -155,11 +155,7 @@ class Rows {
       return Math.sqrt(total((at) => levels.reduce((sum, level) => sum + this.covariances[at * size + level], 0)));
     }
     if (this.set.sums === "squares") return Math.sqrt(total((at) => margins[at] ** 2));
-    if (this.set.sums === "model") {
-      const usual = (size) => this.set.curve[Math.min(130, Math.ceil(10 * Math.log10(Math.max(size, 0.01) * 100)))];
-      const beyond = total((at) => Math.max(margins[at] ** 2 - usual(centres[at]) ** 2, 0));
-      return Math.sqrt(usual(centre) ** 2 + beyond);
-    }
+    if (this.set.sums === "model") return this.modelMargin(start, centre);
     // Levels are treated alike, so the variances of one level and of all fix that of any k.
     let terms = [[start + this.offsets[0], 1]];
     for (const { levels, size: n, stride } of this.partial) {
@@ -170,6 +166,40 @@ class Rows {
       ]);
     }
     return Math.sqrt(terms.reduce((sum, [at, weight]) => sum + weight * margins[at] ** 2, 0));
+  }
+
+  // As in inference/models/calibration.py: the error that is usual at this size, and the noise in
+  // the counts of all rows and of each column's levels. `noise` has their squared margins.
+  modelMargin(start, centre) {
+    const counts = this.numbers[1];
+    const all = counts.length - 1;
+    const shareOf = (part, whole) => (whole > 0 ? Math.min(Math.max(part / whole, 0), 1) : 1);
+    const usual = this.set.curve[Math.min(130, Math.ceil(10 * Math.log10(Math.max(centre, 0.01) * 100)))];
+    let square = usual ** 2 + this.noise[0] * shareOf(centre, counts[all]) ** 2;
+    let first = 1;
+    for (const axis of this.axes) {
+      const noise = this.noise.subarray(first, first + axis.size + 1);
+      first += axis.size + 1;
+      let shared = 0;
+      for (const [level, rows] of this.rowsByLevel(start, axis)) {
+        const share = shareOf(rows, counts[all - (axis.size - level) * axis.stride]);
+        square += noise[level] * share ** 2;
+        shared += noise[level] * share;
+      }
+      if (shared) square -= shared ** 2 / noise[axis.size]; // the levels add up to the total
+    }
+    return Math.sqrt(square);
+  }
+
+  rowsByLevel(start, { size, stride, levels }) {
+    const rows = new Map();
+    for (const offset of this.offsets) {
+      const own = Math.floor((start + offset) / stride) % (size + 1);
+      for (const level of own === size ? levels : [own]) {
+        rows.set(level, (rows.get(level) ?? 0) + this.numbers[1][start + offset + (level - own) * stride]);
+      }
+    }
+    return rows;
   }
 }
 

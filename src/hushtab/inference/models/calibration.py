@@ -5,6 +5,7 @@ is measured, over many tables. An interval is a fixed multiple of that, widened 
 columns' own counts. So its coverage is over cells of a size, and is no promise about any one cell.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -161,6 +162,11 @@ class Calibration(Stored):
     def margin_at(self, count: float) -> float:
         """Give the 95% margin of a count of this size, in a requested table."""
         return float(self._by_size(np.array([count]), True)[0])
+
+    def squared_margins_of_levels(self, axes: Sequence[Axis]) -> np.ndarray:
+        """Give that of the number of rows, then for each axis those of its levels and their sum."""
+        along = [np.append(noise, noise.sum()) for noise in map(self._noise_along, axes)]
+        return 1.96**2 * np.concatenate([[self.total_noise], *along])
 
     def of_queries(self, weights: scipy.sparse.csr_array, counts: np.ndarray) -> np.ndarray:
         """Give the 95% margin of each row of weights on cells, in the same way."""

@@ -117,6 +117,9 @@ class _Page:
             ranged = _covariances_for_ranges(part, by, self._room)
             self._room -= sum(own.size for own in ranged.values())
             arrays = [*_with_marginals(part, by), *ranged.values()]
+            if (calibration := part.outcome.calibration) is not None:
+                axes = [part.problem.domain.columns[at] for at in by]
+                arrays.append(calibration.squared_margins_of_levels(axes))
             self._add(title, columns, arrays, ranged=list(ranged), **_rule_for_sums(part, by))
 
     def _add(self, title: str, columns: list[int], arrays: list[np.ndarray], **more: Any) -> None:
