@@ -17,12 +17,15 @@ def planned(spec, mechanism, rows):
 @pytest.mark.parametrize(
     ("mechanism", "whole"), [("gaussian", False), ("optimal", False), ("optimal", True)]
 )
+@pytest.mark.parametrize("is_explored", [True, False])
 @pytest.mark.slow
-def test_the_plan_covers_a_large_table(mechanism, whole, tmp_path, monkeypatch):
+def test_the_plan_covers_a_large_table(mechanism, whole, is_explored, tmp_path, monkeypatch):
     """Loading the program and filling a piece cost a fixed amount, which is set aside here."""
     monkeypatch.setattr(memory, "_PROGRAM", 0)
     monkeypatch.setattr(memory, "_PIECE", 50_000)
     monkeypatch.setattr("hushtab.releases.output.table_files._PIECE", 50_000)
+    if not is_explored:
+        monkeypatch.setattr(limits, "EXPLORER", (200, 1000))
     data = simulated([5, 5], 1000)
     small, large = (spec_of([size, size], privacy={"rho": 50}) for size in (20, 1500))
     if whole:

@@ -32,6 +32,7 @@ class Stored(ABC):
     kinds: ClassVar[dict[str, type["Stored"]]] = {}
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "kind" in vars(cls):
             Stored.kinds[cls.kind] = cls
 

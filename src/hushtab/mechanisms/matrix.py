@@ -27,7 +27,7 @@ from hushtab.mechanisms.common.projecting import (
     onto_tables,
     projecting_seconds,
 )
-from hushtab.spec.checked import JUST_THE_TOTAL
+from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.support import progress
 
 
@@ -114,6 +114,11 @@ class Matrix(UnbiasedMatrix):
     """
 
     name = "matrix"
+
+    @classmethod
+    def is_worth_comparing(cls, spec: CheckedSpec) -> bool:
+        """Say no for plain tables, where it does as `projection` does."""
+        return bool(spec.statements or spec.ranged_tables)
 
     @cached_property
     def _fits_histogram(self) -> bool:

@@ -36,7 +36,7 @@ def options_for(spec: CheckedSpec, rows: int | None) -> list[Option]:
     unit = "epsilon" if spec.privacy.delta == 0 else "rho"
     found = []
     for name, kind in mechanisms.REGISTRY.items():
-        if not kind.delegates and unit in kind.units:
+        if kind.is_worth_comparing(spec) and unit in kind.units:
             with suppress(SpecError), progress.muted():
                 found.append(_option(spec, mechanisms.chosen(spec, name), rows))
     return found

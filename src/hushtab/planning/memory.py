@@ -31,7 +31,7 @@ def peak_gigabytes(
 
     Without `rows`, the data itself is left out. Raises SpecError if whole counts cannot be fitted.
     """
-    steps = [effort.working_bytes, _writing(problem, effort, is_projected)]
+    steps = [effort.working_bytes, _writing(problem, effort, is_projected), _exploring(problem)]
     if needs_records:
         steps.append(_making_whole(problem.tabled, rows))
     held = _PROGRAM + _data(problem.spec, rows or 0) + _listing(problem, effort)
@@ -74,3 +74,13 @@ def _writing(problem: Problem, effort: Effort, is_projected: bool) -> float:
     pieces = max(np.minimum(at_once, _PIECE).sum(), min(layout.cells, _PIECE))
     stored = (16 if is_adjusted else 8) * effort.stored_cells
     return float(stored + per_cell * at_once.sum() + (140 + 20 * layout.tables.shape[1]) * pieces)
+
+
+def _exploring(problem: Problem) -> float:
+    """Add up the tables that fit in explore.html, and the arrays behind the largest of them."""
+    layout = problem.workload.layout
+    most_tables, most_figures = limits.EXPLORER
+    with_totals = np.append(layout.sizes[:-1] + 1.0, 1)[layout.tables].prod(axis=1)
+    smallest = np.sort(with_totals)[:most_tables]
+    taken = smallest[smallest.cumsum() <= most_figures]
+    return float(45 * taken.sum() + 70 * taken.max(initial=0))

@@ -73,7 +73,7 @@ def forget_max_rows(monkeypatch):
     def faulty(tables, sensitivity, gain, cost):
         return noise_for(tables, sensitivity / MAX_ROWS ** (1 if cost.is_pure else 2), gain, cost)
 
-    for module in ("tables", "linear", "distances"):
+    for module in ("tables", "linear", "distances", "products"):
         monkeypatch.setattr(f"hushtab.core.requests.{module}.noise_for", faulty)
 
 

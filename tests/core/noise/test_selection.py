@@ -64,7 +64,8 @@ class Rows:
 
 @pytest.mark.slow
 def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_noise):
-    linear = Linear(LAYOUT, sparse.csr_array(np.eye(1, 11, dtype=np.int64)))
+    table = Layout(plain_axes([11]), padded([[0]]))
+    linear = Linear(table, sparse.csr_array(np.eye(1, 11, dtype=np.int64)))
     curator = Curator(Rows(), Budget(Fraction(10**6)), Draws())
     comparison = Comparison(linear, 0.0, 13, Fraction(1))
     lengths = [

@@ -225,7 +225,7 @@ def test_a_rehearsal_and_a_review(tmp_path):
     reviewed = audit.review(out, DATA, tmp_path / "review", spec=spec, seconds=1)
     assert reviewed["coverage"] > 0.8
     assert len(pd.read_csv(tmp_path / "review/errors.csv")) == 3
-    assert {own["statistic"] for own in reviewed["statistics"]} == {"units"}  # counts are tables
+    assert {own["statistic"] for own in reviewed["statistics"]} == {"units", "mean(days)"}
 
 
 @pytest.mark.slow

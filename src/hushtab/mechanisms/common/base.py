@@ -43,6 +43,11 @@ class Mechanism(ABC):
         return cls(problem)
 
     @classmethod
+    def is_worth_comparing(cls, spec: CheckedSpec) -> bool:
+        """Say whether a plan or a rehearsal should show it, as more than a copy of another."""
+        return not cls.delegates
+
+    @classmethod
     def choice_for_targets(cls, spec: CheckedSpec) -> Choice:
         """Say which mechanism runs when the spec has target margins."""
         return Choice(cls.name)

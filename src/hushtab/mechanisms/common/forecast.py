@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
@@ -141,7 +140,9 @@ class Forecast:
 
         `problem` is the one that was set. If those tables are huge, the forecast stays as it is.
         """
-        spec, errors = problem.spec, cast(Errors, self.errors)
+        spec, errors = problem.spec, self.errors
+        if not isinstance(errors, Errors):  # noise in parities has no covariances to give
+            return self
         cells = sum(
             math.prod(spec.sizes[at] for at in own.columns) + 5000 for own in set(spec.statements)
         )
