@@ -20,6 +20,9 @@ WIDE = {
     "totals first": "b\tTotal\tx\ty\nTotal\t12\t5\t7\np\t7\t4\t3\nq\t5\t(D)\t4\n",
     "a footnote on the total": "a,p,q,Total [note 1]\nx,4,x,5\ny,3,4,7\nTotal*,7,5,12\n",
     "other names for totals": "a,p,q,Persons\nEngland,7,5,12\nx,4,x,5\ny,3,4,7\n",
+    "a gap before the total": "a,p,q,,Total\nx,4,x,,5\ny,3,4,,7\n",
+    "a gap after the labels": "a,,p,q,Total,,Notes\nx,,4,x,5,,revised\ny,,3,4,7,,\n",
+    "a row of dashes": "a,p,q,Total\n,-,-,-\nx,4,x,5\ny,3,4,7\n",
     "a range": "a,p,q\nx,4,1-2\ny,3,4\nGrand total,7,5\n",
 }
 

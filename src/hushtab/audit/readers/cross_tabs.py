@@ -9,6 +9,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -118,14 +119,23 @@ def _long(grid: Grid, name: str, naming: Naming, decimal: str) -> pd.DataFrame:
 
 
 def _first_block(grid: Grid, name: str) -> Grid:
-    """Make the rows alike in length, from the first filled column up to the next empty one."""
+    """Drop empty rows and columns, and any notes or other table that stand apart to the right."""
     width = max(map(len, grid), default=0)
     grid = [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in grid]
-    used = [at for at in range(width) if any(row[at] for row in grid)]
+    used: list[int] = []
+    for at in (at for at in range(width) if any(row[at] for row in grid)):
+        if used and at > used[-1] + 1 and not _holds_counts([row[at] for row in grid]):
+            break
+        used.append(at)
     if not used:
         raise DataError(f"{name} is empty.")
-    stop = next(at for at in range(used[0], width + 1) if at not in used)
-    return [row[used[0] : stop] for row in grid if any(row[used[0] : stop])]
+    return [kept for row in grid if any(kept := [row[at] for at in used])]
+
+
+def _holds_counts(column: list[str]) -> bool:
+    """Say whether a column has figures, and nothing else from the first of them down."""
+    body = list(dropwhile(lambda cell: not _is_figure(cell), filter(None, column)))
+    return bool(body) and all(map(_is_figure, body))
 
 
 def _header(grid: Grid, naming: Naming) -> tuple[int, int]:
@@ -174,6 +184,8 @@ def _body(rows: Grid, stubs: int) -> Grid:
     last = max((at for at, row in enumerate(rows) if any(map(_is_figure, row[stubs:]))), default=-1)
     body: Grid = []
     for row in (list(own) for own in rows[: last + 1]):
+        if not any(row[:stubs]) and not any(map(_DIGITS.fullmatch, row)):  # units, or a rule
+            continue
         for place in range(stubs):
             if row[place]:
                 continue
