@@ -39,6 +39,8 @@ def peak_gigabytes(
 
 
 def _data(spec: CheckedSpec, rows: int) -> float:
+    if spec.has_frequency:  # a line stands for many rows, and few lines are alike
+        rows = min(rows, 10 * math.prod(spec.sizes[at] for at in spec.read_columns))
     row = len(spec.sizes) * np.min_scalar_type(max(spec.sizes)).itemsize
     row += 8 * len(spec.amounts)
     if spec.privacy.unit is None:
