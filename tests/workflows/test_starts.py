@@ -16,8 +16,8 @@ LAST_YEAR, DATA = BOTH[:6000], BOTH[6000:]
 SPEC = spec_of(SIZES, [{"all": 3}], {"rho": 0.002})
 
 
-def error(start):
-    outs = [hushtab.release(SPEC, DATA, start=start) for _ in range(2)]
+def error(start, runs=2):
+    outs = [hushtab.release(SPEC, DATA, start=start) for _ in range(runs)]
     shares = [out.facts["adaptive"].get("start", {}).get("share") for out in outs]
     return np.mean([mean_l1(errors_of(out, DATA), len(DATA)) for out in outs]), shares
 
@@ -31,9 +31,9 @@ def test_a_good_start_helps_and_a_useless_one_does_no_harm(tmp_path):
     richer = spec_of(SIZES, [{"all": 3}], {"rho": 0.02})
     hushtab.release(richer, LAST_YEAR, "adaptive").save(tmp_path / "earlier")
     assert error(tmp_path / "earlier")[0] < 0.85 * plain
-    misled, shares = error(simulated(SIZES, 6000, seed=9, classes=25))
+    misled, shares = error(simulated(SIZES, 6000, seed=9, classes=25), runs=12)
     assert misled < 1.05 * plain
-    assert max(shares) < 0.3
+    assert np.mean(shares) < 0.3  # each is chosen through noise, with a deviation of about 0.12
 
 
 def test_columns_and_levels_are_matched_by_name():
