@@ -18,7 +18,6 @@ from hushtab.spec.schema import (
     QueryKeys,
     ReleaseKeys,
     SpecKeys,
-    validated,
 )
 from hushtab.spec.sql.reader import SqlReader
 from hushtab.spec.sql.selects import Select
@@ -48,6 +47,7 @@ from hushtab.spec.tables import (
     with_margin,
 )
 from hushtab.spec.text import fold
+from hushtab.spec.validation import validated
 
 
 def checked_from(

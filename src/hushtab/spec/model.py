@@ -16,12 +16,9 @@ from hushtab.spec.columns.spoken import column_rows
 from hushtab.spec.columns.ticks import with_ticks
 from hushtab.spec.formulas.models import with_model_tables
 from hushtab.spec.public_files import with_lookups
-from hushtab.spec.schema import (
-    plain,
-    validated,
-)
 from hushtab.spec.structure.geography import areas_in_file
 from hushtab.spec.text import Level
+from hushtab.spec.validation import plain, validated
 from hushtab.spec.views import view_documents, with_owners
 from hushtab.support import pages
 
