@@ -62,6 +62,10 @@ class Layout:
         """Give the number of cells in each table."""
         return self.sizes[self.tables].prod(axis=1)
 
+    def cells_with_totals(self) -> np.ndarray:
+        """Give each table's cells if every axis has a total too. Floats, since it can be huge."""
+        return np.append(self.sizes[:-1] + 1.0, 1)[self.tables].prod(axis=1)
+
     @cached_property
     def offsets(self) -> np.ndarray:
         """Give where each table starts in a flat array, and then where the last one ends."""

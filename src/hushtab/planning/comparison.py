@@ -66,7 +66,7 @@ def _seconds_for_files(problem: Problem, rows: int | None) -> float:
     spec = problem.spec
     lines: float = rows or 0
     if spec.has_frequency:  # a line for each combination, at most
-        lines = min(lines or math.inf, math.prod(spec.sizes[at] for at in spec.read_columns))
+        lines = min(lines or math.inf, spec.read_combinations)
     cells = problem.workload.layout.cells
     writing = (3e-6 if cells <= limits.CSV_CELLS else 2.5e-7) * cells
     return 1.5 + 1e-5 * sum(spec.sizes) + 4e-7 * lines + writing

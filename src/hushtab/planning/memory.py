@@ -40,7 +40,7 @@ def peak_gigabytes(
 
 def _data(spec: CheckedSpec, rows: int) -> float:
     if spec.has_frequency:  # a line stands for many rows, and few lines are alike
-        rows = min(rows, 10 * math.prod(spec.sizes[at] for at in spec.read_columns))
+        rows = min(rows, 10 * spec.read_combinations)
     row = len(spec.sizes) * np.min_scalar_type(max(spec.sizes)).itemsize
     row += 8 * len(spec.amounts)
     if spec.privacy.unit is None:
@@ -80,9 +80,7 @@ def _writing(problem: Problem, effort: Effort, is_projected: bool) -> float:
 
 def _exploring(problem: Problem) -> float:
     """Add up the tables that fit in explore.html, and the arrays behind the largest of them."""
-    layout = problem.workload.layout
     most_tables, most_figures = limits.EXPLORER
-    with_totals = np.append(layout.sizes[:-1] + 1.0, 1)[layout.tables].prod(axis=1)
-    smallest = np.sort(with_totals)[:most_tables]
+    smallest = np.sort(problem.workload.layout.cells_with_totals())[:most_tables]
     taken = smallest[smallest.cumsum() <= most_figures]
     return float(45 * taken.sum() + 70 * taken.max(initial=0))

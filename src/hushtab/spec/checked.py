@@ -140,6 +140,11 @@ class CheckedSpec:
         return [at for at, column in enumerate(self.columns) if column.field and at not in derived]
 
     @property
+    def read_combinations(self) -> int:
+        """Count the combinations of levels of the columns that are read."""
+        return math.prod(self.sizes[at] for at in self.read_columns)
+
+    @property
     def measures(self) -> list[Measure]:
         """List the amounts that statistics may be of: those in [measures]."""
         return [own for own in self.amounts if not own.name.startswith("(")]

@@ -102,7 +102,7 @@ class _Page:
         spec, layout = part.spec, part.workload.layout
         if spec.requests == (JUST_THE_TOTAL,) and self.sets:
             return
-        with_totals = np.append(layout.sizes[:-1] + 1.0, 1)[layout.tables].prod(axis=1)
+        with_totals = layout.cells_with_totals()
         with_totals[(layout.tables >= 0).sum(axis=1) > _MOST_COLUMNS] = np.inf
         smallest = np.argsort(with_totals, kind="stable")[: limits.EXPLORER[0] - len(self.sets)]
         self.left_out += part.table_count - len(smallest)
