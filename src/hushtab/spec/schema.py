@@ -81,6 +81,7 @@ class ColumnKeys(_Keys):
     tick: list[AnyLevel] | None = Field(default=None, min_length=1)
     ordered: bool | None = None
     other: str | None = None
+    blank: str | None = None
     labels: list[str] | dict[str, str] | None = None
     recode: dict[str, list[AnyLevel]] | None = None
     missing: list[AnyLevel] = []
