@@ -27,6 +27,7 @@ from hushtab.releases.output.table_files import file_stem, write_tables
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import all_answers
 from hushtab.releases.tidy import spreadsheet_text
+from hushtab.spec.columns import calendar
 from hushtab.spec.model import Spec, checked_spec_of, views_of
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 from hushtab.spec.schema import LIMIT_KEYS
@@ -105,6 +106,7 @@ def _manifest(publication: Publication, written: list[Written], folder: Path) ->
         "tables": [entry | _owner(own) for own in written for entry in own.tables],
         "statistics": [entry | _owner(own) for own in written for entry in own.statistics],
         "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
+        "exact_dates": True,
         "spec": _stored_spec(publication.stated),
     }
 
@@ -194,7 +196,12 @@ def read(path: str | os.PathLike[str]) -> Publication:
 
 
 def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
-    spec = Spec(_restored_spec(manifest["spec"]), _source=str(folder / "release.json"))
+    document = _restored_spec(manifest["spec"])
+    if not manifest.get("exact_dates"):  # its counts are of whole periods, so its spec must say so
+        for keys in document.get("columns", {}).values():
+            if period := keys.get("dates"):
+                keys["min"], keys["max"] = calendar.whole_periods(keys["min"], keys["max"], period)
+    spec = Spec(document, _source=str(folder / "release.json"))
     from_format_1 = manifest["format_version"] == 1
     privacy = manifest["privacy"]
     if from_format_1:

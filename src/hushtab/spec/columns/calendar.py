@@ -8,8 +8,9 @@ import re
 
 import numpy as np
 
+from hushtab.errors import SpecError
 from hushtab.spec.schema import Period
-from hushtab.spec.text import Level
+from hushtab.spec.text import Level, as_text, fold
 
 Span = tuple[int, int]  # the first day and the last
 
@@ -19,6 +20,7 @@ _MONTHS = {"year": 12, "quarter": 3, "month": 1}
 _ISO = re.compile(
     r"([0-9]{4})(?:-([0-9]{2})(?:-([0-9]{2}))?|[- ]?q([1-4])|[- ]?h([12])|[- ]?w([0-9]{2}))?"
 )
+_MONTH_AND_DAY = re.compile(r"([0-9]{4}-[0-9]{2})-([0-9]{2})")
 _EXCEL_ZERO = datetime.date(1899, 12, 30)
 EXCEL = "excel"  # the `format` of dates that are Excel's numbers of days
 
@@ -85,6 +87,30 @@ def span_of(folded: str) -> Span | None:
     if day is None:
         return months_from(year, date.month, 12 if month is None else 1)
     return day_of(date), day_of(date)
+
+
+def span_of_bound(bound: Level, period: Period) -> Span:
+    """Give the days that a column's `min` or `max` names."""
+    text = fold(as_text(bound))
+    parts = _MONTH_AND_DAY.fullmatch(text)
+    if parts and period in ("year", "month") and (month := span_of(parts[1])):
+        day = min(month[0] + max(int(parts[2]), 1) - 1, month[1])  # the 31st ends any month
+        return day, day
+    if (span := span_of(text)) is None:
+        raise SpecError(
+            f'has the bound {bound!r}. Write 2024, "2024-Q1", "2024-03", "2024-W09" or '
+            '"2024-03-01".'
+        )
+    return span
+
+
+def whole_periods(low: Level, high: Level, period: Period) -> tuple[Level, Level]:
+    """Move a bound that lies inside a period out to that period's end."""
+    days = np.array([span_of_bound(low, period)[0], span_of_bound(high, period)[1]])
+    periods = periods_of(days, period)
+    is_inside = periods_of(days + np.array([-1, 1]), period) == periods
+    first, last = labels_of(periods, period)
+    return first if is_inside[0] else low, last if is_inside[1] else high
 
 
 def labels_of(periods: np.ndarray, period: Period) -> list[Level]:

@@ -18,7 +18,6 @@ from hushtab.spec.columns.kinds import Bands, Categories, Dates, Kind, WholeNumb
 from hushtab.spec.schema import ColumnKeys, Period
 from hushtab.spec.text import Level, as_text, fold, normal_form, prefix_of, whole_number
 
-_WITH_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _WEEKS = re.compile("%[UWV]")
 _USUAL_OTHER = "Other"
 _FALSE_WORDS = ("false", "0", "no")
@@ -375,18 +374,9 @@ def _is_shorter(number: float, neighbour: float) -> bool:
 
 
 def _dates(low: Level, high: Level, period: Period) -> tuple[Sequence[Level], Dates]:
-    def span_of(bound: Level) -> calendar.Span:
-        text = fold(as_text(bound))
-        # The day is not looked at in a column of months or years.
-        is_coarse = period in ("year", "month") and _WITH_DAY.fullmatch(text)
-        if (span := calendar.span_of(text[:7] if is_coarse else text)) is None:
-            raise SpecError(
-                f'has the bound {bound!r}. Write 2024, "2024-Q1", "2024-03", "2024-W09" or '
-                '"2024-03-01".'
-            )
-        return span
-
-    days = np.array([span_of(low)[0], span_of(high)[1]])
-    periods = _whole_numbers(*calendar.periods_of(days, period).tolist())
+    days = calendar.span_of_bound(low, period)[0], calendar.span_of_bound(high, period)[1]
+    if days[0] > days[1]:
+        raise SpecError("has its min above its max. Swap them.")
+    periods = _whole_numbers(*calendar.periods_of(np.array(days), period).tolist())
     labels = calendar.labels_of(np.arange(periods.low, periods.high + 1), period)
-    return labels, Dates(period, periods)
+    return labels, Dates(period, periods, days)

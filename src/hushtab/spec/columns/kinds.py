@@ -87,34 +87,38 @@ class Bands:
 
 @dataclass(frozen=True)
 class Dates:
-    """A run of calendar periods. Days and periods are numbered as in `calendar`."""
+    """A run of calendar periods. Days and periods are numbered as in `calendar`.
+
+    `days` are the declared bounds, which may cut the first and the last period short.
+    """
 
     period: Period
     periods: WholeNumbers
+    days: calendar.Span
 
     def of_span(self, first: int, last: int) -> int:
-        """Give the position of the period that holds all these days, or NO_LEVEL."""
+        """Give the position of the period that holds all these days, unless none is in bounds."""
         start, end = calendar.periods_of(np.array([first, last]), self.period).tolist()
-        return self.periods.of_number(start) if start == end else NO_LEVEL
+        is_inside = first <= self.days[1] and last >= self.days[0]
+        return self.periods.of_number(start) if is_inside and start == end else NO_LEVEL
 
     def of_days(self, days: np.ndarray) -> np.ndarray:
         """Give the position of each day's period, or NO_LEVEL."""
-        return self.periods.of_numbers(calendar.periods_of(days, self.period))
+        positions = self.periods.of_numbers(calendar.periods_of(days, self.period))
+        return np.where((days >= self.days[0]) & (days <= self.days[1]), positions, NO_LEVEL)
 
     @cached_property
     def spans(self) -> tuple[np.ndarray, np.ndarray]:
-        """Give the first and the last day of each period."""
+        """Give the first and the last day of each level."""
         numbers = np.arange(self.periods.low, self.periods.high + 2)
-        starts = calendar.first_days(numbers, self.period)
+        starts = calendar.first_days(numbers, self.period).clip(self.days[0], self.days[1] + 1)
         return starts[:-1], starts[1:] - 1
 
     @cached_property
     def years(self) -> range:
-        """Give the years that the periods touch."""
-        ends = np.array([self.periods.low, self.periods.high + 1])
-        days = calendar.first_days(ends, self.period) - [0, 1]
-        first, last = (calendar.periods_of(days, "year") + calendar.year_of(0)).tolist()
-        return range(first, last + 1)
+        """Give the years that the bounds touch."""
+        ends = calendar.periods_of(np.array(self.days), "year") + calendar.year_of(0)
+        return range(int(ends[0]), int(ends[1]) + 1)
 
 
 Kind = Categories | WholeNumbers | Bands | Dates

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
+from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import Bands
+from hushtab.spec.columns.kinds import Bands, Dates
 from hushtab.spec.text import as_text
 from hushtab.support import pages
 
@@ -15,6 +18,8 @@ _BAND = re.compile(r"([\[(])(\S+), (\S+)([\])])")
 def spoken(column: Column, level: int) -> str:
     """Give a level's label. The band [65, inf) reads "65 and over"."""
     text = as_text(column.levels[level])
+    if isinstance(column.kind, Dates):
+        return text + _cut_short(column.kind, level)
     is_band = (
         isinstance(column.kind, Bands) and column.levels[level] in column.values[level : level + 1]
     )
@@ -26,6 +31,18 @@ def spoken(column: Column, level: int) -> str:
     if high == "inf":
         return f"{low} and over"
     return f"{'over ' * (opening == '(')}{low} to {'under ' * (closing == ')')}{high}"
+
+
+def _cut_short(kind: Dates, level: int) -> str:
+    """Say where a bound cuts a level's period short, as in "2023 (from 2023-04-01)"."""
+    ends = [("from", 0, kind.days[0], -1), ("to", len(kind.spans[0]) - 1, kind.days[1], 1)]
+    cuts = [
+        f"{word} {np.datetime64(day, 'D')}"
+        for word, outermost, day, step in ends
+        if level == outermost
+        and not np.ptp(calendar.periods_of(np.array([day, day + step]), kind.period))
+    ]
+    return f" ({' '.join(cuts)})" if cuts else ""
 
 
 def column_rows(columns: Sequence[Column]) -> list[list[str]]:

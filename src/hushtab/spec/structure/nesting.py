@@ -10,7 +10,6 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from hushtab.errors import SpecError, suggestion
-from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.schema import ColumnKeys
@@ -117,9 +116,11 @@ def _parent(fine: Column, position: int, coarse: Column) -> int | None:
     if isinstance(kind, Dates):
         if not isinstance(fine.kind, Dates):
             return None
-        ends = np.array([days[position] for days in fine.kind.spans])
-        first, last = calendar.periods_of(ends, kind.period).tolist()
-        return kind.periods.of_number(first) if first == last else None
+        first, last = (int(days[position]) for days in fine.kind.spans)
+        if last < kind.days[0] or first > kind.days[1]:
+            return NO_LEVEL
+        level = kind.of_span(first, first)
+        return level if level != NO_LEVEL and level == kind.of_span(last, last) else None
     if isinstance(fine.kind, Bands):
         low, high = fine.kind.edges[position : position + 2]
         if isinstance(kind, WholeNumbers) or any(low < edge < high for edge in kind.edges):
