@@ -1,11 +1,13 @@
 """What a released version stored must still open, and what it exported must still exist.
 
 The files in stored/ were made from simulated data: `people()`, and yes/no columns from `planted`.
+The ledger in stored/v2-more was charged for the people.csv beside it.
 """
 
 import json
 import shutil
 import sqlite3
+import warnings
 from contextlib import closing, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -30,6 +32,7 @@ from hushtab.workflows.access import Access, job_key, open_curator
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("*/*/release.json"))
 UNFINISHED = json.loads((STORED / "v1-more/unfinished.json").read_text())
+FORMAT_2 = json.loads((STORED / "v2-more/ledger.json").read_text())
 
 
 def people():
@@ -49,15 +52,23 @@ def test_every_mechanism_has_a_stored_release():
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_stored_release_gives_the_numbers_in_its_files(folder, tmp_path):
     out = hushtab.load(folder)
-    for entry in json.loads((folder / "release.json").read_text())["tables"]:
+    manifest = json.loads((folder / "release.json").read_text())
+    for entry in manifest["tables"]:
         written, read = pd.read_csv(folder / entry["file"]), out.table(*entry["by"])
         assert list(written) == list(read)
-        figures = list(read)[len(entry["by"]) :]
+        figures = [name for name in list(read)[len(entry["by"]) :] if name != "flag"]
         np.testing.assert_allclose(written[figures], read[figures], atol=1e-6)
+    for entry in manifest.get("statistics", []):
+        for statistic, written in pd.read_csv(folder / entry["file"]).groupby("statistic"):
+            read = out.estimates(statistic, *entry["by"], name=entry["name"])
+            np.testing.assert_allclose(written["estimate"], read["estimate"], rtol=1e-6)
     if (folder / "tables/queries.csv").exists():
         written = pd.read_csv(folder / "tables/queries.csv")
         np.testing.assert_allclose(written["count"], out.answers()["count"], atol=1e-6)
-    assert len(out.synthesize(5)) == 5
+    for model in manifest["spec"].get("models", []):
+        assert out.regress(model["formula"])["estimate"].notna().all()
+    rows = out.synthesize(5)
+    assert len(rows["patients"] if "entities" in manifest else rows) == 5
     out.save(tmp_path / "again")
 
 
@@ -117,16 +128,20 @@ def steps(monkeypatch):
 
 def resumed(ledger, charge, steps, run):
     """Check that `run` replays all of a charge's stored answers, and finishes it for nothing."""
+    expected = hushtab.read_ledger(ledger)
+    with closing(Ledger(ledger)) as opened:
+        is_format_1 = opened.balance().charges[charge - 1].format == 1
     with closing(sqlite3.connect(ledger)) as database:
-        sql = "SELECT answer, 1 FROM answers WHERE charge = ? ORDER BY step"
-        stored = database.execute(sql, [charge]).fetchall()
-    expected = hushtab.read_ledger(ledger) | {"format_version": 2}
+        sql = "SELECT answer, ? FROM answers WHERE charge = ? ORDER BY step"
+        stored = database.execute(sql, [is_format_1, charge]).fetchall()
+    expected["format_version"] = 2
     expected["charges"][charge - 1]["status"] = "done"
-    with (
-        pytest.warns(RuntimeWarning, match="Resuming"),
-        pytest.warns(RuntimeWarning, match="cannot tell"),
-    ):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         result = run()
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "Resuming" in said
+    assert ("cannot tell" in said) == is_format_1
     assert stored
     assert steps[: len(stored)] == stored
     assert hushtab.read_ledger(ledger) == expected
@@ -193,3 +208,55 @@ def test_a_refused_charge_leaves_a_ledger_of_format_1_as_it_was(unfinished):
     ):
         ledger.charge(Claim("", "", Budget(Fraction(100))), ledger.fingerprint(0), "open")
     assert unfinished.read_bytes() == before
+
+
+@pytest.fixture
+def format_2(tmp_path):
+    """A ledger of format 2, with the charges that ledger.json describes."""
+    return Path(shutil.copy(STORED / "v2-more/ledger.sqlite", tmp_path))
+
+
+def charged_people(rows=None):
+    return pd.read_csv(STORED / "v2-more/people.csv")[:rows]
+
+
+def test_a_ledger_of_format_2_shows_the_same_books(format_2):
+    assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"]
+
+
+@pytest.mark.parametrize("case", FORMAT_2["releases"], ids=lambda case: case["name"])
+def test_an_unfinished_release_of_format_2_resumes(format_2, steps, case):
+    given = hushtab.Spec.from_dict(case["spec"]), charged_people(case["rows"])
+    out = resumed(format_2, case["charge"], steps, lambda: hushtab.release(*given, None, format_2))
+    if "sex" in case:  # the others were stopped midway, so their later noise is new
+        np.testing.assert_allclose(out.counts("sex"), case["sex"], rtol=1e-3)
+
+
+def test_unfinished_statistics_of_format_2_resume(format_2, steps):
+    case = FORMAT_2["statistics"]
+    given = hushtab.Spec.from_dict(case["spec"]), charged_people()
+    resumed(
+        format_2,
+        case["quantiles"],
+        steps,
+        lambda: hushtab.quantiles(*given, "age", [0.25, 0.5], format_2),
+    )
+    steps.clear()
+    resumed(
+        format_2,
+        case["robust_mean"],
+        steps,
+        lambda: hushtab.robust_mean(*given, "pay", format_2, by=["sex"]),
+    )
+
+
+@pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
+@pytest.mark.parametrize("case", FORMAT_2["sessions"], ids=["measured", "modelled"])
+def test_an_open_session_of_format_2_continues(format_2, case):
+    spec = hushtab.Spec.from_dict(case["spec"])
+    with hushtab.Session(spec, charged_people(), format_2) as session:
+        for sql, figures in case["answers"].items():
+            np.testing.assert_allclose(session.ask(sql)[["count", "low", "high"]], figures)
+        assert session.budget_left == pytest.approx(case["budget_left"])
+        assert session.ask("SELECT COUNT(*) FROM data WHERE age = 3")["count"].notna().all()
+    assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"]
