@@ -235,7 +235,8 @@ class InputKeys(_Keys):
     labelled: Literal["codes", "labels"] | None = None
     missing: list[AnyLevel] = []
     dates: Literal["day-first", "month-first"] | None = None
-    line_breaks: bool = True
+    line_breaks: bool | None = None
+    totals: bool | None = None
     frequency: str | None = None
     table: str | None = None
     sql: str | None = None
