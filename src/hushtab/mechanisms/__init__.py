@@ -7,8 +7,6 @@ from typing import Any
 
 from hushtab.core.budget import Budget
 from hushtab.errors import SpecError, suggestion
-from hushtab.inference.records.invariants import require_one_table
-from hushtab.inference.records.whole import tables_to_fit
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.amounts.combined import assembled, least_budget
 from hushtab.mechanisms.areas import Areas
@@ -19,6 +17,7 @@ from hushtab.mechanisms.common.start import Start
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
+from hushtab.mechanisms.later_steps import require_whole_counts
 from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.mwem import Mwem
 from hushtab.mechanisms.optimal import Optimal
@@ -100,5 +99,4 @@ def require_runnable(mechanism: Mechanism) -> None:
         problem.spec.release.whole
         and not kind_named(mechanism.choice(None).mechanism or "").makes_whole
     ):
-        tables_to_fit(problem.tabled.domain, problem.tabled.workload)
-        require_one_table(problem.tabled.domain, problem.tabled.workload)
+        require_whole_counts(problem)

@@ -20,11 +20,11 @@ from hushtab.inference.base import Outcome
 from hushtab.inference.models.histogram.model import is_small
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas
+from hushtab.mechanisms.common.apart import with_measured_apart
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.model_error import is_better_measured
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.mechanisms.common.sums import with_sums
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace, TabledLaplace
@@ -138,7 +138,7 @@ class Auto(Mechanism):
         """Give the way of measuring that was chosen, since its name alone may not say which."""
         direct = self._direct if self._weighs_queries and not self._is_of_areas else None
         is_chosen = isinstance(direct, Mechanism) and direct.name == choice.mechanism
-        return with_sums(direct) if isinstance(direct, Mechanism) and is_chosen else None
+        return with_measured_apart(direct) if isinstance(direct, Mechanism) and is_chosen else None
 
     @cached_property
     def _model_runs(self) -> bool:
@@ -247,7 +247,7 @@ class Auto(Mechanism):
         if choice.mechanism != kind.name:
             assert isinstance(self._direct, Mechanism)
             kind = type(self._direct)
-        outcome = with_sums(kind.for_problem(problem)).run(curator)
+        outcome = with_measured_apart(kind.for_problem(problem)).run(curator)
         facts = dataclasses.asdict(choice)
         if problem.start is not None and not kind.takes_start:
             facts["start_unused"] = True
@@ -292,7 +292,7 @@ def _table_error(forecast: Forecast) -> float:
 def _feasible(kind: type[Mechanism], problem: Problem) -> Mechanism | SpecError:
     try:
         mechanism = kind.for_problem(problem)
-        with_sums(mechanism).check()
+        with_measured_apart(mechanism).check()
     except SpecError as refusal:
         return refusal
     return mechanism

@@ -59,6 +59,7 @@ class Completion(Mechanism):
     name = "completion"
     is_model = True
     distorts_sums = True
+    keeps_unbiased = False
 
     def __init__(self, problem: Problem, settings: CompletionSettings = SETTINGS) -> None:
         require_yes_no(problem, self.name)

@@ -60,6 +60,7 @@ class Mwem(Mechanism):
     units = ("rho", "epsilon")
     is_model = True
     distorts_sums = True
+    keeps_unbiased = False
 
     def __init__(self, problem: Problem, settings: MwemSettings = SETTINGS) -> None:
         super().__init__(problem)

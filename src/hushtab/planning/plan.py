@@ -16,6 +16,7 @@ from hushtab.mechanisms.amounts.combined import least_budget
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem, plain_problem
+from hushtab.mechanisms.later_steps import obstacle_to_rows
 from hushtab.mechanisms.linked.schedule import Schedule
 from hushtab.mechanisms.sessions.budgeting import SessionBudget
 from hushtab.planning import verdict
@@ -167,6 +168,8 @@ class Plan:
         except SpecError as refusal:
             notes.append(f"A release would be refused. {refusal}")
         for part in self._parts.values():
+            if obstacle := obstacle_to_rows(part._problem):
+                notes.append(f"The release will have no synthetic rows. {obstacle}")
             is_served = part._forecast.ranges and part.mechanism in ("auto", "matrix", "optimal")
             if part._spec.ranged_tables and not is_served:
                 notes.append(

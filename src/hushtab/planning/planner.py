@@ -69,7 +69,7 @@ def _part(
         mechanisms.require_runnable(prepared)
     except TooManyCells as refusal:
         warnings.warn(f"This can be planned, but not released. {refusal}", RuntimeWarning, 3)
-    schedule.check_first_steps()
+    schedule.check_other_steps()
     forecast = prepared.forecast()
     if forecast is None:
         name, forecast = _if_measured(spec, prepared.problem)

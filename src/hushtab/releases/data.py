@@ -208,6 +208,9 @@ class ReleaseData:
         elif outcome.calibration is not None:
             centre = count if outcome.unbiased is None else outcome.unbiased.read(tables)
             margin = outcome.calibration.margins(tables, centre)
+        elif outcome.unbiased is not None:  # whole counts, fitted to an estimate with margins
+            margin = outcome.unbiased.margins(tables, self.critical_value)
+            centre = None if margin is None else outcome.unbiased.read(tables)
         possible = None if centre is None else interior(self.spec, tables) > 0
         return CellNoise(count, centre, margin, variance, possible)
 

@@ -199,7 +199,13 @@ def _totals(contents: ReleaseData, statement: Statement) -> Totals:
         except SpecError:
             if statement.is_sum or not outcome.counts.answers_any_count:
                 raise
-    return outcome.counts.totals(contents.domain, statement, contents.critical_value)
+    asked = contents.domain, statement, contents.critical_value
+    totals = outcome.counts.totals(*asked)
+    if outcome.errors is None and outcome.unbiased is not None:
+        before = outcome.unbiased.totals(*asked)  # whole counts were fitted to these
+        if before.margins is not None:
+            return replace(totals, margins=before.margins + np.abs(totals.values - before.values))
+    return totals
 
 
 def _calibrated(contents: ReleaseData, statement: Statement) -> Totals:

@@ -8,6 +8,7 @@ from itertools import combinations
 
 from hushtab import limits
 from hushtab.spec.columns.column import Column, column_from
+from hushtab.spec.formulas.formula import Regression
 from hushtab.spec.privacy import Privacy
 from hushtab.spec.schema import (
     AboutKeys,
@@ -66,6 +67,7 @@ class CheckedSpec:
     hierarchy: tuple[int, ...]  # the columns of the geography's first hierarchy, largest first
     invariants: tuple[Invariant, ...]
     row_rules: tuple[RowRule, ...] = field(default=(), compare=False)  # those written in SQL
+    regressions: tuple[Regression, ...] = field(default=(), compare=False)  # those in [[models]]
     entity: str = ""  # for a view, the one whose rows it counts
     linked: tuple["CheckedSpec", ...] = ()  # each entity's view, if the spec has [entities]
     is_asked: bool = True  # a view may have no tables and no queries

@@ -3,7 +3,7 @@
 import codecs
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,13 @@ from hushtab.spec.checking import checked_from
 from hushtab.spec.columns.sizes import require_few_levels
 from hushtab.spec.columns.spoken import column_rows
 from hushtab.spec.columns.ticks import with_ticks
-from hushtab.spec.formulas.models import with_model_tables
+from hushtab.spec.formulas.models import regressions_from, with_model_tables
 from hushtab.spec.public_files import with_lookups
+from hushtab.spec.statistics.statistic import COUNT
 from hushtab.spec.structure.geography import areas_in_file
 from hushtab.spec.text import Level
 from hushtab.spec.validation import plain, validated
-from hushtab.spec.views import view_documents, with_owners
+from hushtab.spec.views import entity_for, view_documents, with_owners
 from hushtab.support import pages
 
 
@@ -42,10 +43,11 @@ class Spec:
             if keys.geography is not None and not keys.geography.areas:
                 self._document["geography"] |= areas_in_file(keys.geography, _folder)
                 keys = validated(self._document)
-            if keys.models:
-                self._document = with_model_tables(self._document, keys)
+            regressions = regressions_from(keys)
+            if regressions:
+                self._document = with_model_tables(self._document, keys, regressions)
                 keys = validated(self._document)
-            self._checked = checked_from(keys, folder=_folder)
+            self._checked = replace(checked_from(keys, folder=_folder), regressions=regressions)
             self._keep_invariants()
             self._views: dict[str, Spec] = {}
             if keys.entities:
@@ -64,14 +66,15 @@ class Spec:
         """Make each entity's view."""
         whole = self._checked
         for entity, document in view_documents(self._document, whole).items():
-            view = self._views[entity] = Spec.__new__(Spec)
-            view._document = document
-            view._views = {}
             try:
-                checked = checked_from(validated(document), whole.entities.names)
+                view = self._views[entity] = _flat(document, whole.entities.names)
             except SpecError as error:
                 raise SpecError(f'for the entity "{entity}", {error}') from None
-            view._checked = with_owners(checked, whole, entity)
+            view._checked = with_owners(view._checked, whole, entity)
+        whole = replace(whole, linked=tuple(v._checked for v in self._views.values()))
+        for listed in whole.regressions:
+            view = self._views[entity_for(whole, listed.formula.names, COUNT.text, None)]
+            view._checked = replace(view._checked, regressions=(*view._checked.regressions, listed))
         self._checked = replace(whole, linked=tuple(v._checked for v in self._views.values()))
 
     @classmethod
@@ -127,6 +130,21 @@ class Spec:
         return (
             f"<Spec: {len(self._checked.columns):,} columns, {self._checked.table_count:,} tables>"
         )
+
+
+def _flat(document: dict[str, Any], entities: Sequence[str]) -> Spec:
+    """Make the spec of one entity's view, whose queries may read FROM any of these names."""
+    view = Spec.__new__(Spec)
+    view._document = document
+    view._views = {}
+    view._checked = checked_from(validated(document), entities)
+    return view
+
+
+def for_joined_rows(view: Spec) -> Spec:
+    """Give a view's spec for rows that already hold their parents' columns."""
+    checked = view._checked
+    return _flat(view.to_dict(), checked.entities.names) if checked.entity else view
 
 
 def checked_spec_of(spec: Spec) -> CheckedSpec:

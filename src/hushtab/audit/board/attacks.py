@@ -16,12 +16,13 @@ from hushtab.audit.seeds import generator
 from hushtab.audit.tracing.amounts import exact_figures, figures_in, has_figures
 from hushtab.audit.tracing.tabular import Groups, rows_risk, tables_risk
 from hushtab.mechanisms import kind_named
+from hushtab.mechanisms.later_steps import obstacle_to_rows
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.synthesis.records import records_of
 from hushtab.sources.engines import local
 from hushtab.sources.levels.coded import Coded
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import Spec, checked_spec_of, for_joined_rows
 from hushtab.spec.sql.row_rules import row_rule
 from hushtab.spec.workload import scored_tables
 from hushtab.workflows import releasing
@@ -89,7 +90,8 @@ def audits_of(
 def has_quick_rows(contents: ReleaseData) -> bool:
     """Say whether a release can make synthetic rows in good time."""
     is_small = contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
-    return is_small or kind_named(contents.mechanism).is_model
+    is_quick = is_small or kind_named(contents.mechanism).is_model
+    return is_quick and obstacle_to_rows(contents.problem) is None
 
 
 def _both(contents: ReleaseData, people: People, test: Callable[[Published], Risk]) -> Pair:
@@ -116,8 +118,7 @@ def _on_counts(contents: ReleaseData, groups: Groups, secret: str | None) -> lis
 
 def _on_statistics(contents: ReleaseData, groups: Groups) -> Pair:
     if groups.is_random:
-        flat = Spec.from_dict(contents.stated.to_dict())  # the rows are already joined
-        contents = _trial(flat, contents, groups.members)
+        contents = _trial(for_joined_rows(contents.stated), contents, groups.members)
     seen = no_tables(contents)
     exact = tables_risk(
         replace(seen, guarantee=None), groups, exact_figures(seen.spec, groups.members)

@@ -183,6 +183,11 @@ class WeightedCounts(Estimate):
     def _groups(self, tables: Layout) -> list[Groups]:
         return [self._source(tables.axes_of(at)).summed() for at in range(len(tables))]
 
+    def supports(self, tables: Layout) -> np.ndarray:
+        """Say, for each table, whether a measured one holds it."""
+        every = map(tables.axes_of, range(len(tables)))
+        return np.array([self.tabulated.source(COUNT, by, Filter()) is not None for by in every])
+
     def read(self, tables: Layout) -> np.ndarray:
         """Give each cell's total weight."""
         return np.concatenate(

@@ -22,7 +22,13 @@ class SeparateErrors(Errors):
     noise: np.ndarray
 
     def sources(self, tables: Layout) -> np.ndarray:
-        """Find each table itself if it was measured, or else the least noisy one to hold it."""
+        """Give `holders`, or raise SpecError for a table that has none."""
+        found = self.holders(tables)
+        self.domain.require_found(tables, np.flatnonzero(found == PAD))
+        return found
+
+    def holders(self, tables: Layout) -> np.ndarray:
+        """Find each table if it was measured, or else the least noisy one to hold it, or PAD."""
         carriers = self.domain.carriers(tables)
         found = self.layout.find_all(carriers)
         for table in np.flatnonzero(found == PAD):
@@ -31,7 +37,6 @@ class SeparateErrors(Errors):
             holders = np.flatnonzero(np.isin(self.layout.tables, serving).sum(1) == len(wanted))
             if holders.size:
                 found[table] = holders[(self.noise * self.layout.table_cells)[holders].argmin()]
-        self.domain.require_found(tables, np.flatnonzero(found == PAD))
         return found
 
     def summed(self, values: np.ndarray, source: int, table: tuple[int, ...]) -> np.ndarray:
@@ -102,6 +107,10 @@ class SeparateTables(Estimate):
             )
             tables.cut(result, table)[...] = marginal
         return result
+
+    def supports(self, tables: Layout) -> np.ndarray:
+        """Say, for each table, whether a measured one holds it."""
+        return self.errors.holders(tables) != PAD
 
     def arrays(self) -> Arrays:
         """Give the arrays to store."""

@@ -1,6 +1,7 @@
 """Whole counts: the tables of records fitted to a mechanism's answers."""
 
 import dataclasses
+from contextlib import suppress
 
 import numpy as np
 
@@ -55,7 +56,10 @@ def rows_like(
     Otherwise, cells that `zeros` marks are left as empty as the search can make them.
     """
     closed = with_rings_closed(domain, workload)
-    workload = closed if counts.supports(closed.layout).all() else workload
+    if len(closed) > len(workload) and counts.supports(closed.layout).all():
+        with suppress(SpecError):  # it is only a short cut, so it gives way to the limit
+            require_searchable(domain, closed)
+            workload = closed
     ladder = ladder_of(domain, workload)
     if ladder is None or not (isinstance(counts, WholeTables) or _has_many_areas(ladder)):
         return searched_rows(domain, workload, counts, total, zeros)
@@ -69,6 +73,16 @@ def rows_like(
         rows = searched_rows(domain, ladder.joined, counts, total)
         return _meeting(domain, workload, dealt(ladder, rows, counts))
     return searched_rows(domain, workload, counts, total)
+
+
+def require_searchable(domain: Domain, workload: Workload) -> None:
+    """Refuse tables that are too large for `rows_like`."""
+    if workload.layout.cells_with_totals().sum() <= limits.FITTED_CELLS:
+        return
+    ladder = ladder_of(domain, workload) or ladder_of(domain, with_rings_closed(domain, workload))
+    if ladder and _has_many_areas(ladder) and ladder.dealt and not _has_rules_on_areas(ladder):
+        workload = ladder.joined
+    tables_to_fit(domain, workload)
 
 
 def _has_many_areas(ladder: Ladder) -> bool:

@@ -8,13 +8,19 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
+from hushtab.cells.layout import PAD, Layout, padded
 from hushtab.errors import SpecError
+from hushtab.inference.algebra.domain import Domain
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.formulas.expressions import Expression
 from hushtab.spec.formulas.formula import Formula
 from hushtab.spec.schema import Family
 from hushtab.spec.statistics.measures import numbers_of
+
+
+class ModelTooLarge(SpecError):
+    """A model is past a limit on its terms or cells."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +31,18 @@ class Design:
     matrix: np.ndarray
     response: np.ndarray
     cells: np.ndarray
+
+
+def table_of(domain: Domain, names: Sequence[str]) -> Layout:
+    """Give the table that has one column of each family, from which all of these follow."""
+    carriers = domain.carriers(Layout(domain.columns, padded([domain.spec.table(names)])))[0]
+    layout = Layout(domain.columns, padded([domain.column_of[carriers[carriers != PAD]].tolist()]))
+    if layout.cells > limits.MODEL_CELLS // 10:
+        raise ModelTooLarge(
+            f"The formula's columns make a table of {layout.cells:,} cells, and the limit is "
+            f"{limits.MODEL_CELLS // 10:,}. Use fewer or coarser columns."
+        )
+    return layout
 
 
 def design_of(
@@ -109,7 +127,7 @@ def _require_few_terms(formula: Formula, factors: Mapping[str, Any], cells: int)
     sizes = {text: len(getattr(own, "categories", [0])) for text, own in factors.items()}
     terms = sum(math.prod(sizes[text] for text in term) for term in formula.terms)
     if terms > limits.MODEL_TERMS or terms * cells > limits.MODEL_CELLS:
-        raise SpecError(
+        raise ModelTooLarge(
             f"The model has up to {terms:,} terms, on a table of {cells:,} cells. The limits are "
             f"{limits.MODEL_TERMS:,} terms, and {limits.MODEL_CELLS:,} for the two multiplied. Use "
             "fewer or coarser columns."

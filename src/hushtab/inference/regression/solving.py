@@ -64,7 +64,7 @@ def fitted(design: Design, family: Family, evidence: Evidence, moved: Sequence[D
         raise HushtabError("The release has too few rows for a model: their noisy count is zero.")
     kept = np.ones(len(counts), bool)
     problem = _Problem(design, family, evidence, kept)
-    _require_full_rank(design, kept, "Drop or merge them.")
+    require_identified(design)
     if problem.is_exact and evidence.is_joint:
         _require_full_rank(design, counts > 0.5, "No rows tell them apart. Drop or merge them.")
     # Noise can leave a level with fewer than no events. Its cells are then set aside.
@@ -106,6 +106,11 @@ def _directions(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _tied(design: Design, kept: np.ndarray) -> np.ndarray:
     """Mark the terms that these cells cannot tell apart."""
     return (np.abs(_directions(design.matrix[kept])[1]) > 1e-4).any(axis=1)
+
+
+def require_identified(design: Design) -> None:
+    """Refuse terms that no data could tell apart."""
+    _require_full_rank(design, np.ones(len(design.cells), bool), "Drop or merge them.")
 
 
 def _require_full_rank(design: Design, kept: np.ndarray, remedy: str) -> None:

@@ -16,10 +16,10 @@ from hushtab.inference.measured.separate import SeparateErrors
 from hushtab.mechanisms.amounts import shares
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
 from hushtab.mechanisms.common import targets
+from hushtab.mechanisms.common.apart import with_measured_apart
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, StatisticForecast
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.mechanisms.common.sums import with_sums
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace
 from hushtab.spec.statistics.statistic import COUNT, Filter
@@ -34,7 +34,7 @@ def assembled(kind: type[Mechanism], problem: Problem) -> Mechanism:
         return Weighted(kind, problem)
     if problem.spec.tabulations:
         return WithStatistics(kind, problem)
-    return with_sums(kind.for_problem(problem))
+    return with_measured_apart(kind.for_problem(problem))
 
 
 def least_budget(kind: type[Mechanism], problem: Problem) -> Budget | None:
@@ -83,7 +83,7 @@ class WithStatistics(Mechanism):
 
     def __init__(self, kind: type[Mechanism], problem: Problem) -> None:
         self._costs, rest = shares.shared_out(problem, _counts_need(kind, problem))
-        self._counts = with_sums(kind.for_problem(problem.with_budget(rest)))
+        self._counts = with_measured_apart(kind.for_problem(problem.with_budget(rest)))
         super().__init__(self._counts.problem.with_budget(problem.budget))
         self.name = self._counts.name
 

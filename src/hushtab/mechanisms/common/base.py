@@ -30,6 +30,7 @@ class Mechanism(ABC):
     makes_whole: ClassVar[bool] = False  # if so, its whole counts need no records
     tables_agree: ClassVar[bool] = True
     distorts_sums: ClassVar[bool] = False  # if so, listed sums are measured apart
+    keeps_unbiased: ClassVar[bool] = True  # if not, listed regressions' tables are measured apart
     takes_weights: ClassVar[bool] = False  # if so, it may be named beside [survey]
     takes_start: ClassVar[bool] = False  # if so, it can learn from public rows
     delegates: ClassVar[bool] = False  # if so, it only chooses another mechanism

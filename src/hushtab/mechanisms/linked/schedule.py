@@ -23,6 +23,7 @@ from hushtab.mechanisms.amounts.shares import appetite
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
+from hushtab.mechanisms.later_steps import require_regressions, require_small_regressions
 from hushtab.mechanisms.linked.profiling import Profiling
 from hushtab.mechanisms.linked.row_limits import Sizes, size_request
 from hushtab.mechanisms.pure import better_pure, pure_mechanism
@@ -195,7 +196,7 @@ class Schedule:
         """Refuse whatever a release would refuse. With no level found, it must be able to run."""
         for mechanism in self.mechanisms.values():
             mechanisms.require_runnable(mechanism)
-        self.check_first_steps()
+        self.check_other_steps()
         if any(column.bands_sought for column in self._checked.columns):
             for mechanism in self.mechanisms_for(self.with_supposed_bands()).values():
                 mechanisms.require_runnable(mechanism)
@@ -209,13 +210,15 @@ class Schedule:
                 edges[column.name] = np.linspace(low, high, column.bands_sought + 1)[1:-1].tolist()
         return settled(self.spec, {}, {}, edges) if edges else self.spec
 
-    def check_first_steps(self) -> None:
-        """Refuse a budget that is too thin to find levels, or to measure the limits."""
+    def check_other_steps(self) -> None:
+        """Refuse a budget too thin to find levels or limits, and regressions that cannot be fit."""
         for request in self.key_requests():
             request.people_needed(0.5)
         for view in self._sized:
             size_request(view, self._size_cost()).noise(1)
         self.profiling.check(self._cost_of(self.profiling.share))
+        if self._checked.regressions:
+            require_regressions(self.with_supposed_bands())
 
     def require_targets_met(self) -> None:
         """Refuse a budget that is too small for the targets."""
@@ -277,6 +280,7 @@ class Schedule:
                 made = self.mechanisms_for(spec)
                 for mechanism in made.values():
                     mechanisms.require_runnable(mechanism)
+                    require_small_regressions(mechanism.problem.spec)
                 return most, Settled(spec, made, {})
             except SpecError:
                 if not most:

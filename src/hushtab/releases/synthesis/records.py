@@ -14,8 +14,8 @@ from hushtab.inference.base import WeightedRecords
 from hushtab.inference.records.whole import rows_like, total_of
 from hushtab.inference.records.zeros import likely_zeros
 from hushtab.mechanisms import kind_named
+from hushtab.mechanisms.later_steps import obstacle_to_rows
 from hushtab.releases.data import ReleaseData
-from hushtab.spec.checked import JUST_THE_TOTAL
 
 _FEWEST_TABLES = 30  # a model shares its budget among about this many, however few are asked for
 
@@ -24,6 +24,8 @@ def records_of(
     contents: ReleaseData, rows: int | None, most: int = limits.SYNTHETIC_ROWS
 ) -> WeightedRecords:
     """Fit records to a release: for this many rows, or else for its own total."""
+    if obstacle := obstacle_to_rows(contents.problem):
+        raise HushtabError(obstacle)
     _warn_of_unmeasured(contents)
     domain = contents.domain
     counts = contents.outcome.counts
@@ -53,12 +55,6 @@ def _zeros(contents: ReleaseData, tables: Layout, counts: np.ndarray) -> np.ndar
 def _warn_of_unmeasured(contents: ReleaseData) -> None:
     """Name the columns that no table of counts holds. Their levels would be drawn evenly."""
     spec = contents.spec
-    if spec.requests == (JUST_THE_TOTAL,) and spec.tabulations:
-        raise HushtabError(
-            f"Synthetic rows are fitted to tables of counts, and {spec.entity or 'this release'} "
-            "has only statistics. "
-            "Add [[tables]] with all = 2 to the spec."
-        )
     held = np.unique(contents.measured_workload.layout.tables)
     families = set(spec.records.finest[held[held >= 0]])
     names = [c.name for at, c in enumerate(spec.columns) if spec.records.finest[at] not in families]

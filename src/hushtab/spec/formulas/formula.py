@@ -1,20 +1,20 @@
 """A model formula, such as "income ~ age * sex", checked against a spec's columns."""
 
-import re
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.formulas.expressions import Expression
+from hushtab.spec.schema import Family
 
 _EXAMPLE = 'Write it like "income ~ age + sex", with `backticks` around an unusual name.'
-# Each of these can multiply the terms, which are listed before they can be counted.
-_MOST_PRODUCTS = 12
-_MOST_POWERS = 2
-_POWER_OF_TERMS = re.compile(r"(?:\*\*|\^)\s*\(*\s*([0-9]+)")
-_TRANSFORM = re.compile(r"`[^`]*`|\{[^{}]*\}|(?<=\w)\((?:[^()]|\([^()]*\))*\)")
+# Terms are listed before they can be counted, so these bound the time that listing takes.
+_MOST_LISTED = 25_000
+_MOST_MULTIPLIED = 600_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +36,22 @@ class Formula:
         return self.names_in(*self.factors)
 
 
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """An entry of [[models]], numbered from one."""
+
+    number: int
+    formula: Formula
+    family: Family
+
+
 def formula_from(text: str, columns: Sequence[str], measures: Sequence[str]) -> Formula:
     """Parse a formula, and refuse one that uses anything but these columns."""
+    if not isinstance(text, str) or len(text) > limits.FORMULA_CHARACTERS:
+        raise SpecError(f"A formula is text of at most {limits.FORMULA_CHARACTERS:,} characters.")
     response, terms = _parsed(text)
     factors = {}
-    for factor in (*response, *(factor for term in terms for factor in term)):
+    for factor in dict.fromkeys([*response, *(factor for term in terms for factor in term)]):
         is_name = factor.eval_method.value == "lookup"
         factors[factor.expr] = own = Expression(f"`{factor.expr}`" if is_name else factor.expr)
         if not own.names:
@@ -57,12 +68,13 @@ def formula_from(text: str, columns: Sequence[str], measures: Sequence[str]) -> 
     return Formula(text, response[0].expr, products, factors)
 
 
+@lru_cache(64)  # a spec is read again as its levels are settled
 def _parsed(text: str) -> tuple[list[Any], list[list[Any]]]:
     """Give formulaic's factors for the response, and for each term."""
     import formulaic  # slow to import, and most specs have no formula
 
-    _require_short(text)
     try:
+        _most_terms(formulaic.parser.DefaultFormulaParser().get_ast(text))
         parsed: Any = formulaic.Formula(text)
         (response,) = parsed.lhs
         terms = [[own for own in term.factors if own.expr != "1"] for term in parsed.rhs]
@@ -76,11 +88,23 @@ def _parsed(text: str) -> tuple[list[Any], list[list[Any]]]:
     return list(response.factors), terms
 
 
-def _require_short(text: str) -> None:
-    if not isinstance(text, str) or len(text) > limits.FORMULA_CHARACTERS:
-        raise SpecError(f"A formula is text of at most {limits.FORMULA_CHARACTERS:,} characters.")
-    outline = _TRANSFORM.sub("x", text)
-    powers = [int(power) for power in _POWER_OF_TERMS.findall(outline)]
-    products = outline.replace("**", "").count("*") + outline.count("):(")
-    if products > _MOST_PRODUCTS or len(powers) > _MOST_POWERS or sum(powers) > 4:
-        raise SpecError("The formula has too many interactions. List each one, as a:b.")
+def _most_terms(node: Any) -> int:
+    """Bound the terms that part of a formula expands to, and refuse it if they are far too many."""
+    if not hasattr(node, "operator"):
+        return 1
+    symbol = node.operator.symbol
+    sizes = list(map(_most_terms, node.args))
+    terms, multiplied = sum(sizes), 0
+    if symbol in ("**", "^"):
+        text = str(node.args[1])
+        power = int(text) if text.isdecimal() and len(text) < 3 else 99
+        multiplied = max(sizes[0], 2) ** power
+        terms = sum(math.comb(sizes[0], order + 1) for order in range(power))
+    elif symbol in (":", "*"):
+        terms = math.prod(sizes) + (terms if symbol == "*" else 0)
+    if terms > _MOST_LISTED or multiplied > _MOST_MULTIPLIED:
+        raise SpecError(
+            f"The formula has too many interactions, and the limit is {limits.MODEL_TERMS:,} "
+            "terms. List those that matter, as a:b."
+        )
+    return terms

@@ -1,10 +1,11 @@
 """[[models]]: each asks for the table that its formula is fitted to."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from hushtab.errors import SpecError
-from hushtab.spec.formulas.formula import formula_from
+from hushtab.spec.formulas.formula import Regression, formula_from
 from hushtab.spec.schema import SpecKeys
 from hushtab.spec.structure.geography import with_area_columns
 
@@ -13,7 +14,22 @@ _LEAST_WEIGHT = 4
 _SHARE = 0.25
 
 
-def with_model_tables(document: dict[str, Any], keys: SpecKeys) -> dict[str, Any]:
+def regressions_from(keys: SpecKeys) -> tuple[Regression, ...]:
+    """Read each entry of [[models]]."""
+    columns = list(with_area_columns(keys).columns) if keys.models else []
+    found = []
+    for number, model in enumerate(keys.models, 1):
+        try:
+            formula = formula_from(model.formula, columns, list(keys.measures))
+        except SpecError as error:
+            raise SpecError(f"model {number}: {error}") from None
+        found.append(Regression(number, formula, model.family))
+    return tuple(found)
+
+
+def with_model_tables(
+    document: dict[str, Any], keys: SpecKeys, regressions: Sequence[Regression]
+) -> dict[str, Any]:
     """Give the spec's keys with an entry of [[tables]] for each model that has none."""
     columns = list(with_area_columns(keys).columns)
     tables = list(document.get("tables", []))
@@ -22,11 +38,8 @@ def with_model_tables(document: dict[str, Any], keys: SpecKeys) -> dict[str, Any
         for own in keys.tables
     )
     usual = min(max(_LEAST_WEIGHT, _SHARE * others), 1000) if others else 1
-    for number, model in enumerate(keys.models, 1):
-        try:
-            names = formula_from(model.formula, columns, list(keys.measures)).names
-        except SpecError as error:
-            raise SpecError(f"model {number}: {error}") from None
+    for model, listed in zip(keys.models, regressions, strict=True):
+        names = listed.formula.names
         plain = (own for own in tables if own.keys() <= {"by", "weight", "margin"})
         if not any(set(own.get("by") or ()) == set(names) for own in plain):
             by = [name for name in columns if name in names]
