@@ -81,6 +81,8 @@ def _parsed(text: str) -> tuple[list[Any], list[list[Any]]]:
     except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as error:
         cause = str(error).partition("\n")[0][:200]
         raise SpecError(f"The formula cannot be read: {cause} {_EXAMPLE}") from None
+    except SpecError:
+        raise
     except (AttributeError, TypeError, ValueError):
         terms = []
     if not terms or len(response.factors) != 1:

@@ -79,7 +79,9 @@ def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
         is_tsv = ".tsv" in file.container.inner_name.name.lower()
         delimiter = options.delimiter or ("\t" if is_tsv else ",")
         headings = Headings(options.names)
-        return Dialect(file, delimiter, headings, options.skip, False, options.line_breaks is not False)
+        return Dialect(
+            file, delimiter, headings, options.skip, False, options.line_breaks is not False
+        )
     candidates = chain(_candidates(path, fields, options), [Dialect(file, ",", Headings([]), 0)])
     return grids.best_header(candidates, attrgetter("headings"), fields)
 
@@ -105,7 +107,9 @@ def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[D
         headings = Headings.of(rows, options.header_rows)
         before_rows = options.skip + at + ends[len(headings.below)]
         is_odd = headings.unknown_in(rows[1:])
-        yield Dialect(file, delimiter, headings, before_rows, True, options.line_breaks is not False, is_odd)
+        yield Dialect(
+            file, delimiter, headings, before_rows, True, options.line_breaks is not False, is_odd
+        )
 
 
 def _split(lines: list[str], fields: list[str], delimiters: str) -> tuple[list[str], str]:
