@@ -22,12 +22,14 @@ def _show(frame: Any, as_json: bool, labels: int) -> None:
     """Print a frame whose first `labels` columns are text."""
     if as_json:
         typer.echo(frame.to_json(orient="records"))
+        output.name_limit(frame.attrs.get("limit"), output.warn)
         return
     columns = [
         map(_figure if at >= labels and own.dtype.kind in "fi" else str, own)
         for at, (_, own) in enumerate(frame.items())
     ]
     output.grid(list(frame), zip(*columns, strict=True), labels)
+    output.name_limit(frame.attrs.get("limit"), output.say)
 
 
 def _figure(number: float) -> str:
@@ -105,6 +107,7 @@ def quantiles(
 
     shares = at or [0.5]
     found = hushtab.quantiles(hushtab.Spec.load(spec), data, column, shares, ledger, by=by or [])
+    output.name_limit(found.attrs.get("limit"), output.warn)
     if by:
         output.grid(
             list(found), (list(map(str, row)) for row in found.astype(object).values), len(by)
@@ -134,3 +137,4 @@ def mean(
         return
     output.say(f"{found.estimate[0]:.6g}")
     output.warn(f"95% interval: {found.low[0]:.6g} to {found.high[0]:.6g}")
+    output.name_limit(found.attrs.get("limit"), output.warn)

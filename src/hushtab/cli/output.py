@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import typer
 
@@ -23,6 +23,12 @@ def say(text: str = "") -> None:
 def warn(text: str) -> None:
     """Print a warning on standard error."""
     typer.secho(printable(text), err=True, fg="yellow")
+
+
+def name_limit(limit: str | None, show: Callable[[str], None]) -> None:
+    """Say which rows some figures are of, if a unit's rows were limited."""
+    if limit:
+        show(f"Figures of {limit}.")
 
 
 def fail(text: str, status: int) -> None:

@@ -6,8 +6,10 @@ from pathlib import Path
 from hushtab.cli.output import grid, say, warn
 from hushtab.releases import estimates, wording
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.output import margins
 from hushtab.releases.output.statistic_files import accuracy_rows
 from hushtab.releases.publication import Publication
+from hushtab.releases.row_limit import limit_of
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.support.words import counted
 
@@ -36,13 +38,16 @@ def show_release(publication: Publication, folder: Path) -> None:
 
 
 def _show_accuracy(part: ReleaseData) -> None:
-    if part.spec.requests != (JUST_THE_TOTAL,) and (rmse := part.table_rmse()) is not None:
-        low, high = (f"±{part.critical_value * value:,.1f}" for value in (rmse.min(), rmse.max()))
+    if limit := limit_of(part.spec):
+        say(f"Figures of {limit}")
+    has_tables = part.spec.requests != (JUST_THE_TOTAL,)
+    if has_tables and (by_table := margins.of_listed_tables(part)) is not None:
+        low, high = margins.written(by_table.min()), margins.written(by_table.max())
         say(f"95% margin {low if low == high else f'{low} to {high}, by table'}")
     if (bounds := part.l1_bounds) is not None:
         low, high = bounds.min(), bounds.max()
         say(f"L1 error   at most {low:,.0f} to {high:,.0f} counts, by table (95%)")
-    if rows := accuracy_rows(estimates.published(part)):
+    if rows := accuracy_rows(part, estimates.published(part)):
         header = ["Table", "Statistic", "Groups", "Middle estimate", "95% margin", "Flags"]
         grid(header, rows[:_MOST_SHOWN], text_columns=2)
 

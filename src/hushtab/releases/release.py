@@ -19,6 +19,7 @@ from hushtab.releases.output import charts, report, workbook
 from hushtab.releases.output import folder as folder_format
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import all_answers
+from hushtab.releases.row_limit import marked
 from hushtab.releases.synthesis.sheets import sheets_of
 from hushtab.spec.model import Spec
 from hushtab.support import pages, progress
@@ -78,7 +79,7 @@ class Release:
         return table.cut(part.counts(table), 0)
 
     def parity(self, *by: str) -> float:
-        """Count rows with an even number of these yes/no columns at yes, less those with odd.
+        """Count rows with an even number of these columns at their second level, less the rest.
 
         Divide by `parity()`, the number of rows, for the moment of the columns coded as +1 and -1.
         """
@@ -108,7 +109,7 @@ class Release:
 
     @property
     def unbiased(self) -> "Release":
-        """Give the same release before projection or rounding: unbiased, with standard errors."""
+        """Give the same release before projection or rounding. Unweighted counts are unbiased."""
         parts = self._publication.parts
         for part in parts.values():
             if part.outcome.errors is None and part.spec.weight is None:
@@ -134,7 +135,7 @@ class Release:
         spec = part.spec
         table = spec.table(by)
         figures = estimates.count_figures(part, table, population)
-        return tidy.frame([spec.columns[at] for at in table], figures)
+        return marked(tidy.frame([spec.columns[at] for at in table], figures), spec)
 
     def estimates(
         self, statistic: str, *by: str, name: str | None = None, population: bool = False
@@ -145,11 +146,12 @@ class Release:
         `population`, the 95% interval also covers the error of having only a random sample.
         """
         part = self._publication.part_for(by, statistic, name)
-        return estimates.estimates(part, statistic, by, name, population)
+        return marked(estimates.estimates(part, statistic, by, name, population), part.spec)
 
     def query(self, sql: str) -> "pd.DataFrame":
         """Answer one SELECT, in a frame like that of `table`. It spends nothing."""
-        return querying.query(self._publication.part_for_query(sql), sql)
+        part = self._publication.part_for_query(sql)
+        return marked(querying.query(part, sql), part.spec)
 
     def answers(self) -> "pd.DataFrame":
         """Answer the spec's queries, then the matrix's rows: `query`, `group` and figures."""

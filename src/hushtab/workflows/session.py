@@ -22,6 +22,7 @@ from hushtab.mechanisms.sessions.answering import UNANSWERED, UNCHECKED, Answere
 from hushtab.mechanisms.sessions.questions import Counted, Question
 from hushtab.releases import estimates, figures
 from hushtab.releases.release import Release
+from hushtab.releases.row_limit import marked
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
 from hushtab.spec.sql.selects import Figure
@@ -162,7 +163,7 @@ class Session:
         for source in sorted(sources & _WARNINGS.keys() - self._warned):
             self._warned.add(source)
             warnings.warn(_WARNINGS[source], RuntimeWarning, stacklevel=2)
-        return self._frame(questions, answers)
+        return marked(self._frame(questions, answers), self._problem.spec)
 
     def _question(self, sql: str) -> Question:
         select = self._reader.read(sql)

@@ -19,6 +19,7 @@ from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import on_levels
 from hushtab.releases.querying import quantile_of_counts
+from hushtab.releases.row_limit import marked
 from hushtab.spec.checking import require_small_statistics
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.sql.figures import summable
@@ -67,7 +68,7 @@ def quantiles(
             intervals = asked.measured(curator, statistics)
     if by is None:
         return [asked.labelled(interval.estimate)[0] for interval in intervals]
-    return asked.frame(intervals, at)
+    return marked(asked.frame(intervals, at), asked.problem.spec)
 
 
 def robust_mean(
@@ -99,7 +100,7 @@ def robust_mean(
             interval = fenced_mean(curator, problem, asked.position, values, asked.by)
     if by is None:
         return float(interval.estimate[0])
-    return tidy.frame(asked.groups, interval._asdict())
+    return marked(tidy.frame(asked.groups, interval._asdict()), asked.problem.spec)
 
 
 class _Asked:

@@ -104,7 +104,8 @@ def _checks(publication: Publication) -> list[accuracy.Check]:
     if publication.spec.policy.max_relative_margin is not None:
         entries = [estimates.published(part) for part in publication.parts.values()]
         answers = all_answers(publication) if publication.spec.queries else None
-        found = accuracy.accuracies(publication, entries, answers)
+        found = accuracy.accuracies(publication, entries)
+        found += accuracy.of_queries(publication, answers)
     return accuracy.checks(publication, found)
 
 

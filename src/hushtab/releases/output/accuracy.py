@@ -9,7 +9,10 @@ import numpy as np
 
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
+from hushtab.releases.output import margins
 from hushtab.releases.publication import Publication
+from hushtab.releases.querying import listed_answers
+from hushtab.releases.row_limit import limit_of, titled
 from hushtab.spec.checked import JUST_THE_TOTAL
 from hushtab.spec.text import table_title
 from hushtab.support.words import counted, rounded
@@ -42,9 +45,8 @@ class Accuracy:
     def row(self) -> list[str]:
         """Give the cells under HEADER."""
         share = f"{self.relative:.1%}" if self.relative <= 1 else "over 100%"
-        margin = f"±{rounded(self.margin)}" if math.isfinite(self.margin) else "not bounded"
         size = "" if math.isnan(self.size) else rounded(self.size)
-        return [self.title, f"{self.figures:,}", size, margin, share]
+        return [self.title, f"{self.figures:,}", size, margins.written(self.margin), share]
 
 
 HEADER = ("What", "Figures", "Typical size", "95% margin", "Margin / size")
@@ -59,30 +61,49 @@ class Check:
     finding: str
 
 
-def accuracies(
-    publication: Publication, entries: Sequence[Sequence[Published]], answers: "pd.DataFrame | None"
-) -> list[Accuracy]:
-    """List every statistic and query, and the tables. `entries` are by entity."""
+def accuracies(publication: Publication, entries: Sequence[Sequence[Published]]) -> list[Accuracy]:
+    """List every statistic, and the tables. `entries` are by entity."""
     limit = publication.spec.policy.max_relative_margin or math.inf
     found = []
-    for part, own in zip(publication.parts.values(), entries, strict=True):
-        found += [
-            _typical(entry.naming(text), x["estimate"], x["low"], x["high"], limit)
-            for entry in own
-            for text, x in entry.figures.items()
-        ]
-        if part.spec.requests != (JUST_THE_TOTAL,) or not (own or answers is not None):
+    for part, published in zip(publication.parts.values(), entries, strict=True):
+        for entry in published:
+            for text, figures in entry.figures.items():
+                title = titled(entry.naming(text), limit_of(part.spec))
+                margin = margins.of_statistic(part, entry, text)
+                interval = figures["estimate"], figures["low"], figures["high"]
+                found.append(_typical(title, margin, *interval, limit))
+        has_answers = publication.spec.queries or part.outcome.listed is not None
+        if part.spec.requests != (JUST_THE_TOTAL,) or not (published or has_answers):
             found += _of_tables(part, limit)
-    return found + of_queries(answers, limit)
+    return found
 
 
-def of_queries(answers: "pd.DataFrame | None", limit: float = math.inf) -> list[Accuracy]:
+def of_queries(publication: Publication, answers: "pd.DataFrame | None") -> list[Accuracy]:
     """Give the accuracy of each listed query."""
     if answers is None:
         return []
+    limit = publication.spec.policy.max_relative_margin or math.inf
     value, low, high = answers[["count", "low", "high"]].to_numpy(float).T
-    places = answers.groupby("query", sort=False).indices
-    return [_typical(str(name), value[at], low[at], high[at], limit) for name, at in places.items()]
+    halves = _widths_before_cutting(publication, answers) / 2
+    found = []
+    for name, at in answers.groupby("query", sort=False).indices.items():
+        title = titled(str(name), answers["limit"].iloc[at[0]] if "limit" in answers else None)
+        margin = margins.middle(halves[at], value[at])
+        found.append(_typical(title, margin, value[at], low[at], high[at], limit))
+    return found
+
+
+def _widths_before_cutting(publication: Publication, answers: "pd.DataFrame") -> np.ndarray:
+    """Give the width of each answer's interval, before any adjusting cut it off at zero."""
+    widths = (answers["high"] - answers["low"]).to_numpy(float, copy=True)
+    rows = answers.set_index(["query", "group"]).index
+    for part in publication.parts.values():
+        is_adjusted = part.outcome.unbiased is not None and part.outcome.errors is not None
+        if is_adjusted and len(plain := listed_answers(part.unbiased(), arranged=False)):
+            uncut = (plain["high"] - plain["low"]).groupby([plain["query"], plain["group"]]).max()
+            found = uncut.reindex(rows).to_numpy(float)
+            widths = np.where(np.isnan(found), widths, found)
+    return widths
 
 
 def _too_wide(value: np.ndarray, margin: np.ndarray, limit: float) -> np.ndarray:
@@ -91,14 +112,10 @@ def _too_wide(value: np.ndarray, margin: np.ndarray, limit: float) -> np.ndarray
 
 
 def _typical(
-    title: str, value: np.ndarray, low: np.ndarray, high: np.ndarray, limit: float
+    title: str, margin: float, value: np.ndarray, low: np.ndarray, high: np.ndarray, limit: float
 ) -> Accuracy:
-    margin, known = (high - low) / 2, ~np.isnan(value)
-    size, middle = (
-        float(np.sort(own[known])[known.sum() // 2]) if known.any() else math.nan
-        for own in (np.abs(value), margin)
-    )
-    return Accuracy(title, len(value), size, middle, int(_too_wide(value, margin, limit).sum()))
+    too_wide = int(_too_wide(value, (high - low) / 2, limit).sum())
+    return Accuracy(title, len(value), margins.middle(np.abs(value), value), margin, too_wide)
 
 
 def _of_tables(part: ReleaseData, limit: float) -> Iterator[Accuracy]:
@@ -108,17 +125,17 @@ def _of_tables(part: ReleaseData, limit: float) -> Iterator[Accuracy]:
         kept = smallest[np.cumsum(layout.table_cells[smallest]) <= _MOST_SUMMED_UP[1]]
         layout = layout.with_tables(layout.tables[np.sort(kept)])
     for _, tables in layout.in_parts(_AT_ONCE) if len(layout) else ():
-        sums = np.zeros((3, len(tables)))
-        for cells, own in part.figures_in_pieces(tables, _AT_ONCE):
-            table = np.searchsorted(tables.offsets, np.arange(cells.start, cells.stop), "right") - 1
-            margin = (own["high"] - own["low"]) / 2
-            terms = own["count"], margin, _too_wide(own["count"], margin, limit)
-            sums += [np.bincount(table, term, len(tables)) for term in terms]
-        for at, (total, margins, too_wide) in enumerate(sums.T.tolist()):
+        sums = np.zeros((2, len(tables)))
+        for cells, figures in part.figures_in_pieces(tables, _AT_ONCE):
+            table = margins.table_of(tables, cells)
+            is_wide = _too_wide(figures["count"], (figures["high"] - figures["low"]) / 2, limit)
+            sums += [np.bincount(table, term, len(tables)) for term in (figures["count"], is_wide)]
+        typical = margins.of_tables(part, tables).tolist()
+        for at, (total, too_wide) in enumerate(sums.T.tolist()):
             count = int(tables.table_cells[at])
             by = table_title(part.spec.names(tables.axes_of(at)))
-            title = f"{part.spec.entity or 'count'} by {by}"
-            yield Accuracy(title, count, max(total, 0) / count, margins / count, int(too_wide))
+            title = titled(f"{part.spec.entity or 'count'} by {by}", limit_of(part.spec))
+            yield Accuracy(title, count, max(total, 0) / count, typical[at], int(too_wide))
 
 
 def checks(publication: Publication, found: Sequence[Accuracy]) -> list[Check]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from hushtab.inference.areas.ladder import area_axes
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.output import margins
 from hushtab.releases.output.charts import Bar, Chart
 from hushtab.spec.text import table_title
 
@@ -34,8 +35,8 @@ def area_errors(contents: ReleaseData) -> AreaErrors | None:
     """Describe the levels that the tables have, if they have any, and intervals."""
     spec, domain = contents.spec, contents.domain
     layout = contents.workload.layout
-    rmse = contents.table_rmse()
-    if rmse is None or not (axes := area_axes(domain)):
+    axes = area_axes(domain)
+    if not axes or (by_table := margins.of_listed_tables(contents)) is None:
         return None
     family = domain.finest == domain.finest[domain.axes[axes[0]].column]
     found = AreaErrors([], [])
@@ -44,21 +45,22 @@ def area_errors(contents: ReleaseData) -> AreaErrors | None:
         if not len(tables):
             continue
         widest = tables[layout.table_cells[tables].argmax()]
-        totals = contents.figures(contents.problem.layout_of([column]))
-        margins = _margins(contents, column)
+        level = contents.problem.layout_of([column])
+        totals = contents.figures(level)
+        by_area = _margins(contents, column)
         name = spec.columns[column].name
         found.rows.append(
             [
                 name,
                 f"{spec.sizes[column]:,}",
                 f"{np.median(totals['count']):,.0f}",
-                f"±{margins.mean():,.1f}",
+                margins.written(margins.of_tables(contents, level)[0]),
                 table_title(spec.names(layout.axes_of(widest))),
-                f"±{contents.critical_value * rmse[widest]:,.1f}",
+                margins.written(by_table[widest]),
             ]
         )
-        if margins.any():
-            found.charts.append(_by_size(name, totals, margins))
+        if by_area.any():
+            found.charts.append(_by_size(name, totals, by_area))
     return found if found.rows else None
 
 
@@ -69,15 +71,15 @@ def _margins(contents: ReleaseData, column: int) -> np.ndarray:
     return (unbiased["high"] - unbiased["low"]) / 2 * ~contents.are_invariant(table)
 
 
-def _by_size(name: str, totals: dict[str, np.ndarray], margins: np.ndarray) -> Chart:
+def _by_size(name: str, totals: dict[str, np.ndarray], by_area: np.ndarray) -> Chart:
     """Draw each size's mean margin as a share of its mean count, up to all of it."""
     sizes = np.searchsorted(_EDGES, np.rint(totals["count"]), side="right")
     bars = []
     for size in np.unique(sizes).tolist():
         own = sizes == size
-        margin = margins[own].mean()
+        margin = by_area[own].mean()
         share = margin / totals["count"][own].mean() if size else 1
-        text = f"±{margin:,.1f} ({_percent(share)})"
+        text = f"{margins.written(margin)} ({_percent(share)})"
         text = text if size else f"up to {max(totals['high'][own].mean(), 0):,.0f}"
         label = f"{_SIZES[size]} ({np.count_nonzero(own):,} of them)"
         bars.append(Bar(label, text, 0.5, round(99 * min(share, 1), 2), None))

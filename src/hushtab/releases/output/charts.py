@@ -10,6 +10,7 @@ from hushtab.cells.layout import PAD
 from hushtab.inference.amounts.moments import Interval
 from hushtab.releases.data import ReleaseData, flags_of
 from hushtab.releases.estimates import Published
+from hushtab.releases.row_limit import limit_of, titled
 from hushtab.spec.columns.spoken import spoken
 from hushtab.spec.text import table_title
 from hushtab.support.words import rounded
@@ -98,4 +99,4 @@ def _chart(
         width = round(abs(placed(value) - placed(0)), 2)
         text = f"{written(value)} ({flag})" if flag else written(value)
         bars.append(Bar(label, text, placed(min(value, 0)), width, interval))
-    return Chart(title, bars, len(figures.estimate) - len(bars))
+    return Chart(titled(title, limit_of(contents.spec)), bars, len(figures.estimate) - len(bars))

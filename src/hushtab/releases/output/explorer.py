@@ -21,6 +21,7 @@ from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
 from hushtab.releases.publication import Publication
+from hushtab.releases.row_limit import limit_of, titled
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.spec.columns.spoken import spoken
 from hushtab.spec.text import table_title
@@ -87,12 +88,15 @@ class _Page:
         for text, own in entry.figures.items():
             if self.has_room(len(own["estimate"])):
                 columns = [self._column(spec, at) for at in entry.breakdown.by]
-                self._add(entry.naming(text), columns, [own["estimate"], own["low"], own["high"]])
+                title = titled(entry.naming(text), limit_of(spec))
+                self._add(title, columns, [own["estimate"], own["low"], own["high"]])
 
     def add_answers(self, answers: "pd.DataFrame") -> None:
         """Add the listed queries, as one set."""
         names = zip(answers["query"], answers["group"], strict=True)
         labels = [f"{query}: {group}" if group else query for query, group in names]
+        if "limit" in answers:
+            labels = list(map(titled, labels, answers["limit"]))
         self.columns.append({"name": "query", "labels": labels, "within": []})
         numbers = [answers[key].to_numpy(float) for key in ("count", "low", "high")]
         self._add("Answers to the queries", [len(self.columns) - 1], numbers)
@@ -120,6 +124,7 @@ class _Page:
             if (calibration := part.outcome.calibration) is not None:
                 axes = [part.problem.domain.columns[at] for at in by]
                 arrays.append(calibration.squared_margins_of_levels(axes))
+            title = titled(title, limit_of(spec))
             self._add(title, columns, arrays, ranged=list(ranged), **_rule_for_sums(part, by))
 
     def _add(self, title: str, columns: list[int], arrays: list[np.ndarray], **more: Any) -> None:

@@ -26,6 +26,7 @@ from hushtab.releases.output.statistic_files import write_statistics
 from hushtab.releases.output.table_files import file_stem, write_tables
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import all_answers
+from hushtab.releases.row_limit import limit_of
 from hushtab.releases.tidy import spreadsheet_text
 from hushtab.spec.columns import calendar
 from hushtab.spec.model import Spec, checked_spec_of, views_of
@@ -52,7 +53,8 @@ def write(publication: Publication, folder: Path) -> None:
     answers = None
     if publication.spec.queries or publication.main.outcome.listed is not None:
         answers = all_answers(publication)
-        guarded = {key: answers[key].map(spreadsheet_text) for key in ("query", "group")}
+        texts = answers.columns.intersection(["query", "group", "limit"])
+        guarded = {key: answers[key].map(spreadsheet_text) for key in texts}
         answers.assign(**guarded).round(6).to_csv(folder / "tables" / "queries.csv", index=False)
     text = json.dumps(_manifest(publication, written, folder), indent=1, allow_nan=False)
     (folder / "release.json").write_text(text + "\n", encoding="utf-8")
@@ -103,8 +105,8 @@ def _manifest(publication: Publication, written: list[Written], folder: Path) ->
         "found": publication.facts,
         "profiles": publication.profiles.to_json(),
         **parts.get("", {"entities": parts}),
-        "tables": [entry | _owner(own) for own in written for entry in own.tables],
-        "statistics": [entry | _owner(own) for own in written for entry in own.statistics],
+        "tables": [entry | _rows_counted(own) for own in written for entry in own.tables],
+        "statistics": [entry | _rows_counted(own) for own in written for entry in own.statistics],
         "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
         "exact_dates": True,
         "spec": _stored_spec(publication.stated),
@@ -123,9 +125,10 @@ def _part_entry(written: Written) -> dict[str, Any]:
     }
 
 
-def _owner(written: Written) -> dict[str, str]:
-    entity = written.part.spec.entity
-    return {"entity": entity} if entity else {}
+def _rows_counted(written: Written) -> dict[str, str]:
+    spec = written.part.spec
+    described = {"entity": spec.entity, "limit": limit_of(spec)}
+    return {key: text for key, text in described.items() if text}
 
 
 def _exactly(budget: Budget) -> dict[str, Any]:

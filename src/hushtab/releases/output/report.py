@@ -17,9 +17,10 @@ from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
-from hushtab.releases.output import accuracy, area_errors, charts
+from hushtab.releases.output import accuracy, area_errors, charts, margins
 from hushtab.releases.output.statistic_files import accuracy_rows
 from hushtab.releases.publication import Publication
+from hushtab.releases.row_limit import limit_of, titled
 from hushtab.spec.columns.spoken import column_rows
 from hushtab.spec.text import table_title
 from hushtab.support import pages
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _MOST_IN_FRONT = 4
 _MOST_LISTED = 100
 _MOST_QUERIES = 1000
+_CELLS_AT_ONCE = 2**20
 _MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
 
 
@@ -53,8 +55,9 @@ def write_report(
 ) -> None:
     """Write report.html into a folder that has the release's other files."""
     spec = publication.spec
-    found = accuracy.accuracies(publication, [own.entries for own in written], answers)
-    queries = accuracy.of_queries(answers)
+    found = accuracy.accuracies(publication, [own.entries for own in written])
+    queries = accuracy.of_queries(publication, answers)
+    found += queries
     html = pages.rendered(
         "report.html",
         **overview(publication),
@@ -92,7 +95,9 @@ def _section(written: Written) -> dict[str, Any]:
     part = written.part
     outcome = part.outcome
     total = part.figures(part.one_table(()))
-    if outcome.errors is None and part.spec.weight is None:
+    if part.spec.weight is not None:
+        kind = "weighted"
+    elif outcome.errors is None:
         kind = "model"
     else:
         kind = "unbiased" if outcome.unbiased is None else "adjusted"
@@ -100,16 +105,24 @@ def _section(written: Written) -> dict[str, Any]:
         **_accuracy_of_counts(part, written.tables, float(total["count"][0])),
         "entity": part.spec.entity,
         "total": f"{max(round(total['count'][0]), 0):,}",
+        "limit": limit_of(part.spec),
         "kind": kind,
+        "none_negative": kind == "adjusted" and not _has_negative_counts(part),
         "agree": kind_named(part.mechanism).tables_agree or kind == "adjusted" or part.spec.weight,
         "has_intervals": not np.isnan(total["low"]).any(),
         "bounded": outcome.bounds is not None,
         "is_summary": part.is_summary,
-        "statistics": accuracy_rows(written.entries),
+        "statistics": accuracy_rows(part, written.entries),
         "areas": area_errors.area_errors(part),
         "area_header": area_errors.HEADER,
         "charts": charts.main_charts(part, written.entries),
     }
+
+
+def _has_negative_counts(part: ReleaseData) -> bool:
+    """Look at the listed tables, since not every adjustment reaches all of them."""
+    parts = () if part.outcome.counts.is_whole else part.workload.layout.in_parts(_CELLS_AT_ONCE)
+    return any((part.counts(tables).round(6) < 0).any() for _, tables in parts)
 
 
 def _accuracy_of_counts(
@@ -117,18 +130,19 @@ def _accuracy_of_counts(
 ) -> dict[str, Any]:
     """Give the page its table of tables, and how they compare with the floor."""
     layout = contents.workload.layout
-    rmse = contents.table_rmse()
-    heading, margins = _margins(contents, rmse, total)
-    widths = 0 if rmse is None else contents.critical_value * rmse * layout.table_cells
+    by_table = margins.of_listed_tables(contents)
+    heading, errors = _errors(contents, by_table, total)
+    widths = 0 if by_table is None else by_table * layout.table_cells
+    limit = limit_of(contents.spec)
     drowned = int(np.count_nonzero(widths > max(total, 0)))
     rows = [
         {
-            "title": table_title(contents.spec.names(layout.axes_of(table))),
+            "title": titled(table_title(contents.spec.names(layout.axes_of(table))), limit),
             "link": quote(files[min(table, len(files) - 1)]["file"]),
             "figures": [
                 f"{layout.table_cells[table]:,}",
                 f"{max(total, 0) / layout.table_cells[table]:,.1f}",
-                *margins[table : table + 1],
+                *errors[table : table + 1],
             ],
         }
         for table in range(min(len(layout), _MOST_LISTED))
@@ -137,7 +151,7 @@ def _accuracy_of_counts(
         # The floors are for a budget that is spent on counts alone.
         "floor": ""
         if contents.spec.tabulations or contents.spec.queries or contents.spec.ranged_tables
-        else _against_floor(contents, rmse),
+        else _against_floor(contents, contents.table_rmse()),
         "header": ["Table", "Cells", "Mean count", *heading],
         "rows": rows,
         "drowned": drowned and counted(drowned, "table"),
@@ -148,11 +162,14 @@ def _accuracy_of_counts(
 def overview(publication: Publication) -> dict[str, Any]:
     """Give what the report, the review and the notebook summary all say of a release."""
     tables = f"{publication.table_count:,}, with {counted(publication.cell_count, 'cell')}"
+    limits = "; ".join(filter(None, (limit_of(part.spec) for part in publication.parts.values())))
     return {
+        "limits": limits,
         "title": wording.title(publication),
         "tables": wording.asked_for(publication.spec, publication.table_count),
         "details": [
             ("Tables", tables),
+            *([("Figures are of", limits)] if limits else []),
             ("Budget", wording.budget(publication.spec.privacy, publication.budget.rho)),
             ("Mechanism", publication.mechanism),
             ("Made", publication.created),
@@ -162,16 +179,16 @@ def overview(publication: Publication) -> dict[str, Any]:
     }
 
 
-def _margins(
-    contents: ReleaseData, rmse: np.ndarray | None, total: float
+def _errors(
+    contents: ReleaseData, by_table: np.ndarray | None, total: float
 ) -> tuple[list[str], list[str]]:
     """Give a heading, and each listed table's figure, if its error is known."""
     if (bounds := contents.l1_bounds) is not None:
         return ["Total error, at most"], [
             f"{math.ceil(x):,} ({min(x / max(total, 1), 9.99):.0%})" for x in bounds[:_MOST_LISTED]
         ]
-    if rmse is not None:
-        return ["95% margin"], [f"±{contents.critical_value * x:,.1f}" for x in rmse[:_MOST_LISTED]]
+    if by_table is not None:
+        return ["95% margin"], [margins.written(margin) for margin in by_table[:_MOST_LISTED]]
     return [], []
 
 

@@ -11,7 +11,9 @@ import numpy as np
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
+from hushtab.releases.output import margins
 from hushtab.releases.output.table_files import file_stem
+from hushtab.releases.row_limit import limit_of, titled
 from hushtab.support.words import rounded
 
 HEADER = ("statistic", "estimate", "low", "high", "flag")
@@ -53,26 +55,20 @@ def _written(number: float) -> str:
     return "" if math.isnan(number) else f"{number + 0.0:.12g}"
 
 
-def accuracy_rows(entries: Sequence[Published]) -> list[list[str]]:
+def accuracy_rows(part: ReleaseData, entries: Sequence[Published]) -> list[list[str]]:
     """Give each statistic's table, its groups, its middle estimate and margin, and its flags."""
     rows = []
     for entry in entries:
         for text, own in entry.figures.items():
-            margin = _middle(own["high"] - own["low"]) / 2
             flags = [(np.count_nonzero(own["flag"] == f), f) for f in ("caution", "suppress")]
             rows.append(
                 [
-                    entry.title,
+                    titled(entry.title, limit_of(part.spec)),
                     text,
                     f"{len(own['flag']):,}",
-                    rounded(_middle(own["estimate"])),
-                    "" if math.isnan(margin) else f"±{rounded(margin)}",
+                    rounded(margins.middle(own["estimate"], own["estimate"])),
+                    margins.written(margins.of_statistic(part, entry, text)),
                     ", ".join(f"{count:,} {flag}" for count, flag in flags if count),
                 ]
             )
     return rows
-
-
-def _middle(values: np.ndarray) -> float:
-    known = values[~np.isnan(values)]
-    return float(np.median(known)) if len(known) else math.nan

@@ -1,5 +1,6 @@
 """An Excel workbook: a sheet for each table, as a cross-tab with totals and margins of error."""
 
+import io
 import math
 import re
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from hushtab.releases import estimates, tidy, wording
 from hushtab.releases.data import flags_of
 from hushtab.releases.estimates import Published
 from hushtab.releases.publication import Publication
+from hushtab.releases.row_limit import limit_of, titled
 from hushtab.spec.columns.column import Column
 from hushtab.spec.text import as_text, fold, table_title
 from hushtab.support import progress
@@ -53,7 +55,8 @@ def write_workbook(publication: Publication, path: Path) -> None:
             f"{most_tables:,} and {most_cells:,}, with {most_cells // 4:,} in one table. Use the "
             "files in tables/."
         )
-    with path.open("wb") as file, xlsxwriter.Workbook(file, {"in_memory": True}) as book:
+    packed = io.BytesIO()  # XlsxWriter leaves its zip file open if a write to disk fails
+    with xlsxwriter.Workbook(packed, {"in_memory": True}) as book:
         book.set_properties({"created": datetime(2000, 1, 1)})  # the same release, the same bytes
         writer = _Writer(book, publication, tables)
         with progress.step("Writing the workbook", tables) as advance:
@@ -66,6 +69,7 @@ def write_workbook(publication: Publication, path: Path) -> None:
                 for entry in estimates.published(part):
                     writer.statistics(entry)
                     advance(1)
+    path.write_bytes(packed.getbuffer())
 
 
 def _total_of(columns: Sequence[Column]) -> str:
@@ -112,6 +116,7 @@ class _Writer:
         number = len(self._book.worksheets())
         if entity := self.part.spec.entity:
             title = f"{entity} by {title}"
+        title = titled(title, limit_of(self.part.spec))
         name = re.sub(r"[\W_]+", " ", f"{number} {' '.join(words) or 'total'}")[:31].strip()
         self._index.write_url(number + 3, 0, f"internal:'{name}'!A1", string=f"{number}. {title}")
         sheet = self._book.add_worksheet(name)
@@ -194,7 +199,9 @@ class _Writer:
         )
         if np.isnan(low).any():
             blocks = {"Count (from a model)": count}
-        elif contents.outcome.unbiased is None:
+        elif contents.outcome.unbiased is None and np.allclose(
+            high - count, count - low, atol=1e-4
+        ):
             blocks = {"Count": count, "95% margin (±)": (high - low) / 2}
         else:
             blocks = {"Count": count, "95% interval: low": low, "95% interval: high": high}

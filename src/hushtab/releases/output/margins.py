@@ -1,0 +1,64 @@
+"""The one margin that every page, and the terminal, gives for a table or a statistic.
+
+A margin is half the width of a 95% interval. An adjusted count's interval is cut off at zero, which
+halves it without making the count any surer, so its margin is taken from before the cut.
+"""
+
+import math
+
+import numpy as np
+
+from hushtab.cells.layout import Layout
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.estimates import Published
+from hushtab.spec.statistics.statistic import COUNT
+
+_AT_ONCE = 2**20
+
+
+def of_tables(part: ReleaseData, tables: Layout) -> np.ndarray:
+    """Give the margin of a typical cell of each table. It is NaN if there are no intervals."""
+    if (errors := part.outcome.errors) is not None:
+        rmse = np.sqrt(errors.table_variances(tables) / tables.table_cells)
+        return np.where(part.are_invariant(tables), 0, part.critical_value * rmse)
+    widths = np.zeros(len(tables))
+    for numbers, some in tables.in_parts(_AT_ONCE) if len(tables) else ():
+        for cells, figures in part.figures_in_pieces(some, _AT_ONCE):
+            table = table_of(some, cells)
+            widths[numbers] += np.bincount(table, figures["high"] - figures["low"], len(some))
+    return widths / 2 / tables.table_cells
+
+
+def table_of(tables: Layout, cells: range) -> np.ndarray:
+    """Give the table that each of these cells is in."""
+    return np.searchsorted(tables.offsets, np.arange(cells.start, cells.stop), "right") - 1
+
+
+def of_listed_tables(part: ReleaseData) -> np.ndarray | None:
+    """Give the margin of each listed table, unless its counts are a model's."""
+    if part.outcome.errors is None and part.spec.weight is None:
+        return None
+    return of_tables(part, part.workload.layout)
+
+
+def of_statistic(part: ReleaseData, entry: Published, text: str) -> float:
+    """Give the middle one of a statistic's margins. A plain count has that of its table."""
+    breakdown = entry.breakdown
+    statistic = next(one for one in breakdown.statistics if one.text == text)
+    if statistic == COUNT and not breakdown.where.text:
+        return float(of_tables(part, part.problem.layout_of(breakdown.by))[0])
+    figures = entry.figures[text]
+    return middle((figures["high"] - figures["low"]) / 2, figures["estimate"])
+
+
+def middle(values: np.ndarray, estimates: np.ndarray) -> float:
+    """Give the median over the groups that have an estimate."""
+    known = values[~np.isnan(estimates)]
+    return float(np.median(known)) if len(known) else math.nan
+
+
+def written(margin: float) -> str:
+    """Write a margin for people to read."""
+    if not math.isfinite(margin):
+        return "not bounded"
+    return f"±{margin:,.{0 if margin >= 100 else 1}f}" if 1 <= margin < 1e15 else f"±{margin:.3g}"

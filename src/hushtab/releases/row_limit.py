@@ -1,0 +1,34 @@
+"""The words that go with a figure whose rows were limited by `max_rows`."""
+
+import re
+from typing import TYPE_CHECKING
+
+from hushtab.spec.checked import CheckedSpec
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ID_ENDING = re.compile(r"(?i:[ _.-]+id)$|(?<=[a-z])I[Dd]$")
+
+
+def limit_of(spec: CheckedSpec) -> str | None:
+    """Say which rows one entity's figures are of, as in "stays, at most 8 a patient"."""
+    fields = spec.privacy.unit_fields
+    if not fields:
+        return None
+    unit = " and ".join(_ID_ENDING.sub("", field) or field for field in fields)
+    article = "an" if unit.lower().startswith(tuple("aeio")) else "a"
+    each = article if len(fields) == 1 else "for each"
+    return f"{spec.entity or 'rows'}, at most {spec.privacy.max_rows:,} {each} {unit}"
+
+
+def titled(title: str, limit: str | None) -> str:
+    """Add any limit to a title."""
+    return f"{title} ({limit})" if limit else title
+
+
+def marked(frame: "pd.DataFrame", spec: CheckedSpec) -> "pd.DataFrame":
+    """Put any limit in a frame's attrs["limit"]."""
+    if limit := limit_of(spec):
+        frame.attrs["limit"] = limit
+    return frame
