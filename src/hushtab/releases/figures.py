@@ -9,8 +9,12 @@ import numpy as np
 from hushtab.inference.base import Totals
 from hushtab.releases import tidy
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import Categories
 from hushtab.spec.sql.selects import Figure, Select
 from hushtab.spec.sql.statements import Statement
+from hushtab.spec.statistics.measures import numbers_of
+from hushtab.spec.text import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +28,7 @@ def of_totals(statement: Statement, totals: Totals, z: float, is_unbiased: bool)
         if len(statement.totals) == 1:
             figures = _of_total(totals, z)
         else:
-            figures = _of_ratio(totals, z, statement.span)
+            figures = _of_ratio(totals, z, statement)
     if not is_unbiased:
         del figures["stderr"]
         if totals.margins is None:
@@ -41,14 +45,28 @@ def kept_rows(spec: CheckedSpec, select: Select, figures: Mapping[Figure, Number
             zip(select.groups, np.indices(shape).reshape(len(shape), len(rows)), strict=True)
         )
         keys = []
-        for item, descending in reversed(select.order):
-            values = figures[item]["count"] if isinstance(item, Figure) else levels[item]
-            keys.append(-values if descending else values)
+        for key in reversed(select.order):
+            if isinstance(key.item, Figure):
+                values = figures[key.item]["count"]
+            else:
+                values = _ranks(spec.columns[key.item])[levels[key.item]]
+            keys += [-values if key.descending else values, np.isnan(values) != key.nulls_first]
         rows = np.lexsort(keys)
     if select.having is not None:
         passes = select.having.holds(lambda figure: figures[figure]["count"])
         rows = rows[np.broadcast_to(passes, len(rows))[rows]]
     return rows[select.kept]
+
+
+def _ranks(column: Column) -> np.ndarray:
+    """Give each level's place in ORDER BY, or NaN for NULL. `other` follows the listed values."""
+    ranks = np.arange(column.size, dtype=float)
+    if isinstance(column.kind, Categories) and not column.ordered:
+        numbers = numbers_of(column)
+        values = np.array([*map(as_text, column.values)]) if numbers is None else numbers
+        ranks[: len(values)] = np.argsort(np.argsort(values, kind="stable"))
+    ranks[column.non_null :] = np.nan
+    return ranks
 
 
 def frame(
@@ -79,13 +97,15 @@ def _of_total(totals: Totals, z: float) -> dict[str, np.ndarray]:
     return {"count": value, "low": centre - margin, "high": centre + margin, "stderr": stderr}
 
 
-def _of_ratio(totals: Totals, z: float, span: tuple[float, float]) -> dict[str, np.ndarray]:
+def _of_ratio(totals: Totals, z: float, statement: Statement) -> dict[str, np.ndarray]:
     above, below = totals.values
     covariances = totals.covariances
-    ratio = np.where(below > 0, above / below, np.nan)
+    summed = statement.totals[1].values
+    is_signed = summed is not None and summed.min() < 0
+    ratio = np.where(below != 0 if is_signed else below > 0, above / below, np.nan)
     spread = covariances[0, 0] - 2 * ratio * covariances[0, 1] + ratio**2 * covariances[1, 1]
-    value, low, high = np.clip([ratio, *_fieller(totals, z)], *span)
-    stderr = np.sqrt(np.maximum(spread, 0)) / below
+    value, low, high = np.clip([ratio, *_fieller(totals, z)], *statement.span)
+    stderr = np.sqrt(np.maximum(spread, 0)) / np.abs(below)
     return {"count": value, "low": low, "high": high, "stderr": stderr}
 
 

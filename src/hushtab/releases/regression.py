@@ -158,7 +158,8 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
     if unbiased.supports(layout)[0]:
         return Evidence(unbiased.read(layout).astype(float), noise, each)
     # Leaving out a column's blanks ties it to every term.
-    blanks = [name for name in formula.names if part.spec.columns[part.spec.positions[name]].other]
+    columns = (part.spec.columns[part.spec.positions[name]] for name in formula.names)
+    blanks = [column.name for column in columns if column.size > len(column.values)]
     needed = [_carriers(part, [*{*names, *blanks}]) for names in _needed(formula, family)]
     is_plain = isinstance(errors, ResidualErrors) and set().union(*needed) <= set(table)
     if not is_plain or not unbiased.supports(part.problem.layout_of(*needed)).all():

@@ -8,7 +8,8 @@ from pathlib import Path
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.spec.checked import ALL_ROWS, JUST_THE_TOTAL, CheckedSpec
-from hushtab.spec.columns.column import Column, columns_from
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.derived import columns_from
 from hushtab.spec.columns.named_edges import with_named_edges
 from hushtab.spec.privacy import Privacy, privacy_from
 from hushtab.spec.schema import (
@@ -74,18 +75,22 @@ def checked_from(
     nestings = fine_first(columns, derived + declared)
     amounts = measures_from(keys, columns)
     measures = amounts[: len(keys.measures)]
-    rules, row_rules = rules_from(keys.impossible, columns, measures)
+    mismatches: list[str] = []
+    rules, row_rules = rules_from(keys.impossible, columns, measures, mismatches.append)
     require_settled_levels(rules, columns, nestings)
     entities = entities_from(keys, columns, nestings, amounts)
     for number, table in enumerate(keys.tables, 1):
         entities.known(table.entity or entities.names[0], f"table {number}")
-    reader = SqlReader(columns, measures, privacy.unit_fields, siblings or entities.names)
+    reader = SqlReader(
+        columns, measures, privacy.unit_fields, siblings or entities.names, mismatches.append
+    )
     requests, breakdowns = _tables(keys, columns, reader, privacy)
     records = PossibleRecords([column.size for column in columns], nestings, rules)
     hierarchy = () if keys.geography is None else hierarchies_of(keys.geography)[0]
     invariants = invariants_from(keys.invariants, columns, records, folder)
     if not keys.entities:  # each entity's are about its own rows, so its view compares them
         require_agreement(invariants, columns, records)
+    selects = _selects(keys.queries, reader)
     spec = CheckedSpec(
         privacy=privacy,
         columns=columns,
@@ -96,7 +101,7 @@ def checked_from(
         release=_release_keys(keys),
         records=records,
         queries=tuple(keys.queries),
-        selects=_selects(keys.queries, reader),
+        selects=selects,
         amounts=amounts,
         breakdowns=breakdowns,
         entities=entities,

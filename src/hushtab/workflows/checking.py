@@ -71,7 +71,7 @@ def _suspicion(column: Column, counts: np.ndarray, report: ReadReport) -> str | 
     """
     empty = np.flatnonzero(counts[: len(column.values)] == 0)
     own = report.columns[column.name]
-    lacking = own.blank + own.unmatched if column.other is None else int(counts[-1])
+    lacking = own.blank + own.unmatched if column.other is None else int(counts[column.other_level])
     needed = 1 if isinstance(column.kind, Categories) else len(column.values)
     is_many = lacking > 0 and lacking >= _MANY * (counts[: len(column.values)].sum() + lacking)
     if column.is_found or len(empty) < needed or not is_many:

@@ -21,7 +21,9 @@ def groups_of(column: Column) -> np.ndarray:
     declared = len(column.values)
     if not column.ordered or declared <= _RUNS:
         return np.arange(column.size)
-    return np.arange(column.size) * _RUNS // declared
+    return np.append(
+        np.arange(declared) * _RUNS // declared, np.arange(declared, column.size) - declared + _RUNS
+    )
 
 
 def linked_columns(spec: CheckedSpec) -> list[int]:

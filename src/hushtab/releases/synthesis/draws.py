@@ -66,7 +66,7 @@ class Ranges:
         self, shape: Shape, spans: tuple[np.ndarray, np.ndarray], slots: np.ndarray
     ) -> None:
         self._shape = shape
-        least, most = (np.append(ends, np.nan) for ends in spans)
+        least, most = (np.append(ends, [np.nan] * 2) for ends in spans)
         with np.errstate(over="ignore"):  # an open band ends at the largest number
             low, high = shape.share_below(least), shape.share_below(np.nextafter(most, np.inf))
         self._least, self._most = least[slots], most[slots]

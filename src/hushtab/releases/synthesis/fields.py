@@ -90,18 +90,19 @@ def _has_whole_numbers(kind: Bands) -> bool:
 
 
 def _listed(column: Column, at: int) -> Field:
-    """Give the values that the data has for each level. `other` is null, unless it pools levels."""
+    """Give the values that the data has for each level. NULL, and an unknown number, are null."""
     values = list(column.values)
     for level, raw in column.recoded:
         values[level] = raw
-    if column.is_found and column.other is not None:
+    is_listed = isinstance(column.kind, Categories)
+    if column.other is not None and is_listed and (column.is_found or column.other_is_value):
         values.append(column.other)
     kinds = {type(value) for value in values}
     if len(kinds) > 1 and kinds != {int, float}:
         values = [as_text(value) for value in values]
     labels = dict(zip(values, map(as_text, column.levels), strict=False))
-    array = pa.array([*values, None])
-    is_listed = isinstance(column.kind, Categories) or column.levels[:1] != column.values[:1]
+    array = pa.array([*values, None, None])
+    is_listed |= column.levels[:1] != column.values[:1]
     return Field(column.field, partial(_of_levels, array.take, at), labels if is_listed else {})
 
 

@@ -203,7 +203,7 @@ class Typist:
 
         for at in (at for at in self.columns if spec.columns[at].field in fields):
             if isinstance(kind := spec.columns[at].kind, Dates):
-                first, last = (np.append(days, np.nan)[codes[at]] for days in kind.spans)
+                first, last = (np.append(days, [np.nan] * 2)[codes[at]] for days in kind.spans)
                 exact[at] = first + np.floor(points(codes[at]) * (last - first + 1))
             elif isinstance(kind, Bands):
                 ranges = Ranges(self._shapes[at], kind.spans, codes[at])
@@ -239,7 +239,7 @@ class Typist:
         if at is None or at in exact:
             return np.nan if at is None else exact[at]
         numbers = numbers_of(self._spec.columns[at])
-        return np.nan if numbers is None else np.append(numbers, np.nan)[rows.levels[at]]
+        return np.nan if numbers is None else np.append(numbers, [np.nan] * 2)[rows.levels[at]]
 
     def _ranks(
         self, at: int, codes: np.ndarray, points: np.ndarray, attempt: int

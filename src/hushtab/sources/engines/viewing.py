@@ -90,7 +90,7 @@ def _laid_out(
     for at in spec.columns_of(entity):
         column = spec.columns[at]
         if column.name in rows.keys:
-            codes[at] = _found_codes(rows, column)
+            codes[at] = _found_codes(rows, source, column)
         elif source.columns[source.positions[column.name]].bands_sought:
             codes[at] = _found_bands(rows, source, column)
         else:
@@ -101,12 +101,16 @@ def _laid_out(
     return Coded(codes, amounts, units=rows.units)
 
 
-def _found_codes(rows: Coded, column: Column) -> np.ndarray:
+def _found_codes(rows: Coded, source: CheckedSpec, column: Column) -> np.ndarray:
     assert isinstance(column.kind, Categories)
     keys = rows.keys[column.name].dictionary_encode()
     levels = np.array([*map(column.kind.of_text, keys.dictionary.to_pylist()), column.size])
-    levels[levels == NO_LEVEL] = column.size - 1
-    return levels[keys.indices.fill_null(len(levels) - 1).to_numpy()]
+    levels[levels == NO_LEVEL] = column.other_level
+    codes = levels[keys.indices.fill_null(len(levels) - 1).to_numpy()]
+    if column.blank is None:
+        return codes
+    is_blank = rows.codes[source.positions[column.name]] > 0
+    return np.where(is_blank, column.blank_level, np.minimum(codes, column.other_level))
 
 
 def _found_bands(rows: Coded, source: CheckedSpec, column: Column) -> np.ndarray:
@@ -119,8 +123,9 @@ def _found_bands(rows: Coded, source: CheckedSpec, column: Column) -> np.ndarray
 
 
 def _lacking(rows: Coded, spec: CheckedSpec) -> np.ndarray:
-    """Mark, by [column, row], the cells that have no level."""
-    return rows.codes == np.array(spec.sizes, rows.codes.dtype)[:, None]
+    """Mark, by [column, row], the cells that are blank or have no level."""
+    firsts = [column.blank_level for column in spec.columns]
+    return rows.codes >= np.array(firsts, rows.codes.dtype)[:, None]
 
 
 def _merged(rows: Coded, spec: CheckedSpec) -> Coded:
@@ -158,14 +163,15 @@ def _with_parent(
     place = place[units]
     report.orphans[parent] += int(np.count_nonzero(place == len(above)))
     for at in spec.columns_of(parent):
-        rows.codes[at] = np.pad(above.codes[at], (0, 1), constant_values=spec.sizes[at])[place]
+        blank = spec.columns[at].blank_level
+        rows.codes[at] = np.pad(above.codes[at], (0, 1), constant_values=blank)[place]
     for at in spec.amounts_of(parent):
         rows.amounts[at] = np.append(above.amounts[at], np.nan)[place]
     return rows
 
 
 def _usable(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:
-    """Count blanks as `other`, fill in derived columns, and leave out what cannot be counted."""
+    """Give `other` the cells with no level, derive columns, and leave out what cannot count."""
     keep = np.ones(len(rows), bool)
     for at in np.flatnonzero(rows.codes.max(axis=1, initial=0) == spec.sizes).tolist():
         codes = rows.codes[at]

@@ -33,6 +33,7 @@ def blank_report(spec: CheckedSpec) -> ReadReport:
     columns = {
         column.name: ColumnReport(
             column.other,
+            keeps_blanks=column.other is not None or column.blank is not None,
             is_date=isinstance(column.kind, Dates),
             is_tick=column.values == ("No", "Yes"),
             is_area=at in spec.hierarchy,
@@ -94,7 +95,9 @@ class Coder:
                     amounts[amount] = self._values(at, cells, batch.decimal, codes[at])
                 continue
             cells, labels = declared.cells_of(column, batch, spec.input.labelled)
-            keys[column.name] = KeyReader(column, spec.input).read(cells, labels)
+            keys[column.name], is_blank = KeyReader(column, spec.input).read(cells, labels)
+            if column.blank is not None:
+                codes[at] = is_blank  # a null key is a blank or an `other`, and this says which
             if is_filled is not None:
                 is_filled |= keys[column.name].is_valid().to_numpy(zero_copy_only=False)
         keep = np.ones(rows, bool) if is_filled is None else self._own_rows(is_filled)
@@ -141,7 +144,7 @@ class Coder:
         column = self._spec.columns[at]
         assert isinstance(column.kind, Bands)
         numbers = arrays.numbers(self._matchers[at, decimal], cells)
-        least, most = (np.append(ends, [np.nan] * 2)[codes] for ends in column.kind.spans)
+        least, most = (np.append(ends, [np.nan] * 3)[codes] for ends in column.kind.spans)
         if column.kind.is_whole:
             is_cut = (numbers > np.floor(numbers)) & ~np.isnan(least)
             self._report.columns[column.name].fractions += int(np.count_nonzero(is_cut))
@@ -150,12 +153,12 @@ class Coder:
     def _encode_ticks(
         self, options: list[int], batch: Batch, codes: np.ndarray, is_filled: np.ndarray | None
     ) -> None:
-        """Code the options of one question. Without `other`, no answer ticks nothing."""
+        """Code the options of one question. With no level for it, no answer ticks nothing."""
         columns = [self._spec.columns[at] for at in options]
         answers = TickReader(columns, self._spec.input).read(batch.cells[columns[0].field])
         is_blank = (answers.levels(0, keeps_blanks=True) == BLANK)[answers.of_cell]
         for number, (at, column) in enumerate(zip(options, columns, strict=True)):
-            found = answers.levels(number, keeps_blanks=column.other is not None)
+            found = answers.levels(number, keeps_blanks=column.size > len(column.values))
             codes[at] = np.where(found == BLANK, column.size - 1, found)[answers.of_cell]
         if is_filled is not None:
             is_filled |= ~is_blank
@@ -181,9 +184,8 @@ class Coder:
             cells, doubts = as_the_spec_has_them(cells, labels, matcher, self._spec.input.labelled)
             report.code_or_label += doubts
         found, index = arrays.levels(matcher, cells)
-        lacking = found < 0 if column.other is None else found == BLANK
-        stored = np.where(found < 0, column.size - 1, found % GUESSED)
-        stored = np.where(lacking, column.size, stored).astype(self._type)
+        stored = np.where(found < 0, column.other_level, found % GUESSED)
+        stored = np.where(found == BLANK, column.blank_level, stored).astype(self._type)
         if index is None:
             codes[:] = stored
         else:

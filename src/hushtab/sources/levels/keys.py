@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hushtab import limits
@@ -23,11 +24,12 @@ class KeyReader:
         assert isinstance(column.kind, Categories)
         self._kind = column.kind
         self._uses_labels = options.labelled != "codes"
-        missing = (*options.missing, *column.missing, column.other or "")
+        self._other = fold(column.other or "")
+        missing = (*options.missing, *column.missing, column.blank or "")
         self._blanks = BLANK_WORDS | {fold(as_text(value)) for value in missing}
 
-    def read(self, cells: Cells, labels: Mapping[Any, str]) -> pa.Array:
-        """Give the keys as Arrow text. A value label stands for its code."""
+    def read(self, cells: Cells, labels: Mapping[Any, str]) -> tuple[pa.Array, np.ndarray]:
+        """Give the keys as Arrow text, and mark the blanks. A value label stands for its code."""
         labels = labels if self._uses_labels else {}
         index = None
         if not isinstance(cells, list):
@@ -40,17 +42,24 @@ class KeyReader:
             cells = arrow.python_values(cells)
         if labels:
             cells = [labels.get(cell, cell) for cell in cells]
-        keys = pa.array(map(self._key, cells), pa.string())
-        return keys if index is None else keys.take(index)
+        texts = [*map(self._key, cells), ""]  # the last is for a null index
+        keys = pa.array([text or None for text in texts], pa.string())
+        is_blank = np.array([text == "" for text in texts])
+        if index is None:
+            return keys[:-1], is_blank[:-1]
+        places = index.cast(pa.int64()).fill_null(len(cells)).to_numpy()
+        return keys.take(places), is_blank[places]
 
     def _key(self, cell: Any) -> str | None:
+        """Give "" for a blank, and None for a value that can only be `other`."""
         value = plain_value(cell)
         if isinstance(value, datetime.date):
             value = value.isoformat().replace("T00:00:00", "").replace("T", " ")
         text = "" if value is None else as_text(value)
         whole = fold(text.encode(errors="backslashreplace").decode())
-        if whole in self._blanks and self._kind.of_text(whole) == NO_LEVEL:
-            return None
+        is_kept_out = whole == self._other or whole in self._blanks
+        if is_kept_out and self._kind.of_text(whole) == NO_LEVEL:
+            return None if whole == self._other else ""
         key = prefix_of(whole, self._kind.prefix)
         is_plain = key == fold(key) and key.isprintable() and 0 < len(key) <= limits.KEY_CHARACTERS
         return normal_form(key) if is_plain else None

@@ -63,8 +63,12 @@ class Matcher:
         self.declared = options.decimal is not None
         self._missing = {tidied(as_text(value)) for value in (*options.missing, *column.missing)}
         self.missing_numbers = [n for text in self._missing for n in notation.numbers(text)[:1]]
-        other = None if column.other is None else fold(column.other)
-        self._other = None if other is None or notation.numbers(other) else other
+        # The labels of `other` and `blank` read as those levels, unless they could be numbers.
+        self._last_labels = {
+            fold(label): level
+            for label, level in ((column.other, column.other_level), (column.blank, BLANK))
+            if label is not None and not notation.numbers(fold(label))
+        }
         self._known: dict[tuple[type, Any], int] = {}
         self.recalls: dict[Any, Recall] = {}  # for whole arrays, by their type
 
@@ -120,8 +124,8 @@ class Matcher:
         if isinstance(self.kind, Categories) and (found := self.kind.of_text(text)) != NO_LEVEL:
             return found
         folded = fold(text)
-        if folded == self._other:
-            return self.column.size - 1
+        if folded in self._last_labels:
+            return self._last_labels[folded]
         if folded in BLANK_WORDS or tidied(text) in self._missing:
             return self._blank()
         if isinstance(self.kind, Categories) and self.kind.exact:

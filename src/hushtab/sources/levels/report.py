@@ -33,6 +33,7 @@ class ColumnReport:
     ambiguous: int = 0
     examples: Counter[str] = field(default_factory=Counter)
     ambiguous_example: str = ""
+    keeps_blanks: bool = False
     is_date: bool = False
     is_area: bool = False
     is_tick: bool = False
@@ -57,7 +58,7 @@ class ColumnReport:
         return any(map(TOTAL_WORDS.fullmatch, self.examples))
 
     def problems(self) -> list[str]:
-        """Say what was odd in this column. Blanks that `other` takes are expected."""
+        """Say what was odd in this column. Blanks that a level takes are expected."""
         fate = "left out" if self.other is None else f'counted as "{self.other}"'
         found = []
         shown = self.examples.most_common(_EXAMPLES_SHOWN)
@@ -95,14 +96,17 @@ class ColumnReport:
                 f"{_rows(self.fractions)} had a fraction, rounded down since min and max are whole "
                 "numbers. To keep fractions, write a bound with a point, as in min = 0.0."
             )
-        if self.blank and self.other is None:
+        loses_blanks = self.blank and not self.keeps_blanks
+        if loses_blanks:
             found.append(f"{_rows(self.blank)} blank, left out.")
         if self.is_tick and self.unmatched:
             found.append("Say what they mean, as in recode = { No = [2] }.")
         elif self.is_area and self.unmatched:
             found.append("The geography's file lacks these areas. To keep them, add them to it.")
-        elif self.other is None and not self.is_area and (self.blank or self.unmatched):
-            found.append('To keep them, declare the values or add other = "Not stated".')
+        elif self.other is None and not self.is_area and self.unmatched:
+            found.append('To keep them, declare the values or add other = "Other".')
+        elif loses_blanks and not self.is_area:
+            found.append('To keep them, add blank = "Not stated".')
         if self.is_summed and self.unmatched:
             found.append(
                 "For sums and means, declare it under [measures], which keeps fractions and "

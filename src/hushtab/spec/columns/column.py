@@ -4,9 +4,9 @@ import datetime
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -16,10 +16,10 @@ from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns import calendar
 from hushtab.spec.columns.kinds import Bands, Categories, Dates, Kind, WholeNumbers
 from hushtab.spec.schema import ColumnKeys, Period
-from hushtab.spec.text import Level, as_text, fold, normal_form, prefix_of, whole_number
+from hushtab.spec.text import Level, as_text, fold, whole_number
 
 _WEEKS = re.compile("%[UWV]")
-_USUAL_OTHER = "Other"
+USUAL_OTHER = "Other"
 _FALSE_WORDS = ("false", "0", "no")
 _TRUE_WORDS = ("true", "1", "yes")
 
@@ -28,9 +28,10 @@ _TRUE_WORDS = ("true", "1", "yes")
 class Column:
     """One declared column, and the field of the data that it is read from.
 
-    `levels` are as published, with `other` last. `values` are the same before any labels. If it
-    `discovers`, more levels are still to be found, and so are about `bands_sought` bands. If it
-    `keeps_values`, its numbers are read as an amount too, so that their shape can be learned.
+    `levels` are as published, and end with any `other` and then any `blank`. `values` are the rest,
+    before any labels. If it `discovers`, more levels are still to be found, and so are about
+    `bands_sought` bands.
+    If it `keeps_values`, its numbers are read as an amount too, so that their shape can be learned.
     """
 
     name: str
@@ -48,11 +49,34 @@ class Column:
     is_found: bool = False
     date_format: str | None = None
     tick: tuple[Level, ...] = ()  # how a list in the field spells the option that this column is
+    blank: str | None = None
+    pools_rare: bool = False  # whether `other` holds the values that were too rare to be found
+    joined: frozenset[int] = frozenset()  # the levels to which several raw values are recoded
 
     @property
     def size(self) -> int:
-        """Give the number of levels, counting `other`."""
+        """Give the number of levels, counting `other` and `blank`."""
         return len(self.levels)
+
+    @property
+    def other_level(self) -> int:
+        """Give the position of `other`, or `size` if there is none."""
+        return self.size if self.other is None else len(self.values)
+
+    @property
+    def blank_level(self) -> int:
+        """Give the position of `blank`, or `size` if there is none."""
+        return self.size - (self.blank is not None)
+
+    @property
+    def other_is_value(self) -> bool:
+        """Say whether `other` stands for real values. If not, it is where the blanks go."""
+        return self.other is not None and (self.pools_rare or self.blank is not None)
+
+    @property
+    def non_null(self) -> int:
+        """Count the levels that are not NULL in SQL. They come first."""
+        return len(self.values) + self.other_is_value
 
     @property
     def is_open(self) -> bool:
@@ -75,9 +99,11 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
             keys = _before_discovery(keys)
         values, kind = _declared(keys)
         levels = labelled(values, keys.labels)
-        other = () if keys.other is None else (keys.other,)
-        if keys.labels is not None or other:
-            _positions([*levels, *other], keys.exact)
+        last = [label for label in (keys.other, keys.blank) if label is not None]
+        if keys.labels is not None or last:
+            _positions([*levels, *last], keys.exact)
+        if keys.blank is not None and isinstance(kind, Categories) and "" in kind.spellings:
+            raise SpecError('has blank, but also recodes "" to a level. Keep one.')
     except SpecError as error:
         raise SpecError(f'column "{name}" {error}') from None
     ordered = not isinstance(kind, Categories) if keys.ordered is None else keys.ordered
@@ -85,7 +111,7 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
     missing = tuple(keys.missing)
     return Column(
         name,
-        (*levels, *other),
+        (*levels, *last),
         tuple(values),
         kind,
         ordered,
@@ -99,6 +125,9 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
         keys.found,
         keys.format,
         tuple(keys.tick or ()),
+        keys.blank,
+        (keys.discover or keys.found) and not keys.bands,
+        _joined(kind, keys),
     )
 
 
@@ -116,30 +145,11 @@ def _recoded(kind: Kind, keys: ColumnKeys) -> tuple[tuple[int, Level], ...]:
     return tuple((kind.of_text(as_text(raw)), raw) for raw in firsts if as_text(raw).strip())
 
 
-def columns_from(declared: Mapping[str, ColumnKeys]) -> tuple[Column, ...]:
-    """Check every column. One that is just a prefix of another takes its levels from that."""
-
-    @cache
-    def column(name: str) -> Column:
-        keys = declared[name]
-        source = declared.get(keys.origin or "")
-        has_levels = keys.values is not None or keys.recode is not None
-        if source is None or keys.origin == name:
-            return column_from(name, keys)
-        if keys.discover or keys.bands or keys.shape:
-            key = "discover" if keys.discover else "bands" if keys.bands else "shape"
-            raise SpecError(f'column "{name}" takes its levels from "{keys.origin}". Remove {key}.')
-        if (source.discover or source.found) and not source.bands and keys.other is None:
-            keys = keys.model_copy(update={"other": source.other or _USUAL_OTHER})
-        if keys.prefix is not None and not has_levels and (source.prefix or math.inf) > keys.prefix:
-            fine = column(keys.origin or "")
-            other = keys.other or fine.other
-            cut = {prefix_of(fold(as_text(value)), keys.prefix) for value in fine.values}
-            values = sorted(map(normal_form, cut - {fold(other or "")}))
-            keys = keys.model_copy(update={"values": values, "other": other, "found": True})
-        return column_from(name, keys)
-
-    return tuple(map(column, declared))
+def _joined(kind: Kind, keys: ColumnKeys) -> frozenset[int]:
+    if not isinstance(kind, Categories):
+        return frozenset()
+    several = (raws[0] for raws in (keys.recode or {}).values() if len(raws) > 1)
+    return frozenset(kind.of_text(as_text(raw)) for raw in several)
 
 
 def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
@@ -150,7 +160,7 @@ def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
     if isinstance(keys.labels, list):
         raise SpecError('has discover = true, so give its labels as { code = "Label" }.')
     values = keys.values or list(keys.recode or ())
-    return keys.model_copy(update={"values": values, "other": keys.other or _USUAL_OTHER})
+    return keys.model_copy(update={"values": values, "other": keys.other or USUAL_OTHER})
 
 
 def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
@@ -232,7 +242,7 @@ def _positions(levels: Sequence[Level], exact: bool) -> dict[str, int]:
     for at, level in enumerate(levels):
         key = _key_of(level, exact)
         if not key.strip() or level != level:
-            raise SpecError('has a blank level. Count blanks with other = "Not stated".')
+            raise SpecError('has a blank level. Count blanks with blank = "Not stated".')
         if (first := seen.setdefault(key, at)) != at:
             if repr(levels[first]) == repr(level):
                 raise SpecError(f"lists the level {level!r} twice. Remove one.")

@@ -14,7 +14,7 @@ from hushtab.spec.text import Level, as_text, fold
 Document = dict[str, Any]
 
 _PLACE = "{}"  # in `from`, where each option has a column of its own
-_SHARED = ("other", "missing", "entity")
+_SHARED = ("other", "blank", "missing", "entity")
 _UNTICKED: list[Level] = [0, "", "false", "n", "unchecked", "not selected", "unticked", "off", -99]
 _TICKED: list[Level] = [1, "true", "y", "x", "checked", "selected", "ticked", "on", "\u2713"]
 
@@ -55,17 +55,21 @@ def _options(name: str, keys: ColumnKeys, given: Document) -> Iterator[tuple[str
         spellings = [option] if fold(as_text(label)) in codes else [option, label]
         if _PLACE in origin:
             field = origin.replace(_PLACE, as_text(option))
-            own: Document = {"from": field, "recode": _recode(spellings, keys.recode or {})}
+            recode = _recode(spellings, keys.recode or {}, keeps_blanks=keys.blank is not None)
+            own: Document = {"from": field, "recode": recode}
         else:
             own = {"from": origin, "tick": spellings}
         yield f"{name}_{as_text(label)}", shared | own
 
 
-def _recode(spellings: list[Level], given: Mapping[str, list[Level]]) -> dict[str, list[Level]]:
+def _recode(
+    spellings: list[Level], given: Mapping[str, list[Level]], keeps_blanks: bool
+) -> dict[str, list[Level]]:
     """A cell may repeat its option's words. A number could as well be the 2 of 1 = Yes, 2 = No."""
     words = [own for own in spellings if any(map(str.isalpha, as_text(own)))]
     recode = {level: list(given.get(level, ())) for level in ("No", "Yes")}
     taken = {fold(as_text(raw)) for raws in recode.values() for raw in raws}
+    taken |= {""} if keeps_blanks else set()
     for level, usual in (("Yes", [_TICKED[0], *words, *_TICKED[1:]]), ("No", _UNTICKED)):
         recode[level] += [raw for raw in usual if fold(as_text(raw)) not in taken]
         taken |= {fold(as_text(raw)) for raw in usual}

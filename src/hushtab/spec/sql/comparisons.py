@@ -129,7 +129,9 @@ class ComparisonReader:
         terms = []
         for sign, at in zip((1.0, -1.0), places, strict=True):
             texts = [fold(as_text(value)) for value in self._columns[at].values]
-            own = np.array([*(number.setdefault(text, len(number)) for text in texts), np.nan])
+            own = np.array(
+                [*(number.setdefault(text, len(number)) for text in texts), np.nan, np.nan]
+            )
             terms.append((sign, _Variable(at, (own, own))))
         return Comparison(terms, 0, operator)
 
@@ -179,5 +181,5 @@ class ComparisonReader:
             least = most = numbers
         else:
             raise unsupported(node, "Its levels are text, not numbers.")
-        spans = np.append(least, np.nan), np.append(most, np.nan)
+        spans = np.append(least, [np.nan] * 2), np.append(most, [np.nan] * 2)
         return _Variable(at, spans, isinstance(column.kind, Dates))

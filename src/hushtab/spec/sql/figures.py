@@ -24,6 +24,7 @@ sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no 
 
 _KINDS: dict[str, Kind] = {"sum": "sum", "avg": "mean", "stddev": "sd", "stddevsamp": "sd"}
 _QUANTILES = ("median", "quantile", "percentilecont", "percentiledisc")
+_ONLY_UNITS = "DISTINCT counts only the `unit` that [privacy] names."
 _REMEDY = (
     "Use COUNT(*), SUM, AVG, STDDEV, MEDIAN or QUANTILE_CONT(column, 0.9). A ratio may be of "
     "counts, and of sums of whole-number columns, but not of measures."
@@ -43,13 +44,17 @@ class FigureReader:
     """Reads figures of a spec's columns and measures."""
 
     def __init__(
-        self, columns: Sequence[Column], measures: Sequence[Measure], unit: Sequence[str]
+        self,
+        columns: Sequence[Column],
+        measures: Sequence[Measure],
+        unit: Sequence[str],
+        mismatch: Callable[[str], None],
     ) -> None:
         self._unit = {fold(name) for name in unit}
         self.units = UNITS if unit else replace(COUNT, text=UNITS.text)  # each row is then one
         self._columns = columns
         self._measures = {fold(measure.name): measure for measure in measures}
-        self.predicates = Predicates(columns, measures)
+        self.predicates = Predicates(columns, measures, mismatch)
 
     def measure(self, name: str) -> Measure:
         """Find a measure, or else make one of a column of numbers."""
@@ -57,7 +62,9 @@ class FigureReader:
             return self._measures[fold(name)]
         for at, column in enumerate(self._columns):
             if fold(column.name) == fold(name):
-                return column_measure(self._columns, at, numbers_of(column))
+                measure = column_measure(self._columns, at, numbers_of(column))
+                self.predicates.require_placed(at)
+                return measure
         known = [own.name for own in self._measures.values()] + [own.name for own in self._columns]
         raise SpecError(f'"{name}" is not in [measures] or [columns].{suggestion(name, known)}')
 
@@ -68,8 +75,11 @@ class FigureReader:
     def share(self, text: str, node: Any) -> Statistic:
         """Make the share of rows that meet a condition, among those with the amounts it tests."""
         chosen = self.filter(node)
-        tested = [] if node.find(sqlglot.exp.Is) else node.find_all(sqlglot.exp.Column)
-        known = tuple(own for own in map(self.predicates.known, tested) if own.test)
+        amount = self.predicates.amount
+        # A measure that the condition tests for blanks keeps them.
+        exempt = {None, *(amount(test.this.unnest()) for test in node.find_all(sqlglot.exp.Is))}
+        tested = (name for name in node.find_all(sqlglot.exp.Column) if amount(name) not in exempt)
+        known = tuple(map(self.predicates.known, tested))
         indicator = Indicator(chosen.condition, Condition(parts=known))
         return Statistic(text, "share", Measure(f"({chosen.text})", 0, 1, indicator, False))
 
@@ -115,15 +125,12 @@ class FigureReader:
             totals = (*above.statement.totals, *below.statement.totals)
             span = (0, 1) if is_share else (-np.inf, np.inf)
             statement = Statement("", (), totals, factor, span) if len(totals) == 2 else None
-        filters = list(node.this.find_all(sqlglot.exp.Filter))
-        if is_share and len(filters) == 1:
-            statistic = self.share("share", filters[0].expression.this)
+        if is_share and above.where is not where:
+            chosen = self._figure(node.this, Filter()).where  # all that only the top count asks
             # SQL keeps a row with a blank amount in the divisor, where share() leaves it out.
-            if above.where.condition.uses_amounts:
-                chosen = self.filter(filters[0].expression.this)
-                indicator = Indicator(chosen.condition, Condition())
-                measure = Measure(f"({chosen.text}) of all", 0, 1, indicator, False)
-                statistic = replace(statistic, measure=measure)
+            name = f"({chosen.text})" + " of all" * above.where.condition.uses_amounts
+            indicator = Indicator(chosen.condition, Condition())
+            statistic = Statistic("share", "share", Measure(name, 0, 1, indicator, False))
         return Figure("ratio", statement, statistic, where, factor)
 
     def _filtered(self, node: Any, where: Filter) -> Figure:
@@ -134,7 +141,12 @@ class FigureReader:
         if isinstance(counted, sqlglot.exp.Distinct):
             names = {fold(own.name) for own in counted.find_all(sqlglot.exp.Column)}
             if not self._unit or names not in (self._unit, {"unit"}):
-                raise unsupported(node, "DISTINCT counts only the `unit` that [privacy] names.")
+                raise unsupported(node, _ONLY_UNITS)
+            plain = sqlglot.exp.Distinct, sqlglot.exp.Tuple, sqlglot.exp.Paren, sqlglot.exp.Column
+            if not all(
+                isinstance(part, (*plain, sqlglot.exp.Identifier)) for part in counted.walk()
+            ):
+                self.predicates.mismatch(str(unsupported(node, _ONLY_UNITS)))
             return Figure("units", None, UNITS, where)
         if node.expressions or not isinstance(
             counted, sqlglot.exp.Star | sqlglot.exp.Literal | sqlglot.exp.Column | None
@@ -169,7 +181,7 @@ class FigureReader:
         total = Total(where, at, np.pad(values, (0, self._columns[at].size - len(values))))
         if node.key == "sum":
             return Statement("", (), (total,))
-        count = Total(Condition(parts=(where, self.predicates.known(node.this))))
+        count = Total(Condition(parts=(where, Condition(at, self.predicates.declared(at)))))
         return Statement("", (), (total, count), span=(values.min(), values.max()))
 
 

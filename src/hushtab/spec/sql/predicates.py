@@ -1,11 +1,12 @@
 """WHERE clauses, as sets of levels.
 
-A column's `other` level is SQL's NULL: it passes no comparison and no negation of one, only IS NULL
-or a test for its own label. So NOT is pushed down to each comparison.
+The level that holds a column's blanks is SQL's NULL: it passes no comparison and no negation of
+one, only IS NULL or a test for its own label. So NOT is pushed down to each comparison. Where
+`other` stands for real values, it differs from every listed one, but has no place in their order.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from functools import lru_cache
 from typing import Any
@@ -33,10 +34,24 @@ def unsupported(node: Any, remedy: str) -> SpecError:
     return SpecError(f'"{part[:80].strip()}" is not supported in a query. {remedy}')
 
 
-class Predicates:
-    """Reads conditions on a spec's columns and measures. A column wins a clash of names."""
+def refuse(reason: str) -> None:
+    """Refuse SQL whose answer from levels could differ from its answer from the rows."""
+    raise SpecError(reason)
 
-    def __init__(self, columns: Sequence[Column], measures: Sequence[Measure]) -> None:
+
+class Predicates:
+    """Reads conditions on a spec's columns and measures. A column wins a clash of names.
+
+    `mismatch` is told of SQL that can be read, but whose answer could differ from that of the rows.
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        measures: Sequence[Measure],
+        mismatch: Callable[[str], None] = refuse,
+    ) -> None:
+        self.mismatch = mismatch
         self._columns = columns
         self._amounts = {fold(measure.name): at for at, measure in enumerate(measures)}
         self._positions = {fold(column.name): at for at, column in enumerate(columns)}
@@ -60,7 +75,22 @@ class Predicates:
         if (amount := self.amount(node)) is not None:
             return Condition(test=AmountTest(amount, _ANY_NUMBER))
         at = self.position(node)
-        return Condition(at, self._declared(at))
+        column = self._columns[at]
+        if column.pools_rare and column.blank is None:
+            self.mismatch(
+                f'"{column.name}" counts blanks together with rare values, as "{column.other}", so '
+                'SQL cannot tell which are NULL. Give the column blank = "Not stated".'
+            )
+        return Condition(at, self._non_null(at))
+
+    def require_placed(self, at: int) -> None:
+        """Refuse to order or add up a column whose rare values are pooled."""
+        column = self._columns[at]
+        if column.pools_rare:
+            self.mismatch(
+                f'The rare values of "{column.name}" are pooled as "{column.other}", so they '
+                "cannot be ordered or added up. Name levels with = or IN, or declare its range."
+            )
 
     def amount(self, node: Any) -> int | None:
         """Give the number of the measure that a node names, if it names one."""
@@ -68,8 +98,12 @@ class Predicates:
             return self._amounts.get(fold(node.name))
         return None
 
-    def _declared(self, at: int) -> np.ndarray:
+    def declared(self, at: int) -> np.ndarray:
+        """Mark the levels whose values are known: all but `other` and `blank`."""
         return np.arange(self._columns[at].size) < len(self._columns[at].values)
+
+    def _non_null(self, at: int) -> np.ndarray:
+        return np.arange(self._columns[at].size) < self._columns[at].non_null
 
     def condition(self, node: Any, negated: bool = False) -> Condition:
         while isinstance(node, sqlglot.exp.Paren | sqlglot.exp.Not):
@@ -84,17 +118,36 @@ class Predicates:
                 amount = self.amount(side.unnest())
                 if amount is not None:
                     return Condition(test=_amount_test(node, amount, side is node.this, negated))
-        if isinstance(node, sqlglot.exp.Is) and isinstance(node.expression, sqlglot.exp.Null):
-            at = self.position(node.this)
-            return Condition(at, self._declared(at) == (negated != bool(node.args.get("negate"))))
+        if isinstance(node, sqlglot.exp.Is):
+            return self._is(node, negated != bool(node.args.get("negate")))
         at, passes = self._comparison(node)
         if negated != isinstance(node, sqlglot.exp.NEQ):
-            passes = ~passes & self._declared(at)
+            is_ordering = node.key in (*_ORDERINGS, "between")
+            passes = ~passes & (self.declared(at) if is_ordering else self._non_null(at))
         return Condition(at, passes)
+
+    def _is(self, node: Any, negated: bool) -> Condition:
+        """Read IS NULL, IS TRUE or IS FALSE. None of them is ever NULL itself."""
+        at = self.position(node.this)
+        if isinstance(node.expression, sqlglot.exp.Boolean):
+            passes = self._truth(at, node.expression.this, node)
+        elif isinstance(node.expression, sqlglot.exp.Null):
+            passes = ~self.known(node.this).holds({at: np.arange(self._columns[at].size)})
+        else:
+            raise unsupported(node, "Follow IS with NULL, TRUE or FALSE.")
+        return Condition(at, passes != negated)
+
+    def _truth(self, at: int, truth: bool, node: Any) -> np.ndarray:
+        """Mark the levels that are true, or else false. Any number but zero is true."""
+        column = self._columns[at]
+        if isinstance(column.kind, Dates) or (numbers := self._numbers(at)) is None:
+            return self._equal(at, truth, node)
+        self.require_placed(at)
+        return np.pad((numbers != 0) == truth, (0, column.size - len(numbers)))
 
     def _comparison(self, node: Any) -> tuple[int, np.ndarray]:
         if isinstance(node, sqlglot.exp.Column):
-            return self.position(node), self._equal(self.position(node), True, node)
+            return self.position(node), self._truth(self.position(node), True, node)
         if isinstance(node, sqlglot.exp.In) and node.expressions:
             at = self.position(node.this)
             return at, np.any(
@@ -124,9 +177,15 @@ class Predicates:
         labels = self._labels(at)
         if isinstance(value, str) and value in labels:
             return labels[value]
-        if isinstance(column.kind, Categories):
-            return column.kind.of_text(as_text(value))
-        return NO_LEVEL
+        if not isinstance(column.kind, Categories):
+            return NO_LEVEL
+        level = column.kind.of_text(as_text(value))
+        if level != NO_LEVEL and _is_part_of(column, level, as_text(value)):
+            self.mismatch(
+                f'{value!r} is only part of the level "{column.levels[level]}" of "{column.name}". '
+                "Name the level."
+            )
+        return level
 
     def _equal(self, at: int, value: Level, node: Any) -> np.ndarray:
         column = self._columns[at]
@@ -138,7 +197,13 @@ class Predicates:
             raise SpecError(
                 f'The query names {value!r}, which is not a level of "{column.name}".{hint}'
             )
-        return self._ordered(at, "gte", value, node) & self._ordered(at, "lte", value, node)
+        passes = self._ordered(at, "gte", value, node) & self._ordered(at, "lte", value, node)
+        if column.other_is_value and not passes.any():
+            self.mismatch(
+                f'{value!r} is not a level of "{column.name}", so it is counted with the rest of '
+                f'"{column.other}". Name that level, or widen the column.'
+            )
+        return passes
 
     def _ordered(self, at: int, kind: str, value: Level, node: Any) -> np.ndarray:
         column = self._columns[at]
@@ -174,7 +239,17 @@ class Predicates:
                 else "Declare it with ordered = true, or use IN."
             )
             raise unsupported(node, f'"{column.name}" has no order that places {value!r}. {remedy}')
+        self.require_placed(at)
         return np.append(passes, np.zeros(column.size - len(passes), bool))
+
+
+def _is_part_of(column: Column, level: int, text: str) -> bool:
+    """Say whether text is one of several raw values that a recode or a prefix joins in a level."""
+    assert isinstance(column.kind, Categories)
+    names = {fold(as_text(name)) for name in (column.values[level], column.levels[level])}
+    if fold(text) in names or fold(text) in ("true", "false"):
+        return False
+    return level in column.joined or column.kind.prefix is not None
 
 
 def _amount_test(node: Any, amount: int, is_first: bool, negated: bool) -> AmountTest:

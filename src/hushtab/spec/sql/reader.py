@@ -1,7 +1,7 @@
 """Reading the SQL subset. sqlglot parses it; no engine ever sees the text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, cast
@@ -12,9 +12,10 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.columns.column import Column
+from hushtab.spec.sql.comparisons import OPPOSITES
 from hushtab.spec.sql.figures import FigureReader, spelt
-from hushtab.spec.sql.predicates import number_in, unsupported
-from hushtab.spec.sql.selects import Figure, Having, Select
+from hushtab.spec.sql.predicates import number_in, refuse, unsupported
+from hushtab.spec.sql.selects import Figure, Having, Select, SortKey
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import COUNT, Filter, Kind, Statistic, quantile_share
 from hushtab.spec.text import fold
@@ -27,11 +28,9 @@ _EXAMPLE = "Write SELECT COUNT(*) FROM data, with WHERE and GROUP BY if needed."
 
 _STATISTIC = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*", re.DOTALL)
 _STATISTICS = ("count", "units", "sum", "mean", "sd", "median", "quantile", "share")
-_OPERATIONS = {
-    "and": np.logical_and,
-    "or": np.logical_or,
+_OPERATIONS: dict[str, Callable[..., Any]] = {
     "eq": np.equal,
-    "neq": np.not_equal,
+    "neq": lambda left, right: (left < right) | (left > right),  # which NaN fails
     "lt": np.less,
     "lte": np.less_equal,
     "gt": np.greater,
@@ -48,8 +47,9 @@ class SqlReader:
         measures: Sequence[Measure] = (),
         unit: Sequence[str] = (),
         entities: Sequence[str] = (),
+        mismatch: Callable[[str], None] = refuse,
     ) -> None:
-        self._figures = FigureReader(columns, measures, unit)
+        self._figures = FigureReader(columns, measures, unit, mismatch)
         self._entities = {fold(name): name for name in entities if name}
 
     def read(self, sql: str) -> Select:
@@ -122,8 +122,12 @@ class _SelectReader:
             raise SpecError(f"The query selects 0 figures, and must have one. {_EXAMPLE}")
         having = self._having(node.args["having"].this) if node.args.get("having") else None
         order = [
-            (self._position(item) if _is_column(item) else self._figure(item), descending)
-            for item, descending in self._items("order")
+            SortKey(
+                self._position(item) if _is_column(item) else self._figure(item),
+                bool(listed.args.get("desc")),
+                bool(listed.args.get("nulls_first")),
+            )
+            for item, listed in self._items("order")
         ]
         start = _rows_in(node.args.get("offset")) or 0
         count = _rows_in(node.args.get("limit"))
@@ -146,8 +150,8 @@ class _SelectReader:
     def _position(self, node: Any) -> int:
         return self._reader.predicates.position(node)
 
-    def _items(self, name: str) -> list[tuple[Any, bool]]:
-        """List what GROUP BY or ORDER BY names, each with whether it is descending."""
+    def _items(self, name: str) -> list[tuple[Any, Any]]:
+        """List what GROUP BY or ORDER BY names, each with the entry that names it."""
         clause = self._node.args.get(name)
         if clause is None:
             return []
@@ -157,13 +161,15 @@ class _SelectReader:
             filter(_is_column, self._selected) if clause.args.get("all") else clause.expressions
         )
         items = []
-        for item in listed:
-            descending = bool(item.args.get("desc"))
-            item = item.this if isinstance(item, sqlglot.exp.Ordered) else item
+        for entry in listed:
+            item = entry.this if isinstance(entry, sqlglot.exp.Ordered) else entry
+            if item.sql().upper() == "ALL":
+                items += [(selected, entry) for selected in self._selected]
+                continue
             is_number = isinstance(item, sqlglot.exp.Literal) and item.is_int
             if is_number and 0 < int(item.name) <= len(self._selected):
                 item = self._selected[int(item.name) - 1]
-            items.append((self._unaliased(item) if name == "order" else item, descending))
+            items.append((self._unaliased(item) if name == "order" else item, entry))
         return items
 
     def _unaliased(self, node: Any) -> Any:
@@ -179,18 +185,25 @@ class _SelectReader:
             self._figures[text] = replace(figure, name=name)
         return self._figures[text]
 
-    def _having(self, node: Any) -> Having:
+    def _having(self, node: Any, negated: bool = False) -> Having:
+        """Push NOT down to each comparison, since a figure that is NULL passes neither."""
+
+        def compared(key: str, other: Any) -> Having:
+            operands = self._operand(node.this), self._operand(other)
+            return Having(_OPERATIONS[OPPOSITES[key] if negated else key], operands)
+
         node = node.unnest()
         if node.key == "not":
-            return Having(np.logical_not, (self._having(node.this),))
-        if node.key == "between":
-            value, low, high = (self._operand(node.args[key]) for key in ("this", "low", "high"))
-            ends = Having(np.greater_equal, (value, low)), Having(np.less_equal, (value, high))
-            return Having(np.logical_and, ends)
-        if node.key not in _OPERATIONS:
+            return self._having(node.this, not negated)
+        if node.key in _OPERATIONS:
+            return compared(node.key, node.expression)
+        if node.key in ("and", "or"):
+            parts = self._having(node.this, negated), self._having(node.expression, negated)
+        elif node.key == "between" and not node.args.get("symmetric"):
+            parts = compared("gte", node.args["low"]), compared("lte", node.args["high"])
+        else:
             raise unsupported(node, "In HAVING, compare figures and numbers.")
-        read = self._having if node.key in ("and", "or") else self._operand
-        return Having(_OPERATIONS[node.key], (read(node.this), read(node.expression)))
+        return Having(np.logical_or if (node.key == "or") != negated else np.logical_and, parts)
 
     def _operand(self, node: Any) -> Figure | float:
         node = self._unaliased(node.unnest())

@@ -5,8 +5,8 @@ a value within a level, or on a measure, it binds only typed synthetic rows.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any
@@ -70,11 +70,15 @@ class RowRule:
 
 
 def row_rule(
-    name: str, sql: str, columns: Sequence[Column], measures: Sequence[Measure]
+    name: str,
+    sql: str,
+    columns: Sequence[Column],
+    measures: Sequence[Measure],
+    mismatch: Callable[[str], None] = lambda reason: None,
 ) -> RowRule:
-    """Read a rule."""
+    """Read a rule. `mismatch` is as in `Predicates`."""
     try:
-        test = _Reader(columns, measures).test(parsed_condition(sql), False)
+        test = _Reader(columns, measures, mismatch).test(parsed_condition(sql), False)
     except RecursionError:
         raise SpecError("it is nested too deeply. Split it into several rules.") from None
     return RowRule(name, test, [column.size for column in columns])
@@ -83,9 +87,16 @@ def row_rule(
 class _Reader:
     """Reads a condition. NOT is pushed down to each comparison, since a blank passes neither."""
 
-    def __init__(self, columns: Sequence[Column], measures: Sequence[Measure]) -> None:
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        measures: Sequence[Measure],
+        mismatch: Callable[[str], None],
+    ) -> None:
         self._columns = columns
-        self._predicates = Predicates(columns, measures)
+        # Rare values may share their level with blanks, so no comparison surely holds of it.
+        plain = [replace(column, pools_rare=False) for column in columns]
+        self._predicates = Predicates(plain, measures, mismatch)
         self._comparisons = ComparisonReader(columns, self._predicates)
 
     def test(self, node: Any, negated: bool) -> _Test:

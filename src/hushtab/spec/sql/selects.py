@@ -40,15 +40,24 @@ class Having:
 
 
 @dataclass(frozen=True, eq=False)
+class SortKey:
+    """One entry of ORDER BY: a figure, or the position of a grouping column."""
+
+    item: Figure | int
+    descending: bool
+    nulls_first: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Select:
-    """`order` lists figures or grouping columns, each with whether it is descending."""
+    """What a query shows, for which groups, and in what order."""
 
     text: str  # spelt one way, whatever the spacing and case it came in
     groups: tuple[int, ...]
     shown: Sequence[Figure]
     figures: Sequence[Figure]  # those, and the ones that only HAVING or ORDER BY use
     having: Having | None
-    order: Sequence[tuple[Figure | int, bool]]
+    order: Sequence[SortKey]
     kept: slice
     entity: str | None  # if it is named after FROM
 

@@ -95,12 +95,14 @@ def _parents(fine: Column, coarse: Column) -> tuple[int, ...]:
                 f'column "{coarse.name}" splits the level "{level}" of "{fine.name}", which it '
                 "comes from. Derive the coarser column from the finer one."
             )
+        if position == fine.blank_level and coarse.blank is not None:
+            parent = coarse.blank_level
         if parent == NO_LEVEL and coarse.other is None:
             raise SpecError(
                 f'column "{coarse.name}" has no level for "{level}" of "{fine.name}". Cover it, '
                 'or add other = "Other".'
             )
-        parents.append(coarse.size - 1 if parent == NO_LEVEL else parent)
+        parents.append(coarse.other_level if parent == NO_LEVEL else parent)
     return tuple(parents)
 
 

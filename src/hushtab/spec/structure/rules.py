@@ -1,6 +1,6 @@
 """Declared structure: combinations that cannot occur, and levels that lie within others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from hushtab.errors import SpecError
@@ -23,7 +23,10 @@ class Rule:
 
 
 def rules_from(
-    declared: Sequence[ImpossibleKeys], columns: Sequence[Column], measures: Sequence[Measure]
+    declared: Sequence[ImpossibleKeys],
+    columns: Sequence[Column],
+    measures: Sequence[Measure],
+    mismatch: Callable[[str], None],
 ) -> tuple[tuple[Rule, ...], tuple[RowRule, ...]]:
     """Give the rules on levels, and those in SQL, each of which makes any number of the former."""
     positions = {column.name: at for at, column in enumerate(columns)}
@@ -37,7 +40,7 @@ def rules_from(
         if keys.where is not None:
             raise SpecError(f"{name} has both where and sql. Keep one.")
         try:
-            row_rules.append(row_rule(name, keys.sql, columns, measures))
+            row_rules.append(row_rule(name, keys.sql, columns, measures, mismatch))
             rules += [Rule(name, levels) for levels in row_rules[-1].ruled_out]
         except SpecError as error:
             raise SpecError(f"{name}: {error}") from None
@@ -75,7 +78,7 @@ def require_settled_levels(
 
     It would remove the rows from which they are found. `nestings` must have the finest first.
     """
-    unsettled = {at: column.size - 1 for at, column in enumerate(columns) if column.discovers}
+    unsettled = {at: column.other_level for at, column in enumerate(columns) if column.discovers}
     for nesting in nestings:
         if nesting.fine in unsettled:
             unsettled[nesting.coarse] = nesting.parents[unsettled[nesting.fine]]
@@ -109,7 +112,9 @@ def nesting_from(
                     f'"{coarse.levels[parents[child]]}" and "{coarse.levels[parent]}". Keep one.'
                 )
     if fine.other is not None and coarse.other is not None:
-        parents.setdefault(fine.size - 1, coarse.size - 1)
+        parents.setdefault(fine.other_level, coarse.other_level)
+    if fine.blank is not None and coarse.size > len(coarse.values):
+        parents.setdefault(fine.blank_level, coarse.size - 1)
     for child in set(range(fine.size)) - parents.keys():
         raise SpecError(f'{name} puts "{fine.levels[child]}" under no level. List it under one.')
     return Nesting(fine_at, coarse_at, tuple(parents[at] for at in range(fine.size)), rule=name)

@@ -44,7 +44,7 @@ def learnable_groups(column: Column, counts: np.ndarray, least: float) -> np.nda
         return _renumbered(np.where(small, -1, np.arange(len(counts))))
     starts = np.diff((np.cumsum(counts) - counts) // least, prepend=-1) > 0
     starts |= ~small | np.append(True, ~small[:-1])
-    starts[-1] |= column.other is not None
+    starts[len(column.values) :] = True
     return np.cumsum(starts) - 1
 
 
@@ -58,8 +58,7 @@ def coarser(column: Column, counts: np.ndarray, groups: int) -> np.ndarray:
         masses = np.add.reduceat(counts, starts)
         a, b = masses[:-1], masses[1:]
         lost = a * np.log1p(b / a) + b * np.log1p(a / b)  # the entropy that joining them hides
-        if column.other is not None and starts[-1] == len(counts) - 1:
-            lost[-1] *= _KEEP_OTHER_APART
+        lost[starts[1:] >= len(column.values)] *= _KEEP_OTHER_APART
         starts = np.delete(starts, lost.argmin() + 1)
     return np.searchsorted(starts, np.arange(len(counts)), side="right") - 1
 
