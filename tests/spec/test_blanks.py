@@ -23,7 +23,7 @@ KINDS = {
 
 
 def spec_of(columns, privacy=None, **sections):
-    keys = {"privacy": {"rho": 1e6, "delta": 1e-6} | (privacy or {}), "columns": columns}
+    keys = {"privacy": {"epsilon": 1e4, "delta": 1e-6} | (privacy or {}), "columns": columns}
     return hushtab.Spec.from_dict(keys | {"tables": [{"by": [*columns]}]} | sections)
 
 
@@ -48,9 +48,9 @@ def test_blanks_keep_their_level_through_saving_and_synthesis(kind, other, tmp_p
     assert list(counts(out).items())[-len(last) :] == last
     assert count(out, "x IS NULL") == 50
     assert count(out, "x IS NOT NULL") == 200 + 30 * len(other)
-    assert (out.synthetic(typed=False).x == NONE).sum() == 50
+    assert (out.synthesize(typed=False).x == NONE).sum() == 50
     has_no_number = other and "values" not in keys and "recode" not in keys
-    assert out.synthetic(typed=True).x.isna().sum() == 50 + 30 * bool(has_no_number)
+    assert out.synthesize(typed=True).x.isna().sum() == 50 + 30 * bool(has_no_number)
 
 
 @pytest.mark.parametrize("keys", [{"values": ["a"], "other": "Other"}, {"discover": True}])
@@ -84,7 +84,7 @@ def test_rare_codes_are_values_and_blanks_are_null(codes):
     assert count(out, "x <> 'A1'") == count(out, "letter NOT IN ('A')") == 240
     assert count(out, "x IS NULL") == count(out, "letter IS NULL") == 70
     assert counts(hushtab.release(out.spec, codes)) == counts(out)
-    assert out.synthetic(typed=True).x.value_counts().to_dict() == {
+    assert out.synthesize(typed=True).x.value_counts().to_dict() == {
         "A1": 300,
         "B1": 200,
         "Rare": 40,
@@ -160,14 +160,14 @@ def test_a_model_with_rules_and_coarser_columns_keeps_the_blanks():
     columns["half"] = {"from": "x", "edges": [0, 10, 20], "other": "Other"}
     spec = spec_of(
         columns,
-        {"rho": 50},
+        {"epsilon": 50},
         tables=[{"by": ["half", "y"]}, {"by": ["x"], "ranges": ["x"]}],
         measures={"pay": {"min": 0, "max": 1, "shape": True}},
         impossible=[{"sql": "x > y + 18"}],
     )
     out = hushtab.release(spec, rows, mechanism="adaptive")
     assert counts(out, "half")[NONE] == pytest.approx(rows.x.isna().sum(), abs=15)
-    assert len(out.synthetic(typed=True)) == pytest.approx(4000, abs=50)
+    assert len(out.synthesize(typed=True)) == pytest.approx(4000, abs=50)
 
 
 @pytest.mark.parametrize(

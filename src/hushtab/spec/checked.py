@@ -68,6 +68,7 @@ class CheckedSpec:
     invariants: tuple[Invariant, ...]
     row_rules: tuple[RowRule, ...] = field(default=(), compare=False)  # those written in SQL
     regressions: tuple[Regression, ...] = field(default=(), compare=False)  # those in [[models]]
+    mismatches: tuple[str, ...] = ()  # why its SQL could not be answered as it would be from rows
     entity: str = ""  # for a view, the one whose rows it counts
     linked: tuple["CheckedSpec", ...] = ()  # each entity's view, if the spec has [entities]
     is_asked: bool = True  # a view may have no tables and no queries

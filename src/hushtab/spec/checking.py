@@ -108,6 +108,7 @@ def checked_from(
         hierarchy=tuple(positions[name] for name in hierarchy),
         invariants=invariants,
         row_rules=row_rules,
+        mismatches=tuple(mismatches),
         is_asked=bool(keys.tables or keys.queries),
         about=keys.about,
         policy=keys.policy,

@@ -104,6 +104,8 @@ class Schedule:
 
     def _require_combinable(self) -> None:
         checked = self._checked
+        if checked.mismatches:  # refused here, so that a stored release of such a spec still opens
+            raise SpecError(checked.mismatches[0])
         if self._has_targets and not checked.is_settled:
             raise SpecError(
                 "A target margin cannot be promised before the levels and limits are known. Remove "
