@@ -105,6 +105,7 @@ DELIMITED = {
     "d.csv.zst": (",", b"\n", partial(pa.compress, codec="zstd", asbytes=True), {}),
     "headerless.zip": (",", b"\n", zipped, {"names": NAMES}),
     "headerless.csv": (",", b"\n", bytes, {"names": NAMES}),
+    "quoted.csv": (",", b"\n", bytes, {"line_breaks": True}),
     "lines.csv": (",", b"\n", bytes, {"line_breaks": False}),
     "lines.data": (",", b"\n", bytes, {"names": NAMES, "line_breaks": False}),
 }
@@ -118,14 +119,15 @@ def test_delimited_files(name, tmp_path):
     path = tmp_path / name
     header = [] if "names" in options else [delimiter.join(NAMES).encode()]
     awkward = list(AWKWARD_LINES)
-    if "line_breaks" in options or (header and end != b"\r"):
+    line_breaks = options.get("line_breaks")
+    if line_breaks is False or (header and end != b"\r"):
         awkward.append(b"x,F,1,a\rb\rc")
-    if "line_breaks" in options:
+    if line_breaks is False:
         awkward.append(b"x,F,1,a\rx,F,1,b")
-    else:
-        awkward.append(b'x,F,1,"a\nx,F,1,b\nx,F,1,c"')
+    elif line_breaks:  # with no key these stop the run, as formats/test_quotes.py shows
+        awkward += [b'x,F,1,"a\nx,F,1,b\nx,F,1,c"', b'x,"a\nx,F,1,b\nx,F,1,c"']
     for line in awkward:
-        if "line_breaks" in options:
+        if line_breaks is False:
             others = people(rng, ["ok", "5'11\""])  # unquoted, so it could close a stray quote
             lines = [delimiter.join(row).encode() for row in others]
         else:
@@ -251,7 +253,7 @@ def test_awkward_values_in_every_format(name, tmp_path):
         others = people(rng)
         rows = rng.choice(list(inserted(rng, others, [[text] * 4])))
         WRITERS[name](rows, path)
-        assert_others_unmoved(path, others, 1)
+        assert_others_unmoved(path, others, 1, line_breaks=True)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -261,7 +263,7 @@ def test_a_person_with_many_awkward_rows_in_every_format(name, tmp_path):
     extra = [["x", rng.choice("FM"), text, text] for text in AWKWARD_TEXT]
     for rows in inserted(rng, others, extra):
         WRITERS[name](rows, tmp_path / name)
-        assert_others_unmoved(tmp_path / name, others, MAX_ROWS, unit=True)
+        assert_others_unmoved(tmp_path / name, others, MAX_ROWS, unit=True, line_breaks=True)
 
 
 @pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("d.xlsx", "d.zsav")])
@@ -308,7 +310,9 @@ def test_an_awkward_unit_in_two_linked_files_with_keys_of_its_own(name, tmp_path
     }
     entities = {"people": {"max_rows": 1}, "visits": {"max_rows": MAX_ROWS}}
     privacy = {"epsilon": 1, "delta": 1e-6, "unit": "id"}
-    spec = checked_spec_of(spec_of(columns, privacy=privacy, entities=entities))
+    spec = checked_spec_of(
+        spec_of(columns, privacy=privacy, entities=entities, input={"line_breaks": True})
+    )
     paths = {entity: tmp_path / f"{entity}-{name}" for entity in entities}
     rng = random.Random(name)
     others = people(rng, ["ok", "so so"])

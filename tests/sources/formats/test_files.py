@@ -110,21 +110,6 @@ def test_lines_are_numbered_through_titles_line_breaks_and_stray_quotes(tmp_path
     assert list(reading.fault_places.values()) == [[f"{path}, line 5"], [f"{path}, line 7"]]
 
 
-def test_a_quote_that_takes_in_records_is_reported_and_can_be_ruled_out(tmp_path):
-    path = tmp_path / "d.csv"
-    path.write_text('town,note\nOslo,"Bobby\n' + "Oslo,ok\n" * 50 + "Oslo,5'11\"\nOslo,ok\n")
-    columns = {"town": COLUMNS["town"]}
-    with pytest.raises(DataError, match=r"strict mode.*look like records.*line 2"):
-        hushtab.release(spec_of(columns), path, strict=True)
-    found = hushtab.check(spec_of(columns, input={"line_breaks": False}), path)
-    assert (found["columns"]["town"]["Oslo"], found["left_out"]) == (52, 1)
-
-
-def test_a_quote_that_closes_in_another_column_costs_its_own_row(tmp_path):
-    content = 'town,pay,note\n"Bobby,1,\nÉvry,10.5,\nOslo,3,5\'11"\nOslo,,\n'
-    assert counted(tmp_path / "d.csv", content) == (COUNTS, 1)
-
-
 @pytest.mark.parametrize("note", ["1 High St\nLeeds, UK", "Yes, well.\r\n\r\nNo.", "a\n", "\nb"])
 def test_quoted_line_breaks_are_not_lossy(note, tmp_path):
     frame = pd.DataFrame({"town": ["Oslo"] * 2, "note": [note, ""], "pay": 3, "zip": 1})
@@ -173,7 +158,7 @@ WELL_FORMED = [
 MALFORMED = ['"', '"a', 'a"', '"a"b', '"a"b"', "a,b", '"a,\n,b"']
 
 
-@pytest.mark.parametrize("line_breaks", [True, False])
+@pytest.mark.parametrize("line_breaks", [None, True, False])
 @pytest.mark.slow
 def test_both_readers_give_the_same_rows(line_breaks, tmp_path):
     path = tmp_path / "d.csv"

@@ -10,6 +10,7 @@ from hushtab.sources.engines.grouping import Piece
 from hushtab.sources.formats import databases
 from hushtab.sources.formats.batch import Batch, fields_of
 from hushtab.sources.levels.coder import Coder
+from hushtab.sources.levels.judging import SpecJudge
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.schema import InputKeys
@@ -27,6 +28,11 @@ class Input:
     def fields(self) -> list[str]:
         """List the header names that are read."""
         return list(dict.fromkeys(field for view in self.views for field in fields_of(view)))
+
+    @property
+    def judge(self) -> SpecJudge:
+        """Give what says how the spec would read a doubtful row."""
+        return SpecJudge(self.views)
 
     def coded(self, batches: Iterable[Batch], reports: Mapping[str, ReadReport]) -> Iterator[Piece]:
         """Code each batch for each entity. The last one is told of the file's own faults."""

@@ -89,7 +89,7 @@ def _batches(own: Input, careful: bool, notes: list[str]) -> Iterator[Batch]:
     if own.options.sql is not None:  # it may leave rows out, so it must not be passed over
         raise DataError("The spec has `sql`, but the data is not a database. Remove the key.")
     if (paths := paths_of(own.data)) is not None:
-        return files.read(files.paths_in(paths), own.fields, own.options, careful, notes)
+        return files.read(files.paths_in(paths), own.fields, own.options, careful, notes, own.judge)
     how, batches = frames.read(own.data, own.fields)
     notes.append(how)
     return batches

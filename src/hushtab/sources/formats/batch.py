@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from hushtab.errors import DataError, suggestion
 from hushtab.spec.checked import CheckedSpec
@@ -54,6 +54,16 @@ class Batch:
     undecodable: int = 0  # cells that were blanked because their bytes are not text
     missing: Mapping[str, Missing] = field(default_factory=dict)
     as_dates: Mapping[str, DateReader] = field(default_factory=dict)
+
+
+class RowJudge(Protocol):
+    """What the spec would make of some cells."""
+
+    def declares(self, field: str, cell: str) -> bool:
+        """Say whether a cell holds a value that the spec gives its field."""
+
+    def is_usable(self, cells: Mapping[str, str]) -> bool:
+        """Say whether a row with these cells, and blanks elsewhere, could be in any figure."""
 
 
 class NeedsCareError(Exception):

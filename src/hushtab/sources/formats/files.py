@@ -10,7 +10,7 @@ from types import ModuleType
 
 from hushtab.errors import DataError
 from hushtab.sources.formats import parquet, workbooks
-from hushtab.sources.formats.batch import Batch
+from hushtab.sources.formats.batch import Batch, RowJudge
 from hushtab.sources.formats.containers import Container, container_of
 from hushtab.sources.formats.databases import refuse_mistyped_url
 from hushtab.sources.formats.headings import Headings
@@ -147,13 +147,18 @@ def headings_of(path: Path, options: InputKeys) -> Headings:
 
 
 def read(
-    paths: Sequence[Path], fields: list[str], options: InputKeys, careful: bool, notes: list[str]
+    paths: Sequence[Path],
+    fields: list[str],
+    options: InputKeys,
+    careful: bool,
+    notes: list[str],
+    judge: RowJudge | None = None,
 ) -> Iterator[Batch]:
     """Yield every file's rows, adding to `notes` how each file was read."""
     for path in paths:
         with opened(path, options) as (reader, plain, own):
             if reader is delimited:  # the only format with both a quick and a careful reader
-                how, batches = delimited.read(plain, fields, own, careful)
+                how, batches = delimited.read(plain, fields, own, careful, judge)
             else:
                 how, batches = reader.read(plain, fields, own)
             notes.append(f"{path}: {how}")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -84,23 +85,41 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
 
 
 def _sheet_with(path: Path, fields: list[str], options: InputKeys) -> _Sheet:
+    """Choose the one sheet on which the spec's columns are named by a row that heads a block.
+
+    Somebody's record on another sheet may name them too. It can then stop the run, at most:
+    it cannot unseat a row that heads a block, and no other row is chosen among several sheets.
+    """
     sheets = [_Sheet(*own, *_header(own[1], fields, options)) for own in sheets_in(path, options)]
     sheets = [own for own in sheets if own.rows] or sheets
-    best = max(sheets, key=lambda own: (own.headings.count_named(fields), -own.first))
-    names = set(best.headings.top) - {""}
-    # A codebook names the columns too, but lower down and under another header.
-    rivals = [
-        f'"{own.name}"'
-        for own in sheets
-        if own.headings.count_named(fields) == len(fields)
-        and (own.first == best.first or set(own.headings.top) - {""} == names)
+    naming = [own for own in sheets if own.headings.count_named(fields) == len(fields)]
+    if len(sheets) == 1 or not naming:
+        return max(sheets, key=lambda own: own.headings.count_named(fields))
+    tables = declarations_of(path).tables
+    headed = [own for own in naming if _heads_a_block(own, tables.get(own.name, ()), options)]
+    headers = [set(own.headings.top) - {""} for own in headed]
+    rivals = [own for own in naming if set(own.headings.top) - {""} in headers]
+    if len(rivals) == 1 and (len(naming) == 1 or rivals[0].rows[rivals[0].first :]):
+        return rivals[0]
+    names = ", ".join(f'"{own.name}"' for own in (rivals if len(rivals) > 1 else naming))
+    doubt = (
+        f"sheets {names} all have the spec's columns"
+        if len(naming) > 1
+        else f"sheet {names} names the spec's columns, but in a row that may be a record"
+    )
+    raise DataError(f'{path}: {doubt}. Choose the sheet with sheet = "..." under [input].')
+
+
+def _heads_a_block(sheet: _Sheet, tables: Sequence[Table], options: InputKeys) -> bool:
+    """Say whether a header is declared, or has only narrower titles directly above it."""
+    at = sheet.first - 1 - len(sheet.headings.below)
+    is_declared = options.names is not None or options.header_rows is not None
+    if is_declared or sheet.headings.has_own_names or any(own.header_row == at for own in tables):
+        return True
+    filled = [
+        sum(not grids.is_empty([cell]) for cell in row) for row in sheet.rows[options.skip : at + 1]
     ]
-    if len(rivals) > 1:
-        raise DataError(
-            f"{path}: sheets {', '.join(rivals)} all have the spec's columns. Choose one with "
-            'sheet = "..." under [input].'
-        )
-    return best
+    return all(title < filled[-1] for title in takewhile(bool, reversed(filled[:-1])))
 
 
 def _header(rows: Rows, fields: list[str], options: InputKeys) -> tuple[Headings, int]:

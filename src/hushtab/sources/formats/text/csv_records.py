@@ -1,16 +1,18 @@
 """Where one record of a delimited file ends and the next begins.
 
-A quote that opens a field may run over several lines. If it then closes as it should, the lines
-are one record. If not, the quote was a stray: its own line is left out, and the lines after it
-are read afresh. Some files can be read both ways, and those are reported.
+A quote that opens a field may run over several lines. If it then closes, the lines are one
+record, whatever else is wrong with it. If not, the quote was a stray: its own line is left out,
+and the lines after it are read afresh.
 """
 
 import csv
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
+from typing import IO, NamedTuple
 
 from hushtab import limits
 from hushtab.sources.formats import grids
@@ -22,12 +24,10 @@ STRAY_QUOTE = Fault(
 LONG_FIELD = Fault(
     f"had a field over the limit of {limits.FIELD_CHARACTERS:,} characters, left out"
 )
-TAKES_IN_RECORDS = Fault(
-    "had a quoted field that takes in lines which look like records. They were read as part of "
-    "the field, so a stray quote may be hiding other people. If no value holds a line break, set "
-    "line_breaks = false under [input]",
-    leaves_out=False,
-)
+
+_OPENING = re.compile(' *"')
+_INSIDE_QUOTES = re.compile('(?:[^"]+|"")*+')
+_SELDOM_QUOTED = "\t|"  # with these separators, most programs write a quote as any other character
 
 
 @dataclass(frozen=True)
@@ -36,111 +36,147 @@ class Shape:
 
     delimiter: str
     width: int
-    line_breaks: bool = True
+    line_breaks: bool | None = None
 
-    def fits(self, line: str) -> bool:
-        """Say whether a line has the header's number of fields, if its quotes are plain text."""
-        fields = line.split(self.delimiter)
-        return len(fields) >= self.width and grids.is_empty(fields[self.width :])
 
-    def takes_in_records(self, row: Sequence[str | None]) -> bool:
-        """Say whether a field's line breaks could as well be the ends of records."""
-        for at, cell in enumerate(row):
-            if not cell or ("\n" not in cell and "\r" not in cell):
-                continue
-            first, *later = re.split("\r\n|\r|\n", cell)
-            opening_line = self.delimiter * at + first
-            closing_line = later[-1] + self.delimiter * (self.width - 1 - at)
-            if not self.line_breaks or any(map(self.fits, later[:-1])):
-                return True
-            if self.fits(opening_line) and self.fits(closing_line):
-                return True
-        return False
+class Record(NamedTuple):
+    """A record's cells, the number of its lines, and what is wrong with it."""
+
+    cells: list[str]
+    lines: int = 1
+    has_stray_quote: bool = False
+    has_long_field: bool = False
 
 
 class _Parser:
-    """Python's CSV reader, with a way to put back the lines that a stray quote took."""
+    """Python's CSV reader for a sound line. It cannot tell where a faulty record ends."""
 
     def __init__(self, lines: Iterable[str], delimiter: str, line_breaks: bool) -> None:
-        if csv.field_size_limit() < limits.FIELD_CHARACTERS:
-            csv.field_size_limit(limits.FIELD_CHARACTERS)
-        self.taken: list[str] = []
         self._lines = iter(lines)
-        self._put_back: deque[str] = deque()
+        self._put_back: list[IO[str]] = []
         self._delimiter = delimiter
         self._line_breaks = line_breaks
-        self._padding = re.compile(f'" +(?={re.escape(delimiter)}|\r|\n|$)')
-        self._reader = self._reader_of(self._source())
+        self._closing = re.compile(f'" *?(?:({re.escape(delimiter)})|[\r\n]*\\Z)')
 
-    def next_row(self) -> list[str] | None:
-        """Give the next record, with its lines in `taken`. Spaces after a quote are forgiven."""
-        self.taken.clear()
-        try:
-            return next(self._reader, None)
-        except csv.Error:
-            self._reader = self._reader_of(self._source())
-            again = chain(self.taken[:], self._source())
-            return next(self._reader_of(self._padding.sub('"', line) for line in again))
+    def records(self) -> Iterator[Record]:
+        """Yield every record."""
+        waiting: list[str] = []
+        reader = csv.reader(
+            iter(waiting.pop, None), delimiter=self._delimiter, skipinitialspace=True, strict=True
+        )
+        while line := self._next_line():
+            waiting.append(line)
+            try:
+                record = Record(next(reader))
+            except (csv.Error, IndexError):  # the second, if the reader asks for another line
+                record = self._by_fields(line)
+            if record.lines > 1 or len(line) > limits.FIELD_CHARACTERS:
+                longest = max(map(len, record.cells))
+                record = record._replace(has_long_field=longest > limits.FIELD_CHARACTERS)
+            yield record
 
-    def keep_first_line_only(self) -> None:
-        """Have the other lines of the last record read again."""
-        self._put_back.extendleft(reversed(self.taken[1:]))
-        del self.taken[1:]
-        self._reader = self._reader_of(self._source())
+    def close(self) -> None:
+        """Let go of the lines that were put back."""
+        for held in self._put_back:
+            held.close()
 
-    def _reader_of(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        return csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+    def _next_line(self) -> str:
+        while self._put_back:
+            if line := self._put_back[-1].readline():
+                return line
+            self._put_back.pop().close()
+        return next(self._lines, "")
 
-    def _source(self) -> Iterator[str]:
-        while self._line_breaks or not self.taken:
-            line = self._put_back.popleft() if self._put_back else next(self._lines, "")
-            if not line:
-                return
-            self.taken.append(line)
-            yield line
+    def _by_fields(self, line: str) -> Record:
+        """Read a record that has several lines, or a fault. Spaces after a quote are forgiven."""
+        cells: list[str] = []
+        lines, at, is_stray = 1, 0, False
+        while True:
+            text = ""
+            if opening := _OPENING.match(line, at):
+                end = _next_quote(line, opening.end())
+                text = line[opening.end() : end]
+                runs_on = end == len(line)
+                if runs_on:
+                    if not (taken := self._lines_to_closing_quote()):
+                        return Record([*cells, text.rstrip("\r\n")], lines, True)
+                    line, lines = taken[-1], lines + len(taken)
+                    end = _next_quote(line, 0)
+                    text = "".join([text, *taken[:-1], line[:end]])
+                if closed := self._closing.match(line, end):
+                    cells.append(text.replace('""', '"'))
+                    if not closed[1]:
+                        return Record(cells, lines, is_stray)
+                    at = closed.end()
+                    continue
+                if runs_on or self._delimiter not in _SELDOM_QUOTED:
+                    at, is_stray = end, True
+                else:
+                    text = ""
+            end = line.find(self._delimiter, at)
+            if end < 0:
+                return Record(
+                    [*cells, text + line[at:].lstrip(" ").rstrip("\r\n")], lines, is_stray
+                )
+            cells.append(text + line[at:end].lstrip(" "))
+            at = end + 1
+
+    def _lines_to_closing_quote(self) -> list[str]:
+        """Take the further lines of an open field, or none if it never closes."""
+        if not self._line_breaks:
+            return []
+        # A stray quote may have the whole file after it, which need not fit in memory.
+        held = tempfile.SpooledTemporaryFile(  # noqa: SIM115
+            limits.FIELD_CHARACTERS, "w+", encoding="utf-8", errors="surrogatepass", newline=""
+        )
+        is_closed = False
+        while line := self._next_line():
+            held.write(line)
+            if (end := _next_quote(line, 0)) < len(line):
+                before = line[:end].rstrip('"').rstrip(" ")
+                opens_a_field = before[-1:] in ("", self._delimiter)
+                is_closed = bool(self._closing.match(line, end)) or not opens_a_field
+                break
+        held.seek(0)
+        if is_closed:
+            with held:
+                return held.readlines()
+        self._put_back.append(held)
+        return []
+
+
+def _next_quote(line: str, start: int) -> int:
+    """Find the next quote that is not doubled, or else the end of the line."""
+    inside = _INSIDE_QUOTES.match(line, start)
+    assert inside is not None
+    return inside.end()
 
 
 def first_record(lines: Sequence[str], delimiter: str) -> tuple[list[str], int]:
     """Return the first record, or no fields if it is malformed, and the lines that it took."""
-    parser = _Parser(lines, delimiter, line_breaks=True)
-    try:
-        return parser.next_row() or [], len(parser.taken)
-    except csv.Error:
-        return [], 1
+    with closing(_Parser(lines, delimiter, line_breaks=True)) as parser:
+        record = next(parser.records(), Record([], 0))
+    return ([], 1) if record.has_stray_quote else (record.cells, record.lines)
 
 
-def numbered(lines: Iterable[str], shape: Shape, line: int) -> Iterator[grids.Numbered]:
-    """Yield each record and each fault with its line, where the first is number `line`."""
-    parser = _Parser(lines, shape.delimiter, shape.line_breaks)
-    taken = parser.taken
-    while True:
-        try:
-            row = parser.next_row()
-        except csv.Error:
-            parser.keep_first_line_only()
-            yield line, LONG_FIELD if len(taken[0]) > limits.FIELD_CHARACTERS else STRAY_QUOTE
-        else:
-            if row is None:
-                return
-            if len(taken) == 1:
-                if row != ["\x1a"]:  # the end-of-file mark of old programs
-                    yield line, row
-            elif _is_better_apart(row, taken, shape):
-                parser.keep_first_line_only()
+def numbered(
+    lines: Iterable[str], shape: Shape, line: int, check: Callable[[int, Record], None]
+) -> Iterator[grids.Numbered]:
+    """Yield each record and each fault with its line, where the first is number `line`.
+
+    `check` is first shown each record of several lines.
+    """
+    with closing(_Parser(lines, shape.delimiter, shape.line_breaks is not False)) as parser:
+        for record in parser.records():
+            if record.lines > 1:
+                check(line, record)
+            if record.has_stray_quote:
                 yield line, STRAY_QUOTE
-            else:
-                if len(row) < shape.width or shape.takes_in_records(row):
-                    yield line, TAKES_IN_RECORDS
-                yield line, row
-        line += len(taken)
-
-
-def _is_better_apart(row: list[str], lines: list[str], shape: Shape) -> bool:
-    """Say whether lines have the wrong width together, and most have the right one apart."""
-    if len(row) >= shape.width and grids.is_empty(row[shape.width :]):
-        return False
-    later = [line for line in lines[1:] if line.strip()]
-    return 2 * sum(map(shape.fits, later)) > len(later)
+            elif record.has_long_field:
+                yield line, LONG_FIELD
+            elif record.cells != ["\x1a"]:  # the end-of-file mark of old programs
+                yield line, record.cells
+            line += record.lines
 
 
 def ending_at_line_feeds(lines: Iterable[str], shape: Shape) -> Iterator[str]:
@@ -154,10 +190,10 @@ def ending_at_line_feeds(lines: Iterable[str], shape: Shape) -> Iterator[str]:
         else:
             pieces.append(line)
             filled = [piece for piece in pieces if piece.strip()]
-            if shape.line_breaks and all(
+            if shape.line_breaks is not False and all(
                 piece.count(shape.delimiter) >= shape.width - 1 for piece in filled
             ):
-                yield from pieces
+                yield from filter(None, pieces)
             else:
                 yield "".join(pieces[:-1]).replace("\r", " ") + line
             pieces = []

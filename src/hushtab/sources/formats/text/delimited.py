@@ -8,7 +8,7 @@ reader, which copes with more and knows the line of a fault. A test holds the tw
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import chain, islice
 from operator import attrgetter
@@ -20,9 +20,17 @@ import pyarrow as pa
 from hushtab import limits
 from hushtab.errors import DataError
 from hushtab.sources.formats import grids
-from hushtab.sources.formats.batch import Batch, Finding, NeedsCareError, batch_rows, fields_named
+from hushtab.sources.formats.batch import (
+    Batch,
+    Finding,
+    NeedsCareError,
+    RowJudge,
+    batch_rows,
+    fields_named,
+)
 from hushtab.sources.formats.headings import UNKNOWN_HEADINGS, Headings, by_field, positions_in
 from hushtab.sources.formats.text import csv_records, text_files
+from hushtab.sources.formats.text.quoted_lines import QuotedLines
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
 from hushtab.support import database
@@ -41,8 +49,9 @@ class Dialect:
     headings: Headings
     lines_before_rows: int
     has_header: bool = True
-    line_breaks: bool = True
+    line_breaks: bool | None = None
     has_unknown_headings: bool = False
+    quoted_lines: QuotedLines | None = None  # set if the spec leaves line breaks in doubt
 
     @property
     def header(self) -> list[str]:
@@ -79,9 +88,7 @@ def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
         is_tsv = ".tsv" in file.container.inner_name.name.lower()
         delimiter = options.delimiter or ("\t" if is_tsv else ",")
         headings = Headings(options.names)
-        return Dialect(
-            file, delimiter, headings, options.skip, False, options.line_breaks is not False
-        )
+        return Dialect(file, delimiter, headings, options.skip, False, options.line_breaks)
     candidates = chain(_candidates(path, fields, options), [Dialect(file, ",", Headings([]), 0)])
     return grids.best_header(candidates, attrgetter("headings"), fields)
 
@@ -107,9 +114,7 @@ def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[D
         headings = Headings.of(rows, options.header_rows)
         before_rows = options.skip + at + ends[len(headings.below)]
         is_odd = headings.unknown_in(rows[1:])
-        yield Dialect(
-            file, delimiter, headings, before_rows, True, options.line_breaks is not False, is_odd
-        )
+        yield Dialect(file, delimiter, headings, before_rows, True, options.line_breaks, is_odd)
 
 
 def _split(lines: list[str], fields: list[str], delimiters: str) -> tuple[list[str], str]:
@@ -140,15 +145,19 @@ def _first_record(lines: list[str], delimiter: str) -> tuple[list[str], int]:
 
 
 def read(
-    path: Path, fields: list[str], options: InputKeys, careful: bool
+    path: Path, fields: list[str], options: InputKeys, careful: bool, judge: RowJudge | None
 ) -> tuple[str, Iterator[Batch]]:
     """Say how the file is read, and give its rows in batches.
 
-    Unless `careful`, a malformed record may raise NeedsCareError.
+    Unless `careful`, a malformed record may raise NeedsCareError. With no `judge`, quotes are taken
+    at their word.
     """
     dialect = dialect_of(path, fields, options)
     where = str(path) if dialect.has_header else "[input] names"
     places = dialect.headings.places(fields, where)
+    if judge is not None and options.line_breaks is None:
+        quoted_lines = QuotedLines(dialect.delimiter, len(dialect.header), places, judge)
+        dialect = replace(dialect, quoted_lines=quoted_lines)
     blocks = (careful_columns if careful else quick_columns)(dialect, positions_in(places))
     decimal = "," if dialect.delimiter == ";" else "."
 
@@ -174,14 +183,26 @@ def careful_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Bl
 
 
 def _numbered_rows(dialect: Dialect) -> Iterator[grids.Numbered]:
+    def refuse_if_in_doubt(line: int, record: csv_records.Record) -> None:
+        quoted = dialect.quoted_lines
+        if quoted is not None and quoted.may_be_rows(record.cells, record.has_stray_quote):
+            raise DataError(
+                f"{dialect.file.path}, line {line}: a quoted field runs on to line "
+                f"{line + record.lines - 1}, and takes in lines that look like records. Under "
+                "[input], set line_breaks = true if they are one value, or line_breaks = false if "
+                "each line is a record and the quote is a stray. Nothing was spent. CONFIDENTIAL: "
+                "this depends on the data, so do not publish it."
+            )
+
     with dialect.file.open_text() as file:
         last_skipped = "".join(deque(islice(file, dialect.lines_before_rows), maxlen=1))
         if dialect.has_header:
             returns_end_lines = last_skipped.endswith("\r")
         else:
-            returns_end_lines = dialect.line_breaks
+            returns_end_lines = dialect.line_breaks is not False
         lines = file if returns_end_lines else csv_records.ending_at_line_feeds(file, dialect.shape)
-        yield from csv_records.numbered(lines, dialect.shape, dialect.lines_before_rows + 1)
+        first = dialect.lines_before_rows + 1
+        yield from csv_records.numbered(lines, dialect.shape, first, refuse_if_in_doubt)
 
 
 class _Survey(Enum):
@@ -254,11 +275,12 @@ def _duckdb_columns(
     margin = grids.margin_of(dialect.header, positions)
     totals = [_might_be_total(names[at]) for at in margin]
     might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
-    breaks = [_might_take_in_records(name, dialect) for name in names] if has_quotes else ["false"]
+    minds_breaks = dialect.line_breaks is False or dialect.quoted_lines is not None
+    breaks = [f"contains({name}, chr(10))" for name in names if has_quotes and minds_breaks]
     query = f"""
         SELECT {", ".join(f"ltrim({names[at]}, ' ')" for at in positions)},
                CASE WHEN {might_be_empty} OR ltrim({first}, ' ') = {first_name}
-                    OR {" OR ".join(totals + breaks)}
+                    OR {" OR ".join([*totals, *breaks, "false"])}
                     THEN [{", ".join(names)}] END
         FROM read_csv({database.literal_path(dialect.file.path)},
             auto_detect = false, strict_mode = true,
@@ -280,13 +302,10 @@ def _might_be_total(column: str) -> str:
     return f"CASE WHEN {has_letters} THEN {matches} ELSE false END"
 
 
-def _might_take_in_records(column: str, dialect: Dialect) -> str:
-    """Give SQL that is true of every cell that `Shape.takes_in_records` finds, and of few more."""
-    has_break = f"contains({column}, chr(10))"
-    if not dialect.line_breaks:
-        return has_break
-    pieces = f"len(string_split({column}, {database.quoted(dialect.delimiter)}))"
-    return f"CASE WHEN {has_break} THEN {pieces} >= {len(dialect.header)} ELSE false END"
+def _has_doubtful_break(row: list[str | None], dialect: Dialect) -> bool:
+    if dialect.quoted_lines is not None:
+        return dialect.quoted_lines.may_be_rows(row)
+    return dialect.line_breaks is False and any("\n" in cell for cell in row if cell)
 
 
 def _records(batch: pa.RecordBatch, dialect: Dialect, margin: list[int]) -> pa.RecordBatch:
@@ -294,7 +313,7 @@ def _records(batch: pa.RecordBatch, dialect: Dialect, margin: list[int]) -> pa.R
     if suspects.null_count == len(suspects):
         return batch
     rows = suspects.drop_null().to_pylist()
-    if any(map(dialect.shape.takes_in_records, rows)):
+    if any(_has_doubtful_break(row, dialect) for row in rows):
         raise NeedsCareError
     if any(grids.is_total(row, margin) for row in rows):
         raise NeedsCareError
