@@ -82,6 +82,10 @@ class Estimate(Stored):
         """Give each cell's margin, at z standard errors, if the estimate knows its own error."""
         return None
 
+    def ends(self, tables: Layout, z: float) -> np.ndarray | None:
+        """Give each cell's low and high, if its interval is lopsided."""
+        return None
+
     def typical_weights(self, tables: Layout) -> np.ndarray | float:
         """Give what one sampled row adds to each cell, which sets its sampling error."""
         return 1.0

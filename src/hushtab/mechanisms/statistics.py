@@ -9,7 +9,8 @@ import scipy
 from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.requests.linear import Linear, LinearRequest, Quantile
-from hushtab.inference.amounts.moments import Groups, Interval, Moments, Reading
+from hushtab.inference.amounts.groups import Groups
+from hushtab.inference.amounts.moments import Interval, Moments, Reading
 from hushtab.mechanisms.common.problem import Problem
 
 _FENCE = 6  # interquartile ranges beyond the quartiles
@@ -64,5 +65,5 @@ def fenced_mean(
     counts, count_variance = measured(inside, _FOR_COUNT)
     totals = np.column_stack([counts, sums, 0 * sums, counts])
     errors = np.broadcast_to(np.diag([count_variance, sum_variance, 0]), (groups, 3, 3))
-    moments = Moments(totals, totals, errors, np.zeros((3, 3)), middle, low, high, 0, False)
+    moments = Moments(totals, totals, errors, middle, low, high, kurtosis=0)
     return Groups(moments, totals.sum(axis=0)).mean(Reading(problem.critical_value))

@@ -182,6 +182,9 @@ class ReleaseData:
             own = count[cells]
             if margin is not None and centre is not None and possible is not None:
                 return _adjusted(own, _around(centre[cells], margin[cells]), possible[cells])
+            if margin is not None and centre is not None:
+                _, low, high = _around(centre[cells], margin[cells]).values()
+                return {"count": own, "low": np.minimum(low, own), "high": np.maximum(high, own)}
             if margin is not None:
                 return _around(own, margin[cells])
             if variance is None:  # a model in a folder of format 1 was not calibrated
@@ -200,6 +203,8 @@ class ReleaseData:
         """Give the tables' counts, and what their intervals are made from."""
         outcome = self.outcome
         count = outcome.counts.read(tables)
+        if (ends := outcome.counts.ends(tables, self.critical_value)) is not None:
+            return CellNoise(count, ends.mean(axis=0), (ends[1] - ends[0]) / 2, None, None)
         margin = outcome.counts.margins(tables, self.critical_value)
         variance = centre = None
         if outcome.errors is not None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from hushtab.cells.conditions import LevelNumber
 from hushtab.errors import HushtabError, suggestion
-from hushtab.inference.amounts.moments import Interval, Reading, widened_count
+from hushtab.inference.amounts.groups import widened_count
+from hushtab.inference.amounts.moments import Interval, Reading
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData, flags_of
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
@@ -46,7 +47,8 @@ def count_figures(
         return figures
     each = contents.spec.privacy.max_rows * contents.outcome.counts.typical_weights(table)
     wider = widened_count(Interval(figures["count"], figures["low"], figures["high"]), each)
-    low = wider.low if contents.outcome.unbiased is None else np.maximum(wider.low, 0)
+    is_floored = contents.outcome.unbiased is not None or contents.spec.weight is not None
+    low = np.maximum(wider.low, np.minimum(figures["low"], 0)) if is_floored else wider.low
     return contents.flagged({"count": wider.estimate, "low": low, "high": wider.high})
 
 

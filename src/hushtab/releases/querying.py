@@ -174,7 +174,7 @@ def _correlation(
 
 def _answered(contents: ReleaseData, statement: Statement) -> dict[str, np.ndarray]:
     totals = _totals(contents, statement)
-    if statement.is_sum and totals.margins is None:
+    if statement.is_sum and totals.margins is None and contents.spec.weight is None:
         totals = _undistorted(contents, statement, totals)
     return _figures(contents, statement, totals)
 

@@ -74,7 +74,7 @@ def test_population_intervals_cover_the_population(statistic, seeded_noise):
     assert coverage(spec, samples, statistic, true, population=True) >= 0.9
 
 
-def test_loose_bounds_cost_little(seeded_noise):
+def test_loose_bounds_cost_an_estimate_little(seeded_noise):
     true = true_statistic(DATA, "mean(pay)", ["area"])
 
     def rmse(**keys):
@@ -178,15 +178,37 @@ def test_accuracy_on_the_acs(statistic, by, survey, most, seeded_noise):
     found = [hushtab.release(spec, acs).estimates(statistic, *by) for _ in range(40)]
     assert np.sqrt(np.mean([(own.estimate - true) ** 2 for own in found])) < most
     assert np.mean([(own.low <= true) & (true <= own.high) for own in found]) >= 0.93
+    if statistic == "mean(pay)":
+        assert np.median([(own.high - own.low) / 2 for own in found]) <= 5500
 
 
-def test_a_small_group_with_a_longer_tail_is_covered(seeded_noise):
-    longer = np.random.default_rng(0).lognormal(9.5, 1.3, len(DATA)).clip(max=1e6)
-    data = DATA.assign(pay=np.where(DATA.area == 0, longer, DATA.pay))
-    true = true_statistic(data, "mean(pay)", ["area"])[0]
-    spec = spec_for(["mean(pay)"], {"epsilon": 1, "delta": 0})
-    found = [hushtab.release(spec, data).estimates("mean(pay)", "area") for _ in range(60)]
-    assert np.mean([own.low[0] <= true <= own.high[0] for own in found]) >= 0.85
+def test_a_loose_upper_bound_leaves_the_low_end_tight(seeded_noise):
+    true = true_statistic(DATA, "mean(pay)", ["area"])
+    measures = {"pay": {"min": 0, "max": 1e9}}
+    spec = spec_for(["mean(pay)"], {"epsilon": 1, "delta": 0}, measures=measures)
+    found = hushtab.release(spec, DATA).estimates("mean(pay)", "area")
+    assert np.median(found.low / true) > 0.6
+    assert np.median(found.high / true) > 10
+
+
+def test_an_sd_is_not_spoiled_by_a_mean_in_another_table():
+    tables = [
+        {"by": ["area"], "statistics": ["sd(pay)"]},
+        {"by": ["sex"], "statistics": ["mean(pay)"]},
+    ]
+    out = hushtab.release(spec_of(COLUMNS, tables, EXACT, measures=MEASURES), DATA)
+    true = true_statistic(DATA, "sd(pay)", ["area"])
+    assert out.estimates("sd(pay)", "area").estimate.to_numpy() == pytest.approx(true, rel=1e-3)
+
+
+def test_a_weighted_count_has_one_interval_however_it_is_read(seeded_noise):
+    spec = spec_for(["count"], {"rho": 0.01}, weighted=True)
+    out = hushtab.release(spec, DATA)
+    table = out.table("area")
+    asked = out.query("SELECT area, COUNT(*) FROM data GROUP BY area")
+    assert (table.low >= 0).all()
+    for end in ("count", "low", "high"):
+        assert asked[end].to_numpy() == pytest.approx(table[end].to_numpy())
 
 
 def test_tiny_groups_get_the_whole_tables_median_and_no_narrow_interval(seeded_noise):

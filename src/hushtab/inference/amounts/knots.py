@@ -1,11 +1,12 @@
-"""Where to cut a value's range, so that the noise follows the data and not the bounds.
+"""Where to cut a value's range, so that an estimate's noise follows the data, not the bounds.
 
 The bulk of the values gets one piece. Beyond it each piece is twice as wide as the last, out to
 the bounds. Nothing is clamped, so a poor choice of bulk costs accuracy but hides no value.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -51,6 +52,16 @@ class Knots:
             firsts.append(high)
             squares.append(high**2)
         return np.array(firsts), np.array(squares)
+
+    def capped(self) -> Iterator[tuple[int, "Knots"]]:
+        """Give the same slots with the values clamped at each knot from the bulk outwards.
+
+        Each comes with its side: 1 if it is clamped from above, and -1 if from below.
+        """
+        knots = self.scale.knots
+        for at, knot in enumerate(knots[0, 1:-1], 1):
+            side, clamp = (1, np.minimum) if at > self.bulk else (-1, np.maximum)
+            yield side, replace(self, scale=replace(self.scale, knots=clamp(knots, knot)))
 
 
 def steps(measure: Measure, edges: np.ndarray) -> Knots:

@@ -17,6 +17,7 @@ class Quantiles:
 
     Bin b holds the values from edges[cell, b - 1] up to, but not including, edges[cell, b]. It has
     weights[cell, b], with a squared error of errors[cell, b]. `pooled` has the whole table's.
+    `clearness` is a cell's size in standard errors, which far weights would blur in `errors`.
     """
 
     shares: np.ndarray
@@ -28,6 +29,7 @@ class Quantiles:
     typical_weight: np.ndarray
     low: float
     high: float
+    clearness: np.ndarray | None = None
 
     def interval(self, share: float, reading: Reading) -> Interval:
         """Give one quantile. Each end is the last edge that is surely on its side.
@@ -52,6 +54,8 @@ class Quantiles:
         # In a group that is mostly noise the choice is mostly chance, and so is a narrow interval.
         sure = max(reading.z, -float(scipy.special.ndtri(_FALSE_GROUPS / len(total))))
         is_clear = (total > sure * np.sqrt(errors))[:, 0]
+        if self.clearness is not None:
+            is_clear |= self.clearness > sure
         estimate = np.where(is_clear, self.chosen[:, at], self.pooled[at])
         low = np.where(is_clear, np.minimum(low, estimate), self.low)
         high = np.where(is_clear, np.maximum(high, estimate), self.high)

@@ -14,7 +14,8 @@ from hushtab.errors import SpecError
 from hushtab.inference.algebra.agreement import cell_levels, groups_of
 from hushtab.inference.algebra.domain import Domain
 from hushtab.inference.algebra.query_weights import weights_for
-from hushtab.inference.amounts.moments import WEIGHT, Groups, Interval, Moments, Reading
+from hushtab.inference.amounts.groups import Groups
+from hushtab.inference.amounts.moments import WEIGHT, Interval, Moments, Reading
 from hushtab.inference.amounts.quantiles import Quantiles
 from hushtab.inference.base import Arrays, Estimate, Stored, Totals
 from hushtab.spec.checked import CheckedSpec
@@ -56,7 +57,7 @@ class _Source:
 
     def summed(self) -> Groups:
         assert self.table.moments is not None
-        return self.table.moments.summed(self.group_of, self.groups, self.passes.astype(float))
+        return Groups.of_cells(self.table.moments, self.group_of, self.groups, 1.0 * self.passes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,16 +191,22 @@ class WeightedCounts(Estimate):
 
     def read(self, tables: Layout) -> np.ndarray:
         """Give each cell's total weight."""
-        return np.concatenate(
-            [own.interval("count", Reading(1))[0] for own in self._groups(tables)]
-        )
+        return self._intervals(tables, 1)[0]
+
+    def _intervals(self, tables: Layout, z: float) -> np.ndarray:
+        return np.hstack([own.interval("count", Reading(z)) for own in self._groups(tables)])
 
     def margins(self, tables: Layout, z: float) -> np.ndarray:
-        """Give each cell's margin."""
-        estimate, low, high = np.hstack(
-            [g.interval("count", Reading(z)) for g in self._groups(tables)]
-        )
+        """Give each cell's distance to the farther end of its interval."""
+        estimate, low, high = self._intervals(tables, z)
         return np.maximum(high - estimate, estimate - low)
+
+    def ends(self, tables: Layout, z: float) -> np.ndarray | None:
+        """Give each cell's low and high. A folder of format 2 published only `margins`."""
+        is_format_2 = any(
+            own.moments and own.moments.sides is None for own in self.tabulated.tables
+        )
+        return None if is_format_2 else self._intervals(tables, z)[1:]
 
     def typical_weights(self, tables: Layout) -> np.ndarray:
         """Give what one sampled row adds to each cell."""
@@ -212,20 +219,21 @@ class WeightedCounts(Estimate):
         moments = source.table.moments
         assert moments is not None
 
-        def summed(factors: np.ndarray) -> Interval:
-            group_of = query.group_of[source.group_of]
+        def summed(factors: np.ndarray) -> Moments:
             own = factors[source.group_of].astype(float)
-            return moments.summed(group_of, query.groups, own).interval("count", Reading(z))
+            return moments.summed(query.group_of[source.group_of], query.groups, own)
 
         def variance(factors: np.ndarray) -> np.ndarray:
-            estimate, low, high = summed(factors)
-            return (np.maximum(high - estimate, estimate - low) / z) ** 2
+            return summed(factors).errors[:, WEIGHT, WEIGHT]
 
-        values = np.array([summed(factors).estimate for factors in query.weights])
+        sums = [summed(factors) for factors in query.weights]
         covariances = [
             [(variance(a + b) - variance(a - b)) / 4 for a in query.weights] for b in query.weights
         ]
-        return Totals(values, values, np.array(covariances))
+        best, unbiased = np.array([[own.best, own.totals] for own in sums])[..., WEIGHT].swapaxes(
+            0, 1
+        )
+        return Totals(best, unbiased, np.array(covariances))
 
     def arrays(self) -> Arrays:
         """Give the arrays to store."""

@@ -17,14 +17,15 @@ from hushtab.cells.tallies import CURVE, LINE, Tally
 from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.requests.amounts import LARGEST_QUANTILE_UNIT, GroupQuantiles, TallyRequest
-from hushtab.inference.algebra.agreement import agreeing
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.amounts import knots
+from hushtab.inference.amounts.groups import Groups
 from hushtab.inference.amounts.knots import Knots, Octaves
 from hushtab.inference.amounts.moments import WEIGHT, Moments
 from hushtab.inference.amounts.noise import SlotNoise
+from hushtab.inference.amounts.pooling import with_agreeing_estimates
 from hushtab.inference.amounts.quantiles import Quantiles, edges_around
-from hushtab.inference.amounts.slots import FOR_SQUARES, FOR_SUMS, Slots, cleaned
+from hushtab.inference.amounts.slots import Slots, cleaned
 from hushtab.inference.amounts.tabulated import Table, Tabulated
 from hushtab.mechanisms.amounts.shares import SETTINGS
 from hushtab.mechanisms.common.problem import Problem
@@ -116,16 +117,11 @@ class Measuring:
             tally = replace(tally, distinct=self._problem.spec.cells_of_a_unit(tabulation.by))
         noisy, noise = self._tallied(tabulation.by, tally, cost)
         weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
-        caution = FOR_SQUARES if tabulation.has_sd else FOR_SUMS
-        slots = cleaned(noisy, weight_core, value_core, noise, caution)
+        slots = cleaned(noisy, weight_core, value_core, noise)
         spec = self._problem.spec
         if not spec.rules and not spec.nestings:
             return slots
-        possible = (interior(spec, self._problem.layout_of(tabulation.by)) > 0)[:, None, None]
-        best, rows, errors = (
-            np.where(possible, own, 0) for own in (slots.best, slots.rows, slots.errors)
-        )
-        return Slots(best, rows, errors, slots.shared)
+        return slots.only_in(interior(spec, self._problem.layout_of(tabulation.by)) > 0)
 
     def _knots(
         self, tabulation: Tabulation, measure: Measure | None, most: int, outer: int = LINE
@@ -157,7 +153,7 @@ class Measuring:
             octaves = self._octaves.get(measure)
             centre = float(np.clip(0, measure.low, measure.high)) if not octaves else octaves.middle
         slots = self._slots(tabulation, weights, values, cost)
-        moments = Moments.of_slots(slots, weights, values, centre)
+        moments = Moments.of_slots(slots, weights, values, centre, cost.is_pure)
         measured = tabulation.statistics[0].measured
         return Table(tabulation.by, tabulation.where.text, measured, moments, has_sd=has_sd)
 
@@ -178,19 +174,19 @@ class Measuring:
         edges = edges_around(in_order, grid_edges)
         slots = self._slots(tabulation, weights, knots.steps(measure, edges), cost - choosing)
         adds = np.ones(1) if weights is None else weights.powers()[0]
-        cells = np.arange(len(edges))
-        by_cell = Slots(*(own.sum(axis=-1, keepdims=True) for own in vars(slots).values()))
-        sizes = Moments.of_slots(by_cell, weights, None, 0.0)
+        sizes = Moments.of_slots(slots.over_values(), weights, None, 0.0, cost.is_pure).guessed
+        stderr = np.sqrt(sizes.errors[:, WEIGHT, WEIGHT])
         quantiles = Quantiles(
             shares=np.array(shares, float),
             chosen=grid[in_order],
             pooled=grid[pooled[0]],
             edges=edges,
-            weights=adds @ slots.rows,
-            errors=adds**2 @ slots.errors,
-            typical_weight=sizes.summed(cells, len(cells), np.ones(len(cells))).typical_weight,
+            weights=adds @ slots.measured,
+            errors=np.outer(slots.variances, np.full(edges.shape[1] + 1, adds @ adds)),
+            typical_weight=Groups(sizes, sizes.best.sum(axis=0)).typical_weight,
             low=measure.low,
             high=measure.high,
+            clearness=sizes.best[:, WEIGHT] / np.where(stderr > 0, stderr, 1),
         )
         return Table(tabulation.by, tabulation.where.text, measure.name, quantiles=quantiles)
 
@@ -216,25 +212,16 @@ class Measuring:
         return knots.candidates(measure, 4 if is_fine else 3, most)
 
     def _agreeing(self, tables: list[Table]) -> list[Table]:
-        """Make the tables of each value and filter agree in the sums that they share."""
-        families: dict[tuple[str, str], dict[int, Moments]] = {}
+        """Make the estimates of each value and filter agree in the sums that they share."""
+        families: dict[tuple[str, str], list[int]] = {}
         for at, table in enumerate(tables):
             if table.moments is not None and not self._tabulations[at].counts_units:
-                families.setdefault((table.where, table.measured), {})[at] = table.moments
+                families.setdefault((table.where, table.measured), []).append(at)
         for family in families.values():
-            main = WEIGHT if tables[next(iter(family))].measured == "" else WEIGHT + 1
-            noises = [_even_noise(own.errors[:, main, main]) for own in family.values()]
-            both = [np.hstack([own.best, own.totals]) for own in family.values()]
-            both = agreeing(self._problem.domain, [tables[at].by for at in family], both, noises)
-            for (at, moments), own in zip(family.items(), both, strict=True):
-                best, totals = np.hsplit(own, 2)
-                tables[at] = replace(tables[at], moments=replace(moments, best=best, totals=totals))
+            agreed = with_agreeing_estimates(self._problem.domain, [tables[at] for at in family])
+            for at, table in zip(family, agreed, strict=True):
+                tables[at] = table
         return tables
-
-
-def _even_noise(errors: np.ndarray) -> np.ndarray:
-    """Give every cell the table's middle error, but none to a cell that must be empty."""
-    return np.where(errors > 0, np.median(errors[errors > 0]), 0)
 
 
 def _choice_tally(

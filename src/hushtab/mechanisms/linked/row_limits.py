@@ -11,7 +11,8 @@ from hushtab.cells.tallies import LINE, Scale, Tally
 from hushtab.core.budget import Budget
 from hushtab.core.curator import Curator
 from hushtab.core.requests.amounts import TallyRequest
-from hushtab.inference.amounts.slots import FOR_SUMS, cleaned
+from hushtab.inference.amounts.noise import SlotNoise
+from hushtab.inference.amounts.slots import cleaned
 from hushtab.inference.values.profiles import UnitCounts
 from hushtab.mechanisms.amounts.measuring import tallied
 from hushtab.mechanisms.amounts.shares import appetite
@@ -38,43 +39,51 @@ def size_request(view: CheckedSpec, cost: Budget) -> TallyRequest:
 
 @dataclass(frozen=True, eq=False)
 class Sizes:
-    """The units at each knot, with their squared errors. Any sum of rows is linear in them."""
+    """The units at each knot, as a best guess and as measured. A sum of rows is linear in them."""
 
     knots: np.ndarray
     units: np.ndarray
-    errors: np.ndarray
-    z: float
+    stderr: float  # of the guessed number of all units
+    noisy: np.ndarray
+    noise: SlotNoise
 
     @classmethod
     def measured(cls, curator: Curator, view: CheckedSpec, cost: Budget) -> "Sizes":
         """Measure one entity's units."""
         request = size_request(view, cost)
         noisy, noise = tallied(curator.part(UnitSizes(view), cost), request, 1)
-        slots = cleaned(noisy, slice(0, 1), slice(0, 2), noise, FOR_SUMS)
+        slots = cleaned(noisy, slice(0, 1), slice(0, 2), noise)
         assert request.tally.values is not None
-        return cls(request.tally.values.knots[0], slots.rows.ravel(), slots.errors.ravel(), noise.z)
+        knots = request.tally.values.knots[0]
+        stderr = math.sqrt(slots.best_errors.sum())
+        return cls(knots, slots.best.ravel(), stderr, noisy.ravel(), noise)
 
     def dropped(self, limit: int) -> dict[str, float]:
-        """Estimate the share of the rows that a limit drops, with a 95% interval."""
+        """Estimate the share of the rows that a limit drops, with a 95% interval.
+
+        Noise can hide one huge unit, so the high end is often far off. For the low end, units are
+        counted as having at most the rows of each knot in turn, which cuts the noise.
+        """
         beyond = np.maximum(self.knots - limit, 0)
-        lost = max(float(beyond @ self.units), 0)
-        margin = self.z * math.sqrt(beyond**2 @ self.errors)
         within = self.knots - beyond
-        kept = float(within @ self.units)
-        doubt = self.z * math.sqrt(within**2 @ self.errors)
+        caps = np.minimum(beyond, beyond[beyond > 0][:, None])
 
         def share(rows: float, others: float) -> float:
             return rows / (rows + max(others, 0)) if rows > 0 else 0.0
 
-        return {
-            "dropped": share(lost, kept),
-            "low": share(lost - margin, kept + doubt),
-            "high": share(lost + margin, kept - doubt) if kept > doubt else 1.0,
-        }
+        def least(adds: np.ndarray, chance: float) -> float:
+            margins = self.noise.reach(chance) * np.linalg.norm(adds, axis=-1)
+            return float(np.max(adds @ self.noisy - margins))
+
+        miss = 0.025 / 2  # each end rests on two totals
+        dropped = share(float(beyond @ self.units), float(within @ self.units))
+        low = share(least(caps, miss / len(caps)), -least(-within, miss))
+        high = share(-least(-beyond, miss), least(within, miss))
+        return {"dropped": dropped, "low": min(low, dropped), "high": max(high, dropped)}
 
     def for_rows(self) -> UnitCounts:
         """Give what synthetic rows need."""
-        return UnitCounts(self.knots, self.units.round(2), math.sqrt(self.errors.sum()))
+        return UnitCounts(self.knots, self.units.round(2), self.stderr)
 
     def best_limit(self, problem: Problem, least: int) -> int:
         """Choose the limit at which the dropped rows and the noise give the least squared error."""

@@ -221,10 +221,10 @@ def _rule_for_sums(part: ReleaseData, by: tuple[int, ...]) -> dict[str, Any]:
     if outcome.errors is None and outcome.calibration is not None:
         curve = [float(f"{outcome.calibration.margin_at(size):.4g}") for size in _SIZES]
         return {"adjusted": True, "sums": "model", "curve": curve}
-    if outcome.errors is None and spec.weight is None:  # the errors may all lean one way
+    if outcome.errors is None:  # the errors may all lean one way
         return keys | {"sums": "added"}
     families = np.bincount(spec.records.finest)[spec.records.finest[list(by)]]
     is_plain = (families == 1).all() and not spec.rules and not spec.invariants
-    if outcome.errors is not None and outcome.errors.treats_levels_alike and is_plain:
+    if outcome.errors.treats_levels_alike and is_plain:
         return keys | {"sums": "alike"}
     return keys

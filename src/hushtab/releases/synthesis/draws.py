@@ -44,10 +44,14 @@ def _published(part: ReleaseData, statistic: Statistic) -> Iterator[Means]:
     asked = [(own.by, own.where) for own in tables] + [((), own.where) for own in tables]
     for by, text in dict.fromkeys(asked):
         where = part.spec.reader().filter(text or None)
-        found = tabulated.interval(statistic, by, where, Reading(part.critical_value))
-        if found is not None and not np.isnan(found.estimate).all():
-            margins = (found.high - found.low) / 2
-            yield Means(by, where, found.estimate, (margins / part.critical_value) ** 2)
+        if (source := tabulated.source(statistic, by, where)) is None:
+            continue
+        groups, reading = source.summed(), Reading(part.critical_value)
+        published = groups.interval(statistic.kind, reading).estimate
+        # The rows follow the estimates, so their likely error counts, and not the interval.
+        _, low, high = getattr(groups.guessed, statistic.kind)(reading)
+        if not np.isnan(published).all():
+            yield Means(by, where, published, ((high - low) / 2 / reading.z) ** 2)
 
 
 def even_points(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
