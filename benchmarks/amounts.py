@@ -124,7 +124,7 @@ def accuracy():
         print(
             f"{name}: RMSE {', '.join(errors)}; hushtab's middle margin is "
             f"{np.median(high - low) / 2:.4g}, and covers "
-            f"{np.mean((low <= truth) & (truth <= high)):.1%}",
+            f"{np.mean((low <= truth) & (truth <= high), axis=0).min():.1%} in the worst group",
             flush=True,
         )
 

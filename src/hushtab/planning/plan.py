@@ -123,7 +123,7 @@ class Plan:
         if self._needed is not None:
             return verdict.on_targets(self._spec, self._prepared, self._needed, self._rows) + "."
         if self._has_only_statistics:
-            return "These margins are for the declared bounds; loose ones will give less."
+            return "These margins follow the declared bounds: closer bounds give smaller ones."
         said = verdict.closeness(self.rmse, self._nearest_floor, verdict.is_loose(self._problem))
         if (share := self._forecast.problem.budget.amount / self._whole.budget.amount) < 1:
             said += f"; these counts get {float(share):.0%} of the budget"

@@ -52,7 +52,7 @@ _WHY_NO_LABELS = (
     "the one person who has it. If this file's labels are a public codebook, add --codebook."
 )
 _MEASURES = """
-# These look like amounts. For sums, means and medians, give each loose public bounds, and ask a
+# These look like amounts. For sums, means and medians, give each public bounds, and ask a
 # table for statistics = ["mean(name)"].
 # [measures]
 """

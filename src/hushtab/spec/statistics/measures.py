@@ -99,7 +99,7 @@ def _require_bounds(name: str, keys: MeasureKeys) -> None:
         if not abs(bound) <= limits.AMOUNT:
             raise SpecError(
                 f'measure "{name}" has the bound {bound}, but min and max must be within '
-                f"±{limits.AMOUNT:.0e}. Loose bounds cost little."
+                f"±{limits.AMOUNT:.0e}."
             )
     if keys.min > keys.max:
         raise SpecError(f'measure "{name}" has its min above its max. Swap them.')
