@@ -80,7 +80,7 @@ def test_rare_codes_are_values_and_blanks_are_null(codes):
     }
     out = hushtab.release(spec_of(columns, tables=[{"by": ["x"]}]), codes)
     assert counts(out, "letter") == {"A": 300, "B": 200, "Rare": 40, NONE: 70}
-    assert counts(out, "known") == {"Yes": 540, "No": 70, "Other": 0}
+    assert counts(out, "known") == {"Yes": 540, "No": 70, "Rare": 0}
     assert count(out, "x <> 'A1'") == count(out, "letter NOT IN ('A')") == 240
     assert count(out, "x IS NULL") == count(out, "letter IS NULL") == 70
     assert counts(hushtab.release(out.spec, codes)) == counts(out)
@@ -126,9 +126,9 @@ def test_sql_that_levels_cannot_answer_is_refused_before_the_charge(keys, sql, c
         hushtab.release(spec, "no such file.csv")
 
 
-@pytest.mark.parametrize("keys", [{"values": ["a", "b"]}, {"discover": True}])
+@pytest.mark.parametrize("keys", [{"values": ["A", "B"]}, {"discover": True}])
 def test_a_parent_fills_its_blanks_from_its_rows_and_an_orphan_is_blank(keys):
-    people = pd.DataFrame({"id": [*range(90), *range(60)], "x": [None] * 90 + ["a"] * 60})
+    people = pd.DataFrame({"id": [*range(90), *range(60)], "x": [None] * 90 + ["A"] * 60})
     visits = pd.DataFrame({"id": range(100), "ward": "w"})
     columns = {
         "x": keys | {"entity": "people", "blank": NONE},
@@ -138,7 +138,7 @@ def test_a_parent_fills_its_blanks_from_its_rows_and_an_orphan_is_blank(keys):
     tables = [{"by": ["x"]}, {"by": ["x", "ward"]}]
     spec = spec_of(columns, {"unit": "id"}, entities=entities, tables=tables)
     out = hushtab.release(spec, {"people": people, "visits": visits})
-    assert (counts(out)["a"], counts(out)[NONE]) == (60, 30)
+    assert (counts(out)["A"], counts(out)[NONE]) == (60, 30)
     assert out.table("x", "ward")["count"].round().tolist()[-1] == 40
 
 
