@@ -27,7 +27,7 @@ from hushtab.ledger.store import Ledger
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.model import checked_spec_of
-from hushtab.workflows.access import Access, job_key, open_curator
+from hushtab.workflows.access import Access, claim_for, open_curator
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("*/*/release.json"))
@@ -101,9 +101,9 @@ def test_the_stored_spec_and_ledger(tmp_path):
         assert len(session.ask("SELECT COUNT(*) FROM data WHERE c0 = 2")) == 1
     hushtab.release(spec, people(), "optimal", ledger)
     assert hushtab.read_ledger(ledger)["spent_rho"] == pytest.approx(1.5 * books["spent_rho"])
-    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
-        hushtab.Session(spec, people()[2:], ledger).close()
-    assert len(hushtab.read_ledger(ledger)["charges"]) == 4
+    with pytest.raises(hushtab.LedgerError, match="other data"):
+        hushtab.Session(spec, people()[2:], ledger)
+    assert len(hushtab.read_ledger(ledger)["charges"]) == 3
 
 
 @pytest.fixture
@@ -181,20 +181,21 @@ def test_unfinished_statistics_of_format_1_resume(unfinished, steps):
 def test_a_charge_of_format_1_adopts_its_data_and_stays_of_format_1(unfinished):
     spec = hushtab.Spec.from_dict(UNFINISHED["releases"][1]["spec"])
     problem = Problem.of(checked_spec_of(spec))
-    claim = Claim("", job_key(spec, "gaussian", None), problem.budget)
+    claim = claim_for(problem, "", spec, "gaussian", None)
     replays = []
 
-    def interrupted(data):
+    def interrupted(data, resume=None):
         with (
             suppress(KeyboardInterrupt),
-            open_curator(problem.spec, Access(data, unfinished), claim) as curator,
+            open_curator(problem.spec, Access(data, unfinished, resume=resume), claim) as curator,
         ):
             replays.append(curator.replays_format_1)
             raise KeyboardInterrupt
 
     interrupted(people())
-    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
+    with pytest.raises(hushtab.LedgerError, match="other data"):
         interrupted(people()[2:])
+    interrupted(people()[2:], resume=False)
     interrupted(people())
     assert replays == [True, False, True]
 
@@ -260,3 +261,21 @@ def test_an_open_session_of_format_2_continues(format_2, case):
         assert session.budget_left == pytest.approx(case["budget_left"])
         assert session.ask("SELECT COUNT(*) FROM data WHERE age = 3")["count"].notna().all()
     assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"]
+
+
+@pytest.mark.filterwarnings("ignore:Resuming")
+def test_a_release_of_format_2_that_was_never_saved_is_recovered(format_2):
+    case = FORMAT_2["unsaved"]
+    spec = hushtab.Spec.from_dict(case["spec"])
+    out = hushtab.release(spec, charged_people(), ledger=format_2, resume=True)
+    np.testing.assert_allclose(out.counts("sex"), case["sex"])
+    assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"]
+
+
+@pytest.mark.filterwarnings("ignore:Resuming")
+def test_a_charge_whose_job_covers_input_resumes(tmp_path):
+    ledger = shutil.copy(STORED / "v2-more/ledger-input.sqlite", tmp_path)
+    spec = hushtab.Spec.load(STORED / "v2-more/input.toml")
+    out = hushtab.release(spec, STORED / "v2-more/people.csv", ledger=ledger)
+    assert out.counts("sex").tolist() == pytest.approx(FORMAT_2["with_input"])
+    assert [charge["status"] for charge in hushtab.read_ledger(ledger)["charges"]] == ["done"]

@@ -43,8 +43,8 @@ def counts(out):
     return out.counts("c0", "c1").tolist()
 
 
-def released(books, data=DATA):
-    return hushtab.release(SPEC, data, "gaussian", books)
+def released(books, data=DATA, resume=None):
+    return hushtab.release(SPEC, data, "gaussian", books, resume=resume)
 
 
 def interrupted(books):
@@ -65,15 +65,15 @@ def failing(failure):
 
 def test_only_the_same_data_resumes(books):
     first = interrupted(books)
-    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
-        other = released(books, simulated([4, 3], 3000))
+    before = books.read_bytes()
+    with pytest.raises(hushtab.LedgerError, match=r"nothing spent.*other data.*--no-resume"):
+        released(books, DATA[1:])
+    assert books.read_bytes() == before
+    other = released(books, simulated([4, 3], 3000), resume=False)
     assert other.counts() == pytest.approx(3000, abs=100)
     assert statuses(books) == ["unfinished", "done"]
-    with (
-        pytest.warns(hushtab.ConfidentialWarning, match="can still be continued"),
-        pytest.raises(hushtab.BudgetError),
-    ):
-        released(books, DATA[1:])
+    with pytest.raises(hushtab.BudgetError):
+        released(books, resume=False)
     assert counts(released(books, DATA[::-1])) == counts(first)
     assert statuses(books) == ["done", "done"]
 
@@ -116,7 +116,7 @@ def test_noise_drawn_while_a_rival_took_over_is_never_shown(books, monkeypatch):
     def overtaken(*arguments):
         monkeypatch.undo()
         books.with_name("books.lock-1").unlink()
-        released(books)
+        released(books).save(books.with_name("out"))
         return noisy(*arguments)
 
     monkeypatch.setattr(Draws, "noisy", overtaken)
@@ -134,15 +134,18 @@ def test_a_run_that_asks_other_questions_leaves_the_answers(books, monkeypatch):
     assert counts(released(books)) == counts(first)
 
 
-def test_two_calls_are_two_charges_and_answers_are_dropped_in_the_end(books, tmp_path):
+def test_two_calls_are_two_charges_and_answers_are_kept_until_saved(books, tmp_path):
     saved, discarded = released(books), released(books)
     assert counts(saved) != counts(discarded)
     assert (statuses(books), answers_in(books)) == (["done", "done"], 2)
     assert b"books" not in pickle.dumps(saved)
     saved.save(tmp_path / "out")
     assert answers_in(books) == 1
+    first = counts(discarded)
     del discarded
-    assert answers_in(books) == 0
+    with pytest.raises(hushtab.BudgetError, match="never saved: resume=True"):
+        released(books)
+    assert counts(released(books, resume=True)) == first
     with pytest.raises(hushtab.HushtabError, match=r"call save\(\) on it again\.$"):
         saved.save(tmp_path / "out")
     assert statuses(books) == ["done", "done"]
@@ -236,10 +239,10 @@ def test_statistics_resume_only_on_the_same_amounts(books):
         releasing.released(spec, releasing.Access(data, books), None) as contents,
     ):
         raise KeyboardInterrupt
-    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
+    with pytest.raises(hushtab.LedgerError, match="other data"):
         hushtab.release(spec, data.assign(x=data.x + 0.01), ledger=books)
     resumed = hushtab.release(spec, data, ledger=books)
     for statistic in tables[0]["statistics"]:
         first = hushtab.Release(contents).estimates(statistic, "c0")
         assert resumed.estimates(statistic, "c0").equals(first)
-    assert statuses(books) == ["done", "done"]
+    assert statuses(books) == ["done"]

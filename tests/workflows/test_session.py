@@ -61,14 +61,14 @@ def test_threads_share_a_session(books):
     assert all(answer.equals(asked[at - at % 3]) for at, answer in enumerate(asked))
 
 
-def test_other_data_gets_a_session_of_its_own(tmp_path):
+def test_other_data_gets_a_session_of_its_own_only_on_request(tmp_path):
     books, total = tmp_path / "books", "SELECT COUNT(*) FROM data"
     hushtab.create_ledger(books, rho=0.04)
     with hushtab.Session(SPEC, DATA, books) as session:
         first = session.ask(total)
-    with pytest.warns(hushtab.ConfidentialWarning, match="other data"):
-        session = hushtab.Session(SPEC, DATA[:10_000], books)
-    with session:
+    with pytest.raises(hushtab.LedgerError, match="other data"):
+        hushtab.Session(SPEC, DATA[:10_000], books)
+    with hushtab.Session(SPEC, DATA[:10_000], books, resume=False) as session:
         assert session.ask(total)["count"][0] == pytest.approx(10_000, abs=1000)
     with hushtab.Session(SPEC, DATA[::-1], books) as session:
         assert session.ask(total).equals(first)

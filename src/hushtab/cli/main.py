@@ -14,7 +14,7 @@ from hushtab.cli.options import (
     DataPaths,
     LedgerOption,
     MechanismName,
-    ReleasePath,
+    ReleasePath, Resume,
     SpecPath,
 )
 from hushtab.errors import BudgetError, HushtabError
@@ -161,6 +161,7 @@ def release(
         list[str] | None,
         typer.Option(metavar="PATH", help="An earlier release, or a PUBLIC file, to start from."),
     ] = None,
+    resume: Resume = None,
 ) -> None:
     """Publish the spec's tables, spending its budget.
 
@@ -169,7 +170,7 @@ def release(
     from hushtab.cli.releasing import release_to_folder
     from hushtab.spec.model import Spec
 
-    release_to_folder(Spec.load(spec), data, out, mechanism, strict, not yes, books, start or None)
+    release_to_folder(Spec.load(spec), data, out, mechanism, strict, not yes, books, start or None, resume)
 
 
 @app.command()

@@ -16,4 +16,11 @@ MechanismName = Annotated[
 LedgerOption = Annotated[
     Path | None, typer.Option("--ledger", metavar="FILE", help="Charge the budget to this ledger.")
 ]
+Resume = Annotated[
+    bool | None,
+    typer.Option(
+        "--resume/--no-resume",
+        help="Go on under the earlier charge even if the data has changed, or make a new charge.",
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -53,6 +53,7 @@ class Asking:
         start: Release | None,
         corrections: int,
         questions: int,
+        resume: bool | None = None,
     ) -> None:
         self.budget = new_answerer(spec, corrections, questions).budget
         self.spec = self.budget.problem.spec
@@ -61,7 +62,7 @@ class Asking:
         self._reader = self.spec.reader()
         self._was_checked = False
         terms: dict[str, Any] = {"start": start, "corrections": corrections, "questions": questions}
-        self._open = partial(Session, spec, data, ledger, _review=show_warnings, **terms)
+        self._open = partial(Session, spec, data, ledger, resume=resume, _review=show_warnings, **terms)
 
     def read(self, sql: str) -> Select:
         """Read a question, or refuse it."""

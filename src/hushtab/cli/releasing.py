@@ -41,6 +41,7 @@ def release_to_folder(
     ask: bool = False,
     ledger: Path | None = None,
     start: list[str] | None = None,
+    resume: bool | None = None,
 ) -> Publication:
     """Release into a new folder. The charge is done only once the folder is saved."""
 
@@ -56,7 +57,7 @@ def release_to_folder(
         output.warn(_START_IS_PUBLIC.format(named))
     # The folder is tried first, so a bad one costs nothing; the charge closes once it is in place.
     with ExitStack() as charge, new_folder(out) as staging:
-        access = Access(data, ledger, strict, review)
+        access = Access(data, ledger, strict, review, resume=resume)
         publication = charge.enter_context(releasing.released(spec, access, mechanism, None, start))
         folder.write(publication, staging)
     with advising(f"The release is complete, in {out}. Do not run it again."):

@@ -1,6 +1,6 @@
 """A ledger's budget and charges as plain values, and whether one more charge would fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
 
@@ -8,8 +8,6 @@ from hushtab import limits
 from hushtab.core.accounting import USUAL_DELTA, epsilon_for, rho_for
 from hushtab.core.budget import Budget
 from hushtab.errors import BudgetError
-
-_WAITING = ("unfinished", "open")
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,7 @@ class Claim:
     budget: Budget
     title: str | None = None
     stated: tuple[float, float] | None = None  # the budget as an epsilon and a delta
+    job_with_input: str | None = None  # stored charges may have a digest that covers [input] too
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,16 @@ class Charge:
     title: str | None = None
     stated_epsilon: float | None = None  # these two are for people to read; the books use rho
     stated_delta: float | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Say whether this is an unfinished release or an open session."""
+        return self.status in ("unfinished", "open")
+
+    @property
+    def is_unsaved(self) -> bool:
+        """Say whether this is a finished release whose answers are still kept."""
+        return self.status == "done" and self.owner is not None
 
 
 @dataclass(frozen=True)
@@ -91,23 +100,9 @@ class Balance:
         is_pure = all(own.epsilon for own in charges)
         return float(min(found, pure) if is_pure else found), float(delta)
 
-    def waiting(self, job: str) -> list[Charge]:
-        """List a job's unfinished releases and open sessions."""
-        return [c for c in self.charges if c.job == job and c.status in _WAITING]
-
-    def without_restarts(self) -> "Balance":
-        """Leave out each charge that would have continued an earlier one, but for changed data.
-
-        That the data changed is confidential, so only these charges may be published.
-        """
-        kept, waiting = [], set()
-        for charge in self.charges:
-            if charge.job not in waiting:
-                kept.append(charge)
-            waiting.discard(charge.job)
-            if charge.status in _WAITING:
-                waiting.add(charge.job)
-        return replace(self, charges=kept)
+    def charges_for(self, claim: Claim) -> list[Charge]:
+        """List the charges that were made for the same job, from the first."""
+        return [c for c in self.charges if c.job in (claim.job, claim.job_with_input)]
 
     def require(self, budget: Budget) -> None:
         """Raise BudgetError unless the cost fits in what remains."""

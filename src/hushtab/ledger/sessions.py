@@ -8,8 +8,8 @@ from typing import Any
 
 from hushtab.core.curator import Curator, ThresholdRun
 from hushtab.errors import LedgerError, advising
-from hushtab.ledger import journal
 from hushtab.ledger.balance import Claim
+from hushtab.ledger.resuming import charge_to_continue
 from hushtab.ledger.store import Ledger
 
 _HOW_TO_CONTINUE = (
@@ -21,18 +21,17 @@ _HOW_TO_CONTINUE = (
 class StoredSession:
     """This finds or makes a session's charge. All who have it open share its owner token."""
 
-    def __init__(self, ledger: Ledger, claim: Claim, data_sum: int) -> None:
+    def __init__(self, ledger: Ledger, claim: Claim, data_sum: int, resume: bool | None) -> None:
         self._ledger = ledger
         self._version: object = None
         with ledger.transaction():
             fingerprint = ledger.fingerprint(data_sum)
-            earlier = journal.candidates(ledger, claim.job, fingerprint)
-            if not earlier:
-                self._charge = ledger.charge(claim, fingerprint, "open")
-            elif earlier[0].owner is None:
-                self._charge = ledger.take_over(earlier[0], fingerprint)
-            else:
-                self._charge = earlier[0]
+            charge = charge_to_continue(ledger.balance(), claim, fingerprint, resume)
+            if charge is None:
+                charge = ledger.charge(claim, fingerprint, "open")
+            elif charge.owner is None:
+                charge = ledger.take_over(charge)
+            self._charge = ledger.tie(charge, claim, fingerprint)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -196,14 +196,19 @@ class Ledger:
             claim.title,
             *(claim.stated or (None, None)),
         )
-        return self.take_over(self.balance().charges[-1], fingerprint)
+        return self.take_over(self.tie(self.balance().charges[-1], claim, fingerprint))
 
-    def take_over(self, charge: Charge, fingerprint: str) -> Charge:
-        """Tie a charge to its data, and give it a new owner token, which ends any earlier one."""
+    def tie(self, charge: Charge, claim: Claim, fingerprint: str) -> Charge:
+        """Record the job and the data that a charge goes on with."""
+        sql = "UPDATE charges SET job = ?, fingerprint = ? WHERE id = ?"
+        self.run(sql, claim.job, fingerprint, charge.id)
+        return replace(charge, job=claim.job, fingerprint=fingerprint)
+
+    def take_over(self, charge: Charge) -> Charge:
+        """Give a charge a new owner token, which ends any earlier one."""
         owner = secrets.token_hex(16)
-        sql = "UPDATE charges SET fingerprint = ?, owner = ? WHERE id = ?"
-        self.run(sql, fingerprint, owner, charge.id)
-        return replace(charge, fingerprint=fingerprint, owner=owner)
+        self.run("UPDATE charges SET owner = ? WHERE id = ?", owner, charge.id)
+        return replace(charge, owner=owner)
 
     def owns(self, charge: Charge) -> bool:
         """Say whether the charge still has the owner token that it had when it was read."""

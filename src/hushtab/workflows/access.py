@@ -9,8 +9,8 @@ from typing import Any
 
 from hushtab.core.curator import AnswerLog, Curator
 from hushtab.core.noise.draws import Draws
-from hushtab.errors import DataError, advising, warn_confidentially
-from hushtab.ledger import journal
+from hushtab.errors import DataError, HushtabError, LedgerError, advising, warn_confidentially
+from hushtab.ledger import journal, resuming
 from hushtab.ledger.balance import Claim
 from hushtab.ledger.digests import digest
 from hushtab.ledger.store import Ledger
@@ -20,10 +20,12 @@ from hushtab.sources.engines.registry import opened
 from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec
+from hushtab.spec.published import public_keys
 
 LedgerPath = str | os.PathLike[str] | None
-# Makes or takes over a charge, given the sum of the data's rows. It lasts as long as the Curator.
-Charging = Callable[[Ledger, Claim, int], AbstractContextManager[AnswerLog | None]]
+# Makes or takes over a charge, given the sum of the data's rows and the choice of `resume`. It
+# lasts as long as the Curator.
+Charging = Callable[[Ledger, Claim, int, bool | None], AbstractContextManager[AnswerLog | None]]
 
 _WITHOUT_A_LEDGER = (
     "With no ledger, the noise was not kept. To get the release, run it again: that costs no "
@@ -49,6 +51,13 @@ class Access:
     strict: bool = False
     review: Callable[[ReadReport], None] = warn_of
     charging: Charging = journal.charged
+    resume: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.resume not in (None, True, False):
+            raise HushtabError(f"resume is {self.resume!r}, but it must be True, False or None.")
+        if self.resume and self.ledger is None:
+            raise LedgerError("Only a ledger keeps a run's noise. Name the one to resume from.")
 
 
 @contextmanager
@@ -59,7 +68,7 @@ def open_curator(spec: CheckedSpec, access: Access, claim: Claim) -> Iterator[Cu
         ledger = None
         if access.ledger is not None:
             ledger = charge.enter_context(closing(Ledger(access.ledger)))
-            journal.require_affordable(ledger, claim)
+            resuming.require_affordable(ledger.balance(), claim, access.resume)
         row_sum = None if ledger is None else RowSum()
         rows, report = source.enter_context(opened(spec, access.data, row_sum))
         if access.strict and report.is_lossy:
@@ -70,16 +79,19 @@ def open_curator(spec: CheckedSpec, access: Access, claim: Claim) -> Iterator[Cu
         if ledger is None or row_sum is None:
             charge.enter_context(advising(_WITHOUT_A_LEDGER))
         else:
-            log = charge.enter_context(access.charging(ledger, claim, row_sum.value))
+            log = charge.enter_context(access.charging(ledger, claim, row_sum.value, access.resume))
         yield Curator(rows, claim.budget, Draws(), log)
 
 
-def job_key(spec: Spec, *details: object) -> str:
-    """Hash what makes two runs the same job. It is public: the data has no part in it."""
-    terms = {key: own for key, own in spec.to_dict().items() if key not in ("about", "policy")}
-    return digest([json.dumps(terms), *details])
+def claim_for(problem: Problem, what: str, spec: Spec, *details: object) -> Claim:
+    """Claim a problem's budget for a job: the spec's public keys, and any `details`.
 
+    [input] only says which data is read, so a change to it is a change of data, not of job.
+    """
 
-def claim_for(problem: Problem, what: str, job: str) -> Claim:
-    """Claim a problem's budget, under its spec's title."""
-    return Claim(what, job, problem.budget, problem.spec.about.heading, problem.epsilon_and_delta)
+    def job(document: dict[str, Any]) -> str:
+        terms = {key: keys for key, keys in document.items() if key not in ("about", "policy")}
+        return digest([json.dumps(terms), *details])
+
+    title, cost = problem.spec.about.heading, problem.epsilon_and_delta
+    return Claim(what, job(public_keys(spec)), problem.budget, title, cost, job(spec.to_dict()))

@@ -8,13 +8,10 @@ from typing import Any
 
 from hushtab.core.accounting import USUAL_DELTA, epsilon_for
 from hushtab.core.budget import Budget
-from hushtab.errors import warn_confidentially
 from hushtab.ledger import store
-from hushtab.ledger.balance import Balance
 from hushtab.spec.privacy import privacy_from
 from hushtab.spec.schema import PrivacyKeys
 from hushtab.support.atomic import new_file
-from hushtab.support.words import counted
 
 
 def create_ledger(
@@ -70,29 +67,9 @@ def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def spending(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Give the whole books in epsilons, for their keeper to read."""
+    """Give every charge, and their total, in epsilons. All of it may be published."""
     with closing(store.Ledger(path)) as opened:
-        return _in_epsilons(opened.balance())
-
-
-def public_spending(path: str | os.PathLike[str], job: str) -> dict[str, Any]:
-    """Give the books as a running job may publish them. `own` is the place of its entry."""
-    with closing(store.Ledger(path)) as opened:
-        whole = opened.balance()
-    balance = whole.without_restarts()
-    if restarts := len(whole.charges) - len(balance.charges):
-        warn_confidentially(
-            [
-                f"The report's spending so far leaves out {counted(restarts, 'charge')} for work "
-                "that was begun again on other data, since that would show that the data changed.",
-                "`hushtab ledger show` has the full total.",
-            ]
-        )
-    own = max(at for at, charge in enumerate(balance.charges) if charge.job == job)
-    return _in_epsilons(balance) | {"own": own}
-
-
-def _in_epsilons(balance: Balance) -> dict[str, Any]:
+        balance = opened.balance()
     spent, delta = balance.as_epsilon(balance.charges)
     allowed = balance.epsilon or epsilon_for(balance.rho, balance.delta or USUAL_DELTA)
     return {

@@ -1,12 +1,11 @@
 """A release from start to end: check the spec, open a Curator, and run the mechanism."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from fractions import Fraction
-from functools import partial
 from typing import Any
 
 from hushtab import limits
@@ -15,6 +14,7 @@ from hushtab.core.curator import Curator
 from hushtab.inference.records import whole
 from hushtab.ledger import journal
 from hushtab.ledger.balance import Claim
+from hushtab.ledger.store import Ledger
 from hushtab.mechanisms.amounts.combined import assembled
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
@@ -28,10 +28,11 @@ from hushtab.sources.engines.registry import AlreadyRead
 from hushtab.sources.engines.rows import Rows
 from hushtab.spec.checked import JUST_THE_TOTAL
 from hushtab.spec.model import Spec, checked_spec_of, views_of
+from hushtab.spec.published import public_spec
 from hushtab.spec.schema import ReleaseKeys
 from hushtab.support import progress
-from hushtab.workflows.access import Access, LedgerPath, claim_for, job_key, open_curator
-from hushtab.workflows.ledgers import public_spending
+from hushtab.workflows.access import Access, LedgerPath, claim_for, open_curator
+from hushtab.workflows.ledgers import spending
 from hushtab.workflows.starts import starts_for
 
 
@@ -44,6 +45,7 @@ def release(
     queries: Any = None,
     strict: bool = False,
     start: Any = None,
+    resume: bool | None = None,
 ) -> Release:
     """Publish the spec's tables and queries from `data`: paths, a frame, or a database.
 
@@ -56,10 +58,15 @@ def release(
 
     `start` is an earlier Release, or a file or frame that is PUBLIC: it gets no protection. A model
     begins from it, as far as the noisy measurements bear it out.
+
+    Under a ledger, an interrupted release goes on from its stored noise, or stops if the data has
+    changed. `resume=True` goes on whatever the data, and also recovers a release that was never
+    saved. `resume=False` makes a new charge.
     """
     receipts: list[journal.Receipt] = []
-    access = Access(data, ledger, strict, charging=partial(journal.charged, keep=receipts.append))
-    with progress.shown(), released(spec, access, mechanism, queries, start) as publication:
+    access = Access(data, ledger, strict, resume=resume)
+    making = released(spec, access, mechanism, queries, start, receipts.append)
+    with progress.shown(), making as publication:
         for caveat in wording.caveats(publication):
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
         return Release(publication, *receipts)
@@ -67,11 +74,20 @@ def release(
 
 @contextmanager
 def released(
-    spec: Spec, access: Access, mechanism: str | None, matrix: Any = None, start: Any = None
+    spec: Spec,
+    access: Access,
+    mechanism: str | None,
+    matrix: Any = None,
+    start: Any = None,
+    keep: Callable[[journal.Receipt], None] | None = None,
 ) -> Iterator[Publication]:
-    """Make a release. Until the block ends well, the ledger keeps its noise, so it can resume."""
+    """Make a release. Until the block ends well, the ledger keeps its noise, so it can resume.
+
+    With `keep`, which gets a receipt, the ledger keeps the noise until the release is saved.
+    """
     starts = {} if start is None else starts_for(spec, start, access.data)
-    schedule = scheduled(spec, mechanism, matrix, access.ledger is not None, starts)
+    # Only the reader sees [input], so nothing that a mechanism makes can hold it.
+    schedule = scheduled(public_spec(spec), mechanism, matrix, access.ledger is not None, starts)
     schedule.require_targets_met()
     checked = checked_spec_of(spec)
     in_all = Problem(checked, schedule.budget)
@@ -80,10 +96,18 @@ def released(
     asked = wording.asked_for(checked, sum(problem.table_count for problem in problems))
     linear = None if matrix is None else problems[0].query_matrix.linear
     started = [[*own.levels.items(), *own.codes.values()] for own in starts.values()]
-    key = job_key(spec, schedule.name, linear, *started)
-    claim = claim_for(in_all, f"release by {schedule.name}: {asked}", key)
-    with open_curator(checked, access, claim) as curator:
-        books = None if access.ledger is None else public_spending(access.ledger, key)
+    what = f"release by {schedule.name}: {asked}"
+    claim = claim_for(in_all, what, spec, schedule.name, linear, *started)
+    books = None
+
+    @contextmanager
+    def charging(ledger: Ledger, *terms: Any) -> Iterator[journal.Journal]:
+        nonlocal books
+        with journal.charged(ledger, *terms, keep=keep) as log:
+            books = spending(ledger.path) | {"own": log.charge.id - 1}
+            yield log
+
+    with open_curator(checked, replace(access, charging=charging), claim) as curator:
         yield replace(_run(schedule, curator), spending=books)
 
 

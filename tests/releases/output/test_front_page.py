@@ -108,24 +108,28 @@ def test_the_workbook_tells_a_level_named_total_from_the_total(tmp_path):
 
 
 @pytest.mark.parametrize("earlier", ["session", "interrupted release"])
-def test_the_published_spending_does_not_show_that_the_data_changed(earlier, tmp_path):
+@pytest.mark.parametrize("resume", [True, False])
+def test_the_published_spending_is_whole_and_does_not_show_that_the_data_changed(
+    earlier, resume, tmp_path
+):
     def stop(*_):
         raise MemoryError
 
     spec, published = spec_of(COLUMNS, privacy=BUDGET), []
     for name, first in {"same": DATA, "changed": DATA[1:]}.items():
         hushtab.create_ledger(books := tmp_path / name, epsilon=5, delta=1e-9)
-        with warnings.catch_warnings(record=True) as said:
-            warnings.simplefilter("always")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             for data in (first, DATA) * (earlier == "session"):
-                hushtab.Session(spec, data, books, questions=1).close()
+                hushtab.Session(spec, data, books, questions=1, resume=resume).close()
             if earlier != "session":
                 with mock.patch.object(releasing, "_run", stop), pytest.raises(MemoryError):
                     hushtab.release(spec, first, ledger=books)
-            hushtab.release(spec, DATA, ledger=books).save(tmp_path / f"{name}-out")
+            hushtab.release(spec, DATA, ledger=books, resume=resume).save(tmp_path / f"{name}-out")
         books_shown = json.loads((tmp_path / f"{name}-out/release.json").read_text())["spending"]
         published.append(books_shown | {"entries": [x["title"] for x in books_shown["entries"]]})
-        hidden = len(hushtab.read_ledger(books)["charges"]) - len(books_shown["entries"])
-        assert hidden == sum("leaves out 1 charge" in str(x.message) for x in said)
-        assert hidden == (name == "changed")
+        held = hushtab.read_ledger(books)
+        assert books_shown["spent"] == held["spent_epsilon"]
+        assert len(books_shown["entries"]) == len(held["charges"]) == books_shown["own"] + 1
+        assert len(held["charges"]) == (earlier == "session") + (1 if resume else 2)
     assert published[0] == published[1]
