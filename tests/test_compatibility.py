@@ -10,6 +10,7 @@ import sqlite3
 import warnings
 from contextlib import closing, suppress
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from unittest.mock import ANY
 
@@ -228,7 +229,10 @@ def test_a_ledger_of_format_2_shows_the_same_books(format_2):
 @pytest.mark.parametrize("case", FORMAT_2["releases"], ids=lambda case: case["name"])
 def test_an_unfinished_release_of_format_2_resumes(format_2, steps, case):
     given = hushtab.Spec.from_dict(case["spec"]), charged_people(case["rows"])
-    out = resumed(format_2, case["charge"], steps, lambda: hushtab.release(*given, None, format_2))
+    # This charge counted dates beyond its column's bounds, so the file reads as other data.
+    resume = case["name"] == "part-periods" or None
+    run = partial(hushtab.release, *given, ledger=format_2, resume=resume)
+    out = resumed(format_2, case["charge"], steps, run)
     if "sex" in case:  # the others were stopped midway, so their later noise is new
         np.testing.assert_allclose(out.counts("sex"), case["sex"], rtol=1e-3)
 

@@ -129,9 +129,12 @@ def test_a_session_goes_on_with_other_data_and_keeps_what_it_has_spent(books):
     assert total(books, DATA[:100], resume=True) == first == total(books, DATA[:100])
     with pytest.raises(hushtab.LedgerError, match="other data"):
         total(books, DATA)
-    with hushtab.Session(SPEC, DATA[:100], books) as session:
-        assert session.ask(f"{TOTAL} WHERE c0 >= 0 AND c1 < 2")["count"][0] < 130
     assert charges(books) == 1
+
+
+def test_later_answers_come_from_the_later_data(books):
+    hushtab.Session(SPEC, DATA, books, questions=5).close()
+    assert total(books, DATA[:100], resume=True)[0] == pytest.approx(100, abs=30)
 
 
 def test_a_new_session_on_the_same_data_is_the_one_that_goes_on(books):

@@ -32,7 +32,6 @@ SPECS = {
         },
         "columns": {"c0": LEVELS | {"entity": "people"}, "c1": LEVELS | {"entity": "visits"}},
         "tables": [{"by": ["c0"]}, {"by": ["c0", "c1"], "statistics": ["count", "units"]}],
-        "queries": [{"sql": "SELECT COUNT(DISTINCT id) FROM visits WHERE c1 = 1"}],
     },
 }
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from hushtab.cli import output
-from hushtab.cli.options import AsJson, DataPaths, LedgerOption, ReleasePath, SpecPath
+from hushtab.cli.options import AsJson, DataPaths, LedgerOption, ReleasePath, Resume, SpecPath
 
 ColumnName = Annotated[
     str, typer.Option("--column", metavar="NAME", help="An ordered column, or a measure.")
@@ -66,6 +66,7 @@ def ask(
     start: Annotated[Path | None, typer.Option(metavar="RELEASE", help="Build on this.")] = None,
     corrections: Annotated[int, typer.Option(metavar="N", help="For a new session.")] = 50,
     questions: Annotated[int, typer.Option(metavar="N", help="How many you expect.")] = 10_000,
+    resume: Resume = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask questions one at a time. The first use of a spec spends its budget; later ones are free.
@@ -77,7 +78,7 @@ def ask(
     from hushtab.spec.model import Spec
 
     earlier = None if start is None else load(start)
-    asking = Asking(Spec.load(spec), data, ledger, earlier, corrections, questions)
+    asking = Asking(Spec.load(spec), data, ledger, earlier, corrections, questions, resume)
     with closing(asking):
         if not sql and sys.stdin.isatty():
             converse(asking, lambda frame, labels: _show(frame, as_json, labels))
@@ -98,6 +99,7 @@ def quantiles(
     at: Annotated[list[float] | None, typer.Option(metavar="SHARE", help="0.5 by default.")] = None,
     ledger: LedgerOption = None,
     by: Groups = None,
+    resume: Resume = None,
 ) -> None:
     """Publish a column's median or quantiles, spending the spec's budget.
 
@@ -106,7 +108,9 @@ def quantiles(
     import hushtab
 
     shares = at or [0.5]
-    found = hushtab.quantiles(hushtab.Spec.load(spec), data, column, shares, ledger, by=by or [])
+    found = hushtab.quantiles(
+        hushtab.Spec.load(spec), data, column, shares, ledger, by=by or [], resume=resume
+    )
     output.name_limit(found.attrs.get("limit"), output.warn)
     if by:
         output.grid(
@@ -124,6 +128,7 @@ def mean(
     column: ColumnName,
     ledger: LedgerOption = None,
     by: Groups = None,
+    resume: Resume = None,
 ) -> None:
     """Publish a column's mean without its far outliers, spending the spec's budget.
 
@@ -131,7 +136,9 @@ def mean(
     """
     import hushtab
 
-    found = hushtab.robust_mean(hushtab.Spec.load(spec), data, column, ledger, by=by or [])
+    found = hushtab.robust_mean(
+        hushtab.Spec.load(spec), data, column, ledger, by=by or [], resume=resume
+    )
     if by:
         _show(found, False, len(by))
         return

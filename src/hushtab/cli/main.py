@@ -14,7 +14,8 @@ from hushtab.cli.options import (
     DataPaths,
     LedgerOption,
     MechanismName,
-    ReleasePath, Resume,
+    ReleasePath,
+    Resume,
     SpecPath,
 )
 from hushtab.errors import BudgetError, HushtabError
@@ -170,7 +171,9 @@ def release(
     from hushtab.cli.releasing import release_to_folder
     from hushtab.spec.model import Spec
 
-    release_to_folder(Spec.load(spec), data, out, mechanism, strict, not yes, books, start or None, resume)
+    release_to_folder(
+        Spec.load(spec), data, out, mechanism, strict, not yes, books, start or None, resume
+    )
 
 
 @app.command()

@@ -62,7 +62,9 @@ class Asking:
         self._reader = self.spec.reader()
         self._was_checked = False
         terms: dict[str, Any] = {"start": start, "corrections": corrections, "questions": questions}
-        self._open = partial(Session, spec, data, ledger, resume=resume, _review=show_warnings, **terms)
+        self._open = partial(
+            Session, spec, data, ledger, resume=resume, _review=show_warnings, **terms
+        )
 
     def read(self, sql: str) -> Select:
         """Read a question, or refuse it."""

@@ -27,7 +27,7 @@ from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
 from hushtab.spec.sql.selects import Figure
 from hushtab.support import progress
-from hushtab.workflows.access import Access, claim_for, job_key, open_curator, warn_of
+from hushtab.workflows.access import Access, claim_for, open_curator, warn_of
 from hushtab.workflows.starts import starts_for
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ class Session:
 
     The first session with a spec charges that spec's budget to the ledger. Opening it again with
     the same spec and data continues it, at no further cost, with its first `corrections`,
-    `questions` and `start`. Threads may share a session: they take turns.
+    `questions` and `start`. Other data stops it, unless `resume=True` says to go on under the same
+    charge. `resume=False` begins and pays for a new one. Threads may share a session: they take
+    turns.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class Session:
         start: Release | None = None,
         corrections: int = 50,
         questions: int = 10_000,
+        resume: bool | None = None,
         _review: Callable[[ReadReport], None] = warn_of,
     ) -> None:
         if ledger is None:
@@ -89,8 +92,8 @@ class Session:
                 )
             fresh = Answerer(replace(problem, start=starts_for(spec, start, data)[""]), fresh.state)
         self._answerer: Answerer | format_1.Corrector = fresh
-        access = Access(data, ledger, review=_review, charging=self._joined)
-        claim = claim_for(problem, "session of questions", job_key(spec, "session"))
+        access = Access(data, ledger, review=_review, charging=self._joined, resume=resume)
+        claim = claim_for(problem, "session of questions", spec, "session")
         opening = open_curator(problem.spec, access, claim)
         with ExitStack() as stack, progress.shown():
             self._curator = stack.enter_context(opening)
@@ -100,8 +103,10 @@ class Session:
                     self._store()
             self._close = stack.pop_all().close
 
-    def _joined(self, ledger: Ledger, claim: Claim, data_sum: int) -> nullcontext[None]:
-        self._stored = StoredSession(ledger, claim, data_sum)
+    def _joined(
+        self, ledger: Ledger, claim: Claim, data_sum: int, resume: bool | None
+    ) -> nullcontext[None]:
+        self._stored = StoredSession(ledger, claim, data_sum, resume)
         return nullcontext()
 
     @contextmanager

@@ -27,7 +27,7 @@ from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulation
 from hushtab.spec.statistics.measures import column_measure
 from hushtab.spec.statistics.statistic import Filter, Statistic, quantile_share
 from hushtab.support import progress
-from hushtab.workflows.access import Access, LedgerPath, claim_for, job_key, open_curator
+from hushtab.workflows.access import Access, LedgerPath, claim_for, open_curator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +44,7 @@ def quantiles(
     ledger: LedgerPath = None,
     *,
     by: Sequence[str] | None = None,
+    resume: bool | None = None,
 ) -> Any:
     """Give the value of an ordered column or a measure at each share in `at`, as a list.
 
@@ -52,11 +53,12 @@ def quantiles(
     if not len(at) or not all(0 <= share <= 1 for share in at):
         raise SpecError(f"at is {list(at)}, but it must list shares from 0 to 1, such as [0.5].")
     asked = _Asked(spec, column, by)
+    access = Access(data, ledger, resume=resume)
     shares = [Fraction(round(share * 10**6), 10**6) for share in at]
     statistics = [Statistic("", "quantile", asked.measure, quantile_share(share)) for share in at]
     asked.require_measurable(statistics)
     strategy = asked.strategy() if by is not None and len(set(shares)) >= _MANY_QUANTILES else None
-    with progress.shown(), asked.opened(data, ledger, "quantiles", shares) as curator:
+    with progress.shown(), asked.opened(access, "quantiles", shares) as curator:
         if asked.is_plain_column and (by is None or curator.replays_format_1):
             problem = asked.problem
             levels = quantile_levels(curator, problem, asked.position, shares, problem.budget)
@@ -78,6 +80,7 @@ def robust_mean(
     ledger: LedgerPath = None,
     *,
     by: Sequence[str] | None = None,
+    resume: bool | None = None,
 ) -> Any:
     """Give the mean of a whole-number column, leaving out values far beyond its quartiles.
 
@@ -85,10 +88,11 @@ def robust_mean(
     a frame: the labels, `estimate`, `low` and `high`.
     """
     asked = _Asked(spec, column, by)
+    access = Access(data, ledger, resume=resume)
     if not asked.is_plain_column:
         statistics = [asked.problem.spec.reader().statistic(f'mean("{column}")')]
         asked.require_measurable(statistics)
-        with progress.shown(), asked.opened(data, ledger, "mean") as curator:
+        with progress.shown(), asked.opened(access, "mean") as curator:
             (interval,) = asked.measured(curator, statistics)
     else:
         problem = asked.problem
@@ -96,7 +100,7 @@ def robust_mean(
         problem.spec.table([*(by or ()), column])
         asked.require_measurable([Statistic("mean", "mean", asked.measure)])
         require_fenced_mean_fits(problem, values)
-        with progress.shown(), asked.opened(data, ledger, "robust mean") as curator:
+        with progress.shown(), asked.opened(access, "robust mean") as curator:
             interval = fenced_mean(curator, problem, asked.position, values, asked.by)
     if by is None:
         return float(interval.estimate[0])
@@ -129,12 +133,12 @@ class _Asked:
         self.is_plain_column = self._column is not None and checked.weight is None
 
     def opened(
-        self, data: Any, ledger: LedgerPath, what: str, *details: object
+        self, access: Access, what: str, *details: object
     ) -> AbstractContextManager[Curator]:
         """Open the Curator, under a charge for this statistic."""
-        key = job_key(self._stated, what, self._name, *details, *self.by)
-        claim = claim_for(self.problem, f"{what} of {self._name}", key)
-        return open_curator(self.problem.spec, Access(data, ledger), claim)
+        job = what, self._name, *details, *self.by
+        claim = claim_for(self.problem, f"{what} of {self._name}", self._stated, *job)
+        return open_curator(self.problem.spec, access, claim)
 
     def strategy(self) -> Callable[[Curator], ReleaseData] | None:
         """Give a way to measure every range of the column in each group, if there is one."""

@@ -30,8 +30,8 @@ from hushtab.releases.row_limit import limit_of
 from hushtab.releases.tidy import spreadsheet_text
 from hushtab.spec.columns import calendar
 from hushtab.spec.model import Spec, checked_spec_of, views_of
+from hushtab.spec.published import public_keys
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
-from hushtab.spec.schema import LIMIT_KEYS
 
 FORMAT_VERSION = 2
 _NOT_FINITE = ""  # a key that no spec can have
@@ -157,13 +157,7 @@ def _stored_spec(spec: Spec) -> dict[str, Any]:
         is_finite = not isinstance(value, float) or math.isfinite(value)
         return value if is_finite else {_NOT_FINITE: str(value)}
 
-    document: dict[str, Any] = {"format_version": SPEC_VERSION} | spec.to_dict()
-    if frequency := document.pop("input", {}).get("frequency"):  # typed rows need its name
-        document["input"] = {"frequency": frequency}
-    for keys in document.get("entities", {}).values():
-        for key in keys.keys() - LIMIT_KEYS:
-            del keys[key]
-    return finite(document)
+    return finite({"format_version": SPEC_VERSION} | public_keys(spec))
 
 
 def _restored_spec(value: Any) -> Any:
