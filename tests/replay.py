@@ -1,8 +1,10 @@
 """The replay test: record a release, replay its noisy answers on a neighbour, and compare."""
 
+import copy
 import dataclasses
 import tempfile
 import warnings
+from contextlib import nullcontext
 from fractions import Fraction
 from pathlib import Path
 from unittest import mock
@@ -117,6 +119,11 @@ def drawing_with(draws):
     return mock.patch("hushtab.workflows.access.Draws", return_value=draws)
 
 
+def on_disk():
+    """Have all the rows that are read in the block spill to disk."""
+    return mock.patch("hushtab.limits.MEMORY_FOR_ROWS", -1)
+
+
 def _files(spec, data, mechanism, draws):
     with (
         drawing_with(draws),
@@ -133,6 +140,10 @@ def assert_replays(spec, data, neighbour, mechanism):
     log = []
     recorded = _files(spec, data, mechanism, Recorder(log))
     assert log, "the mechanism asked for nothing"
-    replayed = _files(spec, neighbour, mechanism, Replayer(log))
-    assert not log, "the neighbour made fewer calls"
-    assert replayed == recorded, "the output differs"
+    # One more person may be the one who fills the memory, so the neighbour is held both ways.
+    for holding in (nullcontext(), on_disk()):
+        waiting = [(call, true, copy.copy(result)) for call, true, result in log]
+        with holding:
+            replayed = _files(spec, neighbour, mechanism, Replayer(waiting))
+        assert not waiting, "the neighbour made fewer calls"
+        assert replayed == recorded, "the output differs"

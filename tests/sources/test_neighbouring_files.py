@@ -12,6 +12,7 @@ import json
 import lzma
 import random
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,7 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 from helpers import engine_counts, spec_of, zipped
+from replay import on_disk
 
 from hushtab.cells.units import KEY_UNIT
 from hushtab.sources.engines.registry import opened
@@ -37,6 +39,12 @@ NOTES = ["ok", "", "Smith, John", "5'11\"", "café; tea"]
 AWKWARD_TEXT = ['"Bobby', '"Bob" Smith', "a,b;c\td|e", "x\nF,1,F,1\ny", "x\ry", "Refused", "sex"]
 AWKWARD_TEXT += ["", "=1+1", "1e999", "9" * 30, "1,5", "\u2028", "PAR1", "x" * 200]
 MARKER = b"QzQz"  # written as text, then swapped for bytes that no writer would accept
+
+
+@pytest.fixture(autouse=True, params=["in memory", "on disk"])
+def holding(request):
+    with on_disk() if request.param == "on disk" else nullcontext():
+        yield
 
 
 def people(rng, notes=NOTES):

@@ -6,7 +6,7 @@ only at the rows of one unit.
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -137,14 +137,13 @@ def _merged(rows: Coded, spec: CheckedSpec) -> Coded:
     order = np.argsort(units * np.int64(len(lacking) + 1) + lacking.sum(axis=0), kind="stable")
     units = units[order]
     merged = rows.take(order[first_rows(units, 1)])
-    cells = zip(
-        [*merged.codes, *merged.amounts], [*rows.codes, *rows.amounts], lacking, strict=True
-    )
+    codes, amounts = merged.codes.copy(), merged.amounts.copy()
+    cells = zip([*codes, *amounts], [*rows.codes, *rows.amounts], lacking, strict=True)
     for target, source, is_blank in cells:
         if is_blank.any():
             donors = first_rows(units, 1, ~is_blank[order])
             target[np.searchsorted(_units(merged), units[donors])] = source[order[donors]]
-    return merged
+    return replace(merged, codes=codes, amounts=amounts)
 
 
 def _count_blanks(rows: Coded, spec: CheckedSpec, report: ReadReport) -> None:
@@ -162,24 +161,27 @@ def _with_parent(
     place[_units(above)] = np.arange(len(above))
     place = place[units]
     report.orphans[parent] += int(np.count_nonzero(place == len(above)))
+    codes, amounts = rows.codes.copy(), rows.amounts.copy()
     for at in spec.columns_of(parent):
         blank = spec.columns[at].blank_level
-        rows.codes[at] = np.pad(above.codes[at], (0, 1), constant_values=blank)[place]
+        codes[at] = np.pad(above.codes[at], (0, 1), constant_values=blank)[place]
     for at in spec.amounts_of(parent):
-        rows.amounts[at] = np.append(above.amounts[at], np.nan)[place]
-    return rows
+        amounts[at] = np.append(above.amounts[at], np.nan)[place]
+    return replace(rows, codes=codes, amounts=amounts)
 
 
 def _usable(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:
     """Give `other` the cells with no level, derive columns, and leave out what cannot count."""
     keep = np.ones(len(rows), bool)
-    for at in np.flatnonzero(rows.codes.max(axis=1, initial=0) == spec.sizes).tolist():
-        codes = rows.codes[at]
+    with_gaps = np.flatnonzero(rows.codes.max(axis=1, initial=0) == spec.sizes).tolist()
+    codes = rows.codes.copy() if with_gaps or spec.nestings else rows.codes
+    for at in with_gaps:
         if spec.columns[at].other is None:
-            keep &= codes < spec.sizes[at]
-        np.minimum(codes, spec.sizes[at] - 1, out=codes)
+            keep &= codes[at] < spec.sizes[at]
+        np.minimum(codes[at], spec.sizes[at] - 1, out=codes[at])
     report.without_level += int(np.count_nonzero(~keep))
-    keep = _obeying(rows.codes, spec, keep, report)
+    keep = _obeying(codes, spec, keep, report)
+    rows = replace(rows, codes=codes)
     return rows.where(_obeying_by_value(rows, spec, keep, report))
 
 

@@ -16,6 +16,9 @@ class Coded:
     A code equal to its column's size means a cell with no level, and NaN a blank amount. `keys` has
     the text of each column whose levels are still to be found. A row's unit is first known by its
     entry in `ids`, and, once each unit's rows are together, by its number in `units`.
+
+    The arrays are read-only. Stored rows are visited many times, and a change would last in
+    memory but not on disk, so the number of rows would decide how each is read.
     """
 
     codes: np.ndarray
@@ -23,6 +26,17 @@ class Coded:
     ids: pa.Array | None = None
     units: np.ndarray | None = None
     keys: Mapping[str, pa.Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("codes", "amounts", "units"):
+            if (array := getattr(self, name)) is not None:
+                locked = array.view()
+                locked.flags.writeable = False
+                object.__setattr__(self, name, locked)
+
+    def __reduce__(self) -> tuple[type["Coded"], tuple[object, ...]]:
+        """Have the arrays locked again when they come back from disk or from another machine."""
+        return Coded, (self.codes, self.amounts, self.ids, self.units, self.keys)
 
     def __len__(self) -> int:
         return self.codes.shape[1]

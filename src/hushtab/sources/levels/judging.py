@@ -62,4 +62,4 @@ def _keeps(matcher: Matcher, cell: str) -> bool:
     if column.other is not None or column.tick:
         return True
     level = matcher.level(cell)
-    return level >= 0 or (column.discovers and level != BLANK)
+    return column.blank is not None if level == BLANK else level >= 0 or column.discovers
