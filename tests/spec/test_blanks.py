@@ -99,6 +99,12 @@ def test_rare_codes_are_values_without_a_level_for_blanks(codes):
         count(out, "x IS NULL")
 
 
+def test_the_rest_of_a_coarser_column_is_a_value():
+    columns = {"x": {"values": [1, 2, 3]}, "y": {"from": "x", "values": [1], "other": "Rest"}}
+    out = hushtab.release(spec_of(columns, tables=[{"by": ["x"]}]), pd.DataFrame({"x": [1, 2, 3]}))
+    assert (count(out, "y <> 1"), count(out, "y IS NULL")) == (2, 0)
+
+
 @pytest.mark.parametrize(
     ("keys", "sql", "cause"),
     [

@@ -194,7 +194,7 @@ def _without_totals(name: str, rows: pd.DataFrame, source: Source) -> Iterator[T
 
 def _numbers(column: Column) -> dict[str, int]:
     """Give the number of the level behind each way to write one."""
-    numbers = {"": column.size - 1} if column.other else {}
+    numbers = {"": column.size - 1} if column.size > len(column.values) else {}
     numbers |= {fold(as_text(value)): at for at, value in enumerate(column.values)}
     numbers |= {fold(spoken(column, at)): at for at in range(column.size)}
     return numbers | {fold(as_text(level)): at for at, level in enumerate(column.levels)}

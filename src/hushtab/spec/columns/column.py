@@ -52,6 +52,7 @@ class Column:
     blank: str | None = None
     pools_rare: bool = False  # whether `other` holds the values that were too rare to be found
     joined: frozenset[int] = frozenset()  # the levels to which several raw values are recoded
+    other_is_value: bool = False  # whether `other` stands for real values, and not for NULL
 
     @property
     def size(self) -> int:
@@ -67,11 +68,6 @@ class Column:
     def blank_level(self) -> int:
         """Give the position of `blank`, or `size` if there is none."""
         return self.size - (self.blank is not None)
-
-    @property
-    def other_is_value(self) -> bool:
-        """Say whether `other` stands for real values. If not, it is where the blanks go."""
-        return self.other is not None and (self.pools_rare or self.blank is not None)
 
     @property
     def non_null(self) -> int:
@@ -126,9 +122,20 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
         keys.format,
         tuple(keys.tick or ()),
         keys.blank,
-        (keys.discover or keys.found) and not keys.bands,
+        finds_levels(keys),
         _joined(kind, keys),
+        keys.other is not None and not holds_null_in_other(keys),
     )
+
+
+def finds_levels(keys: ColumnKeys) -> bool:
+    """Say whether a column's values are, or were, found privately."""
+    return (keys.discover or keys.found) and not keys.bands
+
+
+def holds_null_in_other(keys: ColumnKeys) -> bool:
+    """Say whether a column that is read from the data has `other` for its NULL."""
+    return keys.other is not None and keys.blank is None and not finds_levels(keys)
 
 
 def _keeps_values(keys: ColumnKeys) -> bool:

@@ -6,7 +6,13 @@ from dataclasses import replace
 from functools import cache
 
 from hushtab.errors import SpecError
-from hushtab.spec.columns.column import USUAL_OTHER, Column, column_from
+from hushtab.spec.columns.column import (
+    USUAL_OTHER,
+    Column,
+    column_from,
+    finds_levels,
+    holds_null_in_other,
+)
 from hushtab.spec.schema import ColumnKeys
 from hushtab.spec.text import as_text, fold, normal_form, prefix_of
 
@@ -30,7 +36,7 @@ def columns_from(declared: Mapping[str, ColumnKeys]) -> tuple[Column, ...]:
                 "for blanks alone. Put blank on that column."
             )
         keys = keys.model_copy(update={"blank": _blank_of([keys, *sources])})
-        if _finds_levels(source) and keys.other is None:
+        if finds_levels(source) and keys.other is None:
             keys = keys.model_copy(update={"other": source.other or USUAL_OTHER})
         has_levels = keys.values is not None or keys.recode is not None
         if keys.prefix is not None and not has_levels and (source.prefix or math.inf) > keys.prefix:
@@ -39,8 +45,12 @@ def columns_from(declared: Mapping[str, ColumnKeys]) -> tuple[Column, ...]:
             cut = {prefix_of(fold(as_text(value)), keys.prefix) for value in fine.values}
             values = sorted(map(normal_form, cut - {fold(other or ""), fold(keys.blank or "")}))
             keys = keys.model_copy(update={"values": values, "other": other, "found": True})
-        pools_rare = keys.other is not None and _finds_levels(sources[-1])
-        return replace(column_from(name, keys), pools_rare=pools_rare)
+        has_other, read = keys.other is not None, sources[-1]
+        return replace(
+            column_from(name, keys),
+            pools_rare=has_other and finds_levels(read),
+            other_is_value=has_other and not holds_null_in_other(read),
+        )
 
     return tuple(map(column, declared))
 
@@ -51,10 +61,6 @@ def _sources(name: str, declared: Mapping[str, ColumnKeys]) -> list[ColumnKeys]:
     while (origin := declared[names[-1]].origin or "") in declared and origin not in names:
         names.append(origin)
     return [declared[source] for source in names[1:]]
-
-
-def _finds_levels(keys: ColumnKeys) -> bool:
-    return (keys.discover or keys.found) and not keys.bands
 
 
 def _blank_of(chain: Sequence[ColumnKeys]) -> str | None:

@@ -94,8 +94,11 @@ class _Reader:
         mismatch: Callable[[str], None],
     ) -> None:
         self._columns = columns
-        # Rare values may share their level with blanks, so no comparison surely holds of it.
-        plain = [replace(column, pools_rare=False) for column in columns]
+        # A rule drops rows, so it takes `other` for a value only where blanks are kept apart.
+        plain = [
+            column if column.blank else replace(column, pools_rare=False, other_is_value=False)
+            for column in columns
+        ]
         self._predicates = Predicates(plain, measures, mismatch)
         self._comparisons = ComparisonReader(columns, self._predicates)
 
