@@ -1,8 +1,8 @@
 """Groups' counts, sums, means, shares and standard deviations, with intervals for any data.
 
 An interval is drawn from unbiased totals, so it owes nothing to the shape of the values. It is
-then narrowed by facts alone: no count is below zero, and clamping values from above can only
-lower a sum or a mean. Clamped totals have far less noise where a bound is loose.
+then narrowed by facts alone: no count is below zero, and ignoring the highest values can
+only lower a sum or a mean. Such trimmed totals have far less noise where a bound is loose.
 """
 
 import math
@@ -21,7 +21,7 @@ from hushtab.inference.amounts.moments import (
 from hushtab.inference.amounts.noise import SlotNoise
 
 _END_MISSES = 0.025  # the chance that one end of an interval misses
-_FOR_CAPS = 0.005  # the part of it that caps share, where an end has any
+_FOR_TRIMS = 0.005  # the part of it that trims share, where an end has any
 
 
 class Groups:
@@ -53,7 +53,7 @@ class Groups:
         estimate = getattr(self.guessed, kind)(reading).estimate
         _, low, high = getattr(self, kind)(reading)
         if (sides := self._moments.sides) is not None:
-            sides = np.abs(sides) if kind == "sd" else sides  # any clamping lowers an sd
+            sides = 0 * sides if kind == "sd" else sides  # a trim can move an sd either way
             low = np.max(self._ends(kind, reading, sides > 0, "low") or [low], axis=0)
             high = np.min(self._ends(kind, reading, sides < 0, "high") or [high], axis=0)
             low, high = np.clip([np.minimum(low, high), np.maximum(low, high)], *self._range(kind))
@@ -61,14 +61,14 @@ class Groups:
         ends[:, self._weight_error == 0] = 0 if kind in ("count", "units", "sum") else np.nan
         return Interval(*ends)
 
-    def _ends(self, kind: str, reading: Reading, caps: np.ndarray, end: str) -> list[np.ndarray]:
-        """Give one end with no cap, and under each marked one. They share its chance of missing."""
-        if not caps.any():
+    def _ends(self, kind: str, reading: Reading, trims: np.ndarray, end: str) -> list[np.ndarray]:
+        """Give one end untrimmed, and under each marked trim. They share its chance to miss."""
+        if not trims.any():
             return []
         noise = SlotNoise(1, self._moments.is_laplace, 1)
-        tries = [(self._moments, _END_MISSES - _FOR_CAPS)]
-        for cap in np.flatnonzero(caps).tolist():
-            tries.append((self._moments.capped_at(cap), _FOR_CAPS / caps.sum()))
+        tries = [(self._moments, _END_MISSES - _FOR_TRIMS)]
+        for trim in np.flatnonzero(trims).tolist():
+            tries.append((self._moments.trimmed_at(trim), _FOR_TRIMS / trims.sum()))
         ends = []
         for moments, chance in tries:
             wider = replace(reading, z=reading.z * noise.reach(chance) / noise.reach(_END_MISSES))

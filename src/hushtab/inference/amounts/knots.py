@@ -5,8 +5,7 @@ the bounds. Nothing is clamped, so a poor choice of bulk costs accuracy but hide
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -52,16 +51,6 @@ class Knots:
             firsts.append(high)
             squares.append(high**2)
         return np.array(firsts), np.array(squares)
-
-    def capped(self) -> Iterator[tuple[int, "Knots"]]:
-        """Give the same slots with the values clamped at each knot from the bulk outwards.
-
-        Each comes with its side: 1 if it is clamped from above, and -1 if from below.
-        """
-        knots = self.scale.knots
-        for at, knot in enumerate(knots[0, 1:-1], 1):
-            side, clamp = (1, np.minimum) if at > self.bulk else (-1, np.maximum)
-            yield side, replace(self, scale=replace(self.scale, knots=clamp(knots, knot)))
 
 
 def steps(measure: Measure, edges: np.ndarray) -> Knots:

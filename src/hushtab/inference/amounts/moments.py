@@ -12,8 +12,8 @@ from hushtab.inference.amounts.slots import Slots
 # less a centre, which keeps the squares exact.
 WEIGHT, FIRST, SECOND, SQUARED_WEIGHT = range(4)
 _BULK_KURTOSIS = 4.0  # a little above a normal curve's
-_CAP_GAIN = 4  # a cap is kept if it divides the noise by this much
-_MOST_CAPS = 6
+_TRIM_GAIN = 2  # a trim is kept if it divides the noise by this much
+_MOST_TRIMS = 6
 
 
 class Interval(NamedTuple):
@@ -36,11 +36,11 @@ class Reading:
 class Moments:
     """Unbiased totals[cell, total], with errors[cell, total, total] for the first three.
 
-    Those give the intervals, and `best` gives the estimates. `capped[cell, cap, total]` are the
-    unbiased totals of values that are clamped at a knot: from above if `sides[cap]` is 1, and from
-    below if it is -1. Their errors are `capped_errors[cap]` times that of the cell's weight.
+    Those give the intervals, and `best` gives the estimates. `trimmed[cell, trim, total]` ignore
+    some far slots: high ones if `sides[trim]` is 1, and low ones if it is -1. Their errors are
+    `trimmed_errors[trim]` times that of the cell's weight.
 
-    A folder of format 2 has no caps and no `best_errors`. It has `shared`, a further error of all
+    A folder of format 2 has no trims and no `best_errors`. It has `shared`, a further error of all
     cells' sum, which they share in proportion to their weight.
     """
 
@@ -54,8 +54,8 @@ class Moments:
     is_weighted: bool = False
     is_laplace: bool = False
     best_errors: np.ndarray | None = None
-    capped: np.ndarray | None = None
-    capped_errors: np.ndarray | None = None
+    trimmed: np.ndarray | None = None
+    trimmed_errors: np.ndarray | None = None
     sides: np.ndarray | None = None
     shared: np.ndarray | None = None
 
@@ -78,7 +78,7 @@ class Moments:
         totals[:, SQUARED_WEIGHT] = best_totals[:, SQUARED_WEIGHT]  # only for sampling errors
         covariance = adds[:3] @ adds[:3].T
         products = (adds[:3, None] * adds[:3]).reshape(9, -1).T
-        capped, sides = _caps(weights, values, centre)
+        trimmed, sides = _trims(adds[:3], weights, values)
         low, high = (0.0, 0.0) if values is None else values.scale.knots[0, [0, -1]].tolist()
         kurtosis = _BULK_KURTOSIS
         if values is not None:
@@ -97,8 +97,8 @@ class Moments:
             is_weighted=weights is not None,
             is_laplace=is_laplace,
             best_errors=(best_errors @ products).reshape(-1, 3, 3),
-            capped=np.tensordot(measured, capped, (1, 2)),
-            capped_errors=capped @ capped.transpose(0, 2, 1) / covariance[WEIGHT, WEIGHT],
+            trimmed=np.tensordot(measured, trimmed, (1, 2)),
+            trimmed_errors=trimmed @ trimmed.transpose(0, 2, 1) / covariance[WEIGHT, WEIGHT],
             sides=sides,
         )
 
@@ -108,12 +108,12 @@ class Moments:
         errors = self.errors if self.best_errors is None else self.best_errors
         return replace(self, totals=self.best, errors=errors)
 
-    def capped_at(self, cap: int) -> "Moments":
-        """Give one cap's totals in the place of the unbiased ones."""
-        assert self.capped is not None
-        assert self.capped_errors is not None
-        totals = np.column_stack([self.capped[:, cap], self.totals[:, SQUARED_WEIGHT]])
-        errors = self.errors[:, WEIGHT, WEIGHT, None, None] * self.capped_errors[cap]
+    def trimmed_at(self, trim: int) -> "Moments":
+        """Give one trim's totals in the place of the unbiased ones."""
+        assert self.trimmed is not None
+        assert self.trimmed_errors is not None
+        totals = np.column_stack([self.trimmed[:, trim], self.totals[:, SQUARED_WEIGHT]])
+        errors = self.errors[:, WEIGHT, WEIGHT, None, None] * self.trimmed_errors[trim]
         return replace(self, totals=totals, errors=errors)
 
     def summed(self, group_of: np.ndarray, groups: int, factors: np.ndarray) -> "Moments":
@@ -134,7 +134,7 @@ class Moments:
             totals=added(self.totals),
             errors=errors,
             best_errors=None if self.best_errors is None else added(self.best_errors, 2),
-            capped=None if self.capped is None else added(self.capped),
+            trimmed=None if self.trimmed is None else added(self.trimmed),
         )
 
 
@@ -147,23 +147,28 @@ def _adds(weights: Knots | None, values: Knots | None, centre: float) -> np.ndar
     return np.array([np.outer(*pair).ravel() for pair in pairs])
 
 
-def _caps(
-    weights: Knots | None, values: Knots | None, centre: float
+def _trims(
+    adds: np.ndarray, weights: Knots | None, values: Knots | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Choose the knots at which a cap cuts the noise. Give adds[cap, total, slot], and the sides.
+    """Choose ways to ignore far slots that cut the noise. Give adds[trim, total, slot], and sides.
 
-    With no values, it is the weights that are capped. The choice uses no measured slot.
+    A row in an ignored value slot counts as if it were at the centre. With no values, a row in an
+    ignored weight slot counts for nothing. The choice uses no measured slot.
     """
-    uncapped = _adds(weights, values, centre)[:3]
     knots, total = (weights, WEIGHT) if values is None else (values, FIRST)
     found = []
-    for side, capped in [] if knots is None else knots.capped():
-        adds = _adds(capped, None, centre) if values is None else _adds(weights, capped, centre)
-        if _CAP_GAIN * np.linalg.norm(adds[total]) < np.linalg.norm(uncapped[total]):
-            found.append((side, adds[:3]))
-    kept = np.linspace(0, len(found) - 1, min(len(found), _MOST_CAPS)).round().astype(int)
-    adds = np.array([found[at][1] for at in kept]).reshape(len(kept), *uncapped.shape)
-    return adds, np.array([found[at][0] for at in kept], float)
+    if knots is not None:
+        slot = np.arange(adds.shape[1]) % knots.scale.slots
+        ignored = [(1, slot >= first) for first in range(knots.core.stop, knots.scale.slots)]
+        ignored += [(-1, slot <= last) for last in range(knots.core.start if values else 0)]
+        for side, is_ignored in ignored:
+            trimmed = adds.copy()
+            trimmed[total:, is_ignored] = 0
+            if _TRIM_GAIN * np.linalg.norm(trimmed[total]) < np.linalg.norm(adds[total]):
+                found.append((side, trimmed))
+    kept = np.linspace(0, len(found) - 1, min(len(found), _MOST_TRIMS)).round().astype(int)
+    trimmed = np.array([found[at][1] for at in kept]).reshape(len(kept), *adds.shape)
+    return trimmed, np.array([found[at][0] for at in kept], float)
 
 
 def _far_kurtosis(totals: np.ndarray, first: np.ndarray, far: np.ndarray) -> float:
