@@ -104,7 +104,10 @@ def _of_ratio(totals: Totals, z: float, statement: Statement) -> dict[str, np.nd
     is_signed = summed is not None and summed.min() < 0
     ratio = np.where(below != 0 if is_signed else below > 0, above / below, np.nan)
     spread = covariances[0, 0] - 2 * ratio * covariances[0, 1] + ratio**2 * covariances[1, 1]
-    value, low, high = np.clip([ratio, *_fieller(totals, z)], *statement.span)
+    ends = (
+        _fieller(totals, z) if totals.margins is None else _quotients(totals.values, totals.margins)
+    )
+    value, low, high = np.clip([ratio, *ends], *statement.span)
     stderr = np.sqrt(np.maximum(spread, 0)) / np.abs(below)
     return {"count": value, "low": low, "high": high, "stderr": stderr}
 
@@ -116,6 +119,14 @@ def _stretch_to_hold(figures: dict[str, np.ndarray], statement: Statement) -> No
         figures["low"] = np.maximum(figures["low"], 0)
     for end, outer in (("low", np.minimum), ("high", np.maximum)):
         figures[end] = np.where(np.isnan(value), figures[end], outer(figures[end], value))
+
+
+def _quotients(values: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the least and the greatest ratio of two totals that are each within their margin."""
+    above, below = np.stack([values - margins, values + margins], axis=1)
+    corners = (above[:, None] / below).reshape(4, -1)
+    is_open = below[0] * below[1] <= 0
+    return np.where(is_open, -np.inf, corners.min(0)), np.where(is_open, np.inf, corners.max(0))
 
 
 def _fieller(totals: Totals, z: float) -> tuple[np.ndarray, np.ndarray]:

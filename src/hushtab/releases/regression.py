@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, cast, get_args
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import PAD
 from hushtab.errors import HushtabError, SpecError, suggestion
 from hushtab.inference.algebra.agreement import cell_levels
 from hushtab.inference.algebra.possible import interior
 from hushtab.inference.algebra.query_weights import QueryWeights
 from hushtab.inference.base import critical_value
 from hushtab.inference.measured.consistent import ResidualErrors
-from hushtab.inference.regression.design import design_of
+from hushtab.inference.regression.design import design_of, table_of
 from hushtab.inference.regression.from_model import Observed, Updated, observed_in
 from hushtab.inference.regression.solving import Evidence, fitted
 from hushtab.releases.data import ReleaseData
@@ -49,13 +48,8 @@ def regress(publication: Publication, text: str, family: str | None) -> "pd.Data
     spec = part.spec
     if not set(formula.names) <= set(spec.positions):
         raise _unsupported(formula, kind, "has no table with all of its columns")
-    table = _carriers(part, formula.names)
-    layout = part.problem.layout_of(table)
-    if layout.cells > limits.MODEL_CELLS // 10:
-        raise SpecError(
-            f"The formula's columns make a table of {layout.cells:,} cells, and the limit is "
-            f"{limits.MODEL_CELLS // 10:,}. Use fewer or coarser columns."
-        )
+    layout = table_of(part.domain, formula.names)
+    table = layout.axes_of(0)
     numbers = {name: _numbers(publication, part, name) for name in formula.names}
     known = {name: own for name, own in numbers.items() if own is not None}
     levels = cell_levels(part.domain, table)
@@ -98,12 +92,6 @@ def _family(publication: Publication, text: str, family: str | None) -> Family:
     return cast(Family, family)
 
 
-def _carriers(part: ReleaseData, names: Sequence[str]) -> _Table:
-    """Give the table that has one column of each family, from which all of these follow."""
-    carriers = part.domain.carriers(part.problem.layout_of(part.spec.table(names)))[0]
-    return tuple(part.domain.column_of[carriers[carriers != PAD]].tolist())
-
-
 def _numbers(publication: Publication, part: ReleaseData, name: str) -> np.ndarray | None:
     """Give the mean and the deviation of each level's values, for a whole-number column."""
     at = part.spec.positions[name]
@@ -140,15 +128,16 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
         variances = stderr**2
         weights = each * outcome.counts.typical_weights(layout)
         return Evidence(outcome.counts.read(layout), lambda own: own**2 @ variances, weights)
-    if outcome.errors is None:
+    errors, unbiased = outcome.errors, outcome.unbiased or outcome.counts
+    if (apart := outcome.for_regressions) is not None and apart.supports(layout)[0]:
+        errors, unbiased = apart.errors, apart
+    if errors is None:
         if outcome.measurements is None:
             raise HushtabError(
-                f"A release by `{part.mechanism}` keeps no unbiased measurements, so a model of it "
-                "could have no intervals. List the formula under [[models]], and release with "
-                "`optimal` or `adaptive`."
+                f"A release by `{part.mechanism}` keeps no unbiased counts for this formula, so it "
+                "could have no intervals. List it under [[models]], and release again."
             )
         return _of_a_model(part, formula, table)
-    errors, unbiased = outcome.errors, outcome.unbiased or outcome.counts
     axes = tuple(part.domain.columns[at] for at in table)
 
     def noise(weights: np.ndarray) -> np.ndarray:
@@ -160,7 +149,8 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
     # Leaving out a column's blanks ties it to every term.
     columns = (part.spec.columns[part.spec.positions[name]] for name in formula.names)
     blanks = [column.name for column in columns if column.size > len(column.values)]
-    needed = [_carriers(part, [*{*names, *blanks}]) for names in _needed(formula, family)]
+    used = ([*{*names, *blanks}] for names in _needed(formula, family))
+    needed = [table_of(part.domain, names).axes_of(0) for names in used]
     is_plain = isinstance(errors, ResidualErrors) and set().union(*needed) <= set(table)
     if not is_plain or not unbiased.supports(part.problem.layout_of(*needed)).all():
         raise _unsupported(formula, family, "has no table with all of its columns")
