@@ -10,7 +10,10 @@ from helpers import spec_of
 from replay import on_disk
 
 import hushtab
+from hushtab.audit.readers.people import People
+from hushtab.sources.engines.registry import opened
 from hushtab.sources.levels.coded import Coded
+from hushtab.spec.model import checked_spec_of
 
 
 @pytest.mark.parametrize("protocol", [None, 4, 5])
@@ -34,3 +37,10 @@ def test_rows_with_blanks_stay_out_once_bands_are_found(holding):
     with holding():
         counts = hushtab.release(spec, frame).counts("owns")
     assert counts == pytest.approx(frame.dropna().groupby("owns").size().to_numpy(), abs=0.5)
+
+
+def test_an_audit_repeats_lines_by_their_frequency_in_a_copy():
+    spec = checked_spec_of(spec_of([2], input={"frequency": "n"}))
+    with opened(spec, pd.DataFrame({"c0": [0, 1], "n": [1, 2]})) as (rows, _):
+        people = People.of(spec, rows)
+    assert (people.codes.tolist(), people.amounts.tolist()) == ([[0, 1, 1]], [[1, 1, 1]])

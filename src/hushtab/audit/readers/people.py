@@ -1,6 +1,6 @@
 """The people in an audit. One person, or household, may have several rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,7 +35,7 @@ class People:
         for batch in rows.batches():
             if spec.has_frequency:
                 batch = batch.take(np.arange(len(batch)).repeat(batch.amounts[-1].astype(int)))
-                batch.amounts[-1] = 1
+                batch = replace(batch, amounts=np.vstack([batch.amounts[:-1], np.ones(len(batch))]))
             own = np.arange(len(batch)) if batch.units is None else batch.units
             codes.append(batch.codes)
             amounts.append(batch.amounts)
