@@ -51,6 +51,7 @@ def test_ordinary_faults_with_mini_batches(fault, seed, trainers, torch):
     x = x[:, 20:32] if fault == "none of it" else x  # too few features to memorise much
     risk = audit.training(trainers.mini_batch(fault=fault, epochs=4), (x / 16, y), CLAIM, seed=seed)
     assert (risk.verdict == "budget refuted") == bool(fault)
+    assert risk.verdict != "inconclusive"
 
 
 def test_steps_are_no_evidence_if_noise_is_added_after_them(trainers, torch):
@@ -63,7 +64,61 @@ def test_steps_are_no_evidence_if_noise_is_added_after_them(trainers, torch):
 
     torch.manual_seed(0)
     x, y = load_digits(return_X_y=True)
-    assert audit.training(train, (x[:, 20:32] / 16, y), CLAIM, seed=0).verdict == "nothing found"
+    assert audit.training(train, (x[:, 20:32] / 16, y), CLAIM, seed=0).verdict == "inconclusive"
+
+
+def ghost_trainer(torch, noise, fault=None):
+    from opacus import PrivacyEngine
+
+    def train(x, y):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(64, 20), torch.nn.Linear(20, 10))
+        rows = torch.utils.data.TensorDataset(torch.as_tensor(x).float(), torch.as_tensor(y))
+        module, optimizer, loss, batches = PrivacyEngine().make_private(
+            module=model,
+            optimizer=torch.optim.SGD(model.parameters(), 0.1),
+            data_loader=torch.utils.data.DataLoader(rows, len(rows) // 4 + 1),
+            noise_multiplier=noise,
+            max_grad_norm=1.0,
+            grad_sample_mode="ghost",
+        )
+        if fault == "loose clipping":
+            module.max_grad_norm = 1000.0
+        for _ in range(4):
+            for inputs, labels in batches:
+                optimizer.zero_grad()
+                loss(module(inputs), labels).backward()
+                optimizer.step()
+        if fault == "a step of its own":
+            optimizer.original_optimizer.step()
+        return model
+
+    return train
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("noise", "fault", "verdict"),
+    [
+        (50, None, "nothing found"),
+        (5, None, "leak found"),  # within the claim: epsilon is about 0.85
+        (0, None, "budget refuted"),
+        (5, "loose clipping", "budget refuted"),
+        (5, "a step of its own", "inconclusive"),
+    ],
+)
+def test_ghost_clipping(noise, fault, verdict, torch):
+    x, y = load_digits(return_X_y=True)
+    risk = audit.training(ghost_trainer(torch, noise, fault), (x / 16, y), CLAIM, seed=0)
+    assert risk.verdict == verdict
+
+
+def test_training_that_cannot_be_watched_is_inconclusive():
+    from sklearn.dummy import DummyClassifier
+
+    risk = audit.training(DummyClassifier().fit, load_digits(return_X_y=True), CLAIM, seed=0)
+    assert risk.verdict == "inconclusive"
+    assert "could not join" in str(risk)
 
 
 def test_a_module_and_its_training_function(torch):

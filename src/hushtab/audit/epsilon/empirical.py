@@ -120,8 +120,12 @@ def best_of(
     budget: StatedBudget,
     confidence: float,
     rng: np.random.Generator,
+    doubt: str = "",
 ) -> Risk:
-    """Give the best bound from one run's tests. Each has its canaries' coins, and their scores."""
+    """Give the best bound from one run's tests. Each has its canaries' coins, and their scores.
+
+    `doubt` says why the tests could have missed a fault, so that they cannot bear out a budget.
+    """
     delta = _delta(budget, confidence)
     each = 1 - (1 - confidence) / (3 * len(_GUESSED_SHARES) * len(tests))  # for taking the best
     found, most = [], 0.0
@@ -145,7 +149,8 @@ def best_of(
         test="Epsilon, from one run",
         budget=budget,
         facts=facts | {"most_provable": most} | ({"evidence": name} if name else {}),
-        _powerless=_powerless(most, budget, "canaries"),
+        _doubt=doubt,
+        _powerless=_powerless(most, budget, "canaries") or ("" if budget is None else doubt),
     )
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from hushtab.audit.epsilon.empirical import best_of, epsilon_by_trials
-from hushtab.audit.epsilon.watching import GradientCanaries, InputTraces
+from hushtab.audit.epsilon.gradient_canaries import GradientCanaries
+from hushtab.audit.epsilon.input_traces import InputTraces
 from hushtab.audit.inputs import StatedBudget, imported, numbers, require_choice, require_count
 from hushtab.audit.models.outputs import Trainer, is_torch, observed, outputs_of
 from hushtab.audit.results.risk import Risk
@@ -30,8 +31,9 @@ def training(
     """Test the `budget` claimed for `train(X, y)`, which returns a classifier.
 
     "one-run" trains once, with a random half of the `canaries`. In PyTorch it also watches each
-    step, and in Opacus it adds as many gradient canaries. "poisoning" trains `trials` times with
-    one canary that clipping cannot mute (Jagielski, Ullman and Oprea), and as often without it.
+    step, and in Opacus it adds as many gradient canaries. Unless those join every step, a claim
+    that stands is "inconclusive". "poisoning" trains `trials` times with one canary that clipping
+    cannot mute (Jagielski, Ullman and Oprea), and as often without it.
     """
     require_choice("method", method, ("one-run", "poisoning"))
     trainer = _CanaryTrainer(train, data)
@@ -116,7 +118,7 @@ def _one_run(
         tests["input canaries, in each step"] = used, scores
     if gradients.scores is not None:
         tests["gradient canaries, in each step"] = gradients.included, gradients.scores
-    return best_of(tests, budget, _CONFIDENCE, rng)
+    return best_of(tests, budget, _CONFIDENCE, rng, gradients.doubt)
 
 
 def _poisoning(trainer: _CanaryTrainer, trials: int, budget: StatedBudget) -> Risk:
