@@ -223,6 +223,8 @@ def main() -> None:
         # After a charge, a smaller spec would be charged again.
         advice = output.notes(error) or "Or ask for fewer cells."
         output.fail(f"Out of memory. Free some, or use a larger machine. {advice}", 2)
+    except OSError as error:  # such as a full disk under the standard output
+        output.fail(f"{error}. {output.notes(error)}".strip(), 2)
     except SystemExit as stop:  # Typer turns Ctrl-C into this
         if advice := output.notes(stop):
             output.warn(advice)

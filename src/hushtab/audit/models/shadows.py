@@ -107,5 +107,9 @@ def _saved(folder: Path, key: str) -> dict[int, np.ndarray]:
 
 def _save(scores: np.ndarray, path: Path) -> None:
     staging = path.with_name(f".{uuid.uuid4().hex}.npy")
-    np.save(staging, scores)
-    staging.replace(path)
+    try:
+        np.save(staging, scores)
+        staging.replace(path)
+    except OSError as error:
+        staging.unlink(missing_ok=True)
+        raise HushtabError(f"Cannot write {path}: {error.strerror or error}.") from None

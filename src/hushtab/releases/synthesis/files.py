@@ -117,6 +117,8 @@ def _write_labelled(sheet: Sheet, path: Path, is_stata: bool) -> None:
     try:
         writer(rows, str(path), column_labels=titles, variable_value_labels=value_labels)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        if "Unable to write" in str(error):  # all that ReadStat says of a failed write
+            raise OSError("the disk may be full") from None
         raise HushtabError(f"The rows cannot be written in that format: {error}") from None
 
 
