@@ -71,11 +71,14 @@ def regress(
 
     fitted = load(folder).regress(formula, family)
     if as_json:
-        typer.echo(fitted.reset_index().to_json(orient="records", double_precision=15))
+        records = fitted.reset_index().assign(**fitted.attrs)
+        typer.echo(records.to_json(orient="records", double_precision=15))
         return
     rows = ([term, *(f"{x:.4g}" for x in own)] for term, *own in fitted.itertuples())
+    output.say(f"Response: {fitted.attrs['response']}")
     output.grid(["Term", "Estimate", "Low", "High"], rows)
     output.say("The 95% intervals are for the population, and hold both noise and sampling error.")
+    output.name_limit(fitted.attrs.get("limit"), output.say)
 
 
 def utility(

@@ -21,6 +21,7 @@ from hushtab.inference.regression.from_model import Observed, Updated, observed_
 from hushtab.inference.regression.solving import Evidence, fitted
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
+from hushtab.releases.row_limit import marked
 from hushtab.releases.synthesis.values import shape_of
 from hushtab.spec.columns.kinds import Bands, WholeNumbers
 from hushtab.spec.formulas.formula import Formula, formula_from
@@ -75,7 +76,9 @@ def regress(publication: Publication, text: str, family: str | None) -> "pd.Data
         "low": np.where(is_open, -np.inf, fit.estimates - margins),
         "high": np.where(is_open, np.inf, fit.estimates + margins),
     }
-    return pd.DataFrame(figures, pd.Index(design.names, name="term"))
+    frame = pd.DataFrame(figures, pd.Index(design.names, name="term"))
+    frame.attrs["response"] = frame.columns.name = design.modelled
+    return marked(frame, spec)
 
 
 def _family(publication: Publication, text: str, family: str | None) -> Family:

@@ -11,6 +11,7 @@ from hushtab import limits
 from hushtab.cells.layout import PAD, Layout, padded
 from hushtab.errors import SpecError
 from hushtab.inference.algebra.domain import Domain
+from hushtab.inference.regression.response import response_of
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.formulas.expressions import Expression
@@ -31,6 +32,7 @@ class Design:
     matrix: np.ndarray
     response: np.ndarray
     cells: np.ndarray
+    modelled: str  # what the response is, such as "died = 1"
 
 
 def table_of(domain: Domain, names: Sequence[str]) -> Layout:
@@ -80,8 +82,11 @@ def design_of(
         for term in formula.terms
     ]
     matrix = formulaic.Formula(terms).get_model_matrix(pd.DataFrame(factors), context={})
-    response = _response(formula.response, factors[formula.response], family)
-    return Design(list(matrix.columns), matrix.to_numpy(float), response, cells)
+    text, factor = formula.response, formula.factors[formula.response]
+    name = factor.names[0] if factor.is_a_name else ""
+    source = reader.columns.get(name), codes.get(name)
+    response, modelled = response_of(text, factors[text], family, *source)
+    return Design(list(matrix.columns), matrix.to_numpy(float), response, cells, modelled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,20 +137,3 @@ def _require_few_terms(formula: Formula, factors: Mapping[str, Any], cells: int)
             f"{limits.MODEL_TERMS:,} terms, and {limits.MODEL_CELLS:,} for the two multiplied. Use "
             "fewer or coarser columns."
         )
-
-
-def _response(text: str, values: Any, family: Family) -> np.ndarray:
-    """Give the response as numbers. Of two categories, the second is 1."""
-    categories = getattr(values, "categories", None)
-    if categories is not None and len(categories) != 2:
-        raise SpecError(
-            f'The response "{text}" has {len(categories):,} categories, and needs two, or numbers. '
-            f"Compare it with one level, as in I({text} == {categories[0]!r})."
-        )
-    response = np.asarray(values if categories is None else values.codes, float)
-    if family == "binomial" and len(np.unique(response)) != 2:
-        raise SpecError(
-            f'For "binomial", the response "{text}" must have just two values. Compare it with a '
-            f"number, as in I({text} > 1)."
-        )
-    return (response == response.max()).astype(float) if family == "binomial" else response
