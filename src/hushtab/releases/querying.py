@@ -18,6 +18,7 @@ from hushtab.releases import estimates, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.figures import frame, kept_rows, of_totals
 from hushtab.releases.publication import Publication
+from hushtab.releases.row_limit import limit_of
 from hushtab.spec.sql.selects import Figure, Select
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.statistic import Filter, Statistic
@@ -86,7 +87,8 @@ def listed_answers(contents: ReleaseData, arranged: bool = True) -> "pd.DataFram
         groups += [""] * rest
     shared = [key for key in (parts or [{}])[0] if all(key in part for part in parts)]
     numbers = {key: np.concatenate([part[key] for part in parts]) for key in shared}
-    return pd.DataFrame({"query": names, "group": groups, **numbers})
+    answers = pd.DataFrame({"query": names, "group": groups, **numbers})
+    return answers.assign(limit=limit) if (limit := limit_of(spec)) else answers
 
 
 def _selected(

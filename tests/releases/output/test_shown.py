@@ -90,11 +90,14 @@ def test_claims_are_made_of_the_counts_that_bear_them_out(tmp_path):
 def test_a_limit_on_rows_goes_wherever_a_figure_does(tmp_path, capsys):
     limit = "rows, at most 2 a patient"
     privacy = {"rho": 1, "unit": "patient_id", "max_rows": 2}
-    out, page = saved(tmp_path, privacy=privacy, **COSTS)
+    out, page = saved(tmp_path, privacy=privacy, queries=[{"sql": BY_WARD}], **COSTS)
+    assert set(pd.read_csv(tmp_path / "tables" / "queries.csv")["limit"]) == {limit}
     assert all(limit in line for line, _ in margins_in(page))
     explorer = (tmp_path / "explore.html").read_text(encoding="utf-8")
     index = json.loads(re.search(r'id="index">(.*?)</script>', explorer)[1])
-    assert all(limit in one["title"] for one in index["sets"])
+    for one in index["sets"]:
+        labels = index["columns"][one["columns"][0]]["labels"]
+        assert all(limit in one["title"] + label for label in labels)
     sheets = openpyxl.load_workbook(tmp_path / "tables.xlsx").worksheets[1:]
     assert all(limit in sheet["A1"].value for sheet in sheets)
     manifest = json.loads((tmp_path / "release.json").read_text(encoding="utf-8"))
