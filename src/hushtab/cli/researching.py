@@ -70,15 +70,15 @@ def regress(
     from hushtab.releases.release import load
 
     fitted = load(folder).regress(formula, family)
+    show = output.warn if as_json else output.say
+    show(f"Response: {fitted.attrs['response']}")
+    output.name_limit(fitted.attrs.get("limit"), show)
     if as_json:
-        records = fitted.reset_index().assign(**fitted.attrs)
-        typer.echo(records.to_json(orient="records", double_precision=15))
+        typer.echo(fitted.reset_index().to_json(orient="records", double_precision=15))
         return
     rows = ([term, *(f"{x:.4g}" for x in own)] for term, *own in fitted.itertuples())
-    output.say(f"Response: {fitted.attrs['response']}")
     output.grid(["Term", "Estimate", "Low", "High"], rows)
     output.say("The 95% intervals are for the population, and hold both noise and sampling error.")
-    output.name_limit(fitted.attrs.get("limit"), output.say)
 
 
 def utility(

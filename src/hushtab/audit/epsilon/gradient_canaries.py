@@ -95,7 +95,9 @@ class GradientCanaries:
         """Ask the module how it would clip a canary, as it only ever sees a gradient's norm."""
         factors = factors_of()
         norm = _LOUDNESS * float(module.max_grad_norm)
-        with mock.patch.object(module, "get_norm_sample", lambda: factors.new_full((1,), norm)):
+        with mock.patch.object(
+            module, "get_norm_sample", return_value=factors.new_full((1,), norm)
+        ):
             clipped = norm * float(factors_of().flatten()[0])
         self._ghost = _GhostClipping(module.trainable_parameters, len(factors), clipped)
         return factors
