@@ -232,6 +232,7 @@ def test_a_random_spec_that_is_planned_gets_all_its_figures(seed, tmp_path):
     [
         ("areas ring whole", "gaussian"),
         ("areas ring weights", "auto"),
+        ("areas ring query", "projection"),
         ("model pure query", "mwem"),
         ("entities mean query", "auto"),
     ],

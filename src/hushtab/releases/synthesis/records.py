@@ -44,8 +44,15 @@ def records_of(
 
 def _zeros(contents: ReleaseData, tables: Layout, counts: np.ndarray) -> np.ndarray:
     """Mark likely structural zeros. A model's noise is taken as that of measuring every table."""
-    if (errors := contents.outcome.errors) is not None:
-        return likely_zeros(tables, counts, errors.variances(tables), 0)
+    outcome = contents.outcome
+    if outcome.errors is not None:
+        # A table that closes a ring may come from a fit, with no measurement to show it empty.
+        measured = np.flatnonzero((outcome.unbiased or outcome.counts).supports(tables))
+        known = tables.with_tables(tables.tables[measured])
+        cells = tables.cells_of(measured)
+        marks = np.zeros(tables.cells, bool)
+        marks[cells] = likely_zeros(known, counts[cells], outcome.errors.variances(known), 0)
+        return marks
     pairs = int(np.count_nonzero((tables.tables != PAD).sum(axis=1) == 2))
     return likely_zeros(
         tables, counts, None, contents.problem.unit_noise * max(pairs, _FEWEST_TABLES)
