@@ -11,6 +11,7 @@ import io
 import json
 import lzma
 import random
+import zipfile
 from collections import Counter
 from contextlib import nullcontext
 from functools import partial
@@ -207,6 +208,18 @@ def test_json_lines(name, compress, tmp_path):
             assert_others_unmoved(tmp_path / name, others, 1)
 
 
+@pytest.mark.parametrize("key", ["note", "sex"])
+@pytest.mark.parametrize("brackets", ["[]", ('{"a]":', "}")])
+def test_a_deep_value_in_a_json_array(key, brackets, tmp_path):
+    rng = random.Random(0)
+    others = people(rng, ["[[", '\\"]}'])
+    items = [json.dumps(dict(zip(NAMES, row, strict=True))) for row in others]
+    deep = f'{{"{key}": {brackets[0] * 50_000}1{brackets[1] * 50_000}}}'
+    for records in inserted(rng, items, [deep]):
+        (tmp_path / "d.json").write_text(f"[{','.join(records)}]")
+        assert_others_unmoved(tmp_path / "d.json", others, 1)
+
+
 def test_the_only_person_with_a_json_key(tmp_path):
     path = tmp_path / "d.jsonl"
     found = []
@@ -296,6 +309,25 @@ def test_awkward_cells_in_a_workbook(options, tmp_path):
         others = people(rng)
         write_workbook(rng.choice(list(inserted(rng, others, [row]))), path)
         assert_others_unmoved(path, others, 1, **options)
+
+
+@pytest.mark.parametrize(
+    "odd", [b"&#55357;", b"&#xDE00;&#xD83D;", b"&#0;", b"&#x110000;", b"\xed\xa0\xbd", b"_xD83D_"]
+)
+def test_an_impossible_character_in_a_workbook(odd, tmp_path):
+    others = people(random.Random(0))
+    write_workbook([[MARKER.decode()] * 4, *others], plain := io.BytesIO())
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(tmp_path / "d.xlsx", "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(MARKER, odd))
+    assert_others_unmoved(tmp_path / "d.xlsx", others, 1, unit=True)
+
+
+def test_long_ids_in_an_spss_file_cost_only_their_rows(tmp_path):
+    others = [[float(at), *row[1:]] for at, row in enumerate(people(random.Random(0)))]
+    odd = [[own, "F", "1", ""] for own in (1e16, 1e300, np.nan)]
+    WRITERS["d.sav"]([*odd, *others], tmp_path / "d.sav")
+    assert_others_unmoved(tmp_path / "d.sav", others, 0, unit=True)
 
 
 @pytest.mark.parametrize("serial", [-1e15, -7e5, -1, 3e6, 1e9, 1e15, 1e300])

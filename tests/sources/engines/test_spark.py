@@ -122,7 +122,16 @@ def test_no_rows_and_a_missing_column(spark):
 
 def test_float_ids_too_long_to_be_exact_are_refused(spark):
     with pytest.raises(hushtab.DataError, match="too long for a float"):
-        engine_counts(PEOPLE, spark.sql("SELECT 0 AS c0, 0 AS c1, 1e17 AS id"), ())
+        engine_counts(PEOPLE, spark.sql("SELECT 0 AS c0, 0 AS c1, 1e17 AS id FROM range(2)"), ())
+
+
+def test_rows_marked_total_are_not_people(spark):
+    frame = spark.createDataFrame([(0, "A", 1), (0, "Total", 1)], ["c0", "ward", "n"])
+    with pytest.raises(hushtab.DataError, match="totals = true"):
+        engine_counts(spec_of([2]), frame, ())
+    (count,), reading = engine_counts(spec_of([2], input={"totals": True}), frame, ())
+    assert (count, reading.left_out) == (1, 1)
+    assert "Total, left out" in reading.warnings()[0]
 
 
 def test_both_engines_give_the_same_statistics(spark, tmp_path):

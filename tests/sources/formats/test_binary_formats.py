@@ -222,9 +222,12 @@ def test_float_ids_warn_and_are_refused_once_inexact(dtype, limit, form, tmp_pat
     with pytest.warns(hushtab.ConfidentialWarning, match="unit id is a float"):
         hushtab.release(PEOPLE, saved([limit - 2, limit - 1]), strict=True)
     assert hushtab.check(PEOPLE, saved([limit - 2, limit - 1, None]))["rows"] == 2
+    assert hushtab.check(PEOPLE, saved([1, limit]))["rows"] == 1
     with pytest.raises(DataError, match="too long for a float") as refusal:
-        hushtab.release(PEOPLE, saved([1, limit]))
+        hushtab.release(PEOPLE, saved([1, limit, limit + 2]))
     assert str(limit) not in str(refusal.value)
+    with pytest.raises(DataError, match="too long for a float"):  # the blank may have made floats
+        hushtab.release(PEOPLE, saved([1, 2, 3, limit, None]))
 
 
 def test_a_lone_inexact_id_among_cells_of_any_type_is_only_left_out():

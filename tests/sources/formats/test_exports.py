@@ -211,10 +211,10 @@ def test_a_total_row_outside_a_table(indent, suffix, tmp_path):
     assert counts_read(DAYS, path) == {"days": {"20": 1, "30": 1}}
     assert "a total depends on everyone" in warnings_of(DAYS, path)
     by_id = spec_of(DAYS, privacy={"rho": 1, "unit": "staff", "max_rows": 1})
-    with pytest.warns(UserWarning, match="unit id"):
+    with pytest.warns(UserWarning, match="marked Total"):
         assert hushtab.check(by_id, path)["columns"]["days"]["50"] == 0
     staff = spec_of({"staff": {"values": ["E1", "E2"], "other": "?"}})
-    with pytest.raises(hushtab.DataError, match="row of totals"):
+    with pytest.raises(hushtab.DataError, match="marked Total"):
         hushtab.release(staff, path, strict=True)
 
 

@@ -12,6 +12,7 @@ from hushtab.sources.formats.batch import Batch, fields_of
 from hushtab.sources.levels.coder import Coder
 from hushtab.sources.levels.judging import SpecJudge
 from hushtab.sources.levels.report import ReadReport
+from hushtab.sources.levels.total_rows import without_totals
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.schema import InputKeys
 
@@ -38,7 +39,9 @@ class Input:
         """Code each batch for each entity. The last one is told of the file's own faults."""
         is_wide = len(self.views) > 1
         coders = {view.entity: Coder(view, reports[view.entity], is_wide) for view in self.views}
-        for batch in batches:
+        judge = self.judge
+        for read in batches:
+            batch = without_totals(read, judge, self.options.totals)
             quiet = replace(batch, short_rows=0, findings=(), undecodable=0)
             for entity, coder in coders.items():
                 yield entity, coder.encode(batch if entity == self.views[-1].entity else quiet)

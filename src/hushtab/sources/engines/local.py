@@ -21,6 +21,7 @@ from hushtab.sources.formats.batch import Batch, NeedsCareError
 from hushtab.sources.levels.coded import Coded
 from hushtab.sources.levels.coder import blank_report
 from hushtab.sources.levels.report import ReadReport
+from hushtab.sources.levels.total_rows import refuse_doubtful_totals
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 
@@ -68,6 +69,7 @@ def _load(
         else:
             bundles = _bundles(pieces, shelf)
         holdings = Holdings(spec, (Passing if spec.is_settled else Shelved)(shelf, bundles))
+    refuse_doubtful_totals(report)
     holdings.add_losses(report.by_entity)
     return holdings.rows(spec.views[-1]), report
 

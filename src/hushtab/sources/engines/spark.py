@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,12 +26,14 @@ from hushtab.sources.engines.rows import Holdings, Rows
 from hushtab.sources.formats.batch import Batch, locate
 from hushtab.sources.levels.coder import blank_report
 from hushtab.sources.levels.report import ReadReport
+from hushtab.sources.levels.total_rows import refuse_doubtful_totals
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress, workers
 
 Batches = Iterator[pa.RecordBatch]
 
 _SCHEMA = "bucket long, item binary"
+_TEXT_TYPES = ("string", "char", "varchar")
 _REPORT = -1  # the bucket of an item that says how a partition was read
 _BUCKETS = (16, 4096)  # the fewest and the most; between those, two for each file that is read
 _TASKS_AT_ONCE = 128  # each a few megabytes, which pass through the driver
@@ -91,11 +93,11 @@ def opened(
 ) -> Iterator[tuple[Rows, ReadReport]]:
     """Code the frames on the executors, and give the rows with a report of how they were read."""
     inputs = inputs_of(spec, data)
-    frames = [_fields(own) for own in inputs]
+    frames, names = zip(*map(_fields, inputs), strict=True)
     buckets = int(np.clip(2 * sum(len(frame.inputFiles()) for frame in frames), *_BUCKETS))
     parts = (
-        frame.mapInArrow(partial(_encode, spec, replace(own, data=None), buckets), _SCHEMA)
-        for own, frame in zip(inputs, frames, strict=True)
+        frame.mapInArrow(partial(_encode, spec, replace(own, data=None), titles, buckets), _SCHEMA)
+        for own, frame, titles in zip(inputs, frames, names, strict=True)
     )
     coded = reduce(lambda first, second: first.union(second), parts).persist()  # read just once
     report = blank_report(spec)
@@ -109,6 +111,7 @@ def opened(
                     report.by_entity[entity].add(own)
                 if row_sum is not None:
                     row_sum.add_sum(own_sum)
+            refuse_doubtful_totals(report)
             bundles = coded.where(f"bucket <> {_REPORT}")
             if spec.privacy.unit is not None:
                 in_order = bundles.repartition(buckets, "bucket").sortWithinPartitions("bucket")
@@ -128,7 +131,14 @@ def _spread_out(session: Any, work: Callable[[Any], Any], tasks: Iterable[Any]) 
         yield from _items(iter(results.sort_by("bucket").to_batches()))
 
 
-def _fields(own: Input) -> Any:
+class _Names(NamedTuple):
+    """A frame's header, and the text columns that follow the fields, to be searched for totals."""
+
+    header: list[str]
+    unread: list[str]
+
+
+def _fields(own: Input) -> tuple[Any, _Names]:
     """Choose the columns that are read, by position, since Spark is particular about names."""
     if not accepts(own.data):
         raise DataError("If one entity is a Spark frame, all must be. Use spark.createDataFrame.")
@@ -139,7 +149,10 @@ def _fields(own: Input) -> Any:
         raise DataError("A streaming Spark frame has no final counts. Pass a batch frame.")
     positions = locate(own.fields, frame.columns, "The Spark frame")
     by_position = frame.toDF(*(f"c{at}" for at in range(len(frame.columns))))
-    return by_position.selectExpr(*(f"c{at} AS f{n}" for n, at in enumerate(positions)))
+    texts = [at for at, (_, kind) in enumerate(frame.dtypes) if kind.startswith(_TEXT_TYPES)]
+    others = [at for at in texts if at not in positions and own.options.totals is not False]
+    chosen = by_position.selectExpr(*(f"c{at} AS f{n}" for n, at in enumerate(positions + others)))
+    return chosen, _Names(frame.columns, [frame.columns[at] for at in others])
 
 
 def _row(item: Any, bucket: int = 0) -> pa.RecordBatch:
@@ -156,10 +169,20 @@ def _items(batches: Batches) -> Iterator[Any]:
     return map(itemgetter(1), _numbered(batches))
 
 
-def _encode(spec: CheckedSpec, own: Input, buckets: int, batches: Batches) -> Batches:
+def _encode(
+    spec: CheckedSpec, own: Input, names: _Names, buckets: int, batches: Batches
+) -> Batches:
     reports = blank_report(spec).by_entity
     row_sum = RowSum()
-    cells = (Batch(dict(zip(own.fields, batch.columns, strict=True))) for batch in batches)
+    fields = own.fields
+    cells = (
+        Batch(
+            dict(zip(fields, batch.columns, strict=False)),
+            header=names.header,
+            unread=list(zip(names.unread, batch.columns[len(fields) :], strict=True)),
+        )
+        for batch in batches
+    )
     for entity, coded in map(row_sum.add, grouping.gathered(own.coded(cells, reports))):
         if coded.ids is None:
             yield _row({entity: coded})

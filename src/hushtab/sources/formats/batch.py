@@ -43,7 +43,8 @@ class Missing(NamedTuple):
 class Batch:
     """Some rows, by field. `decimal` is the mark that the format suggests.
 
-    `as_dates` says what a field's numbers mean, if the spec reads it as dates.
+    `as_dates` says what a field's numbers mean, if the spec reads it as dates. `unread` has the
+    other columns that may mark a row as a total, and `header` starts with the first columns' names.
     """
 
     cells: Mapping[str, Cells]
@@ -54,6 +55,10 @@ class Batch:
     undecodable: int = 0  # cells that were blanked because their bytes are not text
     missing: Mapping[str, Missing] = field(default_factory=dict)
     as_dates: Mapping[str, DateReader] = field(default_factory=dict)
+    header: Sequence[str] = ()
+    unread: Sequence[tuple[str, Cells]] = ()
+    may_hold_totals: bool = True  # unless the reader has already seen that no cell is marked
+    floats_by_format: bool = False  # the format has no whole numbers, whatever the rows hold
 
 
 class RowJudge(Protocol):

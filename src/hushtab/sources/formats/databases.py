@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import import_module
+from itertools import compress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
@@ -19,6 +20,7 @@ import pyarrow as pa
 
 from hushtab.errors import DataError, suggestion
 from hushtab.sources.formats.batch import Batch, Cells, batch_rows, locate
+from hushtab.sources.formats.total_marks import holds_text
 from hushtab.spec.schema import InputKeys
 from hushtab.support import database
 
@@ -57,6 +59,10 @@ class Database(ABC):
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
         """Stream these columns of a table or subquery."""
 
+    @abstractmethod
+    def _may_mark_totals(self, source: str, names: list[str]) -> list[str]:
+        """Choose, among columns that are not read, those in which a cell could say Total."""
+
     def _quoted(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
@@ -73,13 +79,20 @@ class Database(ABC):
             header = self._header(f"SELECT * FROM {source} WHERE 1 = 0")
         where = f"{self.name}, " + ("its `sql`" if options.sql else f"table {source}")
         names = [header[at] for at in locate(fields, header, where)]
-        return where, self._batches(source, dict(zip(fields, names, strict=True)))
+        unread = [own for own in header if own and own not in names and header.count(own) == 1]
+        unread = [] if options.totals is False else unread
+        return where, self._batches(source, header, dict(zip(fields, names, strict=True)), unread)
 
-    def _batches(self, source: str, names: dict[str, str]) -> Iterator[Batch]:
-        distinct = list(dict.fromkeys(names.values()))
+    def _batches(
+        self, source: str, header: list[str], names: dict[str, str], unread: list[str]
+    ) -> Iterator[Batch]:
         with self._faults("Cannot finish reading", _MAY_QUOTE_DATA):
-            for columns in self._columns(source, distinct):
-                yield Batch({field: columns[distinct.index(name)] for field, name in names.items()})
+            others = self._may_mark_totals(source, unread) if unread else []
+            chosen = [*dict.fromkeys(names.values()), *others]
+            for columns in self._columns(source, chosen):
+                named = dict(zip(chosen, columns, strict=True))
+                cells = {field: named[name] for field, name in names.items()}
+                yield Batch(cells, header=header, unread=[(name, named[name]) for name in others])
 
     def _table(self, wanted: str | None) -> Sequence[str]:
         tables = self._tables()
@@ -127,6 +140,12 @@ class _Sqlite(Database):
     def _header(self, query: str) -> list[str]:
         return [column[0] for column in self._connection.execute(query).description or ()]
 
+    def _may_mark_totals(self, source: str, names: list[str]) -> list[str]:
+        """Any column may hold text, and SQLite searches them sooner than it hands them over."""
+        cells = ", ".join(f"{self._quoted(name)} LIKE '%total%'" for name in names)
+        found = self._connection.execute(f"SELECT 1 FROM {source} WHERE 1 IN ({cells}) LIMIT 1")
+        return names if found.fetchall() else []
+
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
         self._connection.text_factory = bytes  # so that no odd byte can stop the run
         return _fetched(self._connection.execute(self._select(source, names)), len(names))
@@ -152,6 +171,11 @@ class _DuckDb(Database):
 
     def _header(self, query: str) -> list[str]:
         return [column[0] for column in self._connection.execute(query).description or ()]
+
+    def _may_mark_totals(self, source: str, names: list[str]) -> list[str]:
+        kinds = self._connection.sql(self._select(source, names)).types
+        texts = [str(kind) == "VARCHAR" or str(kind).startswith("ENUM") for kind in kinds]
+        return list(compress(names, texts))
 
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
         result: Any = self._connection.sql(self._select(source, names))
@@ -183,6 +207,9 @@ class _Postgres(Database):
     def _header(self, query: str) -> list[str]:
         self._schema = self._result(query).schema
         return self._schema.names
+
+    def _may_mark_totals(self, source: str, names: list[str]) -> list[str]:
+        return [name for name in names if holds_text(self._schema.field(name).type)]
 
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
         def column(name: str) -> str:
@@ -237,6 +264,14 @@ class _Alchemy(Database):
     def _header(self, query: str) -> list[str]:
         with self._run(query) as result:
             return list(result.keys())
+
+    def _may_mark_totals(self, source: str, names: list[str]) -> list[str]:
+        """Leave out what the driver says is not text. It may fail on one odd date."""
+        with self._run(f"{self._select(source, names)} WHERE 1 = 0") as result:
+            kinds = [column[1] for column in result.cursor.description]
+        driver = self._connection.dialect.loaded_dbapi
+        others = [getattr(driver, own) for own in ("NUMBER", "DATETIME") if hasattr(driver, own)]
+        return list(compress(names, [kind is None or kind not in others for kind in kinds]))
 
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
         return _fetched(self._run(self._select(source, names)), len(names))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from hushtab.errors import DataError
 from hushtab.sources.formats.batch import Batch, Cells, batch_rows, locate
+from hushtab.sources.formats.total_marks import holds_text
 
 
 def read(frame: Any, fields: list[str]) -> tuple[str, Iterator[Batch]]:
@@ -36,10 +37,35 @@ def _from_pandas(frame: Any, fields: list[str]) -> Iterator[Batch]:
         else frame.index.get_level_values(indexes[at - len(columns)]).to_series()
         for at in positions
     ]
-    step = batch_rows(len(fields))
+    levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
+    read = {(columns + indexes)[at] for at in positions}
+    others = [own.to_series() for own in levels if own.dtype.kind in "OU" and own.name not in read]
+    others += [
+        frame.iloc[:, at]
+        for at, kind in enumerate(frame.dtypes)
+        if kind.kind in "OU" and at not in positions
+    ]
+    header = [_title(name) for name in [*frame.index.names, *columns]]
+    step = batch_rows(len(fields) + len(others))
     for start in range(0, len(frame), step):
         cells = [_pandas_cells(column.iloc[start : start + step]) for column in series]
-        yield Batch(dict(zip(fields, cells, strict=True)))
+        unread = [
+            (_title(own.name), _unread_cells(own.iloc[start : start + step])) for own in others
+        ]
+        yield Batch(dict(zip(fields, cells, strict=True)), header=header, unread=unread)
+
+
+def _unread_cells(series: Any) -> Cells:
+    """Give cells that are only searched. A categorical's are not spelt out row by row."""
+    if series.dtype != "category" or len(series.cat.categories) > len(series):
+        return _pandas_cells(series)
+    names = [str(own).encode(errors="replace") for own in series.cat.categories]
+    codes = series.cat.codes.to_numpy()
+    return pa.DictionaryArray.from_arrays(codes, pa.array(names, pa.string()), mask=codes < 0)
+
+
+def _title(name: Any) -> str:
+    return "" if name is None else str(name)
 
 
 def _pandas_cells(series: Any) -> Cells:
@@ -60,13 +86,20 @@ def _pandas_cells(series: Any) -> Cells:
 
 
 def _from_polars(frame: Any, fields: list[str]) -> Iterator[Batch]:
-    header = frame.collect_schema().names()
+    polars = sys.modules["polars"]
+    schema = frame.collect_schema()
+    header = schema.names()
     positions = locate(fields, header, "The frame")
-    collected = frame.select(sys.modules["polars"].nth(sorted(set(positions)))).collect()
-    for part in collected.iter_slices(batch_rows(len(fields))):
+    texts = (polars.String, polars.Categorical, polars.Enum)
+    others = [
+        at for at, kind in enumerate(schema.dtypes()) if kind in texts and at not in positions
+    ]
+    collected = frame.select(polars.nth(sorted({*positions, *others}))).collect()
+    for part in collected.iter_slices(batch_rows(len(fields) + len(others))):
         series = [part.get_column(header[at]) for at in positions]
         cells = [s.to_list() if s.dtype.is_object() else s.to_arrow() for s in series]
-        yield Batch(dict(zip(fields, cells, strict=True)))
+        unread = [(header[at], part.get_column(header[at]).to_arrow()) for at in others]
+        yield Batch(dict(zip(fields, cells, strict=True)), header=header, unread=unread)
 
 
 def _from_arrow(frame: Any, fields: list[str]) -> Iterator[Batch]:
@@ -74,9 +107,14 @@ def _from_arrow(frame: Any, fields: list[str]) -> Iterator[Batch]:
         stream = pa.RecordBatchReader.from_stream(frame)
     except pa.ArrowException:
         raise DataError(f"A {type(frame).__name__} is not a table. Pass a whole frame.") from None
-    positions = locate(fields, stream.schema.names, "The frame")
-    step = batch_rows(len(fields))
+    header = stream.schema.names
+    positions = locate(fields, header, "The frame")
+    others = [
+        at for at, own in enumerate(stream.schema) if holds_text(own.type) and at not in positions
+    ]
+    step = batch_rows(len(fields) + len(others))
     for batch in stream:
         for start in range(0, batch.num_rows, step):
             cells = [batch.column(at).slice(start, step) for at in positions]
-            yield Batch(dict(zip(fields, cells, strict=True)))
+            unread = [(header[at], batch.column(at).slice(start, step)) for at in others]
+            yield Batch(dict(zip(fields, cells, strict=True)), header=header, unread=unread)

@@ -15,13 +15,6 @@ TOO_MANY_FIELDS = Fault(
     "had more fields than the header, left out. Put quotes around any value that holds the "
     "separator"
 )
-TOTAL = Fault(
-    'had "Total" in the first column, and then only numbers, left out: a total depends on '
-    "everyone. If they are people, declare that column"
-)
-TOTAL_WORDS = re.compile(
-    r" *((?i:grand |sub-?)?totals?|(.* |(?i:sub-?))?(Totals?|TOTALS?))(:| \(.*\))? *"
-)
 
 T = TypeVar("T")
 Numbered = tuple[int, Sequence[Any] | Fault]  # a line's number, and its row or what is wrong
@@ -33,6 +26,8 @@ class Block(NamedTuple):
     columns: list[Any]
     short_rows: int = 0
     findings: Sequence[Finding] = ()
+    unread: Sequence[tuple[str, Any]] = ()
+    may_hold_totals: bool = True
 
 
 def is_empty(row: Sequence[Any]) -> bool:
@@ -44,10 +39,7 @@ def is_empty(row: Sequence[Any]) -> bool:
 
 
 def margin_of(header: Sequence[str], positions: Sequence[int]) -> list[int]:
-    """List where a total or a note would be labelled: the first named column, or before it.
-
-    In a column that is read, Total may be a level.
-    """
+    """List where a note would be written: the first named column, or before it, if unread."""
     first_named = next((at for at, name in enumerate(header) if name.strip()), 0)
     return [at for at in range(first_named + 1) if at not in positions]
 
@@ -58,14 +50,6 @@ def label_in(row: Sequence[Any], margin: Sequence[int], words: re.Pattern[str]) 
         if at < len(row) and isinstance(row[at], str) and words.fullmatch(row[at]):
             return at if is_empty(row[:at]) else None
     return None
-
-
-def is_total(row: Sequence[Any], margin: Sequence[int]) -> bool:
-    """Say whether a row has "Total" in the margin, and no other words."""
-    at = label_in(row, margin, TOTAL_WORDS)
-    return at is not None and not any(
-        isinstance(cell, str) and any(map(str.isalpha, cell)) for cell in row[at + 1 :]
-    )
 
 
 def first_wide_row(rows: Sequence[Sequence[str]]) -> int:
@@ -112,7 +96,7 @@ def columns_of(
 ) -> Iterator[Block]:
     """Yield the chosen columns in blocks.
 
-    Rows come with their line numbers. Empty rows, repeats of the header and totals are not records.
+    Rows come with their line numbers. Empty rows and repeats of the header are not records.
     """
     header = headings.top
     width = len(header)
@@ -120,7 +104,7 @@ def columns_of(
     first_name = header[first].lstrip(" ")
     names = [fold(name) for name in header]
     may_have_headings = headings.is_of_a_survey_tool
-    margin = margin_of(header, positions)
+    others = sorted(set(range(width)) - set(positions))
     numbered = iter(rows)
     while block := list(islice(numbered, min(50_000, batch_rows(width) // 4))):
         records = []
@@ -138,10 +122,10 @@ def columns_of(
             same_start = str(row[first]).lstrip(" ") == first_name
             if len(row) > width and not is_empty(row[width:]):
                 findings.append(Finding(TOO_MANY_FIELDS, f"{where}, line {line}"))
-            elif margin and is_total(row, margin):
-                findings.append(Finding(TOTAL, f"{where}, line {line}"))
             elif may_have_headings and headings.may_be_heading(row):
                 findings.append(Finding(NO_RESPONDENT, f"{where}, line {line}"))
             elif not same_start or [fold(str(cell)) for cell in row[:width]] != names:
                 records.append(row)
-        yield Block([[row[at] for row in records] for at in positions], short, findings)
+        columns = list(zip(*records, strict=False)) or [()] * width
+        unread = [(header[at], columns[at]) for at in others]
+        yield Block([list(columns[at]) for at in positions], short, findings, unread)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from hushtab.errors import DataError
 from hushtab.sources.formats.batch import Batch, batch_rows, locate
+from hushtab.sources.formats.parquet_text import columns_to_search
 from hushtab.spec.schema import InputKeys
 from hushtab.support import arrow, threads
 
@@ -35,7 +36,7 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
     partitions = {name: value for name, value in _partitions(path) if name not in header}
     known = [*header, *partitions]
     names = [known[at] for at in locate(fields, known, str(path))]
-    batches = _batches(path, dict(zip(fields, names, strict=True)), partitions)
+    batches = _batches(path, dict(zip(fields, names, strict=True)), partitions, options)
     return "Parquet", threads.read_ahead(batches)
 
 
@@ -48,7 +49,9 @@ def _partitions(path: Path) -> Iterator[tuple[str, str]]:
         yield unquote(name), unquote(value)
 
 
-def _batches(path: Path, names: dict[str, str], partitions: dict[str, str]) -> Iterator[Batch]:
+def _batches(
+    path: Path, names: dict[str, str], partitions: dict[str, str], options: InputKeys
+) -> Iterator[Batch]:
     import pyarrow.parquet as pq
 
     stored = [name for name in dict.fromkeys(names.values()) if name not in partitions]
@@ -59,15 +62,26 @@ def _batches(path: Path, names: dict[str, str], partitions: dict[str, str]) -> I
                 for own in pq.read_schema(source)
                 if pa.types.is_timestamp(own.type) and own.type.tz
             }
+            metadata = _without_arrow_types(pq.read_metadata(source))
             file = pq.ParquetFile(
                 source,
-                metadata=_without_arrow_types(pq.read_metadata(source)),
+                metadata=metadata,
                 buffer_size=_BUFFER_BYTES,
                 pre_buffer=False,
                 coerce_int96_timestamp_unit="us",  # nanoseconds would wrap outside 1677 to 2262
             )
             uuids = {column.path for column in file.schema if column.logical_type.type == "UUID"}
-            for rows in file.iter_batches(batch_rows(len(names)), columns=stored):
+            header = file.schema_arrow.names
+            texts = [
+                own.name
+                for own in file.schema_arrow
+                if arrow.is_text(own.type)
+                and own.name not in stored
+                and header.count(own.name) == 1
+            ]
+            others = [] if options.totals is False else columns_to_search(source, metadata, texts)
+            step = batch_rows(len(names) + len(others))
+            for rows in file.iter_batches(step, columns=stored + others):
                 columns = {name: _constant(text, len(rows)) for name, text in partitions.items()}
                 undecodable = 0
                 for name in stored:
@@ -75,7 +89,11 @@ def _batches(path: Path, names: dict[str, str], partitions: dict[str, str]) -> I
                     columns[name] = _without_odd_bytes(column)
                     undecodable += columns[name].null_count - column.null_count
                 cells = {field: columns[name] for field, name in names.items()}
-                yield Batch(cells, undecodable=undecodable)
+                unread = [(name, rows.column(name)) for name in others]
+                unread += [
+                    (name, columns[name]) for name in partitions if name not in names.values()
+                ]
+                yield Batch(cells, undecodable=undecodable, header=header, unread=unread)
     except (pa.ArrowException, OSError) as error:
         raise _damaged(path, error) from None
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from hushtab.errors import DataError, suggestion
 from hushtab.sources.formats import grids
 from hushtab.sources.formats.batch import Batch, Fault, Finding
 from hushtab.sources.formats.excel_tables import Table, declarations_of
 from hushtab.sources.formats.headings import UNKNOWN_HEADINGS, Headings, by_field, positions_in
+from hushtab.sources.formats.workbook_text import mended_copy
 from hushtab.spec.columns import calendar
 from hushtab.spec.schema import InputKeys, Period
 from hushtab.spec.text import as_text
@@ -75,7 +76,13 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
 
     def batches() -> Iterator[Batch]:
         for block in blocks:
-            yield Batch(by_field(places, block.columns), findings=block.findings, as_dates=as_dates)
+            yield Batch(
+                by_field(places, block.columns),
+                findings=block.findings,
+                as_dates=as_dates,
+                header=sheet.headings.top,
+                unread=block.unread,
+            )
         if sheet.headings.unknown_in(sheet.rows[sheet.first :]):
             findings = [Finding(UNKNOWN_HEADINGS, f"{where}, under the header", 2)]
             yield Batch({field: [] for field in fields}, findings=findings)
@@ -170,33 +177,49 @@ def _serial(counts_from_1904: bool, number: float, period: Period) -> datetime.d
     return calendar.of_serial(number + 1462 * counts_from_1904) or number
 
 
-def sheets_in(path: Path, options: InputKeys) -> Iterator[tuple[str, Rows]]:
-    """Yield the sheet that the spec names, or else every visible one."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+def sheets_in(path: Path, options: InputKeys) -> list[tuple[str, Rows]]:
+    """Give the sheet that the spec names, or else every visible one."""
+    from python_calamine import CalamineError
 
     try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-        if options.sheet is not None:
-            names = [sheet.name for sheet in sheets if sheet.name == options.sheet]
-        if not names:
-            hint = suggestion(options.sheet or "", book.sheet_names)
-            raise DataError(
-                f'{path} has no sheet "{options.sheet or "to read"}".{hint} Its sheets are: '
-                f"{', '.join(book.sheet_names)}."
-            )
-        for name in names:
-            sheet = book.get_sheet_by_name(name)
-            rows = list(_rows_of(sheet))
-            _fill_merged(rows, sheet.merged_cell_ranges or [])
-            yield name, rows
+        try:
+            with path.open("rb") as file:
+                return _sheets_of(file, path, options)
+        except CalamineError:
+            if (copy := mended_copy(path)) is None:
+                raise
+            return _sheets_of(copy, path, options)
     except CalamineError as error:
         raise DataError(
             f"{path} cannot be read as a workbook ({error}). If it has a password, save a copy "
             "without one."
         ) from None
+
+
+def _sheets_of(file: IO[bytes], path: Path, options: InputKeys) -> list[tuple[str, Rows]]:
+    import python_calamine as calamine
+
+    book = calamine.CalamineWorkbook.from_filelike(file)
+    sheets = [own for own in book.sheets_metadata if own.typ == calamine.SheetTypeEnum.WorkSheet]
+    names = [own.name for own in sheets if own.visible == calamine.SheetVisibleEnum.Visible]
+    if options.sheet is not None:
+        names = [sheet.name for sheet in sheets if sheet.name == options.sheet]
+    if not names:
+        hint = suggestion(options.sheet or "", book.sheet_names)
+        raise DataError(
+            f'{path} has no sheet "{options.sheet or "to read"}".{hint} Its sheets are: '
+            f"{', '.join(book.sheet_names)}."
+        )
+    found = []
+    for name in names:
+        try:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        except calamine.MergedCellsNotSupported:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        rows = list(_rows_of(sheet))
+        _fill_merged(rows, sheet.merged_cell_ranges or [])
+        found.append((name, rows))
+    return found
 
 
 def _rows_of(sheet: Any) -> Iterator[list[Any]]:

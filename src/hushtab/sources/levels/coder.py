@@ -21,7 +21,6 @@ from hushtab.spec.text import as_text
 from hushtab.support import arrow
 
 _EXAMPLES_A_BATCH = 10_000
-_TOTAL_IDS = ("total", "grand total")  # such a row depends on everyone
 
 
 def blank_report(spec: CheckedSpec) -> ReadReport:
@@ -132,8 +131,8 @@ class Coder:
         if not columns:
             return None
         for cells in columns:
-            note_float_ids(cells, self._report)
-        ids = unit_ids(columns, [*self._spec.input.missing, *_TOTAL_IDS])
+            note_float_ids(cells, batch.floats_by_format, self._report)
+        ids = unit_ids(columns, self._spec.input.missing)
         known = ids.is_valid().to_numpy(zero_copy_only=False)
         self._report.without_unit += int(np.count_nonzero(keep & ~known))
         keep &= known

@@ -1,13 +1,16 @@
 """What the spec would make of a few cells, for a reader that is in doubt about a row."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from hushtab.sources.formats.batch import SEVERAL
 from hushtab.sources.levels.amounts import AmountReader
 from hushtab.sources.levels.matching import BLANK, BLANK_WORDS, Matcher
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.kinds import Categories
 from hushtab.spec.text import as_text, fold
 
 
@@ -24,10 +27,10 @@ class SpecJudge:
                 if not amount.column:
                     self._amounts[amount.origin or ""] = AmountReader(amount, view.input, ".")
         view = views[-1]
-        self.unit_fields = view.privacy.unit_fields
+        self._unit_fields = view.privacy.unit_fields
         # Part of a row is of use if it fills the blanks of its unit's other rows, or is one
         # entity's share of a wide table.
-        self._uses_parts = len(views) > 1 or bool(self.unit_fields and view.privacy.max_rows == 1)
+        self._uses_parts = len(views) > 1 or bool(self._unit_fields and view.privacy.max_rows == 1)
 
     def declares(self, field: str, cell: str) -> bool:
         """Say whether a cell holds a level, an option or an amount of its field."""
@@ -38,9 +41,28 @@ class SpecJudge:
         reader = self._amounts.get(field)
         return reader is not None and not np.isnan(reader.read([cell], Counter())[0])
 
+    def lists(self, field: str, label: str, code: object) -> bool:
+        """Say whether a column of listed values has a labelled code, by either spelling."""
+        matchers = self._matchers.get(field, ())
+        is_coded = any(
+            isinstance(own.kind, Categories) and own.level(code) >= 0 for own in matchers
+        )
+        return is_coded or self.declares(field, label)
+
+    def discovers(self, field: str) -> bool:
+        """Say whether any text in a field may turn out to be a level."""
+        return any(own.column.discovers for own in self._matchers.get(field, ()))
+
+    def rules_out(self, field: str, mark: str) -> bool:
+        """Say whether a row is nobody, if this field has the label of a total."""
+        if field in self._unit_fields:
+            return True
+        matchers = () if self._uses_parts else self._matchers.get(field, ())
+        return not all(_keeps(matcher, mark) for matcher in matchers)
+
     def is_usable(self, cells: Mapping[str, str]) -> bool:
         """Say whether a row with these cells, and blanks elsewhere, could be in any figure."""
-        if any(fold(cells.get(field, "")) in BLANK_WORDS for field in self.unit_fields):
+        if any(fold(cells.get(field, "")) in BLANK_WORDS for field in self._unit_fields):
             return False
         if self._uses_parts and any(map(self.declares, cells, cells.values())):
             return True
@@ -53,7 +75,8 @@ class SpecJudge:
 
 def _lists(matcher: Matcher, cell: str) -> bool:
     if matcher.column.tick:
-        return any(fold(as_text(option)) == fold(cell) for option in matcher.column.tick)
+        parts = {fold(part) for part in [cell, *re.split(f"[,;|\n{SEVERAL}]", cell), *cell.split()]}
+        return any(fold(as_text(option)) in parts for option in matcher.column.tick)
     return matcher.level(cell) >= 0
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from hushtab.sources.formats.batch import Batch, Fault
-from hushtab.sources.formats.grids import TOTAL_WORDS
 
 _EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5
@@ -52,11 +51,6 @@ class ColumnReport:
         self.ambiguous_example = self.ambiguous_example or more.ambiguous_example
         self.examples = Counter(dict((self.examples + more.examples).most_common(_EXAMPLES_KEPT)))
 
-    @property
-    def may_hold_totals(self) -> bool:
-        """Say whether a row has "Total" where the spec has no such level."""
-        return any(map(TOTAL_WORDS.fullmatch, self.examples))
-
     def problems(self) -> list[str]:
         """Say what was odd in this column. Blanks that a level takes are expected."""
         fate = "left out" if self.other is None else f'counted as "{self.other}"'
@@ -67,8 +61,6 @@ class ColumnReport:
         listed = f": {examples}{more}" if shown else ""
         if self.unmatched:
             found.append(f"{_rows(self.unmatched)} matched no level, {fate}{listed}.")
-        if self.may_hold_totals:
-            found.append("If that is a row of totals, remove it: it depends on everyone.")
         if self.unlisted:
             found.append(
                 f"{_rows(self.unlisted)} listed something that is not among its question's ticks, "
@@ -132,6 +124,7 @@ class ReadReport:
     undecodable: int = 0
     float_units: int = 0
     inexact_units: int = 0
+    floated_blanks: int = 0  # blank ids in a column that may be of floats only because of them
     faults: Counter[Fault] = field(default_factory=Counter)
     fault_places: dict[Fault, list[str]] = field(default_factory=dict)
     orphans: Counter[str] = field(default_factory=Counter)  # by the parent that they lack
@@ -187,8 +180,7 @@ class ReadReport:
         if self.entities or self.orphans.total():
             return not self.entities or any(own.is_lossy for own in self.entities.values())
         doubtful = any(
-            own.ambiguous or own.code_or_label or own.fractions or own.may_hold_totals
-            for own in self.columns.values()
+            own.ambiguous or own.code_or_label or own.fractions for own in self.columns.values()
         )
         doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
         doubtful |= bool(self.off_invariants)
@@ -217,6 +209,11 @@ class ReadReport:
             setattr(self, name, getattr(self, name) + number)
         self.breaking_rule += more.breaking_rule
         self.orphans += more.orphans
+        self.faults += more.faults
+        for fault, places in more.fault_places.items():
+            self.fault_places[fault] = [*self.fault_places.get(fault, ()), *places][
+                :_EXAMPLES_SHOWN
+            ]
         self.is_wide |= more.is_wide
         for name, column in more.columns.items():
             self.columns[name].add(column)
@@ -232,7 +229,7 @@ class ReadReport:
             name: replace(own, examples=Counter(), ambiguous_example="")
             for name, own in self.columns.items()
         }
-        return replace(self, columns=columns)
+        return replace(self, columns=columns, fault_places={fault: [] for fault in self.faults})
 
     def warnings(self) -> list[str]:
         """Say what was odd, a sentence or two for each cause."""
@@ -267,7 +264,8 @@ class ReadReport:
         for fault, count in self.faults.items():
             places = self.fault_places[fault]
             more = "; ..." if len(places) == _EXAMPLES_SHOWN < count else ""
-            found.append(f"{_rows(count)} {fault.text}. See {'; '.join(places)}{more}.")
+            where = f" See {'; '.join(places)}{more}." if places else ""
+            found.append(f"{_rows(count)} {fault.text}.{where}")
         if self.short_rows:
             found.append(
                 f"{_rows(self.short_rows)} had too few fields; the rest were read as blank. For "
@@ -275,9 +273,7 @@ class ReadReport:
             )
         found += [f"{_rows(n)} broke {rule}, left out." for rule, n in self.breaking_rule.items()]
         if self.without_unit:
-            found.append(
-                f"{_rows(self.without_unit)} had a blank, inexact or Total unit id, left out."
-            )
+            found.append(f"{_rows(self.without_unit)} had a blank or inexact unit id, left out.")
         if self.float_units:
             found.append("The unit id is a float, which rounds long ids. Store it as text.")
         if self.undecodable:

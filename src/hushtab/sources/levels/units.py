@@ -48,15 +48,26 @@ def unit_ids(columns: Sequence[Cells], missing: Sequence[Level]) -> pa.Array:
             n for text in blanks if str(n := whole_number(text)) == text and abs(n or 0) < 2**63
         ]
         return _blanked(numbers, codes) if codes else numbers
-    parts = [_blanked(_texts(own), blanks) for own in columns]
+    parts = [_blanked(_texts(_exact(own)), blanks) for own in columns]
     return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, _BETWEEN_PARTS)
+
+
+def _exact(cells: Cells) -> Cells:
+    """Blank the floats that are too long to be exact, while their own type still says so."""
+    if isinstance(cells, list):
+        return cells
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if not pa.types.is_floating(kind):
+        return cells
+    ids = cells.cast(kind).to_numpy(zero_copy_only=False)
+    return pa.array(ids, mask=~(abs(ids) < _first_inexact(ids.dtype)))
 
 
 def _blanked(ids: pa.Array, blanks: Sequence[Any]) -> pa.Array:
     return pc.if_else(pc.is_in(ids, pa.array(blanks, ids.type)), None, ids)
 
 
-def note_float_ids(cells: Cells, report: ReadReport) -> None:
+def note_float_ids(cells: Cells, floats_by_format: bool, report: ReadReport) -> None:
     """Count the ids in a column whose type is a float, and those of them too long to be exact."""
     if isinstance(cells, list):
         return
@@ -64,13 +75,22 @@ def note_float_ids(cells: Cells, report: ReadReport) -> None:
     if pa.types.is_floating(kind):
         ids = cells.cast(kind).drop_null().to_numpy(zero_copy_only=False)
         ids = ids[np.isfinite(ids)]
+        report.floated_blanks += 0 if floats_by_format else len(cells) - ids.size
         report.float_units += ids.size
         report.inexact_units += int(np.count_nonzero(abs(ids) >= _first_inexact(ids.dtype)))
 
 
 def require_exact_ids(unit: str | None, report: ReadReport) -> None:
-    """Refuse a float column that has rounded ids, and so merged people, before it got here."""
-    if any(own.inexact_units for own in report.by_entity.values()):
+    """Refuse a float column that was rounded as a whole before it got here.
+
+    A stray long id costs only its row. But one blank makes pandas round every id, and leaving
+    those rows out would let that one person remove all the others.
+    """
+    if any(
+        own.inexact_units
+        and (own.floated_blanks or 2 * own.inexact_units > max(own.float_units, 2))
+        for own in report.by_entity.values()
+    ):
         raise DataError(
             f'The unit id "{unit}" is stored as a float, and has ids too long for a float to hold '
             "exactly, so different people may share one. Nothing was spent. Load the ids from "

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from hushtab.errors import DataError
+from hushtab.sources.formats import total_marks
 from hushtab.sources.formats.batch import Batch, Cells, Missing, batch_rows, locate
 from hushtab.sources.formats.packages import survey_text
 from hushtab.sources.formats.packages.survey_dates import DateFormat, date_format
@@ -73,9 +74,27 @@ class _Survey:
             if name in self._meta.readstat_variable_types
         }
 
-    def batch(self, names: dict[str, str], labels: dict[str, Any], start: int, rows: int) -> Batch:
-        """Give some rows. `names` has each field's column, and `labels` each column's labels."""
-        columns = self._columns(list(dict.fromkeys(names.values())), start, rows)
+    def may_mark_totals(self, name: str, labels: dict[str, Any]) -> bool:
+        """Say whether a column holds text, or has a value label that says Total."""
+        return self._is_text(name) or any(map(total_marks.is_mark, labels.get(name, {}).values()))
+
+    def batch(
+        self,
+        names: dict[str, str],
+        others: list[str],
+        labels: dict[str, Any],
+        start: int,
+        rows: int,
+    ) -> Batch:
+        """Give some rows. `names` has each field's column, and `labels` each column's labels.
+
+        `others` are read only to find totals.
+        """
+        columns = self._columns(list(dict.fromkeys(names.values())) + others, start, rows)
+        unread = [
+            (self._text(name), [labels.get(name, {}).get(own, own) for own in columns.pop(name)])
+            for name in others
+        ]
         cells, valid, missing, as_dates = {}, {}, {}, {}
         for field, name in names.items():
             values = columns[name]
@@ -88,7 +107,17 @@ class _Survey:
             if (dates := self._date_format(name)) and not dates.is_whole:
                 as_dates[field] = dates.read
         undecodable = sum(own.count(None) for name, own in columns.items() if self._is_text(name))
-        return Batch(cells, ".", valid, undecodable=undecodable, missing=missing, as_dates=as_dates)
+        return Batch(
+            cells,
+            ".",
+            valid,
+            undecodable=undecodable,
+            missing=missing,
+            as_dates=as_dates,
+            header=self.header,
+            unread=unread,
+            floats_by_format=self._program != "dta",
+        )
 
     def is_missing(self, name: str, code: Any) -> bool:
         """Say whether the file declares that a code is a missing value."""
@@ -214,11 +243,17 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
     names = {field: survey.names[at] for field, at in zip(fields, positions, strict=True)}
     labels = survey.labels()
     labelled = sum(name in labels for name in names.values())
+    unread = (
+        []
+        if options.totals is False
+        else [own for own in survey.names if own not in names.values()]
+    )
+    others = [name for name in unread if survey.may_mark_totals(name, labels)]
 
     def batches() -> Iterator[Batch]:
-        step = 2 * batch_rows(len(fields))
+        step = 2 * batch_rows(len(fields) + len(others))
         for start in count(0, step):
-            yield (batch := survey.batch(names, labels, start, step))
+            yield (batch := survey.batch(names, others, labels, start, step))
             if len(batch.cells[fields[0]]) < step:
                 return
 

@@ -9,7 +9,6 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from itertools import chain, islice
 from operator import attrgetter
 from pathlib import Path
@@ -19,7 +18,7 @@ import pyarrow as pa
 
 from hushtab import limits
 from hushtab.errors import DataError
-from hushtab.sources.formats import grids
+from hushtab.sources.formats import grids, total_marks
 from hushtab.sources.formats.batch import (
     Batch,
     Finding,
@@ -162,8 +161,16 @@ def read(
     decimal = "," if dialect.delimiter == ";" else "."
 
     def batches() -> Iterator[Batch]:
-        for cells, short, findings in blocks:
-            yield Batch(by_field(places, cells), decimal, short_rows=short, findings=findings)
+        for block in blocks:
+            yield Batch(
+                by_field(places, block.columns),
+                decimal,
+                short_rows=block.short_rows,
+                findings=block.findings,
+                header=dialect.header,
+                unread=block.unread,
+                may_hold_totals=block.may_hold_totals,
+            )
         if dialect.has_unknown_headings:
             findings = [Finding(UNKNOWN_HEADINGS, f"{path}, under the header", 2)]
             yield Batch({field: [] for field in fields}, findings=findings)
@@ -205,15 +212,16 @@ def _numbered_rows(dialect: Dialect) -> Iterator[grids.Numbered]:
         yield from csv_records.numbered(lines, dialect.shape, first, refuse_if_in_doubt)
 
 
-class _Survey(Enum):
-    """What a pass over a file's bytes found."""
+@dataclass
+class _Survey:
+    """What a pass over the bytes of a regular file found."""
 
-    NO_QUOTES = auto()
-    QUOTES = auto()
-    IRREGULAR = auto()  # something that the two readers would treat differently
+    has_quotes: bool = False
+    may_hold_totals: bool = False
 
 
-def _survey(dialect: Dialect) -> _Survey:
+def _survey(dialect: Dialect) -> _Survey | None:
+    """Give None for a file with anything that the two readers would treat differently."""
     if (
         not dialect.file.encoding.startswith("utf-8")
         or dialect.lines_before_rows != (1 if dialect.has_header else 0)
@@ -221,23 +229,26 @@ def _survey(dialect: Dialect) -> _Survey:
         or dialect.file.container.kind not in (None, "gzip", "zstd")
         or dialect.headings.is_of_a_survey_tool
     ):
-        return _Survey.IRREGULAR
+        return None
     ends = re.escape(dialect.delimiter.encode()) + rb"\r\n"
     padded_quote = re.compile(rb'[%s] +"|" +[%s]' % (ends, ends))
-    found = _Survey.NO_QUOTES
+    found = _Survey()
     has_returns = None
     with dialect.file.container.open() as file:
         while chunk := file.read(_CHUNK) + file.readline():
             if b"\0" in chunk or b"\x1a" in chunk:
-                return _Survey.IRREGULAR
+                return None
+            records = chunk
             if has_returns is None:
                 has_returns = b"\r" in chunk
+                records = chunk.partition(b"\n")[2] if dialect.has_header else chunk
+            found.may_hold_totals = found.may_hold_totals or total_marks.has_letters(records)
             if not _ends_lines_alike(chunk, has_returns):
-                return _Survey.IRREGULAR
+                return None
             if b'"' in chunk:
-                found = _Survey.QUOTES
+                found.has_quotes = True
                 if _has_space_by_quote(chunk) and padded_quote.search(b"\n" + chunk + b"\n"):
-                    return _Survey.IRREGULAR
+                    return None
     return found
 
 
@@ -257,30 +268,29 @@ def _has_space_by_quote(chunk: bytes) -> bool:
 def quick_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
     """Yield what `careful_columns` would, or raise NeedsCareError on meeting a malformed record."""
     survey = _survey(dialect)
-    if survey is _Survey.IRREGULAR:
+    if survey is None:
         return careful_columns(dialect, positions)
-    return _duckdb_columns(dialect, positions, has_quotes=survey is _Survey.QUOTES)
+    return _duckdb_columns(dialect, positions, survey)
 
 
 def _duckdb_columns(
-    dialect: Dialect, positions: list[int], has_quotes: bool
+    dialect: Dialect, positions: list[int], survey: _Survey
 ) -> Iterator[grids.Block]:
     import duckdb
 
     names = [f"c{at}" for at in range(len(dialect.header))]
     first = names[positions[0]]
     first_name = database.quoted(dialect.header[positions[0]].lstrip(" "))
-    # A row is looked at whole only if it might be empty, repeat the header, be a total, or take in
-    # records.
-    margin = grids.margin_of(dialect.header, positions)
-    totals = [_might_be_total(names[at]) for at in margin]
+    others = [at for at in range(len(names)) if survey.may_hold_totals and at not in positions]
+    chosen = [*(f"ltrim({names[at]}, ' ')" for at in positions), *(names[at] for at in others)]
+    # A row is looked at whole only if it might be empty, repeat the header, or take in records.
     might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
     minds_breaks = dialect.line_breaks is False or dialect.quoted_lines is not None
-    breaks = [f"contains({name}, chr(10))" for name in names if has_quotes and minds_breaks]
+    breaks = [f"contains({name}, chr(10))" for name in names if survey.has_quotes and minds_breaks]
     query = f"""
-        SELECT {", ".join(f"ltrim({names[at]}, ' ')" for at in positions)},
+        SELECT {", ".join(chosen)},
                CASE WHEN {might_be_empty} OR ltrim({first}, ' ') = {first_name}
-                    OR {" OR ".join([*totals, *breaks, "false"])}
+                    OR {" OR ".join([*breaks, "false"])}
                     THEN [{", ".join(names)}] END
         FROM read_csv({database.literal_path(dialect.file.path)},
             auto_detect = false, strict_mode = true,
@@ -290,16 +300,13 @@ def _duckdb_columns(
             compression = '{dialect.file.container.kind or "none"}')"""
     try:
         with database.connection() as connection:
-            for batch in connection.sql(query).to_arrow_reader(batch_rows(len(positions))):
-                yield grids.Block(_records(batch, dialect, margin).columns[:-1])
+            for batch in connection.sql(query).to_arrow_reader(batch_rows(len(chosen))):
+                columns = _records(batch, dialect).columns[:-1]
+                read, rest = columns[: len(positions)], columns[len(positions) :]
+                unread = [(dialect.header[at], own) for at, own in zip(others, rest, strict=True)]
+                yield grids.Block(read, unread=unread, may_hold_totals=survey.may_hold_totals)
     except (duckdb.Error, pa.ArrowException, OSError):
         raise NeedsCareError from None
-
-
-def _might_be_total(column: str) -> str:
-    has_letters = f"contains({column}, 'otal') OR contains({column}, 'OTAL')"
-    matches = f"regexp_full_match({column}, '{grids.TOTAL_WORDS.pattern}')"
-    return f"CASE WHEN {has_letters} THEN {matches} ELSE false END"
 
 
 def _has_doubtful_break(row: list[str | None], dialect: Dialect) -> bool:
@@ -308,14 +315,12 @@ def _has_doubtful_break(row: list[str | None], dialect: Dialect) -> bool:
     return dialect.line_breaks is False and any("\n" in cell for cell in row if cell)
 
 
-def _records(batch: pa.RecordBatch, dialect: Dialect, margin: list[int]) -> pa.RecordBatch:
+def _records(batch: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
     suspects = batch.columns[-1]
     if suspects.null_count == len(suspects):
         return batch
     rows = suspects.drop_null().to_pylist()
     if any(_has_doubtful_break(row, dialect) for row in rows):
-        raise NeedsCareError
-    if any(grids.is_total(row, margin) for row in rows):
         raise NeedsCareError
     names = [fold(name) for name in dialect.header]
     keep = suspects.is_null().to_numpy(zero_copy_only=False, writable=True)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hushtab.errors import DataError
+from hushtab.sources.formats import total_marks
 from hushtab.sources.formats.batch import Batch, Fault, Finding, batch_rows, locate
 from hushtab.sources.formats.codebooks import Variable, variables_in
 from hushtab.sources.formats.text import text_files
@@ -28,7 +29,7 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
     where = "[input] names" if options.names else options.dictionary or str(path)
     positions = locate(fields, [own.name for own in variables], where)
     chosen = {field: variables[at] for field, at in zip(fields, positions, strict=True)}
-    return "text of fixed width", _batches(_file(path, options), chosen, skipped)
+    return "text of fixed width", _batches(_file(path, options), variables, chosen, skipped)
 
 
 def _file(path: Path, options: InputKeys) -> text_files.TextFile:
@@ -52,9 +53,10 @@ def _layout(path: Path, options: InputKeys) -> tuple[list[Variable], int]:
 
 
 def _batches(
-    file: text_files.TextFile, chosen: dict[str, Variable], skipped: int
+    file: text_files.TextFile, variables: list[Variable], chosen: dict[str, Variable], skipped: int
 ) -> Iterator[Batch]:
     last_start = max(own.place.start for own in chosen.values() if own.place)
+    header = [own.name for own in variables]
     step = min(batch_rows(len(chosen)), _LINES_IN_A_BATCH)
     with file.open_text(newline="\n") as text:
         numbered = islice(enumerate(text, 1), skipped, None)
@@ -69,7 +71,12 @@ def _batches(
             lines = pa.array(records, pa.large_string())
             short = pc.sum(pc.less_equal(pc.utf8_length(lines), last_start)).as_py() or 0
             cells = {field: _cut(lines, own) for field, own in chosen.items()}
-            yield Batch(cells, short_rows=short, findings=findings)
+            unread = []
+            if total_marks.has_letters("".join(records)):
+                unread = [
+                    (own.name, _cut(lines, own)) for own in variables if own not in chosen.values()
+                ]
+            yield Batch(cells, short_rows=short, findings=findings, header=header, unread=unread)
 
 
 def _cut(lines: pa.Array, variable: Variable) -> pa.Array:

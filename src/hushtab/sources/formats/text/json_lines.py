@@ -1,6 +1,7 @@
 """JSON Lines: one object a line. A file that holds one array of objects is read too."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hushtab.errors import DataError, suggestion
+from hushtab.sources.formats import total_marks
 from hushtab.sources.formats.batch import Batch, Fault, Finding, batch_rows
 from hushtab.sources.formats.text import text_files
 from hushtab.spec.schema import InputKeys
@@ -19,6 +21,9 @@ _folded = lru_cache(maxsize=100_000)(lambda key: fold(text_files.mended(key)))
 
 _NOT_AN_OBJECT = Fault("held no valid JSON object, left out. Write one whole {...} on each line")
 _REPEATED_KEY = Fault("had one of the spec's keys twice, left out")
+
+_DEEPEST = 100  # levels of lists and objects; Python's decoder fails on a great many
+_BRACKET_OR_TEXT = re.compile(r'[][{}]|"(?:[^"\\]+|\\.)*+"', re.DOTALL)
 
 _Pairs = tuple[tuple[str, Any], ...]
 
@@ -41,8 +46,9 @@ def _batches(path: Path, fields: list[str], options: InputKeys) -> Iterator[Batc
     seen: set[str] = set()
     rows_read = 0
     while block := list(islice(records, batch_rows(len(fields)) // 8)):
-        rows = []
+        rows: list[dict[str, Any]] = []
         findings = []
+        marked: dict[int, dict[str, Any]] = {}
         for place, pairs in block:
             if pairs is None:
                 findings.append(Finding(_NOT_AN_OBJECT, f"{path}, {place}"))
@@ -53,10 +59,18 @@ def _batches(path: Path, fields: list[str], options: InputKeys) -> Iterator[Batc
             if len(row) < len(used):
                 findings.append(Finding(_REPEATED_KEY, f"{path}, {place}"))
             else:
+                if total_marks.has_letters("".join([own for _, own in pairs if type(own) is str])):
+                    marked[len(rows)] = dict(pairs)
                 rows.append(row)
         rows_read += len(rows)
         cells = {name: [_cell(row.get(key)) for row in rows] for name, key in keys.items()}
-        yield Batch(cells, findings=findings)
+        header = [*dict.fromkeys(key for own in marked.values() for key in own)]
+        unread = [
+            (text_files.mended(key), [marked.get(at, {}).get(key) for at in range(len(rows))])
+            for key in header
+            if _folded(key) not in wanted
+        ]
+        yield Batch(cells, findings=findings, header=header, unread=unread)
     if rows_read and seen != wanted:
         others = {text_files.mended(key) for key in header_of(path, options)} - set(fields)
         findings = [
@@ -94,10 +108,34 @@ def _records(path: Path, options: InputKeys) -> Iterator[tuple[str, _Pairs | Non
                 yield f"line {number}", _object_in(text)
 
 
+def _decoded(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except RecursionError:
+        return _DECODER.decode(_shallow(text))
+
+
+def _shallow(text: str) -> str:
+    """Put null for whatever is nested too deeply. No level is ever read from so far down."""
+    kept = []
+    depth = start = 0
+    for token in _BRACKET_OR_TEXT.finditer(text):
+        if token[0] in "[{":
+            depth += 1
+            if depth == _DEEPEST:
+                kept += [text[start : token.start()], "null"]
+                start = len(text)
+        elif token[0] in "]}":
+            if depth == _DEEPEST:
+                start = token.end()
+            depth -= 1
+    return "".join([*kept, text[start:]])
+
+
 def _object_in(line: str) -> _Pairs | None:
     try:
-        value = _DECODER.decode(line)
-    except (json.JSONDecodeError, RecursionError):
+        value = _decoded(line)
+    except json.JSONDecodeError:
         return None
     return value if isinstance(value, tuple) else None
 
@@ -111,11 +149,9 @@ def _array_in(file: text_files.TextFile) -> list[Any] | None:
             return None
         text = first + lines.read()
     try:
-        return list(_DECODER.decode(text))
+        return list(_decoded(text))
     except json.JSONDecodeError as error:
         cause = f"line {number + error.lineno - 1}: not valid JSON ({error.msg})"
-    except RecursionError:
-        cause = f"line {number}: the array is nested too deeply"
     if {".jsonl", ".ndjson"} & {own.lower() for own in file.container.inner_name.suffixes}:
         return None
     raise DataError(
