@@ -47,7 +47,9 @@ def lines():
     yield from public_names()
     for name, command in commands():
         yield f"$ {name}"
-        yield from (f"$ {name} {flag}" for own in command.params for flag in own.opts)
+        yield from (
+            f"$ {name} {flag}" for own in command.params for flag in own.opts + own.secondary_opts
+        )
 
 
 if __name__ == "__main__":

@@ -128,6 +128,7 @@ def test_the_reference_has_every_flag():
         if not hasattr(own, "commands"):
             (usage,) = re.findall(rf"\| `hushtab {name} ([^`]*)`", text)
             flags = {p.opts[0] for p in own.params if p.opts[0].startswith("--")}
+            flags |= {flag for p in own.params for flag in p.secondary_opts}
             flags -= shared_by_audits if name.startswith("audit") else set()
             assert set(re.findall(r"--[a-z-]+", usage)) == flags, name
 
