@@ -6,6 +6,7 @@ import pytest
 from helpers import simulated, spec_of
 
 import hushtab
+import hushtab.audit
 from hushtab import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -71,6 +72,24 @@ def test_no_more_levels_are_kept_than_a_listed_model_can_take(monkeypatch):
     monkeypatch.setattr(limits, "MODEL_TERMS", 20)
     out = hushtab.release(listing("y ~ code"), people(40), "gaussian")
     assert 10 < len(out.regress("y ~ code")) <= 20
+
+
+@pytest.mark.slow
+def test_a_release_that_found_no_level_for_its_model_is_reviewed(tmp_path):
+    columns = {name: COLUMNS[name] for name in ("y", "code")}
+    spec = spec_of(columns, None, {"epsilon": 1, "delta": 1e-6}, models=[{"formula": "y ~ code"}])
+    rows = people(10**9)
+    out = hushtab.release(spec, rows, "gaussian")
+    assert hushtab.audit.review(out, rows, tmp_path / "review")["people"] == len(rows)
+
+
+@pytest.mark.slow
+def test_an_invariant_that_counts_rows_past_the_limit_is_reviewed(tmp_path):
+    privacy = {"rho": 1, "unit": "id", "max_rows": 1}
+    spec = spec_of([2, 2], None, privacy, invariants=[{"by": [], "count": 600}])
+    rows = simulated([2, 2], 600).assign(id=np.arange(600) // 3)
+    out = hushtab.release(spec, rows, "gaussian")
+    assert hushtab.audit.review(out, rows, tmp_path / "review")["people"] == 200
 
 
 def test_a_formula_is_measured_before_it_is_expanded():

@@ -96,6 +96,15 @@ def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
     assert_replays(spec, data, pd.concat([data, *[data[:1].assign(id=-1)] * 50]), mechanism)
 
 
+@pytest.mark.parametrize("mechanism", ["mwem", "completion", "polynomial"])
+def test_the_table_of_a_listed_model_replays(mechanism):
+    privacy = {"rho": 0.5, "unit": "id", "max_rows": 3}
+    listed = {"models": [{"formula": "c0 ~ c1"}], "queries": [{"sql": "SELECT SUM(c2) FROM data"}]}
+    data = simulated([2] * 3, 400).assign(id=np.arange(400) // 2)
+    more = pd.concat([data, *[data[:1].assign(id=-1)] * 50])
+    assert_replays(spec_of([2] * 3, None, privacy, **listed), data, more, mechanism)
+
+
 def test_a_release_from_a_start_replays():
     started = partial(hushtab.release, start=simulated([6, 3, 2], 300, seed=1))
     with mock.patch("hushtab.release", started):

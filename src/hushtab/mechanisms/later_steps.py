@@ -40,7 +40,7 @@ def obstacle_to_rows(problem: Problem) -> str | None:
             "has only statistics. Add [[tables]] with all = 2 to the spec."
         )
     try:
-        whole.require_searchable(problem.domain, problem.workload)
+        whole.require_searchable(problem.domain, problem.workload, spec.release.whole)
     except SpecError as refusal:
         return str(refusal)
     return None

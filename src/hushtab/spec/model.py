@@ -141,10 +141,9 @@ def _flat(document: dict[str, Any], entities: Sequence[str]) -> Spec:
     return view
 
 
-def for_joined_rows(view: Spec) -> Spec:
-    """Give a view's spec for rows that already hold their parents' columns."""
-    checked = view._checked
-    return _flat(view.to_dict(), checked.entities.names) if checked.entity else view
+def for_trial(view: Spec) -> Spec:
+    """Give a view's spec for an audit's trial, whose rows are joined, and which fits no models."""
+    return _flat(view.to_dict(), [name for name in view._checked.entities.names if name])
 
 
 def checked_spec_of(spec: Spec) -> CheckedSpec:

@@ -22,7 +22,7 @@ from hushtab.releases.synthesis.records import records_of
 from hushtab.sources.engines import local
 from hushtab.sources.levels.coded import Coded
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec, checked_spec_of, for_joined_rows
+from hushtab.spec.model import Spec, checked_spec_of, for_trial
 from hushtab.spec.sql.row_rules import row_rule
 from hushtab.spec.workload import scored_tables
 from hushtab.workflows import releasing
@@ -118,7 +118,7 @@ def _on_counts(contents: ReleaseData, groups: Groups, secret: str | None) -> lis
 
 def _on_statistics(contents: ReleaseData, groups: Groups) -> Pair:
     if groups.is_random:
-        contents = _trial(for_joined_rows(contents.stated), contents, groups.members)
+        contents = _trial(contents.stated, contents, groups.members)
     seen = no_tables(contents)
     exact = tables_risk(
         replace(seen, guarantee=None), groups, exact_figures(seen.spec, groups.members)
@@ -134,6 +134,7 @@ def _last_yes_no_column(contents: ReleaseData) -> str | None:
 
 def _trial(spec: Spec, contents: ReleaseData, people: People) -> ReleaseData:
     """Release from these people, by the mechanism that made `contents`."""
+    spec = for_trial(spec)
     checked = checked_spec_of(spec)
     amounts = people.amounts if checked.amounts else np.empty((0, people.rows))
     rows = local.rows_from(checked, Coded(people.codes, amounts))

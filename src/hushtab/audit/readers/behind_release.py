@@ -40,7 +40,11 @@ def require_same_data(contents: ReleaseData, rows: int) -> None:
     """Refuse data whose size is far outside the release's interval for it."""
     total = {key: own[0] for key, own in contents.figures(contents.one_table(())).items()}
     allowed = 10 * (total["high"] - total["low"]) + 0.2 * rows + 10
-    if contents.spec.weight is None and abs(total["count"] - rows) > allowed:
+    spec = contents.spec
+    gap = total["count"] - rows
+    if spec.invariants and spec.privacy.unit is not None:  # they count rows past the limit too
+        gap = min(gap, 0)
+    if spec.weight is None and abs(gap) > allowed:
         raise DataError(
             f"The release counts about {total['count']:,.0f} rows, and this data has {rows:,}. "
             "Give the data that it was made from, and its spec too if that has [input]."

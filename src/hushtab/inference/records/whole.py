@@ -58,7 +58,7 @@ def rows_like(
     closed = with_rings_closed(domain, workload)
     if len(closed) > len(workload) and counts.supports(closed.layout).all():
         with suppress(SpecError):  # it is only a short cut, so it gives way to the limit
-            require_searchable(domain, closed)
+            require_searchable(domain, closed, isinstance(counts, WholeTables))
             workload = closed
     ladder = ladder_of(domain, workload)
     if ladder is None or not (isinstance(counts, WholeTables) or _has_many_areas(ladder)):
@@ -75,13 +75,13 @@ def rows_like(
     return searched_rows(domain, workload, counts, total)
 
 
-def require_searchable(domain: Domain, workload: Workload) -> None:
-    """Refuse tables that are too large for `rows_like`."""
+def require_searchable(domain: Domain, workload: Workload, is_whole: bool) -> None:
+    """Refuse tables that are too large for `rows_like`. Whole ones are dealt to any areas."""
     if workload.layout.cells_with_totals().sum() <= limits.FITTED_CELLS:
         return
     ladder = ladder_of(domain, workload) or ladder_of(domain, with_rings_closed(domain, workload))
-    if ladder and _has_many_areas(ladder) and ladder.dealt and not _has_rules_on_areas(ladder):
-        workload = ladder.joined
+    if ladder and ladder.dealt and not _has_rules_on_areas(ladder):
+        workload = ladder.joined if is_whole or _has_many_areas(ladder) else workload
     tables_to_fit(domain, workload)
 
 
