@@ -143,8 +143,8 @@ class Writer:
         return self.pick("", " ASC", " DESC") + self.pick("", "", " NULLS FIRST", " NULLS LAST")
 
     def is_steady(self, figure):
-        """Say whether noise cannot turn NULL into a number, as it can for a measure's."""
-        return "pay" not in figure and not self.pay and "SUM" not in figure
+        """Say whether it is NULL just where DuckDB's is. A sum of no rows is zero here."""
+        return not self.pay and "SUM" not in figure
 
 
 def expected(rows, sql):

@@ -20,15 +20,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Numbers = dict[str, np.ndarray]  # `count`, `low`, `high` and the like, for each group
+_SURELY = 6  # standard errors
 
 
-def of_totals(statement: Statement, totals: Totals, z: float, is_unbiased: bool) -> Numbers:
+def of_totals(
+    statement: Statement, totals: Totals, z: float, is_unbiased: bool, is_weighted: bool = False
+) -> Numbers:
     """Give each group's figure and 95% interval, and its standard error if it is unbiased."""
     with np.errstate(divide="ignore", invalid="ignore"):
         if len(statement.totals) == 1:
             figures = _of_total(totals, z)
         else:
             figures = _of_ratio(totals, z, statement)
+            if not is_weighted:
+                # The divisor is a whole number. Where that is surely zero, SQL gives NULL.
+                reach = np.abs(totals.unbiased[1]) + _SURELY * np.sqrt(totals.covariances[1, 1])
+                figures["count"] = np.where(reach < 0.5, np.nan, figures["count"])
     if not is_unbiased:
         del figures["stderr"]
         if totals.margins is None:

@@ -253,4 +253,5 @@ def _measured(contents: ReleaseData, table: QueryWeights) -> Totals:
 def _figures(contents: ReleaseData, statement: Statement, totals: Totals) -> dict[str, np.ndarray]:
     outcome = contents.outcome
     is_unbiased = outcome.unbiased is None and outcome.errors is not None
-    return of_totals(statement, totals, contents.critical_value, is_unbiased)
+    is_weighted = contents.spec.weight is not None
+    return of_totals(statement, totals, contents.critical_value, is_unbiased, is_weighted)
