@@ -122,7 +122,7 @@ def _on_limit(entity: str, facts: Mapping[str, Any]) -> str:
     chosen = ", which was chosen privately," if facts["chosen"] else ""
     return (
         f"The limit of {facts['max_rows']:,} {entity or 'rows'} for each unit{chosen} drops about "
-        f"{facts['dropped']:.1%} of them (95% interval: {facts['low']:.1%} to {facts['high']:.1%})."
+        f"{facts['dropped']:.1%} of them, and at least {facts['low']:.1%} with 97.5% confidence."
     )
 
 

@@ -161,7 +161,8 @@ def test_the_dropped_share_is_told_and_covered(seeded_noise):
     with pytest.warns(RuntimeWarning, match="drops about 3.% of them"):
         found = [hushtab.release(spec, visits).facts["limits"][""] for _ in range(40)]
     assert np.mean([own["low"] <= true <= own["high"] for own in found]) >= 0.9
-    assert np.median([own["high"] - own["low"] for own in found]) < 0.15
+    # No high end can be close, since noise could hide one unit with thousands of rows.
+    assert np.median([true - own["low"] for own in found]) < 0.075
 
 
 def test_a_chosen_limit_is_nearly_as_good_as_the_best(seeded_noise):
