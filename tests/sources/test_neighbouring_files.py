@@ -312,7 +312,7 @@ def test_awkward_cells_in_a_workbook(options, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "odd", [b"&#55357;", b"&#xDE00;&#xD83D;", b"&#0;", b"&#x110000;", b"\xed\xa0\xbd", b"_xD83D_"]
+    "odd", [b"&#55357;", b"&#xDE00;&#xD83D;", b"&#0;", b"&#x110000;", b"\xed\xa0\xbd", b"R & D"]
 )
 def test_an_impossible_character_in_a_workbook(odd, tmp_path):
     others = people(random.Random(0))

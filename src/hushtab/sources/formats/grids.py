@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from hushtab.sources.formats.batch import Fault, Finding, batch_rows
 from hushtab.sources.formats.headings import NO_RESPONDENT, Headings
+from hushtab.sources.formats.total_marks import has_letters
 from hushtab.spec.text import fold
 
 HEADER_SEARCH = 100
@@ -126,6 +127,16 @@ def columns_of(
                 findings.append(Finding(NO_RESPONDENT, f"{where}, line {line}"))
             elif not same_start or [fold(str(cell)) for cell in row[:width]] != names:
                 records.append(row)
-        columns = list(zip(*records, strict=False)) or [()] * width
-        unread = [(header[at], columns[at]) for at in others]
-        yield Block([list(columns[at]) for at in positions], short, findings, unread)
+        columns = [[row[at] for row in records] for at in positions]
+        if _may_hold_totals(records):
+            unread = [(header[at], [row[at] for row in records]) for at in others]
+            yield Block(columns, short, findings, unread)
+        else:
+            yield Block(columns, short, findings, may_hold_totals=False)
+
+
+def _may_hold_totals(records: Sequence[Sequence[Any]]) -> bool:
+    try:
+        return has_letters("".join(map("".join, records)))
+    except TypeError:  # a worksheet's cells are not all text
+        return True

@@ -14,15 +14,25 @@ _WORDS = re.compile(
     r"((?i:(grand |sub[- ]?)?totals?)|(.* |(?i:sub-?))(Totals?|TOTALS?)"
     r"|(Totals?|TOTALS?) (?i:for|all) .{1,40})( ?:| \(.*\))?"
 )
+_LETTERS = np.frombuffer(b"otal", np.uint32)[0]
+_SHORT, _PIECE = 1 << 12, 1 << 18  # bytes
 _LONGEST = 200  # characters; anything longer is prose
 
 
-def has_letters(text: str | bytes) -> bool:
-    """Say whether any amount of text has the letters that every mark has."""
+def has_letters(text: str | bytes | pa.Buffer) -> bool:
+    """Say whether any amount of text may have the letters that every mark has."""
     if isinstance(text, str):
         return "otal" in text or "OTAL" in text
-    # Looking for one byte is many times quicker, and rules out most columns of codes.
-    return (b"t" in text and b"otal" in text) or (b"T" in text and b"OTAL" in text)
+    if isinstance(text, bytes) and len(text) < _SHORT:
+        return b"otal" in text or b"OTAL" in text
+    # Comparing four bytes at a time, from each of four starts, is quicker than searching.
+    raw = np.frombuffer(text, np.uint8)
+    for start in range(0, len(raw), _PIECE):
+        piece = raw[start : start + _PIECE + 3] | np.uint8(0x20)  # in lower case
+        for shifted in (piece[shift:] for shift in range(4)):
+            if (shifted[: len(shifted) // 4 * 4].view(np.uint32) == _LETTERS).any():
+                return True
+    return False
 
 
 def is_mark(cell: Any) -> bool:
@@ -59,7 +69,7 @@ def marks_in(cells: Cells) -> dict[Any, np.ndarray]:
     starts = np.frombuffer(
         offsets, np.int64 if is_large else np.int32, cells.offset + len(cells) + 1
     )
-    if text is None or not has_letters(text[starts[cells.offset] : starts[-1]].to_pybytes()):
+    if text is None or not has_letters(text[starts[cells.offset] : starts[-1]]):
         return {}
     raw = cells.view(pa.large_binary() if is_large else pa.binary())
     near = pc.or_(pc.match_substring(raw, "otal"), pc.match_substring(raw, "OTAL"))

@@ -1,4 +1,4 @@
-"""Mending a workbook's text, since the library fails a whole file on one impossible character."""
+"""Mending a workbook's text, since the library fails a whole file on one bad cell."""
 
 import io
 import re
@@ -7,12 +7,14 @@ import zlib
 from pathlib import Path
 
 _REFERENCE = re.compile("&#(x[0-9a-fA-F]+|[0-9]+);")
+_LOOSE_AMPERSAND = re.compile("&(?!(amp|lt|gt|quot|apos|#x[0-9a-fA-F]+|#[0-9]+);)")
+_NOT_A_NUMBER = re.compile(r' t="n"(?=[^<>]*><v>(?![-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?<))')
 _PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _IMPOSSIBLE = re.compile("[\0\ud800-\udfff\ufffe\uffff]")
 
 
 def mended_copy(path: Path) -> io.BytesIO | None:
-    """Copy a zipped workbook with a replacement mark for each such character, if it has any."""
+    """Copy a zipped workbook with its bad cells made plain text, if it has any."""
     copy = io.BytesIO()
     is_changed = False
     try:
@@ -30,6 +32,7 @@ def mended_copy(path: Path) -> io.BytesIO | None:
 
 def _mended(content: bytes) -> bytes:
     text = _REFERENCE.sub(_character, content.decode(errors="replace"))
+    text = _NOT_A_NUMBER.sub(' t="str"', _LOOSE_AMPERSAND.sub("&amp;", text))
     text = _PAIR.sub(lambda pair: pair[0].encode("utf-16", "surrogatepass").decode("utf-16"), text)
     return _IMPOSSIBLE.sub("\ufffd", text).encode()
 

@@ -58,22 +58,25 @@ class _Parser:
         self._line_breaks = line_breaks
         self._closing = re.compile(f'" *?(?:({re.escape(delimiter)})|[\r\n]*\\Z)')
 
-    def records(self) -> Iterator[Record]:
-        """Yield every record."""
+    def records(self) -> Iterator[list[str] | Record]:
+        """Yield every record. A sound one of one line is just its cells, which is quicker."""
         waiting: list[str] = []
         reader = csv.reader(
             iter(waiting.pop, None), delimiter=self._delimiter, skipinitialspace=True, strict=True
         )
-        while line := self._next_line():
+        while line := self._next_line() if self._put_back else next(self._lines, ""):
+            if len(line) > limits.FIELD_CHARACTERS:
+                yield self._measured(line)
+                continue
             waiting.append(line)
             try:
-                record = Record(next(reader))
+                yield next(reader)
             except (csv.Error, IndexError):  # the second, if the reader asks for another line
-                record = self._by_fields(line)
-            if record.lines > 1 or len(line) > limits.FIELD_CHARACTERS:
-                longest = max(map(len, record.cells))
-                record = record._replace(has_long_field=longest > limits.FIELD_CHARACTERS)
-            yield record
+                yield self._measured(line)
+
+    def _measured(self, line: str) -> Record:
+        record = self._by_fields(line)
+        return record._replace(has_long_field=max(map(len, record.cells)) > limits.FIELD_CHARACTERS)
 
     def close(self) -> None:
         """Let go of the lines that were put back."""
@@ -156,6 +159,8 @@ def first_record(lines: Sequence[str], delimiter: str) -> tuple[list[str], int]:
     """Return the first record, or no fields if it is malformed, and the lines that it took."""
     with closing(_Parser(lines, delimiter, line_breaks=True)) as parser:
         record = next(parser.records(), Record([], 0))
+    if isinstance(record, list):
+        return record, 1
     return ([], 1) if record.has_stray_quote else (record.cells, record.lines)
 
 
@@ -168,13 +173,18 @@ def numbered(
     """
     with closing(_Parser(lines, shape.delimiter, shape.line_breaks is not False)) as parser:
         for record in parser.records():
+            if isinstance(record, list):
+                if record != ["\x1a"]:  # the end-of-file mark of old programs
+                    yield line, record
+                line += 1
+                continue
             if record.lines > 1:
                 check(line, record)
             if record.has_stray_quote:
                 yield line, STRAY_QUOTE
             elif record.has_long_field:
                 yield line, LONG_FIELD
-            elif record.cells != ["\x1a"]:  # the end-of-file mark of old programs
+            else:
                 yield line, record.cells
             line += record.lines
 
