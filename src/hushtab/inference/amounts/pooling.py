@@ -46,8 +46,9 @@ def with_agreeing_estimates(domain: Domain, tables: Sequence[Table]) -> list[Tab
         np.insert(totals, SECOND, own[:, 0] + shift(totals), axis=1)
         for totals, own in zip(pooled, squares, strict=True)
     ]
+    # In the order that a folder stores, so that sums round alike before and after saving.
     return [
-        replace(table, moments=replace(own, best=best))
+        replace(table, moments=replace(own, best=np.ascontiguousarray(best)))
         for table, own, best in zip(tables, moments, bests, strict=True)
     ]
 
