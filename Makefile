@@ -4,8 +4,7 @@ BIN = .venv/bin
 TORCH = torch==2.13.0
 APT = sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y
 # The tests that are run again on the newest Python, and the tools that they need.
-QUICK = tests/spec tests/core tests/releases tests/test_compatibility.py tests/ledger \
-	tests/workflows/test_session.py
+QUICK = tests/spec tests/kernel tests/releases tests/test_compatibility.py tests/api/test_session.py
 QUICK_TOOLS = hypothesis mpmath openpyxl polars pytest pytest-xdist
 
 .PHONY: demo test test-quick test-all test-extras test-newest java chromium postgres lint docs bench figures

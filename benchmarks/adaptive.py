@@ -15,7 +15,7 @@ from peers import COMPARED, aim
 from scoring import counts, figures, l1, real, save_figure, subplots, true_cells
 
 import hushtab
-from hushtab.core.curator import Curator
+from hushtab.kernel.curator import Curator
 
 RUNS = 2
 EPSILONS = (0.3, 1.0, 3.0)

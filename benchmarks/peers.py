@@ -9,7 +9,7 @@ import numpy as np
 from bed import job
 from harness import HERE, run
 
-from hushtab.sources.engines.registry import opened
+from hushtab.readers.engines.registry import opened
 from hushtab.spec.model import checked_spec_of
 
 PEER = HERE.parent / ".venv-aim/bin/python"

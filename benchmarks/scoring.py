@@ -4,7 +4,7 @@ import numpy as np
 from harness import ACS, ADULT, HERE, SHARED
 
 import hushtab
-from hushtab.sources.engines.registry import opened
+from hushtab.readers.engines.registry import opened
 
 
 def real(name, **sections):

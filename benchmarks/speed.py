@@ -6,8 +6,8 @@ from fractions import Fraction
 import opendp.prelude as dp
 from harness import ADULT, SHARED, all_counts, baseline, median
 
-from hushtab.core.noise.gaussian import discrete_gaussian
-from hushtab.core.noise.randomness import Stream
+from hushtab.kernel.noise.gaussian import discrete_gaussian
+from hushtab.kernel.noise.randomness import Stream
 
 WIDE_PLAN = """
 import hushtab

@@ -19,4 +19,4 @@ settings.load_profile("quick")
 def seeded_noise(monkeypatch):
     """Statistical tests draw from a seeded stream, so that they never fail by chance."""
     seeds = itertools.count()
-    monkeypatch.setattr("hushtab.core.noise.draws.Stream", lambda: SeededStream(next(seeds)))
+    monkeypatch.setattr("hushtab.kernel.noise.draws.Stream", lambda: SeededStream(next(seeds)))

@@ -14,10 +14,10 @@ import pandas as pd
 import pytest
 
 import hushtab
-from hushtab.cells.layout import Layout, padded, plain_axes
-from hushtab.core.noise.randomness import Stream
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.kernel.noise.randomness import Stream
 from hushtab.mechanisms import REGISTRY
-from hushtab.sources.engines.registry import opened
+from hushtab.readers.engines.registry import opened
 from hushtab.spec.model import checked_spec_of
 
 ROOT = Path(__file__).parent.parent

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.stats
 
 import hushtab
-from hushtab.core.noise.draws import Draws
+from hushtab.kernel.noise.draws import Draws
 from hushtab.releases.release import Release
 
 
@@ -116,7 +116,7 @@ class Replayer(Recorder):
 
 def drawing_with(draws):
     """Give every Curator that is opened in the block these draws."""
-    return mock.patch("hushtab.workflows.access.Draws", return_value=draws)
+    return mock.patch("hushtab.api.access.Draws", return_value=draws)
 
 
 def on_disk():

@@ -21,14 +21,14 @@ import pytest
 from helpers import planted, simulated
 
 import hushtab
-from hushtab.core.budget import Budget
-from hushtab.ledger.balance import Claim
-from hushtab.ledger.journal import Journal
-from hushtab.ledger.store import Ledger
+from hushtab.api.access import Access, claim_for, open_curator
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.ledger.balance import Claim
+from hushtab.kernel.ledger.journal import Journal
+from hushtab.kernel.ledger.store import Ledger
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.model import checked_spec_of
-from hushtab.workflows.access import Access, claim_for, open_curator
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("*/*/release.json"))

@@ -10,8 +10,8 @@ from helpers import simulated, spec_of, true_counts
 from replay import assert_replays
 
 import hushtab
-from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.base import Estimate, Outcome
+from hushtab.estimation.base import Estimate, Outcome
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.common.base import Mechanism
 

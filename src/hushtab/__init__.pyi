@@ -1,4 +1,10 @@
 from . import audit
+from .api.checking import check
+from .api.ledgers import create_ledger, read_ledger
+from .api.rehearsal import rehearse
+from .api.releasing import release
+from .api.session import Session
+from .api.statistics import quantiles, robust_mean
 from .audit.usefulness.comparing import utility
 from .errors import (
     BudgetError,
@@ -12,12 +18,6 @@ from .planning.plan import Plan
 from .planning.planner import plan
 from .releases.release import Release, load
 from .spec.model import Spec
-from .workflows.checking import check
-from .workflows.ledgers import create_ledger, read_ledger
-from .workflows.rehearsal import rehearse
-from .workflows.releasing import release
-from .workflows.session import Session
-from .workflows.statistics import quantiles, robust_mean
 
 __all__ = [
     "BudgetError",

@@ -14,7 +14,7 @@ from helpers import (
 )
 
 import hushtab
-from hushtab.core.curator import Curator
+from hushtab.kernel.curator import Curator
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.adaptive.emphasis import heavy_tables
 from hushtab.spec.workload import Workload
@@ -185,7 +185,7 @@ def test_exactly_the_budget_is_spent(mechanism, monkeypatch):
         curators.append(Curator(*arguments))
         return curators[-1]
 
-    monkeypatch.setattr("hushtab.workflows.access.Curator", remembered)
+    monkeypatch.setattr("hushtab.api.access.Curator", remembered)
     sizes = [2] * 5 if mechanism in FOR_YES_NO else SIZES
     spec = suited_to(mechanism, spec_of(sizes, privacy={"rho": 0.01}))
     hushtab.release(spec, simulated(sizes, 500), mechanism)

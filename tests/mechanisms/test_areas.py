@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hushtab
-from hushtab.inference.areas import descent, ladder
-from hushtab.inference.records import dealing, whole
+from hushtab.estimation.areas import descent, ladder
+from hushtab.estimation.records import dealing, whole
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 

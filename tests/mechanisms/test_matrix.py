@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hushtab
-from hushtab.inference.strategies.tables import StrategyTables
+from hushtab.estimation.strategies.tables import StrategyTables
 
 COLUMNS = {
     "c0": {"min": 0, "max": 11},
@@ -206,7 +206,7 @@ def test_many_grouped_quantiles_are_covered_and_narrower(monkeypatch):
     true = np.tile(np.ravel(true), 10)
     widths = []
     for fewest in (3, 99):
-        monkeypatch.setattr("hushtab.workflows.statistics._MANY_QUANTILES", fewest)
+        monkeypatch.setattr("hushtab.api.statistics._MANY_QUANTILES", fewest)
         found = pd.concat(hushtab.quantiles(spec, data, "c0", shares, by=["c1"]) for _ in range(10))
         assert ((found.low <= true) & (true <= found.high)).mean() >= 0.93
         widths.append((found.high - found.low).mean())

@@ -3,7 +3,7 @@ import pytest
 from helpers import planted, simulated, spec_of, true_counts
 
 import hushtab
-from hushtab.inference.models.calibration import EDGES, likely_ratios, usual_error
+from hushtab.estimation.models.calibration import EDGES, likely_ratios, usual_error
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 

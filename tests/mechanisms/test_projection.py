@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import hushtab
 from hushtab import SpecError
-from hushtab.inference.projection import nearest as projection
+from hushtab.estimation.projection import nearest as projection
 from hushtab.spec.model import checked_spec_of
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")

@@ -21,12 +21,12 @@ from helpers import (
 from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
-from hushtab.cells.units import KEY_UNIT, first_rows
-from hushtab.core.requests import contrasts, products, scales
-from hushtab.core.requests import tables as queries
-from hushtab.core.requests.amounts import GroupQuantiles, TallyRequest
-from hushtab.core.requests.distances import GRAIN, Selection, SizeDistanceRequest
-from hushtab.core.requests.linear import Comparison
+from hushtab.kernel.cells.units import KEY_UNIT, first_rows
+from hushtab.kernel.requests import contrasts, products, scales
+from hushtab.kernel.requests import tables as queries
+from hushtab.kernel.requests.amounts import GroupQuantiles, TallyRequest
+from hushtab.kernel.requests.distances import GRAIN, Selection, SizeDistanceRequest
+from hushtab.kernel.requests.linear import Comparison
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.sessions.budgeting import SessionBudget
@@ -224,10 +224,10 @@ def test_every_mechanism_replays_on_linked_tables_and_found_levels(mechanism):
 @pytest.mark.parametrize(
     ("where", "fault", "message"),
     [
-        ("sources.engines.rows.key_weight", lambda keys: KEY_UNIT, "sensitivity|too often"),
-        ("core.requests.keys.key_weight", lambda keys: -KEY_UNIT, "too often"),
+        ("readers.engines.rows.key_weight", lambda keys: KEY_UNIT, "sensitivity|too often"),
+        ("kernel.requests.keys.key_weight", lambda keys: -KEY_UNIT, "too often"),
         (
-            "sources.engines.rows.first_cells",
+            "readers.engines.rows.first_cells",
             lambda units, most, passes, cells: passes,
             "sensitivity|too often",
         ),
@@ -385,7 +385,7 @@ def test_replay_catches_a_scale_rounded_down(monkeypatch):
 
 def test_replay_catches_a_row_limit_that_is_one_too_loose(monkeypatch):
     monkeypatch.setattr(
-        "hushtab.sources.engines.viewing.first_rows",
+        "hushtab.readers.engines.viewing.first_rows",
         lambda units, most: first_rows(units, most + 1),
     )
     with pytest.raises(AssertionError, match="sensitivity"):

@@ -6,8 +6,8 @@ import pytest
 from helpers import FOR_YES_NO, chained, command, made_whole, planted, spec_of, true_counts
 
 import hushtab
-from hushtab.cells.counting import add_counts
-from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.kernel.cells.counting import add_counts
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
 PRIVACY = {"epsilon": 1, "delta": 1e-9}

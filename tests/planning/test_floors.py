@@ -10,7 +10,7 @@ from helpers import planted, spec_of, true_counts
 from scipy import stats
 
 import hushtab
-from hushtab.core.guarantee import Guarantee
+from hushtab.kernel.guarantee import Guarantee
 
 
 def floors(spec, rows, mechanism=None):

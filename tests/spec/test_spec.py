@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import hushtab
 from hushtab import Spec, SpecError
-from hushtab.cells import layout
+from hushtab.kernel.cells import layout
 
 INF = math.inf
 AGE = {"min": 0, "max": 99}

@@ -4,8 +4,8 @@ import sys
 
 JOB = """
 import numpy as np
-from hushtab.cells.counting import add_counts
-from hushtab.cells.layout import Layout, padded, plain_axes
+from hushtab.kernel.cells.counting import add_counts
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
 from hushtab.support import progress
 with progress.shown(lines_when_piped=True), progress.step("Counting"):
     add_counts(np.zeros((1, 5), np.uint8), Layout(plain_axes([2]), padded([[0]])), np.zeros(2, int))

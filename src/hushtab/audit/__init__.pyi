@@ -1,15 +1,15 @@
 from .board.pack import review
-from .epsilon.empirical import epsilon_by_canaries, epsilon_by_trials
-from .epsilon.training import training
 from .models.canaries import Canaries, memorisation, text_scorer
+from .models.epsilon.empirical import epsilon_by_canaries, epsilon_by_trials
+from .models.epsilon.training import training
 from .models.membership import losses, membership
-from .reconstruction.bits import reconstruct_bits
-from .reconstruction.column import reconstruct_column
-from .reconstruction.records import reconstruct_records
 from .results.bounds import epsilon_clopper_pearson, epsilon_one_run
 from .results.risk import Risk
-from .tracing.means import fingerprinting, trace
-from .tracing.tabular import trace_rows, trace_tables
+from .statistics.reconstruction.bits import reconstruct_bits
+from .statistics.reconstruction.column import reconstruct_column
+from .statistics.reconstruction.records import reconstruct_records
+from .statistics.tracing.means import fingerprinting, trace
+from .statistics.tracing.tabular import trace_rows, trace_tables
 
 __all__ = [
     "Canaries",

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.core.guarantee import Guarantee
 from hushtab.errors import DataError, HushtabError, suggestion
+from hushtab.kernel.guarantee import Guarantee
 
 StatedBudget = Mapping[str, float] | Guarantee | None
 UNIQUE_WIDTH = 50  # rows this wide do not repeat by chance

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from hushtab.api.checking import Inspection
 from hushtab.cli import output
 from hushtab.cli.output import say
-from hushtab.sources.levels.report import ReadReport
+from hushtab.readers.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.text import as_text
 from hushtab.support.words import counted
-from hushtab.workflows.checking import Inspection
 
 _KINDS = {
     Categories: "listed values",

@@ -15,7 +15,7 @@ from hushtab.audit.readers.people import people_of
 from hushtab.audit.readers.published import Published
 from hushtab.cli import output, plan_summary
 from hushtab.cli.releasing import release_to_folder
-from hushtab.inference.base import WeightedRecords
+from hushtab.estimation.base import WeightedRecords
 from hushtab.planning.planner import plan
 from hushtab.releases.release import Release
 from hushtab.spec.model import Spec, checked_spec_of

@@ -32,7 +32,7 @@ def create(
 
     Example: hushtab ledger create census.ledger --epsilon 3 --delta 1e-9
     """
-    from hushtab.workflows.ledgers import create_ledger, read_ledger
+    from hushtab.api.ledgers import create_ledger, read_ledger
 
     create_ledger(path, rho=rho, epsilon=epsilon, delta=delta)
     output.say(f"Made {path}, with a budget of rho {read_ledger(path)['total_rho']:.6g}")
@@ -44,7 +44,7 @@ def show(path: LedgerPath, as_json: AsJson = False) -> None:
 
     Example: hushtab ledger show census.ledger
     """
-    from hushtab.workflows.ledgers import read_ledger, spending
+    from hushtab.api.ledgers import read_ledger, spending
 
     balance = read_ledger(path)
     if as_json:

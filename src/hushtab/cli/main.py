@@ -131,10 +131,10 @@ def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
 
     Example: hushtab check spec.toml people.csv
     """
+    from hushtab.api.checking import check_document, inspected
     from hushtab.cli.checking import show_check
     from hushtab.cli.releasing import show_warnings
     from hushtab.spec.model import Spec
-    from hushtab.workflows.checking import check_document, inspected
 
     inspections, report = inspected(Spec.load(spec), data)
     if as_json:

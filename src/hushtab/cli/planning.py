@@ -86,8 +86,8 @@ def rehearse(
     Example: hushtab rehearse spec.toml --rows 50000 --epsilon 0.3 --epsilon 1 --out rehearsal
     """
     import hushtab
+    from hushtab.api.rehearsal import draw
     from hushtab.support.atomic import new_folder
-    from hushtab.workflows.rehearsal import draw
 
     if public:
         output.warn("These errors are not private. If the data is not public, keep them secret.")

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hushtab.api.session import Session, new_answerer
 from hushtab.cli import output
 from hushtab.cli.releasing import show_warnings
 from hushtab.errors import SpecError
@@ -20,7 +21,6 @@ from hushtab.spec.model import Spec
 from hushtab.spec.sql.selects import Select
 from hushtab.spec.text import Level, as_text, fold
 from hushtab.support.words import counted
-from hushtab.workflows.session import Session, new_answerer
 
 _KEYWORDS = (
     *("SELECT", "COUNT(*)", "SUM(", "AVG(", "MEDIAN(", "STDDEV(", "FROM data", "WHERE", "AND"),

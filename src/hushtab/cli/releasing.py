@@ -8,16 +8,16 @@ from typing import Any
 
 import typer
 
+from hushtab.api import releasing
+from hushtab.api.access import Access
+from hushtab.api.starts import is_release
 from hushtab.cli import output, summaries
 from hushtab.errors import HushtabError, advising
+from hushtab.readers.levels.report import ReadReport
 from hushtab.releases.output import folder
 from hushtab.releases.publication import Publication
-from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.model import Spec
 from hushtab.support.atomic import new_folder
-from hushtab.workflows import releasing
-from hushtab.workflows.access import Access
-from hushtab.workflows.starts import is_release
 
 _START_IS_PUBLIC = (
     "Warning: {} is treated as PUBLIC. Its rows get no protection, and the release may reveal them."

@@ -5,8 +5,8 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from hushtab.core.budget import Budget
 from hushtab.errors import SpecError, suggestion
+from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.amounts.combined import assembled, least_budget
 from hushtab.mechanisms.areas import Areas

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
-from hushtab.inference.algebra.residuals import Residuals
-from hushtab.inference.algebra.variance import Loads
-from hushtab.inference.areas.descent import Descent, Guide
-from hushtab.inference.areas.ladder import MOST_TABLES, area_axes, ladder_of, with_rings_closed
-from hushtab.inference.base import Estimate, Outcome
-from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors, WholeTables
-from hushtab.inference.projection.nearest import project
-from hushtab.inference.records import invariants, whole
+from hushtab.estimation.algebra.residuals import Residuals
+from hushtab.estimation.algebra.variance import Loads
+from hushtab.estimation.areas.descent import Descent, Guide
+from hushtab.estimation.areas.ladder import MOST_TABLES, area_axes, ladder_of, with_rings_closed
+from hushtab.estimation.base import Estimate, Outcome
+from hushtab.estimation.measured.consistent import ConsistentTables, ResidualErrors, WholeTables
+from hushtab.estimation.projection.nearest import project
+from hushtab.estimation.records import invariants, whole
+from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
 from hushtab.mechanisms.common.problem import Problem, require_cells

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
-from hushtab.inference.base import Outcome
-from hushtab.inference.models.histogram.model import is_small
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.models.histogram.model import is_small
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.common.apart import with_measured_apart

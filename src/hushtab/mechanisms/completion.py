@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import ascending, combinations, distinct_rows, widened
-from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
-from hushtab.inference.algebra import parities
-from hushtab.inference.base import Outcome
-from hushtab.inference.models.low_rank import Noisy, completed
-from hushtab.inference.models.mixture.model import Mixture
+from hushtab.estimation.algebra import parities
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.models.low_rank import Noisy, completed
+from hushtab.estimation.models.mixture.model import Mixture
+from hushtab.kernel.cells.layout import ascending, combinations, distinct_rows, widened
+from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
 from hushtab.mechanisms.common.forecast import Effort

@@ -9,13 +9,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from hushtab.cells.layout import Layout, distinct_rows
-from hushtab.core.curator import Curator
-from hushtab.core.requests.linear import LinearRequest
-from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.base import Outcome, QueryAnswers
-from hushtab.inference.measured.separate import SeparateErrors, SeparateTables
-from hushtab.inference.strategies.demands import ranges_holding
+from hushtab.estimation.base import Outcome, QueryAnswers
+from hushtab.estimation.measured.separate import SeparateErrors, SeparateTables
+from hushtab.estimation.strategies.demands import ranges_holding
+from hushtab.kernel.cells.layout import Layout, distinct_rows
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.linear import LinearRequest
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
 from hushtab.mechanisms.common.problem import Problem

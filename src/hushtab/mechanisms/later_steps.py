@@ -7,12 +7,12 @@ whole counts, listed regressions and synthetic rows.
 import numpy as np
 
 from hushtab.errors import HushtabError, SpecError
-from hushtab.inference.algebra.agreement import cell_levels
-from hushtab.inference.algebra.domain import Domain
-from hushtab.inference.algebra.possible import interior
-from hushtab.inference.records import invariants, whole
-from hushtab.inference.regression.design import Design, ModelTooLarge, design_of, table_of
-from hushtab.inference.regression.solving import require_identified
+from hushtab.estimation.algebra.agreement import cell_levels
+from hushtab.estimation.algebra.domain import Domain
+from hushtab.estimation.algebra.possible import interior
+from hushtab.estimation.records import invariants, whole
+from hushtab.estimation.regression.design import Design, ModelTooLarge, design_of, table_of
+from hushtab.estimation.regression.solving import require_identified
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.spec.columns.column import Column

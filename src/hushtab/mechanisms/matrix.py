@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.curator import Curator
-from hushtab.core.requests.products import ProductRequest
 from hushtab.errors import SpecError
-from hushtab.inference.base import Outcome, QueryAnswers
-from hushtab.inference.models.histogram.model import is_small
-from hushtab.inference.strategies.tables import ProjectedStrategy, StrategyErrors, StrategyTables
+from hushtab.estimation.base import Outcome, QueryAnswers
+from hushtab.estimation.models.histogram.model import is_small
+from hushtab.estimation.strategies.tables import ProjectedStrategy, StrategyErrors, StrategyTables
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.products import ProductRequest
 from hushtab.mechanisms.common.asked import Asked, asked_of
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds

@@ -11,14 +11,14 @@ from fractions import Fraction
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.curator import Curator
-from hushtab.core.requests.linear import Linear, LinearRequest, WorstAnswer
-from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.base import Outcome, QueryAnswers
-from hushtab.inference.models.calibration import Calibration
-from hushtab.inference.models.histogram.fitting import MultiplicativeWeights
-from hushtab.inference.models.histogram.model import Histogram, domain_size, is_small
+from hushtab.estimation.base import Outcome, QueryAnswers
+from hushtab.estimation.models.calibration import Calibration
+from hushtab.estimation.models.histogram.fitting import MultiplicativeWeights
+from hushtab.estimation.models.histogram.model import Histogram, domain_size, is_small
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.linear import Linear, LinearRequest, WorstAnswer
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
 from hushtab.mechanisms.common.forecast import Effort, counting_seconds

@@ -7,13 +7,13 @@ This is ResidualPlanner's basis (Xiao et al. 2023), with an integer form that ta
 
 import numpy as np
 
-from hushtab.core.curator import Curator
-from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.algebra.allocation import best_shares, within_limits
-from hushtab.inference.algebra.residuals import Residuals
-from hushtab.inference.algebra.variance import Loads
-from hushtab.inference.base import Outcome
-from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
+from hushtab.estimation.algebra.allocation import best_shares, within_limits
+from hushtab.estimation.algebra.residuals import Residuals
+from hushtab.estimation.algebra.variance import Loads
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.measured.consistent import ConsistentTables, ResidualErrors
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
 from hushtab.mechanisms.common.problem import Problem

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.curator import Curator
-from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.algebra import parities
-from hushtab.inference.base import Outcome
-from hushtab.inference.measured.polynomial import (
+from hushtab.estimation.algebra import parities
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.measured.polynomial import (
     ParityNoise,
     ParityPolynomial,
     cell_variance,
     polynomial,
     require_few_groups,
 )
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
 from hushtab.mechanisms.common.problem import Problem

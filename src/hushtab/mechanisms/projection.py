@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import PAD
-from hushtab.core.curator import Curator
-from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.algebra.parities import orders_of
-from hushtab.inference.base import Outcome
-from hushtab.inference.models.histogram.model import is_small
-from hushtab.inference.projection.nearest import project
+from hushtab.estimation.algebra.parities import orders_of
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.models.histogram.model import is_small
+from hushtab.estimation.projection.nearest import project
+from hushtab.kernel.cells.layout import PAD
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
 from hushtab.mechanisms.common.problem import Problem

@@ -11,12 +11,12 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
-from hushtab.inference.algebra.agreement import agreeing
-from hushtab.inference.base import Outcome
-from hushtab.inference.measured.separate import SeparateTables
-from hushtab.inference.models.histogram.model import is_small
+from hushtab.estimation.algebra.agreement import agreeing
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.measured.separate import SeparateTables
+from hushtab.estimation.models.histogram.model import is_small
+from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.amounts.combined import assembled
 from hushtab.mechanisms.areas import Areas
 from hushtab.mechanisms.auto import Auto

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from hushtab.core.curator import Curator
-from hushtab.inference.base import Outcome
+from hushtab.estimation.base import Outcome
+from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.forecast import Effort, Forecast
 from hushtab.mechanisms.common.projecting import histogram_effort, onto_histogram
 from hushtab.mechanisms.gaussian import Gaussian

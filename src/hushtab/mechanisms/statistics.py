@@ -6,11 +6,11 @@ from fractions import Fraction
 import numpy as np
 import scipy
 
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.linear import Linear, LinearRequest, Quantile
-from hushtab.inference.amounts.groups import Groups
-from hushtab.inference.amounts.moments import Interval, Moments, Reading
+from hushtab.estimation.amounts.groups import Groups
+from hushtab.estimation.amounts.moments import Interval, Moments, Reading
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.linear import Linear, LinearRequest, Quantile
 from hushtab.mechanisms.common.problem import Problem
 
 _FENCE = 6  # interquartile ranges beyond the quartiles

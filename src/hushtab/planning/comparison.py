@@ -8,8 +8,8 @@ import numpy as np
 
 from hushtab import limits, mechanisms
 from hushtab.errors import SpecError
-from hushtab.inference.areas.ladder import area_axes
-from hushtab.inference.records.whole import seconds_for_rows
+from hushtab.estimation.areas.ladder import area_axes
+from hushtab.estimation.records.whole import seconds_for_rows
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hushtab.core.guarantee import Guarantee
+from hushtab.kernel.guarantee import Guarantee
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.spectrum import Spectrum
 

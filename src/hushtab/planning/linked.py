@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError
+from hushtab.kernel.budget import Budget
 from hushtab.planning.plan import Plan
 from hushtab.spec.model import checked_spec_of
 from hushtab.spec.statistics.statistic import COUNT

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import PAD
-from hushtab.inference.models.histogram.model import domain_size
-from hushtab.inference.records.whole import tables_to_fit
+from hushtab.estimation.models.histogram.model import domain_size
+from hushtab.estimation.records.whole import tables_to_fit
+from hushtab.kernel.cells.layout import PAD
 from hushtab.mechanisms.common.forecast import Effort
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec

@@ -8,8 +8,8 @@ import math
 import numpy as np
 import scipy
 
-from hushtab.cells.layout import distinct_rows
-from hushtab.inference.algebra.possible import with_coarse_columns
+from hushtab.estimation.algebra.possible import with_coarse_columns
+from hushtab.kernel.cells.layout import distinct_rows
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
 

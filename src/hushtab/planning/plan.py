@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab import mechanisms
-from hushtab.cells.layout import Layout, padded
-from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError, SpecError
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Layout, padded
 from hushtab.mechanisms.amounts.combined import least_budget
 from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.cells.layout import PAD
-from hushtab.inference.algebra.domain import Domain
-from hushtab.inference.algebra.variance import Variance
+from hushtab.estimation.algebra.domain import Domain
+from hushtab.estimation.algebra.variance import Variance
+from hushtab.kernel.cells.layout import PAD
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
 

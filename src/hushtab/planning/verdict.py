@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from hushtab import mechanisms
-from hushtab.core.accounting import USUAL_DELTA, epsilon_for
-from hushtab.core.budget import Budget
 from hushtab.errors import SpecError
+from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for
+from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.common import targets
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast

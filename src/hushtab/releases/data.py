@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushtab.cells.layout import PAD, Layout, padded, plain_axes
-from hushtab.core.budget import Budget
-from hushtab.core.guarantee import Guarantee
-from hushtab.inference.algebra.domain import Domain
-from hushtab.inference.algebra.possible import interior
-from hushtab.inference.base import Errors, Outcome
+from hushtab.estimation.algebra.domain import Domain
+from hushtab.estimation.algebra.possible import interior
+from hushtab.estimation.base import Errors, Outcome
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import PAD, Layout, padded, plain_axes
+from hushtab.kernel.guarantee import Guarantee
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of

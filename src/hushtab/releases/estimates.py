@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab.cells.conditions import LevelNumber
 from hushtab.errors import HushtabError, suggestion
-from hushtab.inference.amounts.groups import widened_count
-from hushtab.inference.amounts.moments import Interval, Reading
+from hushtab.estimation.amounts.groups import widened_count
+from hushtab.estimation.amounts.moments import Interval, Reading
+from hushtab.kernel.cells.conditions import LevelNumber
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData, flags_of
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab.inference.base import Totals
+from hushtab.estimation.base import Totals
 from hushtab.releases import tidy
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column

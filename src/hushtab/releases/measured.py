@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab.cells.layout import Axis
+from hushtab.kernel.cells.layout import Axis
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.columns.column import Column

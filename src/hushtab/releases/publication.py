@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hushtab.core.budget import Budget
-from hushtab.core.guarantee import Guarantee
 from hushtab.errors import HushtabError
-from hushtab.inference.values.profiles import Profiles
+from hushtab.estimation.values.profiles import Profiles
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.guarantee import Guarantee
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.checked import CheckedSpec

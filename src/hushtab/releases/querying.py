@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtab.cells.conditions import Condition, LevelNumber
 from hushtab.errors import SpecError
-from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
-from hushtab.inference.amounts.moments import Interval, Reading
-from hushtab.inference.amounts.quantiles import Quantiles
-from hushtab.inference.base import QueryAnswers, Totals
+from hushtab.estimation.algebra.query_weights import QueryWeights, weights_for
+from hushtab.estimation.amounts.moments import Interval, Reading
+from hushtab.estimation.amounts.quantiles import Quantiles
+from hushtab.estimation.base import QueryAnswers, Totals
+from hushtab.kernel.cells.conditions import Condition, LevelNumber
 from hushtab.releases import estimates, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.figures import frame, kept_rows, of_totals

@@ -11,14 +11,14 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.errors import HushtabError, SpecError, suggestion
-from hushtab.inference.algebra.agreement import cell_levels
-from hushtab.inference.algebra.possible import interior
-from hushtab.inference.algebra.query_weights import QueryWeights
-from hushtab.inference.base import critical_value
-from hushtab.inference.measured.consistent import ResidualErrors
-from hushtab.inference.regression.design import design_of, table_of
-from hushtab.inference.regression.from_model import Observed, Updated, observed_in
-from hushtab.inference.regression.solving import Evidence, fitted
+from hushtab.estimation.algebra.agreement import cell_levels
+from hushtab.estimation.algebra.possible import interior
+from hushtab.estimation.algebra.query_weights import QueryWeights
+from hushtab.estimation.base import critical_value
+from hushtab.estimation.measured.consistent import ResidualErrors
+from hushtab.estimation.regression.design import design_of, table_of
+from hushtab.estimation.regression.from_model import Observed, Updated, observed_in
+from hushtab.estimation.regression.solving import Evidence, fitted
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
 from hushtab.releases.row_limit import marked

@@ -12,7 +12,7 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.errors import HushtabError, advising
-from hushtab.inference.algebra import parities
+from hushtab.estimation.algebra import parities
 from hushtab.releases import estimates, measured, querying, regression, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import charts, report, workbook

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
-from hushtab.core.accounting import USUAL_DELTA, epsilon_for
+from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for
 from hushtab.mechanisms import kind_named
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.releases.publication import Publication

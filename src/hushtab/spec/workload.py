@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import (
+from hushtab.errors import SpecError
+from hushtab.kernel.cells.layout import (
     PAD,
     Layout,
     ascending,
@@ -18,7 +19,6 @@ from hushtab.cells.layout import (
     padded,
     plain_axes,
 )
-from hushtab.errors import SpecError
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.tables import TableSet
 

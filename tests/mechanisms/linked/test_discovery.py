@@ -11,11 +11,11 @@ from helpers import FOR_ANY_COLUMNS, hospital, spec_of
 
 import hushtab
 from hushtab import audit
-from hushtab.cells.units import KEY_UNIT
-from hushtab.core.accounting import epsilon_for
-from hushtab.core.budget import Budget
-from hushtab.core.requests.keys import KeyRequest
-from hushtab.workflows import releasing
+from hushtab.api import releasing
+from hushtab.kernel.accounting import epsilon_for
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.units import KEY_UNIT
+from hushtab.kernel.requests.keys import KeyRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning", "ignore:Resuming")
 
@@ -82,7 +82,7 @@ def test_finding_levels_is_refuted_only_without_its_noise(seeded_noise, monkeypa
 
     assert audit.epsilon_by_canaries(run, 2000, seed=0).epsilon <= 1
     monkeypatch.setattr(
-        "hushtab.core.noise.draws.discrete_gaussian", lambda _, __, size: np.zeros(size, int)
+        "hushtab.kernel.noise.draws.discrete_gaussian", lambda _, __, size: np.zeros(size, int)
     )
     assert audit.epsilon_by_canaries(run, 2000, seed=0).epsilon > 1
 

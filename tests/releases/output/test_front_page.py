@@ -11,7 +11,7 @@ import pytest
 from helpers import command, simulated, spec_of
 
 import hushtab
-from hushtab.workflows import releasing
+from hushtab.api import releasing
 
 DATA = simulated([3, 90], 20_000)
 COLUMNS = {"c0": {"min": 0, "max": 2}, "age": {"from": "c1", "edges": [0, 18, 65, np.inf]}}

@@ -6,26 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from hushtab.api import releasing
 from hushtab.audit.inputs import MissingExtraError, imported
 from hushtab.audit.readers.people import People
 from hushtab.audit.readers.published import Published, no_tables, of_contents
-from hushtab.audit.reconstruction.column import column_risk
-from hushtab.audit.reconstruction.records import areas_differ, records_risk
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
-from hushtab.audit.tracing.amounts import exact_figures, figures_in, has_figures
-from hushtab.audit.tracing.tabular import Groups, rows_risk, tables_risk
+from hushtab.audit.statistics.reconstruction.column import column_risk
+from hushtab.audit.statistics.reconstruction.records import areas_differ, records_risk
+from hushtab.audit.statistics.tracing.amounts import exact_figures, figures_in, has_figures
+from hushtab.audit.statistics.tracing.tabular import Groups, rows_risk, tables_risk
 from hushtab.mechanisms import kind_named
 from hushtab.mechanisms.later_steps import obstacle_to_rows
+from hushtab.readers.coding.coded import Coded
+from hushtab.readers.engines import local
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.synthesis.records import records_of
-from hushtab.sources.engines import local
-from hushtab.sources.levels.coded import Coded
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of, for_trial
 from hushtab.spec.sql.row_rules import row_rule
 from hushtab.spec.workload import scored_tables
-from hushtab.workflows import releasing
 
 Pair = tuple[Risk, Risk]  # on the exact data, and on the release
 

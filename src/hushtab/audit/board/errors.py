@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hushtab.cells.layout import Layout
+from hushtab.api.releasing import without_noise
+from hushtab.api.truth import ExactStatistics
+from hushtab.kernel.cells.layout import Layout
+from hushtab.readers.engines.rows import Rows
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.querying import listed_answers
-from hushtab.sources.engines.rows import Rows
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.text import table_title
 from hushtab.spec.workload import scored_tables
-from hushtab.workflows.releasing import without_noise
-from hushtab.workflows.truth import ExactStatistics
 
 
 @dataclass(frozen=True, eq=False)

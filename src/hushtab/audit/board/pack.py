@@ -17,14 +17,14 @@ from hushtab.audit.results import page
 from hushtab.audit.usefulness.comparing import utility_of
 from hushtab.audit.usefulness.result import Utility
 from hushtab.errors import DataError, HushtabError
+from hushtab.readers.engines import local
+from hushtab.readers.engines.rows import Rows
+from hushtab.readers.levels.report import ReadReport
 from hushtab.releases import estimates
 from hushtab.releases.output import accuracy, report
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import all_answers
 from hushtab.releases.release import Release, load
-from hushtab.sources.engines import local
-from hushtab.sources.engines.rows import Rows
-from hushtab.sources.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.support import pages, progress

@@ -8,8 +8,8 @@ from scipy import stats
 
 from hushtab.audit.board.errors import TrueErrors
 from hushtab.audit.results.risk import Risk
+from hushtab.readers.levels.report import ReadReport
 from hushtab.releases.output.accuracy import Check
-from hushtab.sources.levels.report import ReadReport
 from hushtab.support.words import counted, rounded
 
 VERDICTS = NO_FAULT, ATTENTION, FAULT = "no fault found", "needs attention", "do not publish"

@@ -17,8 +17,9 @@ import pandas as pd
 
 from hushtab.audit.readers.text_tables import text_frame
 from hushtab.errors import DataError
-from hushtab.sources.formats import files, grids, workbooks
-from hushtab.sources.formats.text import text_files
+from hushtab.readers.formats import files, grids
+from hushtab.readers.formats.spreadsheets import workbooks
+from hushtab.readers.formats.text import text_files
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold
 

@@ -13,11 +13,11 @@ import pandas as pd
 from hushtab.audit.readers.cross_tabs import RANGE, TOTAL, Naming, is_mark, long_frames
 from hushtab.audit.readers.people import people_of
 from hushtab.audit.readers.text_tables import BLANKS, numbers_in
-from hushtab.cells.layout import Layout, padded, plain_axes
 from hushtab.errors import DataError, HushtabError
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.readers.engines.inputs import paths_of
+from hushtab.readers.formats import files
 from hushtab.releases.data import FIGURES
-from hushtab.sources.engines.inputs import paths_of
-from hushtab.sources.formats import files
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.spoken import spoken

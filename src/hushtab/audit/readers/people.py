@@ -8,9 +8,9 @@ import numpy as np
 
 from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
-from hushtab.sources.engines import local
-from hushtab.sources.engines.rows import Rows
-from hushtab.sources.levels.coded import Coded, code_type
+from hushtab.readers.coding.coded import Coded, code_type
+from hushtab.readers.engines import local
+from hushtab.readers.engines.rows import Rows
 from hushtab.spec.checked import CheckedSpec
 
 

@@ -11,10 +11,10 @@ from hushtab.audit.inputs import StatedBudget, guarantee_from, require_count
 from hushtab.audit.readers.behind_release import for_reading
 from hushtab.audit.readers.other_tools import Source, bounds_of, tables_in
 from hushtab.audit.readers.people import People, people_of
-from hushtab.cells.counting import add_counts
-from hushtab.cells.layout import Layout
-from hushtab.core.guarantee import Guarantee
 from hushtab.errors import HushtabError
+from hushtab.kernel.cells.counting import add_counts
+from hushtab.kernel.cells.layout import Layout
+from hushtab.kernel.guarantee import Guarantee
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.release import Release, load
 from hushtab.spec.checked import CheckedSpec

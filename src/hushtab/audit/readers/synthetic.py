@@ -7,8 +7,8 @@ import numpy as np
 
 from hushtab.audit.readers.people import people_of
 from hushtab.errors import DataError, SpecError
-from hushtab.inference.algebra.possible import with_coarse_columns
-from hushtab.sources.engines import local
+from hushtab.estimation.algebra.possible import with_coarse_columns
+from hushtab.readers.engines import local
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.settling import settled

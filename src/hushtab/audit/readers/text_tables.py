@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from hushtab.errors import DataError
-from hushtab.sources.formats.batch import locate
-from hushtab.sources.formats.text import delimited
-from hushtab.sources.levels import notation
+from hushtab.readers.formats.batch import locate
+from hushtab.readers.formats.text import delimited
+from hushtab.readers.spellings import notation
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, tidied
 

@@ -14,12 +14,12 @@ from hushtab.audit.seeds import generator
 from hushtab.audit.usefulness import scores
 from hushtab.audit.usefulness.result import Comparison, Spread, Utility
 from hushtab.errors import DataError
-from hushtab.inference.records.whole import total_of
+from hushtab.estimation.records.whole import total_of
+from hushtab.readers.engines import local
+from hushtab.readers.engines.rows import Rows
 from hushtab.releases.publication import Publication
 from hushtab.releases.release import Release, load
 from hushtab.releases.synthesis.sheets import Sheet, sheets_of
-from hushtab.sources.engines import local
-from hushtab.sources.engines.rows import Rows
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import as_text, table_title

@@ -7,8 +7,8 @@ from pathlib import Path
 from hushtab.cli.drafts import levels
 from hushtab.cli.drafts.levels import OTHER, Draft
 from hushtab.errors import DataError
-from hushtab.sources.formats import codebooks, files
-from hushtab.sources.levels import notation
+from hushtab.readers.formats import codebooks, files
+from hushtab.readers.spellings import notation
 from hushtab.spec.columns import calendar
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold

@@ -12,10 +12,10 @@ from hushtab.cli import output
 from hushtab.cli.drafts import dictionaries, levels
 from hushtab.cli.drafts.headers import column_names, texts_of
 from hushtab.cli.drafts.levels import Draft
-from hushtab.sources.formats import codebooks, files
-from hushtab.sources.formats.batch import SEVERAL
-from hushtab.sources.formats.packages import surveys
-from hushtab.sources.formats.text import fixed_width
+from hushtab.readers.formats import codebooks, files
+from hushtab.readers.formats.batch import SEVERAL
+from hushtab.readers.formats.packages import surveys
+from hushtab.readers.formats.text import fixed_width
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
 

@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 from hushtab.cli import output
 from hushtab.errors import DataError
-from hushtab.sources.formats import files, parquet
-from hushtab.sources.formats.batch import Cells
-from hushtab.sources.formats.headings import Headings
-from hushtab.sources.formats.packages import surveys
-from hushtab.sources.formats.text import delimited, fixed_width, json_lines, text_files
-from hushtab.sources.levels import dates, notation
-from hushtab.sources.levels.matching import BLANK_WORDS, plain_value
+from hushtab.readers.formats import files
+from hushtab.readers.formats.batch import Cells
+from hushtab.readers.formats.columnar import parquet
+from hushtab.readers.formats.headings import Headings
+from hushtab.readers.formats.packages import surveys
+from hushtab.readers.formats.text import delimited, fixed_width, json_lines, text_files
+from hushtab.readers.levels.matching import BLANK_WORDS, plain_value
+from hushtab.readers.spellings import dates, notation
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold
 from hushtab.support import arrow

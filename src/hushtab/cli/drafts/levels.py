@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.sources.formats.batch import SEVERAL
-from hushtab.sources.levels import dates, notation
-from hushtab.sources.levels.matching import BLANK_WORDS
+from hushtab.readers.formats.batch import SEVERAL
+from hushtab.readers.levels.matching import BLANK_WORDS
+from hushtab.readers.spellings import dates, notation
 from hushtab.spec.columns.calendar import year_of
 from hushtab.spec.text import as_text, fold, whole_number
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hushtab.cells.layout import Axis, Layout, padded
+from hushtab.kernel.cells.layout import Axis, Layout, padded
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.workload import Workload
 

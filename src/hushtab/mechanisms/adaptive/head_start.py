@@ -11,13 +11,13 @@ from dataclasses import replace
 import numpy as np
 import scipy
 
-from hushtab.cells.layout import PAD
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.linear import Linear, LinearRequest
-from hushtab.inference.base import Estimate, NoisyPairs
-from hushtab.inference.models.mixture.misfit import PairMisfit
-from hushtab.inference.models.mixture.model import Groups
+from hushtab.estimation.base import Estimate, NoisyPairs
+from hushtab.estimation.models.mixture.misfit import PairMisfit
+from hushtab.estimation.models.mixture.model import Groups
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import PAD
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.linear import Linear, LinearRequest
 from hushtab.mechanisms.common.calibrating import some_requested
 from hushtab.mechanisms.common.model_start import ColumnCounts
 from hushtab.mechanisms.common.problem import Problem

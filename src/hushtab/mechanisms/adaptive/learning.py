@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.cells.layout import PAD, Axis, Layout
-from hushtab.core.curator import Curator
-from hushtab.core.requests.distances import Guess, Selection
-from hushtab.core.requests.measurement import Measurement
-from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.base import Fitter, JointEstimate, NoisyPairs, NoisyTable
-from hushtab.inference.models.measurements import Measurements
-from hushtab.inference.models.mixture import views
-from hushtab.inference.models.mixture.candidates import (
+from hushtab.estimation.base import Fitter, JointEstimate, NoisyPairs, NoisyTable
+from hushtab.estimation.models.measurements import Measurements
+from hushtab.estimation.models.mixture import views
+from hushtab.estimation.models.mixture.candidates import (
     Candidates,
     candidates_for,
     ladder,
     relevance,
     rung,
 )
-from hushtab.inference.models.mixture.fitting import MixtureFitter
-from hushtab.inference.models.mixture.model import Mixture
+from hushtab.estimation.models.mixture.fitting import MixtureFitter
+from hushtab.estimation.models.mixture.model import Mixture
+from hushtab.kernel.cells.layout import PAD, Axis, Layout
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.distances import Guess, Selection
+from hushtab.kernel.requests.measurement import Measurement
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive import emphasis, head_start, pairs
 from hushtab.mechanisms.adaptive.models import Models
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings

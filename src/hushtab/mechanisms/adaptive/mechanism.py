@@ -4,15 +4,15 @@ import math
 from typing import Any
 
 from hushtab import limits
-from hushtab.core.curator import Curator
-from hushtab.core.requests.distances import GRAIN
-from hushtab.core.requests.measurement import Measurement
-from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.base import Estimate, Outcome
-from hushtab.inference.models.mixture.refining import refined
-from hushtab.inference.models.mixture.with_tables import TablesWithModel
-from hushtab.inference.records.whole import rows_like, total_to_publish
+from hushtab.estimation.base import Estimate, Outcome
+from hushtab.estimation.models.mixture.refining import refined
+from hushtab.estimation.models.mixture.with_tables import TablesWithModel
+from hushtab.estimation.records.whole import rows_like, total_to_publish
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.distances import GRAIN
+from hushtab.kernel.requests.measurement import Measurement
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive import whole_tables
 from hushtab.mechanisms.adaptive.learning import Learning
 from hushtab.mechanisms.adaptive.settings import FOR_PAIRS, FORMAT_1, SETTINGS, AdaptiveSettings

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.inference.base import NoisyPairs
-from hushtab.inference.models.mixture import priors
-from hushtab.inference.models.mixture.candidates import groups_for
-from hushtab.inference.models.mixture.fitting import MixtureFitter
-from hushtab.inference.models.mixture.from_rows import chances_from_rows
-from hushtab.inference.models.mixture.model import Groups
+from hushtab.estimation.base import NoisyPairs
+from hushtab.estimation.models.mixture import priors
+from hushtab.estimation.models.mixture.candidates import groups_for
+from hushtab.estimation.models.mixture.fitting import MixtureFitter
+from hushtab.estimation.models.mixture.from_rows import chances_from_rows
+from hushtab.estimation.models.mixture.model import Groups
 from hushtab.mechanisms.adaptive import head_start
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
 from hushtab.mechanisms.common import model_start

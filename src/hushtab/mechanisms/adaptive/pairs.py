@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from hushtab.cells.centring import centre
-from hushtab.cells.layout import Axis, Layout
-from hushtab.core.requests.measurement import Measurement
-from hushtab.inference.algebra.parities import orders_of
-from hushtab.inference.base import NoisyPairs
+from hushtab.estimation.algebra.parities import orders_of
+from hushtab.estimation.base import NoisyPairs
+from hushtab.kernel.cells.centring import centre
+from hushtab.kernel.cells.layout import Axis, Layout
+from hushtab.kernel.requests.measurement import Measurement
 from hushtab.mechanisms.common.problem import Problem
 
 # More levels keep more detail, and more cells in all slow each step of the fit.

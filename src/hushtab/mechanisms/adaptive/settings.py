@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from hushtab.inference.models.mixture.fitting import FIRM_RULES
+from hushtab.estimation.models.mixture.fitting import FIRM_RULES
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from hushtab.cells.layout import PAD
-from hushtab.core.budget import Budget
-from hushtab.core.requests.tables import TableRequest
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import PAD
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive import emphasis, pairs
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
 from hushtab.mechanisms.common import model_start

@@ -7,9 +7,9 @@ from functools import reduce
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.budget import Budget
-from hushtab.core.requests.measurement import Measurement
 from hushtab.errors import SpecError
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.requests.measurement import Measurement
 from hushtab.mechanisms.common import model_start
 from hushtab.mechanisms.common.calibrating import some_requested
 from hushtab.mechanisms.common.problem import Problem

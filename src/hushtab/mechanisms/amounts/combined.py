@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import Layout, distinct_rows
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
 from hushtab.errors import SpecError
-from hushtab.inference.amounts.tabulated import WeightedCounts
-from hushtab.inference.base import Outcome
-from hushtab.inference.measured.separate import SeparateErrors
+from hushtab.estimation.amounts.tabulated import WeightedCounts
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.measured.separate import SeparateErrors
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Layout, distinct_rows
+from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.amounts import shares
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
 from hushtab.mechanisms.common import targets

@@ -12,21 +12,21 @@ from fractions import Fraction
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.conditions import Condition, Indicator, LevelNumber
-from hushtab.cells.tallies import CURVE, LINE, Tally
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.amounts import LARGEST_QUANTILE_UNIT, GroupQuantiles, TallyRequest
-from hushtab.inference.algebra.possible import interior
-from hushtab.inference.amounts import knots
-from hushtab.inference.amounts.groups import Groups
-from hushtab.inference.amounts.knots import Knots, Octaves
-from hushtab.inference.amounts.moments import WEIGHT, Moments
-from hushtab.inference.amounts.noise import SlotNoise
-from hushtab.inference.amounts.pooling import with_agreeing_estimates
-from hushtab.inference.amounts.quantiles import Quantiles, edges_around
-from hushtab.inference.amounts.slots import Slots, cleaned
-from hushtab.inference.amounts.tabulated import Table, Tabulated
+from hushtab.estimation.algebra.possible import interior
+from hushtab.estimation.amounts import knots
+from hushtab.estimation.amounts.groups import Groups
+from hushtab.estimation.amounts.knots import Knots, Octaves
+from hushtab.estimation.amounts.moments import WEIGHT, Moments
+from hushtab.estimation.amounts.noise import SlotNoise
+from hushtab.estimation.amounts.pooling import with_agreeing_estimates
+from hushtab.estimation.amounts.quantiles import Quantiles, edges_around
+from hushtab.estimation.amounts.slots import Slots, cleaned
+from hushtab.estimation.amounts.tabulated import Table, Tabulated
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.conditions import Condition, Indicator, LevelNumber
+from hushtab.kernel.cells.tallies import CURVE, LINE, Tally
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.amounts import LARGEST_QUANTILE_UNIT, GroupQuantiles, TallyRequest
 from hushtab.mechanisms.amounts.shares import SETTINGS
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.statistics.breakdowns import Tabulation

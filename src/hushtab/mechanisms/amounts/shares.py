@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from hushtab.core.budget import Budget
 from hushtab.errors import SpecError
+from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.common.forecast import StatisticForecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec

@@ -10,11 +10,11 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.errors import SpecError
-from hushtab.inference.algebra.query_matrix import query_matrix_of
-from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
-from hushtab.inference.strategies.demands import Term, Terms
-from hushtab.inference.strategies.design import Design, designed
-from hushtab.inference.strategies.parts import Parts
+from hushtab.estimation.algebra.query_matrix import query_matrix_of
+from hushtab.estimation.algebra.query_weights import QueryWeights, weights_for
+from hushtab.estimation.strategies.demands import Term, Terms
+from hushtab.estimation.strategies.design import Design, designed
+from hushtab.estimation.strategies.parts import Parts
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.sql.statements import Statement
 from hushtab.support import progress

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from hushtab.core.budget import Unit
-from hushtab.core.curator import Curator
-from hushtab.inference.base import Outcome
+from hushtab.estimation.base import Outcome
+from hushtab.kernel.budget import Unit
+from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.forecast import Effort, Forecast, StatisticForecast, measuring_effort
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec

@@ -8,18 +8,18 @@ from itertools import islice
 
 import numpy as np
 
-from hushtab.cells.layout import Layout, padded
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.distances import GRAIN, Guess, SizeDistanceRequest
-from hushtab.inference.base import Estimate
-from hushtab.inference.models.calibration import (
+from hushtab.estimation.base import Estimate
+from hushtab.estimation.models.calibration import (
     EDGES,
     Calibration,
     Requested,
     likely_ratios,
     usual_error,
 )
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Layout, padded
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.distances import GRAIN, Guess, SizeDistanceRequest
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.workload import scored_tables
 

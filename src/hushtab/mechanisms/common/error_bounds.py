@@ -5,11 +5,11 @@ from fractions import Fraction
 import numpy as np
 import scipy
 
-from hushtab.cells.layout import Layout
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.distances import GRAIN, DistanceRequest, Guess
-from hushtab.inference.base import Estimate, L1Bounds
+from hushtab.estimation.base import Estimate, L1Bounds
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Layout
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.distances import GRAIN, DistanceRequest, Guess
 from hushtab.support import progress
 
 _CELLS_AT_ONCE = 2_000_000

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from hushtab.cells.layout import padded
-from hushtab.inference.algebra.query_weights import weights_for
-from hushtab.inference.base import Errors, Variances
+from hushtab.estimation.algebra.query_weights import weights_for
+from hushtab.estimation.base import Errors, Variances
+from hushtab.kernel.cells.layout import padded
 from hushtab.mechanisms.common.asked import answers_of
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.statistics.breakdowns import Tabulation

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import Layout
-from hushtab.core.budget import Budget
-from hushtab.core.requests.measurement import Measurement
-from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.base import NoisyPairs
-from hushtab.inference.models.mixture import views
-from hushtab.inference.models.mixture.fitting import FIRM_RULES, MixtureFitter
-from hushtab.inference.models.mixture.misfit import MOST_SIGNAL
-from hushtab.inference.models.mixture.model import Groups
-from hushtab.inference.models.mixture.priors import Independence
+from hushtab.estimation.base import NoisyPairs
+from hushtab.estimation.models.mixture import views
+from hushtab.estimation.models.mixture.fitting import FIRM_RULES, MixtureFitter
+from hushtab.estimation.models.mixture.misfit import MOST_SIGNAL
+from hushtab.estimation.models.mixture.model import Groups
+from hushtab.estimation.models.mixture.priors import Independence
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Layout
+from hushtab.kernel.requests.measurement import Measurement
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.problem import Problem
 
 

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import Layout, padded
-from hushtab.core.accounting import USUAL_DELTA, epsilon_for, root_below
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.guarantee import Guarantee
-from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.algebra.domain import Domain
-from hushtab.inference.algebra.parities import yes_no_order
-from hushtab.inference.algebra.query_matrix import QueryMatrix, query_matrix_of
-from hushtab.inference.algebra.query_weights import weights_for
-from hushtab.inference.algebra.variance import Loads, Variance
-from hushtab.inference.base import Variances, critical_value
-from hushtab.inference.models.histogram.fitting import Answerer
+from hushtab.estimation.algebra.domain import Domain
+from hushtab.estimation.algebra.parities import yes_no_order
+from hushtab.estimation.algebra.query_matrix import QueryMatrix, query_matrix_of
+from hushtab.estimation.algebra.query_weights import weights_for
+from hushtab.estimation.algebra.variance import Loads, Variance
+from hushtab.estimation.base import Variances, critical_value
+from hushtab.estimation.models.histogram.fitting import Answerer
+from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for, root_below
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Layout, padded
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.guarantee import Guarantee
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.start import Start
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hushtab.inference.base import Estimate, Outcome, Variances
-from hushtab.inference.measured.consistent import ConsistentTables, ResidualErrors
-from hushtab.inference.models.histogram.fitting import nearest_histogram
-from hushtab.inference.models.histogram.model import Histogram, domain_size
-from hushtab.inference.projection.nearest import Projected, project
+from hushtab.estimation.base import Estimate, Outcome, Variances
+from hushtab.estimation.measured.consistent import ConsistentTables, ResidualErrors
+from hushtab.estimation.models.histogram.fitting import nearest_histogram
+from hushtab.estimation.models.histogram.model import Histogram, domain_size
+from hushtab.estimation.projection.nearest import Projected, project
 from hushtab.mechanisms.common.forecast import Effort, counting_seconds
 from hushtab.mechanisms.common.problem import Problem
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.cells.layout import PAD
+from hushtab.kernel.cells.layout import PAD
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.text import as_text
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.budget import Budget
 from hushtab.errors import SpecError
+from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 

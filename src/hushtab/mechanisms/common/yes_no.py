@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from hushtab.cells.layout import Layout
-from hushtab.core.curator import Curator
-from hushtab.core.requests.tables import TableRequest
 from hushtab.errors import SpecError
-from hushtab.inference.algebra import parities
+from hushtab.estimation.algebra import parities
+from hushtab.kernel.cells.layout import Layout
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.support.words import counted
 

@@ -10,16 +10,16 @@ from fractions import Fraction
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.conditions import Amount, Condition, LevelNumber, Remainder, Value
-from hushtab.cells.layout import Layout, padded, plain_axes
-from hushtab.cells.tallies import STEP, Scale, Tally
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.amounts import TallyRequest
-from hushtab.inference.amounts.noise import SlotNoise
-from hushtab.inference.values.links import Links, groups_of, linked_columns
-from hushtab.inference.values.refinement import Refinement
-from hushtab.inference.values.shape import Shape, digits_for
+from hushtab.estimation.amounts.noise import SlotNoise
+from hushtab.estimation.values.links import Links, groups_of, linked_columns
+from hushtab.estimation.values.refinement import Refinement
+from hushtab.estimation.values.shape import Shape, digits_for
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.conditions import Amount, Condition, LevelNumber, Remainder, Value
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.kernel.cells.tallies import STEP, Scale, Tally
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.amounts import TallyRequest
 from hushtab.mechanisms.amounts.measuring import tallied
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.kinds import Bands

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.cells.conditions import Amount, Condition
-from hushtab.cells.layout import Layout, padded, plain_axes
-from hushtab.cells.tallies import LINE, Scale, Tally
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.amounts import TallyRequest
-from hushtab.inference.amounts.noise import SlotNoise
-from hushtab.inference.amounts.slots import cleaned
-from hushtab.inference.values.profiles import UnitCounts
+from hushtab.estimation.amounts.noise import SlotNoise
+from hushtab.estimation.amounts.slots import cleaned
+from hushtab.estimation.values.profiles import UnitCounts
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.conditions import Amount, Condition
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.kernel.cells.tallies import LINE, Scale, Tally
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.amounts import TallyRequest
 from hushtab.mechanisms.amounts.measuring import tallied
 from hushtab.mechanisms.amounts.shares import appetite
 from hushtab.mechanisms.common.problem import Problem

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from hushtab import limits, mechanisms
-from hushtab.core.accounting import rho_for
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.keys import KeyRequest
 from hushtab.errors import SpecError
-from hushtab.inference.values.profiles import Profiles
+from hushtab.estimation.values.profiles import Profiles
+from hushtab.kernel.accounting import rho_for
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.keys import KeyRequest
 from hushtab.mechanisms.amounts.combined import least_budget, require_targets_met
 from hushtab.mechanisms.amounts.shares import appetite
 from hushtab.mechanisms.common.base import Mechanism

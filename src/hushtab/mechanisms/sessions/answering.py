@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.cells.layout import Axis
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.linear import Comparison, LinearRequest
-from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.amounts.moments import Interval, Reading
-from hushtab.inference.base import Totals
-from hushtab.inference.measured.pooled import PooledTables
+from hushtab.estimation.amounts.moments import Interval, Reading
+from hushtab.estimation.base import Totals
+from hushtab.estimation.measured.pooled import PooledTables
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Axis
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.linear import Comparison, LinearRequest
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive.shares import stderr_of
 from hushtab.mechanisms.amounts.measuring import Measuring
 from hushtab.mechanisms.common.problem import Problem

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from hushtab import limits
-from hushtab.core.accounting import root_below
-from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError, SpecError
+from hushtab.kernel.accounting import root_below
+from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.adaptive.shares import stderr_of
 from hushtab.mechanisms.common.model_error import is_better_measured
 from hushtab.mechanisms.common.problem import Problem

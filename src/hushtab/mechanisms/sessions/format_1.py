@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import scipy
 
-from hushtab.cells.layout import Axis
-from hushtab.core.accounting import root_below
-from hushtab.core.curator import Curator
-from hushtab.core.requests.linear import Comparison, Linear
-from hushtab.core.requests.tables import TableRequest
-from hushtab.inference.algebra.query_weights import QueryWeights
-from hushtab.inference.base import JointEstimate, NoisyTable
-from hushtab.inference.models.mixture.model import Groups
-from hushtab.inference.models.mixture.priors import Independence
+from hushtab.estimation.algebra.query_weights import QueryWeights
+from hushtab.estimation.base import JointEstimate, NoisyTable
+from hushtab.estimation.models.mixture.model import Groups
+from hushtab.estimation.models.mixture.priors import Independence
+from hushtab.kernel.accounting import root_below
+from hushtab.kernel.cells.layout import Axis
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.linear import Comparison, Linear
+from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common import model_start
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.sessions.answering import CHECKED, MEASURED, UNCHECKED

@@ -11,16 +11,16 @@ from typing import Self
 
 import numpy as np
 
-from hushtab.cells.layout import Axis, Layout, distinct_rows, padded
-from hushtab.core.budget import Budget
-from hushtab.core.curator import Curator
-from hushtab.core.requests.distances import GRAIN
-from hushtab.inference.algebra.query_weights import QueryWeights
-from hushtab.inference.base import NoisyTable
-from hushtab.inference.models.calibration import Calibration
-from hushtab.inference.models.mixture.fitting import MixtureFitter
-from hushtab.inference.models.mixture.model import Groups, Mixture
-from hushtab.inference.models.mixture.priors import Anchor
+from hushtab.estimation.algebra.query_weights import QueryWeights
+from hushtab.estimation.base import NoisyTable
+from hushtab.estimation.models.calibration import Calibration
+from hushtab.estimation.models.mixture.fitting import MixtureFitter
+from hushtab.estimation.models.mixture.model import Groups, Mixture
+from hushtab.estimation.models.mixture.priors import Anchor
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Axis, Layout, distinct_rows, padded
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.distances import GRAIN
 from hushtab.mechanisms.adaptive.learning import Learning
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
 from hushtab.mechanisms.adaptive.shares import first_request

@@ -8,10 +8,10 @@ import numpy as np
 import scipy
 
 from hushtab import limits
-from hushtab.core.budget import Budget
-from hushtab.core.requests.linear import Linear, LinearRequest
 from hushtab.errors import SpecError
-from hushtab.inference.algebra.query_weights import QueryWeights, weights_for
+from hushtab.estimation.algebra.query_weights import QueryWeights, weights_for
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.requests.linear import Linear, LinearRequest
 from hushtab.mechanisms.amounts.measuring import require_measurable
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checking import require_small_statistics

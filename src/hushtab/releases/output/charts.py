@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.cells.layout import PAD
-from hushtab.inference.amounts.moments import Interval
+from hushtab.estimation.amounts.moments import Interval
+from hushtab.kernel.cells.layout import PAD
 from hushtab.releases.data import ReleaseData, flags_of
 from hushtab.releases.estimates import Published
 from hushtab.releases.row_limit import limit_of, titled

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.core.budget import Budget
 from hushtab.errors import HushtabError
-from hushtab.inference.base import Outcome, Stored
-from hushtab.inference.values.profiles import Profiles
+from hushtab.estimation.base import Outcome, Stored
+from hushtab.estimation.values.profiles import Profiles
+from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.releases import estimates
 from hushtab.releases.data import ReleaseData

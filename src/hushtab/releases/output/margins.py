@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from hushtab.cells.layout import Layout
+from hushtab.kernel.cells.layout import Layout
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
 from hushtab.spec.statistics.statistic import COUNT

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import PAD, Layout
-from hushtab.inference.areas.ladder import area_axes
+from hushtab.estimation.areas.ladder import area_axes
+from hushtab.kernel.cells.layout import PAD, Layout
 from hushtab.mechanisms.areas import Areas
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from hushtab.inference.amounts.moments import Reading
-from hushtab.inference.values.shape import Shape
+from hushtab.estimation.amounts.moments import Reading
+from hushtab.estimation.values.shape import Shape
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import Filter, Statistic

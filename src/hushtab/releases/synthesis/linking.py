@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 
 from hushtab import limits
-from hushtab.cells.layout import apportioned, distinct_rows
-from hushtab.inference.records.whole import total_of
-from hushtab.inference.values.profiles import UnitCounts
+from hushtab.estimation.records.whole import total_of
+from hushtab.estimation.values.profiles import UnitCounts
+from hushtab.kernel.cells.layout import apportioned, distinct_rows
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
 from hushtab.releases.synthesis.records import records_of, shuffled

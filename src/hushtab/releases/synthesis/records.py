@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.layout import PAD, Layout
 from hushtab.errors import HushtabError
-from hushtab.inference.base import WeightedRecords
-from hushtab.inference.records.whole import rows_like, total_of
-from hushtab.inference.records.zeros import likely_zeros
+from hushtab.estimation.base import WeightedRecords
+from hushtab.estimation.records.whole import rows_like, total_of
+from hushtab.estimation.records.zeros import likely_zeros
+from hushtab.kernel.cells.layout import PAD, Layout
 from hushtab.mechanisms import kind_named
 from hushtab.mechanisms.later_steps import obstacle_to_rows
 from hushtab.releases.data import ReleaseData

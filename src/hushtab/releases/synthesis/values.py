@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from hushtab.errors import HushtabError, SpecError
-from hushtab.inference.records.whole import total_of
-from hushtab.inference.values.links import BandModel
-from hushtab.inference.values.profiles import Profiles
-from hushtab.inference.values.shape import Shape
+from hushtab.estimation.records.whole import total_of
+from hushtab.estimation.values.links import BandModel
+from hushtab.estimation.values.profiles import Profiles
+from hushtab.estimation.values.shape import Shape
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.synthesis import draws
 from hushtab.releases.synthesis.draws import Means, Ranges

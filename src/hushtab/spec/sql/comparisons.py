@@ -11,7 +11,7 @@ from typing import Any
 import lazy_loader
 import numpy as np
 
-from hushtab.cells.conditions import Levels
+from hushtab.kernel.cells.conditions import Levels
 from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Categories, Dates

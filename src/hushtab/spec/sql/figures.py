@@ -10,8 +10,8 @@ import lazy_loader
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.conditions import Condition, Indicator
 from hushtab.errors import SpecError, suggestion
+from hushtab.kernel.cells.conditions import Condition, Indicator
 from hushtab.spec.columns.column import Column
 from hushtab.spec.sql.predicates import Predicates, number_in, unsupported
 from hushtab.spec.sql.selects import Figure

@@ -14,8 +14,8 @@ from typing import Any
 import lazy_loader
 import numpy as np
 
-from hushtab.cells.conditions import AmountTest, Condition
 from hushtab.errors import SpecError, suggestion
+from hushtab.kernel.cells.conditions import AmountTest, Condition
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates
 from hushtab.spec.statistics.measures import Measure, numbers_of

@@ -15,8 +15,8 @@ import lazy_loader
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.conditions import Condition
 from hushtab.errors import SpecError
+from hushtab.kernel.cells.conditions import Condition
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Dates
 from hushtab.spec.sql.comparisons import OPPOSITES, Comparison, ComparisonReader, RowValues

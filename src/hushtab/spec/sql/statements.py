@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.cells.conditions import Condition
+from hushtab.kernel.cells.conditions import Condition
 
 
 @dataclass(frozen=True, eq=False)

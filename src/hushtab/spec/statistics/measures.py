@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hushtab import limits
-from hushtab.cells.conditions import Amount, LevelNumber, Value
 from hushtab.errors import SpecError
+from hushtab.kernel.cells.conditions import Amount, LevelNumber, Value
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Dates, WholeNumbers
 from hushtab.spec.schema import MeasureKeys, SpecKeys

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal
 
-from hushtab.cells.conditions import Condition
 from hushtab.errors import SpecError
+from hushtab.kernel.cells.conditions import Condition
 from hushtab.spec.statistics.measures import Measure
 
 Kind = Literal["count", "units", "sum", "mean", "sd", "quantile", "share"]

@@ -7,8 +7,8 @@ entity sees its columns. A spec with no [entities] has one, whose name is empty.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hushtab.cells.conditions import Amount, Condition, Indicator, LevelNumber
 from hushtab.errors import SpecError, suggestion
+from hushtab.kernel.cells.conditions import Amount, Condition, Indicator, LevelNumber
 from hushtab.spec.columns.column import Column
 from hushtab.spec.schema import SpecKeys
 from hushtab.spec.sql.selects import Select

@@ -1,0 +1,116 @@
+"""Seeing how the data reads under a spec. Nothing is spent, and the result is confidential."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushtab.api.access import warn_of
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.readers.engines.registry import opened
+from hushtab.readers.levels.report import ReadReport
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import Categories
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.settling import settled
+from hushtab.spec.text import as_text
+from hushtab.support import progress
+from hushtab.support.words import counted
+
+_MOST_KEYS_SHOWN = 10_000
+_KEYS_OF_A_UNIT = 1_000
+_MANY = 0.1  # of the rows
+_MOST_SUSPICIONS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """The true counts of each of one entity's own columns, by its position in the view."""
+
+    view: CheckedSpec
+    counts: dict[int, np.ndarray]
+    rows: int
+
+
+def check(spec: Spec, data: Any) -> dict[str, Any]:
+    """See how `data` reads, spending nothing. The result holds true counts: it is confidential."""
+    with progress.shown():
+        inspections, report = inspected(spec, data)
+    warn_of(report)
+    return check_document(inspections, report)
+
+
+def inspected(spec: Spec, data: Any) -> tuple[list[Inspection], ReadReport]:
+    """Count each column exactly. One that discovers shows its commonest values, however rare."""
+    checked = checked_spec_of(spec)
+    with opened(checked, data) as (rows, report):
+        found = {
+            column.name: _commonest(rows.key_weights(column.name, _KEYS_OF_A_UNIT))
+            for column in checked.columns
+            if column.discovers
+        }
+        inspections = []
+        for view in checked_spec_of(settled(spec, found, {}) if found else spec).views:
+            own = [at for at, owner in enumerate(view.entities.of_column) if owner == view.entity]
+            layout = Layout(plain_axes(view.sizes), padded([*([at] for at in own), []]))
+            totals = rows.of(view).totals(layout)
+            counts = {at: layout.cut(totals, table) for table, at in enumerate(own)}
+            inspections.append(Inspection(view, counts, int(totals[-1])))
+            read = report.by_entity[view.entity]
+            doubts = (_suspicion(view.columns[at], counts[at], read) for at in own)
+            read.suspicions += list(filter(None, doubts))[:_MOST_SUSPICIONS]
+    return inspections, report
+
+
+def _suspicion(column: Column, counts: np.ndarray, report: ReadReport) -> str | None:
+    """Warn of a declared level that nobody has, while many rows have none: most misreads look so.
+
+    A range of numbers or dates often has gaps, so there only a range with nobody at all is odd.
+    """
+    empty = np.flatnonzero(counts[: len(column.values)] == 0)
+    own = report.columns[column.name]
+    lacking = own.blank + own.unmatched if column.other is None else int(counts[column.other_level])
+    needed = 1 if isinstance(column.kind, Categories) else len(column.values)
+    is_many = lacking > 0 and lacking >= _MANY * (counts[: len(column.values)].sum() + lacking)
+    if column.is_found or len(empty) < needed or not is_many:
+        return None
+    named = ", ".join(f'"{as_text(column.levels[at])}"' for at in empty[:3])
+    more = f" or {len(empty) - 3:,} more" if len(empty) > 3 else ""
+    fate = "with no level" if column.other is None else f'in "{column.other}"'
+    return (
+        f'Column "{column.name}": nobody has {named}{more}, beside {counted(lacking, "row")} '
+        f"{fate}. That is how a misread looks. Check the spelling, whether the file has codes or "
+        "labels, and whether it needs header_rows or ticks."
+    )
+
+
+def _commonest(weights: dict[str, int]) -> list[str]:
+    return [key for key, _ in Counter(weights).most_common(_MOST_KEYS_SHOWN)]
+
+
+def check_document(inspections: list[Inspection], report: ReadReport) -> dict[str, Any]:
+    """Give the true counts and the rows left out, ready for JSON."""
+    columns = {}
+    entities = {}
+    for own in inspections:
+        for at, tally in own.counts.items():
+            column = own.view.columns[at]
+            columns[column.name] = dict(
+                zip(map(as_text, column.levels), tally.tolist(), strict=True)
+            )
+        read = report.by_entity[own.view.entity]
+        entities[own.view.entity] = {
+            "rows": own.rows,
+            "left_out": read.left_out,
+            "over_limit": 0 if read.repeats_by_design else read.over_limit,
+            "dropped_share": read.dropped_share,
+            "orphans": read.orphans.total(),
+        }
+    detailed = [name for name, read in report.by_entity.items() if not read.is_parent]
+    main = entities[(detailed or list(entities))[-1]]
+    document = {"rows": main["rows"], "left_out": main["left_out"], "columns": columns}
+    if inspections[0].view.privacy.unit is not None:
+        document["dropped_share"] = main["dropped_share"]
+    return document | {"entities": entities} if report.entities else document

@@ -1,0 +1,87 @@
+"""Making a ledger, and reading its history."""
+
+import os
+from contextlib import closing
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.ledger import store
+from hushtab.spec.privacy import privacy_from
+from hushtab.spec.schema import PrivacyKeys
+from hushtab.support.atomic import new_file
+
+
+def create_ledger(
+    path: str | os.PathLike[str],
+    *,
+    rho: float | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+) -> None:
+    """Start the books for one data set, with a total budget of rho, or of epsilon and delta."""
+    privacy = privacy_from(PrivacyKeys.model_construct(rho=rho, epsilon=epsilon, delta=delta))
+    with new_file(Path(path)) as staging:
+        store.create(
+            staging,
+            Budget.stated(privacy.rho, privacy.epsilon, privacy.delta).rho,
+            privacy.epsilon,
+            privacy.delta,
+        )
+
+
+def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Give a ledger's budget and charges, as `hushtab ledger show --json` prints them."""
+    with closing(store.Ledger(path)) as opened:
+        balance = opened.balance()
+        format_version = opened.format_version()
+
+    def number(amount: Any) -> float | None:
+        return None if amount is None else float(amount)
+
+    return {
+        "format_version": format_version,
+        "total_rho": float(balance.total()),
+        "spent_rho": float(balance.spent),
+        "remaining_rho": float(balance.total() - balance.spent),
+        "spent_delta": float(balance.spent_delta),
+        "spent_epsilon": balance.as_epsilon(balance.charges)[0],
+        "epsilon": number(balance.epsilon),
+        "delta": number(balance.delta),
+        "charges": [
+            {
+                "time": charge.time,
+                "what": charge.what,
+                "title": charge.title,
+                "rho": float(charge.rho),
+                "exact_rho": str(charge.rho),
+                "epsilon": number(charge.epsilon or charge.stated_epsilon),
+                "delta": float(Fraction(charge.delta or 0)),
+                "status": charge.status,
+            }
+            for charge in balance.charges
+        ],
+    }
+
+
+def spending(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Give every charge, and their total, in epsilons. All of it may be published."""
+    with closing(store.Ledger(path)) as opened:
+        balance = opened.balance()
+    spent, delta = balance.as_epsilon(balance.charges)
+    allowed = balance.epsilon or epsilon_for(balance.rho, balance.delta or USUAL_DELTA)
+    return {
+        "spent": spent,
+        "allowed": float(allowed),
+        "delta": delta,
+        "entries": [
+            {
+                "date": own.time[:10],
+                "title": own.title or own.what,
+                "epsilon": own.stated_epsilon or balance.as_epsilon([own])[0],
+            }
+            for own in balance.charges
+        ],
+    }

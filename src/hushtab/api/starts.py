@@ -1,0 +1,150 @@
+"""Reading a start: a public file or frame, or an earlier release. Nothing here is private."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hushtab.errors import DataError, HushtabError
+from hushtab.estimation.models.mixture.model import Mixture
+from hushtab.estimation.records.whole import total_of
+from hushtab.mechanisms.common.start import Start
+from hushtab.readers.engines.registry import opened
+from hushtab.readers.engines.rows import Rows
+from hushtab.readers.formats.files import paths_in
+from hushtab.readers.levels.report import ReadReport
+from hushtab.releases.data import ReleaseData
+from hushtab.releases.output import folder
+from hushtab.releases.release import Release
+from hushtab.releases.synthesis.records import records_of
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.text import as_text
+
+# More rows than this would teach a model little more.
+_MOST_ROWS = 60_000
+_DRAWN_ROWS = 200_000
+# The fewest and most components that are kept of an earlier model, so that none grows each year.
+_COMPONENTS = (256, 1024)
+_MISREAD = 0.95
+_UNKNOWN = "(not in the spec)"
+
+
+def is_release(start: Any) -> bool:
+    """Say whether a start is a release or names one, and so is not rows."""
+    start = _alone(start)
+    if isinstance(start, str | os.PathLike):
+        return (Path(start).expanduser() / "release.json").is_file()
+    return isinstance(start, Release)
+
+
+def _alone(start: Any) -> Any:
+    return start[0] if isinstance(start, list) and len(start) == 1 else start
+
+
+def starts_for(spec: Spec, start: Any, data: Any) -> dict[str, Start]:
+    """Give each entity's start, or refuse one that is of no use or is the private data itself."""
+    if is_release(start):
+        start = _alone(start)
+        earlier = start._publication if isinstance(start, Release) else folder.read(start)
+        starts = {entity: _from_release(part) for entity, part in earlier.parts.items()}
+    elif set(_identities(start)) & set(_identities(data)):
+        raise HushtabError(
+            "The start is the private data itself, and a start is treated as public. Give last "
+            "year's public file or release, or no start. Nothing was spent."
+        )
+    else:
+        starts = _from_rows(spec, start)
+    views = [view for view in checked_spec_of(spec).views if view.entity in starts]
+    starts = {v.entity: starts[v.entity] for v in views if starts[v.entity].columns_in(v)}
+    if not starts:
+        raise DataError(
+            "The start has no rows, or no column with the name and levels of one in this spec. "
+            "Nothing was spent."
+        )
+    return starts
+
+
+def _identities(data: Any) -> Iterator[object]:
+    """Yield what tells each file or frame from any other."""
+    if isinstance(data, Mapping):
+        data = list(data.values())
+    if isinstance(data, list | tuple):
+        for own in data:
+            yield from _identities(own)
+    elif isinstance(data, str | os.PathLike):
+        for name in {str(data), str(data).partition("=")[2]} - {""}:
+            yield name  # which may be a database's address
+            with suppress(DataError, OSError):  # reading it will give the cause
+                yield from ((own.stat().st_dev, own.stat().st_ino) for own in paths_in([name]))
+    else:
+        yield id(data)
+
+
+def _from_release(part: ReleaseData) -> Start:
+    counts = part.outcome.counts
+    if isinstance(counts, Mixture):
+        runs = int(np.clip(len(counts.masses), *_COMPONENTS))
+        drawn = counts.evened(runs).starting_records(_DRAWN_ROWS // runs * runs)
+        return replace(_start(part.spec, drawn.codes), runs=runs)
+    records = records_of(part, min(total_of(part.domain, counts), _MOST_ROWS))
+    return _start(part.spec, records.codes.repeat(records.weights, axis=1))
+
+
+def _from_rows(spec: Spec, data: Any) -> dict[str, Start]:
+    checked = checked_spec_of(spec)
+    checked = checked if checked.linked else _just_the_columns(spec)
+    try:
+        with opened(checked, data) as (rows, report):
+            starts = {
+                view.entity: _start(view, _some(rows.of(view)), _misread(report))
+                for view in checked.views
+            }
+    except DataError as error:
+        raise DataError(f"The start cannot be read. {error}") from None
+    for message in report.warnings():
+        warnings.warn(f"In the start: {message}", RuntimeWarning, stacklevel=1)
+    return starts
+
+
+def _just_the_columns(spec: Spec) -> CheckedSpec:
+    """Give a spec that needs no ids, amounts or weights, and keeps rows with unknown levels."""
+    checked, document = checked_spec_of(spec), spec.to_dict()
+    columns = {}
+    for column in (checked.columns[at] for at in np.unique(checked.records.finest)):
+        of_an_area = {"values": list(column.values), "from": column.field}
+        keys = document.get("columns", {}).get(column.name, of_an_area)
+        columns[column.name] = {"other": _UNKNOWN} | keys
+    plain = {"privacy": {"epsilon": 1, "delta": 1e-9}, "columns": columns, "tables": [{"all": 0}]}
+    return checked_spec_of(Spec.from_dict(plain | {"input": document.get("input", {})}))
+
+
+def _some(rows: Rows) -> np.ndarray:
+    """Give codes[column, row] for a fixed sample of the rows."""
+    people = rows.people()
+    chosen = np.random.default_rng(0).permutation(people.shape[1])[:_MOST_ROWS]
+    return people[:, chosen]
+
+
+def _misread(report: ReadReport) -> set[str]:
+    """Name the columns in which hardly a value is a declared level."""
+    return {
+        name
+        for own in report.by_entity.values()
+        for name, column in own.columns.items()
+        if column.unmatched > _MISREAD * own.rows_read
+    }
+
+
+def _start(spec: CheckedSpec, codes: np.ndarray, left_out: Collection[str] = ()) -> Start:
+    known = [own for own in zip(spec.columns, codes, strict=True) if not own[0].is_open]
+    known = [(column, own) for column, own in known if column.name not in left_out]
+    return Start(
+        {column.name: tuple(map(as_text, column.levels)) for column, _ in known},
+        {column.name: own for column, own in known},
+    )

@@ -1,0 +1,1 @@
+"""Attacks on published tables, statistics and synthetic rows."""

@@ -1,0 +1,81 @@
+"""Making tables that were measured apart agree wherever they overlap."""
+
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+
+import numpy as np
+import scipy
+
+from hushtab.estimation.algebra.domain import Domain
+
+
+def cell_levels(domain: Domain, by: Sequence[int]) -> dict[int, np.ndarray]:
+    """Give each cell of a table its level in every column that the table determines."""
+    shape = [domain.spec.sizes[column] for column in by]
+    own = dict(zip(by, np.indices(shape).reshape(len(by), -1) if by else (), strict=True))
+    levels = dict(own)
+    for column, codes in own.items():
+        for other in np.flatnonzero(domain.finest == domain.finest[column]).tolist():
+            if other not in levels and (link := domain.coarser_levels(column, other)) is not None:
+                levels[other] = link[codes]
+    return levels
+
+
+def groups_of(
+    domain: Domain, levels: dict[int, np.ndarray], by: Sequence[int], cells: int
+) -> np.ndarray:
+    """Give each of a table's cells its place in a smaller table."""
+    groups = np.zeros(cells, np.int64)
+    for column in by:
+        groups = groups * domain.spec.sizes[column] + levels[column]
+    return groups
+
+
+def agreeing(
+    domain: Domain,
+    tables: Sequence[Sequence[int]],
+    values: Sequence[np.ndarray],
+    variances: Sequence[float | np.ndarray],
+) -> list[np.ndarray]:
+    """Find the nearest values[table][cell, figure] whose shared marginals are equal.
+
+    Nearest is in units of each table's noise, so no sum of cells gets a larger variance. A cell
+    with no noise stays as it is.
+    """
+    if len(tables) < 2:
+        return list(values)
+    cells = [len(own) for own in values]
+    spread = np.sqrt(
+        np.hstack([np.broadcast_to(*own) for own in zip(variances, cells, strict=True)])
+    )
+    spread /= spread[spread > 0].min()
+    rules = _equalities(domain, tables, cells)
+    lengths = np.sqrt(rules.power(2) @ spread**2)
+    rules = scipy.sparse.diags_array(1 / np.maximum(lengths, 1)) @ rules
+    moves = rules @ scipy.sparse.diags_array(spread)
+    joined = np.concatenate(values)
+    for figure in joined.T:
+        for _ in range(2):  # the second pass removes what rounding left of the first
+            gaps = rules @ figure
+            figure -= spread * scipy.sparse.linalg.lsqr(moves, gaps, atol=1e-10, btol=1e-10)[0]
+    return np.split(joined, np.cumsum(cells)[:-1])
+
+
+def _equalities(
+    domain: Domain, tables: Sequence[Sequence[int]], cells: list[int]
+) -> "scipy.sparse.csr_array":
+    """Make a row for each cell that two tables share: its sum in one, less its sum in the other."""
+    levels = [cell_levels(domain, by) for by in tables]
+    known = [frozenset(own) for own in levels]
+    starts = np.cumsum([0, *cells])
+    blocks = []
+    for shared in sorted({tuple(sorted(a & b)) for a, b in combinations(known, 2)}):
+        holders = [at for at, columns in enumerate(known) if columns.issuperset(shared)]
+        for pair in pairwise(holders):
+            groups = [groups_of(domain, levels[at], shared, cells[at]) for at in pair]
+            rows = np.unique(np.concatenate(groups), return_inverse=True)[1]
+            places = np.concatenate([np.arange(starts[at], starts[at + 1]) for at in pair])
+            signs = np.repeat([1.0, -1.0], [cells[at] for at in pair])
+            shape = rows.max() + 1, starts[-1]
+            blocks.append(scipy.sparse.csr_array((signs, (rows, places)), shape))
+    return scipy.sparse.vstack(blocks, "csr")

@@ -1,0 +1,203 @@
+"""Groups' counts, sums, means, shares and standard deviations, with intervals for any data.
+
+An interval is drawn from unbiased totals, so it owes nothing to the shape of the values. It is
+then narrowed by facts alone: no count is below zero, and ignoring the highest values can
+only lower a sum or a mean. Such trimmed totals have far less noise where a bound is loose.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from hushtab.estimation.amounts.moments import (
+    FIRST,
+    SQUARED_WEIGHT,
+    WEIGHT,
+    Interval,
+    Moments,
+    Reading,
+)
+from hushtab.estimation.amounts.noise import SlotNoise
+
+_END_MISSES = 0.025  # the chance that one end of an interval misses
+_FOR_TRIMS = 0.005  # the part of it that trims share, where an end has any
+
+
+class Groups:
+    """The statistics of some groups. `pooled` has the totals of the whole table."""
+
+    def __init__(self, moments: Moments, pooled: np.ndarray) -> None:
+        self._moments = moments
+        self._pooled = pooled
+        self._weight, self._first, self._second, self._squared_weight = moments.totals.T
+        self._weight_error = np.sqrt(moments.errors[:, WEIGHT, WEIGHT])
+
+    @classmethod
+    def of_cells(
+        cls, moments: Moments, group_of: np.ndarray, groups: int, factors: np.ndarray
+    ) -> "Groups":
+        """Add up cells into groups, each cell times its factor. For `interval`, that is 0 or 1."""
+        return cls(moments.summed(group_of, groups, factors), moments.best.sum(axis=0))
+
+    @property
+    def guessed(self) -> "Groups":
+        """Give the groups as the estimates see them. Their own intervals can miss."""
+        return Groups(self._moments.guessed, self._pooled)
+
+    def interval(self, kind: str, reading: Reading) -> Interval:
+        """Give a statistic's best estimate, in an interval that is stretched to hold it.
+
+        In a group that the rules leave empty, a count or a sum is zero, and the rest are NaN.
+        """
+        estimate = getattr(self.guessed, kind)(reading).estimate
+        _, low, high = getattr(self, kind)(reading)
+        if (sides := self._moments.sides) is not None:
+            sides = 0 * sides if kind == "sd" else sides  # a trim can move an sd either way
+            low = np.max(self._ends(kind, reading, sides > 0, "low") or [low], axis=0)
+            high = np.min(self._ends(kind, reading, sides < 0, "high") or [high], axis=0)
+            low, high = np.clip([np.minimum(low, high), np.maximum(low, high)], *self._range(kind))
+        ends = np.array([estimate, np.minimum(low, estimate), np.maximum(high, estimate)])
+        ends[:, self._weight_error == 0] = 0 if kind in ("count", "units", "sum") else np.nan
+        return Interval(*ends)
+
+    def _ends(self, kind: str, reading: Reading, trims: np.ndarray, end: str) -> list[np.ndarray]:
+        """Give one end untrimmed, and under each marked trim. They share its chance to miss."""
+        if not trims.any():
+            return []
+        noise = SlotNoise(1, self._moments.is_laplace, 1)
+        tries = [(self._moments, _END_MISSES - _FOR_TRIMS)]
+        for trim in np.flatnonzero(trims).tolist():
+            tries.append((self._moments.trimmed_at(trim), _FOR_TRIMS / trims.sum()))
+        ends = []
+        for moments, chance in tries:
+            wider = replace(reading, z=reading.z * noise.reach(chance) / noise.reach(_END_MISSES))
+            ends.append(getattr(getattr(Groups(moments, self._pooled), kind)(wider), end))
+        return ends
+
+    def _range(self, kind: str) -> tuple[float, float]:
+        """Give the least and the most that the sign of a count or a sum allows."""
+        if kind in ("count", "units") or (kind == "sum" and self._moments.low >= 0):
+            return 0, math.inf
+        return -math.inf, 0 if kind == "sum" and self._moments.high <= 0 else math.inf
+
+    def _variance_of(self, *factors: np.ndarray | float) -> np.ndarray:
+        """Give the squared error of a combination of the first three totals."""
+        along = np.stack(np.broadcast_arrays(*factors, self._weight)[:3], axis=1)
+        return np.maximum(np.einsum("gi,gij,gj->g", along, self._moments.errors, along), 0)
+
+    @property
+    def typical_weight(self) -> np.ndarray:
+        """Give sum(w^2) / sum(w). The total weight over this is Kish's effective size."""
+        if not self._moments.is_weighted:
+            return np.ones(len(self._weight))
+        overall = abs(self._pooled[SQUARED_WEIGHT]) / max(abs(self._pooled[WEIGHT]), 1e-300)
+        is_clear = self._weight > 5 * self._weight_error
+        own = self._squared_weight / np.where(is_clear, self._weight, 1)
+        return np.where(is_clear, np.maximum(own, overall / 10), overall)
+
+    def _divisor(self, reading: Reading) -> np.ndarray:
+        """Give the weight, but no less than noise could make it."""
+        return np.maximum(self._weight, reading.z * self._weight_error + 1e-300)
+
+    def _centred_mean(self, reading: Reading) -> np.ndarray:
+        """Give the mean. A group that is mostly noise leans towards the whole table's."""
+        low, high = self._span
+        weight = self._pooled[WEIGHT]
+        overall = np.clip(self._pooled[FIRST] / weight if weight > 0 else 0, low, high)
+        excess = self._first - overall * self._weight
+        return np.clip(overall + excess / self._divisor(reading), low, high)
+
+    @property
+    def _span(self) -> tuple[float, float]:
+        return self._moments.low - self._moments.centre, self._moments.high - self._moments.centre
+
+    def _spread(self, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+        """Give the variance of the values, and its standard error."""
+        mean = self._centred_mean(reading)
+        divisor = self._divisor(reading)
+        around_mean = self._second - 2 * mean * self._first + mean**2 * self._weight
+        variance = np.clip(around_mean / divisor, 0, np.ptp(self._span) ** 2 / 4)
+        return variance, np.sqrt(self._variance_of(mean**2 - variance, -2 * mean, 1)) / divisor
+
+    def _sampling_variance(self, reading: Reading) -> np.ndarray:
+        """Give the variance of the values for the sampling error, erring high."""
+        variance, stderr = self._spread(reading)
+        return reading.rows_a_unit * self.typical_weight * (variance + stderr / 2)
+
+    def count(self, reading: Reading) -> Interval:
+        """Estimate the rows, or their total weight. It is unbiased, so it can be negative."""
+        margin = reading.z * self._weight_error
+        interval = Interval(self._weight, self._weight - margin, self._weight + margin)
+        return widened_count(interval, reading.rows_a_unit * self.typical_weight)
+
+    def units(self, reading: Reading) -> Interval:
+        """Estimate the distinct units. Each is sampled once, however many rows it has."""
+        return self.count(replace(reading, rows_a_unit=min(reading.rows_a_unit, 1)))
+
+    def sum(self, reading: Reading) -> Interval:
+        """Estimate the sum of the values."""
+        centre = self._moments.centre
+        estimate = self._first + centre * self._weight
+        mean = centre + self._centred_mean(reading)
+        each = (
+            self._sampling_variance(reading) + reading.rows_a_unit * self.typical_weight * mean**2
+        )
+        variance = self._variance_of(centre, 1, 0) + each * np.maximum(self._weight, 0)
+        margin = reading.z * np.sqrt(variance)
+        return Interval(estimate, estimate - margin, estimate + margin)
+
+    def mean(self, reading: Reading) -> Interval:
+        """Estimate the mean of the values."""
+        return self._ratio(reading, self._sampling_variance(reading))
+
+    def share(self, reading: Reading) -> Interval:
+        """Estimate a share. Its sampling error is as if two more rows said yes, and two no."""
+        typical = self.typical_weight
+        rows = np.maximum(self._weight, 0) / np.maximum(typical, 1e-300)
+        share = ((self._moments.centre + self._centred_mean(reading)) * rows + 2) / (rows + 4)
+        return self._ratio(reading, reading.rows_a_unit * typical * share * (1 - share))
+
+    def _ratio(self, reading: Reading, sampling_variance: np.ndarray) -> Interval:
+        """Keep the means m for which sum(w x) - m sum(w) is near enough zero (Fieller)."""
+        estimate = self._centred_mean(reading)
+        z = reading.z
+        errors = self._moments.errors
+        gap = self._first - estimate * self._weight
+        own = self._variance_of(-estimate, 1, 0) + sampling_variance * np.maximum(self._weight, 0)
+        cross = errors[:, WEIGHT, FIRST] - estimate * errors[:, WEIGHT, WEIGHT]
+        a = self._weight**2 - z**2 * errors[:, WEIGHT, WEIGHT]
+        b = gap * self._weight - z**2 * cross
+        root = np.sqrt(np.maximum(b**2 - a * (gap**2 - z**2 * own), 0))
+        is_bounded = (a > 0) & (self._weight > 0)
+        a = np.where(is_bounded, a, 1)
+        low = np.where(is_bounded, np.minimum((b - root) / a, 0), -np.inf)
+        high = np.where(is_bounded, np.maximum((b + root) / a, 0), np.inf)
+        ends = self._moments.centre + estimate + np.array([0 * estimate, low, high])
+        return Interval(*np.clip(ends, self._moments.low, self._moments.high))
+
+    def sd(self, reading: Reading) -> Interval:
+        """Estimate the standard deviation. Without weights it divides by n - 1."""
+        variance, stderr = self._spread(reading)
+        divisor = self._divisor(reading)
+        sampling = (
+            reading.rows_a_unit * self.typical_weight * (self._moments.kurtosis - 1) / divisor
+        )
+        least_weight = np.maximum(1 - reading.z * self._weight_error / divisor, 1e-9)
+        margin = reading.z * np.sqrt(stderr**2 + sampling * variance**2) / least_weight
+        mean = self.mean(Reading(reading.z))
+        off_centre = ((mean.high - mean.low) / 2) ** 2  # a wrong mean adds its error's square
+        ends = np.array([variance, variance - margin - off_centre, variance + margin + off_centre])
+        if not self._moments.is_weighted:
+            ends *= np.where(divisor > 1.5, divisor / np.maximum(divisor - 1, 0.5), 1)
+        return Interval(*np.sqrt(np.clip(ends, 0, np.ptp(self._span) ** 2 / 2)))
+
+
+def widened_count(interval: Interval, each: np.ndarray | float) -> Interval:
+    """Add the error of sampling rows independently, each of which adds about `each` to a count."""
+    count = np.maximum(interval.estimate, 0)
+    skew = 1.96**2 * each / 2
+    root = np.sqrt(1.96**2 * each * count + skew**2)
+    low = interval.estimate - np.hypot(interval.estimate - interval.low, root - skew)
+    high = interval.estimate + np.hypot(interval.high - interval.estimate, root + skew)
+    return Interval(interval.estimate, low, high)

@@ -1,0 +1,181 @@
+"""A few totals in each cell, from which counts, sums, means, shares and sds all follow."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hushtab.estimation.amounts.knots import Knots
+from hushtab.estimation.amounts.slots import Slots
+
+# The totals of a cell, over rows with weight w and value x: w, w x', w x'^2 and w^2. Here x' is x
+# less a centre, which keeps the squares exact.
+WEIGHT, FIRST, SECOND, SQUARED_WEIGHT = range(4)
+_BULK_KURTOSIS = 4.0  # a little above a normal curve's
+_TRIM_GAIN = 2  # a trim is kept if it divides the noise by this much
+_MOST_TRIMS = 6
+
+
+class Interval(NamedTuple):
+    """Each group's estimate, and the ends of its 95% interval."""
+
+    estimate: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How intervals are drawn. With `rows_a_unit` they also cover the sampling error."""
+
+    z: float
+    rows_a_unit: int = 0  # the most by which rows of one unit can inflate a sampling variance
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Unbiased totals[cell, total], with errors[cell, total, total] for the first three.
+
+    Those give the intervals, and `best` gives the estimates. `trimmed[cell, trim, total]` ignore
+    some far slots: high ones if `sides[trim]` is 1, and low ones if it is -1. Their errors are
+    `trimmed_errors[trim]` times that of the cell's weight.
+
+    A folder of format 2 has no trims and no `best_errors`. It has `shared`, a further error of all
+    cells' sum, which they share in proportion to their weight.
+    """
+
+    best: np.ndarray
+    totals: np.ndarray
+    errors: np.ndarray
+    centre: float
+    low: float
+    high: float
+    kurtosis: float = _BULK_KURTOSIS
+    is_weighted: bool = False
+    is_laplace: bool = False
+    best_errors: np.ndarray | None = None
+    trimmed: np.ndarray | None = None
+    trimmed_errors: np.ndarray | None = None
+    sides: np.ndarray | None = None
+    shared: np.ndarray | None = None
+
+    @classmethod
+    def of_slots(
+        cls,
+        slots: Slots,
+        weights: Knots | None,
+        values: Knots | None,
+        centre: float,
+        is_laplace: bool,
+    ) -> "Moments":
+        """Add up each cell's slots."""
+        adds = _adds(weights, values, centre)
+        measured, best, best_errors = (
+            own.reshape(len(own), -1) for own in (slots.measured, slots.best, slots.best_errors)
+        )
+        best_totals = best @ adds.T
+        totals = measured @ adds.T
+        totals[:, SQUARED_WEIGHT] = best_totals[:, SQUARED_WEIGHT]  # only for sampling errors
+        covariance = adds[:3] @ adds[:3].T
+        products = (adds[:3, None] * adds[:3]).reshape(9, -1).T
+        trimmed, sides = _trims(adds[:3], weights, values)
+        low, high = (0.0, 0.0) if values is None else values.scale.knots[0, [0, -1]].tolist()
+        kurtosis = _BULK_KURTOSIS
+        if values is not None:
+            weight = np.ones(1) if weights is None else weights.powers()[0]
+            far = np.maximum(weight @ slots.best.sum(axis=0), 0)
+            far[values.core] = 0
+            kurtosis += _far_kurtosis(best_totals.sum(axis=0), values.powers(centre)[0], far)
+        return cls(
+            best=best_totals,
+            totals=totals,
+            errors=slots.variances[:, None, None] * covariance,
+            centre=centre,
+            low=low,
+            high=high,
+            kurtosis=kurtosis,
+            is_weighted=weights is not None,
+            is_laplace=is_laplace,
+            best_errors=(best_errors @ products).reshape(-1, 3, 3),
+            trimmed=np.tensordot(measured, trimmed, (1, 2)),
+            trimmed_errors=trimmed @ trimmed.transpose(0, 2, 1) / covariance[WEIGHT, WEIGHT],
+            sides=sides,
+        )
+
+    @property
+    def guessed(self) -> "Moments":
+        """Give the best guesses in the place of the unbiased totals."""
+        errors = self.errors if self.best_errors is None else self.best_errors
+        return replace(self, totals=self.best, errors=errors)
+
+    def trimmed_at(self, trim: int) -> "Moments":
+        """Give one trim's totals in the place of the unbiased ones."""
+        assert self.trimmed is not None
+        assert self.trimmed_errors is not None
+        totals = np.column_stack([self.trimmed[:, trim], self.totals[:, SQUARED_WEIGHT]])
+        errors = self.errors[:, WEIGHT, WEIGHT, None, None] * self.trimmed_errors[trim]
+        return replace(self, totals=totals, errors=errors)
+
+    def summed(self, group_of: np.ndarray, groups: int, factors: np.ndarray) -> "Moments":
+        """Add up cells into groups, each cell times its factor."""
+
+        def added(values: np.ndarray, power: int = 1) -> np.ndarray:
+            flat = values.reshape(len(values), values[0].size).T * factors**power
+            sums = np.array([np.bincount(group_of, own, groups) for own in flat])
+            return sums.T.reshape(groups, *values.shape[1:])
+
+        errors = added(self.errors, 2)
+        if self.shared is not None:
+            weight = np.maximum(self.totals[:, WEIGHT], 0)
+            errors += (added(weight) / max(weight.sum(), 1e-300))[:, None, None] ** 2 * self.shared
+        return replace(
+            self,
+            best=added(self.best),
+            totals=added(self.totals),
+            errors=errors,
+            best_errors=None if self.best_errors is None else added(self.best_errors, 2),
+            trimmed=None if self.trimmed is None else added(self.trimmed),
+        )
+
+
+def _adds(weights: Knots | None, values: Knots | None, centre: float) -> np.ndarray:
+    """Give what a row in a slot adds to each total, by [total, slot]."""
+    weight, squared_weight = (np.ones(1),) * 2 if weights is None else weights.powers()
+    first, second = (np.zeros(1),) * 2 if values is None else values.powers(centre)
+    each = np.ones(len(first))
+    pairs = [(weight, each), (weight, first), (weight, second), (squared_weight, each)]
+    return np.array([np.outer(*pair).ravel() for pair in pairs])
+
+
+def _trims(
+    adds: np.ndarray, weights: Knots | None, values: Knots | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose ways to ignore far slots that cut the noise. Give adds[trim, total, slot], and sides.
+
+    A row in an ignored value slot counts as if it were at the centre. With no values, a row in an
+    ignored weight slot counts for nothing. The choice uses no measured slot.
+    """
+    knots, total = (weights, WEIGHT) if values is None else (values, FIRST)
+    found = []
+    if knots is not None:
+        slot = np.arange(adds.shape[1]) % knots.scale.slots
+        ignored = [(1, slot >= first) for first in range(knots.core.stop, knots.scale.slots)]
+        ignored += [(-1, slot <= last) for last in range(knots.core.start if values else 0)]
+        for side, is_ignored in ignored:
+            trimmed = adds.copy()
+            trimmed[total:, is_ignored] = 0
+            if _TRIM_GAIN * np.linalg.norm(trimmed[total]) < np.linalg.norm(adds[total]):
+                found.append((side, trimmed))
+    kept = np.linspace(0, len(found) - 1, min(len(found), _MOST_TRIMS)).round().astype(int)
+    trimmed = np.array([found[at][1] for at in kept]).reshape(len(kept), *adds.shape)
+    return trimmed, np.array([found[at][0] for at in kept], float)
+
+
+def _far_kurtosis(totals: np.ndarray, first: np.ndarray, far: np.ndarray) -> float:
+    if totals[WEIGHT] <= 0:
+        return 0.0
+    mean = totals[FIRST] / totals[WEIGHT]
+    variance = totals[SECOND] / totals[WEIGHT] - mean**2
+    if variance <= 0:
+        return 0.0
+    return float(far @ ((first - mean) ** 2 / variance) ** 2 / totals[WEIGHT])

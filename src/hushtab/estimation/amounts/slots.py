@@ -1,0 +1,98 @@
+"""Telling rows from noise in the slots beyond the bulk. This is for estimates, never intervals.
+
+A far slot stands for a large value, so its noise would swamp a sum. All cells together show how
+far the rows seem to reach, and each far slot is pulled towards its cell's share of that. Rows
+that the noise hides are missed, so an interval is drawn from the slots as they were measured.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushtab.estimation.amounts.noise import SlotNoise
+
+_SURE = 1e-5  # the chance, in one table, of believing in rows far beyond all others
+_STANDS_OUT = 1e-3  # the chance of believing a cell's own count, where other cells have rows too
+_GOES_ON = 0.07  # the chance of taking the empty slot next to the last rows for more of them
+_FULL = 3  # a slot with this many standard errors' worth of rows a cell is left unbiased
+_ROUNDING = 2.0**-24  # of a cell's rows, in each slot
+
+
+@dataclass(frozen=True, eq=False)
+class Slots:
+    """Rows by [cell, weight slot, value slot], as `measured` and as a `best` guess.
+
+    Each of a cell's measured slots has `variances[cell]`. `best_errors` are the squared errors
+    that the guesses would have if the tails were as thin as they look.
+    """
+
+    measured: np.ndarray
+    variances: np.ndarray
+    best: np.ndarray
+    best_errors: np.ndarray
+
+    def only_in(self, cells: np.ndarray) -> "Slots":
+        """Make the unmarked cells empty for certain."""
+        return Slots(*((own.T * cells).T for own in vars(self).values()))
+
+    def over_values(self) -> "Slots":
+        """Add up the value slots."""
+        measured, best, errors = (
+            own.sum(axis=2, keepdims=True) for own in (self.measured, self.best, self.best_errors)
+        )
+        return Slots(measured, self.variances * self.measured.shape[2], best, errors)
+
+
+def cleaned(noisy: np.ndarray, weight_core: slice, value_core: slice, noise: SlotNoise) -> Slots:
+    """Estimate the rows in every slot. Those of the bulk, by weight and by value, stay unbiased."""
+    is_core = np.zeros(noisy.shape[1:], bool)
+    is_core[weight_core, value_core] = True
+    variances = noise.variance + (_ROUNDING * noisy.sum(axis=(1, 2))) ** 2
+    errors = np.broadcast_to(variances[:, None, None], noisy.shape)
+    if is_core.all():
+        return Slots(noisy, variances, noisy, errors)
+    is_sure = noisy > noise.reach(_SURE / (np.count_nonzero(~is_core) * len(noisy)))
+    likely = _expected(noisy, weight_core, value_core, is_sure.sum(axis=0), noise)
+    likely = _fitted_to_pool(likely, noisy, noise)
+    stands_out = is_sure | ((likely > 0) & (noisy - likely > noise.reach(_STANDS_OUT)))
+    is_full = likely.mean(axis=0) > _FULL * np.sqrt(noise.variance)
+    spread = likely * (noise.max_rows + likely)
+    trust = np.where(stands_out | is_core | is_full, 1, spread / (spread + noise.variance))
+    return Slots(noisy, variances, likely + trust * (noisy - likely), trust * errors)
+
+
+def _fitted_to_pool(likely: np.ndarray, noisy: np.ndarray, noise: SlotNoise) -> np.ndarray:
+    """Move each slot's total towards its measured one, since weights and values may be related."""
+    total = likely.sum(axis=0)
+    gain = total / (total**2 + len(noisy) * noise.variance)
+    return likely * np.maximum(1 + gain * (noisy.sum(axis=0) - total), 0)
+
+
+def _expected(
+    noisy: np.ndarray, weight_core: slice, value_core: slice, seen: np.ndarray, noise: SlotNoise
+) -> np.ndarray:
+    """Guess each slot's rows, as if far weights and far values were unrelated."""
+    by_weight = noisy[:, :, value_core]
+    by_value = noisy[:, weight_core]
+    weights = _pooled(by_weight.transpose(1, 0, 2), weight_core, seen.sum(axis=1) > 0, noise)
+    values = _pooled(by_value.transpose(2, 0, 1), value_core, seen.sum(axis=0) > 0, noise)
+    core = np.maximum(by_value[:, :, value_core].sum(axis=1), 0)
+    total = max(weights[weight_core].sum(), np.sqrt(noise.variance * core.size))
+    rows = core.sum(axis=1, keepdims=True) / max(core.sum(), total) * values
+    rows[:, value_core] = core
+    return rows[:, None, :] * (weights / total)[:, None]
+
+
+def _pooled(by_slot: np.ndarray, core: slice, seen: np.ndarray, noise: SlotNoise) -> np.ndarray:
+    """Follow all cells' rows outwards from the bulk, on each side, until noise hides them."""
+    pooled = by_slot.sum(axis=(1, 2))
+    terms = by_slot[0].size
+    is_sure = seen | (pooled > noise.reach(_SURE / len(pooled), terms))
+    goes_on = pooled > noise.reach(_GOES_ON, terms)
+    likely = np.maximum(pooled, 0)
+    for side in (np.arange(core.stop, len(pooled)), np.arange(core.start)[::-1]):
+        reach = int(np.flatnonzero(is_sure[side]).max(initial=-1)) + 1
+        while reach < len(side) and goes_on[side[reach]]:
+            reach += 1
+        likely[side[reach:]] = 0
+    return likely

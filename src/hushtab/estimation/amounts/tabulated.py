@@ -1,0 +1,245 @@
+"""Everything that a release has tabulated, and how a statistic is found in it."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hushtab.errors import SpecError
+from hushtab.estimation.algebra.agreement import cell_levels, groups_of
+from hushtab.estimation.algebra.domain import Domain
+from hushtab.estimation.algebra.query_weights import weights_for
+from hushtab.estimation.amounts.groups import Groups
+from hushtab.estimation.amounts.moments import WEIGHT, Interval, Moments, Reading
+from hushtab.estimation.amounts.quantiles import Quantiles
+from hushtab.estimation.base import Arrays, Estimate, Stored, Totals
+from hushtab.kernel.cells.layout import Layout
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.sql.statements import Statement
+from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
+
+_MOST_CASES = 2**24  # cells times other levels, on which two filters are compared
+_FORMS: dict[str, Any] = {"moments": Moments, "quantiles": Quantiles}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The result of one Tabulation. `where` and `measured` are texts, as the spec spells them."""
+
+    by: tuple[int, ...]
+    where: str
+    measured: str
+    moments: Moments | None = None
+    quantiles: Quantiles | None = None
+    has_sd: bool = False
+
+    def gives(self, statistic: Statistic) -> bool:
+        """Say whether it measured what this statistic needs."""
+        if statistic.measured != self.measured:
+            return False
+        if statistic.at is not None:
+            return self.quantiles is not None and float(statistic.at) in self.quantiles.shares
+        return self.moments is not None and (self.has_sd or statistic.kind != "sd")
+
+
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """A table, the group that each of its cells falls in, and which of them pass the filter."""
+
+    table: Table
+    group_of: np.ndarray
+    groups: int
+    passes: np.ndarray
+
+    def summed(self) -> Groups:
+        assert self.table.moments is not None
+        return Groups.of_cells(self.table.moments, self.group_of, self.groups, 1.0 * self.passes)
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated(Stored):
+    """A release's tables of statistics."""
+
+    kind: ClassVar[str] = "statistics"
+    domain: Domain
+    tables: Sequence[Table]
+
+    def interval(
+        self, statistic: Statistic, by: Sequence[int], where: Filter, reading: Reading
+    ) -> Interval | None:
+        """Give a statistic for each cell of a table, unless no measurement implies it."""
+        source = self.source(statistic, by, where)
+        if source is None:
+            return None
+        if source.table.quantiles is None or statistic.at is None:
+            return source.summed().interval(statistic.kind, reading)
+        own = source.table.quantiles.interval(float(statistic.at), reading)
+        return Interval(*np.array(own)[:, np.argsort(source.group_of)])
+
+    def source(self, statistic: Statistic, by: Sequence[int], where: Filter) -> _Source | None:
+        """Find the table that gives a statistic with the least noise."""
+        giving = [table for table in self.tables if table.gives(statistic)]
+        for table in sorted(giving, key=lambda table: _noisiness(table, where)):
+            source = self._source(table, by, where)
+            if source and (statistic.adds_up or (set(table.by) == set(by) and source.passes.all())):
+                return source
+        return None
+
+    def _source(self, table: Table, by: Sequence[int], where: Filter) -> _Source | None:
+        if not self.domain.has_families and not set(by) <= set(table.by):
+            return None
+        levels = cell_levels(self.domain, table.by)
+        sizes = self.domain.spec.sizes
+        cells = math.prod(sizes[column] for column in table.by)
+        passes = self._passing(table, where, levels, cells) if set(by) <= set(levels) else None
+        if passes is None:
+            return None
+        group_of = groups_of(self.domain, levels, by, cells)
+        return _Source(table, group_of, math.prod(sizes[column] for column in by), passes)
+
+    def _passing(
+        self, table: Table, where: Filter, levels: dict[int, np.ndarray], cells: int
+    ) -> np.ndarray | None:
+        """Mark the cells that hold just the rows that a filter asks for, if any cells do."""
+        if table.where == where.text:
+            return np.ones(cells, bool)
+        spec = self.domain.spec
+        measured = spec.reader().filter(table.where or None).condition
+        if measured.uses_amounts or where.condition.uses_amounts:
+            return None
+        leaves = [*measured.leaves(), *where.condition.leaves()]
+        rest = sorted({leaf.column or 0 for leaf in leaves} - set(levels))
+        if cells * math.prod(spec.sizes[at] for at in rest) > _MOST_CASES:
+            return None
+        cases = {at: own[None] for at, own in cell_levels(self.domain, rest).items()}
+        cases |= {at: own[:, None] for at, own in levels.items()}
+        shape = cells, math.prod(spec.sizes[at] for at in rest)
+        has, wanted = (np.broadcast_to(c.holds(cases), shape) for c in (measured, where.condition))
+        passes = wanted.sum(axis=1) > 0
+        return passes if (wanted == has & passes[:, None]).all() else None
+
+    def arrays(self) -> Arrays:
+        """Give an index in JSON, and all the tables' arrays joined."""
+        index = []
+        joined = [np.empty(0)]
+        for table in self.tables:
+            form = "quantiles" if table.moments is None else "moments"
+            entry = {"by": table.by, "where": table.where, "measured": table.measured}
+            fields = vars(getattr(table, form))
+            arrays = {k: v for k, v in fields.items() if isinstance(v, np.ndarray)}
+            shapes = {name: array.shape for name, array in arrays.items()}
+            numbers = {name: value for name, value in fields.items() if name not in arrays}
+            index.append([entry | {"has_sd": table.has_sd}, form, shapes, numbers])
+            joined += [array.ravel() for array in arrays.values()]
+        text = np.frombuffer(json.dumps(index).encode(), np.uint8)
+        return {"index": text, "values": np.concatenate(joined)}
+
+    @classmethod
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the tables again from their arrays."""
+        tables = []
+        start = 0
+        for entry, form, shapes, fields in json.loads(arrays["index"].tobytes()):
+            for name, shape in shapes.items():
+                fields[name] = arrays["values"][start : start + math.prod(shape)].reshape(shape)
+                start += math.prod(shape)
+            entry |= {"by": tuple(entry["by"]), form: _FORMS[form](**fields)}
+            tables.append(Table(**entry))
+        return cls(Domain(spec), tables)
+
+
+def _noisiness(table: Table, where: Filter) -> tuple[bool, float]:
+    """Put first a table that was measured for this filter, and then the least noisy."""
+    noise = 0.0 if table.moments is None else table.moments.errors[:, WEIGHT, WEIGHT].sum()
+    return table.where != where.text, noise
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedCounts(Estimate):
+    """A survey's tables of total weight, in the place of counts."""
+
+    kind: ClassVar[str] = "weighted counts"
+    tabulated: Tabulated
+
+    @classmethod
+    def among(cls, tabulated: Tabulated) -> Self:
+        """Keep the tables that count all rows."""
+        counts = [table for table in tabulated.tables if table.gives(COUNT) and not table.where]
+        return cls(dataclasses.replace(tabulated, tables=counts))
+
+    def _source(self, by: Sequence[int]) -> _Source:
+        source = self.tabulated.source(COUNT, by, Filter())
+        if source is None:
+            names = list(self.tabulated.domain.spec.names(by))
+            raise SpecError(
+                f"The table by {names} is not implied by the spec's tables. Ask for columns that "
+                "one of them holds, or add it to the spec."
+            )
+        return source
+
+    def _groups(self, tables: Layout) -> list[Groups]:
+        return [self._source(tables.axes_of(at)).summed() for at in range(len(tables))]
+
+    def supports(self, tables: Layout) -> np.ndarray:
+        """Say, for each table, whether a measured one holds it."""
+        every = map(tables.axes_of, range(len(tables)))
+        return np.array([self.tabulated.source(COUNT, by, Filter()) is not None for by in every])
+
+    def read(self, tables: Layout) -> np.ndarray:
+        """Give each cell's total weight."""
+        return self._intervals(tables, 1)[0]
+
+    def _intervals(self, tables: Layout, z: float) -> np.ndarray:
+        return np.hstack([own.interval("count", Reading(z)) for own in self._groups(tables)])
+
+    def margins(self, tables: Layout, z: float) -> np.ndarray:
+        """Give each cell's distance to the farther end of its interval."""
+        estimate, low, high = self._intervals(tables, z)
+        return np.maximum(high - estimate, estimate - low)
+
+    def ends(self, tables: Layout, z: float) -> np.ndarray | None:
+        """Give each cell's low and high. A folder of format 2 published only `margins`."""
+        is_format_2 = any(
+            own.moments and own.moments.sides is None for own in self.tabulated.tables
+        )
+        return None if is_format_2 else self._intervals(tables, z)[1:]
+
+    def typical_weights(self, tables: Layout) -> np.ndarray:
+        """Give what one sampled row adds to each cell."""
+        return np.concatenate([own.typical_weight for own in self._groups(tables)])
+
+    def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
+        """Answer a query, with the covariances of its totals."""
+        query = weights_for(domain, statement)
+        source = self._source([axis.column for axis in query.axes])
+        moments = source.table.moments
+        assert moments is not None
+
+        def summed(factors: np.ndarray) -> Moments:
+            own = factors[source.group_of].astype(float)
+            return moments.summed(query.group_of[source.group_of], query.groups, own)
+
+        def variance(factors: np.ndarray) -> np.ndarray:
+            return summed(factors).errors[:, WEIGHT, WEIGHT]
+
+        sums = [summed(factors) for factors in query.weights]
+        covariances = [
+            [(variance(a + b) - variance(a - b)) / 4 for a in query.weights] for b in query.weights
+        ]
+        best, unbiased = np.array([[own.best, own.totals] for own in sums])[..., WEIGHT].swapaxes(
+            0, 1
+        )
+        return Totals(best, unbiased, np.array(covariances))
+
+    def arrays(self) -> Arrays:
+        """Give the arrays to store."""
+        return self.tabulated.arrays()
+
+    @classmethod
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the counts again from their arrays."""
+        return cls(Tabulated.restore(spec, arrays))

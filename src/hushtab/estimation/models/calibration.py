@@ -1,0 +1,236 @@
+"""Intervals around a model's counts, from private measurements of its own errors.
+
+A model's error is partly bias, so no formula gives it. Instead the mean error of cells of each size
+is measured, over many tables. An interval is a fixed multiple of that, widened by the noise in the
+columns' own counts. So its coverage is over cells of a size, and is no promise about any one cell.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+import scipy
+
+from hushtab.estimation.algebra.query_weights import QueryWeights
+from hushtab.estimation.base import Arrays, Stored, require_shape
+from hushtab.kernel.cells.layout import PAD, Axis, Layout
+from hushtab.spec.checked import CheckedSpec
+
+# The counts at which one size of cell ends and the next begins.
+EDGES = 10.0 ** np.arange(-1, 11)
+_MIDDLES = np.log(np.append(EDGES, 10 * EDGES[-1])) - np.log(10) / 2
+# A 95% margin over the mean error: 2.5 if errors are normal, and 3 if they are Laplace. Errors
+# differ more among tables that nobody asked for, since some of their columns' ties are unknown.
+_MARGINS = np.array([3.0, 4.2])
+# What is believed beforehand of the log of the mean error over `usual_error`, as a mean and a
+# deviation: at the size with most error, and of its rise from each size to the next smaller one.
+# It rises, since noise does not shrink with a cell, and a model can empty one of a few rows.
+_BELIEF = (0.5, 1.5)
+_RISES = [(1.0, 1.5), (0.8, 0.7), *[(0.7, 0.35)] * (len(EDGES) - 2)]
+_LOG_RATIOS = np.arange(-12, 12, 0.05)
+# The ratio that is used is this quantile of what the noisy measurements leave plausible.
+_CAUTION = 0.8
+# The share of the margins at all cuts that a sum's needs. At 0.3, real data only just reached 95%.
+_IN_STEP = 0.5
+_NEXT_TO_NONE = 1e-3  # rows that are spread over a level that has none, to give it a shape
+
+
+def usual_error(counts: np.ndarray) -> np.ndarray:
+    """Give about the mean absolute deviation of Poisson counts with these means."""
+    means = np.maximum(counts, 0) + 0.005
+    return means / np.sqrt(0.25 + means * np.pi / 2)
+
+
+def likely_ratios(distances: np.ndarray, deviation: float, usual: np.ndarray) -> np.ndarray:
+    """Give the error over the usual error for each size, from noisy sums of the one over cells.
+
+    The log ratio takes a random step from each size to the next, so a size that was measured
+    poorly, or has no cells, borrows from its neighbours. The posterior is worked out on a grid.
+    """
+    mean, spread = _BELIEF
+    # An error that this noise hides is likely to be there, since the model had noise as well.
+    mean = max(mean, np.log(deviation / usual.sum()))
+    expected = np.outer(usual, np.exp(_LOG_RATIOS))
+    variances = deviation**2 + (0.05 * expected) ** 2  # no narrower than the grid
+    logs = -((distances[:, None] - expected) ** 2 / variances + np.log(variances)) / 2
+    logs[usual.argmax()] -= ((_LOG_RATIOS - mean) / spread) ** 2 / 2
+    evidence = np.exp(logs - logs.max(axis=1, keepdims=True)) + 1e-100
+    rises = np.subtract.outer(_LOG_RATIOS, _LOG_RATIOS)
+    # Heavy tails let the measurements overrule the belief.
+    moves = [(1 + ((rises - rise) / step) ** 2 / 5) ** -3 for rise, step in _RISES]
+    from_smaller, from_larger = np.ones((2, *evidence.shape))
+    for size, move in enumerate(moves):
+        carried = (from_smaller[size] * evidence[size]) @ move
+        from_smaller[size + 1] = carried / carried.max()
+    for size, move in reversed(list(enumerate(moves))):
+        carried = move @ (from_larger[size + 1] * evidence[size + 1])
+        from_larger[size] = carried / carried.max()
+    posterior = from_smaller * evidence * from_larger
+    running = np.cumsum(posterior, axis=1)
+    return np.exp(_LOG_RATIOS[np.argmax(running >= _CAUTION * running[:, -1:], axis=1)])
+
+
+class Requested:
+    """Tells the requested tables, and their marginals, from other tables."""
+
+    def __init__(self, spec: CheckedSpec) -> None:
+        requests = spec.with_query_tables.requests
+        self._finest = np.append(spec.records.finest, PAD)
+        self._orders = np.array([request.order for request in requests])
+        self._holds = np.zeros((len(spec.columns) + 1, len(requests)), bool)
+        for at, request in enumerate(requests):
+            self._holds[[PAD, *spec.records.implied_by(request.columns)], at] = True
+
+    def among(self, tables: np.ndarray) -> np.ndarray:
+        """Say, for each row of columns, whether a requested table holds them all."""
+        families = np.sort(self._finest[tables], axis=1)
+        orders = ((np.diff(families, axis=1, prepend=PAD) != 0) & (families != PAD)).sum(axis=1)
+        is_held = orders[:, None] <= self._orders
+        for columns in tables.T:
+            is_held &= self._holds[columns]
+        return is_held.any(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration(Stored):
+    """How wrong a model's cells are."""
+
+    kind: ClassVar[str] = "calibration"
+    spec: CheckedSpec
+    ratios: np.ndarray  # [requested tables or others, size], of the mean error to the usual one
+    noise: np.ndarray  # the variance with which each level of each column was counted
+    total_noise: float  # and the variance of the number of rows
+
+    def margins(self, tables: Layout, counts: np.ndarray) -> np.ndarray:
+        """Give each cell's 95% margin."""
+        margins = np.empty(tables.cells)
+        requested = self._requested.among(tables.tables)
+        for table in range(len(tables)):
+            cells = np.maximum(tables.cut(counts, table), 0)
+            shares = (cells + _NEXT_TO_NONE / cells.size) / (cells.sum() + _NEXT_TO_NONE)
+            variances = self.total_noise * shares**2
+            for place, axis in enumerate(tables.axes_of(table)):
+                noise = self._noise_along(tables.axes[axis])
+                noise = noise.reshape(-1, *[1] * (cells.ndim - place - 1))
+                variances += noise * _shares_of_levels(cells, place) ** 2
+            by_size = self._by_size(cells, requested[table])
+            tables.cut(margins, table)[...] = np.sqrt(by_size**2 + 1.96**2 * variances)
+        return margins
+
+    def covariances(self, query: QueryWeights, counts: np.ndarray, z: float) -> np.ndarray:
+        """Give covariances, by [total, total, group], for which z deviations are a 95% margin.
+
+        A group's count is as wrong as a cell of its size, and that error is spread over its rows.
+        """
+        columns = np.array([[*(axis.column for axis in query.axes), PAD]])
+        cells = np.maximum(counts, 0) + _NEXT_TO_NONE / len(counts)
+        is_requested = self._requested.among(columns)[0]
+        # A share is as uncertain as the smaller of its two sides.
+        sides = [own != 0 for own in query.weights]
+        sides += [query.weights[0] != own for own in query.weights[1:]]
+        sizes = [np.bincount(query.group_of, cells * side, query.groups) for side in sides]
+        sizes = [np.maximum(own, np.minimum(1, np.max(sizes, axis=0))) for own in sizes]
+        a_row = np.max([self._for_each_row(own, is_requested) for own in sizes], axis=0)
+        found = np.array([query.totals(cells * weights) for weights in query.weights]) * a_row
+        shares = query.totals(cells) / cells.sum()
+        found += 1.96**2 * self.total_noise * shares * shares[:, None]
+        shaped = cells.reshape([axis.size for axis in query.axes])
+        for place in range(shaped.ndim):
+            found += 1.96**2 * self._from_levels(query, shaped, place)
+        return found / z**2
+
+    def margins_of_shape(self, query: QueryWeights, counts: np.ndarray) -> np.ndarray:
+        """Give the margins, by [total, group], that come of a wrong spread of the summed values.
+
+        A sum adds up, for each cut between two values, the rows above that cut. A model that has
+        too many above one cut has too many above the next, so those errors hardly cancel.
+        """
+        used = np.flatnonzero(np.any(query.weights, axis=0))
+        found = []
+        for weights in query.weights:
+            order = used[np.lexsort((weights[used], query.group_of[used]))]
+            groups, rows = query.group_of[order], np.maximum(counts[order], 0)
+            sizes = np.bincount(groups, rows, query.groups)
+            above = np.maximum(np.cumsum(sizes)[groups] - np.cumsum(rows), 0)
+            margins = self._by_size(np.minimum(above, np.abs(sizes[groups] - above)), True)
+            gaps = np.diff(weights[order]) * (np.diff(groups) == 0)
+            found.append(np.bincount(groups[:-1], gaps * margins[:-1], query.groups))
+        return _IN_STEP * np.array(found)
+
+    def margin_at(self, count: float) -> float:
+        """Give the 95% margin of a count of this size, in a requested table."""
+        return float(self._by_size(np.array([count]), True)[0])
+
+    def squared_margins_of_levels(self, axes: Sequence[Axis]) -> np.ndarray:
+        """Give that of the number of rows, then for each axis those of its levels and their sum."""
+        along = [np.append(noise, noise.sum()) for noise in map(self._noise_along, axes)]
+        return 1.96**2 * np.concatenate([[self.total_noise], *along])
+
+    def of_queries(self, weights: scipy.sparse.csr_array, counts: np.ndarray) -> np.ndarray:
+        """Give the 95% margin of each row of weights on cells, in the same way."""
+        cells = np.maximum(counts, 0) + _NEXT_TO_NONE / len(counts)
+        squares = weights.astype(float).power(2)
+        return np.sqrt(squares @ cells * self._for_each_row(squares.sign() @ cells, False))
+
+    def _for_each_row(self, sizes: np.ndarray, is_requested: bool) -> np.ndarray:
+        """Give the squared margin of groups of these sizes, over their rows."""
+        squares = self._by_size(sizes, is_requested) ** 2
+        return np.divide(squares, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+
+    def _by_size(self, counts: np.ndarray, is_requested: bool) -> np.ndarray:
+        kind = 0 if is_requested else 1
+        sizes = np.log(counts + 1e-9)
+        errors = usual_error(counts) * np.exp(np.interp(sizes, _MIDDLES, np.log(self.ratios[kind])))
+        # A true count is whole, so even a small mean error is often a miss by one.
+        return _MARGINS[kind] * errors + np.minimum(1, 25 * errors)
+
+    @cached_property
+    def _requested(self) -> Requested:
+        return Requested(self.spec)
+
+    @cached_property
+    def _noise_of_columns(self) -> list[np.ndarray]:
+        return np.split(self.noise, np.cumsum(self.spec.sizes)[:-1])
+
+    def _noise_along(self, axis: Axis) -> np.ndarray:
+        noise = self._noise_of_columns[axis.column]
+        return noise if axis.view is None else np.bincount(axis.view, noise, axis.size)
+
+    def _from_levels(self, query: QueryWeights, cells: np.ndarray, place: int) -> np.ndarray:
+        """Give the covariances that one column's noisy counts cause, given their total."""
+        noise = self._noise_along(query.axes[place])
+        if not noise.any():
+            return np.zeros(1)
+        positions = np.arange(len(noise)).reshape(-1, *[1] * (cells.ndim - place - 1))
+        places = query.group_of, np.broadcast_to(positions, cells.shape).ravel()
+        shares = _shares_of_levels(cells, place).ravel()
+        slopes = [
+            scipy.sparse.csr_array((weights * shares, places), shape=(query.groups, len(noise)))
+            for weights in query.weights
+        ]
+        return np.array(
+            [
+                [(a * b) @ noise - (a @ noise) * (b @ noise) / noise.sum() for b in slopes]
+                for a in slopes
+            ]
+        )
+
+    def arrays(self) -> Arrays:
+        """Give the arrays to store."""
+        return {"ratios": self.ratios, "noise": np.append(self.noise, self.total_noise)}
+
+    @classmethod
+    def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
+        """Make the calibration again from its arrays."""
+        ratios = require_shape(arrays["ratios"], 2, len(_MIDDLES))
+        noise = require_shape(arrays["noise"], sum(spec.sizes) + 1)
+        return cls(spec, ratios, noise[:-1], float(noise[-1]))
+
+
+def _shares_of_levels(cells: np.ndarray, place: int) -> np.ndarray:
+    """Give each cell's share of the rows that have its level on one axis."""
+    others = tuple(axis for axis in range(cells.ndim) if axis != place)
+    levels = cells.sum(axis=others, keepdims=True)
+    return (cells + _NEXT_TO_NONE * levels.size / cells.size) / (levels + _NEXT_TO_NONE)

@@ -1,0 +1,152 @@
+"""Fitting the mixture to noisy tables.
+
+The loss is the misfit to the measurements plus the prior's penalty. It is lowered by mirror descent
+with momentum, with a step size for each group.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import iadd
+
+import numpy as np
+
+from hushtab.estimation.algebra.domain import Domain
+from hushtab.estimation.base import NoisyPairs, NoisyTable
+from hushtab.estimation.models.mixture.loops import tables_of
+from hushtab.estimation.models.mixture.misfit import (
+    Misfit,
+    PairMisfit,
+    RuleTable,
+    TableMisfit,
+    adder,
+    precisions_of,
+    view_matrix,
+)
+from hushtab.estimation.models.mixture.model import Groups, Mixture
+from hushtab.estimation.models.mixture.priors import Independence
+from hushtab.estimation.records.fitting import mend
+from hushtab.kernel.cells.layout import Axis, Layout
+
+# Longer steps fit sooner, but settle less closely.
+_STEP = 0.15
+# More smooths the steps, but follows a new measurement later.
+_MOMENTUM = 0.8
+_MEMORY = 0.9  # of the running size of each group's gradient
+_REBALANCE_EVERY = 8  # steps
+_LOWEST_LOGIT = -18  # products of lower ones would be denormal, and slow
+# Columns. Each doubles the cells of a rule's penalty, so a wider rule waits for `enforce_rules`.
+_WIDEST_PENALISED_RULE = 8
+# The precision with which a rule's cell is taken to be empty, over that of the best measurement.
+FIRM_RULES = 10.0
+
+
+class MixtureFitter:
+    """The Fitter of the mixture. It starts from each group's share of the rows, in `masses`."""
+
+    def __init__(
+        self,
+        domain: Domain,
+        groups: Groups,
+        masses: np.ndarray,
+        prior: Independence,
+        pairs: NoisyPairs | None = None,
+        rule_weight: float = FIRM_RULES,
+    ) -> None:
+        self._domain = domain
+        self._groups = groups
+        self._prior = prior
+        self._pairs = pairs
+        self._rule_weight = rule_weight
+        sizes = [rows.stop - rows.start for rows in groups.rows.values()]
+        self._owner = np.repeat(np.arange(len(sizes)), sizes)
+        self._sum_by_column = adder(self._owner, np.arange(len(groups)), len(sizes), len(groups))
+        self._logits = prior.first_logits(masses)
+        self._allowed = np.ones(self._logits.shape, bool)
+        self._velocity = np.zeros_like(self._logits)
+        self._scale = np.zeros((len(groups), 1), np.float32)
+        self._steps = 0
+        self._chances = self._normalised()
+
+    def _normalised(self) -> np.ndarray:
+        np.clip(self._logits, _LOWEST_LOGIT, -_LOWEST_LOGIT, out=self._logits)
+        chances = np.exp(self._logits)
+        chances *= self._allowed
+        sums = self._sum_by_column @ chances
+        self._logits -= np.log(sums)[self._owner]
+        chances /= sums[self._owner]
+        return chances
+
+    def tables(self, layout: Layout) -> np.ndarray:
+        """Give each cell's probability."""
+        return tables_of(layout, view_matrix(self._groups, layout) @ self._chances).astype(float)
+
+    def fit(
+        self, tables: Sequence[NoisyTable], total: float, steps: int, firmness: float | None = None
+    ) -> None:
+        """Take this many steps down the loss. A `firmness` multiplies the prior, and rebalances."""
+        strength = self._prior.strength * (firmness or 1)
+        rules = self._rules(max(np.max(precisions_of(own.variances, total)) for own in tables))
+        misfits: list[Misfit] = [TableMisfit(self._groups, tables, rules, total, strength)]
+        if self._pairs is not None:
+            misfits.append(PairMisfit(self._groups, self._pairs, total, strength))
+        for step in range(steps):
+            gradient = reduce(iadd, (misfit.gradient(self._chances) for misfit in misfits))
+            self._descend(gradient, min(1, 2.02 - 2 * step / steps))
+            if firmness is not None and step % _REBALANCE_EVERY == _REBALANCE_EVERY - 1:
+                for misfit in misfits:
+                    misfit.rebalance()
+
+    def _descend(self, gradient: np.ndarray, pace: float) -> None:
+        chances = self._chances
+        mean = chances.mean(axis=1, keepdims=True) + np.float32(1e-20)
+        gradient += self._prior.slope(self._logits, chances, mean)
+        gradient -= (self._sum_by_column @ (chances * gradient))[self._owner]
+        self._steps += 1
+        spread = (chances * gradient * gradient).mean(axis=1, keepdims=True) / mean
+        self._scale += (1 - _MEMORY) * (spread - self._scale)
+        self._velocity += (1 - _MOMENTUM) * (gradient - self._velocity)
+        size = np.sqrt(self._scale / (1 - _MEMORY**self._steps)) + 1e-3
+        self._logits -= np.clip(self._velocity * (_STEP * pace / size), -1, 1)
+        self._chances = self._normalised()
+
+    def _rules(self, precision: float) -> list[RuleTable]:
+        """Give each rule's axes and precisions, as a measurement of zero in its forbidden cell."""
+        found = []
+        for masks in self._domain.spec.records.masks:
+            if len(masks) <= _WIDEST_PENALISED_RULE:
+                axes = tuple(
+                    Axis(column, 2, mask.astype(np.int64)) for column, mask in masks.items()
+                )
+                precisions = np.append(np.zeros(2 ** len(axes) - 1), self._rule_weight * precision)
+                found.append((axes, precisions))
+        return found
+
+    def enforce_rules(self) -> None:
+        """Make each component give up, for each rule, the rule's levels of one column.
+
+        That is the column where it loses least, among those that spare one possible record of
+        its own. So no component is left empty.
+        """
+        spec = self._domain.spec
+        groups = self._groups
+        spared = np.zeros((self._chances.shape[1], len(spec.sizes)), np.int64)
+        for column, rows in groups.rows.items():
+            a_level = groups.reduced(column, np.arange(spec.sizes[column]))
+            spared[:, column] = a_level[self._chances[rows].argmax(axis=0)]
+        mend(spec, spared)
+        for masks in spec.records.masks:
+            hits = {column: groups.reduced(column, mask) for column, mask in masks.items()}
+            losses = [
+                hits[column] @ self._chances[groups.rows[column]] + 2 * mask[spared[:, column]]
+                for column, mask in masks.items()
+            ]
+            for place, (column, hit) in enumerate(hits.items()):
+                self._allowed[groups.rows[column]] &= ~np.outer(hit, np.argmin(losses, 0) == place)
+        self._chances = self._normalised()
+
+    def estimate(self, total: float) -> Mixture:
+        """Give the mixture as it stands, for this many rows."""
+        chances = self._chances.astype(float)
+        chances /= (self._sum_by_column @ chances)[self._owner]
+        masses = np.full(chances.shape[1], total / chances.shape[1])
+        return Mixture(self._domain, self._groups, chances, masses)

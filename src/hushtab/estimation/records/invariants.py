@@ -1,0 +1,80 @@
+"""Making records meet the spec's invariants exactly, by changing how many rows each stands for."""
+
+import numpy as np
+
+from hushtab.errors import SpecError
+from hushtab.estimation.algebra.domain import Domain
+from hushtab.estimation.algebra.possible import with_coarse_columns
+from hushtab.estimation.base import WeightedRecords
+from hushtab.kernel.cells.layout import PAD
+from hushtab.spec.structure.invariants import Invariant
+from hushtab.spec.workload import Workload
+
+
+def within(domain: Domain, workload: Workload) -> list[Invariant]:
+    """Give each invariant on just the columns that the tables imply, unless another holds it."""
+    records = domain.spec.records
+    if not domain.spec.invariants:
+        return []
+    used = domain.column_of[np.unique(domain.carriers(workload.layout))]
+    implied = records.implied_by(used[used != PAD].tolist())
+    cut = [(records.implied_by(own.by) & implied, own) for own in domain.spec.invariants]
+    kept: dict[frozenset[int], Invariant] = {}
+    for columns, own in sorted(cut, key=lambda pair: -len(pair[0])):
+        if not any(columns <= wider for wider in kept):
+            by = records.finest_of(columns)
+            kept[columns] = Invariant(own.name, by, tuple(own.summed(records, by).tolist()))
+    return list(kept.values())
+
+
+def require_one_table(domain: Domain, workload: Workload) -> None:
+    """Refuse invariants that records cannot be sure to meet together."""
+    if len(found := within(domain, workload)) > 1:
+        raise SpecError(
+            f"These cannot all be promised together: {'; '.join(own.name for own in found)}. Only "
+            "`areas` meets invariants that no one of them holds, and not if two cross within one "
+            "table, or if one is on a second hierarchy. Join them in one invariant, or drop one."
+        )
+
+
+def meeting(domain: Domain, rows: WeightedRecords, invariant: Invariant) -> WeightedRecords:
+    """Scale the records in each of the invariant's cells to its count. An empty cell gets one."""
+    spec = domain.spec
+    wanted = np.array(invariant.counts)
+    shape = [spec.sizes[column] for column in invariant.by]
+    cells = rows.cells_in(invariant.by, spec.sizes)
+    present = np.bincount(cells, rows.weights, len(wanted))
+    if (present == wanted).all():
+        return rows
+    empty = np.flatnonzero((present == 0) & (wanted > 0))
+    levels = np.unravel_index(empty, shape or [1])
+    new = _records_with(domain, dict(zip(invariant.by, levels, strict=False)), len(empty), rows)
+    codes = np.hstack([rows.codes, new])
+    cells = np.append(cells, empty)
+    weights = np.append(rows.weights, np.ones(len(empty), np.int64))
+    present[empty] = 1
+    order = np.argsort(cells + np.random.default_rng(0).random(len(cells)) / 2)
+    cells = cells[order]
+    running = np.cumsum(weights[order]) - (np.cumsum(present) - present)[cells]
+    ends = np.floor(running / np.maximum(present[cells], 1) * wanted[cells] + 0.5).astype(np.int64)
+    weights = np.diff(ends + (np.cumsum(wanted) - wanted)[cells], prepend=0)
+    return WeightedRecords(codes.take(order[weights > 0], axis=1), weights[weights > 0])
+
+
+def _records_with(
+    domain: Domain, levels: dict[int, np.ndarray], count: int, like: WeightedRecords
+) -> np.ndarray:
+    """Copy other records and give them these levels. One that then breaks a rule is made anew."""
+    records = domain.spec.records
+    donors = like.codes if len(like.weights) else records.example()[:, None]
+    codes = donors[:, np.random.default_rng(0).integers(donors.shape[1], size=count)]
+    codes = codes.astype(np.int64)
+    for column, own in levels.items():
+        finest = records.finest[column]
+        one_within = np.zeros(records.sizes[column], np.int64)
+        one_within[records.from_finest[column]] = np.arange(records.sizes[finest])
+        codes[finest] = one_within[own]
+    broken = np.logical_or.reduce([np.zeros(count, bool), *records.broken(codes)])
+    for at in np.flatnonzero(broken):
+        codes[:, at] = records.example({column: own[at] for column, own in levels.items()})
+    return with_coarse_columns(domain.spec, codes)

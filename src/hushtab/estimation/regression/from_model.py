@@ -1,0 +1,159 @@
+"""A model's table, moved back to the noisy tables that it was fitted to, and how wrong that is.
+
+A model is smoothed, so a coefficient fitted to it is biased towards zero. Here the model is only
+a loose prior for the true table, and the measurements, which are unbiased, update it. What they
+did not measure keeps the prior's doubt.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations, permutations
+
+import numpy as np
+import scipy
+
+from hushtab.estimation.algebra.agreement import cell_levels
+from hushtab.estimation.algebra.domain import Domain
+from hushtab.estimation.models.measurements import Measurements
+from hushtab.kernel.cells.layout import Axis
+
+# The doubt in the model's count for a cell of one, two and three columns, as a share of that count.
+# Set on benchmarks/synthetic.py. More gives wider intervals where little was measured.
+_DOUBTS = (1.0, 0.7, 0.2)
+_FLATTENED = 0.5  # the doubt in the strength of each link, since a model flattens a whole one
+_RARE = 5  # standard errors of the best measurement; a level with fewer rows is rare
+_FOR_EACH_ROW = 2  # a cell's own variance over its count, since a sample is rougher than a model
+_EMPTY_SHARE = 1e-3  # of the rows, which may be in any cell that the model leaves empty
+_MOST_COUNTS = 3000  # noisy ones; the work goes as their cube
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """Noisy counts of some groups of the cells. If `centred`, it has lost its means."""
+
+    cells: np.ndarray  # each cell's group
+    values: np.ndarray  # in the shape of the groups' table
+    variance: float
+    centred: bool = False
+
+
+def observed_in(domain: Domain, table: Sequence[int], kept: Measurements) -> Iterator[Observed]:
+    """Sum each measurement down to the columns that follow from a table's."""
+    levels = cell_levels(domain, table)
+    layout = kept.layout
+    for at in range(len(layout)):
+        axes = [layout.axes[axis] for axis in layout.axes_of(at)]
+        groups = [_groups(levels, axis) for axis in axes]
+        shared = [place for place, own in enumerate(groups) if own is not None]
+        if not shared or (kept.centred[at] and len(shared) < len(axes)):
+            continue
+        values = layout.cut(kept.values, at)
+        summed = values.sum(axis=tuple(set(range(len(axes))) - set(shared)))
+        cells = np.ravel_multi_index([own for own in groups if own is not None], summed.shape)
+        variance = kept.variances[at] * values.size / summed.size
+        yield Observed(cells, summed, variance, bool(kept.centred[at]))
+
+
+def _groups(levels: Mapping[int, np.ndarray], axis: Axis) -> np.ndarray | None:
+    if axis.column not in levels:
+        return None
+    return levels[axis.column] if axis.view is None else axis.view[levels[axis.column]]
+
+
+class Updated:
+    """The posterior of a table, given a model's counts for it and some observations."""
+
+    def __init__(
+        self,
+        model: np.ndarray,
+        shape: Sequence[int],
+        observed: list[Observed],
+        possible: np.ndarray,
+    ) -> None:
+        sizes = model + possible * _EMPTY_SHARE * max(model.sum(), 1) / possible.sum()
+        levels = np.unravel_index(np.arange(len(model)), shape)
+        # The prior's covariance is spreads.T @ spreads.
+        spreads = [scipy.sparse.diags_array(np.sqrt(_FOR_EACH_ROW * sizes))]
+        for order, doubt in enumerate(_DOUBTS, 1):
+            for axes in combinations(range(len(shape)), order):
+                smaller = [shape[axis] for axis in axes]
+                cells = np.ravel_multi_index([levels[axis] for axis in axes], smaller)
+                spreads.append(_adder(cells, math.prod(smaller), doubt * sizes))
+        spreads.append(scipy.sparse.csr_array(_FLATTENED * model * _links(model.reshape(shape))))
+        least = _RARE * math.sqrt(min(own.variance for own in observed))
+        spreads.append(scipy.sparse.csr_array(model * _among_rare(model.reshape(shape), least)))
+        self._spreads = scipy.sparse.vstack(spreads, "csr")
+        observed = _pooled(observed)
+        sums = scipy.sparse.vstack([_adder(o.cells, o.values.size, 1.0) for o in observed], "csr")
+        self._centre = scipy.sparse.block_diag([*map(_centring, observed)], "csr")
+        self._seen = sums @ self._spreads.T
+        covariance = self._centre @ (self._centre @ (self._seen @ self._seen.T).toarray()).T
+        noise = np.concatenate([np.full(own.values.size, own.variance) for own in observed])
+        noise = np.maximum(noise, 1e-12 * covariance.diagonal().max())
+        self._factor = scipy.linalg.cho_factor(covariance + np.diag(noise))
+        surprise = np.concatenate([own.values.ravel() for own in observed]) - sums @ model
+        pulls = self._centre @ scipy.linalg.cho_solve(self._factor, self._centre @ surprise)
+        self.counts = model + self._spreads.T @ (self._seen.T @ pulls)
+
+    def variances(self, weights: np.ndarray) -> np.ndarray:
+        """Give the variance of a weighted sum of the counts, for each row of weights."""
+        spread = self._spreads @ weights.T
+        seen = self._centre @ (self._seen @ spread)
+        explained = (seen * scipy.linalg.cho_solve(self._factor, seen)).sum(axis=0)
+        return (spread**2).sum(axis=0) - explained
+
+
+def _links(model: np.ndarray) -> np.ndarray:
+    """Give, for each pair of columns, the log of each cell's count over that with no such link."""
+    found = [np.zeros(model.size)]
+    for pair in combinations(range(model.ndim), 2):
+        both = model.sum(axis=tuple(set(range(model.ndim)) - set(pair)), keepdims=True) + 1e-12
+        first, second = (both.sum(axis=axis, keepdims=True) for axis in pair)
+        logs = np.log(both * both.sum() / (first * second))
+        found.append(np.broadcast_to(logs, model.shape).ravel())
+    return np.array(found)
+
+
+def _among_rare(model: np.ndarray, least: float) -> np.ndarray:
+    """Mark each column's rare levels, and tilt them along each other column.
+
+    A model cannot learn about such levels, so it is wrong about all of them in the same way.
+    """
+    rare, tilts = [], []
+    for axis, places in enumerate(np.indices(model.shape)):
+        counts = np.bincount(places.ravel(), model.ravel()) + 1e-12
+        rare.append((counts < least)[places].ravel())
+        centred = np.arange(model.shape[axis]) - np.average(range(len(counts)), weights=counts)
+        scale = np.sqrt(np.average(centred**2, weights=counts)) + 1e-12
+        tilts.append((centred / scale)[places].ravel())
+    pairs = permutations(range(model.ndim), 2)
+    return np.array([*rare, *(rare[one] * tilts[other] for one, other in pairs)])
+
+
+def _adder(cells: np.ndarray, size: int, weights: np.ndarray | float) -> scipy.sparse.csr_array:
+    places = cells, np.arange(len(cells))
+    return scipy.sparse.csr_array((weights * np.ones(len(cells)), places), (size, len(cells)))
+
+
+def _centring(own: Observed) -> scipy.sparse.csr_array:
+    if not own.centred:
+        return scipy.sparse.eye_array(own.values.size, format="csr")
+    return scipy.sparse.csr_array(reduce(np.kron, (np.eye(n) - 1 / n for n in own.values.shape)))
+
+
+def _pooled(observed: list[Observed]) -> list[Observed]:
+    """Average the observations of the same groups. If they are too many, keep the smallest."""
+    alike: dict[tuple[bytes, int, bool], list[Observed]] = {}
+    for own in observed:
+        alike.setdefault((own.cells.tobytes(), own.values.size, own.centred), []).append(own)
+    pooled = []
+    for same in alike.values():
+        weights = [1 / own.variance for own in same]
+        values = np.average([own.values.ravel() for own in same], axis=0, weights=weights)
+        values = values.reshape(same[0].values.shape)
+        pooled.append(Observed(same[0].cells, values, 1 / sum(weights), same[0].centred))
+    pooled.sort(key=lambda own: own.values.size)
+    ends = np.cumsum([own.values.size for own in pooled])
+    return pooled[: max(1, int(np.searchsorted(ends, _MOST_COUNTS, side="right")))]

@@ -1,0 +1,172 @@
+"""Choosing a strategy for some terms: each part's basis, and each product's share of the budget."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.estimation.strategies.basis import BETWEEN, TOTAL, Basis, Classes, best_contrasts
+from hushtab.estimation.strategies.demands import Demand, Term, Terms
+from hushtab.estimation.strategies.parts import Parts
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Axis, Layout, padded
+from hushtab.kernel.requests.products import LARGEST_ENTRY, ProductRequest, effect_of
+
+Product = tuple[tuple[int, int], ...]  # (part, piece) for each part that is not just totalled
+
+_GAIN = 2**26  # the most that a table's matrices may multiply a count by, between them
+_FOR_THE_REST = 0.004  # of the budget, so that no product that is needless goes unmeasured
+_MOST_CROSSED = 10
+_ALL_SHARES = 2**30
+_MOST_FACTOR_ENTRIES = 10**8
+
+
+@dataclass(frozen=True, eq=False)
+class Strategy:
+    """The basis of each part, and the products of their pieces that are measured."""
+
+    parts: Parts
+    bases: Mapping[int, Basis]
+    products: list[Product]
+
+    def request(self, cost: Budget, shares: np.ndarray) -> ProductRequest:
+        """Make the request that measures every product."""
+        axes = list(self.parts.domain.columns)
+        matrices: list[np.ndarray | int] = []
+        counted_by, number = {}, {}
+        for part, basis in self.bases.items():
+            for piece in basis.pieces[1:]:
+                number[part, piece] = len(matrices)
+                matrices.append(basis.contrasts if piece == BETWEEN else self.parts.size(part))
+                counted_by[part, piece] = self.parts.columns(part)
+            if len(basis.pieces) == 3:
+                counted_by[part, BETWEEN] = (len(axes),)
+                axes.append(Axis(part, len(basis.classes), basis.classes.of_level))
+        tables = [[axis for each in own for axis in counted_by[each]] for own in self.products]
+        dimensions = padded([[number[each] for each in own] for own in self.products])
+        counted = Layout(tuple(axes), padded(tables))
+        return ProductRequest(counted, tuple(matrices), dimensions, cost, shares)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A strategy, its shares and its weighted error. `loads` are each demand's, by piece."""
+
+    strategy: Strategy
+    shares: np.ndarray
+    loss: float
+    loads: Mapping[Demand, np.ndarray]
+
+    def variance_of(self, term: Term, noise: Mapping[Product, float]) -> float:
+        """Give the summed variance of a term's answers."""
+        loads = _outer(self.loads[own] for own in term.demands)
+        return sum(loads[at] * noise[own] for at, own in _products(self.strategy.bases, term.table))
+
+
+def designed(terms: Terms) -> Design:
+    """Give each part the best contrasts for all that is asked of it, and then share the budget."""
+    found = list(terms.by_part())
+    _require_small(terms, found)
+    weights = demand_weights(terms)
+    wide = {part for part, _, classes in found if len(classes) > 2}
+    crossed = dict.fromkeys(wide, 1)
+    for table in terms.tables:
+        own = wide.intersection(table)
+        crossed |= {part: max(crossed[part], len(own)) for part in own}
+    bases = {}
+    loads: dict[Demand, np.ndarray] = {}
+    for part, demands, classes in found:
+        if part in terms.parts.joint:  # one axis cannot hold the classes of several columns
+            classes = Classes(np.arange(len(classes.of_level)))
+        factors = [demand.factor(classes) for demand in demands]
+        largest = min(LARGEST_ENTRY, int(_GAIN ** (1 / crossed.get(part, 1))))
+        contrasts = best_contrasts(gram_of(factors, [weights[own] for own in demands]), largest)
+        bases[part] = basis = Basis(classes, contrasts)
+        loads |= {own: _loads(basis, own, f) for own, f in zip(demands, factors, strict=True)}
+    costs = _costs(terms, bases, loads)
+    products = sorted(costs)
+    roots = np.sqrt([costs[own] for own in products])
+    shares = roots / (roots.sum() or 1) + _FOR_THE_REST / len(roots)
+    loss = float((roots**2 / shares).sum() * shares.sum())
+    whole = np.ceil(shares / shares.sum() * _ALL_SHARES - 0.3).astype(np.int64)
+    return Design(Strategy(terms.parts, bases, products), whole, loss, loads)
+
+
+def demand_weights(terms: Terms) -> dict[Demand, float]:
+    """Weigh each demand by its terms, and by the size of what they cross it with."""
+    demands = {own for term in terms.listed for own in term.demands}
+    traces = {own: float(own.diagonal().sum()) for own in demands}
+    weights = dict.fromkeys(demands, 0.0)
+    for term in terms.listed:
+        for own in term.demands:
+            others = (traces[other] for other in term.demands if other != own)
+            weights[own] += term.weight * math.prod(others)
+    return weights
+
+
+def gram_of(factors: list[np.ndarray], weights: list[float]) -> np.ndarray:
+    """Give the weighted sum of some factors' Gram matrices."""
+    rows = np.vstack([own * weight**0.5 for own, weight in zip(factors, weights, strict=True)])
+    return rows.T @ rows
+
+
+def _require_small(terms: Terms, found: list[tuple[int, list[Demand], Classes]]) -> None:
+    pieces = {part: 1 + (len(own) > 1) + (len(own) < len(own.of_level)) for part, _, own in found}
+    products = sum(math.prod(pieces[part] for part in table) for table in terms.tables)
+    is_wide = max(map(len, terms.tables)) > _MOST_CROSSED
+    entries = sum(
+        len(classes) * min(len(classes), own.view.size)
+        for _, demands, classes in found
+        for own in demands
+    )
+    if is_wide or products > limits.PRODUCTS or entries > _MOST_FACTOR_ENTRIES:
+        raise SpecError(
+            "The tables and queries cross too many columns for a strategy to be chosen. Ask "
+            "fewer, or use `adaptive`."
+        )
+
+
+def _loads(basis: Basis, demand: Demand, factor: np.ndarray) -> np.ndarray:
+    """Give the summed variance of a demand's answers from unit noise on each piece."""
+    squares = demand.diagonal()[demand.view.positions].sum()
+    within = squares - basis.classes.sizes @ (factor**2).sum(axis=0)
+    try:
+        loads = [((factor @ inverse) ** 2).sum() for inverse in basis.inverses]
+    except np.linalg.LinAlgError:
+        raise SpecError("A table crosses too many columns for whole-number contrasts.") from None
+    return np.array([*loads, within if within > 1e-9 * squares else 0])
+
+
+def _costs(
+    terms: Terms, bases: Mapping[int, Basis], loads: Mapping[Demand, np.ndarray]
+) -> dict[Product, float]:
+    """Give the weighted error that each product causes, if it has the whole of a unit budget."""
+    by_table: dict[tuple[int, ...], np.ndarray] = {}
+    for term in terms.listed:
+        added = term.weight * _outer(loads[own] for own in term.demands)
+        by_table[term.table] = by_table.get(term.table, 0) + added
+    lengths = {part: effect_of(basis.contrasts)[0] for part, basis in bases.items()}
+    costs: dict[Product, float] = {(): 0.0}
+    for table, summed in by_table.items():
+        for at, own in _products(bases, table):
+            length = math.prod(lengths[part] for part, piece in own if piece == BETWEEN)
+            costs[own] = costs.get(own, 0) + float(summed[at]) * length
+    return costs
+
+
+def _outer(loads: Iterable[np.ndarray]) -> np.ndarray:
+    return reduce(np.multiply.outer, loads, np.ones(()))
+
+
+def _products(
+    bases: Mapping[int, Basis], table: Iterable[int]
+) -> Iterator[tuple[tuple[int, ...], Product]]:
+    """Yield each choice of a piece for every part of a table, and its product."""
+    parts = list(table)
+    for pieces in product(*(bases[part].pieces for part in parts)):
+        yield pieces, tuple(own for own in zip(parts, pieces, strict=True) if own[1] != TOTAL)

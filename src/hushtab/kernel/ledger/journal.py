@@ -1,0 +1,177 @@
+"""A release's charge and its noisy answers, kept in the ledger until its output is safe.
+
+An answer is stored before the mechanism sees it. So a release that is interrupted, and then run
+again, replays the same answers under the same charge: its noise is drawn once.
+
+That rests on the charge's owner token. Whoever takes a charge over replaces the token, answers are
+read and stored only in a transaction that checks it, and dropping the answers erases it for good.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from hushtab.errors import LedgerError, advising
+from hushtab.kernel.ledger.balance import Charge, Claim
+from hushtab.kernel.ledger.digests import digest
+from hushtab.kernel.ledger.resuming import charge_to_continue
+from hushtab.kernel.ledger.store import Ledger
+from hushtab.support.locks import try_lock
+
+_PART = 1 << 23
+_HOW_TO_RESUME = (
+    "The ledger keeps the charge and its noisy answers. To get the release at no further cost, "
+    "run it again with the same spec, mechanism, data and ledger; the folder may differ."
+)
+
+
+class _CannotResumeError(LedgerError):
+    """Running again here would not help, so the message carries its own advice."""
+
+
+class Journal:
+    """A journal keeps one release's steps. `format_1` says that a format 1 ledger charged it."""
+
+    def __init__(self, ledger: Ledger, charge: Charge) -> None:
+        self._ledger = ledger
+        self.charge = charge
+        self._step = 0
+        self.format_1 = charge.format == 1
+
+    def once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
+        """Give the stored answer to the next step, or else draw a new one and store it first."""
+        self._step += 1
+        key = (self.charge.id, self._step)
+        asked = digest(request)
+        with self._as_owner():
+            stored = self._ledger.run(
+                "SELECT request, answer FROM answers WHERE charge = ? AND step = ? ORDER BY part",
+                *key,
+            )
+        if stored and stored[0][0] != asked:
+            raise _CannotResumeError(
+                f"Release {self.charge.id} in the ledger cannot be resumed here, because this "
+                "version or machine asks different questions. Its answers are kept: finish it "
+                "where it began, at no further cost. resume=False (--no-resume) would pay "
+                "for a new release."
+            )
+        if stored:
+            return np.concatenate([np.frombuffer(answer, "<f8") for _, answer in stored])
+        answer = draw()
+        with self._as_owner():
+            for part, start in enumerate(range(0, len(answer), _PART)):
+                raw = answer[start : start + _PART].astype("<f8").tobytes()
+                self._ledger.run(
+                    "INSERT INTO answers VALUES (?, ?, ?, ?, ?)", *key, part, asked, raw
+                )
+        return answer
+
+    @contextmanager
+    def _as_owner(self) -> Iterator[None]:
+        with self._ledger.transaction():
+            if not self._ledger.owns(self.charge):
+                raise _CannotResumeError(
+                    f"Another run has taken over release {self.charge.id} in the ledger, and "
+                    "will give its output. Use that: starting again now would spend again."
+                )
+            yield
+
+
+class Receipt:
+    """A receipt names the charge of a release that is only in memory.
+
+    The ledger keeps its answers until the release has been saved, however the process ends.
+    """
+
+    def __init__(self, path: Path, charge: Charge) -> None:
+        self._path = path
+        self._charge = charge
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """Make the charge unfinished for the block, so that a failure or a kill can be resumed."""
+        with ExitStack() as stack:
+            with suppress(LedgerError, OSError):  # a ledger out of reach must not stop the saving
+                ledger = stack.enter_context(closing(Ledger(self._path)))
+                lock = stack.enter_context(ExitStack())
+                with ledger.transaction():
+                    reopened = ledger.owns(self._charge)
+                    if reopened:
+                        _lock(ledger, self._charge, lock)
+                        ledger.set_status(self._charge, "unfinished")
+                if reopened:
+                    stack.enter_context(_finishing(ledger, self._charge, lock, keep_answers=False))
+            yield
+
+
+@contextmanager
+def charged(
+    ledger: Ledger,
+    claim: Claim,
+    data_sum: int,
+    resume: bool | None,
+    *,
+    keep: Callable[[Receipt], None] | None = None,
+) -> Iterator[Journal]:
+    """Take over an earlier charge for this job, if its run has gone; or make one.
+
+    The charge is done when the block ends well. Its answers are then dropped, unless there is a
+    `keep` to hand a receipt for them to.
+    """
+    with ExitStack() as lock:
+        with ledger.transaction():
+            charge = _taken(ledger, claim, ledger.fingerprint(data_sum), resume, lock)
+        with _finishing(ledger, charge, lock, keep_answers=keep is not None):
+            if keep is not None:
+                keep(Receipt(ledger.path, charge))
+            yield Journal(ledger, charge)
+
+
+def _taken(
+    ledger: Ledger, claim: Claim, fingerprint: str, resume: bool | None, lock: ExitStack
+) -> Charge:
+    charge = charge_to_continue(
+        ledger.balance(), claim, fingerprint, resume, lambda earlier: _lock(ledger, earlier, lock)
+    )
+    if charge is not None:
+        text = "Resuming an earlier run from its stored noisy answers, at no further cost."
+        warnings.warn(text, RuntimeWarning, stacklevel=1)
+        ledger.set_status(charge, "unfinished")
+        return ledger.take_over(ledger.tie(charge, claim, fingerprint))
+    charge = ledger.charge(claim, fingerprint, "unfinished")
+    if not _lock(ledger, charge, lock):
+        raise LedgerError(f"Cannot make a lock file beside {ledger.path}. Nothing was spent.")
+    return charge
+
+
+@contextmanager
+def _finishing(
+    ledger: Ledger, charge: Charge, lock: ExitStack, keep_answers: bool
+) -> Iterator[None]:
+    """Mark the charge done if the block ends well, and otherwise say how to resume."""
+    with advising(_HOW_TO_RESUME, unless=_CannotResumeError):
+        yield
+        # The output is safe, so a failure here means at worst that it can be made once more.
+        with suppress(LedgerError), ledger.transaction():
+            if not ledger.owns(charge):
+                return
+            ledger.set_status(charge, "done")
+            if not keep_answers:
+                ledger.drop_answers(charge)
+    lock.close()
+    with suppress(OSError):
+        _lock_path(ledger, charge).unlink()
+
+
+def _lock(ledger: Ledger, charge: Charge, stack: ExitStack) -> bool:
+    lock = try_lock(_lock_path(ledger, charge))
+    if lock is not None:
+        stack.enter_context(lock)
+    return lock is not None
+
+
+def _lock_path(ledger: Ledger, charge: Charge) -> Path:
+    return ledger.path.with_name(f"{ledger.path.name}.lock-{charge.id}")

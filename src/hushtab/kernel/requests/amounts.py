@@ -1,0 +1,73 @@
+"""Requests about real values, through a Tally.
+
+One row adds at most `unit` grains in all, to slots of one cell. So cells are disjoint groups, and
+one charge covers them all.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Axis, Layout, padded
+from hushtab.kernel.cells.tallies import Tally
+from hushtab.kernel.requests.distances import selection_rate
+from hushtab.kernel.requests.linear import quantile_scores
+from hushtab.kernel.requests.scales import Noise, noise_for
+
+LARGEST_DENOMINATOR = 10_000
+LARGEST_QUANTILE_UNIT = 256
+
+
+@dataclass(frozen=True, eq=False)
+class TallyRequest:
+    """Measure every slot of every cell of one table, in grains."""
+
+    counted: Layout
+    tally: Tally
+    cost: Budget
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Give the shape of the answers: one run of slots."""
+        slots = self.counted.cells * math.prod(self.tally.shape)
+        return Layout((Axis(0, slots),), padded([[0]]))
+
+    def answers(self, counts: np.ndarray) -> np.ndarray:
+        """Give the slots as they are."""
+        return counts
+
+    def noise(self, max_rows: int) -> list[Noise]:
+        """Work out the noise. A unit's rows may all be in one cell, unless they are distinct."""
+        cells, each = (1, max_rows) if self.tally.distinct is None else (self.tally.distinct, 1)
+        sensitivity = Fraction(cells * (each * self.tally.unit) ** (1 if self.cost.is_pure else 2))
+        return [noise_for(np.zeros(1, np.int64), sensitivity, self.tally.unit, self.cost)]
+
+
+@dataclass(frozen=True, eq=False)
+class GroupQuantiles:
+    """In each cell, choose a value slot with about `share` of the cell's grains below it.
+
+    Only the last weight slot counts. A unit with r of its k rows in a cell moves that cell's
+    scores by r / k of the most, so its losses over all cells add up to no more than one cell's.
+    """
+
+    counted: Layout
+    tally: Tally
+    share: Fraction
+    cost: Budget
+
+    def scores(self, counts: np.ndarray) -> np.ndarray:
+        """Give scores[cell, slot]. Rows in a slot count on whichever side helps it."""
+        grains = counts.reshape(self.counted.cells, *self.tally.shape)[:, -1]
+        return quantile_scores(grains, self.share)
+
+    def rate(self, max_rows: int) -> Fraction:
+        """Work out how steeply the chances may follow the scores."""
+        a, b = self.share.as_integer_ratio()
+        if not 0 <= a <= b <= LARGEST_DENOMINATOR or self.tally.unit > LARGEST_QUANTILE_UNIT:
+            raise ValueError("the scores of this quantile could overflow")
+        return selection_rate(self.cost, max(a, b - a) * self.tally.unit * max_rows)

@@ -1,0 +1,72 @@
+"""The request to measure whole tables, and the noise that it needs.
+
+Nothing here sees data: sensitivity follows from the shape of the request alone.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.centring import centre
+from hushtab.kernel.cells.layout import PAD, Layout, distinct_rows
+from hushtab.kernel.requests.contrasts import Contrast, contrast_of
+from hushtab.kernel.requests.scales import Noise, noise_for
+
+
+@dataclass(frozen=True, eq=False)
+class TableRequest:
+    """The tables of a layout, as they are or centred, sharing `cost` in proportion to `shares`."""
+
+    layout: Layout
+    cost: Budget
+    shares: np.ndarray
+    centred: bool = False
+    tally: ClassVar[None] = None
+
+    @property
+    def counted(self) -> Layout:
+        return self.layout
+
+    @cached_property
+    def contrasts(self) -> list[Contrast]:
+        return [contrast_of(axis) for axis in self.layout.axes]
+
+    def answers(self, counts: np.ndarray) -> np.ndarray:
+        """Turn true counts into the exact answers, in place and modulo 2^64."""
+        if self.centred:
+            gain = np.concatenate([c.gain for c in self.contrasts]).astype(np.uint64)
+            stretch = np.concatenate([c.stretch for c in self.contrasts]).astype(np.uint64)
+            centre(self.layout, counts.view(np.uint64), gain, stretch)
+        return counts
+
+    def noise(self, max_rows: int) -> list[Noise]:
+        """Work out the noise for units of up to `max_rows` rows. Like tables go together."""
+        if self.cost.amount <= 0 or not np.all((self.shares > 0) & np.isfinite(self.shares)):
+            raise ValueError("every table needs a positive share of a positive budget")
+        if self.cost.is_pure and self.centred:
+            raise ValueError("centred tables take only Gaussian noise")
+        parts = np.ceil(self.shares / self.shares.sum() * 2**52).astype(np.int64)
+        cost_per_part = self.cost.split(int(parts.sum()))
+        # Per axis: its squared sensitivity, and the most it can multiply a count by.
+        factors = [(1, 1)] * len(self.layout.axes)
+        if self.centred:
+            factors = [(c.squared_sensitivity, int(c.gain.max())) for c in self.contrasts]
+        kinds = {factor: kind for kind, factor in enumerate(set(factors))}
+        kind_of = np.array([*(kinds[factor] for factor in factors), PAD])
+        part_rank = np.unique(parts, return_inverse=True)[1]
+        alike = np.column_stack([np.sort(kind_of[self.layout.tables], axis=1), part_rank])
+        _, rank = distinct_rows(alike)
+        noises = []
+        for tables in np.split(np.argsort(rank, kind="stable"), np.cumsum(np.bincount(rank))[:-1]):
+            own = [factors[axis] for axis in self.layout.axes_of(tables[0])]
+            length = max(1, math.prod(length for length, _ in own))
+            sensitivity = Fraction(max_rows if self.cost.is_pure else max_rows**2 * length)
+            gain = math.prod(gain for _, gain in own)
+            cost = cost_per_part.share(int(parts[tables[0]]))
+            noises.append(noise_for(tables, sensitivity, gain, cost))
+        return noises

@@ -1,0 +1,88 @@
+"""What the spec would make of a few cells, for a reader that is in doubt about a row."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hushtab.readers.formats.batch import SEVERAL
+from hushtab.readers.levels.amounts import AmountReader
+from hushtab.readers.levels.matching import BLANK, BLANK_WORDS, Matcher
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.kinds import Categories
+from hushtab.spec.text import as_text, fold
+
+
+class SpecJudge:
+    """The RowJudge of one input, which holds the rows of these entities."""
+
+    def __init__(self, views: Sequence[CheckedSpec]) -> None:
+        self._matchers: dict[str, list[Matcher]] = {}
+        self._amounts: dict[str, AmountReader] = {}
+        for view in views:
+            for column in (view.columns[at] for at in view.columns_of(view.entity)):
+                self._matchers.setdefault(column.field, []).append(Matcher(column, view.input, "."))
+            for amount in (view.amounts[at] for at in view.amounts_of(view.entity)):
+                if not amount.column:
+                    self._amounts[amount.origin or ""] = AmountReader(amount, view.input, ".")
+        view = views[-1]
+        self._unit_fields = view.privacy.unit_fields
+        # Part of a row is of use if it fills the blanks of its unit's other rows, or is one
+        # entity's share of a wide table.
+        self._uses_parts = len(views) > 1 or bool(self._unit_fields and view.privacy.max_rows == 1)
+
+    def declares(self, field: str, cell: str) -> bool:
+        """Say whether a cell holds a level, an option or an amount of its field."""
+        if not cell.strip():
+            return False
+        if any(_lists(matcher, cell) for matcher in self._matchers.get(field, ())):
+            return True
+        reader = self._amounts.get(field)
+        return reader is not None and not np.isnan(reader.read([cell], Counter())[0])
+
+    def lists(self, field: str, label: str, code: object) -> bool:
+        """Say whether a column of listed values has a labelled code, by either spelling."""
+        matchers = self._matchers.get(field, ())
+        is_coded = any(
+            isinstance(own.kind, Categories) and own.level(code) >= 0 for own in matchers
+        )
+        return is_coded or self.declares(field, label)
+
+    def discovers(self, field: str) -> bool:
+        """Say whether any text in a field may turn out to be a level."""
+        return any(own.column.discovers for own in self._matchers.get(field, ()))
+
+    def rules_out(self, field: str, mark: str) -> bool:
+        """Say whether a row is nobody, if this field has the label of a total."""
+        if field in self._unit_fields:
+            return True
+        matchers = () if self._uses_parts else self._matchers.get(field, ())
+        return not all(_keeps(matcher, mark) for matcher in matchers)
+
+    def is_usable(self, cells: Mapping[str, str]) -> bool:
+        """Say whether a row with these cells, and blanks elsewhere, could be in any figure."""
+        if any(fold(cells.get(field, "")) in BLANK_WORDS for field in self._unit_fields):
+            return False
+        if self._uses_parts and any(map(self.declares, cells, cells.values())):
+            return True
+        return all(
+            _keeps(matcher, cells.get(field, ""))
+            for field, matchers in self._matchers.items()
+            for matcher in matchers
+        )
+
+
+def _lists(matcher: Matcher, cell: str) -> bool:
+    if matcher.column.tick:
+        parts = {fold(part) for part in [cell, *re.split(f"[,;|\n{SEVERAL}]", cell), *cell.split()]}
+        return any(fold(as_text(option)) in parts for option in matcher.column.tick)
+    return matcher.level(cell) >= 0
+
+
+def _keeps(matcher: Matcher, cell: str) -> bool:
+    column = matcher.column
+    if column.other is not None or column.tick:
+        return True
+    level = matcher.level(cell)
+    return column.blank is not None if level == BLANK else level >= 0 or column.discovers

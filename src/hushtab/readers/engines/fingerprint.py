@@ -1,0 +1,40 @@
+"""A sum of hashes of the coded rows, by which a ledger knows the same data in any order.
+
+The sum is a fact about the private data. It stays in memory: a ledger stores only a keyed hash
+of it. Stored fingerprints depend on these steps, so they must never change.
+"""
+
+import zlib
+
+import numpy as np
+
+from hushtab.readers.engines.grouping import Piece
+from hushtab.support.hashing import mix_codes, mix_texts
+
+_START = np.uint64(0x9E3779B97F4A7C15)
+
+
+class RowSum:
+    """The sum, modulo 2^64, of a hash of each row's entity, codes, amounts, unit and keys."""
+
+    def __init__(self) -> None:
+        self.value = 0
+
+    def add(self, piece: Piece) -> Piece:
+        """Add some rows of one entity, and pass them on."""
+        entity, coded = piece
+        hashes = np.full(len(coded), _START + np.uint64(zlib.crc32(entity.encode())))
+        mix_codes(hashes, np.ascontiguousarray(coded.codes))
+        if len(coded.amounts):  # adding zero makes -0.0 plain, and every blank gets one pattern
+            mix_codes(hashes, np.nan_to_num(coded.amounts + 0.0, nan=np.inf).view(np.uint64))
+        for own in (coded.ids, *coded.keys.values()):
+            if own is not None:
+                mix_texts(hashes, own)
+        # Without further rounds, swapping the last values of two rows might leave the sum alone.
+        mix_codes(hashes, np.zeros((2, len(hashes)), coded.codes.dtype))
+        self.add_sum(int(hashes.sum()))
+        return piece
+
+    def add_sum(self, other: int) -> None:
+        """Add the sum of some other rows."""
+        self.value = (self.value + other) % 2**64

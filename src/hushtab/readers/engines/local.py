@@ -1,0 +1,121 @@
+"""The one-machine engine. Data is read once, into codes that spill to disk when large."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from hushtab.errors import DataError
+from hushtab.readers.coding.coded import Coded
+from hushtab.readers.coding.coder import blank_report
+from hushtab.readers.coding.total_rows import refuse_doubtful_totals
+from hushtab.readers.engines import grouping
+from hushtab.readers.engines.fingerprint import RowSum
+from hushtab.readers.engines.grouping import Bundle, Piece
+from hushtab.readers.engines.inputs import Input, inputs_of, paths_of
+from hushtab.readers.engines.rows import Holdings, Rows
+from hushtab.readers.engines.shelf import Passing, Shelf, Shelved, in_threads
+from hushtab.readers.formats import databases, files, frames
+from hushtab.readers.formats.batch import Batch, NeedsCareError
+from hushtab.readers.levels.report import ReadReport
+from hushtab.spec.checked import CheckedSpec
+from hushtab.support import progress
+
+_BUCKETS = 64
+
+
+def accepts(data: Any) -> bool:
+    """Take whatever no other engine does. The readers refuse what they do not know."""
+    return True
+
+
+@contextmanager
+def opened(
+    spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
+) -> Iterator[tuple[Rows, ReadReport]]:
+    """Read all the data, and give its last entity's rows with a report of how they were read."""
+    with ExitStack() as held:
+        with progress.step("Reading data"):
+            try:
+                loaded = _load(spec, data, False, row_sum, held.enter_context(closing(Shelf())))
+            except NeedsCareError:
+                held.close()
+                loaded = _load(spec, data, True, row_sum, held.enter_context(closing(Shelf())))
+        yield loaded
+
+
+def rows_from(spec: CheckedSpec, coded: Coded) -> Rows:
+    """Hold made-up or already limited rows of a flat spec, each as if it were a unit."""
+    units = None if spec.privacy.unit is None else np.arange(len(coded), dtype=np.int32)
+    bundles = Shelved(Shelf(), [{spec.entity: replace(coded, units=units)}])
+    return Holdings(spec, bundles).rows(spec)
+
+
+def _load(
+    spec: CheckedSpec, data: Any, careful: bool, row_sum: RowSum | None, shelf: Shelf
+) -> tuple[Rows, ReadReport]:
+    report = blank_report(spec)
+    with closing(_pieces(inputs_of(spec, data), careful, report)) as read:
+        pieces: Iterator[Piece] = read
+        if row_sum is not None:
+            row_sum.value = 0  # an earlier attempt may have stopped part way
+            pieces = map(row_sum.add, pieces)
+        if spec.privacy.unit is None:
+            bundles: Iterator[Bundle] = ({entity: coded} for entity, coded in pieces)
+        else:
+            bundles = _bundles(pieces, shelf)
+        holdings = Holdings(spec, (Passing if spec.is_settled else Shelved)(shelf, bundles))
+    refuse_doubtful_totals(report)
+    holdings.add_losses(report.by_entity)
+    return holdings.rows(spec.views[-1]), report
+
+
+def _pieces(inputs: list[Input], careful: bool, report: ReadReport) -> Generator[Piece, None, None]:
+    """Read and code each input. All the tables of one database come from one snapshot."""
+    with ExitStack() as stack:
+        database = cache(lambda target: stack.enter_context(databases.opened(target)))
+        for own in inputs:
+            if (target := databases.target_of(own.data)) is not None:
+                how, batches = database(target).read(own.fields, own.options)
+                report.sources.append(how)
+            else:
+                batches = _batches(own, careful, report.sources)
+            yield from own.coded(batches, report.by_entity)
+
+
+def _batches(own: Input, careful: bool, notes: list[str]) -> Iterator[Batch]:
+    if own.options.sql is not None:  # it may leave rows out, so it must not be passed over
+        raise DataError("The spec has `sql`, but the data is not a database. Remove the key.")
+    if (paths := paths_of(own.data)) is not None:
+        return files.read(files.paths_in(paths), own.fields, own.options, careful, notes, own.judge)
+    how, batches = frames.read(own.data, own.fields)
+    notes.append(how)
+    return batches
+
+
+def _bundles(pieces: Iterable[Piece], shelf: Shelf) -> Iterator[Bundle]:
+    """Group the rows by unit: in one bundle if they are few, and otherwise by bucket."""
+    waiting = grouping.gathered(pieces)
+    few: list[Piece] = []
+    for piece in waiting:
+        few.append(piece)
+        if len(piece[1]) >= grouping.ROWS_AT_ONCE:
+            break
+    else:
+        yield from [grouping.bundled(few)] if few else []
+        return
+    buckets: list[list[int]] = [[] for _ in range(_BUCKETS)]
+    for entity, parts in in_threads(_split, chain(few, waiting)):
+        for bucket, part in parts:
+            buckets[bucket].append(shelf.put({entity: part}))
+    taken = ([shelf.take(own).popitem() for own in tickets] for tickets in buckets if tickets)
+    yield from in_threads(grouping.bundled, taken)
+
+
+def _split(piece: Piece) -> tuple[str, list[tuple[int, Coded]]]:
+    entity, coded = piece
+    return entity, list(grouping.bucketed(coded, _BUCKETS))

@@ -1,0 +1,88 @@
+"""One way in for every kind of data. A new engine is one module, and one entry in ENGINES."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hushtab import limits
+from hushtab.errors import DataError
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.readers.coding.coder import blank_report
+from hushtab.readers.coding.units import require_exact_ids
+from hushtab.readers.engines import local, spark
+from hushtab.readers.engines.fingerprint import RowSum
+from hushtab.readers.engines.rows import Rows
+from hushtab.readers.levels.report import PEOPLE, ReadReport
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.structure.invariants import cell_name
+from hushtab.support.words import counted
+
+Opening = AbstractContextManager[tuple[Rows, ReadReport]]
+
+
+class Engine(NamedTuple):
+    """`open` gives the Curator's PrivateRows, and how they were read, for data that it accepts."""
+
+    accepts: Callable[[Any], bool]
+    open: Callable[[CheckedSpec, Any, RowSum | None], Opening]
+
+
+@dataclass(frozen=True)
+class AlreadyRead:
+    """Rows that an engine has read and limited, for trial releases that use them again."""
+
+    rows: Rows
+
+
+def _reopened(spec: CheckedSpec, data: AlreadyRead, row_sum: RowSum | None) -> Opening:
+    return nullcontext((data.rows, blank_report(spec)))
+
+
+ENGINES = [
+    Engine(lambda data: isinstance(data, AlreadyRead), _reopened),
+    Engine(spark.accepts, spark.opened),
+    Engine(local.accepts, local.opened),
+]
+
+
+@contextmanager
+def opened(
+    spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
+) -> Iterator[tuple[Rows, ReadReport]]:
+    """Read and limit all the rows. Give something that counts them, and how they were read.
+
+    Any `row_sum` is given the rows as they were before the limit, which is random.
+    """
+    engine = next(engine for engine in ENGINES if engine.accepts(data))
+    with engine.open(spec, data, row_sum) as (rows, report):
+        require_exact_ids(spec.privacy.unit, report)
+        if any(own[PEOPLE] > limits.ROWS for own in report.amounts.values()):
+            raise DataError(
+                f"The frequencies add up to more than {limits.ROWS:,} people, which is the limit. "
+                "Check that column. Nothing was spent."
+            )
+        for view in spec.views:
+            if view.invariants and not isinstance(data, AlreadyRead):
+                report.by_entity[view.entity].off_invariants += _gaps(view, rows.of(view))
+        yield rows, report
+
+
+def _gaps(spec: CheckedSpec, rows: Rows) -> list[str]:
+    """Tell the curator where the data differs from an invariant. The release never learns of it."""
+    found = []
+    for invariant in spec.invariants:
+        counts = rows.totals(Layout(plain_axes(spec.sizes), padded([invariant.by])))
+        gaps = np.abs(counts - invariant.counts)
+        if gaps.any():
+            worst = int(gaps.argmax())
+            cells = counted(int(np.count_nonzero(gaps)), "cell")
+            cell = cell_name([spec.columns[at] for at in invariant.by], worst)
+            found.append(
+                f"The data differs from {invariant.name} in {cells}: {cell} has {counts[worst]:,}, "
+                f"not {invariant.counts[worst]:,}. The invariant is published as declared. The gap "
+                "is spread over the other counts, and their intervals do not allow for it."
+            )
+    return found

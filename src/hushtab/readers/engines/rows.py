@@ -1,0 +1,208 @@
+"""The Curator's PrivateRows, on any engine. An engine only has to hold bundles and visit them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from hushtab.kernel.cells.counting import add_counts
+from hushtab.kernel.cells.layout import Layout
+from hushtab.kernel.cells.tallies import Tally, add_tallies
+from hushtab.kernel.cells.units import first_cells, first_rows, key_weight
+from hushtab.readers.coding.coded import Coded, code_type
+from hushtab.readers.engines.grouping import Bundle
+from hushtab.readers.engines.viewing import Viewed, viewed
+from hushtab.readers.levels.report import ReadReport
+from hushtab.spec.checked import CheckedSpec, UnitSizes
+
+Views = dict[str, Viewed]  # of one bundle, by entity
+
+
+class Store(Protocol):
+    """Items that an engine holds: in memory, on disk, or across a cluster."""
+
+    def mapped(self, work: Callable[[Any], Any]) -> "Store":
+        """Work on each item once, and hold the results."""
+
+    def gathered(self, work: Callable[[Iterable[Any]], Any]) -> list[Any]:
+        """Work on each part of the items, and bring back the results."""
+
+    def summed(self, work: Callable[[Iterable[Any]], np.ndarray], size: int) -> np.ndarray:
+        """Work on each part of the items, and add up the int64 arrays, modulo 2^64."""
+
+    def close(self) -> None:
+        """Let go of the items."""
+
+
+class Holdings:
+    """All the data. `bundles` is visited again only if the spec leaves something to be settled."""
+
+    def __init__(self, spec: CheckedSpec, bundles: Store) -> None:
+        self._read_as = {view.entity: view for view in spec.views}
+        self._bundles = bundles
+        self.views = bundles.mapped(partial(_views, self._read_as, spec.views))
+        self._settled: dict[str, tuple[CheckedSpec, Store]] = {}
+
+    def rows(self, spec: CheckedSpec) -> "Rows":
+        """Give one entity's rows, under its view as it was read or as it has been settled."""
+        if _reads_alike(spec, self._read_as[spec.entity]):
+            return Rows(spec, self.views, self)
+        latest = self._settled.get(spec.entity)
+        if latest is None or not _reads_alike(spec, latest[0]):
+            if latest is not None:
+                latest[1].close()
+            latest = spec, self._bundles.mapped(partial(_views, self._read_as, [spec]))
+            self._settled[spec.entity] = latest
+        return Rows(spec, latest[1], self)
+
+    def add_losses(self, reports: Mapping[str, ReadReport]) -> None:
+        """Add to each entity's report the rows that its view leaves out."""
+        for part in self.views.gathered(_losses):
+            for entity, losses in part:
+                reports[entity].add(losses)
+        for entity, view in self._read_as.items():
+            if view.privacy.unit is not None and view.privacy.max_rows == 1:
+                for column in reports[entity].columns.values():  # both kinds have no level
+                    column.blank = max(column.blank - column.unmatched, 0)
+
+    def key_weights(self, column: str, most: int) -> dict[str, int]:
+        """Add up the weight of each of a column's values."""
+        counts_lines = any(view.has_frequency for view in self._read_as.values())
+        weights: Counter[str] = Counter()
+        for part in self._bundles.gathered(partial(_key_weights, column, most, counts_lines)):
+            weights.update(part)
+        return +weights
+
+
+class Rows:
+    """One entity's rows."""
+
+    def __init__(self, spec: CheckedSpec, views: Store, holdings: Holdings) -> None:
+        self._spec = spec
+        self._views = views
+        self._holdings = holdings
+
+    def max_rows(self) -> int:
+        """Give the most rows that one unit has."""
+        return self._spec.privacy.max_rows
+
+    def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
+        """Count the rows in each cell of these tables, or add up their tallies."""
+        work = partial(self._totals_of, self._spec, layout, tally)
+        return self._views.summed(work, _size(layout, tally))
+
+    @staticmethod
+    def _totals_of(
+        spec: CheckedSpec, layout: Layout, tally: Tally | None, items: Iterable[Views]
+    ) -> np.ndarray:
+        totals = np.zeros(_size(layout, tally), np.int64)
+        for views in items:
+            own = views[spec.entity]
+            rows = own.within if tally is None else own.rows
+            copies = rows.amounts[-1].astype(np.int64) if spec.has_frequency else None
+            if tally is None:
+                add_counts(rows.codes, layout, totals, copies)
+                continue
+            if rows.units is not None and (len(own.beyond) or tally.distinct is not None):
+                copies = _limited(rows, layout, tally, spec.privacy.max_rows)
+            add_tallies(rows.codes, rows.amounts, copies, layout, tally, totals)
+        return totals
+
+    def key_weights(self, column: str, most: int) -> dict[str, int]:
+        """Add up, for each value of a column, the weight of every unit that has it."""
+        return self._holdings.key_weights(column, most)
+
+    def of(self, terms: CheckedSpec | UnitSizes) -> "Rows":
+        """Give the rows of one entity's view, or one row for each of its units."""
+        if isinstance(terms, CheckedSpec):
+            return self._holdings.rows(terms)
+        return _Sizes(terms.view, self._holdings.views, self._holdings)
+
+    def batches(self, with_beyond: bool = False) -> Iterator[Coded]:
+        """Bring the rows themselves, for an audit or a rehearsal. No release does this."""
+        for part in self._views.gathered(list):
+            for views in part:
+                own = views[self._spec.entity]
+                yield own.rows if with_beyond else own.within
+
+    def people(self) -> np.ndarray:
+        """Give codes[column, row] for an audit. A line with a frequency is repeated."""
+        parts = [np.empty((len(self._spec.columns), 0), code_type(self._spec))]
+        for batch in self.batches():
+            copies = batch.amounts[-1].astype(np.int64) if self._spec.has_frequency else 1
+            parts.append(batch.codes.repeat(copies, axis=1))
+        return np.hstack(parts)
+
+
+class _Sizes(Rows):
+    """A row for each unit, whose one amount is its number of rows before the limit."""
+
+    def max_rows(self) -> int:
+        """Give one, since a row is a unit."""
+        return 1
+
+    @staticmethod
+    def _totals_of(
+        spec: CheckedSpec, layout: Layout, tally: Tally | None, items: Iterable[Views]
+    ) -> np.ndarray:
+        assert tally is not None
+        totals = np.zeros(_size(layout, tally), np.int64)
+        for views in items:
+            sizes = views[spec.entity].sizes[None].astype(float)
+            add_tallies(np.zeros(sizes.shape, np.uint8), sizes, None, layout, tally, totals)
+        return totals
+
+
+def _limited(rows: Coded, table: Layout, tally: Tally, max_rows: int) -> np.ndarray:
+    """Apply the limit to just the rows that a tally uses, so that it loses as few as it can."""
+    assert rows.units is not None
+    passes = tally.passes(rows.codes, rows.amounts)
+    if tally.distinct is None:
+        return first_rows(rows.units, max_rows, passes)
+    cells = np.zeros(len(rows), np.int64)
+    for axis in (table.axes[at] for at in table.axes_of(0)):
+        cells = cells * axis.size + rows.codes[axis.column]
+    return first_cells(rows.units, min(tally.distinct, max_rows), passes, cells)
+
+
+def _size(layout: Layout, tally: Tally | None) -> int:
+    return layout.cells * (1 if tally is None else math.prod(tally.shape))
+
+
+def _reads_alike(first: CheckedSpec, second: CheckedSpec) -> bool:
+    return first.columns == second.columns and first.privacy.max_rows == second.privacy.max_rows
+
+
+def _views(
+    read_as: Mapping[str, CheckedSpec], specs: Sequence[CheckedSpec], bundle: Bundle
+) -> Views:
+    return {spec.entity: viewed(bundle, read_as, spec) for spec in specs}
+
+
+def _losses(items: Iterable[Views]) -> list[tuple[str, ReadReport]]:
+    return [(entity, own.report) for views in items for entity, own in views.items()]
+
+
+def _key_weights(
+    column: str, most: int, counts_lines: bool, bundles: Iterable[Bundle]
+) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for rows in (own for bundle in bundles for own in bundle.values() if column in own.keys):
+        keys = rows.keys[column].dictionary_encode()
+        numbers = keys.indices.fill_null(0).to_numpy()
+        kept = keys.is_valid().to_numpy(zero_copy_only=False)
+        if rows.units is None:
+            weights = key_weight(1) * (
+                rows.amounts[-1, kept].astype(np.int64) if counts_lines else 1
+            )
+        else:
+            kept = first_cells(rows.units, most, kept, numbers)
+            each = np.array([0, *map(key_weight, range(1, most + 1))])
+            weights = each[np.bincount(rows.units[kept])[rows.units[kept]]]
+        sums = np.zeros(len(keys.dictionary), np.int64)
+        np.add.at(sums, numbers[kept], weights)
+        found.update(dict(zip(keys.dictionary.to_pylist(), sums.tolist(), strict=True)))
+    return found

@@ -1,0 +1,230 @@
+"""From a bundle to the rows that one entity's tables count.
+
+A row sees one merged row of each parent, so a repeated id can never multiply it. Every step looks
+only at the rows of one unit.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hushtab.kernel.cells.units import first_rows
+from hushtab.readers.coding.coded import Coded, code_type, joined
+from hushtab.readers.engines.grouping import Bundle
+from hushtab.readers.levels.report import ColumnReport, ReadReport
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.column import Column
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories
+from hushtab.spec.sql.comparisons import RowValues
+
+
+@dataclass(frozen=True)
+class Viewed:
+    """Usable rows: those `within` each unit's limit, and those `beyond` it.
+
+    `sizes` has each unit's rows before the limit, and `report` counts what was left out.
+    """
+
+    within: Coded
+    beyond: Coded
+    sizes: np.ndarray
+    report: ReadReport
+
+    @property
+    def nbytes(self) -> int:
+        """Count the bytes that it holds."""
+        return self.within.nbytes + self.beyond.nbytes + self.sizes.nbytes
+
+    @property
+    def rows(self) -> Coded:
+        """Give all the rows. Each unit's are in the order in which the limit takes them."""
+        return joined([self.within, self.beyond]) if len(self.beyond) else self.within
+
+
+def viewed(bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec) -> Viewed:
+    """Join, mend and limit one entity's rows. `read_as` has the specs that coded the bundle."""
+    report = ReadReport({})
+    rows = _laid_out(bundle, read_as, spec, spec.entity)
+    if rows.units is None:
+        rows = _usable(rows, spec, report)
+        return Viewed(rows, rows.take(np.arange(0)), np.empty(0, np.int32), report)
+    sizes = None
+    if spec.privacy.max_rows == 1:
+        rows = _without_broken(rows, spec, report)
+        sizes = np.bincount(_units(rows))
+        report.over_limit = len(rows)
+        rows = _merged(rows, spec)
+        report.over_limit -= len(rows)
+        _count_blanks(rows, spec, report)
+    for parent in spec.entities.parents:
+        if parent != spec.entity:
+            above = _merged(_laid_out(bundle, read_as, spec, parent), spec)
+            rows = _with_parent(rows, above, spec, parent, report)
+    rows = _usable(rows, spec, report)
+    sizes = np.bincount(_units(rows)) if sizes is None else sizes
+    kept = first_rows(_units(rows), spec.privacy.max_rows)
+    report.over_limit += int(np.count_nonzero(~kept))
+    return Viewed(rows.where(kept), rows.where(~kept), sizes[sizes > 0].astype(np.int32), report)
+
+
+def _units(rows: Coded) -> np.ndarray:
+    assert rows.units is not None
+    return rows.units
+
+
+def _laid_out(
+    bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec, entity: str
+) -> Coded:
+    """Copy an entity's rows into the columns and amounts of `spec`. Those of others hold zero."""
+    rows = bundle.get(entity)
+    source = read_as[entity]
+    if rows is not None and source is spec and not rows.keys and rows.units is None:
+        return rows
+    count = 0 if rows is None else len(rows)
+    codes = np.zeros((len(spec.columns), count), code_type(spec))
+    amounts = np.zeros((len(spec.amounts), count))
+    if rows is None:
+        return Coded(codes, amounts, units=np.empty(0, np.int32))
+    for at in spec.columns_of(entity):
+        column = spec.columns[at]
+        if column.name in rows.keys:
+            codes[at] = _found_codes(rows, source, column)
+        elif source.columns[source.positions[column.name]].bands_sought:
+            codes[at] = _found_bands(rows, source, column)
+        else:
+            codes[at] = rows.codes[source.positions[column.name]]
+    names = [amount.name for amount in source.amounts]
+    for at in spec.amounts_of(entity):
+        amounts[at] = rows.amounts[names.index(spec.amounts[at].name)]
+    return Coded(codes, amounts, units=rows.units)
+
+
+def _found_codes(rows: Coded, source: CheckedSpec, column: Column) -> np.ndarray:
+    assert isinstance(column.kind, Categories)
+    keys = rows.keys[column.name].dictionary_encode()
+    levels = np.array([*map(column.kind.of_text, keys.dictionary.to_pylist()), column.size])
+    levels[levels == NO_LEVEL] = column.other_level
+    codes = levels[keys.indices.fill_null(len(levels) - 1).to_numpy()]
+    if column.blank is None:
+        return codes
+    is_blank = rows.codes[source.positions[column.name]] > 0
+    return np.where(is_blank, column.blank_level, np.minimum(codes, column.other_level))
+
+
+def _found_bands(rows: Coded, source: CheckedSpec, column: Column) -> np.ndarray:
+    """Place the rows' values in the bands that were found. Other cells stay as they were read."""
+    assert isinstance(column.kind, Bands)
+    at = source.positions[column.name]
+    bands = column.kind.of_numbers(rows.amounts[source.values_of(column.name)])
+    shifted = rows.codes[at].astype(np.int32) + column.size - source.sizes[at]
+    return np.where(bands == NO_LEVEL, shifted, bands)
+
+
+def _lacking(rows: Coded, spec: CheckedSpec) -> np.ndarray:
+    """Mark, by [column, row], the cells that are blank or have no level."""
+    firsts = [column.blank_level for column in spec.columns]
+    return rows.codes >= np.array(firsts, rows.codes.dtype)[:, None]
+
+
+def _merged(rows: Coded, spec: CheckedSpec) -> Coded:
+    """Give each unit one row: its fullest, with any blanks filled from its other rows."""
+    units = _units(rows)
+    if first_rows(units, 1).all():
+        return rows
+    lacking = np.vstack([_lacking(rows, spec), np.isnan(rows.amounts)])
+    order = np.argsort(units * np.int64(len(lacking) + 1) + lacking.sum(axis=0), kind="stable")
+    units = units[order]
+    merged = rows.take(order[first_rows(units, 1)])
+    codes, amounts = merged.codes.copy(), merged.amounts.copy()
+    cells = zip([*codes, *amounts], [*rows.codes, *rows.amounts], lacking, strict=True)
+    for target, source, is_blank in cells:
+        if is_blank.any():
+            donors = first_rows(units, 1, ~is_blank[order])
+            target[np.searchsorted(_units(merged), units[donors])] = source[order[donors]]
+    return replace(merged, codes=codes, amounts=amounts)
+
+
+def _count_blanks(rows: Coded, spec: CheckedSpec, report: ReadReport) -> None:
+    for column, count in zip(spec.columns, _lacking(rows, spec).sum(axis=1).tolist(), strict=True):
+        if count:
+            report.columns[column.name] = ColumnReport(blank=count)
+
+
+def _with_parent(
+    rows: Coded, above: Coded, spec: CheckedSpec, parent: str, report: ReadReport
+) -> Coded:
+    """Fill in a parent's columns and amounts. They are blank for a row whose unit has none."""
+    units = _units(rows)
+    place = np.full(max(units.max(initial=0), _units(above).max(initial=0)) + 1, len(above))
+    place[_units(above)] = np.arange(len(above))
+    place = place[units]
+    report.orphans[parent] += int(np.count_nonzero(place == len(above)))
+    codes, amounts = rows.codes.copy(), rows.amounts.copy()
+    for at in spec.columns_of(parent):
+        blank = spec.columns[at].blank_level
+        codes[at] = np.pad(above.codes[at], (0, 1), constant_values=blank)[place]
+    for at in spec.amounts_of(parent):
+        amounts[at] = np.append(above.amounts[at], np.nan)[place]
+    return replace(rows, codes=codes, amounts=amounts)
+
+
+def _usable(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:
+    """Give `other` the cells with no level, derive columns, and leave out what cannot count."""
+    keep = np.ones(len(rows), bool)
+    with_gaps = np.flatnonzero(rows.codes.max(axis=1, initial=0) == spec.sizes).tolist()
+    codes = rows.codes.copy() if with_gaps or spec.nestings else rows.codes
+    for at in with_gaps:
+        if spec.columns[at].other is None:
+            keep &= codes[at] < spec.sizes[at]
+        np.minimum(codes[at], spec.sizes[at] - 1, out=codes[at])
+    report.without_level += int(np.count_nonzero(~keep))
+    keep = _obeying(codes, spec, keep, report)
+    rows = replace(rows, codes=codes)
+    return rows.where(_obeying_by_value(rows, spec, keep, report))
+
+
+def _obeying_by_value(
+    rows: Coded, spec: CheckedSpec, keep: np.ndarray, report: ReadReport
+) -> np.ndarray:
+    """Judge `bands` by their own values, so that the edges which are found lose no more rows."""
+    exact = {}
+    for at, column in enumerate(spec.columns) if spec.row_rules else ():
+        amount = spec.values_of(column.name)
+        if amount is not None and isinstance(column.kind, Bands) and column.kind.is_found:
+            exact[at] = (
+                np.floor(rows.amounts[amount]) if column.kind.is_whole else rows.amounts[amount]
+            )
+    for rule in (rule for rule in spec.row_rules if rule.columns & exact.keys()):
+        broken = keep & rule.broken(RowValues(rows.codes, exact))
+        report.breaking_rule += Counter({rule.name: int(np.count_nonzero(broken))})
+        keep = keep & ~broken
+    return keep
+
+
+def _without_broken(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:
+    """Leave out the whole rows that break a rule, so that a unit's one row is not among them."""
+    has_rules = spec.rules or not all(nesting.derived for nesting in spec.nestings)
+    if not has_rules or set(spec.entities.of_column) != {spec.entity}:
+        return rows
+    is_whole = _lacking(rows, spec).sum(axis=0) == 0
+    codes = np.where(is_whole, rows.codes, 0)
+    return rows.where(_obeying(codes, spec, is_whole, report) | ~is_whole)
+
+
+def _obeying(
+    codes: np.ndarray, spec: CheckedSpec, keep: np.ndarray, report: ReadReport
+) -> np.ndarray:
+    """Fill in the derived columns, and unmark the rows that break a rule."""
+    broken = []
+    for nesting in spec.nestings:
+        parents = nesting.links[codes[nesting.fine]]
+        if nesting.rule is not None:
+            broken.append((nesting.rule, codes[nesting.coarse] != parents))
+        codes[nesting.coarse] = parents
+    broken += zip((rule.name for rule in spec.rules), spec.records.broken(codes), strict=True)
+    for name, rows in broken:
+        report.breaking_rule += Counter({name: int(np.count_nonzero(keep & rows))})
+        keep = keep & ~rows
+    return keep

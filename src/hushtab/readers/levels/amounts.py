@@ -1,0 +1,154 @@
+"""Reading cells as real numbers. Each cell's number depends on that cell and the spec alone."""
+
+import datetime
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hushtab.readers.formats.batch import Cells
+from hushtab.readers.levels.matching import BLANK_WORDS, plain_value
+from hushtab.readers.levels.report import PEOPLE
+from hushtab.readers.spellings import notation
+from hushtab.spec.schema import InputKeys
+from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure
+from hushtab.spec.text import as_text, tidied
+from hushtab.support import arrow
+
+_PLAIN = r"^-?[0-9]{1,30}(\.[0-9]{1,30})?$"
+_FINE, _UNREADABLE, _AMBIGUOUS = 0, 1, 2
+
+
+class AmountReader:
+    """Reads one amount, and counts what was odd under the keys that ReadReport explains."""
+
+    def __init__(self, measure: Measure, options: InputKeys, decimal: str) -> None:
+        self._measure = measure
+        self._decimal = options.decimal or decimal
+        self._declared = options.decimal is not None
+        # One more person must never turn a line's frequency into a code for missing.
+        codes = () if measure.name == FREQUENCY else (*options.missing, *measure.missing)
+        self._uses_labels = options.labelled != "codes" and measure.name != FREQUENCY
+        self._missing = {tidied(as_text(code)) for code in codes}
+        self._missing_numbers = [x for text in self._missing for x in notation.numbers(text)[:1]]
+
+    def read(
+        self, cells: Cells, oddities: Counter[str], labels: Mapping[Any, str] | None = None
+    ) -> np.ndarray:
+        """Give each cell's number, clamped to the bounds, or NaN for a blank."""
+        doubts: np.ndarray | None
+        if labels and self._uses_labels:
+            numbers, doubts = self._labelled(cells, labels, oddities)
+        else:
+            numbers, doubts = self._numbers(cells)
+        if self._missing_numbers:
+            numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
+        if doubts is not None:
+            oddities["unreadable"] += int(np.count_nonzero(doubts == _UNREADABLE))
+            oddities["ambiguous"] += int(np.count_nonzero(doubts == _AMBIGUOUS))
+        low, high = self._measure.low, self._measure.high
+        if self._measure.name == FREQUENCY:
+            is_count = (numbers >= 0) & (numbers == np.floor(numbers)) & np.isfinite(numbers)
+            counts = np.where(is_count, np.minimum(numbers, 2 * high), np.nan)
+            oddities[PEOPLE] += int(np.nansum(counts))
+            return counts
+        below, above = numbers < low, numbers > high
+        if self._measure.name == WEIGHT:
+            oddities["no weight"] += int(np.count_nonzero(~(numbers >= 0)))
+        else:
+            oddities["below"] += int(np.count_nonzero(below))
+        oddities["above"] += int(np.count_nonzero(above))
+        return np.clip(numbers, low, high) if below.any() or above.any() else numbers
+
+    def _labelled(
+        self, cells: Cells, labels: Mapping[Any, str], oddities: Counter[str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Read a labelled cell from its label alone: a number, or else a blank.
+
+        A program may number its codes from the rows, so that one person changes everyone's code.
+        """
+        values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
+        numbers, doubts = self._one_by_one([labels.get(value, value) for value in values])
+        expected = {code for code in labels if code in self._missing_numbers}
+        worded = np.array([value in labels for value in values], bool) & (doubts == _UNREADABLE)
+        oddities["labelled"] += sum(values[at] not in expected for at in np.flatnonzero(worded))
+        return numbers, np.where(worded, _FINE, doubts)
+
+    def _numbers(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
+        """Give the numbers, and what was doubtful about each, if anything can be."""
+        if isinstance(cells, list):
+            return self._one_by_one(cells)
+        cells = arrow.simplified(cells)
+        if pa.types.is_dictionary(cells.type):
+            return self._spread(*self._numbers(cells.dictionary), cells.indices)
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            return _floats(cells), None
+        if pa.types.is_decimal(cells.type):
+            return _floats(cells.cast(pa.string())), None
+        if pa.types.is_binary(cells.type):
+            cells = cells.dictionary_encode()
+            return self._spread(*self._one_by_one(cells.dictionary.to_pylist()), cells.indices)
+        if arrow.is_text(cells.type):
+            return self._of_texts(cells)
+        return self._one_by_one(arrow.python_values(cells))
+
+    @staticmethod
+    def _spread(
+        numbers: np.ndarray, doubts: np.ndarray | None, indices: pa.Array
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Give each cell what its entry in a dictionary has."""
+        index = indices.cast(pa.int64()).fill_null(len(numbers)).to_numpy()
+        doubts = None if doubts is None else np.append(doubts, _FINE)[index]
+        return np.append(numbers, np.nan)[index], doubts
+
+    def _of_texts(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
+        """Read text. The quick ways give just what `_of_text` would."""
+        plain = np.zeros(len(cells), bool)
+        numbers = np.empty(len(cells))
+        if self._decimal == ".":
+            try:
+                return _floats(cells), None
+            except pa.ArrowInvalid:
+                matches = pc.match_substring_regex(cells, _PLAIN).fill_null(False)
+                plain = matches.to_numpy(zero_copy_only=False)
+                numbers[plain] = _floats(cells.filter(plain))
+        rest = cells.filter(~plain).fill_null("").dictionary_encode()
+        own, own_doubts = self._one_by_one(arrow.python_values(rest.dictionary))
+        doubts = np.zeros(len(cells), np.int8)
+        numbers[~plain] = own[rest.indices.to_numpy()]
+        doubts[~plain] = own_doubts[rest.indices.to_numpy()]
+        return numbers, doubts
+
+    def _one_by_one(self, cells: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+        numbers, doubts = np.array([*map(self._of_cell, cells)], float).reshape(-1, 2).T
+        return numbers, doubts
+
+    def _of_cell(self, cell: Any) -> tuple[float, int]:
+        value = plain_value(cell)
+        if value is None or isinstance(value, str):
+            return self._of_text(value or "")
+        return (math.nan, _UNREADABLE) if isinstance(value, datetime.date) else (value, _FINE)
+
+    def _of_text(self, text: str) -> tuple[float, int]:
+        if self._decimal == "." and text.isascii():
+            try:
+                return pa.scalar(text).cast(pa.float64()).as_py(), _FINE
+            except pa.ArrowInvalid:
+                pass
+        text = tidied(text)
+        if text in BLANK_WORDS or text in self._missing:
+            return math.nan, _FINE
+        if text.lstrip("+-") in ("inf", "infinity"):
+            return -math.inf if text.startswith("-") else math.inf, _FINE
+        readings = notation.numbers(text, self._decimal, self._declared)
+        if not readings:
+            return math.nan, _UNREADABLE
+        return readings[0], _AMBIGUOUS if len(set(readings)) > 1 else _FINE
+
+
+def _floats(cells: pa.Array) -> np.ndarray:
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

@@ -1,0 +1,82 @@
+"""The tally loop against exact fractions, and the one fact that bounds a row's effect."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hushtab.kernel.cells.conditions import Amount, Condition
+from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.kernel.cells.tallies import CURVE, FINEST_UNIT, LINE, STEP, Scale, Tally, add_tallies
+
+TABLE = Layout(plain_axes([3, 2]), padded([[1, 0]]))
+ANY_FLOAT = st.floats(allow_nan=True, allow_infinity=True)
+
+
+def tallied(codes, amounts, tally, copies=None):
+    totals = np.zeros(TABLE.cells * np.prod(tally.shape), np.int64)
+    add_tallies(np.asarray(codes, np.uint8), np.asarray(amounts), copies, TABLE, tally, totals)
+    return totals.reshape(2, 3, *tally.shape)
+
+
+@st.composite
+def scales(draw, number, knot=ANY_FLOAT):
+    """Knots in any order, even infinite ones: the bound must not rest on sensible knots."""
+    kinds = draw(st.sampled_from([[STEP], [LINE, CURVE]]))
+    degrees = draw(st.lists(st.sampled_from(kinds), min_size=1, max_size=5))
+    line = st.lists(knot, min_size=len(degrees) + 1, max_size=len(degrees) + 1)
+    lines = [draw(line) for _ in range(draw(st.sampled_from([1, TABLE.cells])))]
+    return Scale(Amount(number), np.array(lines), np.array(degrees))
+
+
+@given(
+    st.none() | scales(0), st.none() | scales(1), st.sampled_from([1, 256, FINEST_UNIT]), st.data()
+)
+def test_a_row_adds_at_most_its_unit_to_one_cell(weights, values, unit, data):
+    tally = Tally(Condition(), weights, values, unit)
+    for _ in range(10):
+        totals = tallied([[2], [1]], [[data.draw(ANY_FLOAT)], [data.draw(ANY_FLOAT)]], tally)
+        assert totals.min() >= 0
+        assert totals.sum() == totals[1, 2].sum() <= unit
+
+
+def plain_shares(scale, value):
+    knots = [Fraction(knot) for knot in scale.knots[0]]
+    value = min(max(Fraction(value), knots[0]), knots[-1])
+    piece = max(at for at, knot in enumerate(knots[:-1]) if knot <= value)
+    t = (value - knots[piece]) / (knots[piece + 1] - knots[piece])
+    own = {STEP: [1], LINE: [1 - t, t], CURVE: [(1 - t) ** 2, 2 * t * (1 - t), t**2]}
+    shares = np.zeros(scale.slots)
+    first = sum(max(degree, 1) for degree in scale.degrees[:piece])
+    for at, share in enumerate(own[scale.degrees[piece]]):
+        shares[first + at] = share
+    return shares
+
+
+@pytest.mark.parametrize("degrees", [[STEP] * 3, [LINE, CURVE, LINE], [CURVE] * 3])
+def test_tallies_match_exact_fractions(degrees):
+    rng = np.random.default_rng(0)
+    weights = Scale(Amount(0), np.array([[0.0, 4, 10]]), np.array([CURVE, LINE]))
+    values = Scale(Amount(1), np.array([[-5.0, 0, 2, 9]]), np.array(degrees))
+    codes = np.array([rng.integers(3, size=1200), rng.integers(2, size=1200)])
+    amounts = np.array([rng.uniform(0, 12, 1200), rng.integers(-28, 44, 1200) / 4])
+    amounts[rng.random(amounts.shape) < 0.1] = np.nan
+    copies = rng.integers(4, size=1200)
+    tally = Tally(Condition(0, np.array([True, False, True])), weights, values)
+    expected = np.zeros((2, 3, *tally.shape))
+    for (a, b), (weight, value), times in zip(codes.T, amounts.T, copies, strict=True):
+        if a != 1 and not np.isnan(weight + value):
+            shares = np.outer(plain_shares(weights, weight), plain_shares(values, value))
+            expected[b, a] += times * shares
+    assert tallied(codes, amounts, tally, copies) / FINEST_UNIT == pytest.approx(expected, abs=1e-4)
+
+
+def test_threads_and_batches_change_nothing():
+    rng = np.random.default_rng(0)
+    codes = np.array([rng.integers(3, size=90_000), rng.integers(2, size=90_000)])
+    amounts = rng.random((1, 90_000))
+    tally = Tally(Condition(), None, Scale(Amount(0), np.array([[0, 1.0]]), np.array([CURVE])))
+    parts = [tallied(codes[:, at::9], amounts[:, at::9], tally) for at in range(9)]
+    assert (tallied(codes, amounts, tally) == sum(parts)).all()

@@ -1,0 +1,90 @@
+"""Dates in many spellings, against the dates that Python's strftime spelt."""
+
+import datetime
+
+import pandas as pd
+import pytest
+from helpers import counts_read, spec_of, warnings_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hushtab
+from hushtab.readers.spellings import dates
+from hushtab.spec.columns import calendar
+from hushtab.spec.text import fold
+
+YEARS = range(1930, 2030)
+TIMES = st.datetimes(datetime.datetime(1930, 1, 1), datetime.datetime(2029, 12, 31))
+SPELLINGS = {
+    None: [
+        "%Y%m%d",
+        "%Y%m%d%H%M%S",
+        "%Y%m%dT%H%M%SZ",
+        "%d%b%Y",
+        "%d%b%y:%H:%M:%S",
+        "%d-%b-%y",
+        "%b %d, '%y",
+        "%A, %B %d, %Y",
+        "%A the %dth of %B %Y at %I:%M %p",
+        "%a %b %d %H:%M:%S UTC %Y",
+        "%a, %d %b %Y %H:%M:%S +0100",
+        "%Y/%m/%d %I:%M:%S %p GMT+2",
+        "%d %B %Y %I%p",
+        "%Y\u5e74%m\u6708%d\u65e5",
+    ],
+    "day-first": ["%d/%m/%y", "%d.%m.%y %H:%M", "%d%m%Y"],
+    "month-first": ["%m/%d/%y %H:%M", "%m%d%Y"],
+}
+
+
+@settings(derandomize=True, deadline=None)
+@given(TIMES)
+def test_every_spelling_gives_its_day_and_no_other(time):
+    day = calendar.day_of(time)
+    for order, forms in SPELLINGS.items():
+        for form in forms:
+            text = fold(time.strftime(form))
+            assert set(dates.spans(text, order, YEARS)) == {(day, day)}, text
+            assert (day, day) in dates.spans(text, None, YEARS), text
+    for form in ("%y%m%d", "%d%m%y", "%Y%j", "day %d of %m in %Y"):
+        text = time.strftime(form)
+        assert dates.spans_as_declared(text.lstrip("0"), form, YEARS) == [(day, day)]
+
+
+def read(cells, **keys):
+    column = {"dates": "month", "min": 2000, "max": 2025, "other": "?"} | keys
+    return counts_read({"d": column}, pd.DataFrame({"d": cells}))["d"]
+
+
+def test_periods():
+    assert read(["Mar-24", "2024m3", "March 2024", "202403"]) == {"2024-03": 4}
+    assert read(["Q1 2024", "2024q1", "2024w9"], dates="quarter") == {"2024-Q1": 3}
+    assert read(["2024-H2", "24-Mar", "Mar 24", "2024-00", "Monday"], dates="year") == {
+        "2024": 1,
+        "?": 4,
+    }
+
+
+def test_a_two_digit_year_is_never_guessed():
+    assert read(["13/03/24"], min=2020) == {"2024-03": 1}
+    assert read(["13/03/24"]) == {"?": 1}  # it could be 2013-03-24
+    assert read(["25/03/24"], min=2025) == {"?": 1}
+    assert read(["2-Apr-98"]) == {"?": 1}
+    born = {"d": {"dates": "year", "min": 1900, "max": 2025}}
+    assert "within one century" in warnings_of(born, pd.DataFrame({"d": ["2-Apr-24"]}))
+    assert read(["2-Apr-54"], min=1900) == {"1954-04": 1}
+
+
+def test_a_declared_format():
+    assert read([50324, "050324", "2024-03-05", "x"], format="%d%m%y") == {"2024-03": 3, "?": 1}
+    assert read(["03/24"], format="%m/%y") == {"2024-03": 1}
+    assert read([45356, "45356,5", 5], format="excel") == {"2024-03": 2, "?": 1}
+    for form in ("dd/mm/yyyy", "%d/%m", "%Q", "%Y%Y"):
+        with pytest.raises(hushtab.SpecError, match="has the format"):
+            read([], format=form)
+
+
+def test_too_many_levels_in_all_are_refused_before_any_is_made():
+    for keys in ({"min": 1, "max": 2_000_000}, {"values": range(2_000_000)}):
+        with pytest.raises(hushtab.SpecError, match="4,000,000,000 levels between them"):
+            spec_of({f"c{at}": keys for at in range(2000)})
