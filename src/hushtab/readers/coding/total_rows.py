@@ -15,7 +15,7 @@ import pyarrow as pa
 from hushtab.errors import DataError
 from hushtab.readers.coding.judging import SpecJudge
 from hushtab.readers.formats.batch import Batch, Cells, Fault, Finding
-from hushtab.readers.formats.totals.total_marks import is_mark, marks_in
+from hushtab.readers.formats.total_marks import is_mark, marks_in
 from hushtab.readers.levels.matching import BLANK_WORDS, plain_value
 from hushtab.readers.levels.report import ReadReport
 from hushtab.spec.text import fold

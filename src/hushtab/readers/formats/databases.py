@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from hushtab.errors import DataError, suggestion
 from hushtab.readers.formats.batch import Batch, Cells, batch_rows, locate
-from hushtab.readers.formats.totals.total_marks import holds_text
+from hushtab.readers.formats.total_marks import holds_text
 from hushtab.spec.schema import InputKeys
 from hushtab.support import database
 
@@ -119,7 +119,7 @@ class Database(ABC):
         except (DataError, MemoryError):
             raise
         except Exception as error:
-            cause = without_passwords(str(getattr(error, "orig", None) or error), self._target)
+            cause = _without_passwords(str(getattr(error, "orig", None) or error), self._target)
         cause = " ".join(cause.split())[:400].rstrip(".")
         raise DataError(f"{failed} {self.name}: {cause}. Nothing was spent.{caution}") from None
 
@@ -305,7 +305,7 @@ def opened(target: str) -> Iterator[Database]:
         else:
             kind = _Postgres if url[1] in ("postgresql", "postgres") and not url[2] else _Alchemy
             place = url[3].rpartition("@")[2].partition("?")[0]
-            yield kind(target, without_passwords(f"{url[1]}://{place}", target), stack)
+            yield kind(target, _without_passwords(f"{url[1]}://{place}", target), stack)
 
 
 def refuse_mistyped_url(path: str) -> None:
@@ -331,7 +331,7 @@ def _kind_of_file(path: str) -> type[Database]:
     raise DataError(f"{path} is not a SQLite or DuckDB file. If it is text, name it .csv.")
 
 
-def without_passwords(text: str, target: str) -> str:
+def _without_passwords(text: str, target: str) -> str:
     """Hide each password, and its parts, since a driver may split it at a character like @."""
     whole = [found for pattern in _PASSWORDS for found in pattern.findall(target)]
     parts = [part for own in whole for part in re.split(r"[@/:?#&%]", own) if len(part) > 2]

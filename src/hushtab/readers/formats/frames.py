@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Batch, Cells, batch_rows, locate
-from hushtab.readers.formats.totals.total_marks import holds_text
+from hushtab.readers.formats.total_marks import holds_text
 
 
 def read(frame: Any, fields: list[str]) -> tuple[str, Iterator[Batch]]:

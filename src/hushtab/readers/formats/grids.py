@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from hushtab.readers.formats.batch import Fault, Finding, batch_rows
 from hushtab.readers.formats.headings import NO_RESPONDENT, Headings
-from hushtab.readers.formats.totals.total_marks import has_letters
+from hushtab.readers.formats.total_marks import has_letters
 from hushtab.spec.text import fold
 
 HEADER_SEARCH = 100

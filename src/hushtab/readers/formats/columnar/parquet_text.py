@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from hushtab.readers.formats.totals import total_marks
+from hushtab.readers.formats import total_marks
 
 _SHORT_DICTIONARY = 1 << 16  # bytes; writers give up on a dictionary only when it is far longer
 

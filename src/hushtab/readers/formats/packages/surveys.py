@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from hushtab.errors import DataError
-from hushtab.readers.formats.totals import total_marks
+from hushtab.readers.formats import total_marks
 from hushtab.readers.formats.batch import Batch, Cells, Missing, batch_rows, locate
 from hushtab.readers.formats.packages import survey_text
 from hushtab.readers.formats.packages.survey_dates import DateFormat, date_format

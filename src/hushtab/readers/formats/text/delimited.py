@@ -18,8 +18,7 @@ import pyarrow as pa
 
 from hushtab import limits
 from hushtab.errors import DataError
-from hushtab.readers.formats import grids
-from hushtab.sources.formats.totals import total_marks
+from hushtab.readers.formats import grids, total_marks
 from hushtab.readers.formats.batch import (
     Batch,
     Finding,

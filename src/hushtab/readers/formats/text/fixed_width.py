@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hushtab.errors import DataError
-from hushtab.readers.formats.totals import total_marks
+from hushtab.readers.formats import total_marks
 from hushtab.readers.formats.batch import Batch, Fault, Finding, batch_rows, locate
 from hushtab.readers.formats.codebooks import Variable, variables_in
 from hushtab.readers.formats.text import text_files

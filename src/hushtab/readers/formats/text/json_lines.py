@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hushtab.errors import DataError, suggestion
-from hushtab.readers.formats.totals import total_marks
+from hushtab.readers.formats import total_marks
 from hushtab.readers.formats.batch import Batch, Fault, Finding, batch_rows
 from hushtab.readers.formats.text import text_files
 from hushtab.spec.schema import InputKeys
