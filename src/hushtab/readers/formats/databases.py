@@ -14,21 +14,18 @@ from importlib import import_module
 from itertools import compress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, unquote_plus
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
 from hushtab.errors import DataError, suggestion
 from hushtab.readers.formats.batch import Batch, Cells, batch_rows, locate
+from hushtab.readers.formats.passwords import refuse_mistyped_url, without_passwords
 from hushtab.readers.formats.total_marks import holds_text
 from hushtab.spec.schema import InputKeys
 from hushtab.support import database
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9_]+)(\+[A-Za-z0-9_]+)?://(.*)", re.DOTALL)
-_PASSWORDS = (
-    re.compile(r"(?:://[^:/]*:|(?:^|/)[^:/]*:(?!//))(.*)@", re.DOTALL),
-    re.compile(r"(?:password|pwd|passwd|token|secret)(?:=|%3D)([^&;]*)", re.IGNORECASE),
-)
 _FILE_SUFFIXES = (".db", ".db3", ".ddb", ".duckdb", ".sqlite", ".sqlite3")
 _ROWS_IN_PYTHON = 50_000
 _MAY_QUOTE_DATA = " CONFIDENTIAL: this may depend on the data, so do not publish it."
@@ -119,7 +116,7 @@ class Database(ABC):
         except (DataError, MemoryError):
             raise
         except Exception as error:
-            cause = _without_passwords(str(getattr(error, "orig", None) or error), self._target)
+            cause = without_passwords(str(getattr(error, "orig", None) or error), self._target)
         cause = " ".join(cause.split())[:400].rstrip(".")
         raise DataError(f"{failed} {self.name}: {cause}. Nothing was spent.{caution}") from None
 
@@ -305,17 +302,7 @@ def opened(target: str) -> Iterator[Database]:
         else:
             kind = _Postgres if url[1] in ("postgresql", "postgres") and not url[2] else _Alchemy
             place = url[3].rpartition("@")[2].partition("?")[0]
-            yield kind(target, _without_passwords(f"{url[1]}://{place}", target), stack)
-
-
-def refuse_mistyped_url(path: str) -> None:
-    """Refuse, without showing it, the name of a missing file that seems to hold a password."""
-    if any(pattern.search(path) for pattern in _PASSWORDS):
-        raise DataError(
-            "The data is neither a file nor a database's URL, and is not shown as it may hold a "
-            "password. Write it as postgresql://user:password@host/database, and use entity=... "
-            "only with [entities]."
-        ) from None
+            yield kind(target, without_passwords(f"{url[1]}://{place}", target), stack)
 
 
 def _kind_of_file(path: str) -> type[Database]:
@@ -329,16 +316,6 @@ def _kind_of_file(path: str) -> type[Database]:
         if start.startswith(mark, offset):
             return kind
     raise DataError(f"{path} is not a SQLite or DuckDB file. If it is text, name it .csv.")
-
-
-def _without_passwords(text: str, target: str) -> str:
-    """Hide each password, and its parts, since a driver may split it at a character like @."""
-    whole = [found for pattern in _PASSWORDS for found in pattern.findall(target)]
-    parts = [part for own in whole for part in re.split(r"[@/:?#&%]", own) if len(part) > 2]
-    spellings = {spelt(own) for own in whole + parts for spelt in (str, unquote, unquote_plus)}
-    for password in sorted(spellings - {""}, key=len, reverse=True):
-        text = text.replace(password, "***")
-    return text
 
 
 def _imported(module: str) -> Any:

@@ -13,9 +13,9 @@ from hushtab.readers.formats.batch import Batch, RowJudge
 from hushtab.readers.formats.columnar import parquet
 from hushtab.readers.formats.columnar.versioned import refuse_versioned_tables
 from hushtab.readers.formats.containers import Container, container_of
-from hushtab.readers.formats.databases import refuse_mistyped_url
 from hushtab.readers.formats.headings import Headings
 from hushtab.readers.formats.packages import surveys
+from hushtab.readers.formats.passwords import refuse_mistyped_url
 from hushtab.readers.formats.spreadsheets import workbooks
 from hushtab.readers.formats.text import delimited, fixed_width, json_lines
 from hushtab.spec.schema import InputKeys
