@@ -226,6 +226,17 @@ def test_a_random_spec_that_is_planned_gets_all_its_figures(seed, tmp_path):
     pytest.fail("plan refused everything")
 
 
+@pytest.mark.parametrize("by", [["single", "pet"], ["single", "size", "pet"]])
+def test_weighted_tables_of_groupings_that_cross_give_synthetic_rows(by):
+    job, _ = planned(["derived", "weights"], "auto")
+    job.keys["columns"]["single"] = {"from": "rooms", "edges": [1, 2, 5]}
+    job.keys["tables"] = [{"by": ["size", "owner"]}, {"by": by}]
+    made = hushtab.release(hushtab.Spec.from_dict(job.keys), job.data).synthesize()
+    for name, cut, other in [("size", 3, "owner"), ("single", 2, "pet")]:
+        true = job.weight.groupby([job.rows.rooms >= cut, job.rows[other]]).sum()
+        assert made.groupby([name, other]).size().to_numpy() == pytest.approx(true, abs=3)
+
+
 @pytest.mark.usefixtures("seeded_noise")
 @pytest.mark.parametrize(
     ("features", "mechanism"),

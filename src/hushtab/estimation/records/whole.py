@@ -2,6 +2,7 @@
 
 import dataclasses
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def rows_like(
         with suppress(SpecError):  # it is only a short cut, so it gives way to the limit
             require_searchable(domain, closed, isinstance(counts, WholeTables))
             workload = closed
-    ladder = ladder_of(domain, workload)
+    ladder = ladder_of(domain, workload) if _on_axes(domain, workload, counts).all() else None
     if ladder is None or not (isinstance(counts, WholeTables) or _has_many_areas(ladder)):
         return searched_rows(domain, workload, counts, total, zeros)
     own = total_to_publish(domain, counts)
@@ -137,6 +138,9 @@ def _searched(
     domain: Domain, workload: Workload, counts: Estimate, total: int, zeros: ZeroFinder | None
 ) -> WeightedRecords:
     layout, weights = tables_to_fit(domain, workload)
+    on_axes = _on_axes(domain, workload, counts)
+    if not on_axes.all():
+        layout, weights = _as_measured(domain, workload, counts, np.flatnonzero(~on_axes))
     targets = counts.read(layout).astype(float)
     empty = None if zeros is None else zeros(layout, targets)
     targets = targets if targets[0] > 0 else interior(domain.spec, layout)
@@ -149,7 +153,7 @@ def _searched(
         if is_exact and not any(map(np.any, domain.spec.records.broken(joined.codes))):
             return without_repeats(domain.spec, joined)
     start, effort = _own_start(domain, layout, targets, counts, total)
-    if total and layout.table_cells.max() > _SMALL_TABLE:
+    if total and on_axes.all() and layout.table_cells.max() > _SMALL_TABLE:
         joined = joined_rows(domain, layout, targets, first_weights(total))
         own_loss, joined_loss = (
             loss_of(layout, rows.read(layout) - targets, weights) for rows in (start, joined)
@@ -158,6 +162,34 @@ def _searched(
             start = joined
             effort = EFFORT
     return fitted_rows(domain.spec, layout, targets, weights, start, effort, empty)
+
+
+def _on_axes(domain: Domain, workload: Workload, counts: Estimate) -> np.ndarray:
+    """Say, for each table, whether the counts give the axes that it is added up from.
+
+    Weighted counts of a second hierarchy's areas do not: they are measured as they were asked.
+    """
+    layout = workload.layout
+    if not domain.has_families:
+        return np.ones(len(layout), bool)
+    return counts.supports(layout.with_tables(domain.column_of[domain.carriers(layout)]))
+
+
+def _as_measured(
+    domain: Domain, workload: Workload, counts: Estimate, off_axes: np.ndarray
+) -> tuple[Layout, np.ndarray]:
+    """Give the `tables_to_fit` that can be read, and those `off_axes` by their own columns."""
+    layout, weights = tables_to_fit(domain, workload)
+    readable = np.flatnonzero(counts.supports(layout))
+    weight_of = {layout.axes_of(at): weights[at] for at in readable}
+    for at in off_axes:
+        table = workload.layout.axes_of(at)
+        families = [domain.factors[number].columns for number in domain.factors_of(table)]
+        for columns in product(*families):  # the search takes one column of a family at a time
+            weight_of[tuple(sorted(columns))] = np.sqrt(
+                workload.weights[at] / workload.weights.min()
+            )
+    return layout.with_tables(padded(list(weight_of))), np.array(list(weight_of.values()))
 
 
 def _own_start(
