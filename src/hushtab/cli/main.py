@@ -64,7 +64,7 @@ def demo(
 
 @app.command()
 def init(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A data file.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A data file, or a database.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new spec file.")] = None,
     public: Annotated[
         bool, typer.Option("--public", help="The rows are public: take levels from them.")
@@ -96,12 +96,15 @@ def init(
         Path | None,
         typer.Option(metavar="FILE", help="A DDI codebook or a REDCap data dictionary."),
     ] = None,
+    table: Annotated[str | None, typer.Option(metavar="NAME", help="A database's table.")] = None,
 ) -> None:
-    """Draft a spec from a header. Takes levels only from labels or rows that you declare public.
+    """Draft a spec from a header or schema. Levels come only from what you declare public.
 
     Example: hushtab init survey.sav --codebook --out spec.toml
     """
-    from hushtab.cli.drafts.drafting import draft
+    from hushtab.cli.drafts import drafting, schemas
+    from hushtab.readers.formats import databases
+    from hushtab.readers.formats.passwords import without_passwords
     from hushtab.spec.checking import input_keys
     from hushtab.support.atomic import new_file
 
@@ -115,14 +118,24 @@ def init(
         encoding=encoding,
         sheet=sheet,
         catalog=catalog,
+        table=table,
     )
-    text = draft(data, options, public, codebook, has_header=header, dictionary=dictionary)
+    if databases.target_of(data) is None:
+        if table is not None:
+            raise typer.BadParameter("--table is for a database. For a workbook, use --sheet.")
+        text = drafting.draft(Path(data), options, public, codebook, header, dictionary)
+    elif any((names, skip, sheet, catalog, header_rows, widths, dictionary)):
+        raise typer.BadParameter("A database takes --table, --codebook and --public.")
+    else:
+        text = schemas.draft(data, options, public, codebook)
     if out is None:
         typer.echo(text.encode(), nl=False)
         return
     with new_file(out) as staging:
         staging.write_text(text, encoding="utf-8")
-    output.say(f"Drafted {out}. Edit it, then run: hushtab check {out} {data}")
+    output.say(
+        f"Drafted {out}. Edit it, then run: hushtab check {out} {without_passwords(data, data)}"
+    )
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from hushtab.cli.drafts import dictionaries, levels
 from hushtab.cli.drafts.headers import column_names, texts_of
 from hushtab.cli.drafts.levels import Draft
 from hushtab.readers.formats import codebooks, files
-from hushtab.readers.formats.batch import SEVERAL
+from hushtab.readers.formats.batch import SEVERAL, Batch
 from hushtab.readers.formats.packages import surveys
 from hushtab.readers.formats.text import fixed_width
 from hushtab.spec.schema import InputKeys
@@ -51,6 +52,12 @@ _WHY_NO_LABELS = (
     "Value labels were not copied: programs often make them from the rows, so a label can reveal "
     "the one person who has it. If this file's labels are a public codebook, add --codebook."
 )
+_ENTITIES = """
+# Each table is an entity. Remove those that you do not need, or draft just one with --table.
+# Set `unit` above to the column that identifies a person. Where a table has another name for it,
+# add unit = "..." here. Give each table its limit on a person's rows: 1 if it lists the people.
+[entities]
+"""
 _MEASURES = """
 # These look like amounts. For sums, means and medians, give each public bounds, and ask a
 # table for statistics = ["mean(name)"].
@@ -74,7 +81,7 @@ def draft(
     path = files.paths_in([path])[0]
     if dictionaries.is_ddi(path) or dictionaries.is_redcap(files.header_of(path, options)):
         own = _with_layout(InputKeys(), path, path.with_suffix(".dat"))
-        return _text(own, dictionaries.drafts_in(path), ["Levels come from the codebook."])
+        return spec_text(own, dictionaries.drafts_in(path), ["Levels come from the codebook."])
     described = {} if dictionary is None else dictionaries.drafts_in(dictionary)
     if dictionary is not None:
         options = _with_layout(options, dictionary, path)
@@ -89,17 +96,18 @@ def draft(
             "Labelled levels come from the file's value labels. Check that none is left out."
         )
     if public:
-        tallies = _tallies(path, names.usable, options)
+        batches = files.read([path], names.usable, options, careful=True, notes=[])
+        tallies = tallied(batches, names.usable)
         drafts = {
             name: levels.from_rows(own, labels.get(name, {})) for name, own in tallies.items()
         }
         notes.append("Levels below come from the rows of a file that you declared public.")
-    drafts = {name: drafts.get(name) or _by_name(name) for name in names.usable}
+    drafts = {name: drafts.get(name) or by_name(name) for name in names.usable}
     for question, items in names.questions.items():
         drafts = _with_question(drafts, question, items, tallies[question] if public else None)
     if described:
         notes.append("Where the codebook describes a column, its levels come from there.")
-    return _text(options, _with_described(drafts, described), notes)
+    return spec_text(options, _with_described(drafts, described), notes)
 
 
 def _with_layout(options: InputKeys, dictionary: Path, data: Path) -> InputKeys:
@@ -123,16 +131,18 @@ def _labels(path: Path, options: InputKeys, is_public: bool) -> dict[str, dict[A
         return surveys.value_labels(plain, own)
 
 
-def _tallies(path: Path, header: list[str], options: InputKeys) -> dict[str, Counter[str]]:
+def tallied(batches: Iterable[Batch], header: list[str]) -> dict[str, Counter[str]]:
+    """Count the values of each column of public rows."""
     tallies: dict[str, Counter[str]] = {name: Counter() for name in header}
-    for batch in files.read([path], header, options, careful=True, notes=[]):
+    for batch in batches:
         for name, cells in batch.cells.items():
             if len(tallies[name]) < _MOST_TALLIED:
                 tallies[name].update(texts_of(cells))
     return tallies
 
 
-def _by_name(name: str) -> Draft:
+def by_name(name: str) -> Draft:
+    """Suggest a measure for a column that is named like an amount."""
     return Draft(None, dictionaries.UNKNOWN_BOUNDS if _AMOUNT_WORDS.search(name) else None)
 
 
@@ -161,23 +171,28 @@ def _with_question(
 
 def _with_described(drafts: dict[str, Draft], described: dict[str, Draft]) -> dict[str, Draft]:
     """Put a codebook's drafts in their columns' places. REDCap names a tick question___option."""
-    by_name = {fold(name): (name, own) for name, own in described.items()}
+    by_fold = {fold(name): (name, own) for name, own in described.items()}
     found = {}
     for name, own in drafts.items():
-        title, public = by_name.get(fold(name)) or by_name.get(
+        title, public = by_fold.get(fold(name)) or by_fold.get(
             fold(name).split("___")[0], (name, own)
         )
         found[title] = public if public.keys or public.remark or not own.keys else own
     return found
 
 
-def _text(options: InputKeys, drafts: dict[str, Draft], notes: list[str]) -> str:
+def spec_text(
+    options: InputKeys, drafts: dict[str, Draft], notes: list[str], entities: Sequence[str] = ()
+) -> str:
+    """Write the spec. `entities` are the linked tables, if there are several."""
     given = options.model_dump(exclude_defaults=True)
     reading = ["\n[input]\n", *(f"{key} = {_toml(value)}\n" for key, value in given.items())]
-    parts = [_OPENING, *(reading if given else []), "\n[columns]\n", _WHY_NO_LEVELS]
+    linked = [_ENTITIES, *(f"{_key(name)} = {_toml({'max_rows': '?'})}\n" for name in entities)]
+    parts = [_OPENING, *(reading if given else []), *(linked if entities else [])]
+    parts += ["\n[columns]\n", _WHY_NO_LEVELS]
     parts += [f"# {note}\n" for note in notes]
     for name, own in drafts.items():
-        line = f"{_key(name)} = {_toml(own.keys or {'values': []})}"
+        line = f"{_key(name)} = {_toml(own.keys or own.unfinished or {'values': []})}"
         parts += ["" if own.keys else "# ", line, f"  # {own.remark}" * bool(own.remark), "\n"]
     measures = [f"# {_key(n)} = {_toml(own.measure)}\n" for n, own in drafts.items() if own.measure]
     columns = sum(len(own.keys.get("ticks", [0])) for own in drafts.values() if own.keys)

@@ -30,11 +30,15 @@ _LIST_SEPARATORS = (SEVERAL, ";", "|", ",")
 
 @dataclass(frozen=True)
 class Draft:
-    """What is known of one column. A `measure` is suggested for it if it is an amount."""
+    """What is known of one column. A `measure` is suggested for it if it is an amount.
+
+    Where no `keys` are known, `unfinished` ones are shown in a comment, for the user to fill in.
+    """
 
     keys: Keys | None = None
     measure: Keys | None = None
     remark: str = ""
+    unfinished: Keys | None = None
 
 
 def from_labels(labels: Mapping[Any, str]) -> Draft:
