@@ -6,10 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from hushtab import limits
-from hushtab.errors import SpecError
+from hushtab.errors import SpecError, suggestion
 from hushtab.spec.checked import ALL_ROWS, JUST_THE_TOTAL, CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.derived import columns_from
+from hushtab.spec.columns.kinds import Categories
 from hushtab.spec.columns.named_edges import with_named_edges
 from hushtab.spec.privacy import Privacy, privacy_from
 from hushtab.spec.schema import (
@@ -73,6 +74,8 @@ def checked_from(
     declared = [nesting_from(k, n, columns, positions) for n, k in enumerate(keys.nested, 1)]
     derived = area_nestings(keys.geography) + derivations(columns, list(keys.columns.values()))
     nestings = fine_first(columns, derived + declared)
+    if not siblings:
+        _require_codes_for_digits(keys, columns, {nesting.coarse for nesting in derived})
     amounts = measures_from(keys, columns)
     measures = amounts[: len(keys.measures)]
     mismatches: list[str] = []
@@ -270,6 +273,20 @@ def _require_distinct_names(columns: Sequence[Column]) -> None:
         if first != column.name:
             raise SpecError(
                 f'columns "{first}" and "{column.name}" match the same header. Rename one.'
+            )
+
+
+def _require_codes_for_digits(keys: SpecKeys, columns: Sequence[Column], derived: set[int]) -> None:
+    names = [
+        column.name
+        for at, column in enumerate(columns)
+        if isinstance(column.kind, Categories) and not column.tick and at not in derived
+    ]
+    for options in (keys.input, *keys.entities.values()):
+        for name in sorted(options.digits.keys() - names):
+            raise SpecError(
+                f'digits names "{name}", which is not a column of codes that is read from the '
+                f"data.{suggestion(name, names)}"
             )
 
 

@@ -38,12 +38,23 @@ def _row_limit(value: Any) -> int | str:
     return value
 
 
+def _digits(value: Any) -> int | str:
+    if value != "any" and (type(value) is not int or not 1 <= value <= limits.KEY_CHARACTERS):
+        raise ValueError('it must be the number of digits in a code, or "any"')
+    return value
+
+
+def _not_by_entity(value: Any) -> None:
+    raise ValueError("it belongs under [input], since every entity must compare ids alike")
+
+
 def _year_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
 Unit = Annotated[str | list[str], PlainValidator(_unit)]
 RowLimit = Annotated[int | Literal["auto"], PlainValidator(_row_limit)]
+Digits = Annotated[int | Literal["any"], PlainValidator(_digits)]
 AnyLevel = Annotated[Level, PlainValidator(_level)]
 Number = Annotated[int | float, PlainValidator(_number)]
 Period = Literal["year", "quarter", "month", "week", "day"]
@@ -85,7 +96,7 @@ class ColumnKeys(_Keys):
     labels: list[str] | dict[str, str] | None = None
     recode: dict[str, list[AnyLevel]] | None = None
     missing: list[AnyLevel] = []
-    exact: bool = False
+    exact: bool | None = None
     discover: bool = False
     found: bool = False
     prefix: int | None = Field(default=None, ge=1)
@@ -235,6 +246,8 @@ class InputKeys(_Keys):
     labelled: Literal["codes", "labels"] | None = None
     missing: list[AnyLevel] = []
     dates: Literal["day-first", "month-first"] | None = None
+    digits: dict[str, Digits] = {}
+    id_case: Literal["same", "different"] | None = None
     line_breaks: bool | None = None
     totals: bool | None = None
     frequency: str | None = None
@@ -248,6 +261,7 @@ class EntityKeys(InputKeys):
     max_rows: RowLimit
     max_rows_cap: int | None = None
     unit: Unit | None = None
+    id_case: Annotated[None, PlainValidator(_not_by_entity)] = None
 
 
 class ReleaseKeys(_Keys):

@@ -1,6 +1,6 @@
 """Writing what a release found privately into its spec, which then leaves nothing open."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories
 from hushtab.spec.model import Spec, checked_spec_of
@@ -19,8 +19,9 @@ def settled(
     for name, texts in found.items():
         column = checked.columns[checked.positions[name]]
         assert isinstance(column.kind, Categories)
-        labels = {fold(str(level)) for level in column.levels}
-        new = [t for t in texts if column.kind.of_text(t) == NO_LEVEL and fold(t) not in labels]
+        key: Callable[[str], str] = str if column.kind.exact else fold
+        labels = {key(str(level)) for level in column.levels}
+        new = [t for t in texts if column.kind.of_text(t) == NO_LEVEL and key(t) not in labels]
         keys = document["columns"][name]
         del keys["discover"]
         keys |= {"values": [*column.values, *sorted(new)], "other": column.other, "found": True}

@@ -12,6 +12,7 @@ _LOOKALIKES = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2013\u2014\u2212", "-")
 )
 _POINT_ZERO = re.compile(r"(-?[0-9]+)\.0+")
+_LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
 _WHOLE = re.compile(r"[+-]?[0-9]{1,40}")
 
 
@@ -26,9 +27,14 @@ def as_text(level: Level) -> str:
 
 def tidied(text: str) -> str:
     """Drop what typing and saving change: case, spacing, padding and Unicode forms."""
+    return tidied_in_its_case(text).casefold()
+
+
+def tidied_in_its_case(text: str) -> str:
+    """Drop differences of spacing, padding and Unicode form, but keep the capitals."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
-    return " ".join(text.casefold().strip("\0").split())
+    return " ".join(text.strip("\0").split())
 
 
 def fold(text: str) -> str:
@@ -53,6 +59,11 @@ def normal_form(folded: str) -> str:
 def whole_number(folded: str) -> int | None:
     """Read folded text as a whole number, if it is one."""
     return int(folded) if _WHOLE.fullmatch(folded) else None
+
+
+def has_leading_zero(tidy: str) -> bool:
+    """Say whether text starts as 0414 does, and not as 0 or 0.5 does."""
+    return _LEADING_ZERO.match(tidy) is not None
 
 
 def table_title(names: tuple[str, ...]) -> str:

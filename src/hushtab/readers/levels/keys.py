@@ -1,4 +1,7 @@
-"""Reading the cells of a column whose levels are still to be found, as text in one normal form."""
+"""Reading the cells of a column whose levels are still to be found, as text.
+
+The text is in one normal form, unless the column is `exact`.
+"""
 
 import datetime
 from collections.abc import Mapping
@@ -58,8 +61,10 @@ class KeyReader:
         text = "" if value is None else as_text(value)
         whole = fold(text.encode(errors="backslashreplace").decode())
         is_kept_out = whole == self._other or whole in self._blanks
-        if is_kept_out and self._kind.of_text(whole) == NO_LEVEL:
+        if is_kept_out and self._kind.of_text(text if self._kind.exact else whole) == NO_LEVEL:
             return None if whole == self._other else ""
+        if self._kind.exact:
+            return text if text.isprintable() and len(text) <= limits.KEY_CHARACTERS else None
         key = prefix_of(whole, self._kind.prefix)
         is_plain = key == fold(key) and key.isprintable() and 0 < len(key) <= limits.KEY_CHARACTERS
         return normal_form(key) if is_plain else None

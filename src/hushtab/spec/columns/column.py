@@ -53,6 +53,7 @@ class Column:
     pools_rare: bool = False  # whether `other` holds the values that were too rare to be found
     joined: frozenset[int] = frozenset()  # the levels to which several raw values are recoded
     other_is_value: bool = False  # whether `other` stands for real values, and not for NULL
+    declares_exact: bool = False  # whether the spec says if 250.0 and 250.00 are one value
 
     @property
     def size(self) -> int:
@@ -97,7 +98,7 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
         levels = labelled(values, keys.labels)
         last = [label for label in (keys.other, keys.blank) if label is not None]
         if keys.labels is not None or last:
-            _positions([*levels, *last], keys.exact)
+            _positions([*levels, *last], bool(keys.exact))
         if keys.blank is not None and isinstance(kind, Categories) and "" in kind.spellings:
             raise SpecError('has blank, but also recodes "" to a level. Keep one.')
     except SpecError as error:
@@ -125,6 +126,7 @@ def column_from(name: str, keys: ColumnKeys) -> Column:
         finds_levels(keys),
         _joined(kind, keys),
         keys.other is not None and not holds_null_in_other(keys),
+        keys.exact is not None,
     )
 
 
@@ -161,7 +163,7 @@ def _joined(kind: Kind, keys: ColumnKeys) -> frozenset[int]:
 
 def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
     """Give the column that has only the listed levels, if any, and `other` for all the rest."""
-    for key in ("min", "max", "edges", "bands", "dates", "exact", "ordered", "found"):
+    for key in ("min", "max", "edges", "bands", "dates", "ordered", "found"):
         if getattr(keys, key) not in (None, False):
             raise SpecError(f"has discover = true, which cannot go with {key}. Remove one.")
     if isinstance(keys.labels, list):
@@ -191,7 +193,9 @@ def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
             "common ones privately, write discover = true."
         )
     if keys.exact and not listed:
-        raise SpecError("has exact = true, which applies only to listed values. Remove it.")
+        raise SpecError(
+            "has exact = true, which applies only to listed or found levels. Remove it."
+        )
     if keys.prefix is not None and (keys.exact or not listed):
         raise SpecError(
             "has a prefix, which applies only to listed or found levels, without exact."
@@ -278,8 +282,8 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     recode = keys.recode or {}
     values: Sequence[Level] = list(recode) if keys.values is None else keys.values
     _require_size(max(len(values), keys.discover or keys.found))
-    key = partial(_key_of, exact=keys.exact)
-    own = _positions(values, keys.exact)
+    key = partial(_key_of, exact=bool(keys.exact))
+    own = _positions(values, bool(keys.exact))
     spellings: dict[str, int] = {}
     for level, raw_values in recode.items():
         if key(level) not in own:
@@ -302,8 +306,11 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     if not keys.found:
         spellings = _truth_synonyms(own) | spellings
     raw_values = [*values, *(raw for raws in recode.values() for raw in raws)]
-    fractions = {raw: spellings[key(raw)] for raw in raw_values if isinstance(raw, float)}
-    return values, Categories(spellings, fractions | _by_number(spellings), exact=False)
+    unquoted = {raw: spellings[key(raw)] for raw in raw_values if not isinstance(raw, str)}
+    fractions = {raw: at for raw, at in unquoted.items() if isinstance(raw, float)}
+    numbers = fractions | _by_number(spellings)
+    unquoted = {raw: at for raw, at in unquoted.items() if raw in numbers}
+    return values, Categories(spellings, numbers, exact=False, unquoted=unquoted)
 
 
 def _by_prefix(values: Sequence[Level], kind: Categories, prefix: int) -> Categories:

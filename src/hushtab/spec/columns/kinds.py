@@ -3,26 +3,30 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from hushtab.spec.columns import calendar
 from hushtab.spec.schema import Period
-from hushtab.spec.text import fold, prefix_of, whole_number
+from hushtab.spec.text import fold, has_leading_zero, prefix_of, whole_number
 
 NO_LEVEL = -1
 
 
 @dataclass(frozen=True)
 class Categories:
-    """Levels named one by one. With a `prefix`, only that many characters of a value count."""
+    """Levels named one by one. With a `prefix`, only that many characters of a value count.
+
+    `numbers` has the level of each number, and `unquoted` of those that the spec writes as numbers.
+    """
 
     spellings: Mapping[str, int]
     numbers: Mapping[float, int]
     exact: bool
     prefix: int | None = None
+    unquoted: Mapping[float, int] = field(default_factory=dict)
 
     def of_text(self, text: str) -> int:
         """Give the position of the level that this text names, or NO_LEVEL."""
@@ -31,8 +35,16 @@ class Categories:
             return self.spellings.get(prefix_of(key, self.prefix), NO_LEVEL)
         found = self.spellings.get(key, NO_LEVEL)
         if found == NO_LEVEL and (number := whole_number(key)) is not None:
-            return self.of_number(number)  # a spreadsheet turns 01001 into 1001
+            return self.of_written(key, number)
         return found
+
+    def of_written(self, tidy: str, number: float) -> int:
+        """Give the position of the level for text that reads as this number, or NO_LEVEL.
+
+        A spreadsheet turns the code 01001 into 1001, but never 414 into 0414. So text with a
+        leading zero is another code, unless the spec lists a number.
+        """
+        return (self.unquoted if has_leading_zero(tidy) else self.numbers).get(number, NO_LEVEL)
 
     def of_number(self, number: float) -> int:
         """Give the position of the level that this number stands for, or NO_LEVEL."""

@@ -1,0 +1,148 @@
+"""What the curator is shown of a column's cells: examples of odd ones, and an amount's range."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hushtab.readers.formats.batch import SEVERAL, Cells
+from hushtab.readers.formats.text.text_files import decoded
+from hushtab.spec.text import as_text
+from hushtab.support import arrow
+
+_KEPT = 10_000
+_SHOWN = 5
+_CHARACTERS = 60
+
+
+class Examples(Counter[str]):
+    """Odd values, each with the true number of rows that have it.
+
+    Memory is bounded by taking no new value once it is full. A value is never dropped and taken
+    again, so every count is whole.
+    """
+
+    def add(self, counts: Mapping[str, int]) -> None:
+        """Add the counts in some more rows."""
+        for value, rows in sorted(counts.items(), key=lambda item: -item[1]):
+            if value in self or len(self) < _KEPT:
+                self[value] += rows
+
+    def add_cells(self, cells: Cells, rows: np.ndarray) -> None:
+        """Count the cells in these rows."""
+        if not len(rows):
+            return
+        if isinstance(cells, list):
+            self.add(Counter(_text(cells[row]) for row in rows))
+            return
+        chosen = arrow.simplified(cells).take(rows)
+        if pa.types.is_nested(chosen.type):
+            self.add(Counter(map(_text, arrow.python_values(chosen))))
+            return
+        values, counts = chosen.value_counts().flatten()
+        if pa.types.is_dictionary(values.type):
+            values = arrow.simplified(values.dictionary).take(values.indices)
+        is_numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+        if is_numeric and len(self) >= _KEPT:
+            with suppress(pa.ArrowException):  # a short cut past the values that cannot be taken
+                is_kept = pc.is_in(values, pa.array(list(self)).cast(values.type))
+                values, counts = values.filter(is_kept), counts.filter(is_kept)
+        found: Counter[str] = Counter()
+        for value, count in zip(arrow.python_values(values), counts.to_pylist(), strict=True):
+            found[_text(value)] += count
+        self.add(found)
+
+    def commonest(self) -> dict[str, int]:
+        """Give the few values that are shown."""
+        return dict(self.most_common(_SHOWN))
+
+    def listed(self, rows: int) -> str:
+        """Quote the commonest values of this many odd rows, to end a sentence."""
+        shown = self.commonest()
+        quoted = ", ".join(f"{value[:_CHARACTERS]!r} ({n:,})" for value, n in shown.items())
+        more = ", ..." if sum(shown.values()) < rows else ""
+        return f": {quoted}{more}" if shown else ""
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, bytes):
+        cell = decoded(cell)
+    if isinstance(cell, int) and abs(cell) > 10**300:
+        return "(a huge number)"
+    text = as_text(cell) if isinstance(cell, int | float) else str(cell)
+    return text[: 10 * _CHARACTERS].replace(SEVERAL, " + ")
+
+
+@dataclass
+class AmountSummary:
+    """A measure, weight or frequency as it was read, before any row is left out.
+
+    `least`, `greatest` and `total` are of its `finite` numbers, before they are clamped.
+    """
+
+    numbers: int = 0
+    finite: int = 0
+    below: int = 0
+    above: int = 0
+    least: float = math.inf
+    greatest: float = -math.inf
+    total: float = 0.0
+    clamped_total: float = 0.0
+    unread: int = 0
+    examples: Examples = field(default_factory=Examples)  # of the cells that could not be read
+
+    def add_numbers(self, numbers: np.ndarray, low: float, high: float) -> None:
+        """Add some rows' numbers, which are NaN where blank."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            total, finite = float(numbers.sum()), numbers
+            if not math.isfinite(total):
+                finite = numbers[np.isfinite(numbers)]
+                total = float(finite.sum())
+        least, greatest = float(finite.min(initial=np.inf)), float(finite.max(initial=-np.inf))
+        count = len(finite)
+        more = AmountSummary(count, count, 0, 0, least, greatest, total, total)
+        if least < low or greatest > high or (count < len(numbers) and np.isinf(numbers).any()):
+            given = numbers if count == len(numbers) else numbers[~np.isnan(numbers)]
+            more.numbers = len(given)
+            more.below = int(np.count_nonzero(given < low))
+            more.above = int(np.count_nonzero(given > high))
+            more.clamped_total = float(given.clip(low, high).sum())
+        self.add(more)
+
+    def add_unread(self, cells: Cells, is_unread: np.ndarray) -> None:
+        """Add the cells that are neither blank nor a number."""
+        rows = np.flatnonzero(is_unread)
+        self.unread += len(rows)
+        self.examples.add_cells(cells, rows)
+
+    def add(self, more: "AmountSummary") -> None:
+        """Add the summary of some other rows."""
+        for name in ("numbers", "finite", "below", "above", "total", "clamped_total", "unread"):
+            setattr(self, name, getattr(self, name) + getattr(more, name))
+        self.least = min(self.least, more.least)
+        self.greatest = max(self.greatest, more.greatest)
+        self.examples.add(more.examples)
+
+    def document(self, rows: int) -> dict[str, object]:
+        """Give the figures for JSON, out of this many rows. One that does not exist is None."""
+        figures = {
+            "least": self.least,
+            "mean": self.total / self.finite if self.finite else math.nan,
+            "greatest": self.greatest,
+            "clamped_mean": self.clamped_total / self.numbers if self.numbers else math.nan,
+        }
+        return {
+            "rows": rows,
+            "blanks": rows - self.numbers - self.unread,
+            "unread": self.unread,
+            **{name: value if math.isfinite(value) else None for name, value in figures.items()},
+            "clamped": self.below + self.above,
+            "below": self.below,
+            "above": self.above,
+            "examples": self.examples.commonest(),
+        }
