@@ -7,21 +7,21 @@ APT = sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo
 QUICK = tests/spec tests/kernel tests/releases tests/test_compatibility.py tests/api/test_session.py
 QUICK_TOOLS = hypothesis mpmath openpyxl polars pytest pytest-xdist
 
-.PHONY: demo test test-quick test-all test-extras test-newest java chromium postgres lint docs bench figures
+.PHONY: demo test test-quick test-all test-extras test-newest java chromium postgres mariadb lint docs bench figures
 
 demo: .venv/has-audit
 	$(BIN)/hushtab demo
 
 test: .venv/has-dev
-	$(BIN)/pytest -q -n 2 -m "not spark and not torch and not browser and not postgres"
+	$(BIN)/pytest -q -n 2 -m "not spark and not torch and not browser and not postgres and not mariadb"
 
 test-quick: .venv/has-dev
-	$(BIN)/pytest -q -n 2 -m "not slow and not spark and not torch and not browser and not postgres"
+	$(BIN)/pytest -q -n 2 -m "not slow and not spark and not torch and not browser and not postgres and not mariadb"
 
 test-all: test test-extras
 
-test-extras: .venv/has-dev .venv/has-spark .venv/has-torch java chromium postgres
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "spark or torch or browser or postgres"
+test-extras: .venv/has-dev .venv/has-spark .venv/has-torch java chromium postgres mariadb
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "spark or torch or browser or postgres or mariadb"
 
 test-newest: .venv-newest/installed
 	.venv-newest/env/bin/python --version
@@ -36,6 +36,9 @@ chromium:
 
 postgres:
 	@command -v initdb || ls /usr/lib/postgresql/*/bin/initdb || { $(APT) postgresql; }
+
+mariadb:
+	@command -v mariadbd || ls /usr/sbin/mariadbd || { $(APT) --no-install-recommends mariadb-server; }
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -84,5 +84,10 @@ class DuckDb(Database):
         return list(compress(names, [kind.id in ("varchar", "enum") for kind in kinds]))
 
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
-        result: Any = self._connection.sql(self._select(source, names))
+        kinds = self._connection.sql(self._select(source, names)).types
+        selected = [  # these two types would come as DuckDB's own bytes
+            self._quoted(name) + ("::VARCHAR" if str(kind) in ("BIT", "BIGNUM") else "")
+            for name, kind in zip(names, kinds, strict=True)
+        ]
+        result: Any = self._connection.sql(f"SELECT {', '.join(selected)} FROM {source}")
         return (batch.columns for batch in result.to_arrow_reader(batch_rows(len(names))))
