@@ -111,6 +111,7 @@ class MeasureKeys(_Keys):
     min: Number
     max: Number
     missing: list[AnyLevel] = []
+    format: Literal["days", "hours", "minutes", "seconds"] | None = None
     tighten: bool = True
     shape: bool | None = None
     entity: str | None = None

@@ -4,7 +4,7 @@ import datetime
 
 import pandas as pd
 import pytest
-from helpers import counts_read, spec_of, warnings_of
+from helpers import counts_read, spec_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -67,11 +67,14 @@ def test_periods():
 
 def test_a_two_digit_year_is_never_guessed():
     assert read(["13/03/24"], min=2020) == {"2024-03": 1}
-    assert read(["13/03/24"]) == {"?": 1}  # it could be 2013-03-24
-    assert read(["25/03/24"], min=2025) == {"?": 1}
+    with pytest.raises(hushtab.DataError, match="order of its day, month and year"):
+        read(["13/03/24"])  # it could be 2013-03-24
+    assert read(["13/03/24", "28/03/24"]) == {"2024-03": 2}
+    assert read(["13/03/24", "2024/04/01"], format="%y/%m/%d") == {"2013-03": 1, "?": 1}
+    assert read(["26/03/24"], min=2025) == {"?": 1}
     assert read(["2-Apr-98"]) == {"?": 1}
-    born = {"d": {"dates": "year", "min": 1900, "max": 2025}}
-    assert "within one century" in warnings_of(born, pd.DataFrame({"d": ["2-Apr-24"]}))
+    with pytest.raises(hushtab.DataError, match="within one century"):
+        read(["2-Apr-24"], min=1900)
     assert read(["2-Apr-54"], min=1900) == {"1954-04": 1}
 
 
@@ -79,6 +82,10 @@ def test_a_declared_format():
     assert read([50324, "050324", "2024-03-05", "x"], format="%d%m%y") == {"2024-03": 3, "?": 1}
     assert read(["03/24"], format="%m/%y") == {"2024-03": 1}
     assert read([45356, "45356,5", 5], format="excel") == {"2024-03": 2, "?": 1}
+    seconds = pd.Timestamp("2024-03-31 23:59:59").value // 10**9
+    for form, ticks in (("%s", 1), ("unix", 1), ("unix-ms", 10**3), ("unix-ns", 10**9)):
+        cells = [(seconds + 1) * ticks - 1, str((seconds + 1) * ticks), 10**19]
+        assert read(cells, format=form) == {"2024-03": 1, "2024-04": 1, "?": 1}
     for form in ("dd/mm/yyyy", "%d/%m", "%Q", "%Y%Y"):
         with pytest.raises(hushtab.SpecError, match="has the format"):
             read([], format=form)

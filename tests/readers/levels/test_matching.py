@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from hushtab.readers.coding.units import unit_id, unit_ids
 from hushtab.readers.levels import arrays
-from hushtab.readers.levels.matching import AMBIGUOUS, BLANK, GUESSED, Matcher
+from hushtab.readers.levels.matching import AMBIGUOUS, BLANK, Matcher
 from hushtab.spec.columns.kinds import NO_LEVEL
 from hushtab.spec.model import checked_spec_of
 
@@ -51,10 +51,10 @@ def matcher(keys, decimal=".", **options):
         (AGE, [None, "", "NaN", "n/a", math.nan, pd.NA, pd.NaT], BLANK),
         (MONEY, ["25,000.50", "25.000,5", "25 000", "$25000", "25000,5 €", "25'000", "2.5e4"], 3),
         (MONEY, ["-5", "(5)", "\u22125", "-$5"], 0),
-        (MONEY, ["51.000"], 1 + GUESSED),
-        (MONEY, ["51,000"], 4 + GUESSED),
+        (MONEY, ["51.000"], 1),
+        (MONEY, ["51,000"], 4),
         (MONEY, [999999, "999999.0"], BLANK),
-        (MONEY, [math.inf, "1e999", "12%"], NO_LEVEL),
+        (MONEY, [math.inf, "1e999", "12K"], NO_LEVEL),
         (CODES, ["01001", 1001, 1001.0, '="01001"', "'01001"], 0),
         (CODES, ["ZÜRICH ", "Zu\u0308rich", "Zürich".encode("cp1252"), "Zürich\0"], 2),
         (CODES, ["250.10", "Zurich"], NO_LEVEL),
@@ -79,8 +79,8 @@ def test_cells(keys, cells, level):
 
 
 def test_options_settle_what_is_ambiguous():
-    assert matcher(MONEY, ",").level("51.000") == 4 + GUESSED
-    assert matcher(MONEY, decimal=",").level("51.000") % GUESSED == 4
+    assert matcher(MONEY, ",").level("51.000") == 4
+    assert matcher(MONEY, decimal=",").level("51.000") == 4
     assert matcher(MONTH, dates="day-first").level("05/03/2020") == 2
     assert matcher(MONTH, dates="month-first").level("05/03/2020") == 4
 

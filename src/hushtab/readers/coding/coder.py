@@ -1,31 +1,48 @@
 """From batches of raw cells to rows of level codes. Both engines use this."""
 
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from hushtab.readers.coding import declared
+from hushtab.readers.coding import clues, declared
 from hushtab.readers.coding.coded import Coded, code_type
 from hushtab.readers.coding.units import note_float_ids, unit_ids
 from hushtab.readers.formats.batch import SEVERAL, Batch, Cells
 from hushtab.readers.levels import arrays
 from hushtab.readers.levels.amounts import AmountReader
 from hushtab.readers.levels.keys import KeyReader
-from hushtab.readers.levels.matching import AMBIGUOUS, BLANK, GUESSED, Matcher, plain_value
+from hushtab.readers.levels.matching import AMBIGUOUS, BLANK, Matcher, plain_value
 from hushtab.readers.levels.report import ColumnReport, ReadReport
 from hushtab.readers.levels.ticks import TickReader
 from hushtab.readers.levels.value_labels import as_the_spec_has_them
+from hushtab.readers.spellings import durations
+from hushtab.readers.spellings.conventions import (
+    CENTURY,
+    DATE_ORDER,
+    DECIMAL_MARK,
+    DURATION_UNIT,
+    Clue,
+)
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Dates, WholeNumbers
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
+from hushtab.spec.statistics.measures import FREQUENCY
 from hushtab.spec.text import as_text
 from hushtab.support import arrow
 
 _EXAMPLES_A_BATCH = 10_000
 
 
-def blank_report(spec: CheckedSpec) -> ReadReport:
-    """Make the report of having read no rows."""
+def blank_report(spec: CheckedSpec, earlier: ReadReport | None = None) -> ReadReport:
+    """Make the report of having read no rows, but with the clues of any `earlier` reading."""
+    if earlier is not None:
+        report = blank_report(spec)
+        for entity, part in report.by_entity.items():
+            for key, evidence in earlier.by_entity[entity].conventions.items():
+                part.evidence(*key).add(replace(evidence, used=set()))
+        return report
     if spec.linked:
         return ReadReport({}, entities={view.entity: blank_report(view) for view in spec.linked})
     summed = {total.column for statement in spec.sums for total in statement.totals}
@@ -61,7 +78,7 @@ class Coder:
         self._spec = spec
         self._report = report
         self._type = code_type(spec)
-        self._matchers: dict[tuple[int, str], Matcher] = {}
+        self._matchers: dict[tuple[int, str, str | None], Matcher] = {}
         self._columns = spec.columns_of(spec.entity)
         self._questions: dict[str, list[int]] = {}  # the columns of each list of ticks
         for at in (at for at in self._columns if spec.columns[at].tick):
@@ -90,9 +107,9 @@ class Coder:
             if column.tick:
                 continue
             if not column.discovers:
-                cells = self._encode_column(at, batch, codes[at], is_filled)
+                cells, matcher = self._encode_column(at, batch, codes[at], is_filled)
                 if (amount := spec.values_of(column.name)) is not None:
-                    amounts[amount] = self._values(at, cells, batch.decimal, codes[at])
+                    amounts[amount] = self._values(matcher, cells, codes[at])
                 continue
             cells, labels = declared.cells_of(column, batch, spec.input.labelled)
             keys[column.name], is_blank = KeyReader(column, spec.input).read(cells, labels)
@@ -122,9 +139,61 @@ class Coder:
             measure = self._spec.amounts[at]
             reader = AmountReader(measure, self._spec.input, batch.decimal)
             field = measure.origin or ""
+            labels = batch.value_labels.get(field)
+            cells = self._in_unit(field, batch.cells[field], measure.format)
+            written = reader.as_written(cells, labels)
+            mark = self._decimal_mark(field, written, batch, reader.clue, measure.name != FREQUENCY)
             oddities = self._report.amounts[measure.title]
-            amounts[at] = reader.read(batch.cells[field], oddities, batch.value_labels.get(field))
+            amounts[at] = AmountReader(measure, self._spec.input, mark).read(
+                cells, oddities, labels
+            )
         return amounts
+
+    def _in_unit(self, field: str, cells: Cells, unit: str | None) -> Cells:
+        """Count any durations in the spec's unit. If it names none, the run will stop."""
+        if unit is not None:
+            return durations.as_numbers(cells, unit)
+        if durations.are_among(cells):
+            self._report.evidence(field, DURATION_UNIT).note(Clue(depends=True), "")
+        return cells
+
+    def _decimal_mark(
+        self,
+        field: str,
+        cells: Cells,
+        batch: Batch,
+        clue_of: Callable[[str], Clue],
+        holds_fractions: bool,
+    ) -> str:
+        """Give the mark by which to read a field's cells, from these and earlier ones."""
+        if self._spec.input.decimal is not None or field in batch.known_points:
+            return batch.decimal
+        evidence = self._report.evidence(field, DECIMAL_MARK, batch.decimal)
+        clues.note_decimal_marks(evidence, cells, clue_of, holds_fractions)
+        return evidence.convention_to_use()
+
+    def _matcher(self, at: int, decimal: str, order: str | None = None) -> Matcher:
+        if (key := (at, decimal, order)) not in self._matchers:
+            self._matchers[key] = Matcher(self._spec.columns[at], self._spec.input, decimal, order)
+        return self._matchers[key]
+
+    def _by_convention(self, at: int, cells: Cells, batch: Batch) -> tuple[Cells, Matcher]:
+        """Give a column's cells, ready to match, and a matcher with the convention they show."""
+        column = self._spec.columns[at]
+        matcher = self._matcher(at, batch.decimal)
+        if isinstance(column.kind, Dates):
+            if column.format is not None or self._spec.input.dates is not None:
+                return cells, matcher
+            cells = clues.with_dictionary(cells)
+            evidence = self._report.evidence(column.field, DATE_ORDER)
+            clues.note_date_orders(evidence, cells, matcher.clue)
+            return cells, self._matcher(at, batch.decimal, evidence.convention_to_use())
+        if isinstance(column.kind, Categories) and not column.kind.numbers:
+            return cells, self._matcher(at, ".")  # no level is a number, so no mark matters
+        cells = self._in_unit(column.field, cells, column.format)
+        is_banded = isinstance(column.kind, Bands)
+        mark = self._decimal_mark(column.field, cells, batch, matcher.clue, is_banded)
+        return cells, self._matcher(at, mark)
 
     def _ids(self, batch: Batch, keep: np.ndarray) -> pa.Array | None:
         """Read each row's unit, and unmark the rows that have none."""
@@ -139,11 +208,11 @@ class Coder:
         keep &= known
         return ids
 
-    def _values(self, at: int, cells: Cells, decimal: str, codes: np.ndarray) -> np.ndarray:
+    def _values(self, matcher: Matcher, cells: Cells, codes: np.ndarray) -> np.ndarray:
         """Give the number of each cell that is in a band, and NaN for the rest."""
-        column = self._spec.columns[at]
+        column = matcher.column
         assert isinstance(column.kind, Bands)
-        numbers = arrays.numbers(self._matchers[at, decimal], cells)
+        numbers = arrays.numbers(matcher, cells)
         least, most = (np.append(ends, [np.nan] * 3)[codes] for ends in column.kind.spans)
         if column.kind.is_whole:
             is_cut = (numbers > np.floor(numbers)) & ~np.isnan(least)
@@ -172,52 +241,51 @@ class Coder:
 
     def _encode_column(
         self, at: int, batch: Batch, codes: np.ndarray, is_filled: np.ndarray | None
-    ) -> Cells:
-        """Fill in one column's codes, and give the cells that they were read from."""
+    ) -> tuple[Cells, Matcher]:
+        """Fill in one column's codes, and give the cells and the matcher that they came from."""
         column = self._spec.columns[at]
         report = self._report.columns[column.name]
-        if (at, batch.decimal) not in self._matchers:
-            self._matchers[at, batch.decimal] = Matcher(column, self._spec.input, batch.decimal)
-        matcher = self._matchers[at, batch.decimal]
         cells, labels = declared.cells_of(column, batch, self._spec.input.labelled)
         if labels:
+            matcher = self._matcher(at, batch.decimal)
             cells, doubts = as_the_spec_has_them(cells, labels, matcher, self._spec.input.labelled)
             report.code_or_label += doubts
+        cells, matcher = self._by_convention(at, cells, batch)
         found, index = arrays.levels(matcher, cells)
-        stored = np.where(found < 0, column.other_level, found % GUESSED)
+        stored = np.where(found < 0, column.other_level, found)
         stored = np.where(found == BLANK, column.blank_level, stored).astype(self._type)
         if index is None:
             codes[:] = stored
         else:
             stored.take(index, out=codes, mode="clip")
-        if is_filled is not None or found.min(initial=0) < 0 or found.max(initial=0) >= GUESSED:
+        if is_filled is not None or found.min(initial=0) < 0:
             found = found if index is None else found.take(index)
+            for text in _texts(cells, np.flatnonzero(found == AMBIGUOUS)[:1]):
+                self._report.evidence(column.field, CENTURY).note(Clue(depends=True), text)
             odd = _oddities(cells, found)
             if not self._counts_blanks:
                 odd.blank = 0
             report.add(odd)
             if is_filled is not None:
                 is_filled |= found != BLANK
-        return cells
+        return cells, matcher
 
 
 def _oddities(cells: Cells, found: np.ndarray) -> ColumnReport:
-    def texts(rows: np.ndarray) -> list[str]:
-        if isinstance(cells, list):
-            values = [cells[row] for row in rows]
-        else:
-            chosen = arrow.simplified(cells)
-            if pa.types.is_dictionary(chosen.type):
-                chosen, rows = arrow.simplified(chosen.dictionary), chosen.indices.take(rows)
-            values = arrow.python_values(chosen.take(rows))
-        return [as_text(plain_value(value))[:60].replace(SEVERAL, " + ") for value in values]
-
     unmatched = np.flatnonzero(found == NO_LEVEL)
-    ambiguous = np.flatnonzero((found == AMBIGUOUS) | (found >= GUESSED))
     return ColumnReport(
         blank=int(np.count_nonzero(found == BLANK)),
         unmatched=unmatched.size,
-        ambiguous=ambiguous.size,
-        examples=Counter(texts(unmatched[:_EXAMPLES_A_BATCH])),
-        ambiguous_example="".join(texts(ambiguous[:1])),
+        examples=Counter(_texts(cells, unmatched[:_EXAMPLES_A_BATCH])),
     )
+
+
+def _texts(cells: Cells, rows: np.ndarray) -> list[str]:
+    if isinstance(cells, list):
+        values = [cells[row] for row in rows]
+    else:
+        chosen = arrow.simplified(cells)
+        if pa.types.is_dictionary(chosen.type):
+            chosen, rows = arrow.simplified(chosen.dictionary), chosen.indices.take(rows)
+        values = arrow.python_values(chosen.take(rows))
+    return [as_text(plain_value(value))[:60].replace(SEVERAL, " + ") for value in values]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hushtab.readers.formats.batch import Batch, Cells, Missing
+from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Categories, Dates, WholeNumbers
 from hushtab.spec.text import as_text
@@ -14,7 +15,9 @@ def cells_of(column: Column, batch: Batch, setting: str | None) -> tuple[Cells, 
     """Give a column's cells and their value labels. `setting` is the spec's `labelled`."""
     cells = batch.cells[column.field]
     labels = batch.value_labels.get(column.field, {})
-    if isinstance(column.kind, Dates) and column.date_format is None:
+    if column.format == calendar.EXCEL and batch.counts_from_1904:
+        cells = [x + calendar.DAYS_TO_1904 if type(x) in (int, float) else x for x in cells]
+    elif isinstance(column.kind, Dates) and column.format is None:
         if to_date := batch.as_dates.get(column.field):
             period = column.kind.period
             cells = [to_date(x, period) if type(x) in (int, float) else x for x in _listed(cells)]

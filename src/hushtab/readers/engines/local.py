@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hushtab.errors import DataError
+from hushtab.readers.coding import clues
 from hushtab.readers.coding.coded import Coded
 from hushtab.readers.coding.coder import blank_report
 from hushtab.readers.coding.total_rows import refuse_doubtful_totals
@@ -39,13 +40,21 @@ def opened(
 ) -> Iterator[tuple[Rows, ReadReport]]:
     """Read all the data, and give its last entity's rows with a report of how they were read."""
     with ExitStack() as held:
-        with progress.step("Reading data"):
+
+        def load(careful: bool, earlier: ReadReport | None = None) -> tuple[Rows, ReadReport]:
+            held.close()
+            shelf = held.enter_context(closing(Shelf()))
             try:
-                loaded = _load(spec, data, False, row_sum, held.enter_context(closing(Shelf())))
+                return _load(spec, data, careful, row_sum, shelf, earlier)
             except NeedsCareError:
-                held.close()
-                loaded = _load(spec, data, True, row_sum, held.enter_context(closing(Shelf())))
-        yield loaded
+                return load(True, earlier)
+
+        with progress.step("Reading data"):
+            rows, report = load(False)
+            if clues.columns_read_too_soon(first := report):
+                rows, report = load(False, first)
+                clues.require_same_rows(first, report)
+        yield rows, report
 
 
 def rows_from(spec: CheckedSpec, coded: Coded) -> Rows:
@@ -56,9 +65,14 @@ def rows_from(spec: CheckedSpec, coded: Coded) -> Rows:
 
 
 def _load(
-    spec: CheckedSpec, data: Any, careful: bool, row_sum: RowSum | None, shelf: Shelf
+    spec: CheckedSpec,
+    data: Any,
+    careful: bool,
+    row_sum: RowSum | None,
+    shelf: Shelf,
+    earlier: ReadReport | None,
 ) -> tuple[Rows, ReadReport]:
-    report = blank_report(spec)
+    report = blank_report(spec, earlier)
     with closing(_pieces(inputs_of(spec, data), careful, report)) as read:
         pieces: Iterator[Piece] = read
         if row_sum is not None:

@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from hushtab.errors import DataError
+from hushtab.readers.coding import clues
 from hushtab.readers.coding.coder import blank_report
 from hushtab.readers.coding.total_rows import refuse_doubtful_totals
 from hushtab.readers.engines import grouping
@@ -95,22 +96,26 @@ def opened(
     inputs = inputs_of(spec, data)
     frames, names = zip(*map(_fields, inputs), strict=True)
     buckets = int(np.clip(2 * sum(len(frame.inputFiles()) for frame in frames), *_BUCKETS))
-    parts = (
-        frame.mapInArrow(partial(_encode, spec, replace(own, data=None), titles, buckets), _SCHEMA)
-        for own, frame, titles in zip(inputs, frames, names, strict=True)
-    )
-    coded = reduce(lambda first, second: first.union(second), parts).persist()  # read just once
-    report = blank_report(spec)
-    report.sources.append("Spark frame")
     with ExitStack() as held:
-        held.callback(coded.unpersist)
+
+        def read(earlier: ReadReport | None) -> tuple[Any, ReadReport]:
+            held.close()
+            parts = (
+                frame.mapInArrow(
+                    partial(_encode, spec, replace(source, data=None), titles, buckets, earlier),
+                    _SCHEMA,
+                )
+                for source, frame, titles in zip(inputs, frames, names, strict=True)
+            )
+            coded = reduce(lambda first, second: first.union(second), parts).persist()
+            held.callback(coded.unpersist)
+            return coded, _report_of(spec, coded, row_sum)
+
         with progress.step("Reading data on Spark"):
-            for row in coded.where(f"bucket = {_REPORT}").collect():
-                reports, own_sum = pickle.loads(row.item)
-                for entity, own in reports.items():
-                    report.by_entity[entity].add(own)
-                if row_sum is not None:
-                    row_sum.add_sum(own_sum)
+            coded, report = read(None)
+            if clues.columns_read_too_soon(first := report):
+                coded, report = read(first)
+                clues.require_same_rows(first, report)
             refuse_doubtful_totals(report)
             bundles = coded.where(f"bucket <> {_REPORT}")
             if spec.privacy.unit is not None:
@@ -120,6 +125,21 @@ def opened(
             holdings.add_losses(report.by_entity)
         with workers.on_cluster(partial(_spread_out, frames[0].sparkSession)):
             yield holdings.rows(spec.views[-1]), report
+
+
+def _report_of(spec: CheckedSpec, coded: Any, row_sum: RowSum | None) -> ReadReport:
+    """Add up the partitions' reports, and their sums of hashes."""
+    report = blank_report(spec)
+    report.sources.append("Spark frame")
+    if row_sum is not None:
+        row_sum.value = 0  # the rows may have been read before
+    for row in coded.where(f"bucket = {_REPORT}").collect():
+        reports, partition_sum = pickle.loads(row.item)
+        for entity, part in reports.items():
+            report.by_entity[entity].add(part)
+        if row_sum is not None:
+            row_sum.add_sum(partition_sum)
+    return report
 
 
 def _spread_out(session: Any, work: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
@@ -170,9 +190,14 @@ def _items(batches: Batches) -> Iterator[Any]:
 
 
 def _encode(
-    spec: CheckedSpec, own: Input, names: _Names, buckets: int, batches: Batches
+    spec: CheckedSpec,
+    own: Input,
+    names: _Names,
+    buckets: int,
+    earlier: ReadReport | None,
+    batches: Batches,
 ) -> Batches:
-    reports = blank_report(spec).by_entity
+    reports = blank_report(spec, earlier).by_entity
     row_sum = RowSum()
     fields = own.fields
     cells = (

@@ -1,6 +1,6 @@
 """What every reader yields, and how the spec's columns are found in a header."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -58,6 +58,8 @@ class Batch:
     header: Sequence[str] = ()
     unread: Sequence[tuple[str, Cells]] = ()
     may_hold_totals: bool = True  # unless the reader has already seen that no cell is marked
+    known_points: Collection[str] = ()  # fields whose decimal points the reader itself wrote
+    counts_from_1904: bool = False  # a workbook's numbers of days start there, and not in 1900
     floats_by_format: bool = False  # the format has no whole numbers, whatever the rows hold
 
 

@@ -1,7 +1,8 @@
-"""Reading cells as real numbers. Each cell's number depends on that cell and the spec alone."""
+"""Reading cells as real numbers, each from its text, the spec and its column's decimal mark."""
 
 import datetime
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -11,16 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hushtab.readers.formats.batch import Cells
-from hushtab.readers.levels.matching import BLANK_WORDS, plain_value
+from hushtab.readers.levels.matching import BLANK_WORDS, plain_value, unforced
 from hushtab.readers.levels.report import PEOPLE
 from hushtab.readers.spellings import notation
+from hushtab.readers.spellings.conventions import Clue
+from hushtab.readers.spellings.truths import truth_of
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure
 from hushtab.spec.text import as_text, tidied
 from hushtab.support import arrow
 
 _PLAIN = r"^-?[0-9]{1,30}(\.[0-9]{1,30})?$"
-_FINE, _UNREADABLE, _AMBIGUOUS = 0, 1, 2
+_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_FINE, _UNREADABLE = 0, 1
 
 
 class AmountReader:
@@ -49,7 +53,6 @@ class AmountReader:
             numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
         if doubts is not None:
             oddities["unreadable"] += int(np.count_nonzero(doubts == _UNREADABLE))
-            oddities["ambiguous"] += int(np.count_nonzero(doubts == _AMBIGUOUS))
         low, high = self._measure.low, self._measure.high
         if self._measure.name == FREQUENCY:
             is_count = (numbers >= 0) & (numbers == np.floor(numbers)) & np.isfinite(numbers)
@@ -64,6 +67,19 @@ class AmountReader:
         oddities["above"] += int(np.count_nonzero(above))
         return np.clip(numbers, low, high) if below.any() or above.any() else numbers
 
+    def as_written(self, cells: Cells, labels: Mapping[Any, str] | None) -> Cells:
+        """Give what `read` takes its numbers from: the cells, or any labels that they have."""
+        if not labels or not self._uses_labels:
+            return cells
+        values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
+        return [labels.get(value, value) for value in values]
+
+    def clue(self, cell: str) -> Clue:
+        """Say what text shows of the column's decimal mark."""
+        if (text := tidied(cell)) in self._missing:
+            return Clue()
+        return notation.clue(unforced(text), self._decimal, self._measure.name == FREQUENCY)
+
     def _labelled(
         self, cells: Cells, labels: Mapping[Any, str], oddities: Counter[str]
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +88,7 @@ class AmountReader:
         A program may number its codes from the rows, so that one person changes everyone's code.
         """
         values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))
-        numbers, doubts = self._one_by_one([labels.get(value, value) for value in values])
+        numbers, doubts = self._one_by_one(self.as_written(values, labels))
         expected = {code for code in labels if code in self._missing_numbers}
         worded = np.array([value in labels for value in values], bool) & (doubts == _UNREADABLE)
         oddities["labelled"] += sum(values[at] not in expected for at in np.flatnonzero(worded))
@@ -134,20 +150,24 @@ class AmountReader:
         return (math.nan, _UNREADABLE) if isinstance(value, datetime.date) else (value, _FINE)
 
     def _of_text(self, text: str) -> tuple[float, int]:
-        if self._decimal == "." and text.isascii():
+        may_have_point = not self._declared and not _MAY_BE_THOUSANDS.fullmatch(text)
+        if (self._decimal == "." or may_have_point) and text.isascii() and "," not in text:
             try:
                 return pa.scalar(text).cast(pa.float64()).as_py(), _FINE
             except pa.ArrowInvalid:
                 pass
+        is_share = (self._measure.low, self._measure.high) == (0, 1)
+        if is_share and text == "\0":  # MySQL's false bit, which is not padding
+            return 0, _FINE
         text = tidied(text)
         if text in BLANK_WORDS or text in self._missing:
             return math.nan, _FINE
+        if (truth := truth_of(text, is_share)) is not None:
+            return truth, _FINE
         if text.lstrip("+-") in ("inf", "infinity"):
             return -math.inf if text.startswith("-") else math.inf, _FINE
-        readings = notation.numbers(text, self._decimal, self._declared)
-        if not readings:
-            return math.nan, _UNREADABLE
-        return readings[0], _AMBIGUOUS if len(set(readings)) > 1 else _FINE
+        readings = notation.numbers(unforced(text), self._decimal, self._declared)
+        return (readings[0], _FINE) if readings else (math.nan, _UNREADABLE)
 
 
 def _floats(cells: pa.Array) -> np.ndarray:

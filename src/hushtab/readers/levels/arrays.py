@@ -15,13 +15,8 @@ from hushtab.support.arrow import is_text, python_values, simplified
 
 _SMALL_RANGE = 4096
 _MANY_LEVELS = 20_000
-# Text that needs no guess, by the decimal mark in force and whether the spec declared it.
-_PLAIN_NUMBER = {
-    (".", True): r"^-?[0-9]{1,15}(\.[0-9]{1,20})?$",
-    (".", False): r"^-?[0-9]{1,15}(\.([0-9]{1,2}|[0-9]{4,20}))?$",
-    (",", True): r"^-?[0-9]{1,15}$",
-    (",", False): r"^-?[0-9]{1,15}$",
-}
+# Text that Arrow reads just as a Matcher does, by the decimal mark in force.
+_PLAIN_NUMBER = {".": r"^-?[0-9]{1,15}(\.[0-9]{1,20})?$", ",": r"^-?[0-9]{1,15}$"}
 
 
 def levels(matcher: Matcher, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
@@ -64,10 +59,10 @@ def numbers(matcher: Matcher, cells: Cells) -> np.ndarray:
 
 
 def _plain_numbers(matcher: Matcher, values: pa.Array) -> np.ndarray:
-    """Mark the text that is a number with no guess, in a column of numbers."""
+    """Mark the text that is a plain number, in a column of numbers."""
     if not is_text(values.type) or not isinstance(matcher.kind, WholeNumbers | Bands):
         return np.zeros(len(values), bool)
-    return _mask(pc.match_substring_regex(values, _PLAIN_NUMBER[matcher.decimal, matcher.declared]))
+    return _mask(pc.match_substring_regex(values, _PLAIN_NUMBER[matcher.decimal]))
 
 
 def _floats(values: pa.Array) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""Which level one cell has. The answer depends on that cell and the spec, and on nothing else."""
+"""Which level one cell has, from that cell, the spec and its column's convention alone."""
 
 import datetime
 import math
 import re
+from collections.abc import Callable
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ from hushtab.readers.formats.batch import SEVERAL
 from hushtab.readers.formats.text.text_files import decoded
 from hushtab.readers.levels.recall import Recall
 from hushtab.readers.spellings import dates, notation
+from hushtab.readers.spellings.conventions import DATE_ORDER, Clue
+from hushtab.readers.spellings.truths import truth_of
 from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates
+from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold, tidied
+from hushtab.support.periods import period_text
 
 BLANK, AMBIGUOUS = -2, -3  # and NO_LEVEL: the three ways to have no level
-GUESSED = 1 << 24  # added to a level if the other decimal mark would give another
 BLANK_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "."})
 
 _FORCED_TEXT = re.compile(r"""="(.*)"|'(.*?)'?""")
@@ -48,14 +51,26 @@ def plain_value(cell: Any) -> Any:
     return f"({type(cell).__name__})" if hasattr(cell, "__len__") else str(cell)
 
 
+def unforced(tidy: str) -> str:
+    """Take off the quotes with which a spreadsheet keeps 01001 as text."""
+    forced = _FORCED_TEXT.fullmatch(tidy)
+    return (forced[1] or forced[2] or "").strip() if forced else tidy
+
+
 def _is_whole(number: Decimal) -> bool:
     return number.is_finite() and number.adjusted() < 40 and number == number.to_integral_value()
 
 
 class Matcher:
-    """Finds the level of one cell of one column, from that cell and the spec alone."""
+    """Finds the level of one cell of one column, from that cell and the spec alone.
 
-    def __init__(self, column: Column, options: InputKeys, decimal: str) -> None:
+    Unless the spec has its own, `decimal` and `order` decide between a cell's two readings.
+    """
+
+    def __init__(
+        self, column: Column, options: InputKeys, decimal: str, order: str | None = None
+    ) -> None:
+        self._order = order
         self.column = column
         self.kind = column.kind
         self._options = options
@@ -74,6 +89,8 @@ class Matcher:
 
     def level(self, cell: Any) -> int:
         if type(cell) not in (str, int):
+            if isinstance(self.kind, Dates) and type(cell).__name__ == "Period":
+                cell = period_text(cell)
             cell = plain_value(cell)
         if isinstance(cell, datetime.date):  # equal instants can fall on different dates
             return self._of_date(cell)
@@ -90,12 +107,49 @@ class Matcher:
         cell = plain_value(cell)
         if not isinstance(cell, str):
             return float(cell) if isinstance(cell, int | float) else math.nan
-        text = tidied(cell)
-        if forced := _FORCED_TEXT.fullmatch(text):
-            text = (forced[1] or forced[2] or "").strip()
+        text = unforced(tidied(cell))
         if (start := notation.band_start(text)) is not None:
             return start
         return next(iter(notation.numbers(text, self.decimal, self.declared)), math.nan)
+
+    def clue(self, cell: str) -> Clue:
+        """Say what text shows of the column's order of day and month, or else its decimal mark."""
+        text = tidied(cell)
+        if text in self._missing:
+            return Clue()
+        text = unforced(text)
+        if isinstance(self.kind, Dates):
+            return self._date_clue(dates.without_time(fold(text)))
+        clue = notation.clue(text, self.decimal)
+        if not clue.depends:
+            return clue
+        by_point, by_comma = (matcher.level(cell) for matcher in self._by_each_mark)
+        if by_point == by_comma:
+            return clue if self.column.keeps_values and by_point >= 0 else Clue()
+        if isinstance(self.kind, Bands):
+            return clue
+        clue = notation.clue(text, self.decimal, is_whole=isinstance(self.kind, WholeNumbers))
+        if not clue.rules_out and NO_LEVEL in (by_point, by_comma):  # such as an age of 34.000
+            return clue._replace(assumes="," if by_point == NO_LEVEL else ".")
+        return clue
+
+    @cached_property
+    def _by_each_mark(self) -> list["Matcher"]:
+        return [Matcher(self.column, self._options, mark) for mark in ".,"]
+
+    @cached_property
+    def _date_clue(self) -> Callable[[str], Clue]:
+        assert isinstance(self.kind, Dates)
+        return lru_cache(_REMEMBERED)(partial(dates.clue, kind=self.kind))
+
+    @cached_property
+    def _truth_levels(self) -> dict[bool, int]:
+        """Give the levels of false and true, if the column declares those two alone."""
+        names = [fold(as_text(value)) for value in self.column.values[:3]]
+        truths = [{"0": False, "1": True}.get(name, truth_of(name, True)) for name in names]
+        if isinstance(self.kind, Bands | Dates) or truths not in ([False, True], [True, False]):
+            return {}
+        return {bool(truth): level for level, truth in enumerate(truths)}
 
     @cached_property
     def _band_labels(self) -> set[str]:
@@ -126,6 +180,8 @@ class Matcher:
         folded = fold(text)
         if folded in self._last_labels:
             return self._last_labels[folded]
+        if text == "\0" and self._truth_levels:  # MySQL's false bit, which is not padding
+            return self._truth_levels[False]
         if folded in BLANK_WORDS or tidied(text) in self._missing:
             return self._blank()
         if isinstance(self.kind, Categories) and self.kind.exact:
@@ -135,26 +191,38 @@ class Matcher:
             text = (forced[1] or forced[2] or "").strip()
             if isinstance(self.kind, Categories) and (found := self.kind.of_text(text)) != NO_LEVEL:
                 return found
+        if self._truth_levels and (truth := truth_of(text, True)) is not None:
+            return self._truth_levels[truth]
+        # Access writes true as -1. Beside 0 and 1, that is more often a code for no answer.
+        if (
+            text == "-1"
+            and self._truth_levels
+            and truth_of(as_text(self.column.values[0]), False) is not None
+        ):
+            return self._truth_levels[True]
         if isinstance(self.kind, Dates):
             return self._of_date_text(self.kind, fold(text))
         if isinstance(self.kind, Bands) and (start := notation.band_start(text)) is not None:
             is_own = self.column.bands_sought or text in self._band_labels
             return self.kind.of_number(start) if is_own else NO_LEVEL
         numbers = notation.numbers(text, "." if typed else self.decimal, typed or self.declared)
-        levels = [
-            self._blank() if number in self.missing_numbers else self.kind.of_number(number)
-            for number in numbers
-        ] or [NO_LEVEL]
-        doubtful = min(levels) >= 0 and len(set(levels)) > 1
-        return levels[0] + GUESSED * doubtful
+        if not numbers:
+            return NO_LEVEL
+        is_missing = numbers[0] in self.missing_numbers
+        return self._blank() if is_missing else self.kind.of_number(numbers[0])
 
     def _blank(self) -> int:
         recoded = self.kind.of_text("") if isinstance(self.kind, Categories) else NO_LEVEL
         return BLANK if recoded == NO_LEVEL else recoded
 
     def _of_date_text(self, kind: Dates, folded: str) -> int:
-        if (form := self.column.date_format) is None:
-            spans = dates.spans(folded, self._options.dates, kind.years)
+        if (form := self.column.format) is None:
+            # A date that can be read in only one order is read so, unless the spec names another.
+            orders = (
+                [self._options.dates] if self._options.dates else [self._order, *DATE_ORDER.answers]
+            )
+            readings = (dates.spans(folded, order, kind.years) for order in orders)
+            spans = next(filter(None, readings), [])
         else:
             spans = dates.spans_as_declared(folded, form, kind.years)
             iso = calendar.span_of(folded) if "-" in folded else None  # as synthetic rows have it

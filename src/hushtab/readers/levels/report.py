@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from hushtab.readers.formats.batch import Batch, Fault
+from hushtab.readers.spellings.conventions import Evidence, Question
 
 _EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5
 _COLUMNS_SHOWN = 20
 _AMOUNT_ODDITIES = {
-    "unreadable": "not a number, read as blank. List such codes under `missing` in [input].",
-    "ambiguous": "ambiguous, read with a decimal comma if the file has semicolons, and otherwise "
-    'a decimal point. Set decimal = "." or "," under [input].',
+    "unreadable": "not a number, read as blank. List such codes under `missing` in [input]. "
+    'For durations such as 1:30:00, give the measure a unit, as in format = "hours".',
     "labelled": "with a value label in words, read as blank. If the codes are the amounts, set "
     'labelled = "codes" under [input]. If it means no answer, list it under `missing`.',
     "no weight": "with a blank or negative weight, counted as zero.",
@@ -19,7 +19,7 @@ _AMOUNT_ODDITIES = {
     "above": "above the upper bound, clamped to it.",
 }
 PEOPLE = "people"  # under a frequency, the total; it is no oddity
-_LOSSY_ODDITIES = ("unreadable", "ambiguous", "labelled", "no weight")  # clamping is by design
+_LOSSY_ODDITIES = ("unreadable", "labelled", "no weight")  # clamping is by design
 
 
 @dataclass
@@ -29,9 +29,7 @@ class ColumnReport:
     other: str | None = None
     blank: int = 0
     unmatched: int = 0
-    ambiguous: int = 0
     examples: Counter[str] = field(default_factory=Counter)
-    ambiguous_example: str = ""
     keeps_blanks: bool = False
     is_date: bool = False
     is_area: bool = False
@@ -44,11 +42,9 @@ class ColumnReport:
     def add(self, more: "ColumnReport") -> None:
         self.blank += more.blank
         self.unmatched += more.unmatched
-        self.ambiguous += more.ambiguous
         self.code_or_label += more.code_or_label
         self.fractions += more.fractions
         self.unlisted += more.unlisted
-        self.ambiguous_example = self.ambiguous_example or more.ambiguous_example
         self.examples = Counter(dict((self.examples + more.examples).most_common(_EXAMPLES_KEPT)))
 
     def problems(self) -> list[str]:
@@ -67,17 +63,7 @@ class ColumnReport:
                 f"which was passed over{listed}."
             )
         if self.is_date and self.unmatched:
-            found.append('Widen its range, or set its format, such as "%d%m%y" or "excel".')
-        if self.ambiguous:
-            example = f", such as {self.ambiguous_example!r}" if self.ambiguous_example else ""
-            outcome = (
-                f"{fate}. Give the column a format or a range within one century, or set dates = "
-                '"day-first" or "month-first"'
-                if self.is_date
-                else "read with a decimal comma if the file has semicolons, and otherwise a "
-                'decimal point. Set decimal = "." or ","'
-            )
-            found.append(f"{_rows(self.ambiguous)} ambiguous{example}, {outcome} under [input].")
+            found.append('Widen its range, or set its format, such as "%d%m%y", "excel" or "unix".')
         if self.code_or_label:
             found.append(
                 f"{_rows(self.code_or_label)} could be meant by code or by value label, and took "
@@ -130,6 +116,8 @@ class ReadReport:
     orphans: Counter[str] = field(default_factory=Counter)  # by the parent that they lack
     off_invariants: list[str] = field(default_factory=list)  # a sentence for each
     suspicions: list[str] = field(default_factory=list)  # likewise
+    # By field, question, and the decimal mark that the files' format suggests.
+    conventions: dict[tuple[str, Question, str], Evidence] = field(default_factory=dict)
     is_parent: bool = False
     is_wide: bool = False
     keeps_one_row: bool = False
@@ -179,12 +167,14 @@ class ReadReport:
         """Say whether anything was left out, read on a guess, or unlike its invariant."""
         if self.entities or self.orphans.total():
             return not self.entities or any(own.is_lossy for own in self.entities.values())
-        doubtful = any(
-            own.ambiguous or own.code_or_label or own.fractions for own in self.columns.values()
-        )
+        doubtful = any(own.code_or_label or own.fractions for own in self.columns.values())
         doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
         doubtful |= bool(self.off_invariants)
         return self.left_out > 0 or self.undecodable > 0 or doubtful or bool(self.faults)
+
+    def evidence(self, name: str, question: Question, suggested: str = ".") -> Evidence:
+        """Give the clues so far to one of a field's conventions."""
+        return self.conventions.setdefault((name, question, suggested), Evidence(question))
 
     def add_batch(self, batch: Batch, rows: int) -> None:
         """Count a batch's rows, and what its reader found."""
@@ -215,6 +205,8 @@ class ReadReport:
                 :_EXAMPLES_SHOWN
             ]
         self.is_wide |= more.is_wide
+        for key, evidence in more.conventions.items():
+            self.evidence(*key).add(evidence)
         for name, column in more.columns.items():
             self.columns[name].add(column)
         for name, oddities in more.amounts.items():
@@ -225,11 +217,14 @@ class ReadReport:
 
     def without_values(self) -> "ReadReport":
         """Keep the numbers alone, without any value from the data."""
-        columns = {
-            name: replace(own, examples=Counter(), ambiguous_example="")
-            for name, own in self.columns.items()
-        }
-        return replace(self, columns=columns, fault_places={fault: [] for fault in self.faults})
+        columns = {name: replace(own, examples=Counter()) for name, own in self.columns.items()}
+        conventions = {key: found.without_values() for key, found in self.conventions.items()}
+        return replace(
+            self,
+            columns=columns,
+            conventions=conventions,
+            fault_places={fault: [] for fault in self.faults},
+        )
 
     def warnings(self) -> list[str]:
         """Say what was odd, a sentence or two for each cause."""

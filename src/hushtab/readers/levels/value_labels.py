@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hushtab.readers.formats.batch import Cells
-from hushtab.readers.levels.matching import BLANK, GUESSED, Matcher
+from hushtab.readers.levels.matching import BLANK, Matcher
 from hushtab.readers.spellings import dates, notation
 from hushtab.spec.columns.kinds import NO_LEVEL, Categories
 from hushtab.spec.text import as_text, fold, whole_number
@@ -54,7 +54,7 @@ def _means_label(code: Any, label: str, matcher: Matcher) -> bool:
 
 
 def _is_named(level: int, label: str, matcher: Matcher) -> bool:
-    return fold(as_text(matcher.column.levels[level % GUESSED])) == fold(label)
+    return fold(as_text(matcher.column.levels[level])) == fold(label)
 
 
 def _is_recoded(code: Any, matcher: Matcher) -> bool:

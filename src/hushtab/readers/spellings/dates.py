@@ -1,11 +1,15 @@
 """Dates as people write them. Ambiguous text gives every reading that it could have."""
 
 import datetime
+import math
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 
+from hushtab.readers.spellings.conventions import DATE_ORDER, Clue
 from hushtab.spec.columns import calendar
 from hushtab.spec.columns.calendar import Span
+from hushtab.spec.columns.kinds import NO_LEVEL, Dates
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -26,6 +30,10 @@ _PERIOD_FIRST = re.compile(r"([qh][1-4])[ /-]?([0-9]{4})")
 _STATA = re.compile(r"([0-9]{4})([mw])([0-9]{1,2})")
 _MONTH_AND_YEAR = re.compile(r"[a-z]+(?:-| ?')[0-9]{2}")  # as Excel has it: Mar-24
 _PARTS = re.compile(r"([0-9]+)(?:st|nd|rd|th)?|([a-z]+)|[ ,./'\u5e74\u6708\u65e5-]+|(.)")
+_INTERVAL = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})/([0-9]{4}-[0-9]{2}-[0-9]{2})")
+_WITH_POINTS = re.compile(r"[0-9]{1,2}\. ?[0-9]{1,2}\. ?[0-9]{2}")
+_TICKS = re.compile(r"-?[0-9]{1,20}([.,][0-9]*)?(e\+?[0-9]{1,2})?")
+_UNIX_DAYS = range(-719_162, 2_932_897)  # the years 1 to 9999
 _USUAL_YEARS = range(1600, 2400)
 _DAY_DIRECTIVES = re.compile("%[djxcuw]")
 _MONTH_DIRECTIVES = re.compile("%[mbB]")
@@ -44,7 +52,10 @@ def spans(folded: str, order: str | None, years: range = range(0)) -> list[Span]
         folded = f"{found[1]}-{found[2].strip('m')}{found[3]:0>2}"
     if iso := calendar.span_of(folded):
         return [iso]
-    text = _TIME.sub(lambda time: time["year"] or "", folded[:100], count=1)
+    if found := _INTERVAL.fullmatch(folded):
+        first, last = map(calendar.span_of, found.groups())
+        return [(first[0], last[1])] if first and last and first <= last else []
+    text = without_time(folded)
     if compact := _COMPACT.fullmatch(text.zfill(8) if len(text) == 7 else text):
         digits = compact[1]
         is_year_first = int(digits[:4]) in _USUAL_YEARS and int(digits[4:6]) <= 12
@@ -67,12 +78,38 @@ def spans(folded: str, order: str | None, years: range = range(0)) -> list[Span]
     return _with_short_year(numbers, months, order, years)
 
 
+def without_time(folded: str) -> str:
+    """Cut the time of day from a date."""
+    return _TIME.sub(lambda time: time["year"] or "", folded[:100], count=1)
+
+
+def clue(folded: str, kind: Dates) -> Clue:
+    """Say which orders of day, month and year text rules out, and whether its level depends."""
+    levels = {
+        order: frozenset(kind.of_span(*span) for span in found)
+        for order in DATE_ORDER.answers
+        if (found := spans(folded, order, kind.years))
+    }
+    if levels.get("year-first") == frozenset([NO_LEVEL]) and len(set(levels.values())) > 1:
+        del levels["year-first"]  # that order is rare, and another puts the date within the range
+    depends = len(set(levels.values())) > 1
+    if depends and "day-first" in levels and _WITH_POINTS.match(folded):
+        return Clue(("month-first", "year-first"), depends)  # those who write points put days first
+    impossible = tuple(order for order in DATE_ORDER.answers if order not in levels)
+    return Clue(impossible if levels else (), depends)
+
+
 def spans_as_declared(text: str, form: str, years: range) -> list[Span]:
     """Read text by a column's `format`. One with no day gives a month, or else a year."""
     if form == calendar.EXCEL:
         is_number = re.fullmatch(r"[0-9]{1,7}([.,][0-9]*)?", text)
         date = calendar.of_serial(float(text.replace(",", "."))) if is_number else None
         return [] if date is None else [(calendar.day_of(date),) * 2]
+    if form in calendar.UNIX_TICKS:
+        if not _TICKS.fullmatch(text):
+            return []
+        day = math.floor(Fraction(text.replace(",", ".")) / (86_400 * calendar.UNIX_TICKS[form]))
+        return [(day, day)] if day in _UNIX_DAYS else []
     if text.isdigit():  # a number has lost the zero of 050324
         text = text.zfill(len(datetime.datetime(2000, 12, 31).strftime(form)))
     try:
@@ -106,17 +143,17 @@ def _with_short_year(
         return _spans_of([(numbers[1], months[0], int(numbers[0]))], years)
     first, second, last = map(int, numbers)
     found = _spans_of(list(_either_way(numbers[2], first, second, order=order)), years)
-    if order is None and len(numbers[0]) == 2:  # the year may come first, if the range has it
+    if order in (None, "year-first") and len(numbers[0]) == 2:
         others = _spans_of([(numbers[0], second, last)], years)
-        found += [own for own in others if calendar.year_of(own[0]) in years]
+        found += [span for span in others if order or calendar.year_of(span[0]) in years]
     return found
 
 
 def _either_way(year: str, *parts: int, order: str | None) -> Iterator[Reading]:
     first, second = parts
-    if order != "day-first":
+    if order in (None, "month-first"):
         yield year, first, second
-    if order != "month-first":
+    if order in (None, "day-first"):
         yield year, second, first
 
 

@@ -22,7 +22,11 @@ _ISO = re.compile(
 )
 _MONTH_AND_DAY = re.compile(r"([0-9]{4}-[0-9]{2})-([0-9]{2})")
 _EXCEL_ZERO = datetime.date(1899, 12, 30)
+DAYS_TO_1904 = 1462  # from the usual start of a workbook's days to the other
 EXCEL = "excel"  # the `format` of dates that are Excel's numbers of days
+# The formats of Unix time, and how many of each one's ticks make a second.
+UNIX_TICKS = {"unix": 1, "%s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}
+SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}  # units of durations
 
 
 def day_of(date: datetime.date) -> int:

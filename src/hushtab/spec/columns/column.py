@@ -47,7 +47,7 @@ class Column:
     keeps_values: bool = False
     recoded: tuple[tuple[int, Level], ...] = ()  # a value in the data, for each level that has one
     is_found: bool = False
-    date_format: str | None = None
+    format: str | None = None  # how its dates are written, or the unit of its durations
     tick: tuple[Level, ...] = ()  # how a list in the field spells the option that this column is
     blank: str | None = None
     pools_rare: bool = False  # whether `other` holds the values that were too rare to be found
@@ -175,7 +175,8 @@ def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
 def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
     listed = keys.values is not None or keys.recode is not None
     bounded = keys.min is not None or keys.max is not None or keys.dates is not None
-    if keys.format is not None:
+    is_duration = keys.format in calendar.SECONDS_IN and keys.dates is None
+    if keys.format is not None and not is_duration:
         _require_date_format(keys.format, keys.dates)
     if keys.tick is not None and (len(keys.values or ()) != 2 or keys.discover):
         raise SpecError('has tick, which needs values = ["No", "Yes"]. Did you mean ticks?')
@@ -216,11 +217,12 @@ def _declared(keys: ColumnKeys) -> tuple[Sequence[Level], Kind]:
 def _require_date_format(form: str, period: Period | None) -> None:
     if period is None:
         raise SpecError(
-            'has a format, which applies only to dates. Add dates = "month" or the like.'
+            f'has the format {form!r}. For dates, add dates = "month" or the like. For durations, '
+            'write "days", "hours", "minutes" or "seconds".'
         )
     example = datetime.datetime(2001, 2, 3, tzinfo=datetime.UTC)
     try:
-        is_sound = form == calendar.EXCEL or (
+        is_sound = form in (calendar.EXCEL, *calendar.UNIX_TICKS) or (
             not _WEEKS.search(form)
             and (datetime.datetime.strptime(example.strftime(form), form).year == example.year)
         )
@@ -228,8 +230,8 @@ def _require_date_format(form: str, period: Period | None) -> None:
         is_sound = False
     if not is_sound:
         raise SpecError(
-            f'has the format {form!r}. Write "excel", or a pattern such as "%d.%m.%Y": %Y or %y '
-            "with any of %m, %b, %B, %d, %j and a time."
+            f'has the format {form!r}. Write "excel", "unix", "unix-ms", "unix-us", "unix-ns", '
+            'or a pattern such as "%d.%m.%Y": %Y or %y with any of %m, %b, %B, %d, %j and a time.'
         )
 
 

@@ -32,6 +32,7 @@ class Measure:
     missing: tuple[Level, ...] = ()
     shape: bool | None = None  # whether its shape is learned, if the spec says
     column: str | None = None  # the column of bands whose values these are
+    format: str | None = None  # the unit in which durations are counted
 
     @property
     def title(self) -> str:
@@ -57,7 +58,17 @@ def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, .
         value = Amount(len(found))
         missing = tuple(own.missing)
         found.append(
-            Measure(name, own.min, own.max, value, own.tighten, origin, missing, own.shape)
+            Measure(
+                name,
+                own.min,
+                own.max,
+                value,
+                own.tighten,
+                origin,
+                missing,
+                own.shape,
+                format=own.format,
+            )
         )
     for column in columns:
         if column.keeps_values and isinstance(column.kind, Bands):

@@ -80,6 +80,7 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
                 by_field(places, block.columns),
                 findings=block.findings,
                 as_dates=as_dates,
+                counts_from_1904=declared.counts_from_1904,
                 header=sheet.headings.top,
                 unread=block.unread,
             )
@@ -174,7 +175,7 @@ def _serial(counts_from_1904: bool, number: float, period: Period) -> datetime.d
     """Read the number of a date that has lost its format."""
     if not _SERIALS.start <= number < _SERIALS.stop:
         return number
-    return calendar.of_serial(number + 1462 * counts_from_1904) or number
+    return calendar.of_serial(number + calendar.DAYS_TO_1904 * counts_from_1904) or number
 
 
 def sheets_in(path: Path, options: InputKeys) -> list[tuple[str, Rows]]:

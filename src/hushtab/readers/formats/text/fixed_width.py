@@ -76,7 +76,14 @@ def _batches(
                 unread = [
                     (own.name, _cut(lines, own)) for own in variables if own not in chosen.values()
                 ]
-            yield Batch(cells, short_rows=short, findings=findings, header=header, unread=unread)
+            yield Batch(
+                cells,
+                short_rows=short,
+                findings=findings,
+                header=header,
+                unread=unread,
+                known_points=[field for field, variable in chosen.items() if variable.decimals],
+            )
 
 
 def _cut(lines: pa.Array, variable: Variable) -> pa.Array:
