@@ -2,7 +2,6 @@
 
 import datetime
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -126,7 +125,10 @@ def _may_tell(evidence: Evidence, texts: pa.Array, holds_fractions: bool) -> np.
     # The only mark here is known to be the decimal one. A cell that ends in a digit can cast
     # doubt on that only if the mark has exactly three digits after it.
     data = np.frombuffer(byte_buffer, np.uint8)
-    byte_at: Callable[[np.ndarray], np.ndarray] = partial(data.take, mode="clip")
+
+    def byte_at(places: np.ndarray) -> np.ndarray:
+        return data.take(places, mode="clip")
+
     mark = ord(marks[0])
     telling = ~_are_digits(byte_at(offsets[1:] - 1)) & (offsets[1:] > offsets[:-1])
     rows = np.flatnonzero(byte_at(offsets[1:] - len(".000")) == mark)
