@@ -3,14 +3,12 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from hushtab.errors import SpecError, suggestion
 from hushtab.spec.text import fold
-
-_MOST_TITLE_LINES = 20
+from hushtab.support import public_text
 
 
 @dataclass(frozen=True)
@@ -24,21 +22,17 @@ class PublicFile:
 
     @classmethod
     def read(cls, path: Path, names: Sequence[str] = ()) -> "PublicFile":
-        """Read UTF-8 text. Its header is the first line with all these names, if one has them."""
+        """Read a CSV file. Its header is the first line with all these names, if one has them."""
+        wanted = set(map(fold, names))
         try:
-            with path.open(encoding="utf-8-sig", newline="") as file:
-                above, delimiter = _header(list(islice(file, _MOST_TITLE_LINES)), names)
-                file.seek(0)
-                reader = csv.reader(islice(file, above, None), delimiter=delimiter, strict=True)
-                rows, lines = [], []
-                for row in reader:
-                    if "".join(row).strip():
-                        rows.append(tuple(row))
-                        lines.append(above + reader.line_num)
+            text = public_text.read_text(path)
+            grid = public_text.grid_of(text, lambda cells: wanted <= set(map(fold, cells)))
         except OSError as error:
             raise SpecError(f"cannot read {path}: {error.strerror}.") from None
         except (UnicodeDecodeError, csv.Error) as error:
             raise SpecError(f"{path} is not a UTF-8 CSV file ({error}). Save it as one.") from None
+        filled = [at for at, row in enumerate(grid.rows) if "".join(row).strip()]
+        rows, lines = [tuple(grid.rows[at]) for at in filled], [grid.lines[at] for at in filled]
         if len(rows) < 2:
             raise SpecError(f"{path} needs a header, and at least one row.")
         found = cls(path, [name.strip() for name in rows[0]], rows[1:], lines[1:])
@@ -46,7 +40,8 @@ class PublicFile:
         for at, cells in enumerate(found.rows):
             if len(cells) > width and "".join(cells[width:]).strip():
                 cause = (
-                    f'it has more fields than the header. Put a value with "{delimiter}" in quotes'
+                    "it has more fields than the header. Put a value with "
+                    f'"{grid.separator}" in quotes'
                 )
                 raise found.fault(at, cause)
         return found
@@ -69,18 +64,6 @@ class PublicFile:
     def fault(self, row: int, cause: str) -> SpecError:
         """Make the error for one row."""
         return SpecError(f"{self.path}, line {self.lines[row]}: {cause}.")
-
-
-def _header(lines: list[str], names: Sequence[str]) -> tuple[int, str]:
-    """Give the number of lines above the header, and the separator that it has most of."""
-    found = [
-        (at, max(",;\t|", key=line.count)) for at, line in enumerate(lines) if line.strip()
-    ] or [(0, ",")]
-    for at, delimiter in found:
-        cells = next(csv.reader(lines[at : at + 1], delimiter=delimiter), [])
-        if set(map(fold, names)) <= set(map(fold, cells)):
-            return at, delimiter
-    return found[0]
 
 
 def with_lookups(document: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -35,6 +35,12 @@ _REDCAP_NAMES = (
     ),
 )
 _FIXED_CHOICES = {"yesno": "0, No | 1, Yes", "truefalse": "0, False | 1, True"}
+_NO_ANSWER = re.compile(
+    r"\b(n/a|niu|missing|unknown|refus\w+|inapplicable|no (answer|response)|(don.?t|not) know"
+    r"|not (in universe|applicable|asked|stated|reported|known|available|ascertained))\b",
+    re.IGNORECASE,
+)
+_TOP_CODE = re.compile(r"\+|\b(more|over|above|older|top.?cod\w+)\b", re.IGNORECASE)
 UNKNOWN_BOUNDS = {"min": 0, "max": "?"}
 
 
@@ -48,10 +54,10 @@ def is_redcap(header: Sequence[str]) -> bool:
     return bool(_redcap_names(header))
 
 
-def drafts_in(path: Path) -> dict[str, Draft]:
-    """Draft each column that a codebook describes."""
+def drafts_in(path: Path, is_fixed_width: bool) -> dict[str, Draft]:
+    """Draft each column that a codebook describes. Data of fixed width has implied decimals."""
     if is_ddi(path):
-        return {own.name: _of_ddi(own) for own in codebooks.variables_in(path)}
+        return {v.name: _of_ddi(v, is_fixed_width) for v in codebooks.variables_in(path)}
     if not (names := _redcap_names(files.header_of(path, InputKeys()))):
         raise DataError(f"{path} is neither a DDI codebook (.xml) nor a REDCap data dictionary.")
     found = {}
@@ -71,13 +77,36 @@ def _redcap_names(header: Sequence[str]) -> list[str]:
     return next((list(own) for own in _REDCAP_NAMES if known >= set(map(fold, own))), [])
 
 
-def _of_ddi(variable: codebooks.Variable) -> Draft:
-    labels = levels.by_number(variable.labels)
-    only_nines = bool(labels) and all(re.fullmatch("9{3,}[0-9]", str(code)) for code in labels)
-    if variable.is_amount or variable.decimals or only_nines:
-        remark = "an amount; see its codebook for codes that mean no answer"
-        return Draft(None, UNKNOWN_BOUNDS | ({"missing": [*labels]} if labels else {}), remark)
-    return levels.from_labels(labels) if labels else Draft()
+def _of_ddi(variable: codebooks.Variable, is_fixed_width: bool) -> Draft:
+    labels = variable.labels
+    only_nines = bool(labels) and all(re.fullmatch("9{3,}[0-9]", code) for code in labels)
+    if not (variable.is_amount or variable.decimals or only_nines):
+        return levels.from_labels(levels.by_number(labels)) if labels else Draft()
+    # Some codebooks, such as those of IPUMS, mark no code as missing. Then its label must say.
+    codes = variable.missing or [code for code in labels if _means_no_answer(code, labels[code])]
+    missing = [value for code in codes for value in _values_of(code, variable, is_fixed_width)]
+    remark = "an amount; see its codebook for codes that mean no answer"
+    if kept := [code for code in labels if code not in codes and code.isprintable()]:
+        remark += f". These labelled codes count as amounts: {', '.join(kept[:10])}"
+    return Draft(None, UNKNOWN_BOUNDS | ({"missing": missing} if missing else {}), remark)
+
+
+def _means_no_answer(code: str, label: str) -> bool:
+    is_nines = re.fullmatch(r"-?9{2,}[0-9]?", code.replace(".", ""))
+    return bool(_NO_ANSWER.search(label) or (is_nines and not _TOP_CODE.search(label)))
+
+
+def _values_of(code: str, variable: codebooks.Variable, is_fixed_width: bool) -> list[float | str]:
+    """List what a code is read as: with two implied decimals, 9999 is 99.99."""
+    if not re.fullmatch(r"-?[0-9]+", code):
+        return [float(code) if re.fullmatch(r"-?[0-9]*\.[0-9]+", code) else code]
+    if not variable.decimals or variable.place is None:
+        return [int(code)]
+    implied = float(f"{code}e-{variable.decimals}")
+    if is_fixed_width:
+        return [implied]
+    # The same data as CSV may have either form of a code that fills its field.
+    return [implied, int(code)] if len(code) == len(variable.place) else [int(code)]
 
 
 def _of_redcap(
@@ -94,7 +123,10 @@ def _of_redcap(
             return Draft()
         if kind != "checkbox":
             return Draft(levels.listed([*(coded := levels.by_number(labels))], coded))
-        coded = levels.by_number({re.sub(r"\W", "_", c.lower()): own for c, own in labels.items()})
+        # A code is part of a column's name, so 01 must not become 1.
+        named = {re.sub(r"\W", "_", code.lower()): label for code, label in labels.items()}
+        numbered = levels.by_number(named)
+        coded = numbered if [*map(str, numbered)] == [*named] else named
         keys = levels.listed([*coded], coded)
         return Draft({"from": f"{name}___{{}}", "ticks": keys["values"], "labels": keys["labels"]})
     if kind == "slider":

@@ -81,16 +81,21 @@ def draft(
     path = files.paths_in([path])[0]
     if dictionaries.is_ddi(path) or dictionaries.is_redcap(files.header_of(path, options)):
         own = _with_layout(InputKeys(), path, path.with_suffix(".dat"))
-        return spec_text(own, dictionaries.drafts_in(path), ["Levels come from the codebook."])
-    described = {} if dictionary is None else dictionaries.drafts_in(dictionary)
+        drafts = dictionaries.drafts_in(path, is_fixed_width=own.dictionary is not None)
+        return spec_text(own, drafts, ["Levels come from the codebook."])
+    described = {}
     if dictionary is not None:
         options = _with_layout(options, dictionary, path)
+        described = dictionaries.drafts_in(dictionary, options.dictionary is not None)
         named = set(map(fold, files.header_of(path, options)))
         has_header |= len(named & set(map(fold, described))) > min(1, len(named) - 1)
     names = column_names(path, options, public, vouched=has_header)
     labels = _labels(path, options, is_public=public or codebook)
     drafts = {name: levels.from_labels(labels[name]) for name in names.usable if labels.get(name)}
     notes = list(names.notes)
+    if hint := files.encoding_hint(path, options, with_rows=public):
+        output.warn(hint)
+        notes.append(hint)
     if drafts:
         notes.append(
             "Labelled levels come from the file's value labels. Check that none is left out."

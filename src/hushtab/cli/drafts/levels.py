@@ -1,9 +1,10 @@
 """A column's keys, drafted from labels or rows that the user declared public."""
 
+import datetime
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -25,6 +26,7 @@ _FEW = 12  # more different numbers than this are a range
 _MOST_TICKS = 40
 _WIDEST_SCALE = 10
 _NEARLY_ALL = 0.9
+_CENTURY = "years of two digits were put in the past: check the century of min and max"
 _LIST_SEPARATORS = (SEVERAL, ";", "|", ",")
 
 
@@ -69,9 +71,12 @@ def from_rows(tally: Counter[str], labels: Mapping[Any, str]) -> Draft:
         )
     if codes:
         return Draft(listed([*codes, *(spellings[key] for key in bare[:_MOST_LISTED])], labels))
-    years = [year_of(day) for key in spellings for day, _ in dates.spans(key, None)[:1]]
+    this_year = datetime.date.today().year
+    years = _years(spellings, range(this_year - 99, this_year + 1))
     if years and not numbers and len(years) >= _NEARLY_ALL * len(spellings):
-        return Draft({"dates": "year", "min": min(years), "max": max(years), "other": OTHER})
+        keys = {"dates": "year", "min": min(years), "max": max(years), "other": OTHER}
+        has_short_years = years != _years(spellings, range(this_year + 1, this_year + 101))
+        return Draft(keys, remark=_CENTURY if has_short_years else "")
     if options := _ticked(list(spellings.values())):
         return Draft({"ticks": options})
     if not 0 < len(spellings) <= _MOST_LISTED:
@@ -100,6 +105,11 @@ def by_number(labels: Mapping[str, str]) -> dict[Any, str]:
     if None in numbers or len(set(numbers)) < len(numbers):
         return dict(labels)
     return dict(zip(numbers, labels.values(), strict=True))
+
+
+def _years(texts: Iterable[str], century: range) -> list[int]:
+    """List the year of each date. A year of two digits is put within `century`."""
+    return [year_of(day) for text in texts for day, _ in dates.spans(text, None, century)[:1]]
 
 
 def _points_between(codes: list[Any]) -> list[int]:

@@ -1,21 +1,28 @@
 """DDI codebooks, as IPUMS and data archives give them: public descriptions of a file's columns."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
 from hushtab.errors import DataError
 
+_MOST_MISSING_CODES = 100  # a wider range is too long to list in a draft
+
 
 @dataclass(frozen=True)
 class Variable:
-    """One column. In a fixed-width file it has a `place`, and maybe implied `decimals`."""
+    """One column. In a fixed-width file it has a `place`, and maybe implied `decimals`.
+
+    `missing` has the codes that the codebook marks as no answer, as it writes them.
+    """
 
     name: str
     place: range | None = None
     decimals: int = 0
     labels: dict[str, str] = field(default_factory=dict)
     is_amount: bool = False
+    missing: tuple[str, ...] = ()
 
 
 def variables_in(path: Path) -> list[Variable]:
@@ -47,7 +54,20 @@ def _variable(element: ElementTree.Element) -> Variable:
     decimals = int(element.get("dcml") or 0)
     if not 0 <= decimals <= 30:
         raise ValueError(f"{name} has {decimals} decimals")
-    return Variable(name, _place(element), decimals, labels, element.get("intrvl") == "contin")
+    is_amount = element.get("intrvl") == "contin"
+    return Variable(name, _place(element), decimals, labels, is_amount, _missing(element))
+
+
+def _missing(element: ElementTree.Element) -> tuple[str, ...]:
+    marked = element.iterfind("{*}catgry[@missing='Y']")
+    codes = [category.findtext("{*}catValu", "") for category in marked]
+    codes += [item.get("VALUE", "") for item in element.iterfind("{*}invalrng/{*}item")]
+    for span in element.iterfind("{*}invalrng/{*}range"):
+        low, high = span.get("min", ""), span.get("max", "")
+        if all(re.fullmatch("-?[0-9]+", end) for end in (low, high)):
+            whole = range(int(low), int(high) + 1)
+            codes += map(str, whole) if whole.stop - whole.start <= _MOST_MISSING_CODES else []
+    return tuple(dict.fromkeys(code.strip() for code in codes if code.strip()))
 
 
 def _place(element: ElementTree.Element) -> range | None:

@@ -1,19 +1,27 @@
 """Compressed files, and zip archives that hold one data file."""
 
+import bz2
+import gzip
+import io
 import lzma
 import re
 import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any, cast
 
 from hushtab import limits
 from hushtab.errors import DataError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 SUFFIXES = (".gz", ".gzip", ".bgz", ".bz2", ".xz", ".zst", ".zstd", ".zip")
 
@@ -24,8 +32,16 @@ _FIRST_BYTES = {
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "zip": rb"PK\x03\x04",
 }
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "bz2": bz2.BZ2Decompressor,
+    "xz": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ),
+    "zstd": zstd.ZstdDecompressor,
+}
+_CHUNK = 1 << 16
+_ZIP_END = b"PK\x05\x06"
+_ZIP_END_BYTES = 22
 _WORKBOOK_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml", "mimetype"}
-_NOT_DATA = re.compile(
+NOT_DATA = re.compile(
     r"(read.?me|licen[cs]e|code.?book|citation|changelog)\b.*|thumbs\.db|desktop\.ini"
     r"|.*\.(pdf|docx?|rtf|md|html?|xml|png|jpe?g|do|sps|sas|r|py|cbk|sas7bcat)",
     re.IGNORECASE,
@@ -53,11 +69,15 @@ class Container:
             if self.kind is None:
                 yield packed
                 return
-            from fsspec.compression import compr
-
-            member = {} if self.member is None else {"filename": self.member}
-            with self._sound(), compr[self.kind](packed, mode="rb", **member) as file:
+            with self._sound(), self._unpacking(packed, self.kind) as file:
                 yield file
+
+    def _unpacking(self, packed: IO[bytes], kind: str) -> IO[bytes]:
+        if self.member is not None:
+            return zipfile.ZipFile(packed).open(self.member)
+        if kind == "gzip":
+            return cast(IO[bytes], gzip.GzipFile(fileobj=packed))
+        return io.BufferedReader(_Streams(packed, _DECOMPRESSORS[kind]), _CHUNK)
 
     @contextmanager
     def unpacked(self) -> Iterator[Path]:
@@ -87,12 +107,7 @@ class Container:
 
     @contextmanager
     def _sound(self) -> Iterator[None]:
-        if sys.version_info >= (3, 14):
-            from compression.zstd import ZstdError
-        else:
-            from backports.zstd import ZstdError
-
-        damage = (EOFError, OSError, ZstdError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+        damage = (EOFError, OSError, zstd.ZstdError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
         try:
             yield
         except damage as error:
@@ -101,6 +116,37 @@ class Container:
             ) from None
         except NotImplementedError as error:
             raise DataError(f"{self.path} cannot be unpacked ({error}). Unpack it first.") from None
+
+
+class _Streams(io.RawIOBase):
+    """Compressed streams, one after another, with any zeros that pad them.
+
+    Python's own readers take bytes that start no stream for the end of the file, and say nothing.
+    """
+
+    def __init__(self, packed: IO[bytes], new_decompressor: Callable[[], Any]) -> None:
+        self._packed = packed
+        self._new_decompressor = new_decompressor
+        self._decompressor = new_decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        unpacked = b""
+        while not unpacked:
+            chunk = b""
+            if self._decompressor.eof:
+                chunk = self._decompressor.unused_data
+                while not (chunk := chunk.lstrip(b"\0")):
+                    if not (chunk := self._packed.read(_CHUNK)):
+                        return 0
+                self._decompressor = self._new_decompressor()
+            elif self._decompressor.needs_input and not (chunk := self._packed.read(_CHUNK)):
+                raise EOFError("it ends within a stream")
+            unpacked = self._decompressor.decompress(chunk, len(buffer))
+        buffer[: len(unpacked)] = unpacked
+        return len(unpacked)
 
 
 def container_of(path: Path, has_header: bool) -> Container:
@@ -118,6 +164,7 @@ def _zip(path: Path) -> Container:
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
+            comment = archive.comment
     except (zipfile.BadZipFile, NotImplementedError) as error:
         raise DataError(
             f"{path} is a damaged zip archive or workbook ({error}). Copy it again."
@@ -125,8 +172,13 @@ def _zip(path: Path) -> Container:
     if any(own.filename in _WORKBOOK_PARTS for own in members):
         Container(path).require_modest(sum(own.file_size for own in members))
         return Container(path)
+    if members and not _is_one_archive(path, members, comment):
+        raise DataError(
+            f"{path} has bytes outside its zip archive, which may be rows. If files were joined "
+            "to make it, give them separately."
+        )
     seen = [own for own in members if not own.is_dir() and not _is_hidden(own.filename)]
-    data = [own for own in seen if not _NOT_DATA.fullmatch(PurePosixPath(own.filename).name)]
+    data = [own for own in seen if not NOT_DATA.fullmatch(PurePosixPath(own.filename).name)]
     data = data or seen
     if len(data) != 1:
         listed = "".join(f", {own.filename!r}" for own in data[:5])
@@ -139,6 +191,15 @@ def _zip(path: Path) -> Container:
     container = Container(path, "zip", data[0].filename)
     container.require_modest(data[0].file_size)  # the library never gives more than is declared
     return container
+
+
+def _is_one_archive(path: Path, members: list[zipfile.ZipInfo], comment: bytes) -> bool:
+    """Say whether the archive fills its file. `zipfile` passes over bytes before and after it."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2 * _CHUNK))
+        tail = file.read()
+    after = tail[tail.rfind(_ZIP_END) + _ZIP_END_BYTES + len(comment) :]
+    return min(member.header_offset for member in members) == 0 and not after.strip(b"\0\r\n")
 
 
 def _is_hidden(member: str) -> bool:

@@ -5,19 +5,22 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 
 from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Batch, RowJudge
-from hushtab.readers.formats.columnar import parquet
+from hushtab.readers.formats.columnar import folders, parquet
 from hushtab.readers.formats.columnar.versioned import refuse_versioned_tables
 from hushtab.readers.formats.containers import Container, container_of
+from hushtab.readers.formats.grids import HEADER_SEARCH
 from hushtab.readers.formats.headings import Headings
+from hushtab.readers.formats.locations import local_path
 from hushtab.readers.formats.packages import surveys
 from hushtab.readers.formats.passwords import refuse_mistyped_url
 from hushtab.readers.formats.spreadsheets import workbooks
-from hushtab.readers.formats.text import delimited, fixed_width, json_lines
+from hushtab.readers.formats.text import delimited, fixed_width, json_lines, text_files
 from hushtab.spec.schema import InputKeys
 
 PathLike = str | os.PathLike[str]
@@ -27,6 +30,10 @@ _BY_FIRST_BYTES = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": workbooks,
     **dict.fromkeys(surveys.FIRST_BYTES.values(), surveys),
 }
+_NOT_UTF8 = (
+    "The file is not UTF-8, so it was read as Windows-1252. If its letters come out wrong, name "
+    'its encoding, such as "cp1251" or "cp949": encoding under [input], or --encoding for init.'
+)
 _STREAMED = (delimited, fixed_width, json_lines)
 _BY_SUFFIX = {
     ".parquet": parquet,
@@ -40,7 +47,8 @@ def paths_in(patterns: Sequence[PathLike]) -> list[Path]:
     """Give the files that these paths, folders and patterns name. Refuse one that comes twice."""
     if not patterns:
         raise DataError("No data was given. Pass at least one file.")
-    paths = [path for pattern in patterns for path in _matches(Path(pattern).expanduser())]
+    places = [Path(local_path(os.fspath(pattern))).expanduser() for pattern in patterns]
+    paths = [path for place in places for path in _matches(place)]
     refuse_versioned_tables(paths)
     seen: dict[object, Path] = {}
     for path in paths:
@@ -60,19 +68,7 @@ def paths_in(patterns: Sequence[PathLike]) -> list[Path]:
 def _matches(pattern: Path) -> list[Path]:
     try:
         if pattern.is_dir():
-            found = [
-                path
-                for path in sorted(pattern.rglob("*.parquet"))
-                if path.is_file()
-                and not any(part[0] in "._" for part in path.relative_to(pattern).parts)
-            ]
-            if not found:
-                refuse_versioned_tables([pattern])
-                raise DataError(
-                    f"{pattern} is a folder with no Parquet files. Name the files, or use a "
-                    f'pattern such as "{pattern / "*.csv"}".'
-                )
-            return found
+            return folders.parts_in(pattern)
         if pattern.exists():
             return [pattern]
         found = [Path(name) for name in sorted(glob.glob(str(pattern), recursive=True))]
@@ -147,6 +143,26 @@ def headings_of(path: Path, options: InputKeys) -> Headings:
         return Headings(reader.header_of(plain, own))
 
 
+def encoding_hint(path: Path, options: InputKeys, with_rows: bool = False) -> str:
+    """Advise on `encoding` if a text file's header is not UTF-8, or else give "".
+
+    `with_rows` looks at every line, and is only for a public file.
+    """
+    if options.encoding is not None or reader_for(path, options) not in _STREAMED:
+        return ""
+    has_header = not (options.names or options.dictionary)
+    with text_files.text_file(path, None, has_header).open_text() as file:
+        lines = file if with_rows else islice(file, options.skip + HEADER_SEARCH)
+        garbled = (mended for line in lines if (mended := text_files.mended(line)) != line)
+        if with_rows:
+            is_garbled = any(garbled)
+        else:
+            top = "".join(garbled)
+            names = header_of(path, options) if top and has_header else []
+            is_garbled = any(not name.isascii() and name in top for name in names)
+    return _NOT_UTF8 if is_garbled else ""
+
+
 def read(
     paths: Sequence[Path],
     fields: list[str],
@@ -158,10 +174,15 @@ def read(
     """Yield every file's rows, adding to `notes` how each file was read."""
     for path in paths:
         with opened(path, options) as (reader, plain, own):
-            if reader is delimited:  # the only format with both a quick and a careful reader
-                how, batches = delimited.read(plain, fields, own, careful, judge)
-            else:
-                how, batches = reader.read(plain, fields, own)
+            try:
+                if reader is delimited:  # the only format with both a quick and a careful reader
+                    how, batches = delimited.read(plain, fields, own, careful, judge)
+                else:
+                    how, batches = reader.read(plain, fields, own)
+            except DataError as error:
+                if hint := encoding_hint(path, options):
+                    raise DataError(f"{error} {hint}") from None
+                raise
             notes.append(f"{path}: {how}")
             yield from batches
 

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from hushtab.errors import DataError
+from hushtab.readers.formats.arrow_types import readable, unreadable
 from hushtab.readers.formats.batch import Batch, Cells, batch_rows, locate
 from hushtab.readers.formats.total_marks import holds_text
 
@@ -18,13 +19,35 @@ def read(frame: Any, fields: list[str]) -> tuple[str, Iterator[Batch]]:
     if pandas and isinstance(frame, pandas.DataFrame):
         return "pandas frame", _from_pandas(frame, fields)
     if polars and isinstance(frame, polars.LazyFrame | polars.DataFrame):
-        return "Polars frame", _from_polars(frame.lazy(), fields)
+        return "Polars frame", _explained(
+            _from_polars(frame.lazy(), fields), polars.exceptions.PolarsError
+        )
     if hasattr(frame, "__arrow_c_stream__"):
-        return "Arrow data", _from_arrow(frame, fields)
+        return "Arrow data", _explained(_from_arrow(frame, fields), OSError)
     raise DataError(
         f"Cannot read data of type {type(frame).__name__}. Pass a path, a list of paths, or a "
         "pandas, Polars, Arrow or Spark frame."
     )
+
+
+def _explained(batches: Iterator[Batch], failure: type[Exception]) -> Iterator[Batch]:
+    """A lazy frame or a stream is worked out as it is read, and may fail part way."""
+    try:
+        yield from batches
+    except (pa.ArrowException, failure) as error:
+        raise DataError(
+            f"The frame cannot be read ({error}). Nothing was spent. CONFIDENTIAL: this may "
+            "depend on the data, so do not publish it."
+        ) from None
+
+
+def _polars_cells(series: Any, field: str) -> Cells:
+    if series.dtype.is_object() or str(series.dtype) in ("Int128", "UInt128"):  # not in Arrow
+        return series.to_list()
+    try:
+        return readable(series.to_arrow(), field)
+    except pa.ArrowException:
+        raise unreadable(field, series.dtype) from None
 
 
 def _from_pandas(frame: Any, fields: list[str]) -> Iterator[Batch]:
@@ -78,10 +101,11 @@ def _pandas_cells(series: Any) -> Cells:
     if not loose or pandas.api.types.infer_dtype(series) == "string":
         try:
             cells = pa.array(series, pa.large_string() if loose else None, from_pandas=True)
-            if not isinstance(cells.type, pa.BaseExtensionType):
-                return cells
         except (pa.ArrowException, ValueError, TypeError, OverflowError):
             pass
+        else:
+            if not isinstance(cells.type, pa.BaseExtensionType):
+                return readable(cells, _title(series.name))
     return [None if cell is pandas.NA else cell for cell in series.astype(object).tolist()]
 
 
@@ -97,7 +121,7 @@ def _from_polars(frame: Any, fields: list[str]) -> Iterator[Batch]:
     collected = frame.select(polars.nth(sorted({*positions, *others}))).collect()
     for part in collected.iter_slices(batch_rows(len(fields) + len(others))):
         series = [part.get_column(header[at]) for at in positions]
-        cells = [s.to_list() if s.dtype.is_object() else s.to_arrow() for s in series]
+        cells = list(map(_polars_cells, series, fields))
         unread = [(header[at], part.get_column(header[at]).to_arrow()) for at in others]
         yield Batch(dict(zip(fields, cells, strict=True)), header=header, unread=unread)
 
@@ -115,6 +139,6 @@ def _from_arrow(frame: Any, fields: list[str]) -> Iterator[Batch]:
     step = batch_rows(len(fields) + len(others))
     for batch in stream:
         for start in range(0, batch.num_rows, step):
-            cells = [batch.column(at).slice(start, step) for at in positions]
+            cells = [readable(batch.column(at).slice(start, step), header[at]) for at in positions]
             unread = [(header[at], batch.column(at).slice(start, step)) for at in others]
             yield Batch(dict(zip(fields, cells, strict=True)), header=header, unread=unread)

@@ -2,10 +2,9 @@
 
 import csv
 import re
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +13,9 @@ import pyarrow.compute as pc
 from hushtab import limits
 from hushtab.errors import HushtabError
 from hushtab.releases import tidy
-from hushtab.releases.synthesis.fields import Field, fields_of, id_fields
+from hushtab.releases.synthesis import labelled
+from hushtab.releases.synthesis.fields import fields_of, id_fields
 from hushtab.releases.synthesis.sheets import Sheet
-from hushtab.spec.text import Level, as_text
 from hushtab.support import progress
 
 if TYPE_CHECKING:
@@ -25,14 +24,6 @@ if TYPE_CHECKING:
 SUFFIXES = (".csv", ".parquet", ".dta", ".sav")
 LABELLED = SUFFIXES[2:]  # always typed
 MOST_LABELLED_CELLS = limits.SYNTHETIC_FRAME_CELLS // 10  # these are written from memory
-
-_PLAIN_CODE = re.compile(r"0|-?[1-9][0-9]{0,8}")
-_NAME_LENGTH = 32
-# The words that Stata or SPSS does not take as a variable's name.
-_RESERVED = re.compile(
-    "all|and|by|byte|double|eq|float|ge|gt|if|in|int|le|long|lt|ne|not|or|str[0-9l]+|to|using|with",
-    re.IGNORECASE,
-)
 
 
 def tables(sheet: Sheet) -> Iterator[pa.Table]:
@@ -96,60 +87,10 @@ def _quoted(text: str) -> str:
 
 
 def _write_labelled(sheet: Sheet, path: Path, is_stata: bool) -> None:
-    import pyreadstat
-
     fields = fields_of(sheet)
     if sheet.size * len(fields) > MOST_LABELLED_CELLS:
         raise HushtabError(
             f"A Stata or SPSS file may have {MOST_LABELLED_CELLS:,} cells. Ask for fewer --rows, "
             "or write Parquet."
         )
-    table = pa.concat_tables(tables(sheet))
-    names = _variable_names([own.name for own in fields])
-    columns: dict[str, Any] = {}
-    value_labels: dict[str, Any] = {}
-    for name, own in zip(names, fields, strict=True):
-        columns[name], labels = _coded(table[own.name], own)
-        value_labels |= {name: labels} if labels else {}
-    writer = pyreadstat.write_dta if is_stata else pyreadstat.write_sav
-    rows = pa.table(columns).to_pandas()
-    titles = [own.name[:80] for own in fields]
-    try:
-        writer(rows, str(path), column_labels=titles, variable_value_labels=value_labels)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        if "Unable to write" in str(error):  # all that ReadStat says of a failed write
-            raise OSError("the disk may be full") from None
-        raise HushtabError(f"The rows cannot be written in that format: {error}") from None
-
-
-def _coded(values: pa.ChunkedArray, own: Field) -> tuple[pa.ChunkedArray, dict[int, str]]:
-    """Give listed values as whole numbers with labels. Words are numbered from 1, in order."""
-    listed: list[Level] = list(own.labels)
-    texts = [as_text(int(value) if isinstance(value, bool) else value) for value in listed]
-    if all(map(_PLAIN_CODE.fullmatch, texts)):
-        codes = [*map(int, texts)]
-    elif not any(re.fullmatch(r"[-+.0-9e]+", text) for text in texts):
-        codes = list(range(1, len(listed) + 1))
-    else:  # numbering these could be mistaken for their own numbers
-        codes = []
-    if not codes:
-        return values.fill_null("") if pa.types.is_string(values.type) else values, {}
-    places = pc.index_in(values, pa.array(listed, values.type))
-    labels = dict(zip(codes, own.labels.values(), strict=True))
-    is_telling = any(str(code) != label for code, label in labels.items())
-    return pc.take(pa.array(codes, pa.int32()), places), labels if is_telling else {}
-
-
-def _variable_names(names: Sequence[str]) -> list[str]:
-    """Give names that both programs take, and warn of those that had to change."""
-    found: list[str] = []
-    for name in names:
-        stem = re.sub("[^A-Za-z0-9_]", "_", name)
-        stem = stem if stem[:1].isalpha() and not _RESERVED.fullmatch(stem) else f"v_{stem}"
-        choices = (f"{stem[: _NAME_LENGTH - 7]}_{number}" for number in range(2, len(names) + 2))
-        taken = {own.lower() for own in found}
-        found.append(next(x for x in (stem[:_NAME_LENGTH], *choices) if x.lower() not in taken))
-    if changed := [f'"{a}" is {b}' for a, b in zip(names, found, strict=True) if a != b]:
-        text = f"Stata and SPSS do not take some names, so {', '.join(changed[:10])}."
-        warnings.warn(text, RuntimeWarning, stacklevel=1)
-    return found
+    labelled.write(pa.concat_tables(tables(sheet)), fields, path, is_stata)

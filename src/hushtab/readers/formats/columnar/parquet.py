@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from hushtab.errors import DataError
+from hushtab.readers.formats.arrow_types import readable
 from hushtab.readers.formats.batch import Batch, batch_rows, locate
 from hushtab.readers.formats.columnar.parquet_text import columns_to_search
 from hushtab.spec.schema import InputKeys
@@ -87,6 +88,7 @@ def _batches(
                 for name in stored:
                     column = _plain(rows.column(name), name in uuids, zones.get(name))
                     columns[name] = _without_odd_bytes(column)
+                    readable(column.slice(0, 0), name)
                     undecodable += columns[name].null_count - column.null_count
                 cells = {field: columns[name] for field, name in names.items()}
                 unread = [(name, rows.column(name)) for name in others]

@@ -16,6 +16,7 @@ from hushtab.readers.formats.databases.alchemy import Alchemy, MySql
 from hushtab.readers.formats.databases.base import Database
 from hushtab.readers.formats.databases.embedded import DuckDb, Sqlite
 from hushtab.readers.formats.databases.postgres import AdbcPostgres, AlchemyPostgres
+from hushtab.readers.formats.locations import local_path
 from hushtab.readers.formats.passwords import refuse_mistyped_url, without_passwords
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9_]+)(\+[A-Za-z0-9_]+)?://(.*)", re.DOTALL)
@@ -35,7 +36,7 @@ _BY_SCHEME: dict[str, type[Database]] = {
 def target_of(data: Any) -> str | None:
     """Give the URL or path of a database, if that is what the data is."""
     items = data if isinstance(data, list | tuple) else [data]
-    texts = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    texts = [local_path(os.fspath(item)) for item in items if isinstance(item, str | os.PathLike)]
     found = [t for t in texts if _URL.fullmatch(t) or t.lower().endswith(_FILE_SUFFIXES)]
     if found and len(items) > 1:
         raise DataError("A database must be given by itself. Join its tables with `sql`.")

@@ -12,14 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from hushtab.readers.formats.containers import Container, container_of
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+from hushtab.support.public_text import marked_encoding
 
 
 @dataclass(frozen=True)
@@ -51,7 +44,7 @@ def text_file(path: Path, declared: str | None, has_header: bool) -> TextFile:
 
 
 def _encoding_of(start: bytes, declared: str | None, has_header: bool) -> str:
-    marked = next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None)
+    marked = marked_encoding(start)
     if declared is not None:
         declared = codecs.lookup(declared).name
         if marked and (has_header or declared.startswith(marked.removesuffix("-sig"))):
