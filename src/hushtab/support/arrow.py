@@ -1,6 +1,5 @@
 """Arrow arrays in a few plain types, and as Python values."""
 
-import numpy as np
 import pyarrow as pa
 
 
@@ -16,8 +15,6 @@ def simplified(cells: pa.Array) -> pa.Array:
     if isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
     kind = cells.type
-    if pa.types.is_run_end_encoded(kind):
-        return simplified(cells.values).take(_runs(cells))
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return cells.cast(pa.decimal128(kind.precision, kind.scale))
     if pa.types.is_string_view(kind):
@@ -29,12 +26,6 @@ def simplified(cells: pa.Array) -> pa.Array:
     if pa.types.is_null(kind):
         return cells.cast(pa.string())
     return cells
-
-
-def _runs(cells: pa.RunEndEncodedArray) -> np.ndarray:
-    """Give the run that each cell lies in. Arrow's own decoder lacks some types of value."""
-    rows = np.arange(cells.offset, cells.offset + len(cells))
-    return np.searchsorted(cells.run_ends.to_numpy(), rows, side="right")
 
 
 def python_values(cells: pa.Array) -> list:

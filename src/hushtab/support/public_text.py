@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import webencodings
+import webencodings  # type: ignore[import-untyped]
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
