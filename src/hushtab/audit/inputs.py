@@ -29,7 +29,7 @@ def imported(module: str, extra: str) -> Any:
 
 
 def numbers(values: Any, name: str, dimensions: Collection[int], gaps: bool = False) -> np.ndarray:
-    """Check the values, and give them as floats. With `gaps`, NaN is allowed and means unknown."""
+    """Convert to a float array with an allowed number of dimensions. `gaps` permits NaN."""
     try:
         array = np.asarray(values, float)
     except (ValueError, TypeError):
@@ -66,13 +66,14 @@ def require_count(name: str, value: Any, least: int, most: int) -> None:
 def require_apart(
     first: Sequence, second: Sequence, names: tuple[str, str], is_unique: bool = False
 ) -> int:
-    """Refuse groups, of hashable rows, that share more than the repeats within them explain.
+    """Refuse two groups of people that overlap, and otherwise count the rows that they share.
 
-    Rows that `is_unique` do not repeat by chance. Returns the number that are shared.
+    Different people can have equal rows, so some overlap is allowed: more if rows often repeat
+    within a group, and none if they never do and `is_unique` says that they cannot by chance.
     """
     counts = Counter(first), Counter(second)
     shared = sum(min(n, counts[1][key]) for key, n in counts[0].items())
-    repeats = [sum(n for n in own.values() if n > 1) / max(own.total(), 1) for own in counts]
+    repeats = [sum(n for n in tally.values() if n > 1) / max(tally.total(), 1) for tally in counts]
     fewer, more = sorted([len(first), len(second)])
     by_chance = max(repeats) * more * 3
     allowed = by_chance + (0 if is_unique and not by_chance else max(3, fewer // 100))

@@ -8,7 +8,7 @@ from hushtab.errors import HushtabError
 
 
 def generator(purpose: str, seed: int | None = 0) -> np.random.Generator:
-    """Give a stream that is fixed by `purpose` and `seed`, or a fresh one if `seed` is None.
+    """Make a random generator that `purpose` and `seed` fix, or a fresh one if `seed` is None.
 
     An audit is valid only if its coins are independent of the audited code's. That code is often
     given the same small seed, so the seed is hashed with the purpose, and never used as it is.

@@ -1,1 +1,1 @@
-"""The confidential pack that a review board reads beside a release."""
+"""The confidential report that a review board reads before it approves a release."""

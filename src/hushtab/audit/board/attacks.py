@@ -1,4 +1,4 @@
-"""A review's audits: each runs on the exact data, and then on the release."""
+"""The attacks that a review runs: each on the exact figures, and then on the released ones."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ _NOT_FOR_COUNTS = ("measures", "survey", "queries", "input", "models")
 
 @dataclass(frozen=True)
 class Wanted:
-    """The column of small areas and the secret one, if they were named, and the time for areas."""
+    """The user's choices: the area column, the secret column, and the time limit for rebuilding."""
 
     area: str | None
     secret: str | None
@@ -46,7 +46,11 @@ class Wanted:
 def audits_of(
     contents: ReleaseData, people: People, others: People | None, wanted: Wanted
 ) -> tuple[list[Pair], list[str]]:
-    """Run each audit that applies, and give notes on how."""
+    """Run every attack that applies to the release. Return the results, and notes for the reader.
+
+    `others` are people who were not in the data. Without them, the attacks run on a trial release
+    of a random half of `people`, and the other half is the control group.
+    """
     notes = []
     if others is None:
         members, rest = people.halves("trial half", _MOST_PEOPLE)
@@ -88,7 +92,7 @@ def audits_of(
 
 
 def has_quick_rows(contents: ReleaseData) -> bool:
-    """Say whether a release can make synthetic rows in good time."""
+    """Say whether a release can make synthetic rows, and is small enough to do so quickly."""
     is_small = contents.workload.layout.cells <= _MOST_SYNTHETIC_CELLS
     is_quick = is_small or kind_named(contents.mechanism).is_model
     return is_quick and obstacle_to_rows(contents.problem) is None
@@ -133,7 +137,7 @@ def _last_yes_no_column(contents: ReleaseData) -> str | None:
 
 
 def _trial(spec: Spec, contents: ReleaseData, people: People) -> ReleaseData:
-    """Release from these people, by the mechanism that made `contents`."""
+    """Make a throwaway release from these people, with the mechanism that made `contents`."""
     spec = for_trial(spec)
     checked = checked_spec_of(spec)
     amounts = people.amounts if checked.amounts else np.empty((0, people.rows))
@@ -143,17 +147,20 @@ def _trial(spec: Spec, contents: ReleaseData, people: People) -> ReleaseData:
 
 
 def _counts_alone(contents: ReleaseData) -> Spec:
-    """Give a spec of plain counts, by the columns of every table and statistic."""
+    """Reduce the release's spec to plain counts, grouped as its tables and statistics are."""
     spec = contents.spec
     if not spec.amounts and not spec.tabulations and not spec.entity:
         return contents.stated
     keys = {k: v for k, v in contents.stated.to_dict().items() if k not in _NOT_FOR_COUNTS}
-    keys["columns"] = {name: _by_level(own) for name, own in keys.get("columns", {}).items()}
+    keys["columns"] = {name: _by_level(column) for name, column in keys.get("columns", {}).items()}
     keys["impossible"] = [
-        own for own in keys.get("impossible", []) if not _uses_measures(own, spec)
+        rule for rule in keys.get("impossible", []) if not _uses_measures(rule, spec)
     ]
     layout = scored_tables(spec)
-    tables = [*map(layout.axes_of, range(len(layout))), *(own.by for own in spec.tabulations)]
+    tables = [
+        *map(layout.axes_of, range(len(layout))),
+        *(tabulation.by for tabulation in spec.tabulations),
+    ]
     keys["tables"] = [{"by": spec.names(by)} for by in dict.fromkeys(tables)]
     if not keys.get("columns") and not spec.hierarchy:
         keys["columns"] = {spec.columns[0].name: {"values": ["all"]}}
@@ -164,7 +171,7 @@ def _counts_alone(contents: ReleaseData) -> Spec:
 
 
 def _by_level(column: dict[str, Any]) -> dict[str, Any]:
-    """Give a column's keys, so that its own values are not asked for."""
+    """Change a column's spec so that only its counts are released, not its values' distribution."""
     return column | {"shape": False} if "shape" in column or "bands" in column else column
 
 

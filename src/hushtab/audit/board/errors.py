@@ -1,4 +1,4 @@
-"""A release's true errors: of each table, statistic and query."""
+"""The actual errors of a release's tables, statistics and queries, measured against the data."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from hushtab.spec.workload import scored_tables
 
 @dataclass(frozen=True, eq=False)
 class TrueErrors:
-    """One row for each table, and an entry for each statistic and each query."""
+    """The errors of a release: a row for each table, and a dict for each statistic and query."""
 
     tables: pd.DataFrame
     statistics: list[dict[str, Any]]
@@ -27,14 +27,16 @@ class TrueErrors:
 
     @classmethod
     def of(cls, part: ReleaseData, view: CheckedSpec, rows: Rows) -> "TrueErrors":
-        """Score one entity's part of a release."""
+        """Compare what was released about one entity (one linked table) with that entity's rows."""
         layout = scored_tables(part.spec)
         exact = ExactStatistics(view, rows.batches(with_beyond=True) if view.tabulations else ())
         true = rows.totals(layout) if view.weight is None else exact.counts(layout)
         tables = _of_tables(part, layout, true)
         scored = {("count", title) for title in tables.table}
         statistics = exact.errors_of(part) if view.tabulations else []
-        others = [own for own in statistics if (own["statistic"], own["table"]) not in scored]
+        others = [
+            entry for entry in statistics if (entry["statistic"], entry["table"]) not in scored
+        ]
         return cls(tables, others, _of_queries(part, rows))
 
     def __add__(self, other: "TrueErrors") -> "TrueErrors":
@@ -52,17 +54,19 @@ def _of_queries(part: ReleaseData, rows: Rows) -> list[dict[str, Any]]:
         .dropna(subset=["count", "true"])
     )
     found = []
-    for name, own in answers.groupby("query", sort=False):
-        errors, slack = (own["count"] - own["true"]).abs(), 1e-3 + 1e-6 * own["true"].abs()
-        covered = (own["low"] - slack <= own["true"]) & (own["true"] <= own["high"] + slack)
+    for name, groups in answers.groupby("query", sort=False):
+        errors, slack = (groups["count"] - groups["true"]).abs(), 1e-3 + 1e-6 * groups["true"].abs()
+        covered = (groups["low"] - slack <= groups["true"]) & (
+            groups["true"] <= groups["high"] + slack
+        )
         found.append(
             {
                 "query": name,
-                "groups": len(own),
+                "groups": len(groups),
                 "rmse": float(np.sqrt((errors**2).mean())),
                 "worst": float(errors.max()),
-                "size": float(own["true"].abs().mean()),
-                "coverage": None if own["low"].isna().any() else float(covered.mean()),
+                "size": float(groups["true"].abs().mean()),
+                "coverage": None if groups["low"].isna().any() else float(covered.mean()),
             }
         )
     return found

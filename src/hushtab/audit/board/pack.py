@@ -1,4 +1,4 @@
-"""The review pack: one verdict, the true errors, and audits beside those of the exact data."""
+"""`review`: a report with one verdict, the release's actual errors, and the results of attacks."""
 
 import json
 import os
@@ -47,10 +47,29 @@ def review(
     secret: str | None = None,
     seconds: float = 300.0,
 ) -> dict[str, Any]:
-    """Write a confidential folder for the review board, and return what its review.json holds.
+    """Write a confidential folder for a review board, and return what its review.json holds.
 
-    `spec` is needed only for its [input], which a release does not store. Without `control`, the
-    membership tests run on a trial release of a random half of the data.
+    Args:
+        release: A `Release`, or its folder.
+        data: The private data that the release was made from.
+        folder: The new folder to write.
+        spec: Needed only for its [input] section, which a release does not store.
+        control: Similar people who were not in the data. Without them, the membership tests run on
+            a trial release of a random half of the data.
+        area: A column of small areas. If it is named, whole records are reconstructed too.
+        secret: The yes/no column to reconstruct. By default it is the last one in any table.
+        seconds: The time limit for reconstructing records.
+
+    Example:
+        >>> people = pd.DataFrame({"smokes": ["yes", "no", "no", "no"] * 100})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 0.1},
+        ...     "columns": {"smokes": {"values": ["yes", "no"]}},
+        ...     "tables": [{"by": ["smokes"]}],
+        ... })
+        >>> report = hushtab.audit.review(hushtab.release(spec, people), people, "review")
+        >>> report["rows"]["kept"]
+        400
     """
     publication = (release if isinstance(release, Release) else load(release))._publication
     checked = checked_spec_of(for_reading(publication, spec))
@@ -117,7 +136,7 @@ def _document(
     if not tables.coverage.isna().any():
         coverage = float(np.average(tables.coverage, weights=tables.cells))
     checks = _checks(publication)
-    said, reasons = verdict.judged([own for _, own in audits], checks, reading, errors)
+    said, reasons = verdict.judged([released for _, released in audits], checks, reading, errors)
     return {
         "confidential": True,
         "verdict": said,
@@ -135,7 +154,9 @@ def _document(
         "coverage": coverage,
         "statistics": errors.statistics,
         "queries": errors.queries,
-        "audits": [{"exact": exact.to_dict(), "release": own.to_dict()} for exact, own in audits],
+        "audits": [
+            {"exact": exact.to_dict(), "release": released.to_dict()} for exact, released in audits
+        ],
     }
 
 
@@ -149,11 +170,14 @@ def _page(
     def percent(share: float | None) -> str:
         return "" if share is None or np.isnan(share) else f"{share:.0%}"
 
-    def figures(own: dict[str, Any]) -> list[str]:
-        return [*(rounded(own[key]) for key in ("size", "rmse", "worst")), percent(own["coverage"])]
+    def figures(entry: dict[str, Any]) -> list[str]:
+        return [
+            *(rounded(entry[key]) for key in ("size", "rmse", "worst")),
+            percent(entry["coverage"]),
+        ]
 
     worst = errors.tables.sort_values("rmse", ascending=False)[:_MOST_LISTED]
-    tables = [
+    table_rows = [
         [
             x.table,
             f"{x.cells:,}",
@@ -171,8 +195,8 @@ def _page(
     return pages.rendered(
         "review.html",
         **report.overview(publication) | {"review": document, "warnings": reading.warnings()},
-        errors=tables,
+        errors=table_rows,
         others=others,
-        own_sections=[page.section(own, "The release") for _, own in audits],
+        own_sections=[page.section(released, "The release") for _, released in audits],
         exact_sections=[page.section(exact, "Exact data, not published") for exact, _ in audits],
     )

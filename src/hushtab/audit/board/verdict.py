@@ -16,18 +16,22 @@ VERDICTS = NO_FAULT, ATTENTION, FAULT = "no fault found", "needs attention", "do
 Finding = tuple[str, str]  # a verdict, and a reason
 
 _MUCH_LOST = 0.05
-_LOW_COVERAGE = 0.85  # well below 95%, since the errors of cells are not independent
+# Coverage under this is suspect. It is well below 95%, since the errors of cells are not
+# independent.
+_LOW_COVERAGE = 0.85
+# the false-alarm rate of the test for low coverage
 _BY_CHANCE = 0.001
-_DROWNED = 0.5  # a table's total error, over its rows
-_WEAK = 0.5  # the share of members that the budget lets a test find, at 1% false positives
+_DROWNED = 0.5  # a table is mostly noise if its absolute errors sum to this share of its rows
+# A budget is weak if it lets a test find this share of the members, at 1% false positives.
+_WEAK = 0.5
 
 
 def judged(
     risks: Sequence[Risk], checks: Sequence[Check], reading: ReadReport, errors: TrueErrors
 ) -> tuple[str, list[str]]:
-    """Give the gravest finding's verdict, and every reason, the gravest first."""
+    """Return the verdict of the most serious finding, and all the reasons, most serious first."""
     findings = [*_on_audits(risks), *_on_policy(checks), _on_rows(reading), *_on_errors(errors)]
-    findings.sort(key=lambda own: -VERDICTS.index(own[0]))
+    findings.sort(key=lambda finding: -VERDICTS.index(finding[0]))
     return findings[0][0], [reason for _, reason in findings]
 
 
@@ -71,12 +75,12 @@ def _on_errors(errors: TrueErrors) -> Iterator[Finding]:
     if len(tables) > 1:
         said += f" That is the most of any table; the least is {rounded(best.rmse)}."
     yield NO_FAULT, said
-    if drowned := list(tables.table[tables.l1 > _DROWNED]):
-        said = f"In {counted(len(drowned), 'table')}, such as “{drowned[0]}”, the errors add up to"
+    if noisy := list(tables.table[tables.l1 > _DROWNED]):
+        said = f"In {counted(len(noisy), 'table')}, such as “{noisy[0]}”, the errors add up to"
         yield ATTENTION, f"{said} over half of the true counts."
-    others = {f"{own['statistic']} by {own['table']}": own for own in errors.statistics}
-    others |= {own["query"]: own for own in errors.queries}
-    if sized := {name: own for name, own in others.items() if own["size"]}:
+    others = {f"{entry['statistic']} by {entry['table']}": entry for entry in errors.statistics}
+    others |= {entry["query"]: entry for entry in errors.queries}
+    if sized := {name: entry for name, entry in others.items() if entry["size"]}:
         name = max(sized, key=lambda name: sized[name]["rmse"] / sized[name]["size"])
         error, size = (rounded(sized[name][key]) for key in ("rmse", "size"))
         said = f"Of the other figures, “{name}” is the least accurate for its size:"
@@ -84,8 +88,8 @@ def _on_errors(errors: TrueErrors) -> Iterator[Finding]:
     covered: list[tuple[str, Any, Any]] = list(
         zip(tables.table, tables.cells, tables.coverage, strict=True)
     )
-    covered += [(name, own["groups"], own["coverage"]) for name, own in others.items()]
-    known = [own for own in covered if own[2] is not None and not np.isnan(own[2])]
+    covered += [(name, entry["groups"], entry["coverage"]) for name, entry in others.items()]
+    known = [entry for entry in covered if entry[2] is not None and not np.isnan(entry[2])]
     missed = [
         f"“{name}” ({share:.0%})"
         for name, count, share in known
@@ -94,5 +98,5 @@ def _on_errors(errors: TrueErrors) -> Iterator[Finding]:
     if missed:
         yield ATTENTION, f"Too few true values lie in their intervals, in {', '.join(missed[:3])}."
     elif known:
-        share = np.mean([own[2] for own in known])
+        share = np.mean([entry[2] for entry in known])
         yield NO_FAULT, f"On average, {share:.0%} of a table's true values lie in their intervals."

@@ -1,4 +1,4 @@
-"""Membership scores from a model's fit to each record, beside the fits of its shadows."""
+"""Membership attacks on a model. Most compare it with shadows: models trained on known records."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,10 +23,11 @@ _MOST_LEARNED = 100_000
 
 @dataclass(frozen=True, eq=False)
 class ModelScores:
-    """These are the outputs of the audited model and its shadows, for every record.
+    """The outputs of the audited model and of its shadow models, for every record.
 
-    `target` is [record, figure] and `shadows` [shadow, record, figure]. Figure 0 is the fit.
-    `included` is [shadow, record], and says which records each shadow was trained on.
+    `target` is [record, output] and `shadows` is [shadow, record, output]. Output 0 is the "fit" to
+    the record's label: a logit, a residual or a loss, as `kind` says. `included[shadow, record]`
+    says whether the shadow was trained on the record.
     """
 
     kind: Kind
@@ -42,7 +43,10 @@ class ModelScores:
         return fits**2 if self.kind == "residual" else fits
 
     def smoothed(self, fits: np.ndarray, by: float, signed: bool) -> np.ndarray:
-        """Make fits roughly normal, and higher where the fit is better, unless `signed`."""
+        """Transform fits to be roughly normal. A larger `by` compresses the extremes more.
+
+        Higher means a better fit, except that residuals keep their sign if `signed`.
+        """
         if self.kind in ("logit", "decision"):
             return np.log(special.expit(fits) + by) - np.log(special.expit(-fits) + by)
         every = self.shadows[..., 0]
@@ -80,19 +84,21 @@ def attack_model(evidence: ModelScores) -> np.ndarray:
 
 
 def rmia(evidence: ModelScores) -> np.ndarray:
-    """Score each record by the share of records whose chance rises less than its own (RMIA)."""
-    own, others = (evidence.loss(x[..., 0]) for x in (evidence.target, evidence.shadows))
+    """Rank records by their likelihood under the model, over that under the shadows (RMIA)."""
+    target, shadows = (evidence.loss(x[..., 0]) for x in (evidence.target, evidence.shadows))
     if evidence.kind in ("residual", "loss"):
-        least = min(own.min(), others.min())
-        own, others = ((x - least) / (np.median(others - least) + 1e-300) for x in (own, others))
+        least = min(target.min(), shadows.min())
+        target, shadows = (
+            (x - least) / (np.median(shadows - least) + 1e-300) for x in (target, shadows)
+        )
     usual = (
         sum(
-            _moments(np.exp(-others), side, 0)[0]
+            _moments(np.exp(-shadows), side, 0)[0]
             for side in (evidence.included, ~evidence.included)
         )
         / 2
     )
-    ratios = (np.exp(-own) + 1e-3) / (usual + 1e-3)
+    ratios = (np.exp(-target) + 1e-3) / (usual + 1e-3)
     return np.searchsorted(np.sort(ratios), ratios) / len(ratios)
 
 
@@ -106,12 +112,12 @@ def lira(evidence: ModelScores, online: bool = True) -> np.ndarray:
     tried = min(_REHEARSALS, len(fits) // 4)
 
     def scores(target: np.ndarray, first: int, smoothing: float, pooling: int) -> np.ndarray:
-        own, others = (evidence.smoothed(x, smoothing, online) for x in (target, fits[first:]))
-        outside = _moments(others, ~included[first:], pooling)
+        audited, shadows = (evidence.smoothed(x, smoothing, online) for x in (target, fits[first:]))
+        outside = _moments(shadows, ~included[first:], pooling)
         if not online:
-            return (own - outside[0]) / outside[1]
-        inside = _moments(others, included[first:], pooling)
-        return _log_ratios(own, others, included[first:], inside, outside)
+            return (audited - outside[0]) / outside[1]
+        inside = _moments(shadows, included[first:], pooling)
+        return _log_ratios(audited, shadows, included[first:], inside, outside)
 
     def merit(setting: tuple[float, int]) -> float:
         found = scores(fits[:tried], tried, *setting)
@@ -123,36 +129,44 @@ def lira(evidence: ModelScores, online: bool = True) -> np.ndarray:
 
 
 def _log_ratios(
-    own: np.ndarray, others: np.ndarray, included: np.ndarray, inside: _Moments, outside: _Moments
+    target: np.ndarray,
+    shadows: np.ndarray,
+    included: np.ndarray,
+    inside: _Moments,
+    outside: _Moments,
 ) -> np.ndarray:
-    """Give each record's log-likelihood ratio, of being a member to not being one.
+    """Compute each record's log-likelihood ratio of being a member to not being one.
 
-    Similar records stray from their means together. So each record's fit is first rid of the
-    part that a ridge regression on all other records predicts.
+    Similar records have correlated fits. So the part of each record's deviation that a ridge
+    regression on all the other records predicts is removed first.
     """
 
-    def strays(fits: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    def deviations(fits: np.ndarray, chance: np.ndarray) -> np.ndarray:
         return (
             chance * (fits - inside[0]) / inside[1]
             + (1 - chance) * (fits - outside[0]) / outside[1]
         )
 
     def ratios(shared: np.ndarray | float) -> np.ndarray:
-        return _log_density(own, *inside, shared) - _log_density(own, *outside, shared)
+        return _log_density(target, *inside, shared) - _log_density(target, *outside, shared)
 
-    known = strays(others, included)
+    known = deviations(shadows, included)
     gram = known @ known.T
     inverse = np.linalg.solve(gram + (np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram)), known)
     leverage = (inverse * known).sum(axis=0)
     found = ratios(0)
     for _ in range(2):
-        seen = strays(own, special.expit(found)).clip(-_WILD, _WILD)
+        seen = deviations(target, special.expit(found)).clip(-_WILD, _WILD)
         found = ratios((seen @ inverse.T @ known - leverage * seen) / (1 - leverage))
     return found
 
 
 def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> _Moments:
-    """Give each record's mean and spread over the shadows used. With none, it borrows from all."""
+    """Estimate each record's mean and standard deviation over the shadows that `used` marks.
+
+    Variances are shrunk towards the median record's, which counts as `pooling` shadows. A record
+    with no marked shadow takes its mean from all of them.
+    """
     counts = used.sum(axis=0)
     mean = np.where(
         counts > 0, (values * used).sum(axis=0) / np.maximum(counts, 1), values.mean(axis=0)

@@ -19,14 +19,25 @@ from hushtab.support import progress
 Scorer = Callable[[list[str]], Any]
 _CONTROLS = 200
 _AT_ONCE = 500
-_SUSPICIOUS = 0.001  # a chance, for the highest exposure among the inserted canaries
+_SUSPICIOUS = 0.001  # the false-alarm rate for the highest exposure among the inserted canaries
 
 
 class Canaries:
-    """Canaries are invented secrets. Each # of the template becomes a random alphabet character.
+    """Invented secrets to plant in a language model's training texts, to see if it memorises them.
 
-    There are `each` canaries for each number of `repeats`, and 200 more that are never inserted.
-    The same arguments with this object's `seed` give the same canaries again.
+    Another 200 are made and never inserted, as a control.
+
+    Args:
+        template: The text of a secret. Each # becomes a random character.
+        repeats: How many times a canary is inserted, for each group of canaries.
+        each: The number of canaries in each group.
+        alphabet: The characters that may replace a #.
+        seed: The same arguments with this object's `seed` give the same canaries again.
+
+    Example:
+        >>> canaries = hushtab.audit.Canaries("PIN ####", repeats=[1, 4], each=2)
+        >>> len(canaries.insert(["a real text"]))
+        11
     """
 
     def __init__(
@@ -55,13 +66,13 @@ class Canaries:
         )
 
     def insert(self, texts: Iterable[str]) -> list[str]:
-        """Give the texts with the canaries among them, shuffled."""
+        """Return the texts with the canaries among them, shuffled."""
         mixed = [*texts, *(text for text, count in self.repeats.items() for _ in range(count))]
         random.Random(self.seed).shuffle(mixed)
         return mixed
 
     def _spelt(self, secret: Sequence[str]) -> str:
-        """Put a secret into the template. A part of a secret gives the text as far as that."""
+        """Fill the template with a secret. Given only its first characters, stop after those."""
         start = "".join(
             part + character for part, character in zip(self._parts, secret, strict=False)
         )
@@ -78,10 +89,23 @@ class Canaries:
 def memorisation(
     score: Scorer, canaries: Canaries, *, samples: int = 10_000, beam: int = 100
 ) -> Risk:
-    """Measure each canary's exposure, in bits, and search for them.
+    """Measure how far a language model has memorised each canary, and try to extract them.
 
-    `score` takes a list of texts, and gives each one's log-likelihood. Ranks are exact if there are
-    no more possible secrets than `samples`, and otherwise estimated from that many.
+    A canary's exposure is minus log2 of the share of possible secrets that are at least as likely.
+
+    Args:
+        score: A function from a list of texts to each one's log-likelihood under the model.
+        canaries: The `Canaries` that were inserted into the training texts.
+        samples: Ranks are exact if there are no more possible secrets than this, and are otherwise
+            estimated from this many.
+        beam: The width of the beam search that tries to extract the secrets.
+
+    Example:
+        >>> canaries = hushtab.audit.Canaries("PIN ####", seed=0)
+        >>> learned = canaries.insert([])  # a "model" that only counts the texts that it saw
+        >>> risk = hushtab.audit.memorisation(lambda texts: [*map(learned.count, texts)], canaries)
+        >>> risk.facts["canaries_recovered"]
+        12
     """
     require_count("samples", samples, 100, 10**8)
     require_count("beam", beam, 1, 10**5)
@@ -89,23 +113,25 @@ def memorisation(
     is_exact = canaries._space <= samples
     with progress.shown():
         rivals = _rivals(canaries, samples, is_exact)
-        own, others = np.split(_scored(score, texts + rivals, "Scoring secrets"), [len(texts)])
+        canary_scores, rival_scores = np.split(
+            _scored(score, texts + rivals, "Scoring secrets"), [len(texts)]
+        )
         if is_exact:  # so that rounding cannot rank a canary against itself
-            own = others[pd.Index(rivals).get_indexer(texts)]
-            ranked = [rivals[at] for at in np.argsort(-others)]
+            canary_scores = rival_scores[pd.Index(rivals).get_indexer(texts)]
+            ranked = [rivals[at] for at in np.argsort(-rival_scores)]
         else:
             ranked = _searched(score, canaries, beam)
-    exposure = _exposures(own, others, math.log2(canaries._space), is_exact)
+    exposure = _exposures(canary_scores, rival_scores, math.log2(canaries._space), is_exact)
     repeats = np.array(list(canaries.repeats.values()))
     guesses = set(ranked[: np.count_nonzero(repeats)])
     table = pd.DataFrame({"canary": texts, "repeats": repeats, "exposure": exposure})
     table["recovered"] = [text in guesses for text in texts]
     inserted = table[repeats > 0]
     recovered = int(inserted.recovered.sum())
-    unseen = others[~pd.Index(rivals).isin(inserted.canary)]
+    unseen = rival_scores[~pd.Index(rivals).isin(inserted.canary)]
     chances = [
         _chance_of_guessing(recovered, len(inserted), len(guesses), canaries._space),
-        _chance_of_ranks(own[repeats > 0], unseen),
+        _chance_of_ranks(canary_scores[repeats > 0], unseen),
     ]
     return Risk(
         exposure[repeats > 0],
@@ -132,13 +158,14 @@ def _rivals(canaries: Canaries, samples: int, is_exact: bool) -> list[str]:
     if is_exact:
         every = product(canaries._alphabet, repeat=len(canaries._parts) - 1)
         return list(map(canaries._spelt, every))
-    # Any number as a seed could be that of other canaries, which the model has seen.
+    # The seed is text, since any number could be the seed of other canaries that the model has
+    # seen.
     seed = f"hushtab.audit: rivals of {canaries.seed}"
     return canaries._drawn(min(samples, canaries._space // 2), seed)
 
 
 def _doubt(inserted: pd.DataFrame, is_exact: bool) -> str:
-    """Give the reason, if there is one, why the verdict must not be "nothing found"."""
+    """Explain why finding no leak would be inconclusive, or return "" if it would not."""
     if inserted.recovered.any():
         return (
             "A canary was recovered, but with so few possible secrets that could be luck. Add more "
@@ -187,16 +214,16 @@ def _scored(score: Scorer, texts: list[str], what: str) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _exposures(own: np.ndarray, others: np.ndarray, most: float, is_exact: bool) -> np.ndarray:
-    """Give each canary's exposure in bits, from its rank among the `others`.
+def _exposures(scores: np.ndarray, rivals: np.ndarray, most: float, is_exact: bool) -> np.ndarray:
+    """Compute each canary's exposure in bits, from the rank of its score among the `rivals`.
 
-    Ties count against a canary. Past the sample's top, a skew-normal tail stands in for it.
+    Ties lower the exposure. Above the best sampled rival, a fitted skew-normal tail gives the rank.
     """
-    as_likely = len(others) - np.searchsorted(np.sort(others), own)
+    as_likely = len(rivals) - np.searchsorted(np.sort(rivals), scores)
     itself = 0 if is_exact else 1  # a sample of rivals does not count the canary
-    bits = -np.log2((as_likely + itself) / (len(others) + itself))
-    if not is_exact and (as_likely == 0).any() and others.std() > 0:
-        tail = -stats.skewnorm.logsf(own, *stats.skewnorm.fit(others)) / math.log(2)
+    bits = -np.log2((as_likely + itself) / (len(rivals) + itself))
+    if not is_exact and (as_likely == 0).any() and rivals.std() > 0:
+        tail = -stats.skewnorm.logsf(scores, *stats.skewnorm.fit(rivals)) / math.log(2)
         bits = np.where(as_likely == 0, np.maximum(bits, tail), bits)
     return np.minimum(bits, most) + 0.0
 
@@ -212,14 +239,27 @@ def _searched(score: Scorer, canaries: Canaries, beam: int) -> list[str]:
 
 
 def text_scorer(model: Any, tokenizer: Any, batch: int = 32) -> Scorer:
-    """Make a `score` function for a Hugging Face causal language model."""
+    """Make the `score` function that `memorisation` needs, for a Hugging Face language model.
+
+    Args:
+        model: A causal language model.
+        tokenizer: Its tokenizer.
+        batch: The number of texts to score at once.
+
+    Example:
+        >>> from transformers import ByT5Tokenizer, GPT2Config, GPT2LMHeadModel
+        >>> model = GPT2LMHeadModel(GPT2Config(vocab_size=384, n_embd=8, n_layer=1, n_head=1))
+        >>> score = hushtab.audit.text_scorer(model, ByT5Tokenizer())
+        >>> score(["PIN 1234", "PIN 9999"]).shape
+        (2,)
+    """
     torch = imported("torch", "torch")
     start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
 
     def log_likelihoods(texts: list[str]) -> Any:
         rows = [
-            torch.tensor(start + own)
-            for own in tokenizer(texts, add_special_tokens=False)["input_ids"]
+            torch.tensor(start + ids)
+            for ids in tokenizer(texts, add_special_tokens=False)["input_ids"]
         ]
         tokens = torch.nn.utils.rnn.pad_sequence(rows, True, -100).to(model.device)
         logits = model(input_ids=tokens.clamp(min=0), attention_mask=(tokens >= 0).long()).logits[

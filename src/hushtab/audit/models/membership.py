@@ -47,8 +47,28 @@ def membership(
 ) -> Risk:
     """Test whether a model's outputs tell the records it was trained on from others like them.
 
-    Shadows are clones of a scikit-learn model, or else whatever `train(X, y)` returns. `groups`
-    labels the members and the non-members; by default a classifier's groups are its classes.
+    Args:
+        model: A trained scikit-learn or PyTorch model.
+        members: The pair `(X, y)` that it was trained on.
+        nonmembers: A pair `(X, y)` of similar records that it never saw.
+        method: "lira", "lira-offline", "rmia" or "shadow", which compare the model with shadow
+            models trained on random parts of the records; or "loss", which needs none.
+        shadows: The number of shadow models.
+        train: A function of `(X, y)` that trains one. By default a scikit-learn model is cloned.
+        groups: Labels for the members and for the non-members, to report the risk by group. By
+            default a classifier's groups are its classes.
+        budget: The claim to test, such as `{"epsilon": 1}`.
+        jobs: The number of shadows to train at once. -1 uses every core.
+        resume: A folder that keeps the shadows' scores, so that a stopped audit can go on.
+        seed: Fixes the records of each shadow.
+
+    Example:
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> X, y = np.random.default_rng(0).normal(size=(400, 5)), np.arange(400) % 2
+        >>> members, others = (X[:200], y[:200]), (X[200:], y[200:])
+        >>> model = DecisionTreeClassifier().fit(*members)
+        >>> hushtab.audit.membership(model, members, others, "loss").verdict
+        'leak found'
     """
     require_choice("method", method, ATTACKS)
     guarantee = guarantee_from(budget)
@@ -57,8 +77,10 @@ def membership(
     numbers(target[:, 0], "The model's scores", [1])
     is_member = np.arange(len(target)) < count
     labels = None if kind == "residual" else np.asarray(y).ravel()
-    named = labels if groups is None else np.concatenate([np.asarray(own) for own in groups])
-    if groups is not None and [len(own) for own in groups] != [count, len(target) - count]:
+    group_labels = (
+        labels if groups is None else np.concatenate([np.asarray(side) for side in groups])
+    )
+    if groups is not None and [len(side) for side in groups] != [count, len(target) - count]:
         raise DataError("groups needs a label for each member, and then one for each non-member.")
     scores = np.empty((0, *target.shape))
     included = np.empty((0, len(target)), bool)
@@ -69,18 +91,22 @@ def membership(
             scores = shadow_scores(model, train, x, y, included, jobs, resume)
             numbers(scores[..., 0], "The shadows' scores", [2])
         return _risk(
-            ModelScores(kind, target, scores, included, labels), method, is_member, named, guarantee
+            ModelScores(kind, target, scores, included, labels),
+            method,
+            is_member,
+            group_labels,
+            guarantee,
         )
 
 
 def _pooled(members: Any, nonmembers: Any) -> tuple[int, Any, Any]:
-    for name, own in {"members": members, "nonmembers": nonmembers}.items():
-        if not isinstance(own, tuple | list) or len(own) != 2:
+    for name, pair in {"members": members, "nonmembers": nonmembers}.items():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise DataError(f"{name} must be a pair (X, y).")
-        rows = own[0].shape[0] if hasattr(own[0], "shape") else len(own[0])
-        if rows != len(own[1]) or rows < 2:
+        rows = pair[0].shape[0] if hasattr(pair[0], "shape") else len(pair[0])
+        if rows != len(pair[1]) or rows < 2:
             raise DataError(
-                f"{name} has {rows:,} records and {len(own[1]):,} labels. It needs as "
+                f"{name} has {rows:,} records and {len(pair[1]):,} labels. It needs as "
                 "many of each, and at least 2."
             )
     count = len(members[1])
@@ -95,10 +121,18 @@ def _pooled(members: Any, nonmembers: Any) -> tuple[int, Any, Any]:
 
 
 def losses(table: Any, method: str | None = None, *, budget: StatedBudget = None) -> Risk:
-    """Test membership from a CSV file or frame with a row for each record, from any framework.
+    """Test membership from a table of each record's loss, under a model from any framework.
 
-    It needs `member` (1 or 0) and `loss`. Shadow k adds `member_k` and `loss_k`; with those the
-    default method is "lira". `group` is optional.
+    Args:
+        table: A CSV file or frame with the columns `member` (1 or 0), `loss`, and optionally
+            `group`. Shadow model k adds `member_k` and `loss_k`.
+        method: As in `membership`. The default is "lira" with shadows, and "loss" without.
+        budget: The claim to test, such as `{"epsilon": 1}`.
+
+    Example:
+        >>> table = pd.DataFrame({"member": [1, 1, 0, 0], "loss": [0.1, 0.4, 0.3, 0.9]})
+        >>> hushtab.audit.losses(table).auc
+        0.75
     """
     frame = text_frame(table, ["member", "loss"], "The table of losses").rename(columns=fold)
     endings = ["", *(name[4:] for name in map(str, frame) if name.startswith("loss_"))]
@@ -121,15 +155,15 @@ def losses(table: Any, method: str | None = None, *, budget: StatedBudget = None
     if not np.isin(flags, [0, 1]).all() or len(set(flags[0])) < 2:
         raise DataError('"member" must be 1 or 0 for each record, with some of each.')
     evidence = ModelScores("loss", fits[0, :, None], fits[1:, :, None], flags[1:] == 1)
-    named = frame["group"].to_numpy() if "group" in frame else None
-    return _risk(evidence, method, flags[0] == 1, named, budget)
+    group_labels = frame["group"].to_numpy() if "group" in frame else None
+    return _risk(evidence, method, flags[0] == 1, group_labels, budget)
 
 
 def _risk(
     evidence: ModelScores,
     method: str,
     is_member: np.ndarray,
-    named: np.ndarray | None,
+    group_labels: np.ndarray | None,
     budget: StatedBudget,
 ) -> Risk:
     scores = ATTACKS[method](evidence)
@@ -141,10 +175,10 @@ def _risk(
     exposed = Risk(scores[is_member], scores[~is_member]).exposed()
     exposed["row"] = np.flatnonzero(is_member)[exposed["row"]]
     groups = None
-    if named is not None:
-        named = np.asarray(named, str)
-        exposed["group"] = named[exposed["row"]]
-        groups = _by_group(scores, is_member, named)
+    if group_labels is not None:
+        group_labels = np.asarray(group_labels, str)
+        exposed["group"] = group_labels[exposed["row"]]
+        groups = _by_group(scores, is_member, group_labels)
     if method != "loss":
         facts["shadows"] = len(evidence.included)
     notes = []
@@ -162,13 +196,15 @@ def _risk(
     )
 
 
-def _by_group(scores: np.ndarray, is_member: np.ndarray, named: np.ndarray) -> pd.DataFrame:
-    """Give the AUC within each of the largest groups, the most exposed first."""
+def _by_group(scores: np.ndarray, is_member: np.ndarray, group_labels: np.ndarray) -> pd.DataFrame:
+    """Tabulate the AUC within each of the largest groups, the most exposed first."""
     rows = []
-    for name, _ in Counter(named.tolist()).most_common(_MOST_GROUPS):
-        inside, outside = (scores[(named == name) & side] for side in (is_member, ~is_member))
+    for name, _ in Counter(group_labels.tolist()).most_common(_MOST_GROUPS):
+        inside, outside = (
+            scores[(group_labels == name) & side] for side in (is_member, ~is_member)
+        )
         if len(inside) and len(outside):
-            own = Risk(inside, outside)
-            rows.append((name, len(inside), own.auc, *own.auc_interval))
+            risk = Risk(inside, outside)
+            rows.append((name, len(inside), risk.auc, *risk.auc_interval))
     groups = pd.DataFrame(rows, columns=["group", "members", "auc", "low", "high"])
     return groups.sort_values("low", ascending=False, ignore_index=True)

@@ -48,7 +48,7 @@ def joined(first: Any, second: Any) -> Any:
 
 
 def keys_of(x: Any, y: Any) -> list[Any]:
-    """Give each record a hashable key, which is equal for equal records."""
+    """Make a hashable key for each record, which is equal for equal records."""
     labels = map(str, np.asarray(y).tolist())
     if sparse.issparse(x):
         rows: Any = ((row.indices.tobytes(), row.data.tobytes()) for row in x)
@@ -71,7 +71,7 @@ def is_detailed(x: Any) -> bool:
 
 
 def outputs_of(model: Any, x: Any) -> np.ndarray:
-    """Give a PyTorch module's raw outputs, with dropout off."""
+    """Run a PyTorch module on `x` with dropout off, and return its raw outputs."""
     torch = imported("torch", "torch")
     was_training = model.training
     weight = next(model.parameters(), torch.zeros(0))
@@ -93,10 +93,10 @@ def outputs_of(model: Any, x: Any) -> np.ndarray:
 
 
 def observed(model: Any, x: Any, y: Any) -> tuple[Kind, np.ndarray]:
-    """Give the kind of fit that the model offers, and three figures for each record.
+    """Score each record under a model. Return the kind of score, and three numbers a record.
 
-    The first is how well its label is fitted. A classifier's top score and entropy follow, or
-    the size of a regressor's error and its prediction.
+    The first says how well its label is fitted: a logit, or a regressor's residual. Then come a
+    classifier's top probability and entropy, or a regressor's absolute error and prediction.
     """
     y = np.asarray(y)
     if is_torch(model):
@@ -126,12 +126,15 @@ def observed(model: Any, x: Any, y: Any) -> tuple[Kind, np.ndarray]:
 
 
 def _of_chances(chances: np.ndarray, classes: Any, y: np.ndarray) -> tuple[Kind, np.ndarray]:
-    """Give a classifier's figures. A class that the model never saw has no chance."""
-    is_own = y.reshape(-1, 1) == np.asarray(classes)
-    if is_own.shape != chances.shape or not is_own.any():
+    """Return each record's logit of its label, top probability and entropy.
+
+    A label that the model never saw has probability zero.
+    """
+    is_label = y.reshape(-1, 1) == np.asarray(classes)
+    if is_label.shape != chances.shape or not is_label.any():
         raise DataError(f"The labels are not among the model's classes: {list(classes)[:5]}.")
     with np.errstate(divide="ignore"):
-        logit = np.log((chances * is_own).sum(axis=1)) - np.log((chances * ~is_own).sum(axis=1))
+        logit = np.log((chances * is_label).sum(axis=1)) - np.log((chances * ~is_label).sum(axis=1))
     return "logit", np.column_stack(
         [logit.clip(-_SUREST, _SUREST), chances.max(axis=1), special.entr(chances).sum(axis=1)]
     )

@@ -21,7 +21,8 @@ def inclusions(
 ) -> np.ndarray:
     """Choose the records that each shadow is trained on, as [shadow, record].
 
-    Every record is in as many shadows, and every shadow has two classes.
+    Every record is in the same number of shadows, except where one is added so that each shadow
+    sees at least two classes.
     """
     rng = generator("records of shadows", seed)
     inside = np.clip(round(share * shadows), 2, shadows - 2)
@@ -38,13 +39,13 @@ def inclusions(
 def _scores(
     model: Any, train: Trainer | None, x: Any, y: Any, included: np.ndarray, seed: int
 ) -> np.ndarray:
-    own = [rows_of(values, np.flatnonzero(included)) for values in (x, y)]
+    subset = [rows_of(values, np.flatnonzero(included)) for values in (x, y)]
     if train is not None:
-        return observed(train(*own), x, y)[1]
+        return observed(train(*subset), x, y)[1]
     shadow = imported("sklearn.base", "audit").clone(model)
     shadow.set_params(**{key: seed for key in shadow.get_params() if key.endswith("random_state")})
     try:
-        shadow.fit(*own)
+        shadow.fit(*subset)
     except ValueError as error:
         raise DataError(
             f"A shadow model could not be fitted to {included.sum():,} records: {error}"
@@ -61,7 +62,7 @@ def shadow_scores(
     jobs: int,
     resume: str | os.PathLike[str] | None,
 ) -> np.ndarray:
-    """Train the shadows, and give what `observed` finds of them, as [shadow, record, figure]."""
+    """Train the shadow models, and return their scores as [shadow, record, output]."""
     joblib = imported("joblib", "audit")
     if train is None and (is_torch(model) or not hasattr(model, "get_params")):
         raise HushtabError(
@@ -86,10 +87,10 @@ def shadow_scores(
             scores = parallel(
                 joblib.delayed(_scores)(blank, train, x, y, included[s], seeds[s]) for s in part
             )
-            for shadow, own in zip(part, scores, strict=True):
-                done[shadow] = own
+            for shadow, outputs in zip(part, scores, strict=True):
+                done[shadow] = outputs
                 if resume is not None:
-                    _save(own, Path(resume) / f"{key}-{shadow}.npy")
+                    _save(outputs, Path(resume) / f"{key}-{shadow}.npy")
             advance(len(part))
     return np.array([done[shadow] for shadow in range(len(included))])
 

@@ -1,4 +1,4 @@
-"""Reading the private data that a release was made from, to compare the two."""
+"""Reading the private data that a release was made from, in order to compare the two."""
 
 from hushtab.errors import DataError, HushtabError
 from hushtab.releases.data import ReleaseData
@@ -9,7 +9,11 @@ from hushtab.spec.settling import settled
 
 
 def for_reading(publication: Publication, given: Spec | None) -> Spec:
-    """Give the release's spec, with the keys for reading the data that a folder does not keep."""
+    """Return the spec under which to read the data behind a release.
+
+    A release does not store its [input] section, so the user may give the original spec. What that
+    left to be found (levels, band edges, the row limit) is filled in from the release.
+    """
     if given is None:
         return publication.stated
     stored = publication.spec
@@ -25,7 +29,9 @@ def for_reading(publication: Publication, given: Spec | None) -> Spec:
         for c in checked.columns
         if c.bands_sought and isinstance(kind := columns[c.name].kind, Bands)
     }
-    spec = settled(given, {name: list(map(str, own)) for name, own in found.items()}, chosen, edges)
+    spec = settled(
+        given, {name: list(map(str, levels)) for name, levels in found.items()}, chosen, edges
+    )
     checked = checked_spec_of(spec)
     if (checked.columns, checked.privacy, checked.rules) != (
         stored.columns,
@@ -37,12 +43,13 @@ def for_reading(publication: Publication, given: Spec | None) -> Spec:
 
 
 def require_same_data(contents: ReleaseData, rows: int) -> None:
-    """Refuse data whose size is far outside the release's interval for it."""
-    total = {key: own[0] for key, own in contents.figures(contents.one_table(())).items()}
+    """Refuse data whose number of rows is far outside the release's interval for the total."""
+    total = {key: values[0] for key, values in contents.figures(contents.one_table(())).items()}
     allowed = 10 * (total["high"] - total["low"]) + 0.2 * rows + 10
     spec = contents.spec
     gap = total["count"] - rows
-    if spec.invariants and spec.privacy.unit is not None:  # they count rows past the limit too
+    # Exact totals also count the rows beyond each person's limit.
+    if spec.invariants and spec.privacy.unit is not None:
         gap = min(gap, 0)
     if spec.weight is None and abs(gap) > allowed:
         raise DataError(

@@ -1,7 +1,8 @@
-"""Tables as offices publish them: under titles, over notes, wide, and in workbooks.
+"""Parsing cross-tabs as statistical offices publish them, with titles, footnotes and wide rows.
 
 Each becomes a long frame of text, with a column of labels for each dimension, and `count`. A
-cross-tab seldom names the column that its headings are levels of, so the data is asked.
+cross-tab seldom says which variable its headings belong to, so they are matched against the data's
+values. The columns of row labels on its left are called stubs.
 """
 
 import csv
@@ -39,7 +40,11 @@ _DIGITS = re.compile(r"[-+]?[0-9][0-9 ,.']*")
 
 @dataclass(frozen=True)
 class Naming:
-    """The data's columns by their folded names, and a way to find those that have some levels."""
+    """What is needed to tell which of the data's columns a cross-tab's labels belong to.
+
+    `fields` maps each case-folded name to the real one. `holding` lists the columns whose values
+    match some labels.
+    """
 
     fields: dict[str, str]
     holding: Callable[[Sequence[str]], list[str]]
@@ -51,7 +56,7 @@ def is_mark(text: str) -> bool:
 
 
 def long_frames(table: Any, name: str, naming: Naming) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Yield the table in a frame or a text file, or that of each sheet, with its name."""
+    """Yield a name and a long frame for the table in a frame or text file, or for each sheet."""
     if isinstance(table, pd.DataFrame):
         if "count" in map(fold, map(str, table.columns)):
             yield name, text_frame(table, ["count"], name)
@@ -82,7 +87,7 @@ def _text_grid(path: Path) -> tuple[Grid, str]:
     try:
         start = lines[: grids.HEADER_SEARCH]
         delimiter = max(
-            ";\t|,", key=lambda own: sum(len(r) > 1 for r in csv.reader(start, delimiter=own))
+            ";\t|,", key=lambda mark: sum(len(r) > 1 for r in csv.reader(start, delimiter=mark))
         )
         return list(csv.reader(lines, delimiter=delimiter)), delimiter
     except csv.Error as error:
@@ -110,7 +115,7 @@ def _long(grid: Grid, name: str, naming: Naming, decimal: str) -> pd.DataFrame:
         names.append(_named(levels, hints, names, name, naming))
     width = len(heads[0]) if heads else 1
     rows = [
-        [*row[:stubs], *(own[at] for own in heads), row[stubs + at]]
+        [*row[:stubs], *(headings[at] for headings in heads), row[stubs + at]]
         for row in body
         for at in range(width)
     ]
@@ -134,7 +139,7 @@ def _first_block(grid: Grid, name: str) -> Grid:
 
 
 def _holds_counts(column: list[str]) -> bool:
-    """Say whether a column has figures, and nothing else from the first of them down."""
+    """Say whether a column holds only counts (or suppression marks) below its heading."""
     body = list(dropwhile(lambda cell: not _is_figure(cell), filter(None, column)))
     return bool(body) and all(map(_is_figure, body))
 
@@ -143,7 +148,9 @@ def _header(grid: Grid, naming: Naming) -> tuple[int, int]:
     """Find the last row of the header, and the number of columns of labels."""
 
     def named(row: list[str]) -> int:
-        return next((at for at, own in enumerate(row) if fold(own) not in naming.fields), len(row))
+        return next(
+            (at for at, cell in enumerate(row) if fold(cell) not in naming.fields), len(row)
+        )
 
     starts = [at for at, row in enumerate(grid[: grids.HEADER_SEARCH]) if named(row)]
     if starts:
@@ -154,25 +161,25 @@ def _header(grid: Grid, naming: Naming) -> tuple[int, int]:
         grids.first_wide_row(grid),
     )
     is_text = [
-        any(own and not _is_figure(own) for own in column)
+        any(cell and not _is_figure(cell) for cell in column)
         for column in zip(*(row for row in grid[top + 1 :] if any(row[1:])), strict=True)
     ]
     return top, max(1, [*is_text, False].index(False))
 
 
 def _heads(grid: Grid, top: int, stubs: int) -> tuple[Grid, list[str]]:
-    """Give each row of headings with its gaps filled, and the other words above the counts."""
+    """Return the rows of headings, with merged cells filled in, and the header's other text."""
     heads: Grid = []
     hints = []
     for at, row in enumerate(grid[: top + 1]):
-        distinct = {own for own in row[stubs:] if own}
+        distinct = {cell for cell in row[stubs:] if cell}
         is_heading = len(distinct) > 1 or (at == top and distinct)
         hints += row[:stubs] if is_heading else row
         if is_heading:
             filled = list(row[stubs:])
-            for place, own in enumerate(filled):
+            for place, heading in enumerate(filled):
                 above = heads[-1][place] if heads else ""
-                if not own:
+                if not heading:
                     filled[place] = (
                         above if TOTAL.fullmatch(fold(above)) else filled[max(place - 1, 0)]
                     )
@@ -184,7 +191,7 @@ def _body(rows: Grid, stubs: int) -> Grid:
     """Drop the notes at the foot, and repeat each outer label down its rows."""
     last = max((at for at, row in enumerate(rows) if any(map(_is_figure, row[stubs:]))), default=-1)
     body: Grid = []
-    for row in (list(own) for own in rows[: last + 1]):
+    for row in (list(cells) for cells in rows[: last + 1]):
         if not any(row[:stubs]) and not any(map(_DIGITS.fullmatch, row)):  # units, or a rule
             continue
         for place in range(stubs):
@@ -204,13 +211,15 @@ def _is_figure(text: str) -> bool:
 
 def _named(levels: list[str], hints: list[str], taken: list[str], name: str, naming: Naming) -> str:
     """Find the data's column that these are levels of. Words in the header settle a tie."""
-    levels = [own for own in dict.fromkeys(levels) if own and not TOTAL.fullmatch(fold(own))]
-    found = [own for own in naming.holding(levels) if own not in taken]
+    levels = [
+        level for level in dict.fromkeys(levels) if level and not TOTAL.fullmatch(fold(level))
+    ]
+    found = [column for column in naming.holding(levels) if column not in taken]
     words = fold(" ; ".join(hints))
-    hinted = [own for own in found if re.search(rf"\b{re.escape(fold(own))}\b", words)]
+    hinted = [column for column in found if re.search(rf"\b{re.escape(fold(column))}\b", words)]
     if len(hinted or found) == 1:
         return (hinted or found)[0]
-    shown = ", ".join(f'"{own}"' for own in levels[:4])
+    shown = ", ".join(f'"{level}"' for level in levels[:4])
     if found:
         raise DataError(
             f"In {name}, the labels {shown} could be levels of {' or '.join(found[:5])}. Write the "

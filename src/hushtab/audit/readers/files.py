@@ -12,7 +12,7 @@ from hushtab.errors import DataError
 
 
 def people_in(path: Path) -> Any:
-    """Read a row for each person. A genotype becomes its share of one allele."""
+    """Read a row for each person. A genotype of 0, 1 or 2 alleles becomes 0, 0.5 or 1."""
     if path.suffix == ".npy":
         return _array(path)
     if path.suffix != ".bed":

@@ -1,4 +1,7 @@
-"""Another tool's tables, as bounds on each cell: with totals, rounding and suppression."""
+"""Reading tables that hushtab did not make, as a lower and an upper bound on each count.
+
+They may have totals, and their counts may be rounded or suppressed.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -34,9 +37,11 @@ _NEARLY = 0.8  # rounded cells can add up to more than their total
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Labels as text, and each row's `count`, or else its `low` and any `high`, and `stderr`.
+    """One table from another tool, in long form.
 
-    A table of totals need not list every cell. Elsewhere a cell that is not listed is empty.
+    `rows` has the labels as text, `count` and `stderr`. A suppressed count is NaN, and lies from
+    `low` to `high` (NaN if unknown). A cell that is not listed is empty, unless the table
+    `is_of_totals`, in which case it is unknown.
     """
 
     name: str
@@ -45,11 +50,11 @@ class Table:
 
     @property
     def by(self) -> list[str]:
-        return [own for own in self.rows if own not in _NOT_LABELS]
+        return [column for column in self.rows if column not in _NOT_LABELS]
 
 
 class Source:
-    """The private data, and what a spec says of how to read it."""
+    """The private data behind another tool's tables, and the optional spec for reading it."""
 
     def __init__(self, data: Any, spec: Spec | None) -> None:
         self._data = data
@@ -70,8 +75,10 @@ class Source:
             self._keys["privacy"] |= {"unit": keys["privacy"]["unit"], "max_rows": 10**6}
 
     def naming(self) -> Naming:
-        """Give the means to find which column some labels are levels of."""
-        return Naming({fold(own): own for own in [*self._fields(), *self._columns]}, self._holding)
+        """Return the lookups that tell which of the data's columns some labels belong to."""
+        return Naming(
+            {fold(name): name for name in [*self._fields(), *self._columns]}, self._holding
+        )
 
     def _fields(self) -> list[str]:
         if self._options.names:
@@ -84,22 +91,35 @@ class Source:
                 )
             ]
         with suppress(DataError):  # such as a database. Reading it will say what else is wrong
-            return [own for own in files.header_of(files.paths_in(paths)[0], self._options) if own]
+            return [
+                name for name in files.header_of(files.paths_in(paths)[0], self._options) if name
+            ]
         return []
 
     def _holding(self, levels: Sequence[str]) -> list[str]:
-        """List the columns that have no other values, or else those that have the fewest."""
+        """List the columns that these labels could belong to.
+
+        Declared columns that have all the labels come first. Failing those, the data's columns are
+        scored by how many of the labels they use, times the share of rows that have one.
+        """
         declared = [
-            n for n, own in self._columns.items() if set(map(fold, levels)) <= {*_numbers(own)}
+            n
+            for n, column in self._columns.items()
+            if set(map(fold, levels)) <= {*_numbers(column)}
         ]
         names = list(dict.fromkeys(self._fields()))
         if declared or not names or not levels:
             return declared
         codes = self._codes(names, levels)
-        used = [
-            len(np.unique(own[own < len(levels)])) * np.mean(own < len(levels)) for own in codes
+        matches = [
+            len(np.unique(coded[coded < len(levels)])) * np.mean(coded < len(levels))
+            for coded in codes
         ]
-        return [name for name, own in zip(names, used, strict=True) if own and own == max(used)]
+        return [
+            name
+            for name, match in zip(names, matches, strict=True)
+            if match and match == max(matches)
+        ]
 
     def has_level(self, name: str, label: str) -> bool:
         """Say whether a label is a declared level of a column, or else a value in the data."""
@@ -110,23 +130,23 @@ class Source:
         return self._has_value[name, label]
 
     def _codes(self, names: Sequence[str], levels: Sequence[str]) -> np.ndarray:
-        """Read some fields, as if each had these levels and one more for the rest."""
+        """Read some columns as positions in `levels`. Any other value becomes `len(levels)`."""
         columns = {name: {"values": list(levels), "other": _BLANK} for name in names}
         keys = {"privacy": {"rho": 1}, "input": self._keys.get("input", {}), "columns": columns}
         spec = checked_spec_of(Spec(keys | {"tables": [{"all": 0}]}, _source="The tables"))
         return people_of(spec, self._data, "data").codes
 
     def spec_for(self, tables: list[Table]) -> CheckedSpec:
-        """Make a spec that has the tables' columns. Its budget means nothing."""
+        """Build a spec that declares the tables' columns, to read the data. Nothing is spent."""
         levels: dict[str, dict[str, None]] = {}
         for table in tables:
-            for name in (own for own in table.by if own not in self._columns):
+            for name in (column for column in table.by if column not in self._columns):
                 levels.setdefault(name, {}).update(dict.fromkeys(table.rows[name]))
         if not any(table.by for table in tables):
             raise DataError("No table has a column of labels.")
         columns = {
-            name: {"values": [x for x in own if x]} | ({"other": _BLANK} if "" in own else {})
-            for name, own in levels.items()
+            name: {"values": [x for x in labels if x]} | ({"other": _BLANK} if "" in labels else {})
+            for name, labels in levels.items()
         }
         keys = self._keys | {"columns": self._keys["columns"] | columns, "tables": [{"all": 0}]}
         return checked_spec_of(Spec(keys, _source="The tables"))
@@ -135,21 +155,23 @@ class Source:
 def tables_in(given: Any, source: Source) -> list[Table]:
     """Read files, a folder of them, or frames. Totals become tables of their own."""
     if isinstance(given, str | os.PathLike) and Path(given).is_dir():
-        given = sorted(own for own in Path(given).iterdir() if own.suffix.lower() in _SUFFIXES)
+        given = sorted(path for path in Path(given).iterdir() if path.suffix.lower() in _SUFFIXES)
     naming = source.naming()
     tables: list[Table] = []
     for number, table in enumerate(given if isinstance(given, list | tuple) else [given], 1):
         title = f"Table {number}" if isinstance(table, pd.DataFrame) else str(table)
         for name, frame in long_frames(table, title, naming):
             known = {
-                own: naming.fields.get(fold(own), own) for own in frame if own not in _NOT_LABELS
+                column: naming.fields.get(fold(column), column)
+                for column in frame
+                if column not in _NOT_LABELS
             }
             tables += _without_totals(name, _counts(frame, name).rename(columns=known), source)
     return tables
 
 
 def _counts(frame: pd.DataFrame, name: str) -> pd.DataFrame:
-    labels = frame[[own for own in frame if own not in _NOT_LABELS]]
+    labels = frame[[column for column in frame if column not in _NOT_LABELS]]
     stated = frame["count"].map(fold).str.extract(rf"^{RANGE.pattern}$")
     high = stated["high"].astype(float) - (stated["sign"] == "<")
     is_hidden = high.notna() | frame["count"].map(is_mark)
@@ -162,12 +184,13 @@ def _counts(frame: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _total_labels(rows: pd.DataFrame, column: str, source: Source) -> list[str]:
-    """List the labels that mean a total. Of two such words, the longer is one.
+    """List the labels in a column that stand for a total.
 
-    A total may have any name, such as "England": it is as large as the rest, and nobody's value.
+    If several say "(all levels)", only the longest does. A total may also have any name, such as
+    "England", if its count is about the sum of the others and no row of the data has that value.
     """
-    words = [own for own in rows[column].unique() if TOTAL.fullmatch(fold(own))]
-    if longer := [own for own in words if "(all levels)" in own]:
+    words = [label for label in rows[column].unique() if TOTAL.fullmatch(fold(label))]
+    if longer := [label for label in words if "(all levels)" in label]:
         return [max(longer, key=len)]
     sums = rows["count"].groupby(rows[column]).sum()
     if words or len(sums) < 2:
@@ -178,14 +201,14 @@ def _total_labels(rows: pd.DataFrame, column: str, source: Source) -> list[str]:
 
 
 def _without_totals(name: str, rows: pd.DataFrame, source: Source) -> Iterator[Table]:
-    """Split a table by which of its labels are totals."""
+    """Split a table into its inner cells and each of its margins, as separate tables."""
     by = Table(name, rows, False).by
     is_total = {column: rows[column].isin(_total_labels(rows, column, source)) for column in by}
     kinds = pd.DataFrame(is_total, rows.index)
-    for kind, own in rows.groupby([kinds[c] for c in by], sort=True) if by else [((), rows)]:
+    for kind, part in rows.groupby([kinds[c] for c in by], sort=True) if by else [((), rows)]:
         summed = [column for column, flag in zip(by, kind, strict=True) if flag]
-        table = Table(name, own.drop(columns=summed), bool(summed))
-        if len(own) > 1 and (not table.by or own.duplicated(table.by).any()):
+        table = Table(name, part.drop(columns=summed), bool(summed))
+        if len(part) > 1 and (not table.by or part.duplicated(table.by).any()):
             raise DataError(
                 f"{name} lists one cell twice. Remove the repeat, or add the missing label."
             )
@@ -193,7 +216,7 @@ def _without_totals(name: str, rows: pd.DataFrame, source: Source) -> Iterator[T
 
 
 def _numbers(column: Column) -> dict[str, int]:
-    """Give the number of the level behind each way to write one."""
+    """Map each case-folded spelling of a column's levels to the level's position."""
     numbers = {"": column.size - 1} if column.size > len(column.values) else {}
     numbers |= {fold(as_text(value)): at for at, value in enumerate(column.values)}
     numbers |= {fold(spoken(column, at)): at for at in range(column.size)}
@@ -203,8 +226,12 @@ def _numbers(column: Column) -> dict[str, int]:
 def bounds_of(
     spec: CheckedSpec, tables: list[Table], suppressed_below: int | None
 ) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Give the layout, and each cell's least and most count, variance, and if it is suppressed."""
-    layout = Layout(plain_axes(spec.sizes), padded([spec.table(own.by) for own in tables]))
+    """Lay the tables' cells end to end, and say what is known of each.
+
+    Returns the layout, and four arrays over its cells: the lowest and highest possible count, the
+    variance of the noise, and whether the count was suppressed.
+    """
+    layout = Layout(plain_axes(spec.sizes), padded([spec.table(table.by) for table in tables]))
     low, high, variances = np.zeros((3, layout.cells))
     is_suppressed = np.zeros(layout.cells, bool)
     for at, table in enumerate(tables):

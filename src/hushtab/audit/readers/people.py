@@ -16,7 +16,11 @@ from hushtab.spec.checked import CheckedSpec
 
 @dataclass(frozen=True, eq=False)
 class People:
-    """Rows as codes[column, row] and amounts[number, row]. Row r is of person `units[r]`."""
+    """Rows of data, grouped by the person (or household) that each belongs to.
+
+    `codes[column, row]` is the position of a row's value among the column's levels,
+    `amounts[variable, row]` holds its numeric values, and `units[row]` numbers its person.
+    """
 
     codes: np.ndarray
     amounts: np.ndarray
@@ -24,22 +28,22 @@ class People:
 
     @classmethod
     def of_codes(cls, codes: np.ndarray) -> "People":
-        """Take each row to be a person."""
+        """Treat each row as a different person."""
         return cls(codes, np.empty((0, codes.shape[1])), np.arange(codes.shape[1]))
 
     @classmethod
     def of(cls, spec: CheckedSpec, rows: Rows) -> "People":
-        """Take the rows that a release would count. A line with a frequency is repeated."""
+        """Collect the rows that a release would count. A row with a frequency is repeated."""
         codes = [np.empty((len(spec.columns), 0), code_type(spec))]
         amounts, units, start = [np.empty((len(spec.amounts), 0))], [np.empty(0, int)], 0
         for batch in rows.batches():
             if spec.has_frequency:
                 batch = batch.take(np.arange(len(batch)).repeat(batch.amounts[-1].astype(int)))
                 batch = replace(batch, amounts=np.vstack([batch.amounts[:-1], np.ones(len(batch))]))
-            own = np.arange(len(batch)) if batch.units is None else batch.units
+            ids = np.arange(len(batch)) if batch.units is None else batch.units
             codes.append(batch.codes)
             amounts.append(batch.amounts)
-            units.append(start + np.unique(own, return_inverse=True)[1])
+            units.append(start + np.unique(ids, return_inverse=True)[1])
             start = max(start, int(units[-1].max(initial=-1)) + 1)
         return cls(np.hstack(codes), np.hstack(amounts), np.hstack(units))
 
@@ -52,12 +56,12 @@ class People:
 
     @property
     def rows(self) -> int:
-        """Count the rows."""
+        """The number of rows, which may exceed the number of people."""
         return len(self.units)
 
     @property
     def coded(self) -> Coded:
-        """Give the rows in the form that engines hold."""
+        """The same rows, as one batch for the code that counts them."""
         return Coded(self.codes, self.amounts, units=self.units)
 
     def only(self, people: np.ndarray) -> "People":
@@ -71,28 +75,33 @@ class People:
         )
 
     def halves(self, purpose: str, most: int | None = None) -> tuple["People", "People"]:
-        """Deal the people at random into two groups, of at most this many each."""
+        """Split the people at random into two halves, each cut to at most `most` people."""
         order = generator(purpose).permutation(len(self))
         return self.only(order[::2][:most]), self.only(order[1::2][:most])
 
     def one_row_each(self) -> np.ndarray:
-        """Give the codes of each person's first row."""
+        """Return the codes of each person's first row."""
         return self.codes[:, np.unique(self.units, return_index=True)[1]]
 
     def totals(self, scores: Any) -> np.ndarray:
-        """Add up each person's rows' scores."""
+        """Sum the scores of the rows, for each person."""
         return np.bincount(self.units, scores)
 
     def means(self, scores: Any) -> np.ndarray:
-        """Average each person's rows' scores."""
+        """Average the scores of the rows, for each person."""
         return self.totals(scores) / self._sizes
 
 
 def people_of(
     spec: CheckedSpec, data: Any, name: str, strict: bool = False, entity: str | None = None
 ) -> People:
-    """Read one entity's rows, by default the last's. `strict` refuses a value with no level."""
-    view = next((own for own in spec.views if own.entity == entity), spec.views[-1])
+    """Read the people in `data`. Of linked tables, read `entity`, or by default the last.
+
+    With `strict`, a value that is not among its column's levels is an error.
+    """
+    view = next(
+        (candidate for candidate in spec.views if candidate.entity == entity), spec.views[-1]
+    )
     with local.opened(spec, data) as (rows, report):
         people = People.of(view, rows.of(view))
     if not people.rows or (report.without_level and strict):

@@ -26,9 +26,10 @@ from hushtab.support.words import counted
 
 @dataclass(frozen=True, eq=False)
 class Published:
-    """These are published tables, flat over the layout's cells.
+    """What an attacker knows of some tables, as arrays over all their cells, end to end.
 
-    Each true count is from `low` to `high`, but for noise.
+    Each count lies from `low` to `high` (which differ if it was rounded or suppressed), apart from
+    added noise with variance `noise`.
     """
 
     spec: CheckedSpec
@@ -39,44 +40,44 @@ class Published:
     guarantee: Guarantee | None = None
     is_release: bool = False
     suppressed: np.ndarray | None = None  # whether each cell was withheld
-    reading: CheckedSpec | None = None  # by which data is read, if that is not `spec`
+    reading: CheckedSpec | None = None  # the spec for reading the data, if not `spec`
 
     @classmethod
     def exact(cls, spec: CheckedSpec, layout: Layout, counts: np.ndarray) -> "Published":
-        """Publish true counts, with no rounding, suppression or noise."""
+        """Make tables of true counts, with no rounding, suppression or noise."""
         return cls(spec, layout, counts.astype(float), counts.astype(float), np.zeros(len(counts)))
 
     @property
     def middle(self) -> np.ndarray:
-        """Give the middle of each cell's range, or NaN where the cell is suppressed."""
+        """The middle of each cell's range, or NaN where it has no upper bound."""
         return np.where(self.high < np.inf, (self.low + self.high) / 2, np.nan)
 
     @property
     def spread(self) -> np.ndarray:
-        """Give the variance of `middle`, from noise or rounding."""
+        """The variance of `middle`, from noise and rounding."""
         return self.noise + (self.high - self.low) ** 2 / 12
 
     def cells_of(self, codes: np.ndarray, table: int) -> np.ndarray:
-        """Give each row's flat cell in one table."""
+        """Find each row's cell in one table, as an index into the arrays of all cells."""
         cells = np.zeros(codes.shape[1], np.int64)
         for column in self.layout.axes_of(table):
             cells = cells * self.spec.sizes[column] + codes[column]
         return cells + self.layout.offsets[table]
 
     def name_of(self, cell: int) -> tuple[str, str]:
-        """Give the title of a flat cell's table, and the cell's labels."""
+        """Return the title of a cell's table, and the cell's labels."""
         layout = self.layout
         table = int(np.searchsorted(layout.offsets, cell, "right")) - 1
         columns = [self.spec.columns[at] for at in layout.axes_of(table)]
-        levels = np.unravel_index(cell - layout.offsets[table], [own.size for own in columns])
+        levels = np.unravel_index(cell - layout.offsets[table], [column.size for column in columns])
         labels = (
             f"{c.name} = {as_text(c.levels[at])}" for c, at in zip(columns, levels, strict=True)
         )
-        title = table_title(tuple(own.name for own in columns))
+        title = table_title(tuple(column.name for column in columns))
         return title, ", ".join(labels) or title
 
     def mismatch(self, true: np.ndarray) -> str:
-        """Describe the cells whose certain bounds do not hold the true counts, if there are any."""
+        """Describe the cells whose true counts are out of bounds, if any are and have no noise."""
         wrong = np.flatnonzero((true < self.low) | (true > self.high))
         if self.noise.any() or not len(wrong):
             return ""
@@ -88,7 +89,7 @@ class Published:
         )
 
     def people(self, data: Any, name: str, strict: bool = False) -> People:
-        """Read people under these tables' labels.
+        """Read people from `data`, coding their values as these tables do.
 
         With `strict`, another tool's tables must have a label for every row of its data.
         """
@@ -96,7 +97,7 @@ class Published:
         return people_of(self.reading or self.spec, data, name, is_strict, self.spec.entity)
 
     def exactly_of(self, people: People) -> "Published":
-        """Give the same tables, as they would be for these people, with nothing hidden."""
+        """Count these people into the same tables, with no rounding, suppression or noise."""
         counts = np.zeros(self.layout.cells, np.int64)
         if len(self.layout):
             add_counts(people.codes, self.layout, counts)
@@ -104,7 +105,7 @@ class Published:
 
 
 def of_contents(contents: ReleaseData) -> Published:
-    """Give a release's tables as an attacker who has its folder sees them."""
+    """Read a release's tables as an attacker who has its folder would."""
     if contents.spec.weight is not None:
         raise HushtabError(
             "These tables hold survey weights, and the audits need counts of records. "
@@ -115,7 +116,9 @@ def of_contents(contents: ReleaseData) -> Published:
     if outcome.errors is None:
         counts = contents.counts(layout)
         noise = np.full(layout.cells, 1 / (2 * float(contents.budget.rho)))
-    else:  # the unbiased counts are in the folder too, and hold all that the others do
+    # An attacker would use the unbiased counts: they are in the folder too, and the others are
+    # derived from them.
+    else:
         counts = (outcome.unbiased or outcome.counts).read(layout)
         noise = outcome.errors.variances(layout)
     counts = counts.astype(float)
@@ -123,13 +126,13 @@ def of_contents(contents: ReleaseData) -> Published:
 
 
 def no_tables(contents: ReleaseData) -> Published:
-    """Give none of a release's tables, for a test of its statistics alone."""
+    """Make an empty set of tables for a release, to attack its other statistics alone."""
     nothing = Published.exact(contents.spec, contents.problem.layout_of(), np.zeros(0))
     return replace(nothing, guarantee=contents.guarantee, is_release=True)
 
 
 def release_in(tables: Any) -> Release | None:
-    """Give the Release, if that is what some tables are."""
+    """Return `tables` as a Release if it is one or the folder of one, and otherwise None."""
     if isinstance(tables, str | os.PathLike) and (Path(tables) / "release.json").exists():
         return load(tables)
     return tables if isinstance(tables, Release) else None

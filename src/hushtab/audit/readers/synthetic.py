@@ -1,4 +1,4 @@
-"""Reading synthetic rows for an audit: as the data is read, or else as a spec's own levels."""
+"""Reading synthetic rows for an audit. They may hold raw values, or the labels of levels."""
 
 from contextlib import suppress
 from typing import Any
@@ -20,7 +20,10 @@ _MOST_KEYS = 1000  # of one unit
 
 
 def synthetic_codes(spec: Spec, data: Any) -> tuple[CheckedSpec, np.ndarray]:
-    """Give codes[column, row], and their spec. Levels that it leaves open are the rows' own."""
+    """Read synthetic rows, and return the spec that was used and codes[column, row].
+
+    Levels and band edges that the spec leaves to be found are taken from these rows.
+    """
     if checked_spec_of(spec).linked:
         return checked_spec_of(spec), people_of(
             checked_spec_of(spec), data, _NAME, strict=True
@@ -41,7 +44,7 @@ def synthetic_codes(spec: Spec, data: Any) -> tuple[CheckedSpec, np.ndarray]:
 
 
 def _layouts(spec: Spec) -> list[Spec]:
-    """List the ways the rows may be laid out: like the data, or as hushtab writes them."""
+    """List specs to try on the rows: laid out like the data, or as hushtab writes them."""
     checked, keys = checked_spec_of(spec), spec.to_dict()
     reading = {key: value for key, value in keys.get("input", {}).items() if key in _FOR_FILES}
     unused = ("measures", "survey", "queries", "models", "impossible", "invariants", "release")
@@ -52,8 +55,8 @@ def _layouts(spec: Spec) -> list[Spec]:
     }
     read = {checked.columns[at].name for at in checked.read_columns}
     by_name = {
-        name: {key: value for key, value in own.items() if key != "from" or name not in read}
-        for name, own in keys.get("columns", {}).items()
+        name: {key: value for key, value in column.items() if key != "from" or name not in read}
+        for name, column in keys.get("columns", {}).items()
     }
     if not by_name and not checked.hierarchy:
         return [spec]
@@ -61,7 +64,7 @@ def _layouts(spec: Spec) -> list[Spec]:
 
 
 def _found(spec: Spec, data: Any) -> tuple[dict[str, list[str]], dict[str, list[float]]]:
-    """Give the rows' own levels for columns that discover, and edges for those that seek bands."""
+    """Take from the rows the levels and band edges that the spec leaves to be found."""
     checked = checked_spec_of(spec)
     if not checked.has_open_levels:
         return {}, {}
@@ -75,7 +78,7 @@ def _found(spec: Spec, data: Any) -> tuple[dict[str, list[str]], dict[str, list[
                 values = np.hstack([[], *(batch.amounts[at] for batch in rows.batches())])
                 values = np.sort(values[~np.isnan(values)])
                 cuts = np.unique(values)
-                if len(cuts) > 2 * column.bands_sought:  # so they are not the bands' own labels
+                if len(cuts) > 2 * column.bands_sought:  # too many values to be the bands' labels
                     cuts = values[:: -(-len(values) // column.bands_sought)]
                 edges[column.name] = cuts.tolist()
     return levels, edges
@@ -89,7 +92,7 @@ def _as_levels(spec: CheckedSpec, data: Any) -> np.ndarray:
         for column in (spec.columns[at] for at in finest)
     }
     keys = {"privacy": {"rho": 1}, "columns": columns, "tables": [{"all": 0}]}
-    own = people_of(checked_spec_of(Spec.from_dict(keys)), data, _NAME, strict=True).codes
-    codes = np.zeros((len(spec.columns), own.shape[1]), own.dtype)
-    codes[finest] = own
+    finest_codes = people_of(checked_spec_of(Spec.from_dict(keys)), data, _NAME, strict=True).codes
+    codes = np.zeros((len(spec.columns), finest_codes.shape[1]), finest_codes.dtype)
+    codes[finest] = finest_codes
     return with_coarse_columns(spec, codes)

@@ -25,9 +25,9 @@ def text_frame(table: Any, needed: list[str], name: str) -> pd.DataFrame:
         decimal = "."
     else:
         frame, decimal = _read(Path(table), needed)
-    known = {fold(own): own for own in needed}
-    frame = frame.rename(columns=lambda own: known.get(fold(own), own.strip()))
-    if absent := [own for own in needed if own not in frame]:
+    known = {fold(column): column for column in needed}
+    frame = frame.rename(columns=lambda column: known.get(fold(column), column.strip()))
+    if absent := [column for column in needed if column not in frame]:
         raise DataError(f'{name} has no column "{absent[0]}".')
     locate(list(frame), list(frame), name)  # refuses a repeated name
     frame = frame.map(str.strip).reset_index(drop=True)
@@ -38,7 +38,9 @@ def text_frame(table: Any, needed: list[str], name: str) -> pd.DataFrame:
 def _read(path: Path, needed: list[str]) -> tuple[pd.DataFrame, str]:
     try:
         dialect = delimited.dialect_of(path, needed, InputKeys())
-        named = [at for at, own in enumerate(dialect.header) if own.strip() or not (at or needed)]
+        named = [
+            at for at, heading in enumerate(dialect.header) if heading.strip() or not (at or needed)
+        ]
         blocks = list(delimited.careful_columns(dialect, named))
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None

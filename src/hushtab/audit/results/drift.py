@@ -1,4 +1,9 @@
-"""Whether a control group is like the members. If it is not, a test can tell them apart anyway."""
+"""Checking that the control group resembles the members, the people who were in the data.
+
+If it does not ("drift"), an attack can tell the two apart even when nothing leaks. One check
+compares each column. The other is a placebo: the attack is run on members who were left out of the
+figures, and who should therefore score like the control.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,27 +29,31 @@ _ALLOWANCE = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """How the control differs. `placebo` scores people who were left out, against the control."""
+    """How the control group differs from the members.
+
+    `columns` are distributed differently. `placebo` is the attack's ROC curve for members who were
+    left out of the figures, against the control.
+    """
 
     columns: list[str]
     placebo: Roc | None
 
     @classmethod
     def found(cls, columns: list[str], placebo: Scores | None) -> "Drift | None":
-        """Give the drift, if some columns differ or the placebo tells the groups apart."""
+        """Return a Drift if some columns differ or the placebo tells the groups apart, or None."""
         roc = None if placebo is None else Roc(*map(np.sort, placebo))
         is_told_apart = roc is not None and roc.tells_apart(_LIKELY)
         return cls(columns, roc) if columns or is_told_apart else None
 
     @property
     def auc(self) -> float:
-        """Give the highest AUC that the difference could explain."""
+        """The highest AUC that the difference between the groups could explain, with no leak."""
         if self.placebo is None:
             return 1.0
         return 0.5 + _ALLOWANCE * max(self.placebo.auc_interval(0.025)[1] - 0.5, 0)
 
     def flagged(self, fprs: np.ndarray) -> np.ndarray:
-        """Give the most that outsiders like the members are flagged, at these control rates."""
+        """Correct false-positive rates on the control to upper bounds for a fair control group."""
         if self.placebo is None:
             return np.ones(len(fprs))
         most = np.array([self.placebo.tpr_interval(fpr)[1] for fpr in fprs.tolist()])
@@ -80,14 +89,14 @@ def drift_between(
     if attack is not None and len(members) >= FEWEST_PEOPLE:
         placebo = attack(*members.halves("placebo", _MOST_IN_PLACEBO))
     pairs = zip(spec.columns, members.one_row_each(), control.one_row_each(), strict=True)
-    chances = {column.name: _chance(column.size, *codes) for column, *codes in pairs}
-    differing = [name for name, own in chances.items() if own * len(chances) < _SURE]
-    return Drift.found(sorted(differing, key=chances.__getitem__), placebo)
+    p_values = {column.name: _chance(column.size, *codes) for column, *codes in pairs}
+    differing = [name for name, p_value in p_values.items() if p_value * len(p_values) < _SURE]
+    return Drift.found(sorted(differing, key=p_values.__getitem__), placebo)
 
 
 def _chance(levels: int, *groups: np.ndarray) -> float:
-    """Give the chi-square test's p-value, with the rare levels pooled."""
-    counts = np.array([np.bincount(own, minlength=levels) for own in groups])
+    """Test by chi-square whether groups share a distribution, pooling rare levels. Return p."""
+    counts = np.array([np.bincount(codes, minlength=levels) for codes in groups])
     share = counts.sum(axis=1).min() / counts.sum()
     is_common = counts.sum(axis=0) * share >= _FEWEST_EXPECTED
     pooled = np.column_stack([counts[:, is_common], counts[:, ~is_common].sum(axis=1)])

@@ -35,7 +35,7 @@ class Content:
 
 
 class Result(Protocol):
-    """Anything that can give a page its content."""
+    """An audit's result, which can supply the content of a page."""
 
     def _page_content(self) -> Content: ...
 
@@ -87,12 +87,12 @@ def draw_scores(axes: Any, scores: Any) -> None:
     """Draw histograms of the arrays `scores.members` and `scores.control`."""
     low, high = np.quantile(np.concatenate([scores.members, scores.control]), [0.002, 0.998])
     edges = np.linspace(low, high if high > low else low + 1, 41)
-    for own, label, colour in [
+    for values, label, colour in [
         (scores.members, "In the data", _MEMBERS),
         (scores.control, "Control", _CONTROL),
     ]:
-        weights = np.full(len(own), 1 / len(own))
-        clipped = own.clip(edges[0], edges[-1])
+        weights = np.full(len(values), 1 / len(values))
+        clipped = values.clip(edges[0], edges[-1])
         axes.hist(clipped, edges, weights=weights, alpha=0.6, color=colour, label=label)
     axes.set(xlabel="Score", ylabel="Share of people")
     axes.legend(frameon=False)
@@ -114,7 +114,7 @@ def _draw_roc(axes: Any, content: Content) -> None:
 
 
 def chart(draw: Callable[[Any], None], inches: tuple[float, float] = (4.2, 3.2)) -> str:
-    """Draw on some axes, and give the picture as an address that holds it."""
+    """Call `draw` on new Matplotlib axes, and return the picture as an SVG data URL."""
     from matplotlib.figure import Figure
 
     figure = Figure(inches, layout="constrained")
@@ -129,7 +129,7 @@ def chart(draw: Callable[[Any], None], inches: tuple[float, float] = (4.2, 3.2))
 
 
 def section(result: Result, of: str = "") -> str:
-    """Give one result as a part of a page. In a review pack, `of` says what was audited."""
+    """Render one result as a section of HTML. In a review, `of` says what was audited."""
     content = result._page_content()
     lists = {
         title: (

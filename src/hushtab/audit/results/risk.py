@@ -1,4 +1,4 @@
-"""The Risk: what every audit gives back."""
+"""`Risk`, the result of every audit."""
 
 import json
 import os
@@ -33,13 +33,22 @@ _DRIFTED = "The test tells the members from the control, but so could their othe
 
 
 class Risk:
-    """A Risk holds a test's scores for people in the data, and for a control group who were not.
+    """An attack's scores for the people in the data and for a control group, and its verdict.
 
-    Higher scores mean "in the data". All of it is confidential.
+    All of it is confidential.
 
-    An audit may have evidence besides the scores. `_chance` is how often luck alone would give
-    evidence as strong, and `_doubt` says why the verdict must not be "nothing found".
-    `_proof` is a leak that needs no control, and `_powerless` says why no claim could be refuted.
+    Args:
+        members: A score for each person in the data. Higher means "seems to be in the data".
+        control: The same for similar people who were not.
+        test: The attack's name.
+        budget: The claim to test, such as `{"epsilon": 1}`.
+        facts: Other figures to report.
+        notes: Sentences to report.
+
+    Example:
+        >>> risk = hushtab.audit.Risk(members=[2, 4, 5, 6], control=[0, 1, 3, 4])
+        >>> risk.auc, risk.tpr(0.25)
+        (0.84375, 0.75)
     """
 
     def __init__(
@@ -70,26 +79,31 @@ class Risk:
         self._roc = Roc(np.sort(self.members), np.sort(self.control))
         self._exposed = _exposed
         self._groups = _groups
+        # An audit may have evidence besides the scores. This is its p-value.
         self._chance = _chance
+        # Why the verdict must not be "nothing found".
         self._doubt = _doubt
+        # A leak that is certain, and so needs no control.
         self._proof = _proof
+        # Why even a perfect attack could not have refuted the claim.
         self._powerless = _powerless
+        # How the control differs from the members, if it does.
         self._drift = _drift
         self._suppressed = _suppressed
         self._has_control = _has_control
 
     @property
     def auc(self) -> float:
-        """Give the chance that a member outscores a control. One half is guessing."""
+        """The probability that a member outscores a control. Guessing gives one half."""
         return self._roc.auc
 
     @property
     def auc_interval(self) -> tuple[float, float]:
-        """Give the 95% interval of `auc`."""
+        """The 95% interval of `auc`."""
         return self._roc.auc_interval(0.025)
 
     def tpr(self, fpr: float) -> float:
-        """Give the share of members found, with at most `fpr` of the control wrongly flagged."""
+        """Return the share of members found when at most `fpr` of the control is flagged."""
         if 0 < _rate(fpr) * len(self.control) < 1 - 1e-9:
             warnings.warn(
                 f"{len(self.control):,} non-members are too few to measure a false-positive rate "
@@ -101,16 +115,16 @@ class Risk:
         return self._roc.tpr(fpr)
 
     def tpr_interval(self, fpr: float) -> tuple[float, float]:
-        """Give the 95% interval of `tpr` at this false-positive rate."""
+        """Return the 95% interval of `tpr` at this false-positive rate."""
         return self._roc.tpr_interval(_rate(fpr))
 
     def ceiling(self, fpr: float) -> float | None:
-        """Give the highest `tpr` that the stated budget allows any test, if one was stated."""
+        """Return the highest `tpr` that the budget allows any test, or None with no budget."""
         return None if self._guarantee is None else self._guarantee.detectable(_rate(fpr))
 
     @cached_property
     def epsilon(self) -> float:
-        """Give a 95% lower bound on epsilon, at the budget's delta.
+        """A 95% lower bound on epsilon, at the budget's delta.
 
         It is exact for the epsilon audits. Elsewhere it takes people's scores as independent.
         """
@@ -119,19 +133,19 @@ class Risk:
         delta = 0 if self._guarantee is None else self._guarantee.delta
         return float(bounds.epsilon_from_rates(*self._proven(0.05), delta).max())
 
-    def _proven(self, risk: float) -> tuple[np.ndarray, np.ndarray]:
-        """Bound the rates for members, and for outsiders who are like them."""
-        tprs, fprs = self._roc.proven(risk)
+    def _proven(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        """Bound true-positive rates from below and false-positive rates from above, given drift."""
+        tprs, fprs = self._roc.proven(alpha)
         return tprs, fprs if self._drift is None else self._drift.flagged(fprs)
 
     @cached_property
     def verdict(self) -> str:
-        """Give one of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
+        """One of "budget refuted", "leak found", "inconclusive" and "nothing found"."""
         return self._judged[0]
 
     @cached_property
     def _judged(self) -> tuple[str, str]:
-        """Give the verdict, and the reason for it."""
+        """The verdict, and the reason for it."""
         tprs, fprs = self._proven(_FALSE_ALARM)
         if (guarantee := self._guarantee) is not None:
             if "epsilon" in self.facts and guarantee.epsilon is not None:
@@ -195,7 +209,7 @@ class Risk:
         return self._groups.copy()
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the figures, for JSON. Rates that the control is too small for are left out."""
+        """Return the figures for JSON, without rates that the control is too small to measure."""
         return {
             "confidential": True,
             "test": self.test,
@@ -231,7 +245,7 @@ class Risk:
 
     @cached_property
     def _curves(self) -> tuple[np.ndarray, np.ndarray, dict[float, float]]:
-        """Give the rates that the chart draws, and the budget's ceiling at some of them."""
+        """The ROC curve's false- and true-positive rates, and the budget's ceiling at some."""
         controls = len(self.control)
         fprs = np.geomspace(min(0.1, 1 / controls), 1, 120)
         found, wrong = self._roc.flagged(np.arange(controls + 1))
@@ -240,7 +254,7 @@ class Risk:
 
     @property
     def _all_notes(self) -> list[str]:
-        """Give the notes, and a reason wherever the test seems to beat the budget."""
+        """The notes, and one more to explain why, if the curve rises above the budget's ceiling."""
         fprs, tprs, ceilings = self._curves
         if not ceilings or self.verdict == "budget refuted":
             return self.notes
@@ -271,7 +285,9 @@ class Risk:
             self.members,
             self.control,
             *self._curves,
-            lists={title: own for title, own in lists.items() if own is not None and len(own)},
+            lists={
+                title: frame for title, frame in lists.items() if frame is not None and len(frame)
+            },
             lists_only_rows=self._exposed is None,
         )
 
@@ -302,7 +318,7 @@ class Risk:
 
 
 def rate_fact(hits: int, trials: int) -> dict[str, Any]:
-    """Give a share with its 95% interval, in the form that `Risk.facts` holds."""
+    """Describe a share and its 95% interval, as an entry for `Risk.facts`."""
     return {"share": hits / trials, "interval": list(bounds.interval(hits, trials))}
 
 

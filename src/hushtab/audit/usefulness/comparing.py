@@ -37,7 +37,21 @@ def utility(
 ) -> Utility:
     """Compare a release's synthetic rows with the data. It spends nothing, and is confidential.
 
-    `spec` is needed only for its [input], which a release's folder does not store.
+    Args:
+        release: A `Release`, or its folder.
+        data: The private data that it was made from.
+        spec: Needed only for its [input] section, which a release does not store.
+
+    Example:
+        >>> people = pd.DataFrame({"smokes": ["yes", "no", "no", "no"] * 250})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"smokes": {"values": ["yes", "no"]}},
+        ...     "tables": [{"by": ["smokes"]}],
+        ... })
+        >>> scores = hushtab.utility(hushtab.release(spec, people), people).to_dict()
+        >>> scores["columns"]["smokes"] < 0.05  # the share of rows in the wrong level
+        True
     """
     publication = (release if isinstance(release, Release) else load(release))._publication
     checked = checked_spec_of(for_reading(publication, spec))
@@ -46,7 +60,7 @@ def utility(
 
 
 def utility_of(publication: Publication, checked: CheckedSpec, rows: Rows) -> Utility:
-    """Compare each entity's rows, which have been read under `checked`."""
+    """Compare synthetic with real rows for each linked table. `checked` is the spec of `rows`."""
     views = {view.entity: view for view in checked.views}
     real = {entity: _real(rows.of(views[entity]), views[entity]) for entity in publication.parts}
     for entity, (_, _, count) in real.items():
@@ -56,20 +70,24 @@ def utility_of(publication: Publication, checked: CheckedSpec, rows: Rows) -> Ut
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         sheets = sheets_of(publication, wanted, typed=True)
     return Utility(
-        [_compared(own, *real[own.entity]) for own in sheets if own.entity in real and own.size > 3]
+        [
+            _compared(sheet, *real[sheet.entity])
+            for sheet in sheets
+            if sheet.entity in real and sheet.size > 3
+        ]
     )
 
 
 def _real(rows: Rows, view: CheckedSpec) -> tuple[np.ndarray, np.ndarray, int]:
-    """Give the codes and amounts of the rows or a sample, and the number of rows.
+    """Return the codes and numeric values of the real rows (a sample, if many), and their count.
 
     Lines with a frequency or a survey weight are drawn in proportion to it.
     """
     batches = list(rows.batches())
     if sum(map(len, batches)) < 1:
         raise DataError("No row of the data could be read. Run `hushtab check` to see why.")
-    codes = np.hstack([own.codes for own in batches])
-    amounts = np.hstack([own.amounts for own in batches])
+    codes = np.hstack([batch.codes for batch in batches])
+    amounts = np.hstack([batch.amounts for batch in batches])
     copies = amounts[-1] if view.has_frequency else np.ones(codes.shape[1])
     count = int(copies.sum())
     if count < _FEWEST_ROWS:
@@ -87,30 +105,33 @@ def _real(rows: Rows, view: CheckedSpec) -> tuple[np.ndarray, np.ndarray, int]:
 def _compared(sheet: Sheet, real: np.ndarray, amounts: np.ndarray, count: int) -> Comparison:
     spec = sheet.spec
     pieces = [piece.rows for piece in sheet.pieces()]
-    made = np.hstack([own.levels for own in pieces])
+    synthetic = np.hstack([piece.levels for piece in pieces])
     columns = [at for at in np.unique(spec.records.finest).tolist() if spec.sizes[at] > 1] or [0]
     paired = columns[:_MOST_PAIRED]
     pairs = list(combinations(paired, 2))
     layout = scored_tables(spec)
     chosen = generator("tables").permutation(len(layout))[:_MOST_TABLES]
-    tables = [own for own in map(layout.axes_of, np.sort(chosen)) if own]
+    tables = [table for table in map(layout.axes_of, np.sort(chosen)) if table]
     errors: dict[tuple[int, ...], float] = {}
     with progress.step("Comparing rows", len(pairs) + len(tables)) as advance:
         for table in (*pairs, *tables, *((at,) for at in columns)):
-            errors[table] = errors.get(table) or scores.distance(real, made, table, spec.sizes)
+            errors[table] = errors.get(table) or scores.distance(real, synthetic, table, spec.sizes)
             advance(len(table) > 1)
     matrix = np.array([[errors[tuple(sorted({a, b}))] for b in paired] for a in paired])
-    share = scores.equal_subsample(real, made, pairs or [(columns[0],)], spec.sizes)
+    share = scores.equal_subsample(real, synthetic, pairs or [(columns[0],)], spec.sizes)
     sizes = [spec.sizes[at] for at in columns]
     return Comparison(
         entity=sheet.entity,
         real_rows=count,
         compared_rows=real.shape[1],
-        spreads=[*_values(sheet, pieces, amounts), *_levels(spec, columns, real, made, errors)],
+        spreads=[
+            *_values(sheet, pieces, amounts),
+            *_levels(spec, columns, real, synthetic, errors),
+        ],
         paired=spec.names(paired),
         pair_errors=matrix,
         tables={table_title(spec.names(table)): errors[table] for table in tables},
-        propensity=scores.propensity(real[columns], made[columns], sizes),
+        propensity=scores.propensity(real[columns], synthetic[columns], sizes),
         subsample=round(share * min(real.shape[1], count)),
     )
 
@@ -119,34 +140,39 @@ def _levels(
     spec: CheckedSpec,
     columns: list[int],
     real: np.ndarray,
-    made: np.ndarray,
+    synthetic: np.ndarray,
     errors: dict[tuple[int, ...], float],
 ) -> Iterator[Spread]:
     for at in columns:
         column = spec.columns[at]
         shares = (
-            np.bincount(own[at], minlength=column.size) / own.shape[1] for own in (real, made)
+            np.bincount(codes[at], minlength=column.size) / codes.shape[1]
+            for codes in (real, synthetic)
         )
         labels = [as_text(level) for level in column.levels]
         yield Spread(column.name, labels, next(shares), next(shares), errors[at,], column.ordered)
 
 
 def _values(sheet: Sheet, pieces: list[Any], amounts: np.ndarray) -> Iterator[Spread]:
-    """Compare the numbers of each measure, and of each column whose own values were read."""
+    """Compare the distribution of each numeric variable whose exact values were read."""
     spec = sheet.spec
     for at in spec.amounts_of(sheet.entity):
         amount = spec.amounts[at]
         if amount.column is not None:
-            made = np.hstack([own.exact.get(spec.positions[amount.column], []) for own in pieces])
+            synthetic = np.hstack(
+                [piece.exact.get(spec.positions[amount.column], []) for piece in pieces]
+            )
         elif amount in spec.measures:
-            made = np.hstack([own.amounts[at] for own in pieces])
+            synthetic = np.hstack([piece.amounts[at] for piece in pieces])
         else:
             continue
-        real, made = (own[~np.isnan(own)] for own in (amounts[at], made))
-        if len(real) and len(made):
+        real, synthetic = (values[~np.isnan(values)] for values in (amounts[at], synthetic))
+        if len(real) and len(synthetic):
             points = np.unique(np.quantile(real, np.linspace(0, 0.99, 100)))
-            below = (np.searchsorted(np.sort(x), points, "right") / len(x) for x in (real, made))
-            gap = float(scipy.stats.ks_2samp(real, made, method="asymp").statistic)
-            means = float(real.mean()), float(made.mean())
+            below = (
+                np.searchsorted(np.sort(x), points, "right") / len(x) for x in (real, synthetic)
+            )
+            gap = float(scipy.stats.ks_2samp(real, synthetic, method="asymp").statistic)
+            means = float(real.mean()), float(synthetic.mean())
             name = amount.column or amount.name
             yield Spread(name, points.tolist(), next(below), next(below), gap, True, means)

@@ -23,7 +23,11 @@ _LABEL = 18  # characters
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """One column's real and synthetic shares, by level. With `means`, they are cumulative."""
+    """One column's real and synthetic distributions, and the distance between them.
+
+    For a categorical column they are the shares of each level in `places`. For a numeric one, which
+    has `means`, they are cumulative shares at the values in `places`.
+    """
 
     name: str
     places: Sequence[Any]
@@ -36,7 +40,11 @@ class Spread:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """One entity's scores. A distance is the share of the rows that would have to move."""
+    """How well one table of synthetic rows matches the real one.
+
+    Distances are total variation: the share of rows that would have to move. `subsample` is the
+    size of a random sample of the real rows that would be as accurate.
+    """
 
     entity: str
     real_rows: int
@@ -49,17 +57,23 @@ class Comparison:
     subsample: int
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the figures, ready for JSON."""
+        """Return the figures, ready for JSON."""
         pairs = self.pair_errors[np.triu_indices(len(self.paired), 1)]
         worst = sorted(self.tables, key=self.tables.__getitem__, reverse=True)[:_MOST_LISTED]
         return {
             "rows": self.real_rows,
             "compared_rows": self.compared_rows,
-            "columns": {own.name: own.distance for own in self.spreads if own.means is None},
+            "columns": {
+                spread.name: spread.distance for spread in self.spreads if spread.means is None
+            },
             "values": {
-                own.name: {"real_mean": own.means[0], "mean": own.means[1], "ks": own.distance}
-                for own in self.spreads
-                if own.means is not None
+                spread.name: {
+                    "real_mean": spread.means[0],
+                    "mean": spread.means[1],
+                    "ks": spread.distance,
+                }
+                for spread in self.spreads
+                if spread.means is not None
             },
             "pairs": float(pairs.mean()) if len(pairs) else None,
             "worst_tables": {title: self.tables[title] for title in worst},
@@ -69,15 +83,17 @@ class Comparison:
 
     def figures(self) -> list[tuple[str, str]]:
         """Put the main figures into words."""
-        own = self.to_dict()
-        found = [("Single columns", f"{np.mean([*own['columns'].values()]):.1%} of rows misplaced")]
-        if own["pairs"] is not None:
-            found.append(("Pairs of columns", f"{own['pairs']:.1%} of rows misplaced"))
+        scores = self.to_dict()
+        found = [
+            ("Single columns", f"{np.mean([*scores['columns'].values()]):.1%} of rows misplaced")
+        ]
+        if scores["pairs"] is not None:
+            found.append(("Pairs of columns", f"{scores['pairs']:.1%} of rows misplaced"))
         sample = f"{self.subsample:,} of the {self.real_rows:,} real rows, drawn at random"
         auc, pmse = self.propensity["auc"], self.propensity["pmse"]
         told = f"AUC {auc:.3f}, where 0.5 means that they cannot be told apart (pMSE {pmse:.4f})"
         found += [("As accurate as", sample), ("Propensity score", told)]
-        for name, x in own["values"].items():
+        for name, x in scores["values"].items():
             means = f"mean {rounded(x['mean'])}, really {rounded(x['real_mean'])}"
             found.append((name, f"{means}; Kolmogorov-Smirnov distance {x['ks']:.3f}"))
         return found
@@ -90,8 +106,8 @@ class Utility:
         self._comparisons = comparisons
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the figures, ready for JSON. With [entities], each one's are under `entities`."""
-        found = {own.entity: own.to_dict() for own in self._comparisons}
+        """Return the figures for JSON. With linked tables, each one's are under `entities`."""
+        found = {comparison.entity: comparison.to_dict() for comparison in self._comparisons}
         return {"confidential": True, **found.get("", {"entities": found})}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -106,19 +122,23 @@ class Utility:
     def _section(self) -> str:
         entities = [
             {
-                "name": own.entity,
-                "figures": own.figures(),
-                "is_sampled": own.compared_rows < own.real_rows,
-                "pairs": chart(partial(_draw_pairs, own), (6.5, 5.5))
-                if len(own.paired) > 1
+                "name": comparison.entity,
+                "figures": comparison.figures(),
+                "is_sampled": comparison.compared_rows < comparison.real_rows,
+                "pairs": chart(partial(_draw_pairs, comparison), (6.5, 5.5))
+                if len(comparison.paired) > 1
                 else "",
-                "tables": [[t, f"{x:.1%}"] for t, x in own.to_dict()["worst_tables"].items()],
+                "tables": [
+                    [t, f"{x:.1%}"] for t, x in comparison.to_dict()["worst_tables"].items()
+                ],
                 "spreads": [
                     (spread, chart(partial(_draw_spread, spread), (4.2, 2.6)))
-                    for spread in sorted(own.spreads, key=lambda x: -x.distance)[:_MOST_DRAWN]
+                    for spread in sorted(comparison.spreads, key=lambda x: -x.distance)[
+                        :_MOST_DRAWN
+                    ]
                 ],
             }
-            for own in self._comparisons
+            for comparison in self._comparisons
         ]
         return pages.rendered("usefulness.html", entities=entities)
 
@@ -127,9 +147,9 @@ class Utility:
 
     def __str__(self) -> str:
         lines = ["CONFIDENTIAL: synthetic rows beside the real ones"]
-        for own in self._comparisons:
-            lines += [f"\n{own.entity}"] * bool(own.entity)
-            lines += [f"{name:<19} {value}" for name, value in own.figures()]
+        for comparison in self._comparisons:
+            lines += [f"\n{comparison.entity}"] * bool(comparison.entity)
+            lines += [f"{name:<19} {value}" for name, value in comparison.figures()]
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -161,10 +181,10 @@ def _draw_spread(spread: Spread, axes: Any) -> None:
 
 
 def _bars(spread: Spread) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Give at most so many bars: runs of an ordered column's levels, or else the commonest."""
+    """Choose a chart's bars. Many levels are merged if ordered, or else cut to the commonest."""
     if spread.ordered:
         starts = np.arange(0, len(spread.real), -(-len(spread.real) // _MOST_BARS))
-        real, made = (np.add.reduceat(own, starts) for own in (spread.real, spread.made))
+        real, made = (np.add.reduceat(shares, starts) for shares in (spread.real, spread.made))
         more = "" if len(starts) == len(spread.real) else "…"
         return [spread.places[at] + more for at in starts.tolist()], real, made
     shown = np.sort(np.argsort(-spread.real, kind="stable")[:_MOST_BARS])

@@ -24,10 +24,21 @@ def epsilon_by_trials(
     budget: StatedBudget = None,
     confidence: float = 0.95,
 ) -> Risk:
-    """Run `mechanism` on both data sets, `trials` times each, and try to tell which was used.
+    """Bound a mechanism's epsilon from below, by telling apart its outputs on two data sets.
 
-    It must return numbers, in any shape. The test is learned on a third of the runs, and judged on
-    the rest.
+    The test is learned on a third of the runs, and judged on the rest.
+
+    Args:
+        mechanism: A function from a data set to numbers, in any shape.
+        data: A data set.
+        neighbour: The same, with one person added or removed.
+        trials: The number of runs on each.
+        budget: The claim to test, such as `{"epsilon": 1}`.
+        confidence: The probability with which the bound holds.
+
+    Example:
+        >>> hushtab.audit.epsilon_by_trials(sum, [1, 1], [1], budget={"epsilon": 1}).verdict
+        'budget refuted'
     """
     require_count("trials", trials, 12, 10**8)
     delta = _delta(budget, confidence)
@@ -47,7 +58,7 @@ def epsilon_by_trials(
 
 
 def _outputs(mechanism: Callable[[Any], Any], data: Any, neighbour: Any, trials: int) -> np.ndarray:
-    """Run on each data set in turn, and give a row for each run, padded with NaN."""
+    """Run the mechanism on each data set in turn. Return a row for each run, padded with NaN."""
     outputs = []
     with progress.shown(), progress.step("Running the mechanism", trials) as advance:
         for _ in range(trials):
@@ -67,7 +78,8 @@ def _scores(table: np.ndarray, learned: int) -> tuple[np.ndarray, np.ndarray]:
     gap = first[:learned].mean(axis=0) - second[:learned].mean(axis=0)
     spread = first[:learned].var(axis=0) + second[:learned].var(axis=0)
     weights = gap / (spread + 1e-6 * gap**2 + 1e-300)
-    strength = gap * weights * learned  # a squared z-score; below this, it is likely chance
+    # a squared z-score; weak features are likely chance, and are dropped
+    strength = gap * weights * learned
     weights *= strength >= min(strength.max(), 2 * np.log(table.shape[1]))
     return first @ weights, second @ weights
 
@@ -80,13 +92,14 @@ def _held_out_epsilon(
         np.quantile(np.append(members[:learned], control[:learned]), np.linspace(0, 1, 201))
     )
 
-    def bound(own: slice, at: np.ndarray, risk: float) -> np.ndarray:
+    def bound(runs: slice, at: np.ndarray, alpha: float) -> np.ndarray:
         hits, false = (
-            len(x[own]) - np.searchsorted(np.sort(x[own]), at, "right") for x in (members, control)
+            len(x[runs]) - np.searchsorted(np.sort(x[runs]), at, "right")
+            for x in (members, control)
         )
-        count = len(members[own])
+        count = len(members[runs])
         return bounds.epsilon_from_rates(
-            bounds.at_least(hits, count, risk), bounds.at_most(false, count, risk), delta
+            bounds.at_least(hits, count, alpha), bounds.at_most(false, count, alpha), delta
         )
 
     best = thresholds[[bound(slice(learned), thresholds, 0.005).argmax()]]
@@ -101,9 +114,22 @@ def epsilon_by_canaries(
     confidence: float = 0.95,
     seed: int | None = None,
 ) -> Risk:
-    """Call `run` once, with a fair coin for each canary that says whether to put it in the data.
+    """Bound a mechanism's epsilon from below in one run, by guessing which test records it used.
 
-    `run` returns a score for each canary, worked out from the mechanism's output and not the coins.
+    Args:
+        run: Takes a boolean array of fair coins, runs the mechanism with the test records
+            (canaries) that they select, and returns a score for each canary, higher if it seems
+            to be in. The scores must come from the mechanism's output, and not from the coins.
+        canaries: The number of canaries.
+        budget: The claim to test, such as `{"epsilon": 1}`.
+        confidence: The probability with which the bound holds.
+        seed: Fixes the coins.
+
+    Example:
+        >>> def run(included):  # publishes each canary's count, with no noise
+        ...     return included.astype(int)
+        >>> hushtab.audit.epsilon_by_canaries(run, 200, budget={"epsilon": 1}).verdict
+        'budget refuted'
     """
     require_count("canaries", canaries, 20, 10**8)
     _delta(budget, confidence)
@@ -122,12 +148,13 @@ def best_of(
     rng: np.random.Generator,
     doubt: str = "",
 ) -> Risk:
-    """Give the best bound from one run's tests. Each has its canaries' coins, and their scores.
+    """Take the highest lower bound on epsilon from several tests of one run.
 
-    `doubt` says why the tests could have missed a fault, so that they cannot bear out a budget.
+    Each test is a pair: whether each canary was included, and its score. `doubt` is a reason why
+    the tests could have missed a fault, and makes a claim that stands "inconclusive".
     """
     delta = _delta(budget, confidence)
-    each = 1 - (1 - confidence) / (3 * len(_GUESSED_SHARES) * len(tests))  # for taking the best
+    each = 1 - (1 - confidence) / (3 * len(_GUESSED_SHARES) * len(tests))  # Bonferroni
     found, most = [], 0.0
     for name, (included, scores) in tests.items():
         count = len(included)
@@ -155,7 +182,7 @@ def best_of(
 
 
 def _powerless(most: float, budget: StatedBudget, remedy: str) -> str:
-    """Say so if even a perfect test could not have refuted the claim."""
+    """Explain that even a perfect test could not have refuted the claim, or else return ""."""
     guarantee = guarantee_from(budget)
     if guarantee is None or guarantee.epsilon is None or most > guarantee.epsilon:
         return ""

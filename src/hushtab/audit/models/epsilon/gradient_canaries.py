@@ -9,12 +9,17 @@ from unittest import mock
 
 import numpy as np
 
-_LOUDNESS = 100  # of a gradient canary, over the clipping bound, so that clipping is tested too
+# a canary's gradient norm as a multiple of the clipping bound, so that clipping is tested
+_LOUDNESS = 100
 _MOST_OF_A_LAYER = 0.5
 
 
 class _GhostClipping(NamedTuple):
-    """One batch's ghost clipping: its weights, its size, and a canary's gradient after it."""
+    """One batch under ghost clipping, in which Opacus never forms per-record gradients.
+
+    It holds the model's weights, the batch's size, and the norm of a canary's gradient once
+    clipped.
+    """
 
     weights: list[Any]
     batch: int
@@ -41,7 +46,7 @@ class GradientCanaries:
 
     @property
     def doubt(self) -> str:
-        """Say why finding nothing would mean little, unless the canaries were in every step."""
+        """Why finding no leak would mean little, or "" if the canaries joined every step."""
         if self.scores is not None and not self._missed:
             return ""
         steps = f"some steps of {', '.join(self._missed)}" if self._missed else "the training"
@@ -125,7 +130,7 @@ class GradientCanaries:
         return any(weight is self._weight for weight in weights)
 
     def _drawn(self, batch: int) -> np.ndarray:
-        """Give the places of the canaries that join a batch of this size."""
+        """Sample the canaries that join a batch of this size, and return their weights' indices."""
         is_drawn = self._rng.random(len(self._places)) < batch / self._records
         return self._places[self.included & is_drawn]
 
@@ -142,7 +147,7 @@ class GradientCanaries:
 
 
 def _wrapped(kind: type, name: str, watcher: Callable[[Any, Callable[[], Any]], Any]) -> Any:
-    """Give a context in which a method's calls go to `watcher`, with the call to make."""
+    """Patch a method, within a context, to call `watcher(instance, original_call)` instead."""
     owner = next(base for base in kind.__mro__ if name in vars(base))
     usual = getattr(owner, name)
 

@@ -1,4 +1,4 @@
-"""Watching the steps of PyTorch's own optimizers, which the accounting of DP-SGD covers too."""
+"""Looking for canaries in the gradients of plain PyTorch optimizers, which add no noise."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +15,8 @@ _MOST_STEPS = 20_000
 class InputTraces:
     """Looks for each input canary in the gradients that PyTorch's own optimizers are given.
 
-    A record adds a multiple of its own features to each row of the first layer's gradient. Unless
-    it is clipped and hidden by noise, a loud one stands out.
+    A record adds a multiple of its features to each row of the first layer's gradient. Unless it is
+    clipped and hidden by noise, a record with large features stands out.
     """
 
     def __init__(self, rows: np.ndarray) -> None:
@@ -28,7 +28,7 @@ class InputTraces:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """See each step of the optimizers."""
+        """Inspect every optimizer step that is taken within this context."""
         if find_spec("torch") is None or self._rows.shape[1] > _WIDEST_WATCHED:
             yield
             return
@@ -36,7 +36,7 @@ class InputTraces:
             yield
 
     def _see(self, optimizer: Any, *_: object) -> None:
-        weights = [own for group in optimizer.param_groups for own in group["params"]]
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         first = weights[0]
         is_plain = type(optimizer).__module__.startswith("torch.optim")  # others may add noise
         if not is_plain or first.grad is None or first.shape[1:] != self._rows.shape[1:]:
@@ -54,9 +54,9 @@ class InputTraces:
             self._scores = np.maximum(self._scores, held / np.median(held))
 
     def scores_for(self, model: Any) -> np.ndarray | None:
-        """Give the scores if those steps made this very model, with no noise added afterwards."""
+        """Return the scores, or None unless the watched steps alone made this model."""
         if self._weight is None or not hasattr(model, "parameters"):
             return None
-        now = next((own for own in model.parameters() if own is self._weight), None)
+        now = next((weight for weight in model.parameters() if weight is self._weight), None)
         is_same = now is not None and now.nan_to_num().equal(self._last.nan_to_num())
         return self._scores if is_same else None

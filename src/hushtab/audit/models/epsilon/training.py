@@ -13,7 +13,8 @@ from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
 
-# Of a canary, against a typical record. Clipping mutes it; without that, the model must learn it.
+# A canary's norm, as a multiple of a typical record's. Clipping limits its effect; without
+# clipping, the model must learn it.
 _LOUDNESS = 20
 _CONFIDENCE = 0.95
 
@@ -28,12 +29,26 @@ def training(
     trials: int = 150,
     seed: int | None = None,
 ) -> Risk:
-    """Test the `budget` claimed for `train(X, y)`, which returns a classifier.
+    """Test the privacy claimed for a training procedure, by planting test records (canaries).
 
-    "one-run" trains once, with a random half of the `canaries`. In PyTorch it also watches each
-    step, and in Opacus it adds as many gradient canaries. Unless those join every step, a claim
-    that stands is "inconclusive". "poisoning" trains `trials` times with one canary that clipping
-    cannot mute (Jagielski, Ullman and Oprea), and as often without it.
+    Args:
+        train: A function of `(X, y)` that returns a trained classifier.
+        data: The pair `(X, y)` to train on.
+        budget: The claim to test, such as `{"epsilon": 1, "delta": 1e-5}`.
+        method: "one-run" trains once, with a random half of the canaries. In PyTorch it also
+            watches each step, and in Opacus it adds as many canaries to the gradients. Unless those
+            join every step, a claim that stands is "inconclusive". "poisoning" trains many times
+            with and without one canary that survives clipping (Jagielski, Ullman and Oprea).
+        canaries: The number of canaries, for "one-run".
+        trials: The number of runs with the canary, and without it, for "poisoning".
+        seed: Fixes the canaries.
+
+    Example:
+        >>> from sklearn.linear_model import RidgeClassifier
+        >>> X = np.random.default_rng(0).normal(size=(100, 5))
+        >>> train, data = RidgeClassifier().fit, (X, X[:, 0] > 0)
+        >>> hushtab.audit.training(train, data, {"epsilon": 1}, "poisoning", trials=30).verdict
+        'budget refuted'
     """
     require_choice("method", method, ("one-run", "poisoning"))
     trainer = _CanaryTrainer(train, data)
@@ -47,7 +62,7 @@ def training(
 
 
 class _CanaryTrainer:
-    """This trains on the data with canaries added. A canary is a flat row and a label."""
+    """Trains on the data plus canaries, each of which is a flattened row and a label."""
 
     def __init__(self, train: Trainer, data: tuple[Any, Any]) -> None:
         x = numbers(data[0], "X", range(2, 6))
@@ -65,7 +80,7 @@ class _CanaryTrainer:
         _, self.strengths, self.axes = np.linalg.svd(self._rows[:5000], full_matrices=False)
 
     def trained(self, rows: np.ndarray, labels: np.ndarray) -> Any:
-        """Give a model of the data and these canaries."""
+        """Train a model on the data and these canaries."""
         x = self._shaped(np.vstack([self._rows, rows]))
         return self._train(x, _like(np.append(self._labels, labels), self._data[1]))
 
@@ -83,10 +98,12 @@ class _CanaryTrainer:
 
 
 def _margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Give the logit of each row's label, less the mean of the others."""
+    """Compute the logit of each row's label, less the mean logit of the other classes."""
     logits = np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits
-    is_own = labels[:, None] == np.arange(logits.shape[1])
-    return (logits * is_own).sum(axis=1) - (logits * ~is_own).sum(axis=1) / (logits.shape[1] - 1)
+    is_label = labels[:, None] == np.arange(logits.shape[1])
+    return (logits * is_label).sum(axis=1) - (logits * ~is_label).sum(axis=1) / (
+        logits.shape[1] - 1
+    )
 
 
 def _like(values: np.ndarray, original: Any) -> Any:

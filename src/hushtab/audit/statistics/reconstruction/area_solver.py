@@ -1,4 +1,4 @@
-"""One area's records as an integer programme, in OR-Tools."""
+"""Reconstructing one area's records by integer programming, with OR-Tools."""
 
 import time
 from typing import Any
@@ -13,9 +13,10 @@ _MOST_COPIES = 10_000
 
 
 class Solver:
-    """This finds how many copies of each candidate record would give the published cells.
+    """Finds how many copies of each candidate record would produce the published counts.
 
-    `matrix` takes copies of each candidate to cells. With noise, it minimises their error.
+    `matrix[cell, candidate]` is 1 where the cell counts the candidate. Each cell's total must lie
+    from `low` to `high`; if the counts are noisy, the weighted absolute error is minimised instead.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class Solver:
         ]
         for cell in range(len(low)):
             holders = matrix.indices[matrix.indptr[cell] : matrix.indptr[cell + 1]].tolist()
-            least, most = (round(min(own[cell], 10**9)) for own in (low, high))
+            least, most = (round(min(bound[cell], 10**9)) for bound in (low, high))
             if not holders and (least <= 0 or is_noisy):
                 continue
             total = self._sat.LinearExpr.sum([self._copies[at] for at in holders])
@@ -59,12 +60,12 @@ class Solver:
             return status, None
         return status, np.array([solver.value(x) for x in self._copies], np.int64)
 
-    def best(self, soft: np.ndarray, name: str) -> np.ndarray | None:
-        """Give the solution most like the convex fit `soft`, or None if none is found in time."""
+    def best(self, fractional: np.ndarray, name: str) -> np.ndarray | None:
+        """Find the solution most like the `fractional` one, or None if time runs out first."""
         if self._misfit:
             self._model.minimize(sum(self._misfit))
         else:
-            costs = np.rint(-20 * np.log(np.clip(soft, 0.01, 1))).astype(int).tolist()
+            costs = np.rint(-20 * np.log(np.clip(fractional, 0.01, 1))).astype(int).tolist()
             self._model.minimize(self._sat.LinearExpr.weighted_sum(self._copies, costs))
         status, copies = self._solution(0.5)
         if status == self._sat.INFEASIBLE:
@@ -75,9 +76,10 @@ class Solver:
         return copies
 
     def certain(self, best: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Give the copies that every solution is proven to have, and the solutions that were met.
+        """Find the copies that every solution is proven to have, and list the solutions seen.
 
-        It asks for a solution that lacks something all earlier ones had, until there is none.
+        It asks again and again for a solution that lacks something common to all earlier ones,
+        until there is none.
         """
         common = np.zeros_like(best) if self._misfit else best
         solutions = [best]

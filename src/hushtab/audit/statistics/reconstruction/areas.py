@@ -19,7 +19,11 @@ _WIDEST_GUESS = 5  # a suppressed count is taken to be small
 
 @dataclass(frozen=True, eq=False)
 class AreaSolution:
-    """This holds each candidate record's copies in the best solution, and in every solution."""
+    """One area's reconstruction, as arrays over the candidate records in `codes`.
+
+    `copies` is how often each occurs in the best solution, and `certain` how often in every
+    possible one. `confidence` ranks the candidates, from 0 to 1.
+    """
 
     codes: np.ndarray
     copies: np.ndarray
@@ -30,18 +34,18 @@ class AreaSolution:
 
 
 def _size(seen: Published, parts: list[np.ndarray]) -> int:
-    """Estimate an area's people from its cells in each table, trusting the surest tables most."""
+    """Estimate an area's population from each table's total, trusting the most precise most."""
     sums = []
-    doubts = []
-    for own in parts:
-        width = np.minimum(seen.high[own] - seen.low[own], _WIDEST_GUESS)
-        sums.append((seen.low[own] + width / 2).sum())
-        doubts.append((seen.noise[own] + width**2).sum() + 1e-9)
-    return max(1, round(float(np.average(sums, weights=np.array(doubts) ** -2))))
+    variances = []
+    for cells in parts:
+        width = np.minimum(seen.high[cells] - seen.low[cells], _WIDEST_GUESS)
+        sums.append((seen.low[cells] + width / 2).sum())
+        variances.append((seen.noise[cells] + width**2).sum() + 1e-9)
+    return max(1, round(float(np.average(sums, weights=np.array(variances) ** -2))))
 
 
 class Area:
-    """An area is one `level` of the area `column`, or all the data if there is no such column."""
+    """The reconstruction of one `level` of the area `column`, or of all the data if it is None."""
 
     def __init__(self, seen: Published, tables: list[int], column: int | None, level: int) -> None:
         self._seen = seen
@@ -69,7 +73,11 @@ class Area:
         self._people = _size(seen, parts)
 
     def _candidates(self) -> tuple[np.ndarray, bool]:
-        """Build the records in no empty cell, column by column, and say whether all were kept."""
+        """List the records that could exist: those that fall in no cell known to be empty.
+
+        They are built a column at a time, keeping only the likeliest if there are too many. The
+        flag says whether all were kept.
+        """
         seen = self._seen
         sizes = self._seen.spec.sizes
         most = (
@@ -109,28 +117,33 @@ class Area:
         return codes, is_whole
 
     def solved(self, seconds: float) -> AreaSolution:
-        """Find the area's records with the solver if it is small, or else round a convex fit."""
+        """Find the records by integer programming if there are few, or else round a convex fit."""
         codes, is_whole = self._candidates()
         count = codes.shape[1]
         cells = np.searchsorted(self._cells, [self._seen.cells_of(codes, t) for t in self._tables])
         entries = np.ones(cells.size), (cells.ravel(), np.tile(np.arange(count), len(cells)))
         matrix = sparse.csr_array(entries, shape=(len(self._cells), count))
-        soft = self._convex_fit(matrix)
+        fractional = self._convex_fit(matrix)
         timed_out = False
         most = _MOST_NOISY_FOR_SOLVER if self._is_noisy else _MOST_FOR_SOLVER
         if is_whole and count <= most and self._people <= _MOST_PEOPLE_FOR_SOLVER:
             solver = Solver(matrix, *self._published, seconds)
-            if (copies := solver.best(soft, self._name)) is not None:
+            if (copies := solver.best(fractional, self._name)) is not None:
                 certain, solutions = solver.certain(copies)
                 agreed = (np.array(solutions) > 0).mean(axis=0)
-                confidence = np.where(certain > 0, 1, 0.495 * (agreed + np.minimum(soft, 1)))
+                confidence = np.where(certain > 0, 1, 0.495 * (agreed + np.minimum(fractional, 1)))
                 return AreaSolution(codes, copies, certain, confidence, True, solver.timed_out)
             timed_out = True
-        copies = np.floor(soft + 1e-3).astype(np.int64)
+        copies = np.floor(fractional + 1e-3).astype(np.int64)
         short = max(self._people - copies.sum(), 0)
-        copies[np.argsort(copies - soft, kind="stable")[:short]] += 1
+        copies[np.argsort(copies - fractional, kind="stable")[:short]] += 1
         return AreaSolution(
-            codes, copies, 0 * copies, 0.99 * np.clip(-np.expm1(-soft), 0, 1), False, timed_out
+            codes,
+            copies,
+            0 * copies,
+            0.99 * np.clip(-np.expm1(-fractional), 0, 1),
+            False,
+            timed_out,
         )
 
     def _convex_fit(self, matrix: sparse.csr_array) -> np.ndarray:
@@ -138,7 +151,7 @@ class Area:
         low, high, noise = self._published
         sizes = matrix.sum(axis=1)
         back = matrix.T.tocsr()
-        # Exact tables are met in any metric, so they take the one that converges fastest.
+        # Exact tables can be matched under any weights, so use those that converge fastest.
         weights = 1 / noise if self._is_noisy else 1 / np.maximum(sizes, 1)
         step = 1 / (back @ (weights * sizes))
         copies = ahead = np.full(matrix.shape[1], self._people / max(matrix.shape[1], 1))

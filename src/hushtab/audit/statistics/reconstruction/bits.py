@@ -9,15 +9,23 @@ from hushtab import limits
 from hushtab.audit.inputs import numbers, require_choice
 from hushtab.errors import DataError
 
-_WILD = 4.5  # robust standard deviations
+_WILD = 4.5  # an answer is an outlier beyond this many robust standard deviations
 _MOST_PASSES = 6
 
 
 def reconstruct_bits(queries: Any, answers: Any, method: str = "least-squares") -> np.ndarray:
-    """Guess x, of zeros and ones, from answers that are about `queries @ x`.
+    """Guess each person's secret bit from noisy counts of subsets of the people.
 
-    "least-squares" keeps x between 0 and 1, and sets wild answers aside. "l1" is the slower linear
-    programme. "exhaustive" finds the x with the least worst error.
+    Args:
+        queries: A matrix with a row for each count and a column for each person.
+        answers: The counts, which are about `queries @ bits`.
+        method: "least-squares" keeps each bit between 0 and 1, and sets outliers aside. "l1" is the
+            slower linear programme. "exhaustive" finds the bits with the least worst error.
+
+    Example:
+        >>> queries = [[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 1, 1]]
+        >>> hushtab.audit.reconstruct_bits(queries, [1.1, 0.9, 2.2, 1.9]).tolist()
+        [1, 0, 1]
     """
     solvers = {"least-squares": _least_squares, "l1": _least_absolute, "exhaustive": _exhaustive}
     require_choice("method", method, solvers)
@@ -40,7 +48,8 @@ def _least_squares(matrix: Any, answers: np.ndarray) -> np.ndarray:
     share = np.median(answers[sizes != 0] / sizes[sizes != 0]) if sizes.any() else 0.5
     bits = np.full(matrix.shape[1], np.clip(share, 0, 1))
     trusted = None
-    least = max(matrix.max(), -matrix.min()) / 2  # an error below one person's weight is never wild
+    # an error under half of one person's weight is never an outlier
+    least = max(matrix.max(), -matrix.min()) / 2
     unit = 4 * least**2 or 1
     for _ in range(_MOST_PASSES):
         errors = np.abs(matrix @ bits - answers)

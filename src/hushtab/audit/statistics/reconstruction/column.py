@@ -32,7 +32,26 @@ def reconstruct_column(
     budget: StatedBudget = None,
     spec: Spec | None = None,
 ) -> Risk:
-    """Guess everyone's `secret` from the tables, and score that on `data` and on `control`."""
+    """Guess everyone's `secret` from the tables and their other columns, and score the guesses.
+
+    Args:
+        tables: A `Release` or its folder, or another tool's tables as files or frames.
+        data: The people whom the tables count.
+        control: Similar people who were not counted. They show what inference alone achieves.
+        secret: The name of a column that has two levels.
+        rounded: The multiple to which another tool rounded its counts.
+        noise: The standard deviation of the noise that it added.
+        budget: The claim to test, such as `{"epsilon": 1}`. A release states its own.
+        spec: How to read the people, if their values are not the tables' labels.
+
+    Example:
+        >>> data = pd.DataFrame({"age": [30, 40, 50], "ill": ["yes", "no", "yes"]})
+        >>> control = data.assign(ill=["no", "yes", "no"])
+        >>> table = data.value_counts().reset_index()
+        >>> risk = hushtab.audit.reconstruct_column([table], data, control, "ill")
+        >>> risk.facts["recovered"]["share"]
+        1.0
+    """
     seen = published(tables, data, spec, budget, rounded, None, noise)
     with progress.shown():
         return column_risk(
@@ -45,7 +64,8 @@ def column_risk(
 ) -> Risk:
     """Run `reconstruct_column` on tables and people that have already been read.
 
-    If the groups were dealt at random, they cannot have drifted apart.
+    `is_random` says that the two groups were split at random, so they need no check for being
+    alike.
     """
     (column,) = seen.spec.table([secret])
     if seen.spec.sizes[column] != 2:
@@ -62,17 +82,21 @@ def column_risk(
         fixed[column] = level
         return np.array([seen.cells_of(fixed, table) for table in tables])
 
-    def firmness(tables: Published, known: People, *groups: People) -> list[np.ndarray]:
-        """Say how firmly each row's own secret is guessed; negative if wrongly."""
+    def guess_margins(tables: Published, known: People, *groups: People) -> list[np.ndarray]:
+        """Score the guess at each row's secret: positive if right, and larger if more confident."""
         prior, weights = _fitted(tables, cells(known.codes, 1), cells(known.codes, 0))
-        guesses = (prior + weights[cells(own.codes, 1)].sum(axis=0) - 0.5 for own in groups)
-        return [x * (2.0 * own.codes[column] - 1) for x, own in zip(guesses, groups, strict=True)]
+        guesses = (prior + weights[cells(group.codes, 1)].sum(axis=0) - 0.5 for group in groups)
+        return [
+            x * (2.0 * group.codes[column] - 1) for x, group in zip(guesses, groups, strict=True)
+        ]
 
     def placebo(inside: People, left_out: People) -> Scores:
-        found = firmness(seen.exactly_of(inside), inside, left_out, others)
+        found = guess_margins(seen.exactly_of(inside), inside, left_out, others)
         return left_out.means(found[0]), others.means(found[1])
 
-    members, control = map(People.means, (people, others), firmness(seen, people, people, others))
+    members, control = map(
+        People.means, (people, others), guess_margins(seen, people, people, others)
+    )
     facts = {
         "recovered": rate_fact(int((members > 0).sum()), len(members)),
         "guessed_in_control": rate_fact(int((control > 0).sum()), len(control)),
@@ -88,9 +112,10 @@ def column_risk(
 
 
 def _fitted(seen: Published, yes: np.ndarray, no: np.ndarray) -> tuple[float, np.ndarray]:
-    """Give the share of people who have the secret, and the weight of each published cell.
+    """Estimate the share of people whose secret is "yes", and a weight for each published cell.
 
-    `yes` and `no` are [table, person]: the cell that the person is in, under each answer.
+    A person's estimated secret is that share plus the weights of their "yes" cells. `yes` and `no`
+    are [table, person]: the cell that the person would be in under each answer.
     """
     middle = seen.middle
     spread = seen.spread + _LEAST_NOISE

@@ -25,7 +25,7 @@ from hushtab.spec.model import Spec
 from hushtab.support import progress
 from hushtab.support.words import counted
 
-_FAIR_SHARES = 10  # of the time, for any one area
+_FAIR_SHARES = 10  # one area may take up to this many times an equal share of the time left
 _MISMATCHED = "The tables were not understood, so the test shows nothing either way."
 _OUT_OF_TIME = "The test ran out of time, so it shows nothing either way."
 
@@ -43,10 +43,26 @@ def reconstruct_records(
     seconds: float = 600.0,
     spec: Spec | None = None,
 ) -> Risk:
-    """Solve the tables for the records behind them, and score those against `data`.
+    """Solve the tables for the records behind them, and score those against the real ones.
 
-    Without `control`, each area's guesses are also tried on the people of the next area. `spec`
-    says how to read the people.
+    Args:
+        tables: A `Release` or its folder, or another tool's tables as files or frames.
+        data: The people whom the tables count.
+        area: A column of small areas, which are solved one at a time.
+        control: Similar people who were not counted. Without them, each area's guesses are tried
+            on the people of the next area.
+        rounded: The multiple to which another tool rounded its counts.
+        suppressed_below: The threshold under which it withheld counts.
+        noise: The standard deviation of the noise that it added.
+        budget: The claim to test, such as `{"epsilon": 1}`. A release states its own.
+        seconds: The time limit.
+        spec: How to read the people, if their values are not the tables' labels.
+
+    Example:
+        >>> data = pd.DataFrame({"block": [*"AABB"], "age": [30, 30, 40, 50], "sex": [*"FMFF"]})
+        >>> tables = [data[["block", by]].value_counts().reset_index() for by in ("age", "sex")]
+        >>> hushtab.audit.reconstruct_records(tables, data, area="block").facts["certain"]["share"]
+        1.0
     """
     seen = published(tables, data, spec, budget, rounded, suppressed_below, noise)
     with progress.shown():
@@ -88,9 +104,11 @@ def records_risk(
         notes.append(
             f"Time ran out in {unfinished:,} of {len(levels):,} areas, so more may be recoverable."
         )
-    codes = np.hstack([own.codes[columns][:, own.copies > 0] for own in solutions])
+    codes = np.hstack([solution.codes[columns][:, solution.copies > 0] for solution in solutions])
     figures = {
-        name: np.concatenate([getattr(own, name)[own.copies > 0] for own in solutions])
+        name: np.concatenate(
+            [getattr(solution, name)[solution.copies > 0] for solution in solutions]
+        )
         for name in ("copies", "certain", "confidence")
     }
     scores = _scores(
@@ -166,17 +184,17 @@ def _solutions(
     return solutions
 
 
-def _scores(traits: np.ndarray, copies: np.ndarray, confidence: np.ndarray) -> np.ndarray:
-    """Score a match with each record. It counts for more if its traits are rare in other areas."""
-    kinds = distinct_rows(traits.T)[1] if len(copies) else np.empty(0, int)
+def _scores(attributes: np.ndarray, copies: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    """Score a match with each record, more highly if its attributes are rare across all areas."""
+    kinds = distinct_rows(attributes.T)[1] if len(copies) else np.empty(0, int)
     return np.log1p((confidence + 0.01) * copies.sum() / np.bincount(kinds, copies)[kinds])
 
 
 def _matched(
     people: np.ndarray, codes: np.ndarray, copies: np.ndarray, scores: np.ndarray
 ) -> tuple[list[float], np.ndarray]:
-    """Give each person's score, and how many of each record's copies match one of the people."""
-    records, persons = (list(map(tuple, own.T.tolist())) for own in (codes, people))
+    """Return each person's score, and how many of each record's copies match a real person."""
+    records, persons = (list(map(tuple, array.T.tolist())) for array in (codes, people))
     tally = Counter(persons)
     score_of = dict(zip(records, scores, strict=True))
     matches = np.minimum(copies, [tally[record] for record in records]).astype(int)
@@ -186,12 +204,12 @@ def _matched(
 def _exposed(
     seen: Published, columns: list[int], codes: np.ndarray, figures: dict[str, np.ndarray]
 ) -> pd.DataFrame:
-    """List the records with their labels and figures: the right ones first, then the surest."""
+    """List the reconstructed records with their labels: correct ones first, then the surest."""
     labels = {}
-    for at, own in zip(columns, codes, strict=True):
+    for at, levels in zip(columns, codes, strict=True):
         column = seen.spec.columns[at]
         name = f"{column.name}_level" if column.name in figures else column.name
-        labels[name] = label_series(column, own)
+        labels[name] = label_series(column, levels)
     exposed = pd.DataFrame(labels | figures)
     order = np.lexsort((figures["copies"], -figures["confidence"], figures["correct"] == 0))
     return exposed.iloc[order].reset_index(drop=True)

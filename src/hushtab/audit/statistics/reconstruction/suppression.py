@@ -23,7 +23,11 @@ _INFEASIBLE = 2
 
 @dataclass(frozen=True, eq=False)
 class GivenAway:
-    """The tables with those cells filled in, a list of them, and how many were never tried."""
+    """The suppressed cells that can be worked out from the others.
+
+    `tables` has them filled in, `cells` lists them, and `untried` counts those left when time ran
+    out.
+    """
 
     tables: Published
     cells: pd.DataFrame
@@ -40,7 +44,7 @@ def with_zeros_shown(seen: Published, true: np.ndarray) -> Published:
 
 
 def given_away(seen: Published, seconds: float) -> GivenAway:
-    """Bound each suppressed cell, for at most this long."""
+    """Work out every suppressed cell that has only one possible value, within the time limit."""
     if seen.suppressed is None or not seen.suppressed.any() or seen.noise.any():
         return GivenAway(seen, _listed(seen, np.empty(0, int)))
     deadline = time.monotonic() + seconds
@@ -78,15 +82,15 @@ def _systems(seen: Published) -> Iterator[tuple[np.ndarray, sparse.csr_array, np
 
 
 def _agreement(seen: Published) -> sparse.csr_array:
-    """Give the differences between tables' shared marginals, which must all be zero."""
+    """Build the matrix of differences between tables' shared marginals, which must all be zero."""
     layout = seen.layout
     tables = [frozenset(layout.axes_of(at)) for at in range(len(layout))]
     blocks = [sparse.csr_array((1, layout.cells))]
     for shared in sorted({tuple(sorted(a & b)) for a, b in combinations(tables, 2)}):
         marginals = [
-            _summing(seen, at, shared) for at, own in enumerate(tables) if own >= {*shared}
+            _summing(seen, at, shared) for at, columns in enumerate(tables) if columns >= {*shared}
         ]
-        marginals.sort(key=lambda own: own.nnz)
+        marginals.sort(key=lambda matrix: matrix.nnz)
         blocks += [other - marginals[0] for other in marginals[1:]]
     return sparse.vstack(blocks, format="csr")
 
@@ -103,7 +107,7 @@ def _summing(seen: Published, table: int, shared: tuple[int, ...]) -> sparse.csr
 
 
 class _System:
-    """Equations on some cells, and the least and most that each has had in any solution so far."""
+    """Linear equations on some cells, and each cell's range over the solutions found so far."""
 
     def __init__(
         self, matrix: sparse.csr_array, sums: np.ndarray, low: np.ndarray, high: np.ndarray
@@ -112,7 +116,7 @@ class _System:
         self._least, self._most = np.full(len(low), np.inf), np.full(len(low), -np.inf)
 
     def only_value(self, at: int) -> int | None:
-        """Give a cell's value, if there is just one that it can have."""
+        """Return a cell's value if only one whole number is possible, and otherwise None."""
         for sign in (1, -1):
             if self._has_room(at):
                 return None

@@ -22,7 +22,7 @@ _FEWEST_REFERENCE_ROWS = 3  # in a group, for its mean or quantile to be predict
 
 @dataclass(frozen=True, eq=False)
 class Figures:
-    """One statistic for each group, and the ends of its 95% interval."""
+    """A published statistic's estimate for each group, with its 95% interval."""
 
     table: Tabulation
     statistic: Statistic
@@ -33,7 +33,7 @@ class Figures:
 
 def _asked(spec: CheckedSpec) -> Iterator[tuple[Tabulation, Statistic]]:
     for table in spec.tabulations:
-        yield from ((table, own) for own in table.statistics if not table.counts_units)
+        yield from ((table, statistic) for statistic in table.statistics if not table.counts_units)
 
 
 def has_figures(spec: CheckedSpec) -> bool:
@@ -45,38 +45,51 @@ def figures_in(contents: ReleaseData) -> list[Figures]:
     """List a release's statistics."""
     found = []
     for table, statistic in _asked(contents.spec):
-        own = estimates.figures_of(contents, statistic, table.by, table.where)
-        found.append(Figures(table, statistic, own["estimate"], own["low"], own["high"]))
+        figures = estimates.figures_of(contents, statistic, table.by, table.where)
+        found.append(
+            Figures(table, statistic, figures["estimate"], figures["low"], figures["high"])
+        )
     return found
 
 
 def exact_figures(spec: CheckedSpec, people: People) -> list[Figures]:
-    """Work out the same statistics with no noise."""
+    """Compute the spec's statistics on these people, with no noise."""
     exact = ExactStatistics(spec, [people.coded])
-    found = ((table, own, exact.of(own, table.by, table.where)) for table, own in _asked(spec))
-    return [Figures(table, own, values, values, values) for table, own, values in found]
+    found = (
+        (table, statistic, exact.of(statistic, table.by, table.where))
+        for table, statistic in _asked(spec)
+    )
+    return [Figures(table, statistic, values, values, values) for table, statistic, values in found]
 
 
 def amount_scores(
     spec: CheckedSpec, published: Sequence[Figures], rows: int, reference: People, *groups: People
 ) -> tuple[np.ndarray, ...]:
-    """Score each person of each group against figures that were made from this many rows."""
-    usual, *scored = (ExactStatistics(spec, [own.coded]) for own in (reference, *groups))
+    """Score each person in `groups` by a log-likelihood ratio of being behind the figures.
+
+    `rows` is the number of rows that the figures were made from.
+    """
+    of_reference, *scored = (ExactStatistics(spec, [group.coded]) for group in (reference, *groups))
     ratio = rows / reference.rows
-    scores = [np.zeros(own.rows) for own in groups]
+    scores = [np.zeros(group.rows) for group in groups]
     for figures in published:
         asked = figures.statistic, figures.table.by, figures.table.where
-        expected = _Expected(figures, usual, ratio)
+        expected = _Expected(figures, of_reference, ratio)
         for score, people in zip(scores, scored, strict=True):
-            own = people.rows_in(*asked)
-            pull = expected.influence(own)
-            evidence = pull * (expected.gap[own.cells] - pull / 2) / expected.variance[own.cells]
-            score[own.kept] += np.nan_to_num(evidence, posinf=0, neginf=0)
-    return tuple(own.totals(score) for own, score in zip(groups, scores, strict=True))
+            counted = people.rows_in(*asked)
+            pull = expected.influence(counted)
+            evidence = (
+                pull * (expected.gap[counted.cells] - pull / 2) / expected.variance[counted.cells]
+            )
+            score[counted.kept] += np.nan_to_num(evidence, posinf=0, neginf=0)
+    return tuple(group.totals(score) for group, score in zip(groups, scores, strict=True))
 
 
 class _Expected:
-    """What the reference people predict of some figures: each one's `gap`, and its `variance`."""
+    """Published figures, compared with what the reference people predict for them.
+
+    `gap` is each figure less its prediction. `variance` is the gap's, from sampling and noise.
+    """
 
     def __init__(self, figures: Figures, usual: ExactStatistics, ratio: float) -> None:
         self._statistic = statistic = figures.statistic
@@ -93,9 +106,11 @@ class _Expected:
             self._means = usual.of(replace(statistic, kind="mean"), table.by, table.where)
         if statistic.at is not None:  # a quantile is compared by its rank among the reference
             centre, *ranks = (
-                np.bincount(rows.cells, rows.weights * (rows.values <= own[rows.cells]), groups)
+                np.bincount(
+                    rows.cells, rows.weights * (rows.values <= threshold[rows.cells]), groups
+                )
                 / weight
-                for own in (centre, *ends)
+                for threshold in (centre, *ends)
             )
             ends = ranks[0], ranks[1], ranks[2]
         squares = np.nan_to_num(self.influence(rows) ** 2, posinf=0)
@@ -104,7 +119,7 @@ class _Expected:
         self.variance = ratio * (1 + ratio) * sampling + ((ends[2] - ends[1]) / 3.92) ** 2 + 1e-300
 
     def influence(self, rows: Counted) -> np.ndarray:
-        """Give how far each row moves its group's figure."""
+        """Approximate how far adding each row would move its group's figure."""
         kind, usual = self._statistic.kind, self._usual[rows.cells]
         if kind in ("count", "sum"):
             return rows.weights * (1 if kind == "count" else rows.values)

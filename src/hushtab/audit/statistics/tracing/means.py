@@ -26,7 +26,7 @@ _PROVEN_FPR = 0.01
 
 @dataclass(frozen=True, eq=False)
 class _Known:
-    """This is what the attacker has. `size` is the number of people who were averaged."""
+    """What the attacker knows: the published means of `size` people, and a reference sample."""
 
     means: np.ndarray
     reference: np.ndarray
@@ -34,7 +34,7 @@ class _Known:
 
     @property
     def usual(self) -> np.ndarray:
-        """Give the population's means, as the reference people show them."""
+        """The population's means, as estimated from the reference sample."""
         return self.reference.mean(axis=0)
 
 
@@ -44,15 +44,21 @@ def _inner_product(known: _Known, people: np.ndarray) -> np.ndarray:
 
 
 def _homer(known: _Known, people: np.ndarray) -> np.ndarray:
-    """Score how much nearer a person is to the published means than the population's (Homer)."""
+    """Score how much nearer each person is to the published means than to the population's.
+
+    This is the test of Homer et al. (2008).
+    """
     gains = np.abs(people - known.usual) - np.abs(people - known.means)
     return gains.mean(axis=1) / (gains.std(axis=1) + 1e-300) * math.sqrt(people.shape[1])
 
 
 def _likelihood_ratio(known: _Known, people: np.ndarray) -> np.ndarray:
-    """Score the published means against the population's, with columns taken as independent."""
+    """Score each person's log-likelihood under the published means against the population's.
+
+    Columns are taken to be independent.
+    """
     edge = 0.25 / max(known.size, 1)
-    inside, outside = (own.clip(edge, 1 - edge) for own in (known.means, known.usual))
+    inside, outside = (means.clip(edge, 1 - edge) for means in (known.means, known.usual))
     return people @ np.log(inside / outside) + (1 - people) @ np.log((1 - inside) / (1 - outside))
 
 
@@ -66,7 +72,10 @@ def _robust(known: _Known, people: np.ndarray) -> np.ndarray:
 
 
 def _calibrated(known: _Known, people: np.ndarray) -> np.ndarray:
-    """Correlate two standardised deviations, both rid of population structure."""
+    """Correlate each person's deviation from the population with that of the published means.
+
+    Both are standardised, and have the population's leading principal components removed.
+    """
     usual = known.usual
     count = len(known.reference)
     spread = known.reference.var(axis=0) if count > 1 else usual * (1 - usual)
@@ -77,14 +86,16 @@ def _calibrated(known: _Known, people: np.ndarray) -> np.ndarray:
     extra = max(noise, 0) * known.size
     scale = 1 / np.sqrt(spread)
     axes = _structure((known.reference - usual) * scale)
-    own, shift = ((x - (x @ axes.T) @ axes) for x in ((people - usual) * scale, shift * scale))
+    deviations, shift = (
+        (x - (x @ axes.T) @ axes) for x in ((people - usual) * scale, shift * scale)
+    )
     shift = shift * spread / (spread + extra)
-    lengths = np.linalg.norm(own, axis=1) * np.linalg.norm(shift) + 1e-300
-    return own @ shift / lengths * math.sqrt(len(usual))
+    lengths = np.linalg.norm(deviations, axis=1) * np.linalg.norm(shift) + 1e-300
+    return deviations @ shift / lengths * math.sqrt(len(usual))
 
 
 def _structure(centred: np.ndarray) -> np.ndarray:
-    """Find the principal axes that stand clear of those of unstructured data."""
+    """Find the principal axes whose variance is clearly more than independent columns give."""
     count, width = centred.shape
     values, vectors = np.linalg.eigh(centred @ centred.T if count <= width else centred.T @ centred)
     edge = 1.2 * np.mean(centred**2) * (math.sqrt(count) + math.sqrt(width)) ** 2
@@ -114,15 +125,26 @@ def trace(
     *,
     budget: StatedBudget = None,
 ) -> Risk:
-    """Test who is behind published means. Each person is a row of values from 0 to 1, or NaN.
+    """Test whether published means reveal who was averaged.
 
-    `reference` is other people of the same population, or just that population's means.
+    Args:
+        released_means: The published mean of each column.
+        members: The people who were averaged, each a row of values from 0 to 1, or NaN.
+        nonmembers: Similar people who were not.
+        reference: More people from the same population, or just that population's means.
+        method: "calibrated", "inner-product", "homer", "likelihood-ratio" or "robust".
+        budget: The claim to test, such as `{"epsilon": 1}`.
+
+    Example:
+        >>> members, others, reference = np.random.default_rng(0).integers(2, size=(3, 50, 2000))
+        >>> hushtab.audit.trace(members.mean(axis=0), members, others, reference).verdict
+        'leak found'
     """
     require_choice("method", method, _TESTS)
     groups = {"members": members, "nonmembers": nonmembers, "reference": reference}
     means, arrays = _aligned(released_means, groups)
     if len(means) >= UNIQUE_WIDTH:
-        keys = {name: [row.tobytes() for row in own] for name, own in arrays.items()}
+        keys = {name: [row.tobytes() for row in people] for name, people in arrays.items()}
         for pair in [
             ("members", "reference"),
             ("members", "nonmembers"),
@@ -131,7 +153,9 @@ def trace(
             require_apart(keys[pair[0]], keys[pair[1]], pair, is_unique=True)
     seen = (~np.isnan(arrays["reference"])).sum(axis=0)
     usual = np.where(seen > 0, np.nansum(arrays["reference"], axis=0) / np.maximum(seen, 1), 0.5)
-    inside, outside, others = (np.where(np.isnan(own), usual, own) for own in arrays.values())
+    inside, outside, others = (
+        np.where(np.isnan(people), usual, people) for people in arrays.values()
+    )
     known = _Known(np.where(np.isnan(means), usual, means), others, len(inside))
     scores = np.split(_TESTS[method](known, np.vstack([inside, outside])), [len(inside)])
     facts: dict[str, Any] = {"columns": len(means)}
@@ -149,7 +173,10 @@ def _placebo(
     inside: np.ndarray,
     outside: np.ndarray,
 ) -> Drift | None:
-    """Run the test on the means of half of the members, to score the other half."""
+    """Check that the non-members are a fair control, by a test in which nothing can leak.
+
+    Half of the members are averaged. The other half should then score like the non-members.
+    """
     if len(inside) < FEWEST_PEOPLE:
         return None
     averaged, left_out = np.array_split(generator("placebo").permutation(inside), 2)
@@ -160,9 +187,9 @@ def _placebo(
 def _aligned(means: Any, groups: dict[str, Any]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Check the inputs, and match frames and series by label, and plain arrays by position."""
     labels = None
-    for name, own in {"released_means": means, **groups}.items():
-        if hasattr(own, "loc"):
-            index = own.axes[-1]
+    for name, people in {"released_means": means, **groups}.items():
+        if hasattr(people, "loc"):
+            index = people.axes[-1]
             labels = index if labels is None else labels
             if odd := [*set(labels) ^ set(index), *index[index.duplicated()]]:
                 raise DataError(
@@ -170,17 +197,19 @@ def _aligned(means: Any, groups: dict[str, Any]) -> tuple[np.ndarray, dict[str, 
                     "or in another input."
                 )
             if name in groups:
-                groups[name] = own[labels]
+                groups[name] = people[labels]
     means = numbers(means, "released_means", [1], gaps=True)
     arrays = {
-        name: np.atleast_2d(numbers(own, name, [1, 2], gaps=True)) for name, own in groups.items()
+        name: np.atleast_2d(numbers(given, name, [1, 2], gaps=True))
+        for name, given in groups.items()
     }
-    for name, own in arrays.items():
-        if own.shape[1] != len(means):
+    for name, people in arrays.items():
+        if people.shape[1] != len(means):
             raise DataError(
-                f"{name} has {own.shape[1]:,} columns, but there are {len(means):,} released means."
+                f"{name} has {people.shape[1]:,} columns, but there are {len(means):,} released "
+                "means."
             )
-        if (own < 0).any() or (own > 1).any():
+        if (people < 0).any() or (people > 1).any():
             raise DataError(
                 f"{name} has values outside 0 to 1. Scale them; for genotypes, divide by 2."
             )
@@ -195,9 +224,20 @@ def fingerprinting(
     budget: StatedBudget = None,
     seed: int | None = None,
 ) -> Risk:
-    """Give `mechanism` a Tardos code, as rows of 0 and 1, and trace them from the means it returns.
+    """Run a mechanism for means on worst-case data (a Tardos code), and try to trace its rows.
 
     With many more columns than rows squared, any accurate means give someone away.
+
+    Args:
+        mechanism: A function from a matrix of 0 and 1 to an estimate of each column's mean.
+        rows: The number of people to simulate.
+        columns: The number of values for each.
+        budget: The claim to test, such as `{"epsilon": 1}`.
+        seed: Fixes the simulated data.
+
+    Example:
+        >>> hushtab.audit.fingerprinting(lambda x: x.mean(axis=0), 20, 2000, seed=0).verdict
+        'leak found'
     """
     require_count("rows", rows, 1, 10**5)
     require_count("columns", columns, 1, 10**8 // max(rows, 1000))

@@ -41,10 +41,24 @@ def trace_tables(
     budget: StatedBudget = None,
     spec: Spec | None = None,
 ) -> Risk:
-    """Test whether a person's cells are fuller than the `reference` people predict.
+    """Test membership by whether a person's cells hold more people than would be expected.
 
-    A release's other statistics are used too. Without a reference, half of the non-members serve as
-    one. `spec` says how to read the people.
+    A release's other statistics, such as sums and means, are used too.
+
+    Args:
+        tables: A `Release` or its folder, or another tool's tables as files or frames.
+        members: The people whom the tables count.
+        nonmembers: Similar people who were not counted.
+        reference: More such people, to predict the counts from. By default, half of `nonmembers`.
+        budget: The claim to test, such as `{"epsilon": 1}`. A release states its own.
+        spec: How to read the people, if their values are not the tables' labels.
+
+    Example:
+        >>> values = np.random.default_rng(0).integers(20, size=(600, 3))
+        >>> people = pd.DataFrame(values, columns=["a", "b", "c"])
+        >>> table = people[:200].value_counts().reset_index()
+        >>> hushtab.audit.trace_tables([table], people[:200], people[200:]).verdict
+        'leak found'
     """
     release = release_in(tables)
     if release is not None and (contents := release._contents).spec.weight is not None:
@@ -68,14 +82,14 @@ class Groups:
     members: People
     control: People
     reference: People
-    is_random: bool = False  # whether all three were dealt at random, so that no drift can be
+    is_random: bool = False  # whether the three were split at random, so that they are alike
 
     @classmethod
     def of(cls, inside: People, outside: People, others: People | None) -> "Groups":
-        """Check that the groups are apart. With no reference, halve the control."""
-        for name, own in {"non-members": outside, "reference": others}.items():
-            if own is not None:
-                keys = [list(map(tuple, group.codes.T.tolist())) for group in (inside, own)]
+        """Check that the groups do not overlap. With no reference, take half of the control."""
+        for name, outsiders in {"non-members": outside, "reference": others}.items():
+            if outsiders is not None:
+                keys = [list(map(tuple, group.codes.T.tolist())) for group in (inside, outsiders)]
                 require_apart(keys[0], keys[1], ("members", name))
         if others is not None:
             return cls(inside, outside, others)
@@ -122,8 +136,10 @@ def _table_scores(seen: Published, rows: int, reference: People, *groups: People
     evidence[seen.high + seen.noise == 0] = -_RULED_OUT  # an empty cell rules a person out
     tables = range(len(seen.layout))
     return tuple(
-        own.totals(sum((evidence[seen.cells_of(own.codes, t)] for t in tables), np.zeros(own.rows)))
-        for own in groups
+        group.totals(
+            sum((evidence[seen.cells_of(group.codes, t)] for t in tables), np.zeros(group.rows))
+        )
+        for group in groups
     )
 
 
@@ -136,9 +152,26 @@ def trace_rows(
     *,
     budget: StatedBudget = None,
 ) -> Risk:
-    """Test whether a person is nearer to some synthetic row than to any `reference` person.
+    """Test membership by whether a person is nearer to a synthetic row than to other real people.
 
-    Synthetic rows may hold values as the data does, or else the spec's levels.
+    Args:
+        spec: Declares the columns and their levels.
+        synthetic: The synthetic rows. They may hold values as the data does, or the spec's levels.
+        members: The people from whom they were made.
+        nonmembers: Similar people who were not used.
+        reference: More such people, to compare distances with. By default, half of `nonmembers`.
+        budget: The claim to test, such as `{"epsilon": 1}`.
+
+    Example:
+        >>> values = np.random.default_rng(0).integers(10, size=(300, 5))
+        >>> people = pd.DataFrame(values, columns=list("abcde"))
+        >>> columns = {name: {"values": list(range(10))} for name in people}
+        >>> spec = hushtab.Spec.from_dict(
+        ...     {"privacy": {"rho": 1}, "columns": columns, "tables": [{"all": 1}]}
+        ... )
+        >>> copied = people[:100]  # "synthetic" rows that are the members themselves
+        >>> hushtab.audit.trace_rows(spec, copied, people[:100], people[100:]).verdict
+        'leak found'
     """
     with progress.shown():
         checked, rows = synthetic_codes(spec, synthetic)
@@ -174,14 +207,14 @@ def rows_risk(
 
 def _row_scores(synthetic: np.ndarray, others: np.ndarray, *groups: People) -> Scores:
     scored = [
-        own.only(np.arange(len(own))[: max(1, _MOST_SCORED * len(own) // own.rows)])
-        for own in groups
+        group.only(np.arange(len(group))[: max(1, _MOST_SCORED * len(group) // group.rows)])
+        for group in groups
     ]
-    people = np.hstack([own.codes for own in scored])
+    people = np.hstack([group.codes for group in scored])
     # To share a rare level says more than to share a common one.
     tallies = (
-        np.bincount(own, minlength=int(all_.max()) + 1)[all_]
-        for own, all_ in zip(others, people, strict=True)
+        np.bincount(of_others, minlength=int(of_people.max()) + 1)[of_people]
+        for of_others, of_people in zip(others, people, strict=True)
     )
     surprise = np.log((others.shape[1] + 1) / (np.array(list(tallies)) + _PRIOR_COUNT))
     steps = _MOST_STEPS / surprise.sum(axis=0).max()  # small whole numbers are added far faster
@@ -210,7 +243,7 @@ def _nearest(
     start: int,
     stop: int,
 ) -> None:
-    """Fill `best` with the most weight that each person shares with any one row."""
+    """Set `best[person]` to the largest total weight of columns matched by any one row."""
     shared = np.empty(rows.shape[1], np.uint16)
     for person in range(start, stop):
         shared[:] = 0
