@@ -19,9 +19,9 @@ _MUCH_LOST = 0.05
 # Coverage under this is suspect. It is well below 95%, since the errors of cells are not
 # independent.
 _LOW_COVERAGE = 0.85
-# the false-alarm rate of the test for low coverage
+# The false-alarm rate of the test for low coverage.
 _BY_CHANCE = 0.001
-_DROWNED = 0.5  # a table is mostly noise if its absolute errors sum to this share of its rows
+_MOSTLY_NOISE = 0.5  # a table is mostly noise if its absolute errors sum to this share of its rows
 # A budget is weak if it lets a test find this share of the members, at 1% false positives.
 _WEAK = 0.5
 
@@ -75,7 +75,7 @@ def _on_errors(errors: TrueErrors) -> Iterator[Finding]:
     if len(tables) > 1:
         said += f" That is the most of any table; the least is {rounded(best.rmse)}."
     yield NO_FAULT, said
-    if noisy := list(tables.table[tables.l1 > _DROWNED]):
+    if noisy := list(tables.table[tables.l1 > _MOSTLY_NOISE]):
         said = f"In {counted(len(noisy), 'table')}, such as “{noisy[0]}”, the errors add up to"
         yield ATTENTION, f"{said} over half of the true counts."
     others = {f"{entry['statistic']} by {entry['table']}": entry for entry in errors.statistics}

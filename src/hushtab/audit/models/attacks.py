@@ -15,8 +15,8 @@ from hushtab.audit.seeds import generator
 _SMOOTHINGS = (1e-15, 1e-6, 1e-3, 5e-3, 0.03, 0.2, 1.0)
 _POOLINGS = (2, 20)  # the typical record's variance counts as this many shadows
 _Moments = tuple[np.ndarray, np.ndarray]
-_WILD = 4  # standard deviations
-_FREEDOM = 6  # of Student's t
+_OUTLIER = 4  # standard deviations
+_DEGREES_OF_FREEDOM = 6  # of Student's t
 _REHEARSALS = 6
 _MOST_LEARNED = 100_000
 
@@ -156,7 +156,7 @@ def _log_ratios(
     leverage = (inverse * known).sum(axis=0)
     found = ratios(0)
     for _ in range(2):
-        seen = deviations(target, special.expit(found)).clip(-_WILD, _WILD)
+        seen = deviations(target, special.expit(found)).clip(-_OUTLIER, _OUTLIER)
         found = ratios((seen @ inverse.T @ known - leverage * seen) / (1 - leverage))
     return found
 
@@ -180,8 +180,8 @@ def _moments(values: np.ndarray, used: np.ndarray, pooling: int) -> _Moments:
 def _log_density(
     values: np.ndarray, mean: np.ndarray, spread: np.ndarray, shared: np.ndarray | float
 ) -> np.ndarray:
-    return -np.log(spread) - (_FREEDOM + 1) / 2 * np.log1p(
-        ((values - mean) / spread - shared) ** 2 / _FREEDOM
+    return -np.log(spread) - (_DEGREES_OF_FREEDOM + 1) / 2 * np.log1p(
+        ((values - mean) / spread - shared) ** 2 / _DEGREES_OF_FREEDOM
     )
 
 

@@ -1,4 +1,4 @@
-"""Making tables that were measured apart agree wherever they overlap."""
+"""Adjusting separately measured tables so that they agree wherever they overlap."""
 
 from collections.abc import Sequence
 from itertools import combinations, pairwise
@@ -10,11 +10,14 @@ from hushtab.estimation.algebra.domain import Domain
 
 
 def cell_levels(domain: Domain, by: Sequence[int]) -> dict[int, np.ndarray]:
-    """Give each cell of a table its level in every column that the table determines."""
+    """Map each column that the table `by` determines to the level of each of the table's cells.
+
+    That covers its own columns, and coarser ones: a table by county also determines the state.
+    """
     shape = [domain.spec.sizes[column] for column in by]
-    own = dict(zip(by, np.indices(shape).reshape(len(by), -1) if by else (), strict=True))
-    levels = dict(own)
-    for column, codes in own.items():
+    direct = dict(zip(by, np.indices(shape).reshape(len(by), -1) if by else (), strict=True))
+    levels = dict(direct)
+    for column, codes in direct.items():
         for other in np.flatnonzero(domain.finest == domain.finest[column]).tolist():
             if other not in levels and (link := domain.coarser_levels(column, other)) is not None:
                 levels[other] = link[codes]
@@ -24,7 +27,7 @@ def cell_levels(domain: Domain, by: Sequence[int]) -> dict[int, np.ndarray]:
 def groups_of(
     domain: Domain, levels: dict[int, np.ndarray], by: Sequence[int], cells: int
 ) -> np.ndarray:
-    """Give each of a table's cells its place in a smaller table."""
+    """Find each cell's index in the smaller table `by`, from the cells' `levels` in each column."""
     groups = np.zeros(cells, np.int64)
     for column in by:
         groups = groups * domain.spec.sizes[column] + levels[column]
@@ -37,16 +40,16 @@ def agreeing(
     values: Sequence[np.ndarray],
     variances: Sequence[float | np.ndarray],
 ) -> list[np.ndarray]:
-    """Find the nearest values[table][cell, figure] whose shared marginals are equal.
+    """Adjust values[table][cell, figure] by least squares, until their shared marginals are equal.
 
-    Nearest is in units of each table's noise, so no sum of cells gets a larger variance. A cell
-    with no noise stays as it is.
+    Each cell is weighted by its precision, so no sum of cells gets a larger variance. A cell with
+    no noise stays as it is.
     """
     if len(tables) < 2:
         return list(values)
-    cells = [len(own) for own in values]
+    cells = [len(table) for table in values]
     spread = np.sqrt(
-        np.hstack([np.broadcast_to(*own) for own in zip(variances, cells, strict=True)])
+        np.hstack([np.broadcast_to(*pair) for pair in zip(variances, cells, strict=True)])
     )
     spread /= spread[spread > 0].min()
     rules = _equalities(domain, tables, cells)
@@ -66,7 +69,7 @@ def _equalities(
 ) -> "scipy.sparse.csr_array":
     """Make a row for each cell that two tables share: its sum in one, less its sum in the other."""
     levels = [cell_levels(domain, by) for by in tables]
-    known = [frozenset(own) for own in levels]
+    known = [frozenset(by_column) for by_column in levels]
     starts = np.cumsum([0, *cells])
     blocks = []
     for shared in sorted({tuple(sorted(a & b)) for a, b in combinations(known, 2)}):

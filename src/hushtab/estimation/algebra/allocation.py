@@ -1,4 +1,8 @@
-"""Sharing a budget among residuals so that the requested tables have the least error."""
+"""Sharing a budget among residuals so that the requested tables have the least error.
+
+A residual is one interaction term of a table, and is measured once for all the tables that contain
+it. Its variance is inversely proportional to its share of the budget.
+"""
 
 import numpy as np
 
@@ -14,7 +18,7 @@ _WORST_EFFORT = 400_000_000
 
 
 def best_shares(loads: Loads, workload: Workload, objective: Objective) -> np.ndarray:
-    """Give each residual's fraction of the budget."""
+    """Choose each residual's fraction of the budget, to minimise the `objective`."""
     if objective == "cells":
         return least_total(loads, workload.weights)
     per_cell = workload.weights / workload.layout.table_cells
@@ -29,9 +33,10 @@ def least_total(loads: Loads, weights: np.ndarray) -> np.ndarray:
 
 
 def within_limits(loads: Loads, weights: np.ndarray, most: np.ndarray) -> np.ndarray:
-    """Keep each table's total variance, at unit noise, to its `most`; then serve the weights.
+    """Choose shares that keep each table's total variance within `most`, at unit noise.
 
-    If that cannot be done, or every table has a limit, minimise the largest ratio to a limit.
+    What is left minimises the weighted error of the tables that have no limit. If the limits cannot
+    be met, or every table has one, minimise the largest ratio to a limit instead.
     """
     limited = most < np.inf
     safest = _least_worst(loads, np.maximum(1 / most, _LEAST_SHARE**2 / most.min()))
@@ -54,22 +59,22 @@ def within_limits(loads: Loads, weights: np.ndarray, most: np.ndarray) -> np.nda
 
 
 def _least_worst(loads: Loads, weights: np.ndarray) -> np.ndarray:
-    """Minimise the largest weighted error, by moving attention to the tables that have it.
+    """Minimise the largest weighted error of any table, by multiplicative weights.
 
-    For any attention, the least attention-weighted mean error is a floor under the answer, so
-    the loop knows how far it is from the optimum.
+    Each round minimises a weighted mean of the errors, then raises the multipliers of the worst
+    tables. That mean is a lower bound on the optimum, so the loop knows when to stop.
     """
-    attention = np.full(len(weights), 1 / len(weights))
+    multipliers = np.full(len(weights), 1 / len(weights))
     best = np.empty(0)
     least_worst = np.inf
     for _ in range(int(np.clip(_WORST_EFFORT // len(loads.load), 200, 20_000))):
-        shares = least_total(loads, attention * weights)
+        shares = least_total(loads, multipliers * weights)
         errors = weights * loads.on_tables(1 / shares)
         if errors.max() < least_worst:
             best = shares
             least_worst = errors.max()
-        if least_worst <= (attention @ errors) * (1 + _WORST_GAP):
+        if least_worst <= (multipliers @ errors) * (1 + _WORST_GAP):
             break
-        attention = np.maximum(attention * (errors / errors.max()) ** 2, 1e-200)
-        attention /= attention.sum()
+        multipliers = np.maximum(multipliers * (errors / errors.max()) ** 2, 1e-200)
+        multipliers /= multipliers.sum()
     return best

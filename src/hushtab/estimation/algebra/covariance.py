@@ -1,10 +1,12 @@
-"""The covariances of a query's totals in every group at once, after residual noise.
+"""The covariances of a query's totals, in every group at once, when noise is added to residuals.
 
-Along one axis, a table is a sum of centred parts, one for each level of the axis's chain, and a
-mean. Weights p on a level's positions, whose groups have means m, give that level's part the
-variance sum(shape * p^2) - sum(group's shape * m^2). The means are the weights on the level above.
-So every term is the square of a "slot": the weight that one query group puts on one position of
-one level. The slots are few, and axes multiply, so the work is in proportion to the cells.
+Along one axis, a table is its mean plus a centred part for each tier of nesting (state, county,
+tract), each with independent noise. Take weights p on a tier's positions, whose means within each
+parent are m. That tier adds a variance of sum(v * p^2) - sum(parent's v * m^2), where v is each
+position's relative noise, and the means m are the weights on the tier above.
+
+So every term is the square of a "slot": the weight that one query group puts on one position of one
+tier. Slots are few, and axes multiply, so the work is in proportion to the cells.
 """
 
 from __future__ import annotations
@@ -23,9 +25,10 @@ from hushtab.kernel.requests.contrasts import contrast_of
 
 @dataclass(frozen=True, eq=False)
 class _Slots:
-    """One axis's slots: `of_positions` fills them, and `to_parts` adds up their products.
+    """The matrices for one axis: `of_positions` computes its slots, and `to_parts` sums products.
 
-    The rows of `to_parts` run over the axis's own query groups, and within those over `levels`.
+    `levels` lists the axis and the coarser ones above it. The rows of `to_parts` run over the
+    query's groups on this axis, and within those over `levels`.
     """
 
     levels: list[int]
@@ -35,7 +38,7 @@ class _Slots:
 
     @property
     def is_grouped_by(self) -> bool:
-        """Say whether each position of the axis is a query group by itself."""
+        """Whether the query groups by this axis, so that each position is a group of its own."""
         return len(self.examples) == self.of_positions.shape[1]
 
 
@@ -47,7 +50,10 @@ def residual_covariances(
     weights: Sequence[np.ndarray],
     groups: int,
 ) -> np.ndarray:
-    """Return [total, total, group], for weights on the cells of the table of these axes."""
+    """Return covariances as [total, total, group], of weighted sums of a table's cells.
+
+    The table has the axes `carriers`. `noise` is the variance of each of the `residuals`.
+    """
     shape = [residuals.axes[axis].size for axis in carriers]
     group_of = group_of.reshape(shape)
     slots = [
@@ -56,18 +62,18 @@ def residual_covariances(
         )
         for place, axis in enumerate(carriers)
     ]
-    by_levels = ascending(padded(list(product(*(own.levels for own in slots)))))
-    noise = noise[residuals.find_all(by_levels)].reshape([len(own.levels) for own in slots])
+    by_levels = ascending(padded(list(product(*(along.levels for along in slots)))))
+    noise = noise[residuals.find_all(by_levels)].reshape([len(along.levels) for along in slots])
     filled = [total.reshape(shape).astype(float) for total in weights]
-    for place, own in enumerate(slots):
-        if own.is_grouped_by:  # each group is one position, so its variance needs no weights
-            variances = (own.to_parts @ own.of_positions.power(2)).sum(axis=1)
-            in_order = variances.reshape(shape[place], -1)[np.argsort(own.examples)]
+    for place, along in enumerate(slots):
+        if along.is_grouped_by:  # each group is one position, so its variance needs no weights
+            variances = (along.to_parts @ along.of_positions.power(2)).sum(axis=1)
+            in_order = variances.reshape(shape[place], -1)[np.argsort(along.examples)]
             noise = _along(in_order, noise, place)
         else:
-            filled = [_along(own.of_positions, total, place) for total in filled]
+            filled = [_along(along.of_positions, total, place) for total in filled]
 
-    places = [np.sort(own.examples) if own.is_grouped_by else own.examples for own in slots]
+    places = [np.sort(along.examples) if along.is_grouped_by else along.examples for along in slots]
     targets = group_of[np.ix_(*places)].ravel()
     covariances = np.zeros((len(weights), len(weights), groups))
     for a, b in combinations_with_replacement(range(len(weights)), 2):
@@ -77,15 +83,15 @@ def residual_covariances(
 
 
 def _summed(products: np.ndarray, noise: np.ndarray, slots: list[_Slots]) -> np.ndarray:
-    """Add up the products of slots by group, each level weighed by its residual's noise."""
+    """Add up the products of slots by group, weighting each by the noise of its residual."""
     sizes: list[int] = []  # for each axis, its groups and then its levels
     noise_sizes: list[int] = []
-    for place, own in enumerate(slots):
-        if not own.is_grouped_by:
-            products = _along(own.to_parts, products, place)
-        levels = 1 if own.is_grouped_by else len(own.levels)
-        sizes += [len(own.examples), levels]
-        noise_sizes += [len(own.examples) if own.is_grouped_by else 1, levels]
+    for place, along in enumerate(slots):
+        if not along.is_grouped_by:
+            products = _along(along.to_parts, products, place)
+        levels = 1 if along.is_grouped_by else len(along.levels)
+        sizes += [len(along.examples), levels]
+        noise_sizes += [len(along.examples) if along.is_grouped_by else 1, levels]
     terms = products.reshape(sizes) * noise.reshape(noise_sizes)
     return np.ravel(terms.sum(axis=tuple(range(1, len(sizes), 2))))
 

@@ -20,7 +20,10 @@ from hushtab.spec.structure.records import PossibleRecords
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """Columns of one family. Position i of `axis` falls in cell `cell_of[i]` of their table."""
+    """The columns of a table that are nested in each other, and the one axis that gives them all.
+
+    Position i of `axis` falls in cell `cell_of[i]` of the table of `columns`, which has `cells`.
+    """
 
     columns: tuple[int, ...]
     axis: int
@@ -29,7 +32,7 @@ class Factor:
 
 
 class Domain:
-    """A spec's columns as axes to measure, with the means to read its tables off them."""
+    """The axes on which a spec's columns are measured, and how to add them up into its tables."""
 
     def __init__(self, spec: CheckedSpec, nested: bool = True) -> None:
         self.spec = spec
@@ -53,7 +56,7 @@ class Domain:
             self.factor_number((column,))
 
     def _add_chain(self, finest: int, members: list[int], axes: list[Axis]) -> range:
-        """Append the family's axes, coarsest first.
+        """Append the axes of one family of nested columns, coarsest first. Return their numbers.
 
         It prefers the levels of the geography's first hierarchy, and then columns with more levels.
         """
@@ -72,13 +75,13 @@ class Domain:
         return range(len(axes) - len(chain), len(axes))
 
     def level_map(self, fine: int, coarse: int) -> np.ndarray:
-        """Give each level of `fine` its level of `coarse`, which must be a function of it."""
+        """Map each level of column `fine` to the level of `coarse` that contains it."""
         link = self.coarser_levels(fine, coarse)
         assert link is not None
         return link
 
     def factor_number(self, columns: tuple[int, ...]) -> int:
-        """Give the number of the factor of these columns of one family, adding it if it is new."""
+        """Return the index in `factors` of these nested columns, adding them if they are new."""
         if columns not in self._factor_numbers:
             self._factor_numbers[columns] = len(self.factors)
             self.factors.append(self._factor(columns))
@@ -97,7 +100,7 @@ class Domain:
         raise AssertionError("the finest column determines its whole family")
 
     def factors_of(self, table: Sequence[int]) -> list[int]:
-        """Give the numbers of a table's factors, in the order of their axes."""
+        """Group a table's columns by family, and list those factors' indices in order of axis."""
         by_family: dict[int, tuple[int, ...]] = {}
         for column in table:
             by_family[self.finest[column]] = (*by_family.get(self.finest[column], ()), column)
@@ -105,7 +108,7 @@ class Domain:
         return sorted(numbers, key=lambda number: self.factors[number].axis)
 
     def factor_rows(self, tables: Layout) -> np.ndarray:
-        """Give `factors_of` for each table, padded, in no set order."""
+        """Apply `factors_of` to every table. Each gets a row padded with PAD, in no set order."""
         if not self.has_families:
             return tables.tables
         rows = tables.tables.copy()
@@ -117,24 +120,24 @@ class Domain:
         return rows
 
     def carriers(self, tables: Layout) -> np.ndarray:
-        """Give the axes that each table is read from."""
+        """For each table, list the axes of the measured table that it is summed from."""
         rows = self.factor_rows(tables)
         axis_of = np.array([*(f.axis for f in self.factors), PAD]) if self.has_families else None
         return ascending(rows if axis_of is None else axis_of[rows])
 
     @cached_property
     def column_of(self) -> np.ndarray:
-        """Give each axis's column, then PAD for PAD to index."""
+        """Each axis's column. A last entry of PAD lets padding map to itself."""
         return np.array([*(axis.column for axis in self.axes), PAD], np.int32)
 
     def layout_of(self, columns: np.ndarray) -> Layout:
-        """Give the layout of stored tables of columns. This undoes `column_of`."""
+        """Turn tables stored as rows of columns into a layout of axes. This undoes `column_of`."""
         axis_of = np.full(len(self.columns) + 1, PAD, np.int32)
         axis_of[self.column_of[:-1]] = np.arange(len(self.axes))
         return Layout(self.axes, axis_of[columns])
 
     def at_or_below(self, axis: int) -> range:
-        """Give an axis, and the finer ones of its chain."""
+        """Return the numbers of an axis and of the finer axes that are nested in it."""
         return range(axis, self._chains[self.finest[self.axes[axis].column]].stop)
 
     def in_asked_order(self, values: np.ndarray, table: Sequence[int]) -> np.ndarray:
@@ -144,7 +147,7 @@ class Domain:
         return shaped.transpose([columns.index(column) for column in table])
 
     def read(self, source: Layout, values: np.ndarray, tables: Layout) -> np.ndarray:
-        """Read tables of columns, flat, from a flat array of tables of axes."""
+        """Read the requested `tables` from the flat `values` of those measured, `source`."""
         carriers = self.carriers(tables)
         found = source.find_all(carriers)
         self.require_found(tables, np.flatnonzero(found == PAD))
@@ -159,7 +162,7 @@ class Domain:
         return result
 
     def added_up(self, carried: np.ndarray, table: Sequence[int]) -> np.ndarray:
-        """Add up the values on a table's carriers into the table, in its own shape."""
+        """Sum a measured table (see `carriers`) into the requested `table`, in its shape."""
         for place, number in enumerate(self.factors_of(table)):
             factor = self.factors[number]
             if factor.cell_of is not None:
@@ -177,7 +180,7 @@ class Domain:
 
 
 def merged(values: np.ndarray, place: int, group_of: np.ndarray, groups: int) -> np.ndarray:
-    """Add up the positions of one dimension by group."""
+    """Sum `values` along dimension `place`, adding position i into group `group_of[i]`."""
     order = np.argsort(group_of, kind="stable")
     present, starts = np.unique(group_of[order], return_index=True)
     result = np.zeros((*values.shape[:place], groups, *values.shape[place + 1 :]), values.dtype)

@@ -1,7 +1,7 @@
-"""Parities of yes/no columns.
+"""Parities of yes/no columns, which are the Fourier coefficients of their tables.
 
-A row counts +1 if an even number of a set's columns are at their second level, and otherwise -1.
-A table is the Hadamard transform of its subsets' parities.
+The parity of a set of columns is a sum over rows: +1 if an even number of those columns are at
+their second level, and otherwise -1. A table is the Hadamard transform of its subsets' parities.
 """
 
 import math
@@ -16,7 +16,7 @@ SOLVER_COLUMNS = {2: range(50, 3001), 3: range(11, 121), 4: range(11, 51)}
 
 
 def orders_of(subsets: np.ndarray) -> np.ndarray:
-    """Give the number of columns in each padded set."""
+    """Count the columns in each row of `subsets`, ignoring the padding."""
     return (subsets != PAD).sum(axis=1)
 
 
@@ -26,14 +26,14 @@ def count_up_to(columns: int, order: int) -> int:
 
 
 def subsets_up_to(columns: int, order: int) -> np.ndarray:
-    """Give every set of at most `order` columns, padded, in the order of `numbered`."""
+    """List every set of at most `order` columns, as padded rows, in the order of `numbered`."""
     width = max(order, 1)
     rows = np.vstack([widened(combinations(columns, size), width) for size in range(order + 1)])
     return rows[np.argsort(numbered(rows, columns))]
 
 
 def numbered(subsets: np.ndarray, columns: int) -> np.ndarray:
-    """Number ascending, padded sets from zero with no gaps: smaller sets first."""
+    """Number sets of columns from zero with no gaps, smaller sets first. Rows must be sorted."""
     choose = _binomials(columns, subsets.shape[1])
     before = np.append(0, np.cumsum(choose[columns]))
     within = choose[np.maximum(subsets, 0), np.arange(1, subsets.shape[1] + 1)]
@@ -46,23 +46,23 @@ def _binomials(columns: int, order: int) -> np.ndarray:
 
 
 def signs(cells: np.ndarray) -> np.ndarray:
-    """Give the sign of each cell, given its place in its own table."""
+    """Return +1 for each cell whose index in its table has an even number of ones, or else -1."""
     return 1 - 2 * (np.bitwise_count(cells) & 1).astype(np.int8)
 
 
 def of_tables(layout: Layout, values: np.ndarray) -> np.ndarray:
-    """Give the parity of all of each table's columns."""
+    """Compute, for each table, the parity of the set of all its columns."""
     return np.add.reduceat(values * signs(ramps(layout.table_cells)), layout.offsets[:-1])
 
 
 def as_residuals(layout: Layout, parities: np.ndarray) -> np.ndarray:
-    """Give the centred tables that have these parities."""
+    """Build the tables that have these highest-order parities, and marginals of zero."""
     cells = layout.table_cells
     return np.repeat(parities / cells, cells) * signs(ramps(cells))
 
 
 def hadamard(values: np.ndarray) -> np.ndarray:
-    """Give the Hadamard transform along the last axis, whose length is a power of two.
+    """Apply the Hadamard transform along the last axis, whose length is a power of two.
 
     Applied twice, it multiplies by that length.
     """
@@ -76,7 +76,10 @@ def hadamard(values: np.ndarray) -> np.ndarray:
 
 
 def yes_no_order(layout: Layout) -> int:
-    """Give m if this closed layout is that of all m-way tables of many yes/no columns, else 0."""
+    """Return m if the layout is all tables of up to m yes/no columns, and has a special solver.
+
+    Otherwise return 0. The layout must hold every marginal of each of its tables.
+    """
     axes = np.unique(layout.tables[layout.tables != PAD])
     order = layout.tables.shape[1]
     fits = len(axes) in SOLVER_COLUMNS.get(order, ()) and (layout.sizes[axes] == 2).all()

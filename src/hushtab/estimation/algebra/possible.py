@@ -1,4 +1,4 @@
-"""Which cells can hold anyone at all."""
+"""Which cells can hold anyone, given the spec's nested columns and impossible combinations."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from hushtab.spec.checked import CheckedSpec
 
 
 def interior(spec: CheckedSpec, layout: Layout) -> np.ndarray:
-    """Give consistent tables that sum to one, and are zero in just the impossible cells."""
+    """Build consistent tables that each sum to one, and are zero only in the impossible cells."""
     values = np.repeat(1 / layout.table_cells, layout.table_cells)
     columns = [axis.column for axis in layout.axes]
     constrained = np.append(spec.records.is_constrained()[columns], False)
@@ -18,7 +18,10 @@ def interior(spec: CheckedSpec, layout: Layout) -> np.ndarray:
 
 
 def with_coarse_columns(spec: CheckedSpec, codes: np.ndarray) -> np.ndarray:
-    """Fill in every column from its family's finest, in the smallest type that holds them."""
+    """Derive each coarser column of codes[column, row] from the finest one nested in it.
+
+    The result has the smallest integer type that holds the codes.
+    """
     result = np.empty(codes.shape, np.min_scalar_type(max(spec.sizes)))
     for column, finest in enumerate(spec.records.finest):
         result[column] = spec.records.from_finest[column][codes[finest]]

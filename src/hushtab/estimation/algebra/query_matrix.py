@@ -1,4 +1,4 @@
-"""Many queries as one sparse matrix of whole numbers, for the Curator to measure at once."""
+"""Many queries as one sparse matrix of integers, so that they can be measured in one request."""
 
 import math
 from collections.abc import Sequence
@@ -17,16 +17,16 @@ from hushtab.kernel.requests.linear import Linear
 from hushtab.spec.sql.statements import Statement
 from hushtab.support import progress
 
-# A matrix's largest weight becomes this whole number. More rounds less, but overflows sooner.
+# A matrix's largest weight is scaled to this integer. Raising it rounds less, but overflows sooner.
 _FINEST_STEP = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class QueryMatrix:
-    """Many answers: each statement's totals by group, then the matrix's rows, then any tables.
+    """A matrix from cells to answers: each query's totals by group, any given rows, then tables.
 
-    Answer i is multiplied by scales[i], so that a count and a sum of incomes get their fair share
-    of one noise.
+    Answer i is multiplied by `scales[i]`, so that a count and a sum of incomes can share one scale
+    of noise fairly.
     """
 
     linear: Linear
@@ -40,9 +40,10 @@ def query_matrix_of(
     explicit: bool = False,
     tables: Sequence[Sequence[int]] = (),
 ) -> QueryMatrix:
-    """Join these queries, any matrix and these tables into one matrix.
+    """Stack SQL statements, a user's matrix of queries and some tables into one matrix.
 
-    An `explicit` one uses only plain tables of finest columns.
+    With `explicit`, it reads only tables of the finest columns, with no levels merged, as a
+    histogram over all possible records needs.
     """
     blocks = _statement_blocks(domain, statements, explicit)
     if matrix is not None:
@@ -67,7 +68,7 @@ class _Block:
 def _statement_blocks(
     domain: Domain, statements: Sequence[Statement], explicit: bool
 ) -> list[_Block]:
-    """Give the blocks of the statements, working out a repeated statement only once."""
+    """Make the matrix blocks of each statement, working out a repeated one only once."""
     blocks = []
     known = {}
     entries = 0
@@ -83,7 +84,7 @@ def _statement_blocks(
 
 
 def _layout_of(domain: Domain, blocks: list[_Block]) -> tuple[Layout, list[int]]:
-    """Give the distinct tables that the blocks read, and the number of each block's table."""
+    """List the distinct tables that the blocks read, and the index of each block's table."""
     axes = list(domain.columns)
     numbers: dict[object, int] = {}
 

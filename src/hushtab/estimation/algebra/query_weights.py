@@ -16,7 +16,11 @@ from hushtab.spec.sql.statements import Statement, Total
 
 @dataclass(frozen=True, eq=False)
 class QueryWeights:
-    """One statement on one table: each cell's group, and its weight in each of the totals."""
+    """A SQL statement as weighted sums of one table's cells.
+
+    Cell i belongs to the result's group `group_of[i]`, and adds `weights[t][i]` times its count to
+    that group's total t.
+    """
 
     axes: tuple[Axis, ...]
     groups: int
@@ -25,25 +29,25 @@ class QueryWeights:
 
     @property
     def layout(self) -> Layout:
-        """Give the layout that holds just this table."""
+        """A layout that holds just this table."""
         return Layout(self.axes or (Axis(0, 1),), padded([range(len(self.axes))]))
 
     def plain_layout(self, domain: Domain) -> Layout:
-        """Give the same table with the spec's columns for axes. No levels may have been merged."""
+        """Lay out the same table on the spec's columns. No levels may have been merged."""
         return Layout(domain.columns, padded([[axis.column for axis in self.axes]]))
 
     def totals(self, cells: np.ndarray) -> np.ndarray:
-        """Give the totals by [total, group], from the table's counts."""
+        """Compute the totals as [total, group], from the counts in the table's cells."""
         return np.array([np.bincount(self.group_of, w * cells, self.groups) for w in self.weights])
 
 
 def weights_for(
     domain: Domain, statement: Statement, finest: bool = False, merge: bool = False
 ) -> QueryWeights:
-    """Give a statement as weights on the cells of one table.
+    """Express a SQL statement as weights on the cells of one table.
 
-    It uses each family's `finest` column, or else the coarsest that will do.
-    With `merge`, levels that the statement treats alike share a position, which keeps tables small.
+    Of nested columns, the table has the coarsest that will do, or with `finest` the finest. With
+    `merge`, levels that the statement treats alike share a position, which keeps the table small.
     """
     sizes = domain.spec.sizes
     functions = [pair for total in statement.totals for pair in total.by_level()]
@@ -52,12 +56,14 @@ def weights_for(
     axes = []
     levels = {}
     for place, factor in enumerate(factors):
-        own = int(domain.finest[factor.columns[0]]) if finest else domain.axes[factor.axis].column
-        up = {column: domain.level_map(own, column) for column in factor.columns}
-        axis = domain.columns[own]
-        examples = np.arange(sizes[own])
-        if merge and sizes[own] > 2:
-            axis, examples = _merged_axis(sizes, own, up, functions)
+        source = (
+            int(domain.finest[factor.columns[0]]) if finest else domain.axes[factor.axis].column
+        )
+        up = {column: domain.level_map(source, column) for column in factor.columns}
+        axis = domain.columns[source]
+        examples = np.arange(sizes[source])
+        if merge and sizes[source] > 2:
+            axis, examples = _merged_axis(sizes, source, up, functions)
         axes.append(axis)
         for column in factor.columns:
             levels[column] = up[column][examples].reshape(-1, *[1] * (len(factors) - place - 1))
@@ -77,23 +83,24 @@ def weights_for(
 
 def _merged_axis(
     sizes: Sequence[int],
-    own: int,
+    source: int,
     up: dict[int, np.ndarray],
     functions: list[tuple[int, np.ndarray]],
 ) -> tuple[Axis, np.ndarray]:
-    """Join the levels of `own` that no function tells apart. Also give one level of each position.
+    """Merge the levels of column `source` that none of the `functions` of levels tells apart.
 
-    `up` maps its levels to those of each column that is read from it.
+    `up` maps its levels to those of each coarser column. Returns the merged axis, and one example
+    level for each of its positions.
     """
-    examples = np.arange(sizes[own])
-    view = np.zeros(sizes[own], np.int64)
+    examples = np.arange(sizes[source])
+    view = np.zeros(sizes[source], np.int64)
     for column, values in functions:
         if column in up:
             seen = np.unique(values, return_inverse=True)[1][up[column]]
             _, examples, view = np.unique(view * sizes[column] + seen, True, True)
-    return Axis(own, len(examples), view), examples
+    return Axis(source, len(examples), view), examples
 
 
 def table_statement(table: Sequence[int]) -> Statement:
-    """Give the statement that counts the rows in each cell of a table."""
+    """Build the statement that counts the rows in each cell of a table."""
     return Statement("", tuple(table), (Total(Condition()),))

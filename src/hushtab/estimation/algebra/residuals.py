@@ -1,6 +1,8 @@
-"""The residual algebra: between consistent tables and their orthogonal, centred parts.
+"""Converting between consistent tables and their residuals, which are orthogonal.
 
-The layout must be closed: with each table, every table made by coarsening or dropping an axis.
+A table's residual is what is left once it is centred along every axis: its highest-order
+interaction, as in analysis of variance. The layout of tables must be closed: with each table, it
+holds every table made by coarsening or dropping an axis.
 """
 
 from functools import cached_property
@@ -23,7 +25,7 @@ class Residuals:
 
     @cached_property
     def _steps(self) -> np.ndarray:
-        """Give a row for each axis of each table, linking it to the table a step coarser there.
+        """A row for each axis of each table, linking it to the table one step coarser there.
 
         In order of axis, each step finds the coarser table ready, as in a fast Moebius transform.
         """
@@ -46,8 +48,8 @@ class Residuals:
 
     def centre(self, values: np.ndarray, gain: np.ndarray | None = None) -> np.ndarray:
         """Centre each table along each axis, dividing out any gain, in place."""
-        own = self._ones if gain is None else 1 / gain
-        centre(self.layout, values, own, own * self._share)
+        scale = self._ones if gain is None else 1 / gain
+        centre(self.layout, values, scale, scale * self._share)
         return values
 
     def to_tables(self, residuals: np.ndarray) -> np.ndarray:
@@ -61,34 +63,34 @@ class Residuals:
         return tables
 
     def rake(self, tables: np.ndarray, most_sweeps: int) -> float:
-        """Scale positive tables to add up to the coarser ones, in place. Give the gap left."""
+        """Scale positive tables in place to sum to their marginals. Return the largest gap."""
         fine = np.searchsorted(self.layout.offsets, self._steps[:, 0])
         order = np.lexsort((fine, -self.depths[fine]))
         starts = np.flatnonzero(np.diff(fine[order], prepend=-1, append=-1))
         return float(_rake(tables, self._steps[order], starts, self.layout.group_of, most_sweeps))
 
     def per_cell(self, weights: np.ndarray) -> np.ndarray:
-        """Give each table's weight to its cells, in a way that keeps the residuals orthogonal.
+        """Spread each table's weight over its cells, in a way that keeps the residuals orthogonal.
 
-        That is evenly, but for nested groups of unequal size.
+        It is spread evenly, except where nested groups have unequal sizes.
         """
         return np.repeat(weights / self.layout.table_cells, self.layout.table_cells) / self._even
 
     @cached_property
     def _even(self) -> np.ndarray:
-        """Give the tables of one record, shared evenly at each step down."""
+        """The tables made by splitting a total of one evenly at each step to a finer table."""
         one = np.zeros(self.layout.cells)
         one[0] = 1
         return self.to_tables(one)
 
     @cached_property
     def orders(self) -> np.ndarray:
-        """Give the number of axes of each table."""
+        """The number of axes of each table."""
         return orders_of(self.layout.tables)
 
     @cached_property
     def depths(self) -> np.ndarray:
-        """Give the most steps down to each table from one that holds it."""
+        """The most coarsening steps that lead to each table from another. The widest have 0."""
         fine, coarse = np.searchsorted(self.layout.offsets, self._steps[:, :2]).T
         depths = np.zeros(len(self.layout), np.int64)
         while (depths[coarse] <= depths[fine]).any():
@@ -145,7 +147,7 @@ def gather(values: np.ndarray, steps: np.ndarray, group_of: np.ndarray, share: n
 def _rake(
     values: np.ndarray, steps: np.ndarray, starts: np.ndarray, group_of: np.ndarray, sweeps: int
 ) -> float:
-    """Sweep each table's steps, which begin at `starts`, until it meets the coarser tables."""
+    """Rake each table until it sums to its marginals. Table t's steps begin at `starts[t]`."""
     largest = gap = 0.0
     for table in range(len(starts) - 1):
         for _ in range(sweeps):
@@ -160,7 +162,7 @@ def _rake(
 
 @compiled()
 def _scale(values: np.ndarray, step: np.ndarray, group_of: np.ndarray) -> float:
-    """Scale fine cells to add up to the coarse ones, and give the largest gap that there was."""
+    """Scale fine cells to add up to the coarse ones. Return the largest gap before scaling."""
     fine, coarse, first, outer, size, groups, inner = step
     gap = 0.0
     sums = np.empty(groups * inner)

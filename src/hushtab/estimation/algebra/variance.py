@@ -21,7 +21,10 @@ from hushtab.kernel.requests.contrasts import contrast_of
 
 @dataclass(frozen=True, eq=False)
 class Loads:
-    """A sparse matrix: entry (table, residual) is the table's total variance per unit noise."""
+    """How much variance each residual adds to each table, as a sparse matrix.
+
+    Unit noise on `residual[i]` adds `load[i]` to the summed variance of the cells of `table[i]`.
+    """
 
     residuals: Layout
     table: np.ndarray
@@ -29,11 +32,11 @@ class Loads:
     load: np.ndarray
 
     def on_tables(self, noise: np.ndarray) -> np.ndarray:
-        """Give each table's total variance, from each residual's noise."""
+        """Compute each table's total variance, from each residual's noise."""
         return np.bincount(self.table, self.load * noise[self.residual])
 
     def on_residuals(self, weights: np.ndarray) -> np.ndarray:
-        """Give each residual's load, summed over the tables with these weights."""
+        """Sum each residual's load over the tables, with these weights."""
         return np.bincount(self.residual, self.load * weights[self.table])
 
 
@@ -50,7 +53,11 @@ class Variance:
         return type(self), (self.domain,)
 
     def parts(self, number: int) -> list[tuple[int, np.ndarray]]:
-        """Give the variance that each axis at or above a factor's, and PAD, adds to each cell."""
+        """Split the variance of one factor's cells by source, as (axis, variance of each cell).
+
+        A factor is a table's columns from one nested family. The sources are its axis, each coarser
+        axis, and the grand total, which is PAD.
+        """
         return self._parts(self.domain.factors[number])
 
     def _find_parts(self, factor: Factor) -> list[tuple[int, np.ndarray]]:
@@ -79,7 +86,7 @@ class Variance:
         return [*parts, (PAD, reach.toarray()[:, 0] ** 2)]
 
     def _find_options(self, factors: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Give these factors' `parts` summed over cells, in arrays with a last row for PAD."""
+        """Sum the `parts` of these factors over their cells, in arrays with a last row for PAD."""
         parts = [*map(self.parts, range(factors)), [(PAD, np.ones(1))]]
         axes = np.full((len(parts), max(map(len, parts))), PAD, np.int32)
         totals = np.zeros(axes.shape)
@@ -113,7 +120,7 @@ class Variance:
         return Loads(Layout(self.domain.axes, rows[example]), table, residual, load)
 
     def of_cells(self, tables: Layout, residuals: Layout, noise: np.ndarray) -> np.ndarray:
-        """Give each cell's variance, flat, from the noise on these residuals."""
+        """Compute each cell's variance, as a flat array, from the noise on these residuals."""
         loads = self.loads(tables)
         found = residuals.find_all(loads.residuals.tables)
         self.domain.require_found(tables, loads.table[found[loads.residual] == PAD])
@@ -128,8 +135,9 @@ class Variance:
 
     def _uneven(self, table: tuple[int, ...], residuals: Layout, noise: np.ndarray) -> np.ndarray:
         parts = list(map(self.parts, self.domain.factors_of(table)))
-        choices = list(product(*([axis for axis, _ in own] for own in parts)))
+        choices = list(product(*([axis for axis, _ in sources] for sources in parts)))
         total = noise[residuals.find_all(ascending(padded(choices)))].reshape([*map(len, parts)])
-        for own in parts:  # each turns the first dimension into a last one, of the factor's cells
-            total = np.tensordot(total, np.array([cells for _, cells in own]), (0, 0))
+        # Each turns the first dimension into a last one, of the factor's cells.
+        for sources in parts:
+            total = np.tensordot(total, np.array([cells for _, cells in sources]), (0, 0))
         return self.domain.in_asked_order(total, table)

@@ -1,7 +1,7 @@
-"""Going down a ladder: each level's tables are shared out from those of the level above.
+"""Making the tables of nested areas top down: each parent's counts are split among its children.
 
-Families of siblings are independent, so the work is in proportion to the cells, and runs in
-pieces. All of it is done on noisy values, and its random numbers only break ties.
+An area's children (a family) do not depend on other families, so the work is in proportion to the
+cells, and runs in pieces. It uses only noisy values, and its random numbers only break ties.
 """
 
 import math
@@ -25,7 +25,11 @@ _MOST_SAMPLED = 4  # pieces' worth of families, from which a prior is learned
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """What the tables should be near: `scale` times some counts, shrunk if they have `errors`."""
+    """The estimate that the tables should stay near: `scale` times `counts`.
+
+    If the counts' `errors` are given, small noisy cells are first shrunk by empirical Bayes. With
+    `keeps_invariants`, the totals that the spec declares exact are met.
+    """
 
     counts: Estimate
     errors: Variances | None = None
@@ -35,10 +39,10 @@ class Guide:
 
 @dataclass(frozen=True, eq=False)
 class _Families:
-    """Some parents' children, by [child, cell], and what they must add up to.
+    """The noisy table of some parents' child areas, as [child, cell], and the sums it must meet.
 
-    `above` is by [parent, cell]. Each of `within` is each cell's place in a smaller table of the
-    children, and that table. At the root there is no parent, and with no traits no smaller table.
+    `above` is the parents' table, as [parent, cell], or None at the root. `within` has a pair for
+    each finished marginal of the children's table: each cell's index in it, and its counts.
     """
 
     counts: np.ndarray
@@ -49,7 +53,7 @@ class _Families:
     within: Sequence[tuple[np.ndarray, np.ndarray]]
 
     def of(self, children: np.ndarray) -> "_Families":
-        """Keep these children, who must be whole families."""
+        """Keep only these children, which must include all of their siblings."""
         parents, numbers = np.unique(self.parents[children], return_inverse=True)
         return _Families(
             self.counts[children],
@@ -61,7 +65,7 @@ class _Families:
         )
 
     def split(self) -> Split:
-        """Put the sums in flat form. Where there is only one kind, it is both rows and columns."""
+        """Express the sums as constraints on flat cells. A lone kind serves as rows and columns."""
         children, cells = self.counts.shape
         sums = [
             Sums((np.arange(children)[:, None] * table.shape[1] + places).ravel(), table.ravel())
@@ -75,7 +79,7 @@ class _Families:
         return Split(sums[0], sums[1], sums[2:], self.allowed.ravel())
 
     def noisy(self, split: Split) -> NoisyCells:
-        """Give the flat cells that are to be shrunk."""
+        """Return the cells, flat, with their variances and the counts that their sums predict."""
         assert self.variances is not None
         return NoisyCells(self.counts.ravel(), self.variances.ravel(), split.expected())
 
@@ -90,34 +94,38 @@ def _shared_out(prior: Prior | None, whole: bool, families: _Families) -> np.nda
 
 
 class Descent:
-    """Makes the tables of a ladder. `top` has those above it, and `total` is the root's count."""
+    """Makes the tables of nested areas, from the largest areas to the smallest.
+
+    `top` has the tables of any levels above those in `order`, and `total` is the root's count. With
+    `whole`, the counts are integers.
+    """
 
     def __init__(
-        self, ladder: Ladder, guide: Guide, top: Estimate | None, total: float, whole: bool
+        self, order: Ladder, guide: Guide, top: Estimate | None, total: float, whole: bool
     ) -> None:
-        self._domain = ladder.domain
-        self._records = ladder.domain.spec.records
+        self._domain = order.domain
+        self._records = order.domain.spec.records
         self._guide = guide
         self._top = top
         self._total = total
         self._whole = whole
         self._type = np.int64 if whole else np.float64
-        self._final: dict[Table, dict[Table, np.ndarray]] = {}  # by area, and then by traits
-        steps = [(level, step) for level in ladder.levels for step in level.steps]
-        cells = sum(self._cells(level.area + step.traits) for level, step in steps)
+        self._final: dict[Table, dict[Table, np.ndarray]] = {}  # by area, and then by attributes
+        steps = [(level, step) for level in order.levels for step in level.steps]
+        cells = sum(self._cells(level.area + step.attributes) for level, step in steps)
         with progress.step("Fitting areas", cells) as self._advance:
-            for level in ladder.levels:
+            for level in order.levels:
                 self._make(level)
 
     def read(self, tables: Layout) -> np.ndarray:
-        """Give tables of the domain's axes, flat. Each must be implied by those that were made."""
+        """Read tables as one flat array. Each must be a marginal of one that was made."""
         values = np.empty(tables.cells, self._type)
         for at in range(len(tables)):
             columns = self._domain.column_of[list(tables.axes_of(at))].tolist()
-            area = next((own for own in self._final if own and own[0] in columns), ())
-            traits = tuple(column for column in columns if column not in area)
-            order = area + traits
-            table = self.table(area, traits).reshape([self._records.sizes[c] for c in order])
+            area = next((made for made in self._final if made and made[0] in columns), ())
+            attributes = tuple(column for column in columns if column not in area)
+            order = area + attributes
+            table = self.table(area, attributes).reshape([self._records.sizes[c] for c in order])
             tables.cut(values, at)[...] = table.transpose([order.index(c) for c in columns])
         return values
 
@@ -127,37 +135,40 @@ class Descent:
     def _layout(self, table: Table) -> Layout:
         return Layout(self._domain.columns, padded([table]))
 
-    def table(self, area: Table, traits: Table) -> np.ndarray:
-        """Give a finished table by [area, cell], from the smallest that holds it."""
+    def table(self, area: Table, attributes: Table) -> np.ndarray:
+        """Return a finished table as [area, cell], summed from the smallest one that holds it."""
         if area not in self._final:
             assert self._top is not None
-            counts = self._top.read(self._layout(area + traits))
+            counts = self._top.read(self._layout(area + attributes))
             return counts.reshape(self._cells(area), -1).astype(self._type)
         made = self._final[area]
-        if traits in made:
-            return made[traits]
-        holders = [own for own in made if self._records.implied_by(own).issuperset(traits)]
+        if attributes in made:
+            return made[attributes]
+        holders = [
+            table for table in made if self._records.implied_by(table).issuperset(attributes)
+        ]
         holder = min(holders, key=self._cells)
-        places = self._records.cells_within(holder, traits)
-        return merged(made[holder], 1, places, self._cells(traits))
+        places = self._records.cells_within(holder, attributes)
+        return merged(made[holder], 1, places, self._cells(attributes))
 
     def _make(self, level: Level) -> None:
         self._final[level.area] = {}
         guides: dict[Table, np.ndarray] = {}
         for step in level.steps:
             within = [
-                guides[own] if own in guides else self.table(level.area, own) for own in step.within
+                guides[marginal] if marginal in guides else self.table(level.area, marginal)
+                for marginal in step.within
             ]
             table = self._step(level, step, within)
             if step.final:
-                self._final[level.area][step.traits] = table
+                self._final[level.area][step.attributes] = table
                 guides.clear()
             else:
-                guides[step.traits] = table
+                guides[step.attributes] = table
 
     def _step(self, level: Level, step: Step, within: list[np.ndarray]) -> np.ndarray:
-        table = level.area + step.traits
-        shape = len(level.parents), self._cells(step.traits)
+        table = level.area + step.attributes
+        shape = len(level.parents), self._cells(step.attributes)
         if not table:
             return np.full(shape, self._total, self._type)
         if step.invariant is not None and self._guide.keeps_invariants:
@@ -166,13 +177,13 @@ class Descent:
         layout = self._layout(table)
         errors = self._guide.errors
         is_ruled = bool(self._domain.spec.rules)
-        places = [self._records.cells_within(step.traits, own) for own in step.within]
+        places = [self._records.cells_within(step.attributes, marginal) for marginal in step.within]
         families = _Families(
             self._guide.counts.read(layout).reshape(shape) * float(self._guide.scale),
             None if errors is None else errors.variances(layout).reshape(shape),
             (self._records.chances(table) > 0).reshape(shape) if is_ruled else np.ones(shape, bool),
             level.parents,
-            None if level.above is None else self.table(level.above, step.traits),
+            None if level.above is None else self.table(level.above, step.attributes),
             list(zip(places, within, strict=True)),
         )
         prior = None if errors is None else _prior_of(families)
@@ -180,14 +191,14 @@ class Descent:
         work = partial(_shared_out, prior, self._whole)
         each = workers.each if level.above else map  # the top level is one family
         result = np.empty(shape, self._type)
-        for children, own in zip(pieces, each(work, map(families.of, pieces)), strict=True):
-            result[children] = own
-            self._advance(own.size)
+        for children, counts in zip(pieces, each(work, map(families.of, pieces)), strict=True):
+            result[children] = counts
+            self._advance(counts.size)
         return result
 
 
 def _pieces(parents: np.ndarray, cells: int) -> Iterator[np.ndarray]:
-    """Yield the children of runs of whole families."""
+    """Split the child areas into batches of about `_PIECE` cells, keeping siblings together."""
     order = np.argsort(parents, kind="stable")
     firsts = np.flatnonzero(np.diff(parents[order], prepend=-1))
     cuts = firsts[np.flatnonzero(np.diff(firsts * cells // _PIECE)) + 1]
@@ -195,7 +206,7 @@ def _pieces(parents: np.ndarray, cells: int) -> Iterator[np.ndarray]:
 
 
 def _prior_of(families: _Families) -> Prior:
-    """Learn from every family, or from an even sample if they are many."""
+    """Learn the prior from every family of areas, or from an even sample if they are many."""
     every = families.counts.size // (_MOST_SAMPLED * _PIECE) + 1
     sample = families.of(np.flatnonzero(families.parents % every == 0))
     return Prior.learned(sample.noisy(sample.split()))

@@ -1,13 +1,13 @@
-"""The order in which the tables of a hierarchy of areas are made. It follows from the spec.
+"""The order in which the tables of nested areas are made. It depends only on the spec.
 
-A table is a level of the hierarchy crossed with some traits: the columns that are not areas. At
+A table crosses one level of the hierarchy with some attributes: the columns that are not areas. At
 each level, the widest tables are made one after another. Each must add up to its parents' table,
-and agree with those before it. If it shares all of that with a single earlier table, those are the
-row and column sums of a matrix, and can always be met in whole counts.
+and agree with those before it. If all that it shares with those is in a single one of them, the
+constraints are the row and column sums of a matrix, and can always be met in whole counts.
 
-Tables that form a ring, such as all pairs of three traits, have no such order. Adding the table of
-all those traits gives them one. Failing that, their level and those above it are the ladder's
-`top`, which is left to the general solvers.
+Tables that form a cycle, such as all pairs of three columns, have no such order. Adding their joint
+table gives them one. Failing that, their level and those above it are the `top`, which is left to
+the general solvers.
 """
 
 import math
@@ -25,26 +25,28 @@ from hushtab.spec.structure.invariants import Invariant
 from hushtab.spec.workload import Workload
 
 Table = tuple[int, ...]  # columns
-Traits = frozenset[int]  # axes, each with the coarser ones of its chain
+Attributes = frozenset[int]  # axes, each with the coarser ones of its chain
 
 # Without [geography], nested columns count as areas once the finest has this many levels.
 MANY_AREAS = 1_000
 MOST_TABLES = 20_000
 _MOST_STEPS = 300  # tables in one level
 _MOST_GUIDES = 20  # smaller tables that one step is held to; each adds to its time
-_MOST_IN_A_RING = 6  # traits, which have at most that many pairs or triples
-_MOST_GROWTH = 10  # the cells of a table that closes a ring, over those of all the others
-_CLOSING_WEIGHT = 1e-3  # nobody asked for that table, so it is mostly read from its parent's shares
+_MOST_IN_A_CYCLE = 6  # columns in a cycle's joint table
+_MOST_GROWTH = 10  # the most cells in that table, as a multiple of those in all the others
+# Nobody asked for that table, so it gets little budget, and mostly follows its parent's shares.
+_CLOSING_WEIGHT = 1e-3
 
 
 @dataclass(frozen=True)
 class Step:
-    """One table of a level. Of the smaller ones `within` it, it must meet the first exactly.
+    """One table to make at a level, and the marginals `within` it that are already made.
 
-    A step that is not `final` only guides a wider one.
+    It must meet the first of those exactly, and the rest as nearly as it can. A step that is not
+    `final` only guides a wider one. `invariant` holds its counts if the spec declares them exact.
     """
 
-    traits: Table
+    attributes: Table
     within: tuple[Table, ...]
     final: bool
     invariant: Invariant | None
@@ -52,7 +54,11 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """A level's column and that of the level above. The root has neither, and one area."""
+    """One level of the hierarchy of areas, and the steps that make its tables.
+
+    `area` and `above` hold its column and its parents' column, and `parents` has each area's
+    parent. The root has no column, and one area.
+    """
 
     area: Table
     above: Table | None
@@ -62,26 +68,27 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Ladder:
-    """The levels to make in turn, and the tables above them, if there are any."""
+    """The levels of areas to make in turn, and any tables above them that have no such order."""
 
     domain: Domain
     top: Workload | None
     levels: tuple[Level, ...]
-    # Records are made for the tables of `joined`, and then dealt down the last `dealt` levels.
+    # Synthetic records are first fitted to the tables in `joined`, and then assigned to areas of
+    # each of the last `dealt` levels.
     joined: Workload
     dealt: int
 
 
 @dataclass(frozen=True)
 class _Placed:
-    """A table by its depth in the hierarchy, where the root's is 0, and its traits."""
+    """A table as its areas' depth in the hierarchy (0 for the root) and its other axes."""
 
     depth: int
-    traits: Traits
+    attributes: Attributes
 
 
 def area_axes(domain: Domain) -> list[int]:
-    """List the axes of the spec's areas, largest first. It may have none."""
+    """List the axes of the spec's nested areas, from the largest areas down. There may be none."""
     spec = domain.spec
     nested = [int(domain.finest[nesting.fine]) for nesting in spec.nestings]
     many = [column for column in nested if spec.sizes[column] >= MANY_AREAS]
@@ -93,7 +100,7 @@ def area_axes(domain: Domain) -> list[int]:
 
 
 def ladder_of(domain: Domain, workload: Workload) -> Ladder | None:
-    """Order the tables, unless there are no areas, or the smallest ones' tables have no order."""
+    """Order the tables top down. Return None with no areas, or a cycle in the smallest."""
     chain = [PAD, *area_axes(domain)]
     if len(chain) == 1 or len(workload) > MOST_TABLES:
         return None
@@ -113,13 +120,16 @@ def ladder_of(domain: Domain, workload: Workload) -> Ladder | None:
 
 
 def with_rings_closed(domain: Domain, workload: Workload) -> Workload:
-    """Add a table that holds each ring, from the lowest, for as long as those are not too large."""
+    """Break each cycle of tables by adding their joint table, while those are not too large.
+
+    It starts with the smallest areas.
+    """
     chain = [PAD, *area_axes(domain)]
     if len(chain) == 1 or len(workload) > MOST_TABLES:
         return workload
     most = min(_MOST_GROWTH * workload.layout.cells, limits.FITTED_CELLS)
     least_weight = _CLOSING_WEIGHT * workload.weights.min()
-    while (table := _Planner(domain, chain, workload.layout).ring_closer()) is not None:
+    while (table := _Planner(domain, chain, workload.layout).joint_of_cycle()) is not None:
         if math.prod(domain.spec.sizes[column] for column in table) > most:
             break
         layout = workload.layout
@@ -137,72 +147,85 @@ class _Planner:
         self._chain = chain
         self.tables = self._placed(tables)
         invariants = domain.spec.invariants
-        fixed = self._placed(tables.with_tables(padded([own.by for own in invariants])))
+        fixed = self._placed(tables.with_tables(padded([invariant.by for invariant in invariants])))
         self._invariants = list(zip(invariants, fixed, strict=True))
 
     def _placed(self, tables: Layout) -> list[_Placed]:
         placed = []
         for axes in self._domain.carriers(tables).tolist() if len(tables) else ():
             depth = max(self._chain.index(axis) if axis in self._chain else 0 for axis in axes)
-            traits = set()
+            attributes = set()
             for axis in axes:
                 while axis not in self._chain:
-                    traits.add(axis)
+                    attributes.add(axis)
                     axis = self._domain.axes[axis].parent
-            placed.append(_Placed(depth, frozenset(traits)))
+            placed.append(_Placed(depth, frozenset(attributes)))
         return placed
 
-    def _columns(self, traits: Traits) -> Table:
+    def _columns(self, attributes: Attributes) -> Table:
         axes = self._domain.axes
-        coarser = {axes[axis].parent for axis in traits}
-        return tuple(axes[axis].column for axis in sorted(traits - coarser))
+        coarser = {axes[axis].parent for axis in attributes}
+        return tuple(axes[axis].column for axis in sorted(attributes - coarser))
 
     def _area(self, depth: int) -> Table:
         return (self._domain.axes[self._chain[depth]].column,) if depth else ()
 
     def top(self, depth: int) -> Workload:
-        """List the tables down to a level, with those that the levels below it add up to."""
+        """List the tables down to this depth, with the sums to that depth of the deeper ones."""
         tables = dict.fromkeys(
-            self._area(min(own.depth, depth)) + self._columns(own.traits) for own in self.tables
+            self._area(min(table.depth, depth)) + self._columns(table.attributes)
+            for table in self.tables
         )
         layout = Layout(self._domain.columns, padded(list(tables)))
         return Workload(layout, np.ones(len(layout)), np.full(len(layout), np.inf))
 
     def can_be_joined(self, depth: int) -> bool:
-        """Say whether the tables down to a level have an order, if its areas count as a trait."""
+        """Say whether the tables down to this depth have no cycle, with area as one more column."""
         return self._has_order(
-            {own.traits.union(self._chain[1 : min(own.depth, depth) + 1]) for own in self.tables}
+            {
+                table.attributes.union(self._chain[1 : min(table.depth, depth) + 1])
+                for table in self.tables
+            }
         )
 
-    def _has_order(self, tables: set[Traits]) -> bool:
+    def _has_order(self, tables: set[Attributes]) -> bool:
         widest = _widest(tables, most=len(self._domain.axes))
         return widest is not None and _in_order(widest) is not None
 
-    def ring_closer(self) -> Table | None:
-        """Give the table of the traits that tables share, in the lowest level that has a ring."""
-        for depth in sorted({own.depth for own in self.tables}, reverse=True):
-            wanted = {own.traits for own in self.tables if own.depth >= depth}
+    def joint_of_cycle(self) -> Table | None:
+        """Find the deepest level with a cycle, and return the joint table of the shared columns."""
+        for depth in sorted({table.depth for table in self.tables}, reverse=True):
+            wanted = {table.attributes for table in self.tables if table.depth >= depth}
             if not self._has_order(wanted):
                 widest = _widest(wanted, _MOST_GUIDES) or wanted
-                uses = Counter(axis for traits in widest for axis in traits)
+                uses = Counter(axis for attributes in widest for axis in attributes)
                 shared = self._columns(frozenset(axis for axis, count in uses.items() if count > 1))
-                return self._area(depth) + shared if len(shared) <= _MOST_IN_A_RING else None
+                return self._area(depth) + shared if len(shared) <= _MOST_IN_A_CYCLE else None
         return None
 
     def level(self, depth: int) -> Level | None:
         """Order one level's tables, if that can be done."""
-        fixed = {own.traits: invariant for invariant, own in self._invariants if own.depth >= depth}
+        fixed = {
+            table.attributes: invariant
+            for invariant, table in self._invariants
+            if table.depth >= depth
+        }
         on_axes = set(self._domain.column_of.tolist())
         if any(not on_axes.issuperset(invariant.by) for invariant in fixed.values()):
             return None  # it fixes the areas of another hierarchy
-        wanted = {own.traits for own in self.tables if own.depth >= depth}
+        wanted = {table.attributes for table in self.tables if table.depth >= depth}
         widest = _widest(wanted, most=len(self._domain.axes))
         if widest is None or len(wanted) > _MOST_STEPS:
             return None
-        uneven = [traits for traits in widest if self._is_uneven(depth, traits)]
+        uneven = [attributes for attributes in widest if self._is_uneven(depth, attributes)]
         if len(uneven) > 1 or (uneven and fixed):
             return None
-        widest.sort(key=lambda own: (own not in uneven, -max(map(len, _cuts(own, fixed)))))
+        widest.sort(
+            key=lambda attributes: (
+                attributes not in uneven,
+                -max(map(len, _cuts(attributes, fixed))),
+            )
+        )
         in_order = _in_order(widest)
         steps = in_order and self._steps(in_order, _with_overlaps({*wanted, *fixed}), fixed)
         if not steps:
@@ -213,26 +236,41 @@ class _Planner:
         return Level(self._area(depth), self._area(depth - 1), parents, steps)
 
     def _steps(
-        self, in_order: list[Traits], tables: set[Traits], fixed: dict[Traits, Invariant]
+        self,
+        in_order: list[Attributes],
+        tables: set[Attributes],
+        fixed: dict[Attributes, Invariant],
     ) -> tuple[Step, ...] | None:
-        """Put before each widest table the smaller ones that it holds, and that are not made."""
+        """List the steps of a level: each widest table, preceded by its marginals not yet made."""
         steps = []
         for number, widest in enumerate(in_order):
             shared = widest & frozenset().union(*in_order[:number])
-            new = [own for own in tables if own <= widest and not (number and own <= shared)]
-            for traits in sorted(new, key=_by_size):
-                invariant = next((own for held, own in fixed.items() if traits <= held), None)
-                exact = _cuts(traits, [shared] if invariant else [shared, *fixed])
+            new = [
+                table for table in tables if table <= widest and not (number and table <= shared)
+            ]
+            for attributes in sorted(new, key=_by_size):
+                invariant = next(
+                    (exact_table for held, exact_table in fixed.items() if attributes <= held), None
+                )
+                exact = _cuts(attributes, [shared] if invariant else [shared, *fixed])
                 most = max(exact, key=len)
-                if not all(own <= most for own in exact):
+                if not all(table <= most for table in exact):
                     return None
-                guides = _widest({own for own in tables if own < traits} - {most}, len(tables))
-                within = [most, *(own for own in guides or () if not own < most)] if traits else []
+                guides = _widest(
+                    {table for table in tables if table < attributes} - {most}, len(tables)
+                )
+                within = (
+                    [most, *(table for table in guides or () if not table < most)]
+                    if attributes
+                    else []
+                )
                 columns = tuple(map(self._columns, within[: 1 + _MOST_GUIDES]))
-                steps.append(Step(self._columns(traits), columns, traits == widest, invariant))
+                steps.append(
+                    Step(self._columns(attributes), columns, attributes == widest, invariant)
+                )
         return tuple(steps)
 
-    def _is_uneven(self, depth: int, traits: Traits) -> bool:
+    def _is_uneven(self, depth: int, attributes: Attributes) -> bool:
         """Say whether a rule forbids a cell in one area but allows it in a sibling.
 
         The areas' totals may then have to give way, so that table must be its level's first.
@@ -241,7 +279,7 @@ class _Planner:
         area = self._area(depth)
         if not area or not any(records.finest[area[0]] in masks for masks in records.masks):
             return False
-        allowed = records.chances(area + self._columns(traits)) > 0
+        allowed = records.chances(area + self._columns(attributes)) > 0
         allowed = allowed.reshape(len(allowed), -1)
         parents = self._domain.axes[self._chain[depth]].group_of
         in_parent = np.zeros((parents.max() + 1, allowed.shape[1]), bool)
@@ -249,31 +287,34 @@ class _Planner:
         return bool((allowed != in_parent[parents])[allowed.any(axis=1)].any())
 
 
-def _by_size(traits: Traits) -> tuple[int, list[int]]:
-    return len(traits), sorted(traits)
+def _by_size(attributes: Attributes) -> tuple[int, list[int]]:
+    return len(attributes), sorted(attributes)
 
 
-def _cuts(traits: Traits, others: Iterable[Traits]) -> list[Traits]:
-    return [frozenset(), *(traits & other for other in others)]
+def _cuts(attributes: Attributes, others: Iterable[Attributes]) -> list[Attributes]:
+    return [frozenset(), *(attributes & other for other in others)]
 
 
-def _widest(tables: set[Traits], most: int) -> list[Traits] | None:
+def _widest(tables: set[Attributes], most: int) -> list[Attributes] | None:
     """List the tables that no other holds, unless there are more than `most`."""
-    found: list[Traits] = []
-    for traits in sorted(tables, key=_by_size, reverse=True):
-        if not any(traits <= wider for wider in found):
-            found.append(traits)
+    found: list[Attributes] = []
+    for attributes in sorted(tables, key=_by_size, reverse=True):
+        if not any(attributes <= wider for wider in found):
+            found.append(attributes)
         if len(found) > most:
             return None
     return found
 
 
-def _in_order(tables: list[Traits]) -> list[Traits] | None:
-    """Order tables from the first, so that one earlier table holds all that each one shares."""
+def _in_order(tables: list[Attributes]) -> list[Attributes] | None:
+    """Order tables so that all that each shares with earlier ones lies in just one of them.
+
+    This is the running intersection property. The first table stays first. Returns None on a cycle.
+    """
     ordered, waiting = tables[:1], tables[1:]
     while waiting:
         seen = frozenset().union(*ordered)
-        closest = max(waiting, key=lambda own: len(own & seen))
+        closest = max(waiting, key=lambda table: len(table & seen))
         if not any(closest & seen <= earlier for earlier in ordered):
             return None
         ordered.append(closest)
@@ -281,8 +322,8 @@ def _in_order(tables: list[Traits]) -> list[Traits] | None:
     return ordered
 
 
-def _with_overlaps(tables: set[Traits]) -> set[Traits]:
-    """Add the table of no traits, and whatever any of the tables share."""
+def _with_overlaps(tables: set[Attributes]) -> set[Attributes]:
+    """Add the empty table, and every intersection of the tables."""
     tables = tables | {frozenset()}
     while more := {first & second for first, second in combinations(tables, 2)} - tables:
         tables |= more

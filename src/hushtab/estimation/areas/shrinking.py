@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Each part's ratio to the expected count, and its spread as a share of that. The first is empty.
+# Each component's ratio to the expected count, and its coefficient of variation. The first is the
+# component of empty cells.
 _RATIOS, _SPREADS = np.array(
     [
         (0, 0),
@@ -22,9 +23,9 @@ _RATIOS, _SPREADS = np.array(
     np.float32,
 ).T[:, :, None]
 _SIZES = 2.0 ** np.arange(-5, 10, 1.5)  # the expected counts at which the weights change
-_FLAT = 1e-7  # the density of a count that is like none of the parts, which then stays as it is
-# The chance of being empty at which a cell reads zero. Less finds more of the empty areas, and
-# makes those of a few people read lower. Set on benchmarks/geography.py.
+_FLAT = 1e-7  # the density of an outlier that fits no component, and so is not shrunk
+# A cell is set to zero once its probability of being empty reaches this. Lowering it finds more of
+# the empty areas, but undercounts those of a few people. Tuned on benchmarks/geography.py.
 _READS_ZERO = 0.45
 _LEAST_VARIANCE = 1e-12
 _ROUNDS = 40
@@ -45,7 +46,10 @@ class NoisyCells:
         return NoisyCells(self.counts[cells], self.variances[cells], self.expected[cells])
 
     def under_each_part(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Give by [part, cell] the noisy count's density, its precision, and its pull inwards."""
+        """Evaluate each noisy count under each component of the prior, as [component, cell].
+
+        Returns its density, its precision, and the derivative of its log density.
+        """
         means = _RATIOS * self.expected.astype(np.float32)
         noise = np.maximum(self.variances, _LEAST_VARIANCE).astype(np.float32)
         precisions = 1 / (means + (_SPREADS * means) ** 2 + noise)
@@ -57,19 +61,21 @@ class NoisyCells:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The mixture's `weights`, by [part, size of expected count]."""
+    """The prior on the ratio of true to expected count: `weights[component, size of cell]`."""
 
     weights: np.ndarray
 
     @classmethod
     def learned(cls, cells: NoisyCells) -> "Prior":
-        """Fit the weights by expectation-maximisation. Each part starts with half a cell."""
+        """Fit the weights by expectation-maximisation, adding half a cell to each component."""
         parts = len(_RATIOS)
         weights = np.full((parts, len(_SIZES) + 1), 1 / parts, np.float32)
         sizes = np.searchsorted(_SIZES, cells.expected)
         for size in np.unique(sizes):
-            own = np.flatnonzero((sizes == size) & (cells.expected > 0))
-            densities, _, _ = cells.at(own[:: len(own) // _MOST_LEARNED + 1]).under_each_part()
+            chosen = np.flatnonzero((sizes == size) & (cells.expected > 0))
+            densities, _, _ = cells.at(
+                chosen[:: len(chosen) // _MOST_LEARNED + 1]
+            ).under_each_part()
             for _ in range(_ROUNDS):
                 mixed = np.einsum("p,pc->c", weights[:, size], densities) + _FLAT
                 members = weights[:, size] * np.einsum("pc,c->p", densities, 1 / mixed) + 0.5
@@ -77,7 +83,7 @@ class Prior:
         return cls(weights)
 
     def shrunk(self, cells: NoisyCells) -> tuple[np.ndarray, np.ndarray]:
-        """Give each cell's best count, and the variance that is left."""
+        """Return each cell's shrunken count, and its posterior variance."""
         counts, variances = np.empty((2, len(cells.counts)))
         for start in range(0, len(counts), _AT_ONCE):
             some = slice(start, start + _AT_ONCE)

@@ -29,13 +29,16 @@ class Sums:
         return np.bincount(self.groups, counts, len(self.totals))
 
     def scales(self, counts: np.ndarray) -> np.ndarray:
-        """Give each cell the factor that brings its group to its total."""
+        """Return, for each cell, the factor that would bring its group to its total."""
         return (self.totals / np.maximum(self.of(counts), 1e-300))[self.groups]
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """What the cells must meet. A cell that is not `allowed` stays empty, even if a row misses."""
+    """The sums that cells must meet: `columns` and `rows` exactly, and `guides` if possible.
+
+    A cell that is not `allowed` stays empty, even if its row then misses its total.
+    """
 
     columns: Sums
     rows: Sums
@@ -43,41 +46,45 @@ class Split:
     allowed: np.ndarray
 
     def expected(self) -> np.ndarray:
-        """Give the counts if each child had its parent's shares, but for what its sums say."""
+        """Predict the counts: give each child its parent's proportions, then scale to each sum."""
         counts = self.allowed * self.columns.totals[self.columns.groups].astype(float)
         for sums in (self.rows, *self.guides):
             counts *= sums.scales(counts)
         return counts
 
     def nearest(self, targets: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """Find counts that meet the sums, none negative, near the targets in these variances.
+        """Find the non-negative counts that meet the sums and are nearest to `targets`.
 
-        Each is its target plus its variance times a price for each of its groups, or else zero.
-        The prices are set in turn, which is coordinate ascent on the dual problem.
+        Each is its target plus its variance times a Lagrange multiplier (price) for each of its
+        groups, or else zero. The prices are set in turn, which is coordinate ascent on the dual
+        problem.
         """
         every = [*self.guides, self.rows, self.columns]
         is_open = self.allowed.copy()
         for sums in every:
             is_open &= (sums.totals > 0)[sums.groups]
         cells = np.flatnonzero(is_open)
-        values, freedom = targets[cells], variances[cells]
+        values, open_variances = targets[cells], variances[cells]
         groups = [(sums.groups[cells], sums.totals.astype(float)) for sums in every]
         for _ in range(_MOST_ROUNDS):
-            if max([_set_prices(values, freedom, *own) for own in groups]) < _NEAR_ENOUGH:
+            if (
+                max([_set_prices(values, open_variances, *constraint) for constraint in groups])
+                < _NEAR_ENOUGH
+            ):
                 break
         counts = np.zeros(len(targets))
         counts[cells] = np.maximum(values, 0)
         return self._exact(counts)
 
     def _exact(self, counts: np.ndarray) -> np.ndarray:
-        """Cut down the rows and columns that are over, and fill the lack of both in proportion."""
+        """Scale down rows and columns that are too large, then fill shortfalls in proportion."""
         for sums in (self.rows, self.columns):
             counts *= np.minimum(sums.scales(counts), 1)
         row, column = (
             np.maximum(sums.totals - sums.of(counts), 0)[sums.groups]
             for sums in (self.rows, self.columns)
         )
-        # The trace lets a column fill rows that lack nothing, if those alone are allowed.
+        # The tiny extra lets a column fill rows that are already full, if no others are allowed.
         shares = np.where(self.allowed, row + _TRACE * (counts + _TRACE), 0)
         totals = np.maximum(self.columns.of(shares), 1e-300)
         return counts + column * shares / totals[self.columns.groups]
@@ -105,9 +112,9 @@ class Split:
 
 @compiled()
 def _set_prices(
-    values: np.ndarray, freedom: np.ndarray, groups: np.ndarray, totals: np.ndarray
+    values: np.ndarray, variances: np.ndarray, groups: np.ndarray, totals: np.ndarray
 ) -> float:
-    """Shift each group until its positive values meet its total. Give the largest miss before.
+    """Shift each group until its positive values meet its total. Return the largest gap before.
 
     That sum is convex in the shift, so Newton's steps end quickly.
     """
@@ -116,15 +123,18 @@ def _set_prices(
     for step in range(_NEWTON_STEPS + 1):
         misses = totals.copy()
         slopes = np.zeros(len(totals))
-        nearest = np.full(len(totals), np.inf)  # the shift at which a group's first cell wakes
+        # The shift at which a cell that is now zero would fill its group.
+        nearest = np.full(len(totals), np.inf)
         for cell in range(len(values)):
             group = groups[cell]
-            values[cell] += freedom[cell] * shifts[group]
+            values[cell] += variances[cell] * shifts[group]
             if values[cell] > 0:
                 misses[group] -= values[cell]
-                slopes[group] += freedom[cell]
+                slopes[group] += variances[cell]
             else:
-                nearest[group] = min(nearest[group], (totals[group] - values[cell]) / freedom[cell])
+                nearest[group] = min(
+                    nearest[group], (totals[group] - values[cell]) / variances[cell]
+                )
         worst = 0.0
         for group in range(len(totals)):
             shifts[group] = 0

@@ -24,7 +24,7 @@ class ConsistentTables(Estimate):
     values: np.ndarray
 
     def read(self, tables: Layout) -> np.ndarray:
-        """Give the tables' counts, or raise SpecError for one that is not implied."""
+        """Return the tables' counts, or raise SpecError for one that was not measured."""
         return self.domain.read(self.layout, self.values, tables)
 
     def supports(self, tables: Layout) -> np.ndarray:
@@ -32,7 +32,7 @@ class ConsistentTables(Estimate):
         return self.layout.find_all(self.domain.carriers(tables)) != PAD
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {"columns": self.domain.column_of[self.layout.tables], "values": self.values}
 
     @classmethod
@@ -52,7 +52,7 @@ class WholeTables(ConsistentTables):
 
 @dataclass(frozen=True, eq=False)
 class ResidualErrors(Errors):
-    """The errors of tables that are built from residuals, each with independent `noise`."""
+    """The errors of tables that are sums of interaction terms with independent noise."""
 
     kind: ClassVar[str] = "residual errors"
     treats_levels_alike: ClassVar[bool] = True
@@ -61,23 +61,23 @@ class ResidualErrors(Errors):
     noise: np.ndarray
 
     def variances(self, tables: Layout) -> np.ndarray:
-        """Give the variance of each cell."""
+        """Compute the variance of each cell."""
         return self.variance.of_cells(tables, self.residuals, self.noise)
 
     def table_variances(self, tables: Layout) -> np.ndarray:
-        """Give the sum of the cells' variances, for each table."""
+        """Sum the cells' variances, for each table."""
         loads = self.variance.loads(tables)
         return loads.on_tables(self.noise[self.residuals.find_all(loads.residuals.tables)])
 
     def covariances(self, table: Layout, query: QueryWeights) -> np.ndarray:
-        """Give the covariances of a query's totals, by [total, total, group]."""
+        """Compute the covariances of a query's totals, as [total, total, group]."""
         carriers = [axis for axis in self.variance.domain.carriers(table)[0] if axis != PAD]
         return residual_covariances(
             self.residuals, self.noise, carriers, query.group_of, query.weights, query.groups
         )
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         columns = self.variance.domain.column_of[self.residuals.tables]
         return {"columns": columns, "noise": self.noise}
 

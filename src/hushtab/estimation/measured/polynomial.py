@@ -31,7 +31,10 @@ _SURE = 5  # standard errors: the true number of rows is below the noisy one plu
 
 @cache
 def polynomial(order: int, degree: int) -> tuple[np.ndarray, float]:
-    """Give the weight on a parity of each order, and the most that one row can be miscounted by."""
+    """Find the polynomial of this degree that best tests for a cell of an `order`-way table.
+
+    Returns its weight on a parity of each order, and the most by which it can miscount one row.
+    """
     if degree >= order:
         return np.full(order + 1, 0.5**order), 0.0
 
@@ -52,12 +55,12 @@ def polynomial(order: int, degree: int) -> tuple[np.ndarray, float]:
 
 
 def _krawtchouk(order: int, k: int, far: int) -> int:
-    """Give the sum of all k-way parities of a row with `far` of its `order` columns flipped."""
+    """Sum all k-way parities of a row in which `far` of the `order` columns are flipped."""
     return sum((-1) ** j * math.comb(far, j) * math.comb(order - far, k - j) for j in range(k + 1))
 
 
 def cell_variance(order: int, noise: np.ndarray) -> float:
-    """Give the variance of a cell of a table of this order, if a k-way parity's is `noise[k]`."""
+    """Compute a cell's variance in an `order`-way table, if a k-way parity has `noise[k]`."""
     weights, _ = polynomial(order, len(noise) - 1)
     return float(sum(math.comb(order, k) * w**2 * noise[k] for k, w in enumerate(weights)))
 
@@ -72,7 +75,7 @@ def require_few_groups(statement: Statement) -> None:
 
 @cache
 def _subsets(order: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give the sets of at most `degree` of a table's places, and each one's cell."""
+    """List the sets of at most `degree` of a table's axes, and each one's index as a bit mask."""
     sets = [s for k in range(min(order, degree) + 1) for s in combinations(range(order), k)]
     return padded(sets), np.array([sum(1 << (order - 1 - place) for place in s) for s in sets])
 
@@ -84,18 +87,21 @@ class ParityNoise:
     noise: np.ndarray
 
     def table_variances(self, tables: Layout) -> np.ndarray:
-        """Give the sum of the cells' variances, for each table."""
+        """Sum the cells' variances, for each table."""
         orders, rank = np.unique(parities.orders_of(tables.tables), return_inverse=True)
         return np.array([cell_variance(k, self.noise) * 2**k for k in orders.tolist()])[rank]
 
     def variances(self, tables: Layout) -> np.ndarray:
-        """Give the variance of each cell."""
+        """Compute the variance of each cell."""
         return np.repeat(self.table_variances(tables) / tables.table_cells, tables.table_cells)
 
 
 @dataclass(frozen=True, eq=False)
 class ParityPolynomial(Estimate):
-    """Every parity up to some degree, and the variance of those of each order."""
+    """Tables of yes/no columns, approximated from every parity up to some degree.
+
+    A parity sums the product of some columns, coded +1 and -1. A k-way one has variance `noise[k]`.
+    """
 
     kind: ClassVar[str] = "parities"
     columns: int
@@ -104,17 +110,19 @@ class ParityPolynomial(Estimate):
 
     @property
     def degree(self) -> int:
-        """Give the highest order of the parities that were measured."""
+        """The highest order of the parities that were measured."""
         return len(self.noise) - 1
 
     def read(self, tables: Layout) -> np.ndarray:
-        """Give the tables' counts, which are approximate for orders above the degree."""
+        """Compute the tables' counts, which are approximate for orders above the degree."""
         result = np.empty(tables.cells)
         for numbers, part in tables.in_parts(_CELLS_AT_ONCE):
             orders = parities.orders_of(part.tables)
             for order in np.unique(orders).tolist():
-                own = numbers[orders == order]
-                result[tables.cells_of(own)] = self._tables(tables.tables[own, :order]).ravel()
+                of_order = numbers[orders == order]
+                result[tables.cells_of(of_order)] = self._tables(
+                    tables.tables[of_order, :order]
+                ).ravel()
         return result
 
     def _tables(self, tables: np.ndarray) -> np.ndarray:
@@ -132,7 +140,7 @@ class ParityPolynomial(Estimate):
         return polynomial(order, self.degree)[1] * rows
 
     def margins(self, tables: Layout, z: float) -> np.ndarray:
-        """Give each cell z standard errors, plus the most that the polynomial can be wrong by."""
+        """Return each cell's margin: `z` standard errors, plus the polynomial's worst error."""
         orders, rank = np.unique(parities.orders_of(tables.tables), return_inverse=True)
         each = [
             z * cell_variance(k, self.noise) ** 0.5 + self._miscount(k) for k in orders.tolist()
@@ -152,7 +160,7 @@ class ParityPolynomial(Estimate):
         return Totals.without_noise(values, margins)
 
     def total(self, table: Layout, weights: np.ndarray, z: float) -> tuple[float, float]:
-        """Give a weighted sum of one table's cells, and its margin.
+        """Compute a weighted sum of one table's cells, and its margin.
 
         The commonest weight goes on the grand total instead, so an OR is as accurate as an AND.
         """
@@ -168,7 +176,7 @@ class ParityPolynomial(Estimate):
         return float(value), margin + float(np.abs(rest).sum()) * self._miscount(order)
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {"values": self.values, "noise": self.noise}
 
     @classmethod

@@ -18,7 +18,7 @@ _MOST_AXES = 5
 
 
 class _Shape:
-    """A table's axes, with each one's positions in the order of their first levels."""
+    """A table's axes in a canonical order of positions, so that equal residuals get equal keys."""
 
     def __init__(self, axes: Sequence[Axis]) -> None:
         views = [np.arange(axis.size) if axis.view is None else axis.view for axis in axes]
@@ -31,10 +31,10 @@ class _Shape:
         ]
 
     def residuals(self, arrays: np.ndarray) -> Iterator[tuple[object, np.ndarray, int]]:
-        """Give each residual's name, its part of each flat array, and the cells in each entry."""
+        """Yield each residual's key, its values in each flat array, and the cells in an entry."""
         split = [at for at, size in enumerate(self.sizes) if size > 1]
         shaped = arrays[:, self.cells]
-        for kept in (own for n in range(len(split) + 1) for own in combinations(split, n)):
+        for kept in (subset for n in range(len(split) + 1) for subset in combinations(split, n)):
             dropped = tuple(1 + at for at in range(len(self.sizes)) if at not in kept)
             part = shaped.sum(axis=dropped)
             for place in range(1, part.ndim):
@@ -65,9 +65,10 @@ class PooledTables:
             self._precisions[name] = self._precisions.get(name, 0) + precision
 
     def totals(self, query: QueryWeights, noise: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
-        """Give a query's totals by [total, group], and their covariances.
+        """Estimate a query's totals as [total, group], and their covariances.
 
-        With `noise`, the covariances are as they will be once its table is measured with that.
+        With `noise`, return the covariances as they would be after also measuring the query's table
+        with that variance.
         """
         weights = np.zeros((len(query.weights), query.groups, len(query.group_of)))
         weights[:, query.group_of, np.arange(len(query.group_of))] = query.weights

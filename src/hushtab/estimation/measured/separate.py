@@ -1,4 +1,7 @@
-"""Tables measured one by one, which need not agree. A marginal comes from the best to hold it."""
+"""Tables measured one by one, which need not agree.
+
+A marginal is summed from the least noisy table that holds it.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -22,13 +25,13 @@ class SeparateErrors(Errors):
     noise: np.ndarray
 
     def sources(self, tables: Layout) -> np.ndarray:
-        """Give `holders`, or raise SpecError for a table that has none."""
+        """Find the measured table to read each of these from, or else raise SpecError."""
         found = self.holders(tables)
         self.domain.require_found(tables, np.flatnonzero(found == PAD))
         return found
 
     def holders(self, tables: Layout) -> np.ndarray:
-        """Find each table if it was measured, or else the least noisy one to hold it, or PAD."""
+        """Find each table if it was measured, or else the least noisy that holds it, or PAD."""
         carriers = self.domain.carriers(tables)
         found = self.layout.find_all(carriers)
         for table in np.flatnonzero(found == PAD):
@@ -51,12 +54,12 @@ class SeparateErrors(Errors):
         return self.domain.added_up(values, table)
 
     def table_variances(self, tables: Layout) -> np.ndarray:
-        """Give the sum of the cells' variances, for each table."""
+        """Sum the cells' variances, for each table."""
         sources = self.sources(tables)
         return self.noise[sources] * self.layout.table_cells[sources]
 
     def variances(self, tables: Layout) -> np.ndarray:
-        """Give the variance of each cell."""
+        """Compute the variance of each cell."""
         result = np.repeat(self.table_variances(tables) / tables.table_cells, tables.table_cells)
         for table, source in enumerate(self.sources(tables) if self.domain.has_families else ()):
             each = np.full(self.layout.sizes[list(self.layout.axes_of(source))], self.noise[source])
@@ -64,12 +67,12 @@ class SeparateErrors(Errors):
         return result
 
     def covariances(self, table: Layout, query: QueryWeights) -> np.ndarray:
-        """Give the covariances of a query's totals, by [total, total, group]."""
+        """Compute the covariances of a query's totals, as [total, total, group]."""
         variances = self.variances(table)
         return np.array([query.totals(weights * variances) for weights in query.weights])
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {"columns": self.domain.column_of[self.layout.tables], "noise": self.noise}
 
     @classmethod
@@ -89,7 +92,7 @@ class SeparateTables(Estimate):
     values: np.ndarray
 
     def read(self, tables: Layout) -> np.ndarray:
-        """Give each table as it was measured, or else add it up from one that holds it."""
+        """Return each table as it was measured, or else sum it from one that holds it."""
         domain = self.errors.domain
         measured = self.errors.layout
         direct = measured.find_all(domain.carriers(tables)) != PAD
@@ -98,8 +101,8 @@ class SeparateTables(Estimate):
         result = np.empty(tables.cells)
         rest = np.flatnonzero(~direct)
         if direct.any():
-            own = self.read(tables.with_tables(tables.tables[direct]))
-            result[tables.cells_of(np.flatnonzero(direct))] = own
+            counts = self.read(tables.with_tables(tables.tables[direct]))
+            result[tables.cells_of(np.flatnonzero(direct))] = counts
         sources = self.errors.sources(tables.with_tables(tables.tables[rest]))
         for table, source in zip(rest, sources, strict=True):
             marginal = self.errors.summed(
@@ -113,7 +116,7 @@ class SeparateTables(Estimate):
         return self.errors.holders(tables) != PAD
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {**self.errors.arrays(), "values": self.values}
 
     @classmethod

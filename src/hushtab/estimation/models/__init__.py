@@ -1,1 +1,1 @@
-"""Models that are fitted to noisy measurements, and give any table."""
+"""Models of the data that are fitted to noisy measurements, and from which any table is read."""

@@ -21,36 +21,39 @@ from hushtab.spec.checked import CheckedSpec
 # The counts at which one size of cell ends and the next begins.
 EDGES = 10.0 ** np.arange(-1, 11)
 _MIDDLES = np.log(np.append(EDGES, 10 * EDGES[-1])) - np.log(10) / 2
-# A 95% margin over the mean error: 2.5 if errors are normal, and 3 if they are Laplace. Errors
-# differ more among tables that nobody asked for, since some of their columns' ties are unknown.
+# The 95% margin as a multiple of the mean error, for requested tables and for others. It would be
+# 2.5 for normal errors, and 3 for Laplace. Errors vary more among tables that nobody asked for,
+# since some dependences between their columns were never measured.
 _MARGINS = np.array([3.0, 4.2])
-# What is believed beforehand of the log of the mean error over `usual_error`, as a mean and a
-# deviation: at the size with most error, and of its rise from each size to the next smaller one.
-# It rises, since noise does not shrink with a cell, and a model can empty one of a few rows.
-_BELIEF = (0.5, 1.5)
+# The prior on log(mean error / `usual_error`), as a mean and a standard deviation: for the size of
+# cell with the most error, and for its rise from each size to the next smaller one. It rises, since
+# noise does not shrink with a cell, and a model can empty a cell of a few rows.
+_PRIOR = (0.5, 1.5)
 _RISES = [(1.0, 1.5), (0.8, 0.7), *[(0.7, 0.35)] * (len(EDGES) - 2)]
 _LOG_RATIOS = np.arange(-12, 12, 0.05)
-# The ratio that is used is this quantile of what the noisy measurements leave plausible.
-_CAUTION = 0.8
-# The share of the margins at all cuts that a sum's needs. At 0.3, real data only just reached 95%.
+# The ratio that is used is this quantile of its posterior.
+_POSTERIOR_QUANTILE = 0.8
+# A sum's margin is this share of its cuts' margins added up (see `margins_of_shape`). At 0.3,
+# coverage on real data only just reached 95%.
 _IN_STEP = 0.5
-_NEXT_TO_NONE = 1e-3  # rows that are spread over a level that has none, to give it a shape
+_NEXT_TO_NONE = 1e-3  # pseudo-rows spread over an empty level, so that its shares are defined
 
 
 def usual_error(counts: np.ndarray) -> np.ndarray:
-    """Give about the mean absolute deviation of Poisson counts with these means."""
+    """Approximate the mean absolute deviation of Poisson counts with these means."""
     means = np.maximum(counts, 0) + 0.005
     return means / np.sqrt(0.25 + means * np.pi / 2)
 
 
 def likely_ratios(distances: np.ndarray, deviation: float, usual: np.ndarray) -> np.ndarray:
-    """Give the error over the usual error for each size, from noisy sums of the one over cells.
+    """Estimate, for each size of cell, the ratio of the model's error to `usual_error`.
 
-    The log ratio takes a random step from each size to the next, so a size that was measured
-    poorly, or has no cells, borrows from its neighbours. The posterior is worked out on a grid.
+    `distances` are the summed absolute errors, with noise of standard deviation `deviation`, and
+    `usual` the summed usual errors. The log ratio is a random walk over sizes, so a size that was
+    measured poorly, or has no cells, borrows from its neighbours. The posterior is found on a grid.
     """
-    mean, spread = _BELIEF
-    # An error that this noise hides is likely to be there, since the model had noise as well.
+    mean, spread = _PRIOR
+    # The model was fitted to noisy counts too, so expect an error at least as large as this noise.
     mean = max(mean, np.log(deviation / usual.sum()))
     expected = np.outer(usual, np.exp(_LOG_RATIOS))
     variances = deviation**2 + (0.05 * expected) ** 2  # no narrower than the grid
@@ -69,7 +72,7 @@ def likely_ratios(distances: np.ndarray, deviation: float, usual: np.ndarray) ->
         from_larger[size] = carried / carried.max()
     posterior = from_smaller * evidence * from_larger
     running = np.cumsum(posterior, axis=1)
-    return np.exp(_LOG_RATIOS[np.argmax(running >= _CAUTION * running[:, -1:], axis=1)])
+    return np.exp(_LOG_RATIOS[np.argmax(running >= _POSTERIOR_QUANTILE * running[:, -1:], axis=1)])
 
 
 class Requested:
@@ -95,7 +98,7 @@ class Requested:
 
 @dataclass(frozen=True, eq=False)
 class Calibration(Stored):
-    """How wrong a model's cells are."""
+    """The measured size of a model's errors, from which its cells and queries get 95% margins."""
 
     kind: ClassVar[str] = "calibration"
     spec: CheckedSpec
@@ -104,7 +107,7 @@ class Calibration(Stored):
     total_noise: float  # and the variance of the number of rows
 
     def margins(self, tables: Layout, counts: np.ndarray) -> np.ndarray:
-        """Give each cell's 95% margin."""
+        """Compute each cell's 95% margin, from the model's `counts` for these tables."""
         margins = np.empty(tables.cells)
         requested = self._requested.among(tables.tables)
         for table in range(len(tables)):
@@ -120,7 +123,7 @@ class Calibration(Stored):
         return margins
 
     def covariances(self, query: QueryWeights, counts: np.ndarray, z: float) -> np.ndarray:
-        """Give covariances, by [total, total, group], for which z deviations are a 95% margin.
+        """Return covariances as [total, total, group], scaled so that `z` deviations cover 95%.
 
         A group's count is as wrong as a cell of its size, and that error is spread over its rows.
         """
@@ -128,12 +131,12 @@ class Calibration(Stored):
         cells = np.maximum(counts, 0) + _NEXT_TO_NONE / len(counts)
         is_requested = self._requested.among(columns)[0]
         # A share is as uncertain as the smaller of its two sides.
-        sides = [own != 0 for own in query.weights]
-        sides += [query.weights[0] != own for own in query.weights[1:]]
+        sides = [weights != 0 for weights in query.weights]
+        sides += [query.weights[0] != weights for weights in query.weights[1:]]
         sizes = [np.bincount(query.group_of, cells * side, query.groups) for side in sides]
-        sizes = [np.maximum(own, np.minimum(1, np.max(sizes, axis=0))) for own in sizes]
-        a_row = np.max([self._for_each_row(own, is_requested) for own in sizes], axis=0)
-        found = np.array([query.totals(cells * weights) for weights in query.weights]) * a_row
+        sizes = [np.maximum(size, np.minimum(1, np.max(sizes, axis=0))) for size in sizes]
+        per_row = np.max([self._for_each_row(size, is_requested) for size in sizes], axis=0)
+        found = np.array([query.totals(cells * weights) for weights in query.weights]) * per_row
         shares = query.totals(cells) / cells.sum()
         found += 1.96**2 * self.total_noise * shares * shares[:, None]
         shaped = cells.reshape([axis.size for axis in query.axes])
@@ -142,7 +145,7 @@ class Calibration(Stored):
         return found / z**2
 
     def margins_of_shape(self, query: QueryWeights, counts: np.ndarray) -> np.ndarray:
-        """Give the margins, by [total, group], that come of a wrong spread of the summed values.
+        """Return margins as [total, group] for errors in the summed values' distribution.
 
         A sum adds up, for each cut between two values, the rows above that cut. A model that has
         too many above one cut has too many above the next, so those errors hardly cancel.
@@ -160,22 +163,22 @@ class Calibration(Stored):
         return _IN_STEP * np.array(found)
 
     def margin_at(self, count: float) -> float:
-        """Give the 95% margin of a count of this size, in a requested table."""
+        """Return the 95% margin of a count of this size, in a requested table."""
         return float(self._by_size(np.array([count]), True)[0])
 
     def squared_margins_of_levels(self, axes: Sequence[Axis]) -> np.ndarray:
-        """Give that of the number of rows, then for each axis those of its levels and their sum."""
+        """List squared margins: of the number of rows, then of each axis's levels and their sum."""
         along = [np.append(noise, noise.sum()) for noise in map(self._noise_along, axes)]
         return 1.96**2 * np.concatenate([[self.total_noise], *along])
 
     def of_queries(self, weights: scipy.sparse.csr_array, counts: np.ndarray) -> np.ndarray:
-        """Give the 95% margin of each row of weights on cells, in the same way."""
+        """Compute the 95% margin of each weighted sum of cells, from the rows that it covers."""
         cells = np.maximum(counts, 0) + _NEXT_TO_NONE / len(counts)
         squares = weights.astype(float).power(2)
         return np.sqrt(squares @ cells * self._for_each_row(squares.sign() @ cells, False))
 
     def _for_each_row(self, sizes: np.ndarray, is_requested: bool) -> np.ndarray:
-        """Give the squared margin of groups of these sizes, over their rows."""
+        """Divide the squared margin of a group of each size by its number of rows."""
         squares = self._by_size(sizes, is_requested) ** 2
         return np.divide(squares, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
 
@@ -199,7 +202,7 @@ class Calibration(Stored):
         return noise if axis.view is None else np.bincount(axis.view, noise, axis.size)
 
     def _from_levels(self, query: QueryWeights, cells: np.ndarray, place: int) -> np.ndarray:
-        """Give the covariances that one column's noisy counts cause, given their total."""
+        """Compute the covariances due to noise in one column's counts, given their total."""
         noise = self._noise_along(query.axes[place])
         if not noise.any():
             return np.zeros(1)
@@ -218,7 +221,7 @@ class Calibration(Stored):
         )
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {"ratios": self.ratios, "noise": np.append(self.noise, self.total_noise)}
 
     @classmethod
@@ -230,7 +233,7 @@ class Calibration(Stored):
 
 
 def _shares_of_levels(cells: np.ndarray, place: int) -> np.ndarray:
-    """Give each cell's share of the rows that have its level on one axis."""
+    """Compute each cell's share of the rows that have its level on axis `place`."""
     others = tuple(axis for axis in range(cells.ndim) if axis != place)
     levels = cells.sum(axis=others, keepdims=True)
     return (cells + _NEXT_TO_NONE * levels.size / cells.size) / (levels + _NEXT_TO_NONE)

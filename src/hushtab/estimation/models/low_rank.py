@@ -1,10 +1,10 @@
-"""Fitting a convex combination of rank-1 tensors to noisy parities.
+"""Fitting a mixture of independent yes/no columns (a low-rank tensor) to noisy parities.
 
-Component c has a mass, and a mean in [-1, 1] for each column. Its parity on a set is the product
-of those means. Given all other columns, one column's means are a small least-squares problem.
-Each is redrawn from its uncertainty, not set to its best value, and the last draws are averaged:
-that escapes poor fits, and does not chase the noise. The random numbers are fixed, since this is
-post-processing and adds no privacy.
+With columns coded +1 and -1, a set's parity is the mean of their product. Each component has a mass
+and a mean for each column, so its parity is the product of those means. Given all other columns,
+one column's means are a small least-squares problem. They are drawn from their posterior, as in
+Gibbs sampling, and the last draws are averaged: that escapes poor fits, and does not chase the
+noise. The random numbers are fixed, since this is post-processing and adds no privacy.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from hushtab.kernel.cells.layout import PAD
 from hushtab.support import progress
 from hushtab.support.compiled import compiled
 
-# Closer ranks find a better one, but each is one more fit.
+# The numbers of components to try. A finer list finds a better one, but each is one more fit.
 _RANKS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 # Sweeps at each rank, and passes over a column's means in each. More mix better, but are slower.
 _SWEEPS = 60
@@ -29,14 +29,14 @@ _PATIENCE = 2
 
 @dataclass(frozen=True, eq=False)
 class Noisy:
-    """Parities of these sets of columns, in units of the number of rows."""
+    """Noisy parities of these sets of columns, as means over the rows, with their variances."""
 
     subsets: np.ndarray
     values: np.ndarray
     variances: np.ndarray
 
     def part(self, chosen: np.ndarray) -> "Noisy":
-        """Give only the chosen parities."""
+        """Keep only the chosen parities."""
         return Noisy(self.subsets[chosen], self.values[chosen], self.variances[chosen])
 
 
@@ -48,7 +48,7 @@ class Tensors:
     masses: np.ndarray
 
     def parities(self, subsets: np.ndarray) -> np.ndarray:
-        """Give the model's mean parity on each set of columns."""
+        """Compute the model's mean parity on each set of columns."""
         parts = np.array_split(subsets, len(subsets) // 4096 + 1)
         return np.concatenate([_products(self.means, p, PAD) @ self.masses for p in parts])
 
@@ -105,7 +105,7 @@ def _split(state: Tensors, rank: int, rng: np.random.Generator) -> Tensors:
 def _sampled(
     noisy: Noisy, start: Tensors, sweeps: int, rng: np.random.Generator
 ) -> tuple[Tensors, Tensors]:
-    """Give the last draw, and the average of draws from the later sweeps."""
+    """Run the sampler. Return its last draw, and the average of draws from the later sweeps."""
     means = start.means.copy()
     masses = start.masses.copy()
     draws = []
@@ -149,9 +149,18 @@ def _sweep(
 ) -> None:
     rank = len(masses)
     for column in range(len(means)):
-        own = holders[starts[column] : starts[column + 1]]
-        design = _products(means, subsets[own], column)
-        _redraw(means[column], design, masses, values[own], scales[own], normals[column], -1.0, 1.0)
+        containing = holders[starts[column] : starts[column + 1]]
+        design = _products(means, subsets[containing], column)
+        _redraw(
+            means[column],
+            design,
+            masses,
+            values[containing],
+            scales[containing],
+            normals[column],
+            -1.0,
+            1.0,
+        )
     design = _products(means, subsets, -1)
     _redraw(masses, design, np.ones(rank), values, scales, normals[-1], 0.05 / rank, 1.0)
 

@@ -13,9 +13,9 @@ from hushtab.spec.checked import CheckedSpec
 
 @dataclass(frozen=True, eq=False)
 class Measurements(Stored):
-    """Tables of groups of levels, with independent noise in each cell.
+    """Noisy tables, whose axes may merge levels, with independent noise in each cell.
 
-    A centred table then had its mean along each axis taken away, from the counts and the noise.
+    A table marked `centred` has had its mean along each axis subtracted, after the noise was added.
     """
 
     kind: ClassVar[str] = "measurements"
@@ -44,11 +44,11 @@ class Measurements(Stored):
 
     @property
     def total_variance(self) -> float:
-        """Give the variance of the number of rows, from all plain tables."""
+        """The variance of the number of rows, as estimated from all tables that are not centred."""
         return float(1 / np.sum(~self.centred / (self.variances * self.layout.table_cells)))
 
     def level_variances(self, spec: CheckedSpec) -> np.ndarray:
-        """Give the variance of each level's count, column after column, from all plain tables."""
+        """Compute the variance of each level's count, column by column, from uncentred tables."""
         layout = self.layout
         precisions = [np.zeros(size) for size in spec.sizes]
         for table in np.flatnonzero(~self.centred):
@@ -64,7 +64,7 @@ class Measurements(Stored):
         return 1 / np.concatenate(precisions)
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         axes = self.layout.axes
         views = [np.arange(axis.size) if axis.view is None else axis.view for axis in axes]
         return {

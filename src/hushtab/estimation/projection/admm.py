@@ -29,7 +29,7 @@ _STIFFEST = 3000.0
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """What a solver found, and how near it came.
+    """A solver's result, and how near it came to converging.
 
     `gap` is the root mean square of the solver's primal and dual residuals, in counts.
     """
@@ -50,7 +50,7 @@ def nearest(
 ) -> Solution:
     """Find the non-negative, consistent tables that are nearest to the noisy ones.
 
-    `penalty` is each table's step weight. A table with none is not constrained.
+    `penalty` is each table's ADMM penalty parameter. A table with zero is not constrained.
     """
     most = int(np.clip(_CELL_UPDATES // algebra.layout.cells, *_ITERATIONS))
     weights = algebra.per_cell(penalty)
@@ -102,7 +102,7 @@ def _diagonal(algebra: Residuals, operator: Callable[[np.ndarray], np.ndarray]) 
 
 
 class _Cone:
-    """The moment matrix's side of the splitting. Being costly, it is updated less often."""
+    """ADMM's constraint that the moment matrix is semidefinite. It is costly, so updated rarely."""
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class _Cone:
             self._every = max(1, int(_FINISH_FROM * most) // updates)
 
     def update(self, tables: np.ndarray, iteration: int) -> None:
-        """Clip the moment matrix's eigenvalues and renew `pull`, if this iteration is due to."""
+        """Clip the moment matrix's eigenvalues and update `pull`, if this iteration is due."""
         if self._moments is None or iteration % self._every:
             return
         step = self._moments.matrix @ tables - self._clipped
@@ -149,7 +149,7 @@ def _clip(
     weights: np.ndarray,
     possible: np.ndarray,
 ) -> float:
-    """Take the half-step on cells. Give the size of the move, which is zero at the solution."""
+    """Take the half-step on cells. Return the size of the move, which is zero at the solution."""
     moved = 0.0
     for i in range(len(tables)):
         step = (tables[i] - clipped[i]) * (weights[i] > 0)

@@ -19,7 +19,8 @@ _STEPS = 20
 # A matrix whose size cubed is below this is cheap, and gets more steps.
 _SMALL_EFFORT = 300**3
 _TRUST_IN_TOTAL = 1e5  # a larger total loosens every constraint, so it is held almost fixed
-# More shrinks the real factors less, but makes the problem harder to solve.
+# The most extra weight on leading eigenvectors. More shrinks real structure less, but makes the
+# problem harder to solve.
 _MOST_EMPHASIS = 3.0
 # The signs of a pair's two columns, in each of its four cells.
 _FIRST = np.array([1.0, 1, -1, -1])
@@ -73,7 +74,7 @@ class Correlations:
         return self._algebra.to_tables(values * self._unit)
 
     def squared(self, error: np.ndarray) -> float:
-        """Give the squared length, in this metric, of a difference of consistent tables."""
+        """Compute the squared length, in this metric, of a difference of consistent tables."""
         matrix = self._parities(error)
         return float(
             ((self._root.T @ matrix @ self._root) ** 2).sum() + self._extra * matrix[0, 0] ** 2
@@ -120,7 +121,7 @@ class Correlations:
     def _dual(
         self, multipliers: np.ndarray, cells: np.ndarray, advance: progress.Advance
     ) -> tuple[float, np.ndarray]:
-        """Give the dual's value and slope.
+        """Compute the dual objective and its gradient.
 
         The constraints are X_ii = total, and total + s X_0i + t X_0j + s t X_ij >= 0.
         """

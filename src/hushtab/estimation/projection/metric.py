@@ -26,16 +26,17 @@ _MOST_WEIGHT = 1000
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """A squared distance between flat tables.
+    """A squared distance between sets of tables, each held as one flat array.
 
-    sum(cell_weights * error^2) + sum(residual_weights * centred error^2), over flat tables.
+    It is sum(cell_weights * error^2) + sum(residual_weights * centred error^2), where each table's
+    error is centred along every axis.
     """
 
     cell_weights: np.ndarray
     residual_weights: np.ndarray
 
     def squared(self, algebra: Residuals, error: np.ndarray) -> float:
-        """Give the squared length of a difference of flat tables."""
+        """Compute the squared length of a difference of flat tables."""
         centred = algebra.centre(error.copy())
         return float(self.cell_weights @ error**2 + self.residual_weights @ centred**2)
 
@@ -59,7 +60,8 @@ def metric_for(
     counted = np.repeat(by_table, layout.table_cells)
     depth = algebra.depths
     per_table = np.where(depth > 0, _MARGINAL * _PER_ORDER**depth, _TOP_RESIDUAL)
-    per_table[0] = max(100 * per_table[0], len(requested))  # all else would lean on the total
+    # Hold the total firmly, or all the other errors would be pushed into it.
+    per_table[0] = max(100 * per_table[0], len(requested))
     return Metric(counted * expected / (expected + _LARGE * stderr), algebra.per_cell(per_table))
 
 
@@ -79,6 +81,6 @@ def _if_independent(layout: Layout, noisy: np.ndarray, stderr: np.ndarray) -> np
 
 
 def on_simplex(values: np.ndarray, total: float) -> np.ndarray:
-    """Give the nearest non-negative values with this sum."""
+    """Project on to the simplex: find the nearest non-negative values with this sum."""
     running = np.cumsum(np.sort(values)[::-1])
     return np.maximum(values - ((running - total) / np.arange(1, len(values) + 1)).max(), 0)

@@ -19,13 +19,13 @@ _MOST_YES_NO = 1500  # each takes one row of the matrix, not one for each level
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """A moment matrix with `size` rows. `matrix` takes flat tables to it, flat."""
+    """A moment matrix with `size` rows, as a linear map from flat tables to its entries."""
 
     matrix: scipy.sparse.csr_array
     size: int
 
     def nearest(self, flat: np.ndarray) -> np.ndarray:
-        """Give the nearest positive semidefinite matrix."""
+        """Project a flattened matrix on to the positive semidefinite ones."""
         square = flat.reshape(self.size, self.size)
         values, vectors = np.linalg.eigh(square)
         below = vectors[:, values < 0] * np.sqrt(-values[values < 0])
@@ -33,7 +33,10 @@ class Moments:
 
 
 def moments_of(layout: Layout) -> Moments | None:
-    """Give the largest affordable matrix that the tables fill, or None if one table implies it."""
+    """Build the largest affordable moment matrix whose entries the tables give.
+
+    Return None if it would constrain nothing, as when one table holds all of its columns.
+    """
     axes = _clique(layout)
     if len(axes) < 3 or np.isin(layout.tables, axes).sum(axis=1).max() == len(axes):
         return None

@@ -43,7 +43,7 @@ class Projected:
 
 
 def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Workload) -> Projected:
-    """Move unbiased tables to the nearest ones in the set, by the solver that suits them."""
+    """Find the nearest tables that real data could have, or nearly, by the solver that suits."""
     domain = unbiased.domain
     layout = unbiased.layout
     noisy = unbiased.values
@@ -83,7 +83,7 @@ def project(unbiased: ConsistentTables, errors: ResidualErrors, workload: Worklo
 def _relaxed(
     algebra: Residuals, noisy: np.ndarray, unit: float
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """Find the nearest tables whose 3-way or 4-way parities are dot products of unit vectors."""
+    """Move tables of yes/no columns to the nearest in the semidefinite relaxation of real data."""
     layout = algebra.layout
     rows = max(float(noisy[0]), unit)
     axes = np.unique(layout.tables[layout.tables != PAD])
@@ -108,7 +108,7 @@ def _solve(
     variance: Variance,
     tolerance: float,
 ) -> tuple[str, admm.Solution]:
-    """Project onto the tightest set that is affordable. Give the set's name, and the solution."""
+    """Project on to the tightest affordable set. Return the set's name, and the solution."""
     layout = unbiased.layout
     domain = unbiased.domain
     mean_weight = np.add.reduceat(metric.cell_weights, layout.offsets[:-1]) / layout.table_cells
@@ -135,7 +135,8 @@ def _solve_exactly(
 ) -> admm.Solution:
     """Project within `whole`, the layout of the table of all columns and its marginals.
 
-    Any non-negative table of all the columns is a mixture of records. It joins with no weight.
+    Any non-negative table of all the columns is a mixture of records, so this projection is exact.
+    That table gets no weight in the distance.
     """
     wider = Residuals(whole)
     at = whole.find_all(unbiased.layout.tables)

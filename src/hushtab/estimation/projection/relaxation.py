@@ -48,7 +48,7 @@ class Relaxation:
 
     @cached_property
     def places(self) -> np.ndarray:
-        """Give the parity at each dot product: of sets of order // 2 columns, by sets of two."""
+        """The parity at each dot product, as [set of <= order // 2 columns, set of <= 2]."""
         left = parities.subsets_up_to(self.columns, self.order // 2)
         right = parities.subsets_up_to(self.columns, 2)
         joined = ascending(
@@ -60,7 +60,7 @@ class Relaxation:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Give each parity's part in the squared error of all tables of the full order."""
+        """Each parity's weight in the squared error of all tables of the full order."""
         orders = range(self.order + 1)
         tables = np.array([math.comb(self.columns - k, self.order - k) for k in orders], float)
         return np.repeat(tables, [math.comb(self.columns, k) for k in orders])
@@ -70,7 +70,7 @@ class Relaxation:
         return np.bincount(self.places.ravel())
 
     def nearest(self, noisy: np.ndarray, tolerance: float) -> Relaxed:
-        """Find the mean parities that unit vectors can have and that are nearest to the noisy."""
+        """Find the mean parities nearest to the noisy ones that unit vectors can give."""
         left, right = self.places.shape
         start = self._start(noisy)
         rank = start.shape[1]
@@ -102,7 +102,7 @@ class Relaxation:
         return Relaxed(means, used, gap)
 
     def _start(self, noisy: np.ndarray) -> np.ndarray:
-        """Give vectors with nearly the noisy dot products. One more axis takes up the slack."""
+        """Make starting vectors with nearly the noisy dot products, padded to unit length."""
         matrix = noisy[self.places]
         left = len(self.places)
         values, axes = np.linalg.eigh(matrix[:, :left])

@@ -1,8 +1,8 @@
-"""Dealing each area's records out to the areas within it, so as to meet their whole tables.
+"""Assigning each area's records to the smaller areas within it, so as to meet their tables.
 
-The tables of the levels above do not change. A level's first table is met exactly, by lining the
-rows up. For the others, rows swap areas with their like in the same family while that does no harm.
-The random numbers are fixed: all of this works on noisy values.
+The tables of larger areas do not change. A level's first table is met exactly, by sorting the rows.
+For the others, rows in the same parent area and the same cell of the first table swap areas, as
+long as that does no harm. The random numbers are fixed: all of this works on noisy values.
 """
 
 from dataclasses import replace
@@ -23,17 +23,17 @@ _SWEEPS = 200  # more leave fewer cells off by one, and take longer
 _MOST_VISITS = 2e9  # in all, so that a whole country gets fewer sweeps
 
 
-def dealt(ladder: Ladder, rows: WeightedRecords, counts: Estimate) -> WeightedRecords:
-    """Give the records of a ladder's `joined` tables an area of each further level in turn."""
-    domain, levels = ladder.domain, ladder.levels[-ladder.dealt :]
+def dealt(order: Ladder, rows: WeightedRecords, counts: Estimate) -> WeightedRecords:
+    """Assign records to areas at each of the last `order.dealt` levels, to match `counts`."""
+    domain, levels = order.domain, order.levels[-order.dealt :]
     spec = domain.spec
     guide = Guide(counts, keeps_invariants=False)
     finest = domain.finest[levels[0].area[0]]
     rng = np.random.default_rng(0)
     with progress.step("Dealing rows to areas", len(levels)) as advance:
         for level in levels:
-            # The rows may be a little off the tables above, so these are made to add up to them.
-            tables = Descent(replace(ladder, levels=(level,)), guide, rows, 0, whole=True)
+            # The rows may be a little off the larger areas' tables, so fit these to the rows.
+            tables = Descent(replace(order, levels=(level,)), guide, rows, 0, whole=True)
             records, areas, weights = _dealt(domain, rows, level, tables)
             # Until a smaller level says otherwise, any of an area's smallest areas will do.
             inside = np.argsort(domain.from_finest[level.area[0]], kind="stable")
@@ -48,38 +48,44 @@ def dealt(ladder: Ladder, rows: WeightedRecords, counts: Estimate) -> WeightedRe
 def _dealt(
     domain: Domain, rows: WeightedRecords, level: Level, made: Descent
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give each new record's old one, its area and its weight."""
-    tables = [step.traits for step in level.steps if step.final]
-    wanted = [made.table(level.area, traits) for traits in tables]
-    cells = np.array([rows.cells_in(traits, domain.spec.sizes) for traits in tables])
+    """Split records among one level's areas. Return each part's source record, area and weight."""
+    tables = [step.attributes for step in level.steps if step.final]
+    wanted = [made.table(level.area, attributes) for attributes in tables]
+    cells = np.array([rows.cells_in(attributes, domain.spec.sizes) for attributes in tables])
     parents = rows.cells_in(level.above or (), domain.spec.sizes)
     sizes = np.bincount(parents, rows.weights, level.parents.max() + 1)
     piece_of = ((np.cumsum(sizes) - sizes) // _ROWS_AT_ONCE).astype(np.int64)
     pieces = list(
-        zip(*(_grouped(piece_of[own], piece_of) for own in (parents, level.parents)), strict=True)
+        zip(
+            *(
+                _grouped(piece_of[parent_areas], piece_of)
+                for parent_areas in (parents, level.parents)
+            ),
+            strict=True,
+        )
     )
     tasks = (
         (
-            cells[:, own],
-            parents[own],
-            rows.weights[own],
+            cells[:, members],
+            parents[members],
+            rows.weights[members],
             level.parents[areas],
             [t[areas] for t in wanted],
         )
-        for own, areas in pieces
+        for members, areas in pieces
     )
     sweeps = int(np.clip(_MOST_VISITS / max(sizes.sum(), 1), 10, _SWEEPS))
     results = workers.each(partial(_deal, sweeps), tasks)
     parts = [
-        (own[records], areas[children], weights)
-        for (own, areas), (records, children, weights) in zip(pieces, results, strict=True)
+        (members[records], areas[children], weights)
+        for (members, areas), (records, children, weights) in zip(pieces, results, strict=True)
     ]
     records, areas, weights = map(np.concatenate, zip(*parts, strict=True))
     return records, areas, weights
 
 
 def _grouped(pieces: np.ndarray, every: np.ndarray) -> list[np.ndarray]:
-    """List the items of each piece."""
+    """List the indices that have each value of `pieces`, for each distinct value in `every`."""
     order = np.argsort(pieces, kind="stable")
     return np.split(order, np.searchsorted(pieces[order], np.unique(every)[1:]))
 

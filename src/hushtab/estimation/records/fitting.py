@@ -17,7 +17,8 @@ from hushtab.support import progress
 # Cells looked at. More gives a closer fit, and takes longer.
 EFFORT = 1e10
 _RECORDS_PER_EFFORT = 300_000  # a larger job gets more effort, in proportion
-# Sweeps in which rules are only a cost. More leave fewer records to replace, and take longer.
+# In this many first sweeps, breaking a rule is only penalised. More leave fewer records to replace,
+# and take longer.
 _SOFT_SWEEPS = 4
 _MOST_SWEEPS = 1000
 # Shares of the loss removed by one sweep. Below the first, smaller parts of a record may move;
@@ -27,7 +28,9 @@ _STALLED = 0.02
 # Records visited in a sweep, even past the effort, so that a very wide job still improves.
 _FEWEST_VISITS = 100_000
 _LEAST_ROOM = 300_000  # records; beyond that, their number may double in each sweep
-_SHUNNING = 0.01  # a row in a cell that should be empty costs as an error of this share of the rows
+_EMPTY_CELL_COST = (
+    0.01  # a row in a cell that should be empty costs as an error of this share of the rows
+)
 _FORBIDDEN = 1e18  # the cost of breaking a rule, once rules are enforced
 
 
@@ -40,17 +43,19 @@ def fitted_rows(
     effort: float = EFFORT,
     empty: np.ndarray | None = None,
 ) -> WeightedRecords:
-    """Improve `start`, keeping its total. The result breaks no rule, and shuns `empty` cells.
+    """Move records between levels until their tables are near `targets`, keeping their total.
 
+    The result breaks no rule against impossible combinations, and avoids the cells marked `empty`.
     It warns if the effort runs out while the fit is both poor and still improving.
     """
     if not len(start.weights):
         return start
     search = _Search(spec, layout, targets, table_weights, start)
-    search.shun(empty)
+    search.penalise(empty)
     soft = _SOFT_SWEEPS if any(rows.any() for rows in spec.records.broken(start.codes)) else 0
     heaviest = int(start.weights.max())
-    # The least part of a record that may move halves, so that coarse errors go with few splits.
+    # A record stands for many rows. The fewest that may split off and move halves over time, so
+    # that large errors are mended with few splits.
     least_part = heaviest if soft else int(np.clip(np.abs(search.errors).max(), 1, heaviest))
     with progress.step("Fitting rows"):
         for done in range(_MOST_SWEEPS):
@@ -71,7 +76,7 @@ def fitted_rows(
 
 
 class _Search:
-    """Records on their way towards the targets, and each cell's count less its target."""
+    """The state of the search: the records, and each cell's count less its target."""
 
     def __init__(
         self,
@@ -93,12 +98,12 @@ class _Search:
         self._may_split = self.weights.max() > 1
         self._visit_cost = 1 + np.diff(wiring.starts) @ (np.minimum(wiring.sizes, LEVELS_TRIED) + 4)
         self._spent = 0
-        self._shunned = np.zeros(0, np.int64)
+        self._penalised = np.zeros(0, np.int64)
 
-    def shun(self, empty: np.ndarray | None) -> None:
-        """Aim at no rows in these cells, and make each row in one of them a further cost."""
+    def penalise(self, empty: np.ndarray | None) -> None:
+        """Set the targets of these cells to zero, and add a penalty for each row in them."""
         if empty is not None:
-            self._shunned = np.flatnonzero(empty)
+            self._penalised = np.flatnonzero(empty)
             self.errors += np.where(empty, self._targets, 0)
             self._targets = np.where(empty, 0, self._targets)
             self._loss = loss_of(self._layout, self.errors, self._table_weights)
@@ -112,16 +117,16 @@ class _Search:
     def sweep(
         self, effort: float, rule_cost: float, least_part: int, seed: int
     ) -> tuple[float, bool]:
-        """Sweep once. Give the share of the loss removed, and whether the effort is spent."""
+        """Visit the records once. Return the share of loss removed, and if effort is spent."""
         count = len(self.weights)
         allowed = effort * max(1, min(count, self._layout.cells) / _RECORDS_PER_EFFORT)
         visits = min(count, max(_FEWEST_VISITS, int(allowed / self._visit_cost)))
         self.records, self.weights = _with_room(self.records, self.weights)
         state = (self.records, self.weights, count, visits, self.errors, self._table_weights)
-        cost = _SHUNNING * max(self.weights.sum(), _FEWEST_VISITS)
-        self.errors[self._shunned] += cost
+        cost = _EMPTY_CELL_COST * max(self.weights.sum(), _FEWEST_VISITS)
+        self.errors[self._penalised] += cost
         count = sweep(self._wiring, *state, rule_cost, least_part, seed)
-        self.errors[self._shunned] -= cost
+        self.errors[self._penalised] -= cost
         if self._may_split:
             self.records, self.weights = _merged(self.records[:count], self.weights[:count])
         self._spent += visits * self._visit_cost

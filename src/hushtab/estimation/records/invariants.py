@@ -1,4 +1,7 @@
-"""Making records meet the spec's invariants exactly, by changing how many rows each stands for."""
+"""Making records meet the spec's invariants, which are totals that are published exactly.
+
+It changes only how many rows each record stands for.
+"""
 
 import numpy as np
 
@@ -12,33 +15,39 @@ from hushtab.spec.workload import Workload
 
 
 def within(domain: Domain, workload: Workload) -> list[Invariant]:
-    """Give each invariant on just the columns that the tables imply, unless another holds it."""
+    """Sum each invariant down to the columns that the tables use, and drop redundant ones."""
     records = domain.spec.records
     if not domain.spec.invariants:
         return []
     used = domain.column_of[np.unique(domain.carriers(workload.layout))]
     implied = records.implied_by(used[used != PAD].tolist())
-    cut = [(records.implied_by(own.by) & implied, own) for own in domain.spec.invariants]
+    cut = [
+        (records.implied_by(invariant.by) & implied, invariant)
+        for invariant in domain.spec.invariants
+    ]
     kept: dict[frozenset[int], Invariant] = {}
-    for columns, own in sorted(cut, key=lambda pair: -len(pair[0])):
+    for columns, invariant in sorted(cut, key=lambda pair: -len(pair[0])):
         if not any(columns <= wider for wider in kept):
             by = records.finest_of(columns)
-            kept[columns] = Invariant(own.name, by, tuple(own.summed(records, by).tolist()))
+            kept[columns] = Invariant(
+                invariant.name, by, tuple(invariant.summed(records, by).tolist())
+            )
     return list(kept.values())
 
 
 def require_one_table(domain: Domain, workload: Workload) -> None:
     """Refuse invariants that records cannot be sure to meet together."""
     if len(found := within(domain, workload)) > 1:
+        names = "; ".join(invariant.name for invariant in found)
         raise SpecError(
-            f"These cannot all be promised together: {'; '.join(own.name for own in found)}. Only "
+            f"These cannot all be promised together: {names}. Only "
             "`areas` meets invariants that no one of them holds, and not if two cross within one "
             "table, or if one is on a second hierarchy. Join them in one invariant, or drop one."
         )
 
 
 def meeting(domain: Domain, rows: WeightedRecords, invariant: Invariant) -> WeightedRecords:
-    """Scale the records in each of the invariant's cells to its count. An empty cell gets one."""
+    """Reweight records to meet the invariant's count in each cell, adding one to an empty cell."""
     spec = domain.spec
     wanted = np.array(invariant.counts)
     shape = [spec.sizes[column] for column in invariant.by]
@@ -69,12 +78,12 @@ def _records_with(
     donors = like.codes if len(like.weights) else records.example()[:, None]
     codes = donors[:, np.random.default_rng(0).integers(donors.shape[1], size=count)]
     codes = codes.astype(np.int64)
-    for column, own in levels.items():
+    for column, wanted in levels.items():
         finest = records.finest[column]
         one_within = np.zeros(records.sizes[column], np.int64)
         one_within[records.from_finest[column]] = np.arange(records.sizes[finest])
-        codes[finest] = one_within[own]
+        codes[finest] = one_within[wanted]
     broken = np.logical_or.reduce([np.zeros(count, bool), *records.broken(codes)])
     for at in np.flatnonzero(broken):
-        codes[:, at] = records.example({column: own[at] for column, own in levels.items()})
+        codes[:, at] = records.example({column: wanted[at] for column, wanted in levels.items()})
     return with_coarse_columns(domain.spec, codes)

@@ -12,7 +12,10 @@ LEVELS_TRIED = 128  # in one visit, so that a visit to a long column costs no mo
 
 
 class Wiring(NamedTuple):
-    """How records reach cells. Links starts[c] to starts[c + 1] belong to finest column c."""
+    """Lookup arrays from a record's levels to its cells and rules, for the compiled loop.
+
+    A link joins a column to one table that uses it. Column c has links starts[c] to starts[c + 1].
+    """
 
     sizes: np.ndarray
     starts: np.ndarray
@@ -25,7 +28,7 @@ class Wiring(NamedTuple):
     rule_hits: np.ndarray  # [rule, level_starts[column] + level]
     level_starts: np.ndarray
     ruled: np.ndarray
-    rule_starts: np.ndarray  # where, in `rules`, each column's own are listed
+    rule_starts: np.ndarray  # where each column's rules start in `rules`
     rules: np.ndarray
 
 
@@ -80,9 +83,10 @@ def sweep(
     least_part: int,
     seed: int,
 ) -> int:
-    """Lower sum(table weight * error^2), keeping `errors` (counts less targets) up to date.
+    """Move records to lower sum(table weight * error^2), updating `errors` (counts less targets).
 
-    A record may split, if at least `least_part` of it moves. Returns the records in use.
+    A record stands for `weights` rows, and may split if at least `least_part` of them move. Returns
+    the number of records in use.
     """
     np.random.seed(seed)
     sizes, starts, link_table, link_stride, link_map, maps, offsets = wiring[:7]
@@ -185,7 +189,7 @@ def _best_part(slope: float, curve: float, weight: int, smallest: int) -> int:
 def _leave_behind(
     records: np.ndarray, weights: np.ndarray, used: int, row: int, moving: int
 ) -> int:
-    """Make a new record of the part that is not moving. Give the number of records in use."""
+    """Make a new record of the rows that are not moving. Return the number of records in use."""
     if moving == weights[row]:
         return used
     for column in range(records.shape[1]):

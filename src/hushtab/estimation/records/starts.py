@@ -22,7 +22,7 @@ _HEAVY_RECORDS = 20_000  # more rows than that start as this many records, which
 def independent_rows(
     spec: CheckedSpec, layout: Layout, targets: np.ndarray, total: int
 ) -> WeightedRecords:
-    """Return a start that has each column's counts, and nothing more."""
+    """Make starting records that match each column's counts, with the columns independent."""
     rng = np.random.default_rng(0)
     weights = first_weights(total)
     singles = layout.find_all(padded([[column] for column in range(len(spec.sizes))]))
@@ -43,7 +43,7 @@ def independent_rows(
 def joined_rows(
     domain: Domain, layout: Layout, targets: np.ndarray, weights: np.ndarray
 ) -> WeightedRecords:
-    """Return a start made by rounding the largest table, and joining the others on to it.
+    """Make starting records by rounding the largest table, and joining the others on to it.
 
     Each step takes the table that shares most with the columns filled in so far. So tables that
     form a tree are all met to within rounding. It begins with blank records of these `weights`.
@@ -65,7 +65,7 @@ def joined_rows(
 
 
 def first_weights(total: int) -> np.ndarray:
-    """Give the weights of the records that a search for this many rows begins with."""
+    """Split `total` rows evenly among the records that a search begins with."""
     return apportioned(np.ones(total if total <= _ONE_ROW_EACH else _HEAVY_RECORDS), total)
 
 
@@ -85,7 +85,7 @@ class _PartRecords:
         self.codes = np.zeros((len(sizes), len(self.weights)), np.min_scalar_type(max(sizes)))
 
     def known_sizes(self) -> np.ndarray:
-        """Return how many groups of each column's levels are told apart, then a 1 for PAD."""
+        """Count the groups of each column's levels that the records tell apart, then 1 for PAD."""
         sizes = np.array(self._domain.spec.sizes)
         by_family = np.ones(len(sizes), np.int64)
         by_family[list(self.known)] = sizes[list(self.known.values())]
@@ -150,12 +150,12 @@ def _rounded_by_group(
     """
     cells = np.flatnonzero((totals > 0)[groups])
     while True:  # shift each group to its total, and drop the cells that fall to nothing
-        own = groups[cells]
+        group_of = groups[cells]
         shares = targets[cells]
-        sizes = np.maximum(np.bincount(own, minlength=len(totals)), 1)
-        shares += ((totals - np.bincount(own, shares, len(totals))) / sizes)[own]
+        sizes = np.maximum(np.bincount(group_of, minlength=len(totals)), 1)
+        shares += ((totals - np.bincount(group_of, shares, len(totals))) / sizes)[group_of]
         if (shares > 0).all():
             break
         cells = cells[shares > 0]
-    order = np.argsort(own, kind="stable")
+    order = np.argsort(group_of, kind="stable")
     return cells[order], np.cumsum(apportioned(shares[order], round(totals.sum())))

@@ -1,4 +1,4 @@
-"""Whole counts: the tables of records fitted to a mechanism's answers."""
+"""Whole counts and synthetic rows: records that are fitted to a mechanism's noisy tables."""
 
 import dataclasses
 from contextlib import suppress
@@ -30,23 +30,24 @@ from hushtab.kernel.cells.layout import (
 )
 from hushtab.spec.workload import Workload
 
-# A requested table weighs at least 1. More fits unrequested marginals closer, at its expense.
+# The weight of marginals that nobody requested. A requested table has at least 1. Raising it fits
+# them closer, at the requested tables' expense.
 _MARGINAL_WEIGHT = 0.5
-_POLISH = 1.5e9  # a model's own rows start close, and need less effort
-# The records that whole tables are joined in. Fewer would tie unrelated columns together in lumps.
-_GRAINS = 3_000_000
+_EFFORT_FROM_MODEL = 1.5e9  # a model's own rows start close, and need less effort
+# The most records used to join whole tables. Fewer would tie unrelated columns together in lumps.
+_MOST_JOINED = 3_000_000
 _SECONDS_A_RECORD = 3e-5  # in the search
-SECONDS_A_CELL = 4e-7  # down a ladder
+SECONDS_A_CELL = 4e-7  # when areas are made top down
 _SMALL_TABLE = 256  # cells; the search mends such tables from any start
 
 
 def total_of(domain: Domain, counts: Estimate) -> int:
-    """Give the estimated number of rows, as a whole number that is not negative."""
+    """Estimate the number of rows, as a whole number that is not negative."""
     return max(0, round(float(counts.read(Layout(domain.columns, padded([[]])))[0])))
 
 
 def total_to_publish(domain: Domain, counts: Estimate) -> int:
-    """Give the total of the invariants, or else the estimated one."""
+    """Return the exact total if the spec declares one, or else the estimated one."""
     declared = domain.spec.invariants
     return sum(declared[0].counts) if declared else total_of(domain, counts)
 
@@ -58,56 +59,59 @@ def rows_like(
     total: int,
     zeros: ZeroFinder | None = None,
 ) -> WeightedRecords:
-    """Give `total` records whose requested tables and marginals are in proportion to `counts`.
+    """Make records for `total` rows, whose tables and marginals are in proportion to `counts`.
 
-    They meet the invariants if that is their total. Many areas are first made whole one by one.
-    Otherwise, cells that `zeros` marks are left as empty as the search can make them.
+    They meet the spec's exact totals (invariants) if `total` agrees with them. With many areas, the
+    tables are first made whole from the top down. Otherwise one search fits them all, and leaves
+    the cells that `zeros` marks as empty as it can.
     """
     closed = with_rings_closed(domain, workload)
     if len(closed) > len(workload) and counts.supports(closed.layout).all():
         with suppress(SpecError):  # it is only a short cut, so it gives way to the limit
             require_searchable(domain, closed, isinstance(counts, WholeTables))
             workload = closed
-    ladder = ladder_of(domain, workload) if _on_axes(domain, workload, counts).all() else None
-    if ladder is None or not (isinstance(counts, WholeTables) or _has_many_areas(ladder)):
+    order = ladder_of(domain, workload) if _on_axes(domain, workload, counts).all() else None
+    if order is None or not (isinstance(counts, WholeTables) or _has_many_areas(order)):
         return searched_rows(domain, workload, counts, total, zeros)
-    own = total_to_publish(domain, counts)
-    if not (counts.is_whole and total == own):
-        top = None if ladder.top is None else searched_rows(domain, ladder.top, counts, total)
-        guide = Guide(counts, None, total / own if own else 1, keeps_invariants=total == own)
+    published = total_to_publish(domain, counts)
+    if not (counts.is_whole and total == published):
+        top = None if order.top is None else searched_rows(domain, order.top, counts, total)
+        guide = Guide(
+            counts, None, total / published if published else 1, keeps_invariants=total == published
+        )
         layout = Variance(domain).loads(workload.layout).residuals
-        counts = WholeTables(domain, layout, Descent(ladder, guide, top, total, True).read(layout))
-    if ladder.dealt and total and not _has_rules_on_areas(ladder):
-        rows = searched_rows(domain, ladder.joined, counts, total)
-        return _meeting(domain, workload, dealt(ladder, rows, counts))
+        counts = WholeTables(domain, layout, Descent(order, guide, top, total, True).read(layout))
+    if order.dealt and total and not _has_rules_on_areas(order):
+        rows = searched_rows(domain, order.joined, counts, total)
+        return _meeting(domain, workload, dealt(order, rows, counts))
     return searched_rows(domain, workload, counts, total)
 
 
 def require_searchable(domain: Domain, workload: Workload, is_whole: bool) -> None:
-    """Refuse tables that are too large for `rows_like`. Whole ones are dealt to any areas."""
+    """Refuse tables too large for `rows_like`. If `is_whole`, even a few areas go top down."""
     if workload.layout.cells_with_totals().sum() <= limits.FITTED_CELLS:
         return
-    ladder = ladder_of(domain, workload) or ladder_of(domain, with_rings_closed(domain, workload))
-    if ladder and ladder.dealt and not _has_rules_on_areas(ladder):
-        workload = ladder.joined if is_whole or _has_many_areas(ladder) else workload
+    order = ladder_of(domain, workload) or ladder_of(domain, with_rings_closed(domain, workload))
+    if order and order.dealt and not _has_rules_on_areas(order):
+        workload = order.joined if is_whole or _has_many_areas(order) else workload
     tables_to_fit(domain, workload)
 
 
-def _has_many_areas(ladder: Ladder) -> bool:
-    return len(ladder.levels[-1].parents) >= MANY_AREAS
+def _has_many_areas(order: Ladder) -> bool:
+    return len(order.levels[-1].parents) >= MANY_AREAS
 
 
-def _has_rules_on_areas(ladder: Ladder) -> bool:
-    family = ladder.domain.finest[ladder.levels[-1].area[0]]
-    return any(family in masks for masks in ladder.domain.spec.records.masks)
+def _has_rules_on_areas(order: Ladder) -> bool:
+    family = order.domain.finest[order.levels[-1].area[0]]
+    return any(family in masks for masks in order.domain.spec.records.masks)
 
 
 def seconds_for_rows(domain: Domain, workload: Workload, rows: int | None) -> float:
     """Estimate the time of `rows_like`."""
-    ladder = ladder_of(domain, workload)
-    if ladder is None or not _has_many_areas(ladder):
+    order = ladder_of(domain, workload)
+    if order is None or not _has_many_areas(order):
         return seconds_to_search(workload.layout.cells, rows)
-    top = 0 if ladder.top is None else 2 * seconds_to_search(ladder.top.layout.cells, rows)
+    top = 0 if order.top is None else 2 * seconds_to_search(order.top.layout.cells, rows)
     return 5 * SECONDS_A_CELL * workload.layout.cells + top
 
 
@@ -118,7 +122,7 @@ def searched_rows(
     total: int,
     zeros: ZeroFinder | None = None,
 ) -> WeightedRecords:
-    """Give such records by a search over all the tables at once."""
+    """Make records as `rows_like` does, but always by one search over all the tables."""
     return _meeting(domain, workload, _searched(domain, workload, counts, total, zeros))
 
 
@@ -130,7 +134,7 @@ def _meeting(domain: Domain, workload: Workload, rows: WeightedRecords) -> Weigh
 
 
 def seconds_to_search(cells: int, rows: int | None) -> float:
-    """Estimate the time of that search."""
+    """Estimate the time of `searched_rows`."""
     return _SECONDS_A_RECORD * min(cells, rows or cells)
 
 
@@ -147,18 +151,18 @@ def _searched(
     targets *= total / targets[0]
     if total and isinstance(counts, WholeTables):  # joining may well meet them all
         joined = joined_rows(
-            domain, layout, targets, apportioned(np.ones(min(total, _GRAINS)), total)
+            domain, layout, targets, apportioned(np.ones(min(total, _MOST_JOINED)), total)
         )
         is_exact = (joined.read(layout) == targets).all()
         if is_exact and not any(map(np.any, domain.spec.records.broken(joined.codes))):
             return without_repeats(domain.spec, joined)
-    start, effort = _own_start(domain, layout, targets, counts, total)
+    start, effort = _suggested_start(domain, layout, targets, counts, total)
     if total and on_axes.all() and layout.table_cells.max() > _SMALL_TABLE:
         joined = joined_rows(domain, layout, targets, first_weights(total))
-        own_loss, joined_loss = (
+        start_loss, joined_loss = (
             loss_of(layout, rows.read(layout) - targets, weights) for rows in (start, joined)
         )
-        if joined_loss < own_loss:
+        if joined_loss < start_loss:
             start = joined
             effort = EFFORT
     return fitted_rows(domain.spec, layout, targets, weights, start, effort, empty)
@@ -178,7 +182,7 @@ def _on_axes(domain: Domain, workload: Workload, counts: Estimate) -> np.ndarray
 def _as_measured(
     domain: Domain, workload: Workload, counts: Estimate, off_axes: np.ndarray
 ) -> tuple[Layout, np.ndarray]:
-    """Give the `tables_to_fit` that can be read, and those `off_axes` by their own columns."""
+    """List the `tables_to_fit` that `counts` can give, and tables `off_axes` as requested."""
     layout, weights = tables_to_fit(domain, workload)
     readable = np.flatnonzero(counts.supports(layout))
     weight_of = {layout.axes_of(at): weights[at] for at in readable}
@@ -192,18 +196,18 @@ def _as_measured(
     return layout.with_tables(padded(list(weight_of))), np.array(list(weight_of.values()))
 
 
-def _own_start(
+def _suggested_start(
     domain: Domain, layout: Layout, targets: np.ndarray, counts: Estimate, total: int
 ) -> tuple[WeightedRecords, float]:
     """Return the records that `counts` itself suggests, and the effort that they need."""
     start = counts.starting_records(total)
     if start is None:
         return independent_rows(domain.spec, layout, targets, total), EFFORT
-    return start, EFFORT if counts.is_whole else _POLISH
+    return start, EFFORT if counts.is_whole else _EFFORT_FROM_MODEL
 
 
 def made_whole(domain: Domain, workload: Workload, outcome: Outcome) -> Outcome:
-    """Give the outcome with whole counts: those of records fitted to its own, if need be."""
+    """Make an outcome's counts whole, if they are not, by counting records fitted to them."""
     if outcome.counts.is_whole:
         return outcome
     rows = rows_like(domain, workload, outcome.counts, total_to_publish(domain, outcome.counts))
@@ -211,7 +215,7 @@ def made_whole(domain: Domain, workload: Workload, outcome: Outcome) -> Outcome:
 
 
 def tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarray]:
-    """Give the requested tables and their marginals, grand total first, and a weight for each."""
+    """List the requested tables and their marginals, grand total first, with a weight for each."""
     marginals = domain.column_of[Variance(domain).loads(workload.layout).residuals.tables]
     requested = domain.column_of[domain.carriers(workload.layout)]
     width = max(marginals.shape[1], requested.shape[1])

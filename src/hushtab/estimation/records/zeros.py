@@ -8,11 +8,13 @@ from hushtab.kernel.cells.layout import PAD, Layout
 
 ZeroFinder = Callable[[Layout, np.ndarray], np.ndarray]  # marks cells, given tables and counts
 
-# Set on benchmarks/synthetic.py. The first two are over the count that unrelated columns would
-# have: for one cell to be suspected, and for all the suspects in its row or column together.
+# Tuned on benchmarks/synthetic.py. Both are shares of the count expected under independence: below
+# the first a cell is suspected, and the suspects in its row or column must together be below the
+# second.
 _SUSPECT = 0.3
 _TOGETHER = 0.1
-# In standard errors: the most rows that those may have, and the fewest that they must lack.
+# In standard errors: the most rows that those suspects may have, and the fewest that independence
+# must predict for them.
 _MOST_LEFT = 2
 _LEAST_LACKING = 3
 
@@ -20,9 +22,9 @@ _LEAST_LACKING = 3
 def likely_zeros(
     layout: Layout, counts: np.ndarray, variances: np.ndarray | None, least: float
 ) -> np.ndarray:
-    """Mark cells that are far emptier than their levels suggest, and no fuller than noise explains.
+    """Mark cells that are far emptier than independence predicts, and within noise of zero.
 
-    A sum of cells has the sum of their `variances`, if those are known, and at `least` this one.
+    The variance of a sum of cells is the sum of their `variances`, if known, but at least `least`.
     """
     marks = np.zeros(layout.cells, bool)
     for table in np.flatnonzero((layout.tables != PAD).sum(axis=1) == 2):
@@ -33,7 +35,8 @@ def likely_zeros(
         noise = 0 if variances is None else layout.cut(variances, table)
         for axis in (0, 1):
             rows, expected, variance = (
-                (suspects * own).sum(axis=axis, keepdims=True) for own in (cells, unrelated, noise)
+                (suspects * values).sum(axis=axis, keepdims=True)
+                for values in (cells, unrelated, noise)
             )
             stderr = np.sqrt(np.maximum(variance, least))
             is_empty = (rows < _TOGETHER * expected) & (rows < _MOST_LEFT * stderr)

@@ -1,1 +1,1 @@
-"""Linear and logistic models, fitted to noisy tables, with intervals that hold the noise."""
+"""Linear and logistic regression on noisy tables, with intervals that allow for the noise."""

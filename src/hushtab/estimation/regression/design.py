@@ -1,4 +1,4 @@
-"""A formula's response and terms, for each cell of the table of its columns."""
+"""A regression's design matrix and response, with a row for each cell of its columns' table."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from hushtab.spec.statistics.measures import numbers_of
 
 
 class ModelTooLarge(SpecError):
-    """A model is past a limit on its terms or cells."""
+    """A regression has more terms or cells than the limits allow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Design:
 
 
 def table_of(domain: Domain, names: Sequence[str]) -> Layout:
-    """Give the table that has one column of each family, from which all of these follow."""
+    """Return a table that determines these columns, with one column of each nested set."""
     carriers = domain.carriers(Layout(domain.columns, padded([domain.spec.table(names)])))[0]
     layout = Layout(domain.columns, padded([domain.column_of[carriers[carriers != PAD]].tolist()]))
     if layout.cells > limits.MODEL_CELLS // 10:
@@ -55,7 +55,7 @@ def design_of(
     numbers: Mapping[str, np.ndarray],
     usable: np.ndarray,
 ) -> Design:
-    """Lay out a model, given each cell's levels, and the columns whose levels are numbers.
+    """Build a design matrix from each cell's `levels`, and the `numbers` that levels stand for.
 
     A cell with `other` in any column is left out, as a row with a blank would be.
     """
@@ -71,7 +71,7 @@ def design_of(
         raise SpecError("No cell of the formula's table has a level in every column.")
     codes = {column.name: levels[spec.positions[column.name]][cells] for column in columns}
     reader = _Factors({column.name: column for column in columns}, codes, numbers)
-    factors = {text: reader.values(own) for text, own in formula.factors.items()}
+    factors = {text: reader.values(expression) for text, expression in formula.factors.items()}
     _require_few_terms(formula, factors, len(usable))
     # Every factor is worked out above, so formulaic only looks it up, and runs no code.
     terms = [
@@ -96,7 +96,7 @@ class _Factors:
     numbers: Mapping[str, np.ndarray]
 
     def values(self, factor: Expression) -> Any:
-        """Give a factor for each cell: numbers, or categories in order."""
+        """Evaluate one factor of the formula in each cell, as numbers or as ordered categories."""
         import pandas as pd
 
         name = factor.names[0]
@@ -116,12 +116,12 @@ class _Factors:
         return values.astype(float)
 
     def _operand(self, name: str, factor: Expression) -> np.ndarray:
-        """Give a column's labels if it is compared with text, and otherwise any numbers it has."""
+        """Return a column's labels if it is compared with text, or else any numbers it has."""
         column = self.columns[name]
         numbers = self.numbers.get(name, numbers_of(column))
         labels = np.array([str(level) for level in column.levels])
         if factor.texts and name not in self.numbers:
-            known = {str(level) for own in factor.names for level in self.columns[own].levels}
+            known = {str(level) for used in factor.names for level in self.columns[used].levels}
             for text in sorted(set(factor.texts) - known):
                 raise SpecError(f'"{factor.text}" names "{text}", which is not a level.')
             numbers = None
@@ -129,7 +129,7 @@ class _Factors:
 
 
 def _require_few_terms(formula: Formula, factors: Mapping[str, Any], cells: int) -> None:
-    sizes = {text: len(getattr(own, "categories", [0])) for text, own in factors.items()}
+    sizes = {text: len(getattr(values, "categories", [0])) for text, values in factors.items()}
     terms = sum(math.prod(sizes[text] for text in term) for term in formula.terms)
     if terms > limits.MODEL_TERMS or terms * cells > limits.MODEL_CELLS:
         raise ModelTooLarge(

@@ -1,8 +1,8 @@
-"""A model's table, moved back to the noisy tables that it was fitted to, and how wrong that is.
+"""A Bayesian update of a model's table by the noisy measurements that it was fitted to.
 
-A model is smoothed, so a coefficient fitted to it is biased towards zero. Here the model is only
-a loose prior for the true table, and the measurements, which are unbiased, update it. What they
-did not measure keeps the prior's doubt.
+A model is smoothed, so a regression coefficient fitted to it is biased towards zero. Here the model
+is only a loose prior for the true table, and the measurements, which are unbiased, update it.
+Whatever they did not measure keeps the prior's uncertainty.
 """
 
 import math
@@ -19,19 +19,21 @@ from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.models.measurements import Measurements
 from hushtab.kernel.cells.layout import Axis
 
-# The doubt in the model's count for a cell of one, two and three columns, as a share of that count.
-# Set on benchmarks/synthetic.py. More gives wider intervals where little was measured.
-_DOUBTS = (1.0, 0.7, 0.2)
-_FLATTENED = 0.5  # the doubt in the strength of each link, since a model flattens a whole one
+# The prior's standard deviation for a cell of one, two and three columns, as a share of the model's
+# count. Tuned on benchmarks/synthetic.py. More gives wider intervals where little was measured.
+_PRIOR_SDS = (1.0, 0.7, 0.2)
+# The prior's standard deviation for the strength of each two-way association, since a model tends
+# to weaken a whole association at once.
+_FLATTENED = 0.5
 _RARE = 5  # standard errors of the best measurement; a level with fewer rows is rare
-_FOR_EACH_ROW = 2  # a cell's own variance over its count, since a sample is rougher than a model
+_FOR_EACH_ROW = 2  # a cell's variance over its count, since a sample is rougher than a model
 _EMPTY_SHARE = 1e-3  # of the rows, which may be in any cell that the model leaves empty
 _MOST_COUNTS = 3000  # noisy ones; the work goes as their cube
 
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """Noisy counts of some groups of the cells. If `centred`, it has lost its means."""
+    """Noisy counts of groups of a table's cells. If `centred`, each axis's mean was subtracted."""
 
     cells: np.ndarray  # each cell's group
     values: np.ndarray  # in the shape of the groups' table
@@ -40,18 +42,20 @@ class Observed:
 
 
 def observed_in(domain: Domain, table: Sequence[int], kept: Measurements) -> Iterator[Observed]:
-    """Sum each measurement down to the columns that follow from a table's."""
+    """Sum each measurement down to the columns that `table` determines."""
     levels = cell_levels(domain, table)
     layout = kept.layout
     for at in range(len(layout)):
         axes = [layout.axes[axis] for axis in layout.axes_of(at)]
         groups = [_groups(levels, axis) for axis in axes]
-        shared = [place for place, own in enumerate(groups) if own is not None]
+        shared = [place for place, group_of in enumerate(groups) if group_of is not None]
         if not shared or (kept.centred[at] and len(shared) < len(axes)):
             continue
         values = layout.cut(kept.values, at)
         summed = values.sum(axis=tuple(set(range(len(axes))) - set(shared)))
-        cells = np.ravel_multi_index([own for own in groups if own is not None], summed.shape)
+        cells = np.ravel_multi_index(
+            [group_of for group_of in groups if group_of is not None], summed.shape
+        )
         variance = kept.variances[at] * values.size / summed.size
         yield Observed(cells, summed, variance, bool(kept.centred[at]))
 
@@ -76,13 +80,13 @@ class Updated:
         levels = np.unravel_index(np.arange(len(model)), shape)
         # The prior's covariance is spreads.T @ spreads.
         spreads = [scipy.sparse.diags_array(np.sqrt(_FOR_EACH_ROW * sizes))]
-        for order, doubt in enumerate(_DOUBTS, 1):
+        for order, prior_sd in enumerate(_PRIOR_SDS, 1):
             for axes in combinations(range(len(shape)), order):
                 smaller = [shape[axis] for axis in axes]
                 cells = np.ravel_multi_index([levels[axis] for axis in axes], smaller)
-                spreads.append(_adder(cells, math.prod(smaller), doubt * sizes))
+                spreads.append(_adder(cells, math.prod(smaller), prior_sd * sizes))
         spreads.append(scipy.sparse.csr_array(_FLATTENED * model * _links(model.reshape(shape))))
-        least = _RARE * math.sqrt(min(own.variance for own in observed))
+        least = _RARE * math.sqrt(min(observation.variance for observation in observed))
         spreads.append(scipy.sparse.csr_array(model * _among_rare(model.reshape(shape), least)))
         self._spreads = scipy.sparse.vstack(spreads, "csr")
         observed = _pooled(observed)
@@ -90,15 +94,19 @@ class Updated:
         self._centre = scipy.sparse.block_diag([*map(_centring, observed)], "csr")
         self._seen = sums @ self._spreads.T
         covariance = self._centre @ (self._centre @ (self._seen @ self._seen.T).toarray()).T
-        noise = np.concatenate([np.full(own.values.size, own.variance) for own in observed])
+        noise = np.concatenate(
+            [np.full(observation.values.size, observation.variance) for observation in observed]
+        )
         noise = np.maximum(noise, 1e-12 * covariance.diagonal().max())
         self._factor = scipy.linalg.cho_factor(covariance + np.diag(noise))
-        surprise = np.concatenate([own.values.ravel() for own in observed]) - sums @ model
+        surprise = (
+            np.concatenate([observation.values.ravel() for observation in observed]) - sums @ model
+        )
         pulls = self._centre @ scipy.linalg.cho_solve(self._factor, self._centre @ surprise)
         self.counts = model + self._spreads.T @ (self._seen.T @ pulls)
 
     def variances(self, weights: np.ndarray) -> np.ndarray:
-        """Give the variance of a weighted sum of the counts, for each row of weights."""
+        """Compute the posterior variance of each weighted sum of the counts."""
         spread = self._spreads @ weights.T
         seen = self._centre @ (self._seen @ spread)
         explained = (seen * scipy.linalg.cho_solve(self._factor, seen)).sum(axis=0)
@@ -106,7 +114,7 @@ class Updated:
 
 
 def _links(model: np.ndarray) -> np.ndarray:
-    """Give, for each pair of columns, the log of each cell's count over that with no such link."""
+    """For each pair of columns, compute the log of each cell's count over that if independent."""
     found = [np.zeros(model.size)]
     for pair in combinations(range(model.ndim), 2):
         both = model.sum(axis=tuple(set(range(model.ndim)) - set(pair)), keepdims=True) + 1e-12
@@ -117,7 +125,7 @@ def _links(model: np.ndarray) -> np.ndarray:
 
 
 def _among_rare(model: np.ndarray, least: float) -> np.ndarray:
-    """Mark each column's rare levels, and tilt them along each other column.
+    """Build directions of error: each column's rare levels, alone and times a trend in another.
 
     A model cannot learn about such levels, so it is wrong about all of them in the same way.
     """
@@ -137,23 +145,29 @@ def _adder(cells: np.ndarray, size: int, weights: np.ndarray | float) -> scipy.s
     return scipy.sparse.csr_array((weights * np.ones(len(cells)), places), (size, len(cells)))
 
 
-def _centring(own: Observed) -> scipy.sparse.csr_array:
-    if not own.centred:
-        return scipy.sparse.eye_array(own.values.size, format="csr")
-    return scipy.sparse.csr_array(reduce(np.kron, (np.eye(n) - 1 / n for n in own.values.shape)))
+def _centring(observation: Observed) -> scipy.sparse.csr_array:
+    if not observation.centred:
+        return scipy.sparse.eye_array(observation.values.size, format="csr")
+    return scipy.sparse.csr_array(
+        reduce(np.kron, (np.eye(n) - 1 / n for n in observation.values.shape))
+    )
 
 
 def _pooled(observed: list[Observed]) -> list[Observed]:
     """Average the observations of the same groups. If they are too many, keep the smallest."""
     alike: dict[tuple[bytes, int, bool], list[Observed]] = {}
-    for own in observed:
-        alike.setdefault((own.cells.tobytes(), own.values.size, own.centred), []).append(own)
+    for observation in observed:
+        alike.setdefault(
+            (observation.cells.tobytes(), observation.values.size, observation.centred), []
+        ).append(observation)
     pooled = []
     for same in alike.values():
-        weights = [1 / own.variance for own in same]
-        values = np.average([own.values.ravel() for own in same], axis=0, weights=weights)
+        weights = [1 / observation.variance for observation in same]
+        values = np.average(
+            [observation.values.ravel() for observation in same], axis=0, weights=weights
+        )
         values = values.reshape(same[0].values.shape)
         pooled.append(Observed(same[0].cells, values, 1 / sum(weights), same[0].centred))
-    pooled.sort(key=lambda own: own.values.size)
-    ends = np.cumsum([own.values.size for own in pooled])
+    pooled.sort(key=lambda observation: observation.values.size)
+    ends = np.cumsum([observation.values.size for observation in pooled])
     return pooled[: max(1, int(np.searchsorted(ends, _MOST_COUNTS, side="right")))]

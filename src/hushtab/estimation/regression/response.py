@@ -1,4 +1,4 @@
-"""A model's response as numbers, and which of two levels counts as 1."""
+"""A regression's response as numbers, and which of two levels counts as 1."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ _PAIRS = (("y", "n"), ("t", "f"), ("1", "-1"))
 def response_of(
     text: str, values: Any, family: Family, column: Column | None, codes: np.ndarray | None
 ) -> tuple[np.ndarray, str]:
-    """Give each cell's response, and say what it is, as in "died = 1".
+    """Return each cell's response as a number, and a description such as "died = 1".
 
     A response that is just a column comes with that `column`, and each cell's level in `codes`.
     """
@@ -49,7 +49,7 @@ def response_of(
 
 
 def _yes_among(levels: Sequence[Level]) -> int | None:
-    """Give the place of the one of two levels that means yes, if their spelling tells."""
+    """Return the index of whichever of two levels means yes, or None if spelling does not tell."""
     words = [fold(as_text(level)) for level in levels]
     for pair in _PAIRS:
         if set(words) == set(pair):

@@ -17,26 +17,26 @@ from hushtab.spec.schema import Family
 
 _MOST_STEPS = 60
 _SETTLED = 1e-9
-# In log odds: past the first, a fit has run away; cells past the second are what it ran towards.
-_RUNAWAY = 30
+# In log odds: beyond the first, a fit has diverged, and cells beyond the second are the cause.
+_DIVERGED = 30
 _SATURATED = 9
-_MOST_RUNAWAYS = 20
-_NO_ROW = 100  # a variance that shows a coefficient to rest on a trace of noise, and on no row
-# In log odds, the noise margin past which the first order understates the noise. At 1, the count
-# behind a coefficient might be zero, so its interval has no end.
+_MOST_REFITS = 20
+_NO_ROW = 100  # a variance this large shows that a coefficient rests on noise, and on no row
+# In log odds, the margin beyond which a linear approximation understates the noise. At 1, the count
+# behind a coefficient might be zero, so its interval is unbounded.
 _NEARLY_LINEAR = 0.5
-# The usual correlation of a value's place within its band with its effect on a coefficient. With
-# Cauchy and Schwarz, it sets the allowance for the bias of using bands' means.
+# The usual correlation of a value's place within its band with its effect on a coefficient. By the
+# Cauchy-Schwarz inequality, it sets the allowance for the bias of using bands' means.
 _WITHIN_BANDS = 0.04
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A table's estimated counts, and how wrong they may be.
+    """A table's estimated counts, and their uncertainty.
 
-    `noise` gives the variance of a weighted sum of the counts, for each row of weights. A sampled
-    unit adds up to `each` to a cell. Unless it `is_joint`, only the marginals that the score
-    equations use are right.
+    `noise` gives the variance of a weighted sum of the counts, for each row of weights. One person
+    adds at most `each` to a cell. Unless `is_joint`, the cells cannot be trusted, but only the
+    marginals that the score equations use.
     """
 
     counts: np.ndarray
@@ -55,9 +55,10 @@ class Fit:
 
 
 def fitted(design: Design, family: Family, evidence: Evidence, moved: Sequence[Design]) -> Fit:
-    """Fit a model, or say why the counts cannot.
+    """Fit a regression to noisy counts, or raise an error that says why it cannot be done.
 
-    In each design that is `moved`, one column's bands are a deviation above their means.
+    Each design in `moved` has one banded column's values a standard deviation above their bands'
+    means. They are used to allow for the bias of banding.
     """
     counts = evidence.counts[design.cells]
     if counts.sum() <= 0:
@@ -68,7 +69,7 @@ def fitted(design: Design, family: Family, evidence: Evidence, moved: Sequence[D
     if problem.is_exact and evidence.is_joint:
         _require_full_rank(design, counts > 0.5, "No rows tell them apart. Drop or merge them.")
     # Noise can leave a level with fewer than no events. Its cells are then set aside.
-    for _ in range(_MOST_RUNAWAYS):
+    for _ in range(_MOST_REFITS):
         solution, is_settled = problem.solved()
         if is_settled:
             fit = problem.fit(solution, moved)
@@ -96,7 +97,7 @@ def _listed(design: Design, terms: np.ndarray) -> str:
 
 
 def _directions(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give bases of the coefficients that these cells determine, and of those that they do not."""
+    """Find bases for the coefficients that these cells determine, and for those they do not."""
     norms = np.linalg.norm(matrix, axis=0)
     norms[norms == 0] = 1
     sizes, directions = np.linalg.eigh((matrix / norms).T @ (matrix / norms))
@@ -121,7 +122,7 @@ def _require_full_rank(design: Design, kept: np.ndarray, remedy: str) -> None:
 
 
 def _standardiser(matrix: np.ndarray) -> np.ndarray:
-    """Give the matrix that scales numbers, and centres them if there is an intercept."""
+    """Build the matrix that scales numeric terms, and centres them if there is an intercept."""
     is_constant = np.ptp(matrix, axis=0) == 0
     is_dummy = np.isin(matrix, (0, 1)).all(axis=0)
     scales = np.where(is_constant | is_dummy, 1, matrix.std(axis=0))
@@ -132,7 +133,7 @@ def _standardiser(matrix: np.ndarray) -> np.ndarray:
 
 
 class _Problem:
-    """A model of the `kept` cells. `_terms` takes its solution to the standardised terms."""
+    """A regression on the `kept` cells. `_terms` maps its solution to the standardised terms."""
 
     def __init__(
         self, design: Design, family: Family, evidence: Evidence, kept: np.ndarray
@@ -158,7 +159,7 @@ class _Problem:
         return scipy.special.expit(linear) if self._is_logistic else linear
 
     def _at(self, solution: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Give the loss, each cell's residual, and each cell's curvature."""
+        """Compute the loss, each cell's residual, and each cell's second derivative."""
         response = self._design.response
         linear = self._matrix @ solution
         means = self._means(linear)
@@ -172,7 +173,7 @@ class _Problem:
         return (self._matrix.T * self._counts * curvatures) @ self._matrix
 
     def solved(self) -> tuple[np.ndarray, bool]:
-        """Go down by Newton's method, and say whether a minimum was found."""
+        """Minimise the loss by Newton's method. Return the solution, and whether it converged."""
         solution = np.zeros(self._matrix.shape[1])
         for _ in range(_MOST_STEPS):
             loss, residuals, curvatures = self._at(solution)
@@ -189,7 +190,7 @@ class _Problem:
             while self._at(solution + step)[0] > loss + 1e-12 * abs(loss):
                 step /= 2
             solution = solution + step
-            if self._is_logistic and np.abs(solution).max() > _RUNAWAY:
+            if self._is_logistic and np.abs(solution).max() > _DIVERGED:
                 break
         return solution, False
 
@@ -222,7 +223,7 @@ class _Problem:
 
 
 def _stretch(variances: np.ndarray) -> np.ndarray:
-    """Say how far to widen noise margins in log odds, since a logarithm runs away near zero."""
+    """Return the factor that widens margins in log odds, since a logarithm diverges near zero."""
     margins = np.clip(critical_value(False) * np.sqrt(variances), _NEARLY_LINEAR, 1)
     with np.errstate(divide="ignore"):
         beyond = -np.log((1 - margins) / (1 - _NEARLY_LINEAR))

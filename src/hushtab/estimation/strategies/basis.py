@@ -1,8 +1,8 @@
-"""One part's strategy: three pieces that between them give back every level, without bias.
+"""The matrices that measure one column, or group of columns: three pieces that give every level.
 
-The levels are put in classes. The pieces are the total, whole-number contrasts of the classes, and
-each level's distance from its class's mean. With one level a class and plain centring for the
-contrasts, these are the residuals that `optimal` measures.
+The levels are grouped into classes. The pieces are the total, integer contrasts between the
+classes, and each level's difference from its class's mean. Together they are unbiased. With one
+level in each class and plain centring as contrasts, they are the residuals that `optimal` measures.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from hushtab.estimation.strategies.parts import View
 TOTAL, BETWEEN, WITHIN = range(3)
 Operator = Callable[[np.ndarray], np.ndarray]  # on the first dimension of a matrix
 
-_NEAR_ENOUGH = 0.004  # of the least loss, which the weights of the classes give a floor for
+_NEAR_ENOUGH = 0.004  # stop when the loss is within this share of its lower bound
 _EFFORT = 1.5e9  # rounds, times classes cubed
 _RIDGE = 1e-5  # so that every class is measured, if only faintly
 _SMALL = 32  # positions; on so few, a plain matrix is the quickest
@@ -25,7 +25,7 @@ _SMALL = 32  # positions; on so few, a plain matrix is the quickest
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """Level i is in class `of_level[i]`."""
+    """A grouping of levels into classes. Level i is in class `of_level[i]`."""
 
     of_level: np.ndarray
 
@@ -37,36 +37,39 @@ class Classes:
         return len(self.sizes)
 
     def spread(self, view: View) -> "scipy.sparse.csr_array":
-        """Give the share of each class that falls at each position, by [position, class]."""
+        """Build the matrix [position, class] of each class's share at a view's positions."""
         entries = 1 / self.sizes[self.of_level], (view.positions, self.of_level)
         return scipy.sparse.csr_array(entries, (view.size, len(self)))
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The classes, and their contrasts, of which there is one fewer."""
+    """A grouping of levels into n classes, and a matrix of n - 1 contrasts between them."""
 
     classes: Classes
     contrasts: np.ndarray
 
     @cached_property
     def pieces(self) -> list[int]:
-        """List the pieces that are not empty."""
+        """Which of TOTAL, BETWEEN (classes) and WITHIN (classes) have anything to measure."""
         has = True, len(self.classes) > 1, len(self.classes) < len(self.classes.of_level)
         return [piece for piece in range(3) if has[piece]]
 
     @cached_property
     def inverses(self) -> tuple[np.ndarray, np.ndarray]:
-        """Give the matrices that turn the total, and the contrasts, into counts of the classes."""
+        """The matrices that turn the total, and the contrasts, into counts of the classes."""
         inverse = np.linalg.inv(np.vstack([np.ones(len(self.classes)), self.contrasts]))
         return inverse[:, :1], inverse[:, 1:]
 
     @cached_property
     def _covariances(self) -> list[np.ndarray]:
-        return [*(own @ own.T for own in self.inverses), -np.diag(self.classes.sizes * 1.0)]
+        return [
+            *(inverse @ inverse.T for inverse in self.inverses),
+            -np.diag(self.classes.sizes * 1.0),
+        ]
 
     def lift(self, view: View, piece: int) -> Operator:
-        """Give what carries a piece, as it was measured, to a view's positions."""
+        """Return the linear map from one piece's measurements to counts at a view's positions."""
         spread = self.classes.spread(view)
         if piece != WITHIN:
             return lambda values: spread @ (self.inverses[piece] @ values)
@@ -75,7 +78,11 @@ class Basis:
         return lambda values: to_positions @ values - spread @ (to_classes @ values)
 
     def covariances(self, view: View, labels: np.ndarray) -> dict[int, Operator]:
-        """Give each piece's covariance at unit noise, between positions that have one label."""
+        """Return, for each piece, a function that multiplies by its covariance at unit noise.
+
+        The covariance is between a view's positions, and is set to zero where their `labels`
+        differ.
+        """
         count = len(self.classes)
         levels = np.bincount(view.positions, minlength=view.size)[:, None]
         if view.size <= _SMALL:
@@ -94,7 +101,7 @@ class Basis:
             of_label = _adding(slots // count, int(labels.max()) + 1)
             pairs = (of_label.T @ of_label).tocoo()
             places = pairs.row, pairs.col
-            classes = tuple(slots[own] % count for own in places)
+            classes = tuple(slots[indices] % count for indices in places)
 
         def operator(piece: int) -> Operator:
             between = self._covariances[piece]
@@ -123,9 +130,9 @@ def along(operator: Operator, values: np.ndarray, place: int) -> np.ndarray:
 
 
 def best_contrasts(gram: np.ndarray, largest: int) -> np.ndarray:
-    """Give whole numbers, up to `largest`, that suit queries with this Gram matrix.
+    """Find integer contrasts, up to `largest` in size, that suit queries with this Gram matrix.
 
-    The best strategy is turned so that its first row is the total. The other rows are returned.
+    The optimal strategy is rotated so that its first row is the total. The other rows are returned.
     """
     count = len(gram)
     if count <= 2:

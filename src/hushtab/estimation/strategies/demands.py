@@ -1,8 +1,8 @@
-"""What the tables, ranges and queries ask of each part.
+"""The workload as a sum of Kronecker products, from which a strategy of measurements is chosen.
 
-Each is a term: a product of one Gram matrix for each of its parts. A query that is no product, such
-as an OR of two columns, is taken as the product of its own margins. That guides the design only:
-the errors that are reported are exact.
+Each table or query is a `Term`: a product of one `Demand` for each part (column, or group of
+columns) that it uses. A query that is no product, such as an OR of two columns, is approximated by
+the product of its margins. That only guides the design: the errors that are reported are exact.
 """
 
 from abc import ABC, abstractmethod
@@ -25,27 +25,27 @@ _MOST_EFFORT = 3 * 10**8
 
 @dataclass(frozen=True, eq=False)
 class Demand(ABC):
-    """Some answers from one view of a part."""
+    """One factor of a query: some linear answers about a single column, or group of columns."""
 
     view: View
 
     @property
     def tells_apart(self) -> bool:
-        """Say whether each of the view's positions had better be a class of its own."""
+        """Whether the strategy should keep each of the view's positions in a separate class."""
         return True
 
     @abstractmethod
     def diagonal(self) -> np.ndarray:
-        """Give each position's sum of squared weights."""
+        """Sum the squared weights on each position: the diagonal of the answers' Gram matrix."""
 
     @abstractmethod
     def factor(self, classes: Classes) -> np.ndarray:
-        """Give rows that have the same Gram matrix, over the classes, as the answers."""
+        """Return a matrix over the classes of levels with the same Gram matrix as the answers."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rows(Demand):
-    """Listed answers, one a row."""
+    """Answers that are listed one by one, as the rows of a matrix."""
 
     rows: "scipy.sparse.csr_array"
 
@@ -64,7 +64,7 @@ class Rows(Demand):
 
 @dataclass(frozen=True, eq=False)
 class Ranges(Demand):
-    """On each axis of the view, every range of its first `lengths` levels, and each later level."""
+    """Every range of an axis's first `lengths[axis]` levels, and each later level by itself."""
 
     lengths: tuple[int, ...]
 
@@ -89,13 +89,16 @@ class Ranges(Demand):
 
 
 def ranges_holding(size: int, length: int) -> np.ndarray:
-    """Count the ranges of the first `length` levels that hold each level. A later one has one."""
+    """Count the ranges of the first `length` levels that hold each level. Later levels get 1."""
     at = np.arange(1.0, size + 1)
     return np.where(at <= length, at * (length + 1 - at), 1)
 
 
 def _times_gram_of_ranges(values: np.ndarray) -> None:
-    """Multiply in place. Levels i <= j, counted from 1, are together in i (n + 1 - j) ranges."""
+    """Multiply in place by the Gram matrix of all ranges, along the last axis.
+
+    Levels i <= j, counted from 1, are together in i (n + 1 - j) ranges.
+    """
     rising = np.arange(1.0, values.shape[-1] + 1)
     falling = rising[::-1]
     up_to = np.cumsum(values * rising, axis=-1)
@@ -104,25 +107,25 @@ def _times_gram_of_ranges(values: np.ndarray) -> None:
 
 
 def _root(gram: np.ndarray) -> np.ndarray:
-    """Give few rows with this Gram matrix, by Cholesky's method with pivots."""
+    """Find a matrix of few rows with this Gram matrix, by pivoted Cholesky factorisation."""
     upper, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, tol=1e-13 * np.diag(gram).max())
     return np.triu(upper)[:rank, np.argsort(pivots)]
 
 
 @dataclass(frozen=True)
 class Term:
-    """The product of some demands, in the order of their parts."""
+    """One table or query of the workload: a weight, and a demand on each part that it uses."""
 
     weight: float
     demands: tuple[Demand, ...]
 
     @property
     def table(self) -> tuple[int, ...]:
-        return tuple(own.view.part for own in self.demands)
+        return tuple(demand.view.part for demand in self.demands)
 
 
 class Terms:
-    """Gathers terms. Equal demands are made once."""
+    """Collects a workload's tables and queries as terms. Equal demands are stored once."""
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
@@ -131,26 +134,28 @@ class Terms:
 
     @property
     def tables(self) -> set[tuple[int, ...]]:
-        """Give each set of parts that a term crosses."""
+        """Each set of parts that some term uses together."""
         return {term.table for term in self.listed}
 
     def add_table(self, axes: Sequence[Axis], lengths: Sequence[int], weight: float) -> None:
-        """Ask for a table's cells and, on each axis, all ranges of its first `lengths` levels."""
+        """Add a table's cells and, on each axis, all ranges of its first `lengths` levels."""
         order, views = self.parts.views(axes)
         in_order = iter(order)
         demands = []
         for view in views:
-            own = tuple(lengths[next(in_order)] for _ in view.shape)
-            if (view, own) not in self._demands:
+            ranged = tuple(lengths[next(in_order)] for _ in view.shape)
+            if (view, ranged) not in self._demands:
                 cells = scipy.sparse.eye_array(view.size, format="csr")
-                self._demands[view, own] = Ranges(view, own) if any(own) else Rows(view, cells)
-            demands.append(self._demands[view, own])
+                self._demands[view, ranged] = (
+                    Ranges(view, ranged) if any(ranged) else Rows(view, cells)
+                )
+            demands.append(self._demands[view, ranged])
         self.listed.append(Term(weight, tuple(demands)))
 
     def add_answers(
         self, axes: Sequence[Axis], group_of: np.ndarray, weights: np.ndarray, weight: float
     ) -> None:
-        """Ask for each group's total of a table's cells, under each row of `weights`."""
+        """Add a query: each group's total of a table's cells, under each row of `weights`."""
         shaped = self.parts.by_parts(axes, weights.astype(float))
         groups = self.parts.by_parts(axes, group_of)
         squares = float(np.vdot(shaped, shaped))
@@ -176,14 +181,14 @@ class Terms:
         demands: dict[int, list[Demand]] = {}
         for demand in self._demands.values():
             demands.setdefault(demand.view.part, []).append(demand)
-        for part, own in sorted(demands.items()):
-            yield part, own, _classes(self.parts.size(part), own)
+        for part, of_part in sorted(demands.items()):
+            yield part, of_part, _classes(self.parts.size(part), of_part)
 
 
 def _classes(levels: int, demands: list[Demand]) -> Classes:
-    """Join the levels that nothing tells apart, and then neighbours if there are still too many."""
+    """Merge levels that no demand tells apart, and then neighbours if there are still too many."""
     of_level = np.zeros(levels, np.int64)
-    for view in dict.fromkeys(own.view for own in demands if own.tells_apart):
+    for view in dict.fromkeys(demand.view for demand in demands if demand.tells_apart):
         of_level = distinct_rows(np.column_stack([of_level, view.positions]))[1]
     first = np.unique(of_level, return_index=True)[1]
     in_order = np.argsort(np.argsort(first))[of_level]

@@ -1,4 +1,8 @@
-"""Choosing a strategy for some terms: each part's basis, and each product's share of the budget."""
+"""Choosing the measurements for a workload: each column's matrices, and shares of the budget.
+
+Each part (a column, or group of columns) has up to three matrices, called pieces. One measurement
+is a Kronecker product of one piece from each part of a table.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,7 +24,8 @@ from hushtab.kernel.requests.products import LARGEST_ENTRY, ProductRequest, effe
 Product = tuple[tuple[int, int], ...]  # (part, piece) for each part that is not just totalled
 
 _GAIN = 2**26  # the most that a table's matrices may multiply a count by, between them
-_FOR_THE_REST = 0.004  # of the budget, so that no product that is needless goes unmeasured
+# This share of the budget is spread evenly, so that every product is measured.
+_FOR_THE_REST = 0.004
 _MOST_CROSSED = 10
 _ALL_SHARES = 2**30
 _MOST_FACTOR_ENTRIES = 10**8
@@ -28,7 +33,7 @@ _MOST_FACTOR_ENTRIES = 10**8
 
 @dataclass(frozen=True, eq=False)
 class Strategy:
-    """The basis of each part, and the products of their pieces that are measured."""
+    """What is measured: each part's matrices, and which Kronecker products of them."""
 
     parts: Parts
     bases: Mapping[int, Basis]
@@ -47,15 +52,20 @@ class Strategy:
             if len(basis.pieces) == 3:
                 counted_by[part, BETWEEN] = (len(axes),)
                 axes.append(Axis(part, len(basis.classes), basis.classes.of_level))
-        tables = [[axis for each in own for axis in counted_by[each]] for own in self.products]
-        dimensions = padded([[number[each] for each in own] for own in self.products])
+        tables = [
+            [axis for each in pieces for axis in counted_by[each]] for pieces in self.products
+        ]
+        dimensions = padded([[number[each] for each in pieces] for pieces in self.products])
         counted = Layout(tuple(axes), padded(tables))
         return ProductRequest(counted, tuple(matrices), dimensions, cost, shares)
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A strategy, its shares and its weighted error. `loads` are each demand's, by piece."""
+    """A strategy, each product's share of the budget, and the resulting weighted error.
+
+    `loads[demand][piece]` is the variance that unit noise on that piece adds to the demand.
+    """
 
     strategy: Strategy
     shares: np.ndarray
@@ -63,21 +73,23 @@ class Design:
     loads: Mapping[Demand, np.ndarray]
 
     def variance_of(self, term: Term, noise: Mapping[Product, float]) -> float:
-        """Give the summed variance of a term's answers."""
-        loads = _outer(self.loads[own] for own in term.demands)
-        return sum(loads[at] * noise[own] for at, own in _products(self.strategy.bases, term.table))
+        """Sum the variances of a term's answers, given the noise on each product."""
+        loads = _outer(self.loads[demand] for demand in term.demands)
+        return sum(
+            loads[at] * noise[pieces] for at, pieces in _products(self.strategy.bases, term.table)
+        )
 
 
 def designed(terms: Terms) -> Design:
-    """Give each part the best contrasts for all that is asked of it, and then share the budget."""
+    """Choose each part's contrasts to suit all that is asked of it, then share out the budget."""
     found = list(terms.by_part())
     _require_small(terms, found)
     weights = demand_weights(terms)
     wide = {part for part, _, classes in found if len(classes) > 2}
     crossed = dict.fromkeys(wide, 1)
     for table in terms.tables:
-        own = wide.intersection(table)
-        crossed |= {part: max(crossed[part], len(own)) for part in own}
+        wide_parts = wide.intersection(table)
+        crossed |= {part: max(crossed[part], len(wide_parts)) for part in wide_parts}
     bases = {}
     loads: dict[Demand, np.ndarray] = {}
     for part, demands, classes in found:
@@ -85,12 +97,16 @@ def designed(terms: Terms) -> Design:
             classes = Classes(np.arange(len(classes.of_level)))
         factors = [demand.factor(classes) for demand in demands]
         largest = min(LARGEST_ENTRY, int(_GAIN ** (1 / crossed.get(part, 1))))
-        contrasts = best_contrasts(gram_of(factors, [weights[own] for own in demands]), largest)
+        contrasts = best_contrasts(
+            gram_of(factors, [weights[demand] for demand in demands]), largest
+        )
         bases[part] = basis = Basis(classes, contrasts)
-        loads |= {own: _loads(basis, own, f) for own, f in zip(demands, factors, strict=True)}
+        loads |= {
+            demand: _loads(basis, demand, f) for demand, f in zip(demands, factors, strict=True)
+        }
     costs = _costs(terms, bases, loads)
     products = sorted(costs)
-    roots = np.sqrt([costs[own] for own in products])
+    roots = np.sqrt([costs[pieces] for pieces in products])
     shares = roots / (roots.sum() or 1) + _FOR_THE_REST / len(roots)
     loss = float((roots**2 / shares).sum() * shares.sum())
     whole = np.ceil(shares / shares.sum() * _ALL_SHARES - 0.3).astype(np.int64)
@@ -98,31 +114,36 @@ def designed(terms: Terms) -> Design:
 
 
 def demand_weights(terms: Terms) -> dict[Demand, float]:
-    """Weigh each demand by its terms, and by the size of what they cross it with."""
-    demands = {own for term in terms.listed for own in term.demands}
-    traces = {own: float(own.diagonal().sum()) for own in demands}
+    """Weigh each demand by its terms' weights, times the traces of their other demands."""
+    demands = {demand for term in terms.listed for demand in term.demands}
+    traces = {demand: float(demand.diagonal().sum()) for demand in demands}
     weights = dict.fromkeys(demands, 0.0)
     for term in terms.listed:
-        for own in term.demands:
-            others = (traces[other] for other in term.demands if other != own)
-            weights[own] += term.weight * math.prod(others)
+        for demand in term.demands:
+            others = (traces[other] for other in term.demands if other != demand)
+            weights[demand] += term.weight * math.prod(others)
     return weights
 
 
 def gram_of(factors: list[np.ndarray], weights: list[float]) -> np.ndarray:
-    """Give the weighted sum of some factors' Gram matrices."""
-    rows = np.vstack([own * weight**0.5 for own, weight in zip(factors, weights, strict=True)])
+    """Sum the Gram matrices of some matrices, with these weights."""
+    rows = np.vstack(
+        [factor * weight**0.5 for factor, weight in zip(factors, weights, strict=True)]
+    )
     return rows.T @ rows
 
 
 def _require_small(terms: Terms, found: list[tuple[int, list[Demand], Classes]]) -> None:
-    pieces = {part: 1 + (len(own) > 1) + (len(own) < len(own.of_level)) for part, _, own in found}
+    pieces = {
+        part: 1 + (len(classes) > 1) + (len(classes) < len(classes.of_level))
+        for part, _, classes in found
+    }
     products = sum(math.prod(pieces[part] for part in table) for table in terms.tables)
     is_wide = max(map(len, terms.tables)) > _MOST_CROSSED
     entries = sum(
-        len(classes) * min(len(classes), own.view.size)
+        len(classes) * min(len(classes), demand.view.size)
         for _, demands, classes in found
-        for own in demands
+        for demand in demands
     )
     if is_wide or products > limits.PRODUCTS or entries > _MOST_FACTOR_ENTRIES:
         raise SpecError(
@@ -132,7 +153,7 @@ def _require_small(terms: Terms, found: list[tuple[int, list[Demand], Classes]])
 
 
 def _loads(basis: Basis, demand: Demand, factor: np.ndarray) -> np.ndarray:
-    """Give the summed variance of a demand's answers from unit noise on each piece."""
+    """Sum the variances of a demand's answers, from unit noise on each piece in turn."""
     squares = demand.diagonal()[demand.view.positions].sum()
     within = squares - basis.classes.sizes @ (factor**2).sum(axis=0)
     try:
@@ -145,17 +166,17 @@ def _loads(basis: Basis, demand: Demand, factor: np.ndarray) -> np.ndarray:
 def _costs(
     terms: Terms, bases: Mapping[int, Basis], loads: Mapping[Demand, np.ndarray]
 ) -> dict[Product, float]:
-    """Give the weighted error that each product causes, if it has the whole of a unit budget."""
+    """Compute the weighted error that each product would cause, if measured with a unit budget."""
     by_table: dict[tuple[int, ...], np.ndarray] = {}
     for term in terms.listed:
-        added = term.weight * _outer(loads[own] for own in term.demands)
+        added = term.weight * _outer(loads[demand] for demand in term.demands)
         by_table[term.table] = by_table.get(term.table, 0) + added
     lengths = {part: effect_of(basis.contrasts)[0] for part, basis in bases.items()}
     costs: dict[Product, float] = {(): 0.0}
     for table, summed in by_table.items():
-        for at, own in _products(bases, table):
-            length = math.prod(lengths[part] for part, piece in own if piece == BETWEEN)
-            costs[own] = costs.get(own, 0) + float(summed[at]) * length
+        for at, pieces in _products(bases, table):
+            length = math.prod(lengths[part] for part, piece in pieces if piece == BETWEEN)
+            costs[pieces] = costs.get(pieces, 0) + float(summed[at]) * length
     return costs
 
 
@@ -169,4 +190,4 @@ def _products(
     """Yield each choice of a piece for every part of a table, and its product."""
     parts = list(table)
     for pieces in product(*(bases[part].pieces for part in parts)):
-        yield pieces, tuple(own for own in zip(parts, pieces, strict=True) if own[1] != TOTAL)
+        yield pieces, tuple(pair for pair in zip(parts, pieces, strict=True) if pair[1] != TOTAL)

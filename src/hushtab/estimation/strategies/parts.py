@@ -1,4 +1,4 @@
-"""The parts that a strategy is a product of, and how a table or a query sees each."""
+"""Splitting the columns into parts, over which a strategy is a Kronecker product."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ from hushtab.kernel.cells.layout import Axis
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Level i of a part falls at `positions[i]`, in a table whose axes there have this shape."""
+    """How a table groups one part's levels. Level i falls at the flat position `positions[i]`.
+
+    `shape` is that of the table's axes that belong to this part.
+    """
 
     part: int
     shape: tuple[int, ...]
@@ -25,9 +28,10 @@ class View:
 
 
 class Parts:
-    """Each family of nested columns is a part, but that the `joint` ones make one between them.
+    """The division of columns into parts. Each column is one, with any that it is nested in.
 
-    A part is named by its first finest column. Its levels are those of all its finest columns.
+    The `joint` columns together form a single part. A part is numbered by its first finest column,
+    and its levels are all combinations of its finest columns' levels.
     """
 
     def __init__(self, domain: Domain, joint: Sequence[int] = ()) -> None:
@@ -36,7 +40,7 @@ class Parts:
         self._views: dict[object, View] = {}
 
     def columns(self, part: int) -> tuple[int, ...]:
-        """Give a part's finest columns."""
+        """Return a part's finest columns."""
         return self.joint if part in self.joint else (part,)
 
     def size(self, part: int) -> int:
@@ -44,7 +48,7 @@ class Parts:
         return math.prod(self.domain.spec.sizes[at] for at in self.columns(part))
 
     def views(self, axes: Sequence[Axis]) -> tuple[list[int], list[View]]:
-        """Give the order that brings each part's axes together, and the view of each part."""
+        """Return the order that brings each part's axes together, and each part's `View`."""
         places: dict[int, list[int]] = {}
         for place, axis in enumerate(axes):
             finest = int(self.domain.finest[axis.column])
@@ -73,13 +77,15 @@ class Parts:
             positions = np.zeros(math.prod(shape), np.int64)
             for axis in axes:
                 finest = levels[columns.index(self.domain.finest[axis.column])]
-                own = self.domain.from_finest[axis.column][finest]
-                positions = positions * axis.size + (own if axis.view is None else axis.view[own])
+                coded = self.domain.from_finest[axis.column][finest]
+                positions = positions * axis.size + (
+                    coded if axis.view is None else axis.view[coded]
+                )
             self._views[key] = View(part, tuple(axis.size for axis in axes), positions)
         return self._views[key]
 
 
 def labels_along(group_of: np.ndarray, place: int) -> np.ndarray:
-    """Number the sets of positions, on one dimension, that a query's groups keep apart."""
+    """Label the positions along dimension `place`, equally where a query groups them together."""
     line = group_of[tuple(slice(None) if at == place else 0 for at in range(group_of.ndim))]
     return np.unique(line, return_inverse=True)[1]

@@ -24,7 +24,7 @@ _MOST_REMEMBERED = 10_000
 
 @dataclass(frozen=True, eq=False)
 class StrategyErrors(Errors):
-    """Every answer of a strategy's product has independent `noise`."""
+    """The errors of a matrix mechanism. Each answer of product i has independent `noise[i]`."""
 
     kind: ClassVar[str] = "strategy errors"
     suits_queries: ClassVar[bool] = True
@@ -35,7 +35,7 @@ class StrategyErrors(Errors):
 
     @cached_property
     def by_product(self) -> dict[Product, float]:
-        """Give each product's noise."""
+        """The variance of the noise on each product."""
         return dict(zip(self.strategy.products, self.noise.tolist(), strict=True))
 
     def holds(self, axes: Sequence[Axis]) -> bool:
@@ -45,17 +45,17 @@ class StrategyErrors(Errors):
         if not all(part in bases for part in parts):
             return False
         finest = ((part, bases[part].pieces[-1]) for part in parts)
-        return tuple(own for own in finest if own[1] != TOTAL) in self.by_product
+        return tuple(pair for pair in finest if pair[1] != TOTAL) in self.by_product
 
     def require(self, axes: Sequence[Axis]) -> None:
-        """Raise SpecError unless they do."""
+        """Raise SpecError unless the measurements imply the table of these axes."""
         if not self.holds(axes):
             domain = self.strategy.parts.domain
             table = Layout(domain.columns, padded([[axis.column for axis in axes]]))
             domain.require_found(table, np.zeros(1, int))
 
     def variances(self, tables: Layout) -> np.ndarray:
-        """Give the variance of each cell."""
+        """Compute the variance of each cell."""
         found = []
         for table, cells in enumerate(tables.table_cells.tolist()):
             axes = axes_of(tables, table)
@@ -63,19 +63,19 @@ class StrategyErrors(Errors):
         return np.concatenate(found)
 
     def table_variances(self, tables: Layout) -> np.ndarray:
-        """Give the sum of the cells' variances, for each table."""
+        """Sum the cells' variances, for each table."""
         return np.add.reduceat(self.variances(tables), tables.offsets[:-1])
 
     def covariances(self, table: Layout, query: QueryWeights) -> np.ndarray:
-        """Give the covariances of a query's totals, by [total, total, group]."""
+        """Compute the covariances of a query's totals, as [total, total, group]."""
         weights = np.array(query.weights, float)
         pulled = self.times_covariance(query.axes, query.group_of, weights)
-        return np.array([query.totals(own) for own in pulled])
+        return np.array([query.totals(row) for row in pulled])
 
     def times_covariance(
         self, axes: Sequence[Axis], group_of: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
-        """Give each cell's covariance with its own group's total, for each row of weights."""
+        """Compute each cell's covariance with its group's total, for each row of `weights`."""
         self.require(axes)
         parts = self.strategy.parts
         groups = parts.by_parts(axes, group_of)
@@ -89,18 +89,20 @@ class StrategyErrors(Errors):
                 self._operators[key] = self.strategy.bases[view.part].covariances(view, labels)
             steps.append((view.part, self._operators[key]))
         shaped = np.moveaxis(parts.by_parts(axes, weights), 0, -1)
-        summed = _summed(steps, lambda own: self.by_product[own] * shaped)
-        return np.array([parts.flat(axes, own) for own in np.moveaxis(summed, -1, 0)])
+        summed = _summed(steps, lambda pieces: self.by_product[pieces] * shaped)
+        return np.array([parts.flat(axes, row) for row in np.moveaxis(summed, -1, 0)])
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         strategy = self.strategy
-        products = [[3 * part + piece for part, piece in own] for own in strategy.products]
+        products = [[3 * part + piece for part, piece in pieces] for pieces in strategy.products]
         bases = strategy.bases.values()
         return {
             "joint": np.array(strategy.parts.joint, np.int64),
             "parts": np.array(list(strategy.bases), np.int64),
-            "classes": np.concatenate([[], *(own.classes.of_level for own in bases)]).astype("i2"),
+            "classes": np.concatenate([[], *(basis.classes.of_level for basis in bases)]).astype(
+                "i2"
+            ),
             "contrasts": np.concatenate([[], *(b.contrasts.ravel() for b in bases)]).astype("i2"),
             "products": padded(products),
             "noise": self.noise,
@@ -113,10 +115,10 @@ class StrategyErrors(Errors):
         levels, entries = (arrays[name].astype(np.int64) for name in ("classes", "contrasts"))
         bases = {}
         for part in arrays["parts"].tolist():
-            own, levels = np.split(levels, [parts.size(part)])
-            classes = Classes(require_shape(own, parts.size(part)))
-            own, entries = np.split(entries, [(len(classes) - 1) * len(classes)])
-            bases[part] = Basis(classes, own.reshape(len(classes) - 1, len(classes)))
+            of_level, levels = np.split(levels, [parts.size(part)])
+            classes = Classes(require_shape(of_level, parts.size(part)))
+            contrasts, entries = np.split(entries, [(len(classes) - 1) * len(classes)])
+            bases[part] = Basis(classes, contrasts.reshape(len(classes) - 1, len(classes)))
         products = [tuple(divmod(x, 3) for x in r if x >= 0) for r in arrays["products"].tolist()]
         return cls(Strategy(parts, bases, products), require_shape(arrays["noise"], len(products)))
 
@@ -134,14 +136,14 @@ class StrategyTables(JointEstimate):
         strategy = self.errors.strategy
         layout = strategy.request(Budget(Fraction(0)), self.errors.noise).layout
         require_shape(self.values, layout.cells)
-        return {own: layout.cut(self.values, at) for at, own in enumerate(strategy.products)}
+        return {pieces: layout.cut(self.values, at) for at, pieces in enumerate(strategy.products)}
 
     def supports(self, tables: Layout) -> np.ndarray:
         """Say, for each table, whether the measurements imply it."""
         return np.array([self.errors.holds(axes_of(tables, at)) for at in range(len(tables))], bool)
 
     def read(self, tables: Layout) -> np.ndarray:
-        """Give the tables' counts, or raise SpecError for one that is not implied."""
+        """Return the tables' counts, or raise SpecError for one that was not measured."""
         return np.concatenate([self._table(axes_of(tables, at)) for at in range(len(tables))])
 
     def _table(self, axes: list[Axis]) -> np.ndarray:
@@ -152,14 +154,14 @@ class StrategyTables(JointEstimate):
             basis = strategy.bases[view.part]
             steps.append((view.part, {piece: basis.lift(view, piece) for piece in basis.pieces}))
 
-        def answers(own: Product) -> np.ndarray:
-            totalled = [place for place, (part, _) in enumerate(steps) if part not in dict(own)]
-            return np.expand_dims(self._answers[own], totalled)
+        def answers(pieces: Product) -> np.ndarray:
+            totalled = [place for place, (part, _) in enumerate(steps) if part not in dict(pieces)]
+            return np.expand_dims(self._answers[pieces], totalled)
 
         return strategy.parts.flat(axes, _summed(steps, answers))
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {**self.errors.arrays(), "values": self.values}
 
     @classmethod
@@ -170,7 +172,10 @@ class StrategyTables(JointEstimate):
 
 @dataclass(frozen=True, eq=False)
 class ProjectedStrategy(Estimate):
-    """The requested tables, projected. Those that only queries use stay as they were measured."""
+    """A matrix mechanism's tables, made non-negative where the user asked for them as tables.
+
+    Those that only queries use stay unbiased, as they were measured.
+    """
 
     kind: ClassVar[str] = "projected strategy"
     projected: ConsistentTables
@@ -181,29 +186,29 @@ class ProjectedStrategy(Estimate):
         return self.unbiased.supports(tables)
 
     def read(self, tables: Layout) -> np.ndarray:
-        """Give the tables' counts."""
+        """Return the tables' counts, projected where possible and otherwise unbiased."""
         is_projected = self.projected.supports(tables)
         result = np.empty(tables.cells)
         for source, chosen in ((self.projected, is_projected), (self.unbiased, ~is_projected)):
             if chosen.any():
-                own = source.read(tables.with_tables(tables.tables[chosen]))
-                result[tables.cells_of(np.flatnonzero(chosen))] = own
+                counts = source.read(tables.with_tables(tables.tables[chosen]))
+                result[tables.cells_of(np.flatnonzero(chosen))] = counts
         return result
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
-        own = {f"projected_{name}": array for name, array in self.projected.arrays().items()}
-        return {**self.unbiased.arrays(), **own}
+        """Return the arrays from which `restore` rebuilds this."""
+        projected = {f"projected_{name}": array for name, array in self.projected.arrays().items()}
+        return {**self.unbiased.arrays(), **projected}
 
     @classmethod
     def restore(cls, spec: CheckedSpec, arrays: Arrays) -> Self:
         """Make the tables again from their arrays."""
-        own = {name: arrays[f"projected_{name}"] for name in ("columns", "values")}
-        return cls(ConsistentTables.restore(spec, own), StrategyTables.restore(spec, arrays))
+        projected = {name: arrays[f"projected_{name}"] for name in ("columns", "values")}
+        return cls(ConsistentTables.restore(spec, projected), StrategyTables.restore(spec, arrays))
 
 
 def axes_of(tables: Layout, table: int) -> list[Axis]:
-    """Give the axes of one table."""
+    """List the axes of one of the tables."""
     return [tables.axes[at] for at in tables.axes_of(table)]
 
 
@@ -213,12 +218,12 @@ def _summed(
     chosen: Product = (),
     place: int = 0,
 ) -> np.ndarray:
-    """Add up, over all products, its `start` with each of its pieces' operators applied."""
+    """Sum, over each choice of one piece per part, its operators applied to `start(choice)`."""
     if place == len(steps):
         return start(chosen)
     part, operators = steps[place]
     total = np.zeros(())
     for piece, operator in operators.items():
-        own = chosen if piece == TOTAL else (*chosen, (part, piece))
-        total = total + along(operator, _summed(steps, start, own, place + 1), place)
+        longer = chosen if piece == TOTAL else (*chosen, (part, piece))
+        total = total + along(operator, _summed(steps, start, longer, place + 1), place)
     return total

@@ -1,1 +1,1 @@
-"""How real values are spread: their shapes, and their links to the columns."""
+"""The distributions of numeric variables, and their dependence on the categorical columns."""

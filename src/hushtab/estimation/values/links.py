@@ -1,4 +1,7 @@
-"""A measure's links to the columns: noisy tables of its bands by groups of each one's levels."""
+"""How a numeric variable depends on the categorical columns, for drawing synthetic values.
+
+Its "links" are noisy tables of its bands by each column, with a long column's levels grouped.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,14 +13,14 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 
 _MOST_LEVELS = 60  # of an unordered column; its table would be all noise past that
-_RUNS = 10  # of an ordered column's levels
+_RUNS = 10  # the number of groups into which an ordered column's levels are merged
 _MOST_COLUMNS = 30
 _SWEEPS = 6
 _MOST_FITTED = 50_000  # rows
 
 
 def groups_of(column: Column) -> np.ndarray:
-    """Give each level's group. Runs of an ordered column's levels go together."""
+    """Return each level's group. Only a long ordered column has neighbouring levels merged."""
     declared = len(column.values)
     if not column.ordered or declared <= _RUNS:
         return np.arange(column.size)
@@ -27,7 +30,7 @@ def groups_of(column: Column) -> np.ndarray:
 
 
 def linked_columns(spec: CheckedSpec) -> list[int]:
-    """Choose the columns that measures are linked to: of each family, the finest that is short."""
+    """Choose the columns to tabulate numeric values by: of nested ones, the finest usable."""
     chosen: dict[int, int] = {}
     for at in sorted(range(len(spec.columns)), key=spec.sizes.__getitem__):
         column = spec.columns[at]
@@ -46,10 +49,10 @@ class Links:
 
 
 class BandModel:
-    """Gives a record its chance of each slot: a product of one factor for each column."""
+    """A multinomial logit for a record's band of values, with one term for each column."""
 
     def __init__(self, links: Links, spec: CheckedSpec, codes: np.ndarray) -> None:
-        """Rake the factors, until these records would have the measured tables."""
+        """Fit the terms by raking, until the records in `codes` would have the measured tables."""
         places = {name: spec.positions[name] for name in links.tables if name in spec.positions}
         self._groups = {at: groups_of(spec.columns[at]) for at in places.values()}
         overall = _overall(list(links.tables.values()), links.variance)
@@ -62,7 +65,9 @@ class BandModel:
                 groups = self._groups[at][codes[at]]
                 chances = scipy.special.softmax(logits, axis=1)
                 size = len(self._logs[at])
-                fitted = np.array([np.bincount(groups, own, size) for own in chances.T]).T + 1e-9
+                fitted = (
+                    np.array([np.bincount(groups, of_band, size) for of_band in chances.T]).T + 1e-9
+                )
                 shares = fitted.sum(axis=1) / fitted.sum()
                 target = _denoised(links.tables[name], np.outer(shares, overall), links.variance)
                 step = np.log(target / target.sum(axis=1)[:, None] / fitted * shares[:, None])
@@ -71,7 +76,7 @@ class BandModel:
                 logits += step[groups]
 
     def chances(self, codes: np.ndarray) -> np.ndarray:
-        """Give chances[row, slot]."""
+        """Return probabilities as [row, band], where band 0 is for blanks."""
         logits = np.tile(self._base, (codes.shape[1], 1))
         for at, logs in self._logs.items():
             logits += logs[self._groups[at]][codes[at]]
@@ -79,7 +84,7 @@ class BandModel:
 
 
 def _overall(tables: Sequence[np.ndarray], variance: float) -> np.ndarray:
-    """Give the rows in each slot. Blanks that noise could explain are taken to be none."""
+    """Estimate the rows in each band. Blanks that noise could explain are taken to be none."""
     weights = np.array([1 / len(table) for table in tables])
     rows = np.average([table.sum(axis=0) for table in tables], axis=0, weights=weights)
     rows[0] *= rows[0] > 3 * np.sqrt(variance / weights.sum()) + 0.5
@@ -87,7 +92,7 @@ def _overall(tables: Sequence[np.ndarray], variance: float) -> np.ndarray:
 
 
 def _denoised(noisy: np.ndarray, unlinked: np.ndarray, variance: float) -> np.ndarray:
-    """Pull a table towards having no link, as far as noise explains the difference."""
+    """Shrink a table towards independence, as far as noise explains the difference."""
     gaps = noisy - unlinked
     spread = max((gaps**2 - variance).sum() / (unlinked**2).sum(), 0) * unlinked**2
     rows = unlinked + gaps * spread / (spread + variance)

@@ -1,4 +1,4 @@
-"""What a release keeps for synthetic rows beside its counts. All of it is noisy."""
+"""What a release stores, beside its counts, for making synthetic rows. All of it is noisy."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,7 +11,10 @@ from hushtab.estimation.values.shape import Shape
 
 @dataclass(frozen=True, eq=False)
 class UnitCounts:
-    """The units that have about each number of rows, and the standard error of their total."""
+    """A noisy histogram of rows per person: `units[i]` people have about `rows[i]` rows each.
+
+    `stderr` is the standard error of their total.
+    """
 
     rows: np.ndarray
     units: np.ndarray
@@ -20,23 +23,27 @@ class UnitCounts:
 
 @dataclass(frozen=True, eq=False)
 class Profiles:
-    """Shapes and links by the name of their amount, and the sizes of units by entity."""
+    """The noisy distributions from which synthetic values are drawn.
+
+    For each numeric variable, `shapes` has its histogram and `links` its tables by other columns.
+    For each linked table, `sizes` has the number of rows per person.
+    """
 
     shapes: dict[str, Shape] = field(default_factory=dict)
     links: dict[str, Links] = field(default_factory=dict)
     sizes: dict[str, UnitCounts] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        """Give plain lists and numbers."""
+        """Convert to plain lists and numbers."""
         return _plain(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Make the profiles again."""
+        """Rebuild the profiles from what `to_json` gave."""
         kinds = {"shapes": Shape, "links": Links, "sizes": UnitCounts}
         return cls(
             **{
-                key: {name: kinds[key](**_arrays(own)) for name, own in parts.items()}
+                key: {name: kinds[key](**_arrays(fields)) for name, fields in parts.items()}
                 for key, parts in stored.items()
             }
         )

@@ -1,4 +1,4 @@
-"""Learning a shape from a few noisy histograms, each finer where the last one found rows.
+"""Learning a distribution from a few noisy histograms, each finer where the last one found rows.
 
 Every edge comes from the bounds and from earlier noisy counts, never from a row's own value.
 """
@@ -15,16 +15,17 @@ from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.estimation.values.shape import Shape, steps_from, values_at
 
 _ROUND_NUMBERS = np.outer(10.0 ** np.arange(16), [1, 2, 5]).ravel()
-# A piece is looked into if it has this many standard errors' worth of rows, this share of all the
-# rows, and this many units. So even with no noise, no shape shows a lone value.
-_WORTH_A_LOOK = (4, 0.002, 20)
+# A bin is split further if it has this many standard errors' worth of rows, this share of all the
+# rows, and this many people. So even with no noise, no histogram shows a lone value.
+_WORTH_SPLITTING = (4, 0.002, 20)
 _FEWEST_SEEN = 3  # units
 _USUAL_PIECES = 10
 _PIECES_IF_DENSE = 100  # for a piece that is much denser than its neighbours, and may hold a spike
 # The chances of taking noise for a slope, and for a spike or lump.
 _FALSE_SLOPE = 0.025
 _FALSE_LUMP = 3e-5
-# A piece with this many standard errors' worth of rows, and this share, is halved even if even.
+# A bin with this many standard errors' worth of rows, and this share of all, is halved even if it
+# looks uniform.
 _LARGE = (12, 0.03)
 # Beyond the last rows that are seen, the share above x is expected to fall as x to this power.
 _TAIL = 2.5
@@ -43,11 +44,12 @@ class _Piece:
 
 
 class Refinement:
-    """Gives the edges of each histogram to measure, and takes its noisy counts."""
+    """Chooses the edges of each histogram to measure, from the noisy counts of the earlier ones."""
 
     def __init__(self, low: float, high: float, digits: int) -> None:
         self._digits = digits
-        self._sure = self._fewest = 0.0  # the standard errors, and rows, that show a piece
+        # A bin is believed if its rows exceed `_sure` standard errors plus `_fewest`.
+        self._sure = self._fewest = 0.0
         first, last = steps_from(np.array([low, math.nextafter(high, math.inf)]), digits)
         last = max(last, first + 1)
         edges = {first, first + 1, last - 1, last, 0, 1, *_ROUND_NUMBERS, *-_ROUND_NUMBERS}
@@ -60,11 +62,11 @@ class Refinement:
 
     @property
     def edges(self) -> np.ndarray:
-        """Give the edges of the next histogram, as values."""
+        """The edges of the next histogram to measure."""
         return values_at(self._edges, self._digits)
 
     def add(self, noisy: np.ndarray, noise: SlotNoise) -> None:
-        """Take that histogram's counts, keep the detail that they show, and plan the next."""
+        """Take that histogram's noisy counts, keep the detail that they show, and plan the next."""
         total = self._total or max(noisy.sum(), 0)
         pieces: list[_Piece] = []
         for piece in self._pieces:
@@ -88,11 +90,13 @@ class Refinement:
 
     def _next_edges(self, noise: SlotNoise) -> Iterator[float]:
         stderr = math.sqrt(noise.variance)
-        least = max(_WORTH_A_LOOK[0] * stderr, _WORTH_A_LOOK[1] * self._total, _floor(noise))
+        least = max(_WORTH_SPLITTING[0] * stderr, _WORTH_SPLITTING[1] * self._total, _floor(noise))
         wide = [piece for piece in self._pieces if piece.end - piece.start > 1]
         for at, piece in enumerate(wide):
             if piece.rows > least:
-                beside = [own.density for own in wide[max(at - 1, 0) : at + 2] if own is not piece]
+                beside = [
+                    other.density for other in wide[max(at - 1, 0) : at + 2] if other is not piece
+                ]
                 count = np.clip(piece.rows / least, 3, _USUAL_PIECES)
                 is_dense = piece.density > 2 * max(beside, default=0)
                 yield from _evenly(piece.start, piece.end, _PIECES_IF_DENSE if is_dense else count)
@@ -100,7 +104,7 @@ class Refinement:
         yield from (end for piece in self._pieces for end in (piece.start, piece.end))
 
     def shape(self) -> Shape:
-        """Give the shape. A piece whose rows the noise hides gets about what a tail would have."""
+        """Return the distribution. A bin whose rows the noise hides gets what a tail would have."""
         edges = np.array([self._pieces[0].start, *(piece.end for piece in self._pieces)])
         rows = np.array([piece.rows for piece in self._pieces])
         errors = np.sqrt([piece.variance for piece in self._pieces])
@@ -116,15 +120,15 @@ class Refinement:
         return Shape(edges, np.maximum(upwards, downwards).round(2), self._digits)
 
     def _fitted(self, edges: np.ndarray) -> np.ndarray:
-        """Give the counts of the last pieces, none negative, that best fit every histogram."""
-        starts, ends, rows, variances = np.array([astuple(own) for own in self._measured]).T
+        """Find the non-negative counts of the final bins that best fit every histogram."""
+        starts, ends, rows, variances = np.array([astuple(piece) for piece in self._measured]).T
         holds = (starts[:, None] <= edges[:-1]) & (edges[1:] <= ends[:, None])
         weights = np.sqrt(variances.min() / variances)
         return scipy.optimize.nnls(holds * weights[:, None], rows * weights, maxiter=10**6)[0]
 
 
 def _floor(noise: SlotNoise) -> float:
-    return _WORTH_A_LOOK[2] * noise.max_rows
+    return _WORTH_SPLITTING[2] * noise.max_rows
 
 
 def _evenly(start: float, end: float, most: float) -> np.ndarray:
@@ -134,7 +138,7 @@ def _evenly(start: float, end: float, most: float) -> np.ndarray:
 
 
 def _cuts(edges: np.ndarray, counts: np.ndarray, noise: SlotNoise, large: float) -> list[int]:
-    """Cut around the run of counts that is furthest from an even spread, and then cut each part."""
+    """Choose which edges to keep: around the run of bins furthest from uniform, recursively."""
     size = len(counts)
     if size < 2:
         return []
@@ -164,18 +168,18 @@ def _cuts(edges: np.ndarray, counts: np.ndarray, noise: SlotNoise, large: float)
 def _shared_out(
     piece: _Piece, edges: np.ndarray, counts: np.ndarray, cuts: list[int], noise: float
 ) -> Iterator[_Piece]:
-    """Split a piece at some of its edges, by what was known of it and by these new counts."""
+    """Split a bin at `cuts`, combining its earlier total with the new `counts` by precision."""
     variance = 1 / (1 / piece.variance + 1 / (noise * len(counts)))
     rows = variance * (piece.rows / piece.variance + counts.sum() / (noise * len(counts)))
     for first, last in pairwise(cuts):
         part = (last - first) / len(counts)
-        own = counts[first:last].sum() + part * (rows - counts.sum())
-        doubt = noise * (last - first) * (1 - part) + variance * part**2
-        yield _Piece(edges[first], edges[last], own, doubt)
+        part_rows = counts[first:last].sum() + part * (rows - counts.sum())
+        part_variance = noise * (last - first) * (1 - part) + variance * part**2
+        yield _Piece(edges[first], edges[last], part_rows, part_variance)
 
 
 def _tail(edges: np.ndarray, rows: np.ndarray, errors: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Go upwards, and weigh each unseen piece's count against what the pieces below suggest."""
+    """Estimate the bins that noise hides, from the bottom up, with a power-law tail as prior."""
     found = np.where(seen, rows, 0)
     widths = np.diff(edges)
     for at in np.flatnonzero(~seen):
@@ -187,7 +191,7 @@ def _tail(edges: np.ndarray, rows: np.ndarray, errors: np.ndarray, seen: np.ndar
         expected = before * thinning
         spread = math.hypot(expected, errors[at])
         if_so = expected + (expected / spread) ** 2 * (rows[at] - expected)
-        # The values may also have stopped. Beforehand, that is as likely.
+        # The values may also have ended before this bin, with a prior probability of a half.
         log_odds = ((rows[at] / errors[at]) ** 2 - ((rows[at] - expected) / spread) ** 2) / 2
         if_so *= widths[at] > 1  # a spike must be seen to be believed
         found[at] = max(if_so, 0) * scipy.special.expit(log_odds - math.log(spread / errors[at]))

@@ -1,6 +1,6 @@
-"""A shape: how a real value is spread, as counts of rows between edges.
+"""A numeric variable's distribution (its "shape"), as counts of rows between edges.
 
-Values lie on a lattice of `digits` decimal places, and edges are counted in its steps. So a piece
+Values lie on a lattice of `digits` decimal places, and edges are counted in its steps. So a bin
 that is one step wide is a spike: a single value that many rows have.
 """
 
@@ -14,32 +14,35 @@ import scipy
 
 _DIGITS = 12  # significant ones, of the larger bound
 _SUBPIECES = 8
-# In bands: the rows at which a spike gets one of its own, the smallest one that is cut beside it,
-# and how far a cut may move to reach a rounder number.
-_OWN_BAND = 0.5
+# As shares of a band's rows: the size at which a spike gets its own band, the smallest band that is
+# cut beside a spike, and how far a cut may move to reach a rounder number.
+_SPIKE_BAND = 0.5
 _SMALLEST_BAND = 0.3
 _LEEWAY = 0.05
 
 
 def digits_for(low: float, high: float) -> int:
-    """Choose the lattice for real values within these bounds."""
+    """Choose how many decimal places to keep, for values within these bounds."""
     return _DIGITS - math.ceil(math.log10(max(abs(low), abs(high))))
 
 
 def values_at(steps: np.ndarray, digits: int) -> np.ndarray:
-    """Give the values of lattice points. Division rounds as reading decimal text does."""
+    """Convert lattice points to values. Division rounds as reading decimal text does."""
     return steps / 10.0**digits if digits >= 0 else steps * 10.0**-digits
 
 
 def steps_from(values: np.ndarray, digits: int) -> np.ndarray:
-    """Give the first lattice point at or above each value."""
+    """Find the first lattice point at or above each value."""
     nearest = np.round(values * 10.0**digits)
     return nearest + (values_at(nearest, digits) < values)
 
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """`counts[i]` rows lie from `edges[i]` up to, but not at, `edges[i + 1]`."""
+    """A histogram: `counts[i]` rows lie from `edges[i]` up to, but not at, `edges[i + 1]`.
+
+    Edges are in units of 10 to the power of minus `digits`.
+    """
 
     edges: np.ndarray
     counts: np.ndarray
@@ -65,7 +68,7 @@ class Shape:
 
     @classmethod
     def of_moments(cls, low: float, high: float, mean: float, deviation: float | None) -> Self:
-        """Guess a shape from bounds, a mean and perhaps a standard deviation: a beta's."""
+        """Fit a beta distribution to bounds, a mean and perhaps a standard deviation."""
         size = min(high - low, max(abs(mean), (high - low) / 1e9))
         digits = min(digits_for(low, high), 3 - math.floor(math.log10(size)))
         at = float(np.clip((mean - low) / (high - low), 1e-9, 1 - 1e-9))
@@ -79,7 +82,7 @@ class Shape:
 
     @cached_property
     def _curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """Give lattice points and the share of the rows below each, on a smooth rising curve."""
+        """A smooth distribution function: lattice points, and the share of the rows below each."""
         widths = np.diff(self.edges)
         is_spike = widths == 1
         parts = np.arange(_SUBPIECES) / _SUBPIECES
@@ -98,21 +101,21 @@ class Shape:
         return points, below / below[-1]
 
     def share_below(self, values: np.ndarray) -> np.ndarray:
-        """Give the share of the rows that lie below each value."""
+        """Return the share of the rows that lie below each value."""
         return np.interp(steps_from(values, self.digits), *self._curve)
 
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
-        """Give the value that has each share of the rows below it."""
+        """Return the value that has each share of the rows below it."""
         points, below = self._curve
         steps = np.minimum(np.floor(np.interp(shares, below, points)), points[-1] - 1)
         return values_at(steps, self.digits)
 
     def cuts(self, bands: int) -> list[float]:
-        """Give the inner edges of about this many bands of equal size, at round numbers."""
+        """Choose the inner edges of about this many bands of equal size, at round numbers."""
         points, below = self._curve
-        is_own = (np.diff(points) == 1) & (np.diff(below) * bands >= _OWN_BAND)
-        starts, ends = below[:-1][is_own], below[1:][is_own]
-        spikes = values_at(points[:-1][is_own], self.digits)
+        is_large_spike = (np.diff(points) == 1) & (np.diff(below) * bands >= _SPIKE_BAND)
+        starts, ends = below[:-1][is_large_spike], below[1:][is_large_spike]
+        spikes = values_at(points[:-1][is_large_spike], self.digits)
         found = {*spikes.tolist(), *np.nextafter(spikes, np.inf).tolist()}
         for share in np.arange(1, bands) / bands:
             near = _SMALLEST_BAND / bands
@@ -125,7 +128,7 @@ class Shape:
 
 
 def _roundest(low: float, high: float) -> np.ndarray:
-    """Give the whole number in a range, or else the nearest, that has the most final zeros."""
+    """Find the integer in a range that has the most final zeros, or else the nearest integer."""
     for step in (size * 10.0**power for power in range(15, -1, -1) for size in (5, 1)):
         if low <= (nearest := step * np.round((low + high) / 2 / step)) <= high:
             break

@@ -78,7 +78,7 @@ def _scores(table: np.ndarray, learned: int) -> tuple[np.ndarray, np.ndarray]:
     gap = first[:learned].mean(axis=0) - second[:learned].mean(axis=0)
     spread = first[:learned].var(axis=0) + second[:learned].var(axis=0)
     weights = gap / (spread + 1e-6 * gap**2 + 1e-300)
-    # a squared z-score; weak features are likely chance, and are dropped
+    # A squared z-score; weak features are likely chance, and are dropped.
     strength = gap * weights * learned
     weights *= strength >= min(strength.max(), 2 * np.log(table.shape[1]))
     return first @ weights, second @ weights

@@ -9,8 +9,8 @@ from unittest import mock
 
 import numpy as np
 
-# a canary's gradient norm as a multiple of the clipping bound, so that clipping is tested
-_LOUDNESS = 100
+# A canary's gradient norm as a multiple of the clipping bound, so that clipping is tested.
+_CANARY_SCALE = 100
 _MOST_OF_A_LAYER = 0.5
 
 
@@ -92,14 +92,14 @@ class GradientCanaries:
             weight.grad_sample = torch.cat([weight.grad_sample, more])
         flat = self._weight.grad_sample.reshape(batch + len(drawn), self._weight.numel())
         flat[:batch, self._places] = 0
-        flat[np.arange(batch, len(flat)), drawn] = _LOUDNESS * float(optimizer.max_grad_norm)
+        flat[np.arange(batch, len(flat)), drawn] = _CANARY_SCALE * float(optimizer.max_grad_norm)
         self._weight.grad_sample = flat.reshape(self._weight.grad_sample.shape)
         return self._scored(optimizer, step)
 
     def _ghost_clipping(self, module: Any, factors_of: Callable[[], Any]) -> Any:
         """Ask the module how it would clip a canary, as it only ever sees a gradient's norm."""
         factors = factors_of()
-        norm = _LOUDNESS * float(module.max_grad_norm)
+        norm = _CANARY_SCALE * float(module.max_grad_norm)
         with mock.patch.object(
             module, "get_norm_sample", return_value=factors.new_full((1,), norm)
         ):

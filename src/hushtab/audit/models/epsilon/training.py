@@ -15,7 +15,7 @@ from hushtab.errors import DataError
 
 # A canary's norm, as a multiple of a typical record's. Clipping limits its effect; without
 # clipping, the model must learn it.
-_LOUDNESS = 20
+_CANARY_SCALE = 20
 _CONFIDENCE = 0.95
 
 
@@ -76,7 +76,7 @@ class _CanaryTrainer:
         self._shape = x.shape[1:]
         self._rows = x.reshape(len(x), -1)
         self._labels = y
-        self.canary_length = _LOUDNESS * np.linalg.norm(self._rows, axis=1).mean()
+        self.canary_length = _CANARY_SCALE * np.linalg.norm(self._rows, axis=1).mean()
         _, self.strengths, self.axes = np.linalg.svd(self._rows[:5000], full_matrices=False)
 
     def trained(self, rows: np.ndarray, labels: np.ndarray) -> Any:

@@ -9,7 +9,7 @@ from hushtab import limits
 from hushtab.audit.inputs import numbers, require_choice
 from hushtab.errors import DataError
 
-_WILD = 4.5  # an answer is an outlier beyond this many robust standard deviations
+_OUTLIER = 4.5  # an answer is an outlier beyond this many robust standard deviations
 _MOST_PASSES = 6
 
 
@@ -48,12 +48,12 @@ def _least_squares(matrix: Any, answers: np.ndarray) -> np.ndarray:
     share = np.median(answers[sizes != 0] / sizes[sizes != 0]) if sizes.any() else 0.5
     bits = np.full(matrix.shape[1], np.clip(share, 0, 1))
     trusted = None
-    # an error under half of one person's weight is never an outlier
+    # An error under half of one person's weight is never an outlier.
     least = max(matrix.max(), -matrix.min()) / 2
     unit = 4 * least**2 or 1
     for _ in range(_MOST_PASSES):
         errors = np.abs(matrix @ bits - answers)
-        sound = errors <= _WILD * max(1.4826 * float(np.median(errors)), least)
+        sound = errors <= _OUTLIER * max(1.4826 * float(np.median(errors)), least)
         if trusted is not None and np.count_nonzero(sound != trusted) <= len(trusted) // 2000:
             break
         trusted = sound

@@ -19,7 +19,7 @@ _EFFORT = 3e9
 
 
 class Answerer:
-    """All the answers of an explicit batch from a histogram, and the transpose of that.
+    """Answers a matrix of queries from a histogram of all records, and applies the transpose.
 
     Each table is summed from one with one more column, so that tables share most of the work.
     """
@@ -59,18 +59,18 @@ class Answerer:
 
     @property
     def bytes(self) -> float:
-        """Estimate the memory that the matrix and its tables take."""
+        """An estimate of the memory that the matrix and its tables take."""
         return 40 * self._matrix.nnz + 24 * self.size
 
     def answers(self, histogram: np.ndarray) -> np.ndarray:
-        """Give every answer, from a count for each possible record."""
+        """Compute every answer, from a count for each possible record."""
         tables = np.zeros(self.size)
         tables[: self._records] = histogram
         gather(tables, *self._steps)
         return self._matrix @ tables[self._cells]
 
     def pulled_back(self, slopes: np.ndarray) -> np.ndarray:
-        """Turn a slope in each answer into a slope in each record's count."""
+        """Backpropagate a gradient from the answers to the records' counts."""
         tables = np.bincount(self._cells, self._matrix.T @ slopes, self.size)
         spread(tables, *self._steps)
         return tables[: self._records]

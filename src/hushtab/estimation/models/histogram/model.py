@@ -35,7 +35,7 @@ class Histogram(JointEstimate):
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """Give every record's levels, by [column, record]."""
+        """Every record's levels, as [column, record]."""
         sizes = self.spec.sizes
         finest = np.unique(self.spec.records.finest)
         codes = np.zeros((len(sizes), len(self.values)), np.min_scalar_type(max(sizes)))
@@ -46,11 +46,11 @@ class Histogram(JointEstimate):
 
     @cached_property
     def possible(self) -> np.ndarray:
-        """Say, for each record, whether it breaks no rule."""
+        """Whether each record obeys the spec's rules on impossible combinations."""
         return ~np.any([np.zeros(len(self.values), bool), *self.spec.records.broken(self.codes)], 0)
 
     def cell_of(self, layout: Layout, table: int) -> np.ndarray:
-        """Give each record's cell in one table."""
+        """Find each record's cell in one table."""
         cells = np.zeros(len(self.values), np.int32)
         for axis in (layout.axes[at] for at in layout.axes_of(table)):
             cells *= axis.size
@@ -72,7 +72,7 @@ class Histogram(JointEstimate):
         return WeightedRecords(np.compress(copies > 0, self.codes, axis=1), copies[copies > 0])
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {"values": self.values}
 
     @classmethod

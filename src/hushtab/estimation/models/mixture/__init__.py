@@ -1,1 +1,1 @@
-"""A mixture of distributions with independent columns."""
+"""A mixture of distributions with independent columns, also known as a latent class model."""

@@ -1,4 +1,4 @@
-"""What `adaptive` may measure: marginals of the requested tables, at several resolutions."""
+"""The tables that `adaptive` may measure: marginals of those requested, at several resolutions."""
 
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -26,9 +26,10 @@ _MOST_CELLS = 3_000_000
 
 
 def groups_for(domain: Domain, counts: dict[int, np.ndarray], *leasts: float) -> Groups:
-    """Join levels that are too small to learn about, unless a rule or nesting tells them apart.
+    """Group the levels that are too rare to learn about, unless a rule or nesting separates them.
 
-    Each of `leasts` is a size that is too small, and levels are joined only if all would join them.
+    `counts` has each column's noisy counts. Each of `leasts` is a threshold for "too rare", and
+    levels are grouped only if every threshold would group them.
     """
     spec = domain.spec
     of_level = {}
@@ -45,14 +46,14 @@ def groups_for(domain: Domain, counts: dict[int, np.ndarray], *leasts: float) ->
 
 
 def ladder(domain: Domain, column: int, counts: np.ndarray, least: float) -> list[Axis]:
-    """Give views of a column, coarse to fine. A rung that would add nothing repeats another."""
+    """List views of a column from coarse to fine. One that is no coarser repeats the finest."""
     fine = rung(domain, column, counts, least, len(counts))
     coarse = [rung(domain, column, counts, least, size) for size in _RESOLUTIONS]
     return [*(axis if axis.size < fine.size else fine for axis in coarse), fine]
 
 
 def rung(domain: Domain, column: int, counts: np.ndarray, least: float, size: int) -> Axis:
-    """Give one view of a column, with about this many positions."""
+    """Merge a column's levels into about `size` groups, first merging counts below `least`."""
     declared = domain.spec.columns[column]
     view = views.learnable_groups(declared, counts, least)
     masses = np.bincount(view, counts)
@@ -63,7 +64,7 @@ def rung(domain: Domain, column: int, counts: np.ndarray, least: float, size: in
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """The tables that may be measured, and each one's weight when one is chosen."""
+    """The tables that may be measured, with weights that raise their chances of selection."""
 
     layout: Layout
     weights: np.ndarray
@@ -71,26 +72,29 @@ class Candidates:
 
     def overlapping(self, chosen: int) -> np.ndarray:
         """Mark the candidates that would mostly measure the same thing as the chosen one."""
-        own = self.columns[chosen][self.columns[chosen] != PAD]
-        shared = np.isin(self.columns, own).sum(axis=1)
-        return (shared >= 2) | ((shared == 1) & (self.columns[:, 1] == PAD) & (len(own) == 1))
+        its_columns = self.columns[chosen][self.columns[chosen] != PAD]
+        shared = np.isin(self.columns, its_columns).sum(axis=1)
+        return (shared >= 2) | (
+            (shared == 1) & (self.columns[:, 1] == PAD) & (len(its_columns) == 1)
+        )
 
 
 def candidates_for(
     domain: Domain,
     workload: Workload,
     marginals: Layout,
-    ladders: dict[int, list[Axis]],
+    resolutions: dict[int, list[Axis]],
     most_cells: float,
     cheap_cells: float,
 ) -> Candidates:
-    """List the views of the marginals that may be measured, and weigh each by its relevance.
+    """List the coarsened marginals that may be measured, and weigh each by its relevance.
 
-    A marginal of at most `cheap_cells` has so little noise that it needs no coarser view.
+    `resolutions` has each column's views, from coarse to fine. A marginal of at most `cheap_cells`
+    has so little noise that it needs no coarser view.
     """
     rng = np.random.default_rng(0)
     every = _at_each_resolution(
-        domain, _low_order_tables(domain, marginals, rng), ladders, cheap_cells
+        domain, _low_order_tables(domain, marginals, rng), resolutions, cheap_cells
     )
     tables = every.tables[_affordable(every, most_cells, rng)]
     # The compiled loops are quickest with each table's largest axis last.
@@ -102,7 +106,7 @@ def candidates_for(
 
 
 def _low_order_tables(domain: Domain, marginals: Layout, rng: np.random.Generator) -> np.ndarray:
-    """Give the columns of the marginals that have two to a few, the narrowest first."""
+    """List the columns of each marginal of two to `_HIGHEST_ORDER` columns, the narrowest first."""
     tables = domain.column_of[widened(marginals.tables, max(2, marginals.tables.shape[1]))]
     order = orders_of(tables)
     tables = tables[(order >= 2) & (order <= _HIGHEST_ORDER), :_HIGHEST_ORDER]
@@ -110,24 +114,26 @@ def _low_order_tables(domain: Domain, marginals: Layout, rng: np.random.Generato
 
 
 def _at_each_resolution(
-    domain: Domain, tables: np.ndarray, ladders: dict[int, list[Axis]], cheap_cells: float
+    domain: Domain, tables: np.ndarray, resolutions: dict[int, list[Axis]], cheap_cells: float
 ) -> Layout:
-    """Lay out each column and table at every rung, and pairs at mixed rungs if they are few."""
-    distinct = dict.fromkeys(axis for own in ladders.values() for axis in own)
+    """Lay out each column and table at every resolution, and pairs at mixed ones, if few."""
+    distinct = dict.fromkeys(axis for column_views in resolutions.values() for axis in column_views)
     number = {axis: at for at, axis in enumerate(distinct)}
-    rungs = np.full((len(domain.columns) + 1, len(_RESOLUTIONS) + 1), PAD, np.int32)
-    for column, own in ladders.items():
-        rungs[column] = [number[axis] for axis in own]
+    axis_numbers = np.full((len(domain.columns) + 1, len(_RESOLUTIONS) + 1), PAD, np.int32)
+    for column, column_views in resolutions.items():
+        axis_numbers[column] = [number[axis] for axis in column_views]
     width = tables.shape[1]
-    steps = range(rungs.shape[1])
-    rows = [widened(rungs[list(ladders)].reshape(-1, 1), width)]
-    is_cheap = Layout(tuple(number), rungs[tables, -1]).table_cells <= cheap_cells
-    rows.append(rungs[tables[is_cheap], -1])
+    steps = range(axis_numbers.shape[1])
+    rows = [widened(axis_numbers[list(resolutions)].reshape(-1, 1), width)]
+    is_cheap = Layout(tuple(number), axis_numbers[tables, -1]).table_cells <= cheap_cells
+    rows.append(axis_numbers[tables[is_cheap], -1])
     tables = tables[~is_cheap]
-    rows += [rungs[tables, step] for step in steps]
+    rows += [axis_numbers[tables, step] for step in steps]
     pairs = tables[orders_of(tables) == 2, :2]
     if len(pairs) <= _MOST_MIXED_PAIRS:
-        rows += [widened(rungs[pairs, mix], width) for mix in map(list, product(steps, steps))]
+        rows += [
+            widened(axis_numbers[pairs, mix], width) for mix in map(list, product(steps, steps))
+        ]
     return Layout(tuple(number), np.vstack(rows))
 
 
@@ -142,7 +148,7 @@ def _affordable(every: Layout, most_cells: float, rng: np.random.Generator) -> n
 
 
 def relevance(domain: Domain, workload: Workload, columns: np.ndarray) -> np.ndarray:
-    """Give whole weights that grow with how much of the workload holds a candidate's pairs."""
+    """Give each candidate an integer weight, by how many requested tables hold its column pairs."""
     table, place = np.nonzero(workload.layout.tables != PAD)
     entries = (
         np.sqrt(workload.weights[table]),

@@ -1,7 +1,7 @@
-"""Fitting the mixture to noisy tables.
+"""Fitting the mixture model to noisy tables.
 
-The loss is the misfit to the measurements plus the prior's penalty. It is lowered by mirror descent
-with momentum, with a step size for each group.
+The loss is the squared error against the measurements plus the prior's penalty. It is minimised by
+mirror descent with momentum, with a step size for each group of levels.
 """
 
 from collections.abc import Sequence
@@ -29,19 +29,21 @@ from hushtab.kernel.cells.layout import Axis, Layout
 
 # Longer steps fit sooner, but settle less closely.
 _STEP = 0.15
-# More smooths the steps, but follows a new measurement later.
+# More momentum smooths the steps, but reacts more slowly to a new measurement.
 _MOMENTUM = 0.8
-_MEMORY = 0.9  # of the running size of each group's gradient
+_MEMORY = 0.9  # the decay of the running mean square of each group's gradient
 _REBALANCE_EVERY = 8  # steps
 _LOWEST_LOGIT = -18  # products of lower ones would be denormal, and slow
-# Columns. Each doubles the cells of a rule's penalty, so a wider rule waits for `enforce_rules`.
+# The most columns in a rule that is penalised during the fit. Each doubles the cells of the
+# penalty, so a wider rule is left to `enforce_rules`.
 _WIDEST_PENALISED_RULE = 8
-# The precision with which a rule's cell is taken to be empty, over that of the best measurement.
+# An impossible cell is treated as a measurement of zero, this many times as precise as the best
+# real one.
 FIRM_RULES = 10.0
 
 
 class MixtureFitter:
-    """The Fitter of the mixture. It starts from each group's share of the rows, in `masses`."""
+    """Fits a mixture step by step. `masses` is each group of levels' share of the rows."""
 
     def __init__(
         self,
@@ -77,22 +79,30 @@ class MixtureFitter:
         return chances
 
     def tables(self, layout: Layout) -> np.ndarray:
-        """Give each cell's probability."""
+        """Compute each cell's probability under the current mixture."""
         return tables_of(layout, view_matrix(self._groups, layout) @ self._chances).astype(float)
 
     def fit(
-        self, tables: Sequence[NoisyTable], total: float, steps: int, firmness: float | None = None
+        self,
+        tables: Sequence[NoisyTable],
+        total: float,
+        steps: int,
+        prior_strength: float | None = None,
     ) -> None:
-        """Take this many steps down the loss. A `firmness` multiplies the prior, and rebalances."""
-        strength = self._prior.strength * (firmness or 1)
-        rules = self._rules(max(np.max(precisions_of(own.variances, total)) for own in tables))
+        """Take this many gradient steps towards the noisy `tables`, which count `total` rows.
+
+        `prior_strength` multiplies the prior's penalty, so a larger one smooths more. If it is
+        given, tables that fit worse than their noise explains also gain weight as the fit goes on.
+        """
+        strength = self._prior.strength * (prior_strength or 1)
+        rules = self._rules(max(np.max(precisions_of(table.variances, total)) for table in tables))
         misfits: list[Misfit] = [TableMisfit(self._groups, tables, rules, total, strength)]
         if self._pairs is not None:
             misfits.append(PairMisfit(self._groups, self._pairs, total, strength))
         for step in range(steps):
             gradient = reduce(iadd, (misfit.gradient(self._chances) for misfit in misfits))
             self._descend(gradient, min(1, 2.02 - 2 * step / steps))
-            if firmness is not None and step % _REBALANCE_EVERY == _REBALANCE_EVERY - 1:
+            if prior_strength is not None and step % _REBALANCE_EVERY == _REBALANCE_EVERY - 1:
                 for misfit in misfits:
                     misfit.rebalance()
 
@@ -110,7 +120,7 @@ class MixtureFitter:
         self._chances = self._normalised()
 
     def _rules(self, precision: float) -> list[RuleTable]:
-        """Give each rule's axes and precisions, as a measurement of zero in its forbidden cell."""
+        """Express each rule against an impossible cell as a precise measurement of zero there."""
         found = []
         for masks in self._domain.spec.records.masks:
             if len(masks) <= _WIDEST_PENALISED_RULE:
@@ -122,10 +132,10 @@ class MixtureFitter:
         return found
 
     def enforce_rules(self) -> None:
-        """Make each component give up, for each rule, the rule's levels of one column.
+        """Remove all probability from the combinations of levels that the spec says are impossible.
 
-        That is the column where it loses least, among those that spare one possible record of
-        its own. So no component is left empty.
+        For each rule, each component gives up the rule's levels in one column: that where it loses
+        least. One possible record of each component is spared, so that none is left empty.
         """
         spec = self._domain.spec
         groups = self._groups
@@ -145,7 +155,7 @@ class MixtureFitter:
         self._chances = self._normalised()
 
     def estimate(self, total: float) -> Mixture:
-        """Give the mixture as it stands, for this many rows."""
+        """Return the mixture as it stands, scaled to this many rows."""
         chances = self._chances.astype(float)
         chances /= (self._sum_by_column @ chances)[self._owner]
         masses = np.full(chances.shape[1], total / chances.shape[1])

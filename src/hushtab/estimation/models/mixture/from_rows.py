@@ -21,10 +21,10 @@ _SCALINGS = 6
 def chances_from_rows(
     groups: Groups, columns: dict[int, np.ndarray], masses: np.ndarray, components: int, runs: int
 ) -> np.ndarray:
-    """Give chances[group, component] for components of equal size, whose mean is `masses`.
+    """Fit probabilities as [group of levels, component], for equal components with mean `masses`.
 
-    `columns` has each row's level, or PAD. A column that it lacks is independent of the rest. Rows
-    that were drawn from a mixture, in this many equal `runs`, need only be counted.
+    `columns` has each row's level, or PAD if unknown. A column that it lacks is independent of the
+    rest. If the rows were drawn from a mixture, in `runs` equal blocks, each block is just counted.
     """
     rows = _indicators(groups, columns)
     count = rows.shape[0]
@@ -43,11 +43,11 @@ def chances_from_rows(
 def _clustered(
     groups: Groups, rows: scipy.sparse.csr_array, average: np.ndarray, components: int
 ) -> np.ndarray:
-    """Share each row among the components, and give their counts in each group."""
+    """Assign each row softly to the components, and return counts as [group, component]."""
     rng = np.random.default_rng(0)
     count = rows.shape[0]
     batches = [
-        rows[own] for own in np.array_split(rng.permutation(count), math.ceil(count / _BATCH))
+        rows[chosen] for chosen in np.array_split(rng.permutation(count), math.ceil(count / _BATCH))
     ]
     seeds = rows[rng.integers(count, size=components)].T.toarray()
     parts = [seeds / len(batches)] * len(batches)
@@ -66,7 +66,7 @@ def _clustered(
 
 
 def _indicators(groups: Groups, columns: dict[int, np.ndarray]) -> scipy.sparse.csr_array:
-    """Give a matrix with a one for each row and each of its groups."""
+    """Build the one-hot matrix [row, group of levels]."""
     rows, places = [], []
     for column, levels in columns.items():
         rows.append(np.flatnonzero(levels != PAD))

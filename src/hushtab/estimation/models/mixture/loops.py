@@ -17,7 +17,7 @@ _LANES = 32  # components that a thread takes together
 
 
 def tables_of(layout: Layout, chances: np.ndarray) -> np.ndarray:
-    """Give each cell's probability, averaged over the components."""
+    """Compute each cell's probability, averaged over the components."""
     cells = np.empty(layout.cells, np.float32)
 
     def some_tables(start: int, stop: int) -> None:
@@ -29,15 +29,15 @@ def tables_of(layout: Layout, chances: np.ndarray) -> np.ndarray:
 
 
 def gradient_of(layout: Layout, chances: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Turn a loss's slope in each cell into its slope in each chance, times the components."""
+    """Backpropagate a loss's gradient from cells to `chances`, times the number of components."""
     gradient = np.empty_like(chances)
     shape = (layout.tables, layout.sizes, layout.axis_offsets, layout.offsets)
     slopes = slopes.astype(np.float32)
 
-    def some_components(own: slice) -> None:
-        part = np.zeros(chances[:, own].shape, np.float32)
-        _backward(*shape, np.ascontiguousarray(chances[:, own]), slopes, part)
-        gradient[:, own] = part
+    def some_components(block: slice) -> None:
+        part = np.zeros(chances[:, block].shape, np.float32)
+        _backward(*shape, np.ascontiguousarray(chances[:, block]), slopes, part)
+        gradient[:, block] = part
 
     components = chances.shape[1]
     pieces = threads.pieces_for(layout.cells * components // _COMPONENTS_A_UNIT)

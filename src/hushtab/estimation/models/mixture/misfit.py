@@ -1,6 +1,7 @@
-"""How far the mixture is from noisy tables: half their squared error, in units of their noise.
+"""The mixture's loss against noisy tables: half the squared error, in units of the noise.
 
-A gradient is with respect to `chances[group, component]`, times the number of components.
+Gradients are with respect to `chances[group of levels, component]`, the probabilities that define
+the mixture, and are multiplied by the number of components.
 """
 
 from abc import ABC, abstractmethod
@@ -14,13 +15,13 @@ from hushtab.estimation.models.mixture.loops import gradient_of, tables_of
 from hushtab.estimation.models.mixture.model import Groups
 from hushtab.kernel.cells.layout import Axis, Layout, padded, ramps
 
-MOST_SIGNAL = 1e7  # rows over the noise; beyond it single precision, not noise, limits the fit
-# How far one rebalancing goes, and the most that a table's weight is multiplied in all.
+MOST_SIGNAL = 1e7  # the largest ratio of rows to noise; beyond it, single precision limits the fit
+# The exponent of one reweighting step, and the most that a table's weight is multiplied in all.
 _PACE = 0.7
 _HEAVIEST = 4
-# A table's misfit is judged as if it had this many more cells, which fit as they should.
+# A table's misfit is judged as if it had this many more cells that fit well, to steady small ones.
 _STEADYING = 4
-# Pairs are read from one product of matrices if they fill at least this much of it.
+# Two-way tables are read from one dense matrix product if they fill at least this share of it.
 _DENSE = 1 / 16
 
 # A rule's axes, and the precision of a measurement of zero in each of their cells.
@@ -28,7 +29,7 @@ RuleTable = tuple[tuple[Axis, ...], np.ndarray]
 
 
 def view_matrix(groups: Groups, layout: Layout) -> scipy.sparse.csr_array:
-    """Give the matrix from the chances of groups to the chances of each axis's positions."""
+    """Build the matrix that sums probabilities of groups of levels into each axis's positions."""
     positions = []
     sources = []
     for start, axis in zip(layout.axis_offsets, layout.axes, strict=False):
@@ -40,19 +41,19 @@ def view_matrix(groups: Groups, layout: Layout) -> scipy.sparse.csr_array:
 
 
 def adder(targets: np.ndarray, sources: np.ndarray, *shape: int) -> scipy.sparse.csr_array:
-    """Give the matrix that adds each source row into its target row."""
+    """Build the sparse matrix that adds each source row into its target row."""
     return scipy.sparse.csr_array(
         (np.ones(len(targets), np.float32), (targets, sources)), shape=shape
     )
 
 
 def precisions_of(variances: np.ndarray | float, total: float) -> np.ndarray | float:
-    """Give one over the variances, but no more than a fit can use."""
+    """Invert the variances, capping the result at what single precision can use."""
     return 1 / (variances + (total / MOST_SIGNAL) ** 2)
 
 
 class Misfit(ABC):
-    """The misfit to some tables, over the strength of the prior."""
+    """The loss against some noisy tables, divided by the strength of the prior."""
 
     def __init__(
         self,
@@ -72,11 +73,11 @@ class Misfit(ABC):
 
     @abstractmethod
     def gradient(self, chances: np.ndarray) -> np.ndarray:
-        """Give the slope in each chance."""
+        """Compute the loss's gradient with respect to `chances`."""
 
     @abstractmethod
     def _freedom(self) -> np.ndarray:
-        """Give the squared error, in units of noise, that the truth would have in each table."""
+        """Return each table's degrees of freedom: the true counts' expected chi-square."""
 
     def _slopes(self, shares: np.ndarray) -> np.ndarray:
         self._residuals = self._total * shares.astype(float) - self._values
@@ -95,7 +96,7 @@ class Misfit(ABC):
 
 
 class TableMisfit(Misfit):
-    """The misfit to tables of counts, and to the rules."""
+    """The loss against tables of counts, and against the cells that must be empty."""
 
     def __init__(
         self,
@@ -113,7 +114,7 @@ class TableMisfit(Misfit):
             np.broadcast_to(precisions_of(table.variances, total), table.values.shape)
             for table in tables
         ]
-        every_precision = np.concatenate([*precisions, *(own for _, own in rules)])
+        every_precision = np.concatenate([*precisions, *(rule for _, rule in rules)])
         values = np.concatenate([table.values for table in tables])
         values = np.pad(values, (0, layout.cells - len(values)))
         super().__init__(layout, values, every_precision, total, strength)
@@ -121,7 +122,7 @@ class TableMisfit(Misfit):
         self._back = self._views.T.tocsr()
 
     def gradient(self, chances: np.ndarray) -> np.ndarray:
-        """Give the slope in each chance."""
+        """Compute the loss's gradient with respect to `chances`."""
         viewed = self._views @ chances
         slopes = self._slopes(tables_of(self._layout, viewed))
         return self._back @ gradient_of(self._layout, viewed, slopes)
@@ -131,7 +132,7 @@ class TableMisfit(Misfit):
 
 
 class PairMisfit(Misfit):
-    """The misfit to centred tables of two columns."""
+    """The loss against two-way tables whose row and column means have been subtracted."""
 
     def __init__(self, groups: Groups, pairs: NoisyPairs, total: float, strength: float) -> None:
         layout = pairs.layout
@@ -149,19 +150,19 @@ class PairMisfit(Misfit):
             self._places = (starts[first] + row) * positions + starts[second] + column
 
     def centred(self, chances: np.ndarray) -> np.ndarray:
-        """Give each position's chance, less its axis's mean. Products of these are centred."""
+        """Subtract each axis's mean from its probabilities, so that their products are centred."""
         viewed = self._views @ chances
         viewed -= self._means[:, None]
         return viewed
 
     def shares(self, centred: np.ndarray) -> np.ndarray:
-        """Give the centred tables, as shares of the rows."""
+        """Compute the mixture's centred tables, as shares of the rows."""
         if self._places is None:
             return tables_of(self._layout, centred)
         return (centred @ centred.T).take(self._places) / centred.shape[1]
 
     def gradient(self, chances: np.ndarray) -> np.ndarray:
-        """Give the slope in each chance. Slopes are centred already, since the values are."""
+        """Compute the gradient. The residuals need no centring, since the values are centred."""
         centred = self.centred(chances)
         slopes = self._slopes(self.shares(centred))
         if self._places is None:
@@ -171,7 +172,7 @@ class PairMisfit(Misfit):
         return self._back @ ((square + square.T) @ centred)
 
     def excess(self, chances: np.ndarray) -> float:
-        """Give the squared error that noise leaves unexplained, over that of sampling the rows."""
+        """Measure the squared error beyond what noise explains, relative to sampling variance."""
         self._slopes(self.shares(self.centred(chances)))
         unexplained = self._precisions @ self._residuals**2 - self._freedom().sum()
         each_cell = self._total / self._layout.table_cells

@@ -27,14 +27,17 @@ _MOST_DRAWN_CELLS = 100_000_000
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """The groups of each finest column: each level's group, and its share of that group."""
+    """A grouping of each column's levels, so that a model need not learn rare levels one by one.
+
+    `of_level[column]` has each level's group, and `shares[column]` its fixed share of that group.
+    """
 
     of_level: dict[int, np.ndarray]
     shares: dict[int, np.ndarray]
 
     @cached_property
     def rows(self) -> dict[int, slice]:
-        """Say where each column's groups lie in an array that holds them all."""
+        """The slice that each column's groups take in an array of all columns' groups."""
         ends = np.cumsum([0, *(groups.max() + 1 for groups in self.of_level.values())]).tolist()
         return {column: slice(*ends[at : at + 2]) for at, column in enumerate(self.of_level)}
 
@@ -42,7 +45,7 @@ class Groups:
         return max(rows.stop for rows in self.rows.values())
 
     def reduced(self, column: int, by_level: np.ndarray) -> np.ndarray:
-        """Turn a function of levels that is constant on each group into a function of groups."""
+        """Turn an array over levels, which is constant within each group, into one over groups."""
         result = np.empty(self.rows[column].stop - self.rows[column].start, by_level.dtype)
         result[self.of_level[column]] = by_level
         return result
@@ -67,7 +70,7 @@ class Mixture(JointEstimate):
         return cls(domain, groups, chances, masses)
 
     def read(self, tables: Layout) -> np.ndarray:
-        """Give the counts that the model expects in the tables."""
+        """Compute the counts that the model expects in the tables."""
         result = np.empty(tables.cells)
         for at in range(len(tables)):
             table = tables.axes_of(at)
@@ -84,34 +87,34 @@ class Mixture(JointEstimate):
         return result
 
     def viewed(self, query: QueryWeights) -> np.ndarray:
-        """Give the flat counts of a query's table, whose axes may merge levels."""
+        """Compute the expected counts of a query's table, whose axes may merge levels, flat."""
         factors = []
         for axis in query.axes:
             finest = int(self.domain.finest[axis.column])
             levels = self.domain.from_finest[axis.column]
-            own = self.chances[self.groups.rows[finest]]
+            chances = self.chances[self.groups.rows[finest]]
             positions = levels if axis.view is None else axis.view[levels]
-            cells = positions * len(own) + self.groups.of_level[finest]
-            shares = np.bincount(cells, self.groups.shares[finest], axis.size * len(own))
-            factors.append(shares.reshape(axis.size, -1) @ own)
+            cells = positions * len(chances) + self.groups.of_level[finest]
+            shares = np.bincount(cells, self.groups.shares[finest], axis.size * len(chances))
+            factors.append(shares.reshape(axis.size, -1) @ chances)
         return _sum_of_products(factors, self.masses).ravel()
 
     def _chances_of(self, column: int) -> np.ndarray:
         finest = int(self.domain.finest[column])
-        own = self.chances[self.groups.rows[finest]]
+        chances = self.chances[self.groups.rows[finest]]
         if column == finest:
-            return own
+            return chances
         levels = self.groups.reduced(finest, self.domain.from_finest[column])
-        return merged(own, 0, levels, self.domain.spec.sizes[column])
+        return merged(chances, 0, levels, self.domain.spec.sizes[column])
 
     def evened(self, components: int) -> Self:
-        """Give about the same mixture, with this many components of equal mass."""
+        """Approximate this mixture by one with this many components of equal mass."""
         chances = self.chances.repeat(apportioned(self.masses, components), axis=1)
         masses = np.full(components, self.masses.sum() / components)
         return replace(self, chances=chances, masses=masses)
 
     def mixed_with(self, finer: Self, share: float) -> Self:
-        """Give `share` of the rows to another mixture, whose groups each lie in one of these."""
+        """Blend in another mixture with weight `share`. Its groups of levels must nest in ours."""
         parts = []
         for column, rows in self.groups.rows.items():
             within = finer.groups.reduced(column, self.groups.of_level[column])
@@ -122,9 +125,9 @@ class Mixture(JointEstimate):
         return replace(finer, chances=chances[:, masses > 0], masses=masses[masses > 0])
 
     def starting_records(self, total: int) -> WeightedRecords:
-        """Draw records, component by component, with each one's share of each level to within one.
+        """Draw records that follow each component's distribution of each column, to within one.
 
-        Past `_MOST_DRAWN` a record stands for several rows, and row fitting splits it as needed.
+        Beyond `_MOST_DRAWN` records, each stands for several rows, and is split later as needed.
         """
         spec = self.domain.spec
         rng = np.random.default_rng(0)
@@ -148,14 +151,14 @@ class Mixture(JointEstimate):
         order = np.argsort(groups + rng.random(len(groups)))
         sizes = np.bincount(groups)
         for group, places in enumerate(np.split(order, np.cumsum(sizes)[:-1])):
-            own = np.flatnonzero(of_level == group)
+            members = np.flatnonzero(of_level == group)
             levels[places] = np.repeat(
-                own, apportioned(self.groups.shares[column][own], len(places))
+                members, apportioned(self.groups.shares[column][members], len(places))
             )
         return levels
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {
             "groups": np.concatenate(list(self.groups.of_level.values())),
             "shares": np.concatenate(list(self.groups.shares.values())),
@@ -180,7 +183,7 @@ class Mixture(JointEstimate):
 
 
 def _sum_of_products(factors: list[np.ndarray], masses: np.ndarray) -> np.ndarray:
-    """Add up each component's mass times the outer product of each factor[level, component]."""
+    """Sum over components the mass times the outer product of every factor[level, component]."""
     if len(factors) < 2:
         return factors[0] @ masses if factors else np.array(masses.sum())
     shape = [len(factor) for factor in factors]

@@ -1,6 +1,7 @@
-"""What the mixture is pulled towards where the measurements say little.
+"""Priors for the mixture: what it is pulled towards where the measurements say little.
 
-A prior gives the slope of its penalty in each chance, up to a constant for each column.
+Each gives the gradient of its penalty with respect to the mixture's probabilities, up to a constant
+for each column.
 """
 
 from dataclasses import dataclass
@@ -11,13 +12,14 @@ import scipy
 from hushtab.estimation.models.mixture.model import Groups
 from hushtab.spec.checked import CheckedSpec
 
-# The penalty on differences between neighbouring levels, beside that on dependence itself.
+# The weight of the penalty on differences between neighbouring levels, relative to that on
+# dependence.
 _ROUGHNESS = 0.8
 
 
 @dataclass(frozen=True, eq=False)
 class Independence:
-    """Columns are tied only as far as the evidence demands.
+    """A prior that keeps columns independent, except as far as the evidence demands.
 
     The penalty is each component's Kullback-Leibler divergence from the mean one.
     """
@@ -26,27 +28,27 @@ class Independence:
     components: int
 
     def first_logits(self, masses: np.ndarray) -> np.ndarray:
-        """Give the logits that a fit begins with. They are fixed, as they add no privacy."""
+        """Return the logits that a fit starts from. The seed is fixed, as it adds no privacy."""
         scatter = np.random.default_rng(0).normal(size=(len(masses), self.components))
         return (np.log(masses)[:, None] + scatter).astype(np.float32)
 
     def slope(self, logits: np.ndarray, chances: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Give the slope, over `strength`. `mean` is each group's chance over all components."""
+        """Return the penalty's gradient over `strength`. `mean` is `chances` averaged by row."""
         return logits - np.log(mean)
 
 
 @dataclass(frozen=True, eq=False)
 class Smoothness(Independence):
-    """It also resists components that crowd into a rare level, or jump between nearby levels.
+    """A prior that also resists components which crowd into a rare level, or jump between levels.
 
-    Both parts work on the root of a component's chance over the mean chance. The first is half of
-    the divergence, in place of half of Kullback-Leibler's.
+    Both penalties work on the square root of a component's probability over the mean probability.
+    The first replaces half of the Kullback-Leibler divergence.
     """
 
     steps: scipy.sparse.csr_array  # from `steps_of`
 
     def slope(self, logits: np.ndarray, chances: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Give the slope of both divergences, and of the roughness."""
+        """Return the gradient of both divergences, and of the penalty on roughness."""
         roots = np.sqrt(chances / mean)
         slope = super().slope(logits, chances, mean) / 2 + roots
         if self.steps.shape[0]:
@@ -57,7 +59,7 @@ class Smoothness(Independence):
 
 @dataclass(frozen=True, eq=False)
 class Anchor(Independence):
-    """Each component stays near that of an earlier model, whose `logits` these are."""
+    """A prior that keeps each component near that of an earlier model, which had these `logits`."""
 
     logits: np.ndarray
 
@@ -66,12 +68,12 @@ class Anchor(Independence):
         return self.logits.copy()
 
     def slope(self, logits: np.ndarray, chances: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Give the slope of each component's divergence from its own earlier one."""
+        """Return the gradient of each component's divergence from its earlier self."""
         return logits - self.logits
 
 
 def steps_of(spec: CheckedSpec, groups: Groups) -> scipy.sparse.csr_array:
-    """Give the matrix of differences between neighbouring groups of ordered columns."""
+    """Build the matrix of differences between neighbouring groups of levels, in ordered columns."""
     pairs = [np.zeros((0, 2), np.int64)]
     for column, rows in groups.rows.items():
         declared = spec.columns[column]

@@ -19,7 +19,8 @@ _LEAST_SPREAD = 0.5
 # Rows that are spread over each table, so that the model rules out no possible cell.
 _STRAY_ROWS = 1.0
 _CELLS_AT_ONCE = 2_000_000
-# The model's errors have heavier tails than a Poisson count's, so measurements get more say.
+# The estimated variance of the model's errors is multiplied by this, which favours the
+# measurements, since those errors have heavier tails than a Poisson count's.
 _TRUST = 1.3
 # Up to this variance of the noise, a count is one of the two whole numbers around its measurement.
 _TWO_COUNTS = 0.25
@@ -30,7 +31,7 @@ _RAKING = (1.5e9, 20, 2000)
 def refined(
     model: Estimate, measured: ConsistentTables, errors: Variances
 ) -> tuple[ConsistentTables, float]:
-    """Give tables that are not negative, and the largest gap that raking left between them."""
+    """Combine a model with measured tables. Return non-negative tables, and their largest gap."""
     domain, layout = measured.domain, measured.layout
     values = np.empty(layout.cells)
     with progress.step("Refining the model's tables", 1.3 * layout.cells) as advance:
@@ -49,15 +50,15 @@ def refined(
 def _likeliest(
     tables: Layout, expected: np.ndarray, noisy: np.ndarray, noise: np.ndarray
 ) -> np.ndarray:
-    """Give the likeliest counts, if each is like a Poisson count about what the model expects.
+    """Find the likeliest counts given the `noisy` ones, under a Poisson-like prior from the model.
 
     Each table's spread, the variance over the mean, is estimated from how far its cells are off.
     The count x then solves (x - noisy) / noise + log(x / expected) / spread = 0.
     """
     weights = expected / (expected + noise + 1) ** 2
     excess, usual = (
-        np.add.reduceat(weights * own, tables.offsets[:-1])
-        for own in ((noisy - expected) ** 2 - noise, expected)
+        np.add.reduceat(weights * values, tables.offsets[:-1])
+        for values in ((noisy - expected) ** 2 - noise, expected)
     )
     spread = np.maximum(excess / np.maximum(usual, 1e-300), _LEAST_SPREAD)
     unit = noise / np.repeat(_TRUST * spread, tables.table_cells)
@@ -69,7 +70,7 @@ def _likeliest(
 
 
 def _between_whole_counts(expected: np.ndarray, noisy: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Give the posterior mean, where the noise leaves only the two nearest whole counts likely."""
+    """Compute the posterior mean, when the noise leaves only the two nearest integers likely."""
     below = np.maximum(np.floor(noisy), 0)
     odds = np.log(expected / (below + 1)) + (noisy - below - 0.5) / noise
     return below + scipy.special.expit(np.maximum(odds, -40))

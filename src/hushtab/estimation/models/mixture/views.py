@@ -1,4 +1,4 @@
-"""Coarser views of a column, made from its noisy counts."""
+"""Smoothing a column's noisy counts, and merging its levels into coarser groups."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _KEEP_OTHER_APART = 10
 
 
 def denoised(column: Column, noisy: np.ndarray, stderr: float, total: float) -> np.ndarray:
-    """Give positive counts with this total. A long ordered column borrows from nearby levels."""
+    """Turn noisy counts into positive ones with this total, smoothing a long ordered column."""
     counts = noisy.copy()
     declared = len(column.values)
     if column.ordered and declared > 12:
@@ -36,7 +36,7 @@ def _smoothed(noisy: np.ndarray, stderr: float) -> np.ndarray:
 
 
 def learnable_groups(column: Column, counts: np.ndarray, least: float) -> np.ndarray:
-    """Give each level's group, once levels too small to learn anything about are joined."""
+    """Merge the levels with counts below `least`, and return each level's group."""
     if len(counts) > _MOST_GROUPS:
         least = max(least, 2 * counts.sum() / _MOST_GROUPS)
     small = counts < least
@@ -49,7 +49,7 @@ def learnable_groups(column: Column, counts: np.ndarray, least: float) -> np.nda
 
 
 def coarser(column: Column, counts: np.ndarray, groups: int) -> np.ndarray:
-    """Group levels into ranges of similar size if ordered, or else the largest and the rest."""
+    """Group levels: into ranges of similar size if ordered, or else the commonest and the rest."""
     if not column.ordered:
         rank = np.argsort(np.argsort(-counts, kind="stable"))
         return _renumbered(np.where(rank < groups - 1, np.arange(len(counts)), -1))

@@ -33,8 +33,10 @@ class TablesWithModel(Estimate):
             (self.model, ~measured),
         ]
         for source, wanted in sources:
-            if (own := np.flatnonzero(wanted)).size:
-                result[tables.cells_of(own)] = source.read(tables.with_tables(tables.tables[own]))
+            if (chosen := np.flatnonzero(wanted)).size:
+                result[tables.cells_of(chosen)] = source.read(
+                    tables.with_tables(tables.tables[chosen])
+                )
         return result
 
     def table_for(self, domain: Domain, statement: Statement) -> tuple[QueryWeights, np.ndarray]:
@@ -49,7 +51,7 @@ class TablesWithModel(Estimate):
         return self.model.starting_records(total)
 
     def arrays(self) -> Arrays:
-        """Give the arrays to store."""
+        """Return the arrays from which `restore` rebuilds this."""
         return {**self.tables.arrays(), **self.model.arrays()}
 
     @classmethod
