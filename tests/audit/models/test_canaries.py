@@ -18,7 +18,7 @@ def test_exact_exposure_is_the_rank_and_a_sample_estimates_it():
     exact, sampled = (
         audit.memorisation(arbitrary, canaries, samples=n, beam=2) for n in (10_000, 4000)
     )
-    ranks = [(every >= own).sum() for own in arbitrary(list(canaries.repeats))]
+    ranks = [(every >= score).sum() for score in arbitrary(list(canaries.repeats))]
     assert [*exact.members, *exact.control] == pytest.approx(np.log2(10_000 / np.array(ranks)))
     assert np.median(np.abs(sampled.control - exact.control)) < 0.1
     assert exact.control.mean() == pytest.approx(1 / math.log(2), abs=0.3)

@@ -134,9 +134,9 @@ def test_losses_from_a_file(tmp_path):
     endings = ["", *(f"_{k}" for k in range(16))]
     table = pd.DataFrame(
         {
-            name + e: own[k]
+            name + e: values[k]
             for k, e in enumerate(endings)
-            for name, own in [("member", flags), ("loss", losses)]
+            for name, values in [("member", flags), ("loss", losses)]
         }
     )
     table.to_csv(tmp_path / "l.csv", index=False)

@@ -43,8 +43,8 @@ def test_a_table_as_published_gives_away_its_suppressed_cell(layout, suffix, tmp
     else:
         separator = max(",;\t", key=text.count)
         rows = [
-            [int(x) if x.isdigit() else x for x in own.split(separator)]
-            for own in text.splitlines()
+            [int(x) if x.isdigit() else x for x in line.split(separator)]
+            for line in text.splitlines()
         ]
         pd.DataFrame(map(pd.Series, rows)).to_excel(path, header=False, index=False, startcol=1)
     risk, cells = given_away(path)
@@ -59,7 +59,7 @@ def test_the_reported_case(name):
     given = name, "--data", "data.csv", "--control", "data.csv", "--suppressed-below", 3, "--json"
     found = json.loads(command("audit", "records", *given, cwd=folder).stdout)
     assert found["facts"]["certain"]["share"] == 1
-    assert [own["count"] for own in found["suppressed"]] == [1]
+    assert [cell["count"] for cell in found["suppressed"]] == [1]
 
 
 @settings(max_examples=20)
@@ -79,9 +79,9 @@ def test_the_cells_given_away_are_those_that_brute_force_finds(counts, hidden):
     tables = tables.reshape(-1, 3, 3)
     fit = fills[(tables.sum(1) == counts.sum(0)).all(1) & (tables.sum(2) == counts.sum(1)).all(1)]
     expected = {
-        frozenset({f"a = r{at // 3}", f"b = k{at % 3}"}): own[0]
-        for at, own in zip(hidden, fit.T, strict=True)
-        if len(set(own)) == 1
+        frozenset({f"a = r{at // 3}", f"b = k{at % 3}"}): values[0]
+        for at, values in zip(hidden, fit.T, strict=True)
+        if len(set(values)) == 1
     }
     assert given_away(table, data)[1] == expected
 

@@ -71,7 +71,7 @@ def test_certain_records_equal_brute_force(seed):
     solutions = [
         Counter(r) for r in combinations_with_replacement(cells, 5) if marginals(r) == wanted
     ]
-    certain = {cell: n for cell in cells if (n := min(own[cell] for own in solutions))}
+    certain = {cell: n for cell in cells if (n := min(solution[cell] for solution in solutions))}
     found = (
         audit.reconstruct_records(tidy(data, area=()), data, control=data)
         .exposed()

@@ -94,12 +94,16 @@ def test_bad_input(given, said):
 def test_files_give_the_same_answer_whatever_their_order_and_alleles(tmp_path):
     expected = audit.trace(BITS[:30].mean(axis=0), *np.split(BITS, 3)).members.round(3).tolist()
     for at, name in enumerate(["in", "out", "ref"]):
-        own = FRAME[30 * at : 30 * at + 30].sample(frac=1, axis=1, random_state=at)
+        people = FRAME[30 * at : 30 * at + 30].sample(frac=1, axis=1, random_state=at)
         alleles = "AG"
-        own.to_csv(tmp_path / f"{name}.csv", index=False)
-        own, alleles = (1 - own, "GA") if at == 1 else (own, alleles)
-        details = {"sid": list(own), "allele_1": [alleles[0]] * 600, "allele_2": [alleles[1]] * 600}
-        to_bed(tmp_path / f"{name}.bed", 2 * own.to_numpy(), details)
+        people.to_csv(tmp_path / f"{name}.csv", index=False)
+        people, alleles = (1 - people, "GA") if at == 1 else (people, alleles)
+        details = {
+            "sid": list(people),
+            "allele_1": [alleles[0]] * 600,
+            "allele_2": [alleles[1]] * 600,
+        }
+        to_bed(tmp_path / f"{name}.bed", 2 * people.to_numpy(), details)
     means = FRAME[:30].mean()
     means.to_csv(tmp_path / "m.csv")
     frequencies = pd.DataFrame({"SNP": means.index, "A1": "G", "A2": "A", "MAF": 1 - means})
