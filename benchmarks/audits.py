@@ -13,7 +13,7 @@ from scoring import real, save_figure, subplots
 
 import hushtab
 from hushtab import audit
-from hushtab.audit.readers.files import people_in
+from hushtab.audit.readers.tracing_files import people_in
 from hushtab.audit.results.page import draw_scores
 
 PRIVACY = {"epsilon": 1, "delta": 1e-9}

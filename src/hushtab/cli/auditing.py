@@ -233,7 +233,7 @@ def trace(
 
     Example: hushtab audit trace study.frq --data study.bed --control out.bed --reference panel.bed
     """
-    from hushtab.audit.readers.files import means_in, people_in
+    from hushtab.audit.readers.tracing_files import means_in, people_in
 
     given = means_in(means), people_in(data), people_in(control), people_in(reference)
     _show(lambda: audit.trace(*given, method, budget=_budget(epsilon, delta)), out, as_json)

@@ -8,7 +8,7 @@ from helpers import errors_of, made_whole, rmse, spec_of, true_counts
 import hushtab
 from hushtab.estimation.models.mixture import model as mixture
 from hushtab.estimation.records import fitting as row_fitting
-from hushtab.estimation.records import starts as row_starts
+from hushtab.estimation.records import starting_records as row_starts
 from hushtab.estimation.records import whole
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.model import checked_spec_of

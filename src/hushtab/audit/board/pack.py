@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.board import verdict
+from hushtab.audit.board import findings
 from hushtab.audit.board.attacks import Pair, Wanted, audits_of, has_quick_rows
-from hushtab.audit.board.errors import TrueErrors
+from hushtab.audit.board.true_errors import TrueErrors
 from hushtab.audit.readers.behind_release import for_reading, require_same_data
 from hushtab.audit.readers.people import People, people_of
 from hushtab.audit.results import page
@@ -136,7 +136,7 @@ def _document(
     if not tables.coverage.isna().any():
         coverage = float(np.average(tables.coverage, weights=tables.cells))
     checks = _checks(publication)
-    said, reasons = verdict.judged([released for _, released in audits], checks, reading, errors)
+    said, reasons = findings.judged([released for _, released in audits], checks, reading, errors)
     return {
         "confidential": True,
         "verdict": said,

@@ -18,7 +18,7 @@ from hushtab.audit.inputs import (
     require_count,
 )
 from hushtab.audit.models import outputs
-from hushtab.audit.models.attacks import ATTACKS, ModelScores
+from hushtab.audit.models.membership_scores import ATTACKS, ModelScores
 from hushtab.audit.models.shadows import inclusions, shadow_scores
 from hushtab.audit.readers.text_tables import numbers_in, text_frame
 from hushtab.audit.results.risk import Risk

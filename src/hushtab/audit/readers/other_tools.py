@@ -36,7 +36,7 @@ _NEARLY = 0.8  # rounded cells can add up to more than their total
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class ParsedTable:
     """One table from another tool, in long form.
 
     `rows` has the labels as text, `count` and `stderr`. A suppressed count is NaN, and lies from
@@ -136,7 +136,7 @@ class Source:
         spec = checked_spec_of(Spec(keys | {"tables": [{"all": 0}]}, _source="The tables"))
         return people_of(spec, self._data, "data").codes
 
-    def spec_for(self, tables: list[Table]) -> CheckedSpec:
+    def spec_for(self, tables: list[ParsedTable]) -> CheckedSpec:
         """Build a spec that declares the tables' columns, to read the data. Nothing is spent."""
         levels: dict[str, dict[str, None]] = {}
         for table in tables:
@@ -152,12 +152,12 @@ class Source:
         return checked_spec_of(Spec(keys, _source="The tables"))
 
 
-def tables_in(given: Any, source: Source) -> list[Table]:
+def tables_in(given: Any, source: Source) -> list[ParsedTable]:
     """Read files, a folder of them, or frames. Totals become tables of their own."""
     if isinstance(given, str | os.PathLike) and Path(given).is_dir():
         given = sorted(path for path in Path(given).iterdir() if path.suffix.lower() in _SUFFIXES)
     naming = source.naming()
-    tables: list[Table] = []
+    tables: list[ParsedTable] = []
     for number, table in enumerate(given if isinstance(given, list | tuple) else [given], 1):
         title = f"Table {number}" if isinstance(table, pd.DataFrame) else str(table)
         for name, frame in long_frames(table, title, naming):
@@ -200,14 +200,14 @@ def _total_labels(rows: pd.DataFrame, column: str, source: Source) -> list[str]:
     return [largest] if is_like_total and not source.has_level(column, largest) else []
 
 
-def _without_totals(name: str, rows: pd.DataFrame, source: Source) -> Iterator[Table]:
+def _without_totals(name: str, rows: pd.DataFrame, source: Source) -> Iterator[ParsedTable]:
     """Split a table into its inner cells and each of its margins, as separate tables."""
-    by = Table(name, rows, False).by
+    by = ParsedTable(name, rows, False).by
     is_total = {column: rows[column].isin(_total_labels(rows, column, source)) for column in by}
     kinds = pd.DataFrame(is_total, rows.index)
     for kind, part in rows.groupby([kinds[c] for c in by], sort=True) if by else [((), rows)]:
         summed = [column for column, flag in zip(by, kind, strict=True) if flag]
-        table = Table(name, part.drop(columns=summed), bool(summed))
+        table = ParsedTable(name, part.drop(columns=summed), bool(summed))
         if len(part) > 1 and (not table.by or part.duplicated(table.by).any()):
             raise DataError(
                 f"{name} lists one cell twice. Remove the repeat, or add the missing label."
@@ -224,7 +224,7 @@ def _numbers(column: Column) -> dict[str, int]:
 
 
 def bounds_of(
-    spec: CheckedSpec, tables: list[Table], suppressed_below: int | None
+    spec: CheckedSpec, tables: list[ParsedTable], suppressed_below: int | None
 ) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Lay the tables' cells end to end, and say what is known of each.
 

@@ -12,7 +12,7 @@ import scipy
 from hushtab.audit.readers.behind_release import for_reading, require_same_data
 from hushtab.audit.seeds import generator
 from hushtab.audit.usefulness import scores
-from hushtab.audit.usefulness.result import Comparison, Spread, Utility
+from hushtab.audit.usefulness.result import ColumnDistributions, TableScores, Utility
 from hushtab.errors import DataError
 from hushtab.estimation.records.whole import total_of
 from hushtab.readers.engines import local
@@ -102,7 +102,7 @@ def _real(rows: Rows, view: CheckedSpec) -> tuple[np.ndarray, np.ndarray, int]:
     return codes[:, chosen], amounts[:, chosen], count
 
 
-def _compared(sheet: Sheet, real: np.ndarray, amounts: np.ndarray, count: int) -> Comparison:
+def _compared(sheet: Sheet, real: np.ndarray, amounts: np.ndarray, count: int) -> TableScores:
     spec = sheet.spec
     pieces = [piece.rows for piece in sheet.pieces()]
     synthetic = np.hstack([piece.levels for piece in pieces])
@@ -120,7 +120,7 @@ def _compared(sheet: Sheet, real: np.ndarray, amounts: np.ndarray, count: int) -
     matrix = np.array([[errors[tuple(sorted({a, b}))] for b in paired] for a in paired])
     share = scores.equal_subsample(real, synthetic, pairs or [(columns[0],)], spec.sizes)
     sizes = [spec.sizes[at] for at in columns]
-    return Comparison(
+    return TableScores(
         entity=sheet.entity,
         real_rows=count,
         compared_rows=real.shape[1],
@@ -142,7 +142,7 @@ def _levels(
     real: np.ndarray,
     synthetic: np.ndarray,
     errors: dict[tuple[int, ...], float],
-) -> Iterator[Spread]:
+) -> Iterator[ColumnDistributions]:
     for at in columns:
         column = spec.columns[at]
         shares = (
@@ -150,10 +150,12 @@ def _levels(
             for codes in (real, synthetic)
         )
         labels = [as_text(level) for level in column.levels]
-        yield Spread(column.name, labels, next(shares), next(shares), errors[at,], column.ordered)
+        yield ColumnDistributions(
+            column.name, labels, next(shares), next(shares), errors[at,], column.ordered
+        )
 
 
-def _values(sheet: Sheet, pieces: list[Any], amounts: np.ndarray) -> Iterator[Spread]:
+def _values(sheet: Sheet, pieces: list[Any], amounts: np.ndarray) -> Iterator[ColumnDistributions]:
     """Compare the distribution of each numeric variable whose exact values were read."""
     spec = sheet.spec
     for at in spec.amounts_of(sheet.entity):
@@ -175,4 +177,6 @@ def _values(sheet: Sheet, pieces: list[Any], amounts: np.ndarray) -> Iterator[Sp
             gap = float(scipy.stats.ks_2samp(real, synthetic, method="asymp").statistic)
             means = float(real.mean()), float(synthetic.mean())
             name = amount.column or amount.name
-            yield Spread(name, points.tolist(), next(below), next(below), gap, True, means)
+            yield ColumnDistributions(
+                name, points.tolist(), next(below), next(below), gap, True, means
+            )

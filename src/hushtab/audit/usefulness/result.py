@@ -22,7 +22,7 @@ _LABEL = 18  # characters
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class ColumnDistributions:
     """One column's real and synthetic distributions, and the distance between them.
 
     For a categorical column they are the shares of each level in `places`. For a numeric one, which
@@ -39,7 +39,7 @@ class Spread:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class TableScores:
     """How well one table of synthetic rows matches the real one.
 
     Distances are total variation: the share of rows that would have to move. `subsample` is the
@@ -49,7 +49,7 @@ class Comparison:
     entity: str
     real_rows: int
     compared_rows: int
-    spreads: Sequence[Spread]
+    spreads: Sequence[ColumnDistributions]
     paired: Sequence[str]
     pair_errors: np.ndarray
     tables: Mapping[str, float]
@@ -102,7 +102,7 @@ class Comparison:
 class Utility:
     """How near synthetic rows are to the real ones. It is confidential."""
 
-    def __init__(self, comparisons: Sequence[Comparison]) -> None:
+    def __init__(self, comparisons: Sequence[TableScores]) -> None:
         self._comparisons = comparisons
 
     def to_dict(self) -> dict[str, Any]:
@@ -160,7 +160,7 @@ def _label(text: str) -> str:
     return (text if len(text) <= _LABEL else text[: _LABEL - 1] + "…").replace("$", r"\$")
 
 
-def _draw_spread(spread: Spread, axes: Any) -> None:
+def _draw_spread(spread: ColumnDistributions, axes: Any) -> None:
     if spread.means is not None:
         for shares, label, colour in (
             (spread.real, "Real", _REAL),
@@ -180,7 +180,7 @@ def _draw_spread(spread: Spread, axes: Any) -> None:
     axes.legend(frameon=False, fontsize=8)
 
 
-def _bars(spread: Spread) -> tuple[list[str], np.ndarray, np.ndarray]:
+def _bars(spread: ColumnDistributions) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Choose a chart's bars. Many levels are merged if ordered, or else cut to the commonest."""
     if spread.ordered:
         starts = np.arange(0, len(spread.real), -(-len(spread.real) // _MOST_BARS))
@@ -191,7 +191,7 @@ def _bars(spread: Spread) -> tuple[list[str], np.ndarray, np.ndarray]:
     return [spread.places[at] for at in shown], spread.real[shown], spread.made[shown]
 
 
-def _draw_pairs(comparison: Comparison, axes: Any) -> None:
+def _draw_pairs(comparison: TableScores, axes: Any) -> None:
     from matplotlib.ticker import PercentFormatter
 
     mesh = axes.pcolormesh(comparison.pair_errors, cmap="Oranges", vmin=0)

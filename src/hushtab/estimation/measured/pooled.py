@@ -17,7 +17,7 @@ _MOST_CELLS = 512
 _MOST_AXES = 5
 
 
-class _Shape:
+class _CanonicalAxes:
     """A table's axes in a canonical order of positions, so that equal residuals get equal keys."""
 
     def __init__(self, axes: Sequence[Axis]) -> None:
@@ -59,7 +59,7 @@ class PooledTables:
 
     def add(self, axes: Sequence[Axis], values: np.ndarray, variance: float) -> None:
         """Take in a table whose cells have independent noise of this variance."""
-        for name, (part,), summed in _Shape(axes).residuals(values[None]):
+        for name, (part,), summed in _CanonicalAxes(axes).residuals(values[None]):
             precision = 1 / (variance * summed)
             self._sums[name] = self._sums.get(name, 0) + precision * part
             self._precisions[name] = self._precisions.get(name, 0) + precision
@@ -75,7 +75,7 @@ class PooledTables:
         values = np.zeros(weights.shape[:2])
         covariances = np.zeros((len(weights), *values.shape))
         flat = weights.reshape(-1, weights.shape[2])
-        for name, part, summed in _Shape(query.axes).residuals(flat):
+        for name, part, summed in _CanonicalAxes(query.axes).residuals(flat):
             part = part.reshape(*values.shape, -1) / summed
             precision = self._precisions.get(name, 0) + 1 / (noise * summed)
             if name in self._sums:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hushtab.estimation.algebra.residuals import Residuals
 from hushtab.estimation.projection.metric import Metric
-from hushtab.estimation.projection.moments import Moments
+from hushtab.estimation.projection.moment_matrix import MomentMatrix
 from hushtab.support import progress
 from hushtab.support.compiled import compiled
 
@@ -45,7 +45,7 @@ def nearest(
     metric: Metric,
     penalty: np.ndarray,
     possible: np.ndarray,
-    moments: Moments | None,
+    moments: MomentMatrix | None,
     tolerance: float,
 ) -> Solution:
     """Find the non-negative, consistent tables that are nearest to the noisy ones.
@@ -107,7 +107,7 @@ class _Cone:
     def __init__(
         self,
         algebra: Residuals,
-        moments: Moments | None,
+        moments: MomentMatrix | None,
         noisy: np.ndarray,
         penalty: float,
         most: int,

@@ -16,7 +16,7 @@ from hushtab.estimation.algebra.variance import Variance
 from hushtab.estimation.measured.consistent import ConsistentTables, ResidualErrors
 from hushtab.estimation.projection import admm, correlation
 from hushtab.estimation.projection.metric import Metric, metric_for
-from hushtab.estimation.projection.moments import moments_of
+from hushtab.estimation.projection.moment_matrix import moments_of
 from hushtab.estimation.projection.relaxation import Relaxation
 from hushtab.kernel.cells.layout import PAD, Layout, padded
 from hushtab.spec.workload import Workload

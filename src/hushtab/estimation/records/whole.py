@@ -18,7 +18,7 @@ from hushtab.estimation.measured.consistent import WholeTables
 from hushtab.estimation.records import invariants
 from hushtab.estimation.records.dealing import dealt
 from hushtab.estimation.records.fitting import EFFORT, fitted_rows, loss_of, without_repeats
-from hushtab.estimation.records.starts import first_weights, independent_rows, joined_rows
+from hushtab.estimation.records.starting_records import first_weights, independent_rows, joined_rows
 from hushtab.estimation.records.zeros import ZeroFinder
 from hushtab.kernel.cells.layout import (
     Layout,

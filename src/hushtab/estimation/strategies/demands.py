@@ -44,7 +44,7 @@ class Demand(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows(Demand):
+class ListedAnswers(Demand):
     """Answers that are listed one by one, as the rows of a matrix."""
 
     rows: "scipy.sparse.csr_array"
@@ -63,7 +63,7 @@ class Rows(Demand):
 
 
 @dataclass(frozen=True, eq=False)
-class Ranges(Demand):
+class AllRanges(Demand):
     """Every range of an axis's first `lengths[axis]` levels, and each later level by itself."""
 
     lengths: tuple[int, ...]
@@ -147,7 +147,7 @@ class Terms:
             if (view, ranged) not in self._demands:
                 cells = scipy.sparse.eye_array(view.size, format="csr")
                 self._demands[view, ranged] = (
-                    Ranges(view, ranged) if any(ranged) else Rows(view, cells)
+                    AllRanges(view, ranged) if any(ranged) else ListedAnswers(view, cells)
                 )
             demands.append(self._demands[view, ranged])
         self.listed.append(Term(weight, tuple(demands)))
@@ -173,7 +173,9 @@ class Terms:
             row, position = np.nonzero(rows)
             used, answer = np.unique(labels[position] * len(rows) + row, return_inverse=True)
             entries = rows[row, position], (answer, position)
-            self._demands[key] = Rows(view, scipy.sparse.csr_array(entries, (len(used), view.size)))
+            self._demands[key] = ListedAnswers(
+                view, scipy.sparse.csr_array(entries, (len(used), view.size))
+            )
         return self._demands[key]
 
     def by_part(self) -> Iterator[tuple[int, list[Demand], Classes]]:

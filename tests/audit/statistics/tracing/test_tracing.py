@@ -9,7 +9,7 @@ from scipy import stats
 
 import hushtab
 from hushtab import audit
-from hushtab.audit.readers.files import people_in
+from hushtab.audit.readers.tracing_files import people_in
 
 METHODS = ["calibrated", "inner-product", "homer", "likelihood-ratio", "robust"]
 

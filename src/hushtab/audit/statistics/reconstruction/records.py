@@ -12,7 +12,7 @@ from hushtab.audit.readers.people import People
 from hushtab.audit.readers.published import Published, published
 from hushtab.audit.results.drift import drift_between
 from hushtab.audit.results.risk import Risk, rate_fact
-from hushtab.audit.statistics.reconstruction.areas import Area, AreaSolution
+from hushtab.audit.statistics.reconstruction.area_records import Area, AreaSolution
 from hushtab.audit.statistics.reconstruction.neighbours import (
     drift_between_areas,
     moved_to_next_area,

@@ -18,7 +18,7 @@ _MOST_YES_NO = 1500  # each takes one row of the matrix, not one for each level
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class MomentMatrix:
     """A moment matrix with `size` rows, as a linear map from flat tables to its entries."""
 
     matrix: scipy.sparse.csr_array
@@ -32,7 +32,7 @@ class Moments:
         return flat + (below @ below.T).ravel()
 
 
-def moments_of(layout: Layout) -> Moments | None:
+def moments_of(layout: Layout) -> MomentMatrix | None:
     """Build the largest affordable moment matrix whose entries the tables give.
 
     Return None if it would constrain nothing, as when one table holds all of its columns.
@@ -48,7 +48,7 @@ def moments_of(layout: Layout) -> Moments | None:
     picks = _cells_of_pairs(
         layout, np.append(PAD, axes), np.searchsorted(axes, axis, "right"), level
     )
-    return Moments(
+    return MomentMatrix(
         (scipy.sparse.kron(features, features, "csr") @ picks).tocsr(), features.shape[0]
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from hushtab.audit.board.errors import TrueErrors
+from hushtab.audit.board.true_errors import TrueErrors
 from hushtab.audit.results.risk import Risk
 from hushtab.readers.levels.report import ReadReport
 from hushtab.releases.output.accuracy import Check
