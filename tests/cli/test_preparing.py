@@ -135,14 +135,16 @@ def test_check_json_is_marked_confidential(tmp_path):
 @pytest.mark.slow
 def test_check_names_what_it_could_not_read(tmp_path):
     text = (
-        shared("inputs/clean.csv").read_text().replace(",71,", ",90+,").replace("51000", "51.000")
+        shared("inputs/clean.csv").read_text().replace(",71,", ",90+,")
     )
     (tmp_path / "d.csv").write_text(text)
     done = command("check", shared("inputs/spec.toml"), tmp_path / "d.csv")
     assert "CONFIDENTIAL" in done.stdout
     assert "8 read, 7 kept, 1 left out" in done.stdout
     assert "'90+' (1)" in done.stderr
-    assert "ambiguous, such as '51.000'" in done.stderr
+    (tmp_path / "d.csv").write_text(text.replace("51000", "51.000"))
+    with pytest.raises(hushtab.DataError, match=r"ambiguous values, such as '51\.000'"):
+        hushtab.check(hushtab.Spec.load(shared("inputs/spec.toml")), tmp_path / "d.csv")
 
 
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
