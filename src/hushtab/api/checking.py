@@ -15,6 +15,7 @@ from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Categories
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.settling import settled
+from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure
 from hushtab.spec.text import as_text
 from hushtab.support import progress
 from hushtab.support.words import counted
@@ -90,6 +91,26 @@ def _commonest(weights: dict[str, int]) -> list[str]:
     return [key for key, _ in Counter(weights).most_common(_MOST_KEYS_SHOWN)]
 
 
+def _amounts(inspections: list[Inspection], report: ReadReport) -> dict[str, Any]:
+    """Give the keys "measures", "weight" and "frequency", for those that the spec has."""
+    document: dict[str, Any] = {}
+    for inspection in inspections:
+        for amount, figures in amount_figures(inspection.view, report):
+            if amount.name in (WEIGHT, FREQUENCY):
+                document[amount.name.strip("()")] = figures
+            else:
+                document.setdefault("measures", {})[amount.name] = figures
+    return document
+
+
+def amount_figures(view: CheckedSpec, report: ReadReport) -> list[tuple[Measure, dict[str, Any]]]:
+    """Say how each measure, weight or frequency of one entity was read."""
+    read = report.by_entity[view.entity]
+    rows = read.rows_read - read.malformed
+    amounts = (view.amounts[at] for at in view.amounts_of(view.entity))
+    return [(a, read.summaries[a.title].document(rows)) for a in amounts if not a.column]
+
+
 def check_document(inspections: list[Inspection], report: ReadReport) -> dict[str, Any]:
     """Give the true counts and the rows left out, ready for JSON."""
     columns = {}
@@ -111,6 +132,7 @@ def check_document(inspections: list[Inspection], report: ReadReport) -> dict[st
     detailed = [name for name, read in report.by_entity.items() if not read.is_parent]
     main = entities[(detailed or list(entities))[-1]]
     document = {"rows": main["rows"], "left_out": main["left_out"], "columns": columns}
+    document |= _amounts(inspections, report)
     if inspections[0].view.privacy.unit is not None:
         document["dropped_share"] = main["dropped_share"]
     return document | {"entities": entities} if report.entities else document

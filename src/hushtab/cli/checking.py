@@ -1,14 +1,17 @@
 """`hushtab check`: how the data reads under a spec. All of it is confidential."""
 
+from typing import Any
+
 import numpy as np
 
-from hushtab.api.checking import Inspection
+from hushtab.api.checking import Inspection, amount_figures
 from hushtab.cli import output
 from hushtab.cli.output import say
 from hushtab.readers.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Categories, Dates, WholeNumbers
+from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.text import as_text
 from hushtab.support.words import counted
 
@@ -23,7 +26,7 @@ _BAR = 30
 
 
 def show_check(inspections: list[Inspection], report: ReadReport) -> None:
-    """Print how the data was read, and each column's true counts."""
+    """Print how the data was read, each column's true counts, and each amount's range."""
     say("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.\n")
     for source in report.sources[:_MOST_LEVELS]:
         say(source)
@@ -36,6 +39,28 @@ def show_check(inspections: list[Inspection], report: ReadReport) -> None:
             kind = f"{noun}{origin}, {counted(column.size, 'level')}"
             say(f"\n{column.name}: {kind}, {np.count_nonzero(tally == 0):,} with no rows")
             _show_bars(column, tally)
+        for amount, figures in amount_figures(own.view, report):
+            _show_amount(amount, figures)
+
+
+def _show_amount(amount: Measure, figures: dict[str, Any]) -> None:
+    rows = counted(figures["rows"], "row")
+    say(f"\n{amount.title}: {rows}, {figures['blanks']:,} blank, {figures['unread']:,} not read")
+    if figures["least"] is not None:
+        say("  " + ", ".join(f"{x} {_number(figures[x])}" for x in ("least", "mean", "greatest")))
+    clamped = f"  {figures['clamped']:,} clamped"
+    if figures["clamped"]:
+        clamped += (
+            f": {figures['below']:,} below {_number(amount.low)} and {figures['above']:,} above "
+            f"{_number(amount.high)}, which makes the mean {_number(figures['clamped_mean'])}"
+        )
+    say(clamped)
+    for text, count in figures["examples"].items():
+        say(f"  not read: {text!r} ({count:,})")
+
+
+def _number(number: float | None) -> str:
+    return "too large" if number is None else f"{number:,.12g}"
 
 
 def _show_rows(view: CheckedSpec, report: ReadReport) -> None:

@@ -1,7 +1,7 @@
 """Rows once their cells are read: the form in which engines hold them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ class Coded:
     A code equal to its column's size means a cell with no level, and NaN a blank amount. `keys` has
     the text of each column whose levels are still to be found. A row's unit is first known by its
     entry in `ids`, and, once each unit's rows are together, by its number in `units`.
+    Until then `id_cases` hashes the capitals of each id, if they may matter. After that,
+    `case_pairs` counts the bundle's units whose id was written in more than one case.
 
     The arrays are read-only. Stored rows are visited many times, and a change would last in
     memory but not on disk, so the number of rows would decide how each is read.
@@ -26,6 +28,8 @@ class Coded:
     ids: pa.Array | None = None
     units: np.ndarray | None = None
     keys: Mapping[str, pa.Array] = field(default_factory=dict)
+    id_cases: np.ndarray | None = None
+    case_pairs: int = 0
 
     def __post_init__(self) -> None:
         for name in ("codes", "amounts", "units"):
@@ -36,7 +40,7 @@ class Coded:
 
     def __reduce__(self) -> tuple[type["Coded"], tuple[object, ...]]:
         """Have the arrays locked again when they come back from disk or from another machine."""
-        return Coded, (self.codes, self.amounts, self.ids, self.units, self.keys)
+        return Coded, tuple(getattr(self, part.name) for part in fields(self))
 
     def __len__(self) -> int:
         return self.codes.shape[1]
@@ -44,7 +48,7 @@ class Coded:
     @property
     def nbytes(self) -> int:
         """Count the bytes that it holds."""
-        parts = (self.codes, self.amounts, self.ids, self.units, *self.keys.values())
+        parts = (self.codes, self.amounts, self.ids, self.units, self.id_cases, *self.keys.values())
         return sum(part.nbytes for part in parts if part is not None)
 
     def take(self, rows: np.ndarray) -> "Coded":
@@ -55,6 +59,7 @@ class Coded:
             None if self.ids is None else self.ids.take(rows),
             None if self.units is None else self.units.take(rows),
             {name: keys.take(rows) for name, keys in self.keys.items()},
+            None if self.id_cases is None else self.id_cases.take(rows),
         )
 
     def where(self, kept: np.ndarray) -> "Coded":
@@ -73,6 +78,7 @@ def joined(parts: Sequence[Coded]) -> Coded:
         None if first.ids is None else joined_ids([part.ids for part in parts]),
         None if first.units is None else np.hstack([p.units for p in parts if p.units is not None]),
         {name: pa.concat_arrays([part.keys[name] for part in parts]) for name in first.keys},
+        joined_cases(parts),
     )
 
 
@@ -81,6 +87,15 @@ def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
     if len({part.type for part in parts}) > 1:
         parts = [part.cast(pa.string()) for part in parts]
     return pa.concat_arrays(parts)
+
+
+def joined_cases(parts: Sequence[Coded]) -> np.ndarray | None:
+    """Join the hashes of the ids' capitals, unless no id has any."""
+    if all(part.id_cases is None for part in parts):
+        return None
+    return np.hstack(
+        [np.zeros(len(p), np.uint64) if p.id_cases is None else p.id_cases for p in parts]
+    )
 
 
 def code_type(spec: CheckedSpec) -> np.dtype:

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from hushtab.kernel.cells.units import in_random_order
-from hushtab.readers.coding.coded import Coded, joined, joined_ids
+from hushtab.readers.coding.coded import Coded, joined, joined_cases, joined_ids
+from hushtab.readers.coding.units import count_case_pairs
 from hushtab.support.compiled import compiled
 
 Bundle = dict[str, Coded]  # all the rows of some units, by entity
@@ -50,12 +51,15 @@ def bundled(pieces: Sequence[Piece]) -> Bundle:
     """Number the units of one bucket, and put each one's rows together in a random order."""
     entities = dict.fromkeys(entity for entity, _ in pieces)
     rows = {name: joined([own for entity, own in pieces if entity == name]) for name in entities}
-    numbers = joined_ids([own.ids for own in rows.values()]).dictionary_encode().indices.to_numpy()
-    ends = np.cumsum([len(own) for own in rows.values()])
-    return {
-        name: replace(own, ids=None, units=units).take(in_random_order(units))
-        for (name, own), units in zip(rows.items(), np.split(numbers, ends[:-1]), strict=True)
-    }
+    ids = joined_ids([coded.ids for coded in rows.values()]).dictionary_encode()
+    cases = joined_cases(list(rows.values()))
+    case_pairs = 0 if cases is None else count_case_pairs(ids, cases)
+    ends = np.cumsum([len(coded) for coded in rows.values()])
+    bundle = {}
+    for name, units in zip(rows, np.split(ids.indices.to_numpy(), ends[:-1]), strict=True):
+        numbered = replace(rows[name], ids=None, id_cases=None, units=units)
+        bundle[name] = replace(numbered.take(in_random_order(units)), case_pairs=case_pairs)
+    return bundle
 
 
 def _as_numbers(ids: pa.Array) -> np.ndarray:

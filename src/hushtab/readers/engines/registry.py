@@ -10,8 +10,9 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import DataError
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.readers.coding.codes import refuse_doubtful_codes
 from hushtab.readers.coding.coder import blank_report
-from hushtab.readers.coding.units import require_exact_ids
+from hushtab.readers.coding.units import refuse_case_pairs, require_exact_ids
 from hushtab.readers.engines import local, spark
 from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.rows import Rows
@@ -59,6 +60,8 @@ def opened(
     engine = next(engine for engine in ENGINES if engine.accepts(data))
     with engine.open(spec, data, row_sum) as (rows, report):
         require_exact_ids(spec.privacy.unit, report)
+        refuse_case_pairs(report)
+        refuse_doubtful_codes(report)
         if any(own[PEOPLE] > limits.ROWS for own in report.amounts.values()):
             raise DataError(
                 f"The frequencies add up to more than {limits.ROWS:,} people, which is the limit. "

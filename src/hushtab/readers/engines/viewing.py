@@ -12,6 +12,7 @@ import numpy as np
 
 from hushtab.kernel.cells.units import first_rows
 from hushtab.readers.coding.coded import Coded, code_type, joined
+from hushtab.readers.coding.units import CASE_PAIR
 from hushtab.readers.engines.grouping import Bundle
 from hushtab.readers.levels.report import ColumnReport, ReadReport
 from hushtab.spec.checked import CheckedSpec
@@ -50,6 +51,8 @@ def viewed(bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec
     if rows.units is None:
         rows = _usable(rows, spec, report)
         return Viewed(rows, rows.take(np.arange(0)), np.empty(0, np.int32), report)
+    if case_pairs := max((coded.case_pairs for coded in bundle.values()), default=0):
+        report.faults[CASE_PAIR] = case_pairs
     sizes = None
     if spec.privacy.max_rows == 1:
         rows = _without_broken(rows, spec, report)
