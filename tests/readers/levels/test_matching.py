@@ -15,6 +15,7 @@ from hushtab.readers.levels import arrays
 from hushtab.readers.levels.matching import AMBIGUOUS, BLANK, Matcher
 from hushtab.spec.columns.kinds import NO_LEVEL
 from hushtab.spec.model import checked_spec_of
+from hushtab.spec.schema import InputKeys
 
 AGE = {"min": 0, "max": 99}
 MONEY = {"edges": [-math.inf, 0, 100, 25000, 50000, math.inf], "missing": [999999]}
@@ -113,7 +114,9 @@ def test_an_impossible_date_is_only_a_cell_with_no_level():
 
 @given(columns)
 def test_unit_ids_in_bulk_equal_those_one_by_one(cells):
-    assert unit_ids([cells], []).cast(pa.string()) == unit_ids([cells.to_pylist()], [])
+    in_bulk, one_by_one = (unit_ids([ids], InputKeys()) for ids in (cells, cells.to_pylist()))
+    assert in_bulk.values.cast(pa.string()) == one_by_one.values
+    assert np.array_equal(in_bulk.cases, one_by_one.cases)
 
 
 def test_one_id_in_many_spellings():

@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from hushtab.readers.coding import clues, declared
 from hushtab.readers.coding.coded import Coded, code_type
-from hushtab.readers.coding.units import note_float_ids, unit_ids
+from hushtab.readers.coding.codes import read_codes
+from hushtab.readers.coding.units import Ids, note_float_ids, unit_ids
 from hushtab.readers.formats.batch import SEVERAL, Batch, Cells
 from hushtab.readers.levels import arrays
 from hushtab.readers.levels.amounts import AmountReader
 from hushtab.readers.levels.keys import KeyReader
 from hushtab.readers.levels.matching import AMBIGUOUS, BLANK, Matcher, plain_value
 from hushtab.readers.levels.report import ColumnReport, ReadReport
+from hushtab.readers.levels.summaries import AmountSummary
 from hushtab.readers.levels.ticks import TickReader
 from hushtab.readers.levels.value_labels import as_the_spec_has_them
 from hushtab.readers.spellings import durations
@@ -27,12 +29,11 @@ from hushtab.readers.spellings.conventions import (
     Clue,
 )
 from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories, Dates, WholeNumbers
 from hushtab.spec.statistics.measures import FREQUENCY
 from hushtab.spec.text import as_text
 from hushtab.support import arrow
-
-_EXAMPLES_A_BATCH = 10_000
 
 
 def blank_report(spec: CheckedSpec, earlier: ReadReport | None = None) -> ReadReport:
@@ -56,6 +57,10 @@ def blank_report(spec: CheckedSpec, earlier: ReadReport | None = None) -> ReadRe
             is_area=at in spec.hierarchy,
             is_summed=isinstance(column.kind, WholeNumbers)
             and (at in summed or column.name in measured or column.other is None),
+            doubts_lengths=column.name not in spec.input.digits and _is_cut(spec, at),
+            doubts_endings=column.discovers
+            and not column.declares_exact
+            and not _has_prefix(column),
         )
         for at, column in enumerate(spec.columns)
     }
@@ -63,9 +68,21 @@ def blank_report(spec: CheckedSpec, earlier: ReadReport | None = None) -> ReadRe
     return ReadReport(
         columns,
         amounts=amounts,
+        summaries={title: AmountSummary() for title in amounts},
         is_parent=spec.entity in spec.entities.parents,
         keeps_one_row=spec.privacy.max_rows == 1,
     )
+
+
+def _has_prefix(column: Column) -> bool:
+    return isinstance(column.kind, Categories) and column.kind.prefix is not None
+
+
+def _is_cut(spec: CheckedSpec, at: int) -> bool:
+    """Say whether a column's cells are cut to a prefix: as they are read, or once found."""
+    column = spec.columns[at]
+    derived = (spec.columns[n.coarse] for n in spec.nestings if n.derived and n.fine == at)
+    return _has_prefix(column) or (column.discovers and any(map(_has_prefix, derived)))
 
 
 class Coder:
@@ -112,7 +129,9 @@ class Coder:
                     amounts[amount] = self._values(matcher, cells, codes[at])
                 continue
             cells, labels = declared.cells_of(column, batch, spec.input.labelled)
-            keys[column.name], is_blank = KeyReader(column, spec.input).read(cells, labels)
+            labels = {} if spec.input.labelled == "codes" else labels
+            cells = read_codes(column, cells, labels, spec.input, self._report.columns[column.name])
+            keys[column.name], is_blank = KeyReader(column, spec.input).read(cells)
             if column.blank is not None:
                 codes[at] = is_blank  # a null key is a blank or an `other`, and this says which
             if is_filled is not None:
@@ -121,7 +140,8 @@ class Coder:
         if spec.has_frequency:
             keep = ~np.isnan(amounts[-1])
             self._report.without_frequency += int(np.count_nonzero(~keep))
-        return Coded(codes, amounts, self._ids(batch, keep), keys=keys).where(keep)
+        ids, id_cases = self._ids(batch, keep)
+        return Coded(codes, amounts, ids, keys=keys, id_cases=id_cases).where(keep)
 
     def _own_rows(self, is_filled: np.ndarray) -> np.ndarray:
         """Take the rows of other entities out of the report."""
@@ -145,7 +165,7 @@ class Coder:
             mark = self._decimal_mark(field, written, batch, reader.clue, measure.name != FREQUENCY)
             oddities = self._report.amounts[measure.title]
             amounts[at] = AmountReader(measure, self._spec.input, mark).read(
-                cells, oddities, labels
+                cells, oddities, labels, self._report.summaries[measure.title]
             )
         return amounts
 
@@ -195,15 +215,15 @@ class Coder:
         mark = self._decimal_mark(column.field, cells, batch, matcher.clue, is_banded)
         return cells, self._matcher(at, mark)
 
-    def _ids(self, batch: Batch, keep: np.ndarray) -> pa.Array | None:
+    def _ids(self, batch: Batch, keep: np.ndarray) -> Ids:
         """Read each row's unit, and unmark the rows that have none."""
         columns = [batch.cells[field] for field in self._spec.privacy.unit_fields]
         if not columns:
-            return None
+            return Ids(None)
         for cells in columns:
             note_float_ids(cells, batch.floats_by_format, self._report)
-        ids = unit_ids(columns, self._spec.input.missing)
-        known = ids.is_valid().to_numpy(zero_copy_only=False)
+        ids = unit_ids(columns, self._spec.input)
+        known = ids.values.is_valid().to_numpy(zero_copy_only=False)
         self._report.without_unit += int(np.count_nonzero(keep & ~known))
         keep &= known
         return ids
@@ -236,7 +256,7 @@ class Coder:
             answers.unlisted, np.bincount(answers.of_cell).tolist(), strict=True
         ):
             odd.unlisted += rows * bool(parts)
-            odd.examples.update({part[:60]: rows for part in parts})
+            odd.examples.update(dict.fromkeys(parts, rows))
         self._report.columns[columns[0].name].add(odd)
 
     def _encode_column(
@@ -248,8 +268,11 @@ class Coder:
         cells, labels = declared.cells_of(column, batch, self._spec.input.labelled)
         if labels:
             matcher = self._matcher(at, batch.decimal)
-            cells, doubts = as_the_spec_has_them(cells, labels, matcher, self._spec.input.labelled)
-            report.code_or_label += doubts
+            read = as_the_spec_has_them(cells, labels, matcher, self._spec.input.labelled)
+            cells = read.cells
+            report.code_or_label += read.in_doubt
+            self._report.undecodable += read.undecodable
+        cells = read_codes(column, cells, {}, self._spec.input, report)
         cells, matcher = self._by_convention(at, cells, batch)
         found, index = arrays.levels(matcher, cells)
         stored = np.where(found < 0, column.other_level, found)
@@ -262,22 +285,13 @@ class Coder:
             found = found if index is None else found.take(index)
             for text in _texts(cells, np.flatnonzero(found == AMBIGUOUS)[:1]):
                 self._report.evidence(column.field, CENTURY).note(Clue(depends=True), text)
-            odd = _oddities(cells, found)
-            if not self._counts_blanks:
-                odd.blank = 0
-            report.add(odd)
+            unmatched = np.flatnonzero(found == NO_LEVEL)
+            report.unmatched += unmatched.size
+            report.examples.add_cells(cells, unmatched)
+            report.blank += int(np.count_nonzero(found == BLANK)) if self._counts_blanks else 0
             if is_filled is not None:
                 is_filled |= found != BLANK
         return cells, matcher
-
-
-def _oddities(cells: Cells, found: np.ndarray) -> ColumnReport:
-    unmatched = np.flatnonzero(found == NO_LEVEL)
-    return ColumnReport(
-        blank=int(np.count_nonzero(found == BLANK)),
-        unmatched=unmatched.size,
-        examples=Counter(_texts(cells, unmatched[:_EXAMPLES_A_BATCH])),
-    )
 
 
 def _texts(cells: Cells, rows: np.ndarray) -> list[str]:

@@ -194,7 +194,11 @@ def _scanned(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 @compiled()
 def _scan(
-    starts: np.ndarray, text: np.ndarray, is_plain: np.ndarray, is_odd: np.ndarray, cases: np.ndarray
+    starts: np.ndarray,
+    text: np.ndarray,
+    is_plain: np.ndarray,
+    is_odd: np.ndarray,
+    cases: np.ndarray,
 ) -> None:
     for row in range(len(cases)):
         first, end = starts[row], starts[row + 1]

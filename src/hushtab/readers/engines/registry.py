@@ -10,8 +10,8 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import DataError
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
-from hushtab.readers.coding.codes import refuse_doubtful_codes
 from hushtab.readers.coding.coder import blank_report
+from hushtab.readers.coding.codes import refuse_doubtful_codes
 from hushtab.readers.coding.units import refuse_case_pairs, require_exact_ids
 from hushtab.readers.engines import local, spark
 from hushtab.readers.engines.fingerprint import RowSum

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from hushtab.readers.formats.batch import Cells
 from hushtab.readers.levels.matching import BLANK_WORDS, plain_value, unforced
-from hushtab.readers.levels.report import PEOPLE
+from hushtab.readers.levels.report import CODE_OR_LABEL, PEOPLE
+from hushtab.readers.levels.summaries import AmountSummary
 from hushtab.readers.spellings import notation
 from hushtab.readers.spellings.conventions import Clue
 from hushtab.readers.spellings.truths import truth_of
@@ -37,13 +38,21 @@ class AmountReader:
         # One more person must never turn a line's frequency into a code for missing.
         codes = () if measure.name == FREQUENCY else (*options.missing, *measure.missing)
         self._uses_labels = options.labelled != "codes" and measure.name != FREQUENCY
+        self._doubts_labels = options.labelled is None
         self._missing = {tidied(as_text(code)) for code in codes}
         self._missing_numbers = [x for text in self._missing for x in notation.numbers(text)[:1]]
 
     def read(
-        self, cells: Cells, oddities: Counter[str], labels: Mapping[Any, str] | None = None
+        self,
+        cells: Cells,
+        oddities: Counter[str],
+        labels: Mapping[Any, str] | None = None,
+        summary: AmountSummary | None = None,
     ) -> np.ndarray:
-        """Give each cell's number, clamped to the bounds, or NaN for a blank."""
+        """Give each cell's number, clamped to the bounds, or NaN for a blank.
+
+        The numbers as they were read are added to any `summary`.
+        """
         doubts: np.ndarray | None
         if labels and self._uses_labels:
             numbers, doubts = self._labelled(cells, labels, oddities)
@@ -51,21 +60,25 @@ class AmountReader:
             numbers, doubts = self._numbers(cells)
         if self._missing_numbers:
             numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
+        low, high = self._measure.low, self._measure.high
+        read = AmountSummary.of(numbers, low, high)
         if doubts is not None:
             oddities["unreadable"] += int(np.count_nonzero(doubts == _UNREADABLE))
-        low, high = self._measure.low, self._measure.high
+        if summary is not None:
+            summary.add(read)
+            if doubts is not None:
+                summary.add_unread(cells, doubts == _UNREADABLE)
         if self._measure.name == FREQUENCY:
             is_count = (numbers >= 0) & (numbers == np.floor(numbers)) & np.isfinite(numbers)
             counts = np.where(is_count, np.minimum(numbers, 2 * high), np.nan)
             oddities[PEOPLE] += int(np.nansum(counts))
             return counts
-        below, above = numbers < low, numbers > high
         if self._measure.name == WEIGHT:
             oddities["no weight"] += int(np.count_nonzero(~(numbers >= 0)))
         else:
-            oddities["below"] += int(np.count_nonzero(below))
-        oddities["above"] += int(np.count_nonzero(above))
-        return np.clip(numbers, low, high) if below.any() or above.any() else numbers
+            oddities["below"] += read.below
+        oddities["above"] += read.above
+        return np.clip(numbers, low, high) if read.below or read.above else numbers
 
     def as_written(self, cells: Cells, labels: Mapping[Any, str] | None) -> Cells:
         """Give what `read` takes its numbers from: the cells, or any labels that they have."""
@@ -92,7 +105,23 @@ class AmountReader:
         expected = {code for code in labels if code in self._missing_numbers}
         worded = np.array([value in labels for value in values], bool) & (doubts == _UNREADABLE)
         oddities["labelled"] += sum(values[at] not in expected for at in np.flatnonzero(worded))
+        if self._doubts_labels:
+            codes = {code for code, label in labels.items() if self._could_be_amount(code, label)}
+            oddities[CODE_OR_LABEL] += sum(value in codes for value in values) if codes else 0
         return numbers, np.where(worded, _FINE, doubts)
+
+    def _could_be_amount(self, code: Any, label: str) -> bool:
+        """Say whether a code within the bounds has words for its label, as 0 may have "None"."""
+        words = tidied(label)
+        if words in self._missing or words in BLANK_WORDS - {"none"}:
+            return False
+        number = self._of_cell(code)[0]
+        is_inside = self._measure.low <= number <= self._measure.high
+        return (
+            is_inside
+            and number not in self._missing_numbers
+            and math.isnan(self._of_cell(label)[0])
+        )
 
     def _numbers(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
         """Give the numbers, and what was doubtful about each, if anything can be."""

@@ -4,7 +4,6 @@ The text is in one normal form, unless the column is `exact`.
 """
 
 import datetime
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,14 +25,12 @@ class KeyReader:
     def __init__(self, column: Column, options: InputKeys) -> None:
         assert isinstance(column.kind, Categories)
         self._kind = column.kind
-        self._uses_labels = options.labelled != "codes"
         self._other = fold(column.other or "")
         missing = (*options.missing, *column.missing, column.blank or "")
         self._blanks = BLANK_WORDS | {fold(as_text(value)) for value in missing}
 
-    def read(self, cells: Cells, labels: Mapping[Any, str]) -> tuple[pa.Array, np.ndarray]:
-        """Give the keys as Arrow text, and mark the blanks. A value label stands for its code."""
-        labels = labels if self._uses_labels else {}
+    def read(self, cells: Cells) -> tuple[pa.Array, np.ndarray]:
+        """Give the keys as Arrow text, and mark the blanks."""
         index = None
         if not isinstance(cells, list):
             cells = arrow.simplified(cells)
@@ -43,8 +40,6 @@ class KeyReader:
                 index = cells.indices
                 cells = arrow.simplified(cells.dictionary)
             cells = arrow.python_values(cells)
-        if labels:
-            cells = [labels.get(cell, cell) for cell in cells]
         texts = [*map(self._key, cells), ""]  # the last is for a null index
         keys = pa.array([text or None for text in texts], pa.string())
         is_blank = np.array([text == "" for text in texts])

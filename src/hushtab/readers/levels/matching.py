@@ -208,8 +208,11 @@ class Matcher:
         numbers = notation.numbers(text, "." if typed else self.decimal, typed or self.declared)
         if not numbers:
             return NO_LEVEL
-        is_missing = numbers[0] in self.missing_numbers
-        return self._blank() if is_missing else self.kind.of_number(numbers[0])
+        if numbers[0] in self.missing_numbers:
+            return self._blank()
+        if isinstance(self.kind, Categories):
+            return self.kind.of_written(text, numbers[0])
+        return self.kind.of_number(numbers[0])
 
     def _blank(self) -> int:
         recoded = self.kind.of_text("") if isinstance(self.kind, Categories) else NO_LEVEL

@@ -4,14 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from hushtab.readers.formats.batch import Batch, Fault
+from hushtab.readers.levels.code_forms import CodeForms
+from hushtab.readers.levels.summaries import AmountSummary, Examples
 from hushtab.readers.spellings.conventions import Evidence, Question
 
-_EXAMPLES_KEPT = 200
 _EXAMPLES_SHOWN = 5
 _COLUMNS_SHOWN = 20
 _AMOUNT_ODDITIES = {
-    "unreadable": "not a number, read as blank. List such codes under `missing` in [input]. "
-    'For durations such as 1:30:00, give the measure a unit, as in format = "hours".',
+    "unreadable": "not a number, read as blank{examples}. List such codes under `missing` in "
+    '[input]. For durations such as 1:30:00, give the measure a unit, as in format = "hours".',
     "labelled": "with a value label in words, read as blank. If the codes are the amounts, set "
     'labelled = "codes" under [input]. If it means no answer, list it under `missing`.',
     "no weight": "with a blank or negative weight, counted as zero.",
@@ -19,6 +20,7 @@ _AMOUNT_ODDITIES = {
     "above": "above the upper bound, clamped to it.",
 }
 PEOPLE = "people"  # under a frequency, the total; it is no oddity
+CODE_OR_LABEL = "code or label"  # cells that could be read by either, which stop the run
 _LOSSY_ODDITIES = ("unreadable", "labelled", "no weight")  # clamping is by design
 
 
@@ -29,7 +31,7 @@ class ColumnReport:
     other: str | None = None
     blank: int = 0
     unmatched: int = 0
-    examples: Counter[str] = field(default_factory=Counter)
+    examples: Examples = field(default_factory=Examples)
     keeps_blanks: bool = False
     is_date: bool = False
     is_area: bool = False
@@ -38,6 +40,9 @@ class ColumnReport:
     fractions: int = 0
     unlisted: int = 0  # lists of ticks that hold something other than an option
     is_summed: bool = False  # a whole-number column that would be better as a measure
+    forms: CodeForms = field(default_factory=CodeForms)
+    doubts_lengths: bool = False  # whether codes of mixed length would stop the run
+    doubts_endings: bool = False  # likewise, for 250.0 beside 250.00
 
     def add(self, more: "ColumnReport") -> None:
         self.blank += more.blank
@@ -45,16 +50,14 @@ class ColumnReport:
         self.code_or_label += more.code_or_label
         self.fractions += more.fractions
         self.unlisted += more.unlisted
-        self.examples = Counter(dict((self.examples + more.examples).most_common(_EXAMPLES_KEPT)))
+        self.examples.add(more.examples)
+        self.forms.add(more.forms)
 
     def problems(self) -> list[str]:
         """Say what was odd in this column. Blanks that a level takes are expected."""
         fate = "left out" if self.other is None else f'counted as "{self.other}"'
         found = []
-        shown = self.examples.most_common(_EXAMPLES_SHOWN)
-        examples = ", ".join(f"{value!r} ({count:,})" for value, count in shown)
-        more = ", ..." if sum(count for _, count in shown) < self.unmatched + self.unlisted else ""
-        listed = f": {examples}{more}" if shown else ""
+        listed = self.examples.listed(self.unmatched + self.unlisted)
         if self.unmatched:
             found.append(f"{_rows(self.unmatched)} matched no level, {fate}{listed}.")
         if self.unlisted:
@@ -64,11 +67,6 @@ class ColumnReport:
             )
         if self.is_date and self.unmatched:
             found.append('Widen its range, or set its format, such as "%d%m%y", "excel" or "unix".')
-        if self.code_or_label:
-            found.append(
-                f"{_rows(self.code_or_label)} could be meant by code or by value label, and took "
-                'the label if it is listed. Set labelled = "codes" or "labels" under [input].'
-            )
         if self.fractions:
             found.append(
                 f"{_rows(self.fractions)} had a fraction, rounded down since min and max are whole "
@@ -106,6 +104,7 @@ class ReadReport:
     without_unit: int = 0
     without_frequency: int = 0
     amounts: dict[str, Counter[str]] = field(default_factory=dict)
+    summaries: dict[str, AmountSummary] = field(default_factory=dict)  # by the same titles
     over_limit: int = 0
     undecodable: int = 0
     float_units: int = 0
@@ -167,7 +166,7 @@ class ReadReport:
         """Say whether anything was left out, read on a guess, or unlike its invariant."""
         if self.entities or self.orphans.total():
             return not self.entities or any(own.is_lossy for own in self.entities.values())
-        doubtful = any(own.code_or_label or own.fractions for own in self.columns.values())
+        doubtful = any(column.fractions for column in self.columns.values())
         doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
         doubtful |= bool(self.off_invariants)
         return self.left_out > 0 or self.undecodable > 0 or doubtful or bool(self.faults)
@@ -211,17 +210,20 @@ class ReadReport:
             self.columns[name].add(column)
         for name, oddities in more.amounts.items():
             self.amounts[name] += oddities
+            self.summaries[name].add(more.summaries[name])
 
     def _numbers(self) -> dict[str, int]:
         return {name: value for name, value in vars(self).items() if type(value) is int}
 
     def without_values(self) -> "ReadReport":
-        """Keep the numbers alone, without any value from the data."""
-        columns = {name: replace(own, examples=Counter()) for name, own in self.columns.items()}
+        """Keep the numbers alone, without any text from the data."""
+        columns = {name: replace(own, examples=Examples()) for name, own in self.columns.items()}
+        summaries = {t: replace(read, examples=Examples()) for t, read in self.summaries.items()}
         conventions = {key: found.without_values() for key, found in self.conventions.items()}
         return replace(
             self,
             columns=columns,
+            summaries=summaries,
             conventions=conventions,
             fault_places={fault: [] for fault in self.faults},
         )
@@ -246,7 +248,8 @@ class ReadReport:
         for title, oddities in self.amounts.items():
             texts = _AMOUNT_ODDITIES.items()
             if odd := [f"{_rows(oddities[key])} {text}" for key, text in texts if oddities[key]]:
-                found.append(f"{title}: {' '.join(odd)}")
+                examples = self.summaries[title].examples.listed(oddities["unreadable"])
+                found.append(f"{title}: {' '.join(odd).format(examples=examples)}")
         return found
 
     def _of_rows(self) -> list[str]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hushtab.readers.formats.batch import SEVERAL, Cells
-from hushtab.readers.formats.text.text_files import decoded
+from hushtab.readers.levels.matching import plain_value
 from hushtab.spec.text import as_text
 from hushtab.support import arrow
 
@@ -70,12 +70,7 @@ class Examples(Counter[str]):
 
 
 def _text(cell: object) -> str:
-    if isinstance(cell, bytes):
-        cell = decoded(cell)
-    if isinstance(cell, int) and abs(cell) > 10**300:
-        return "(a huge number)"
-    text = as_text(cell) if isinstance(cell, int | float) else str(cell)
-    return text[: 10 * _CHARACTERS].replace(SEVERAL, " + ")
+    return as_text(plain_value(cell))[: 10 * _CHARACTERS].replace(SEVERAL, " + ")
 
 
 @dataclass
@@ -91,13 +86,14 @@ class AmountSummary:
     above: int = 0
     least: float = math.inf
     greatest: float = -math.inf
-    total: float = 0.0
-    clamped_total: float = 0.0
+    total: float = field(default=0.0, compare=False)  # its rounding depends on the rows' order
+    clamped_total: float = field(default=0.0, compare=False)
     unread: int = 0
     examples: Examples = field(default_factory=Examples)  # of the cells that could not be read
 
-    def add_numbers(self, numbers: np.ndarray, low: float, high: float) -> None:
-        """Add some rows' numbers, which are NaN where blank."""
+    @classmethod
+    def of(cls, numbers: np.ndarray, low: float, high: float) -> "AmountSummary":
+        """Summarise numbers that are NaN where blank, and will be clamped to these bounds."""
         with np.errstate(over="ignore", invalid="ignore"):
             total, finite = float(numbers.sum()), numbers
             if not math.isfinite(total):
@@ -105,14 +101,14 @@ class AmountSummary:
                 total = float(finite.sum())
         least, greatest = float(finite.min(initial=np.inf)), float(finite.max(initial=-np.inf))
         count = len(finite)
-        more = AmountSummary(count, count, 0, 0, least, greatest, total, total)
+        summary = cls(count, count, 0, 0, least, greatest, total, total)
         if least < low or greatest > high or (count < len(numbers) and np.isinf(numbers).any()):
             given = numbers if count == len(numbers) else numbers[~np.isnan(numbers)]
-            more.numbers = len(given)
-            more.below = int(np.count_nonzero(given < low))
-            more.above = int(np.count_nonzero(given > high))
-            more.clamped_total = float(given.clip(low, high).sum())
-        self.add(more)
+            summary.numbers = len(given)
+            summary.below = int(np.count_nonzero(given < low))
+            summary.above = int(np.count_nonzero(given > high))
+            summary.clamped_total = float(given.clip(low, high).sum())
+        return summary
 
     def add_unread(self, cells: Cells, is_unread: np.ndarray) -> None:
         """Add the cells that are neither blank nor a number."""
