@@ -26,6 +26,7 @@ import pytest
 from helpers import engine_counts, spec_of, zipped
 from replay import on_disk
 
+from hushtab.errors import DataError
 from hushtab.kernel.cells.units import KEY_UNIT
 from hushtab.readers.engines.registry import opened
 from hushtab.spec.model import checked_spec_of
@@ -59,6 +60,16 @@ def inserted(rng, records, extra):
 
 
 def assert_others_unmoved(path, others, most, unit=False, **options):
+    """A file of labels may stop instead, if the key that it names then reads it rightly."""
+    try:
+        assert_read_as(path, others, most, unit, options)
+    except DataError as stop:
+        if path.name != "labelled.dta" or 'labelled = "labels"' not in str(stop):
+            raise
+        assert_read_as(path, others, most, unit, options | {"labelled": "labels"})
+
+
+def assert_read_as(path, others, most, unit, options):
     privacy = {"rho": 1, "unit": "id", "max_rows": MAX_ROWS} if unit else None
     measures = {"amount": {"from": "grade", "min": 0, "max": 4}}
     columns = COLUMNS | {"band": {"from": "Grade", "min": 0, "max": 4, "bands": 2, "other": "?"}}

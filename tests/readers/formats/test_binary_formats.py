@@ -39,11 +39,11 @@ def test_a_label_made_from_one_row_moves_no_other(added, tmp_path):
     counts, reading = read(keys, path)
     assert (counts, reading.is_lossy) == ([7, 2, 1, 0], False)
     pd.DataFrame({"x": pd.Categorical([*grades, added])}).to_stata(path)
-    counts, reading = read(keys, path)
-    assert np.abs(np.subtract(counts, [7, 2, 1, 0])).sum() == 1
-    # A label that sorts last gets the code 3, which the spec lists.
-    assert reading.is_lossy == (added in ("Refused", "4"))
-    assert reading.is_lossy == ("labelled =" in " ".join(reading.warnings()))
+    if added in ("Refused", "4"):  # a label that sorts last gets the code 3, which the spec lists
+        with pytest.raises(DataError, match="labelled ="):
+            read(keys, path)
+    else:
+        assert read(keys, path)[0] == [7, 2, 1, 1]
     counts, reading = read(keys, path, labelled="labels")
     assert (counts, reading.is_lossy) == ([7, 2, 1, 1], False)
 

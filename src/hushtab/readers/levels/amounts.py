@@ -25,6 +25,10 @@ from hushtab.support import arrow
 
 _PLAIN = r"^-?[0-9]{1,30}(\.[0-9]{1,30})?$"
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_NO_ANSWER = re.compile(
+    r"refus|declin|prefer not|(don'?t|not) know|unknown|missing|no (answer|response)"
+    r"|not (applicable|answered|ascertained|asked|available|stated|in universe)|\b(dk|iap|niu)\b"
+)
 _FINE, _UNREADABLE = 0, 1
 
 
@@ -111,9 +115,9 @@ class AmountReader:
         return numbers, np.where(worded, _FINE, doubts)
 
     def _could_be_amount(self, code: Any, label: str) -> bool:
-        """Say whether a code within the bounds has words for its label, as 0 may have "None"."""
+        """Say whether a code within the bounds has words for an amount, as 0 may have "None"."""
         words = tidied(label)
-        if words in self._missing or words in BLANK_WORDS - {"none"}:
+        if words in self._missing or words in BLANK_WORDS - {"none"} or _NO_ANSWER.search(words):
             return False
         number = self._of_cell(code)[0]
         is_inside = self._measure.low <= number <= self._measure.high
