@@ -134,9 +134,7 @@ def test_check_json_is_marked_confidential(tmp_path):
 
 @pytest.mark.slow
 def test_check_names_what_it_could_not_read(tmp_path):
-    text = (
-        shared("inputs/clean.csv").read_text().replace(",71,", ",90+,")
-    )
+    text = shared("inputs/clean.csv").read_text().replace(",71,", ",90+,")
     (tmp_path / "d.csv").write_text(text)
     done = command("check", shared("inputs/spec.toml"), tmp_path / "d.csv")
     assert "CONFIDENTIAL" in done.stdout

@@ -103,9 +103,11 @@ def rmia(evidence: ModelScores) -> np.ndarray:
 
 
 def lira(evidence: ModelScores, online: bool = True) -> np.ndarray:
-    """Score whether each fit is more like those of shadows with the record, or without (LiRA).
+    """Score each record by a likelihood ratio of its being a member (LiRA, Carlini et al. 2022).
 
-    The smoothing and pooling are those that best find the members of a few of the shadows.
+    The model's fit to the record is compared with the fits of shadow models trained with it, and
+    without it. Unless `online`, only the latter are used. The tuning constants are chosen by
+    attacking a few of the shadows, whose members are known.
     """
     fits = evidence.shadows[..., 0]
     included = evidence.included

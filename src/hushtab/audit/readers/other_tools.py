@@ -153,7 +153,7 @@ class Source:
 
 
 def tables_in(given: Any, source: Source) -> list[ParsedTable]:
-    """Read files, a folder of them, or frames. Totals become tables of their own."""
+    """Read tables from files, a folder or frames. Their totals are split off as smaller tables."""
     if isinstance(given, str | os.PathLike) and Path(given).is_dir():
         given = sorted(path for path in Path(given).iterdir() if path.suffix.lower() in _SUFFIXES)
     naming = source.naming()

@@ -16,7 +16,7 @@ from hushtab.support.compiled import compiled
 
 
 class Residuals:
-    """The linear maps between the tables of a closed layout and their residuals."""
+    """Converts between tables and their interaction terms. `layout` must hold every marginal."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout

@@ -82,7 +82,10 @@ def _subsets(order: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class ParityNoise:
-    """The noise in tables read from parities, where a k-way one has variance `noise[k]`."""
+    """The noise in tables that are built from parities (sums of products of +1/-1 columns).
+
+    The parity of k columns was measured with variance `noise[k]`.
+    """
 
     noise: np.ndarray
 

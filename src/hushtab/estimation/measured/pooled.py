@@ -44,7 +44,7 @@ class _CanonicalAxes:
 
 
 class PooledTables:
-    """The best unbiased estimate of every residual that has been measured."""
+    """Pools noisy tables, keeping the best unbiased estimate of each interaction term."""
 
     def __init__(self) -> None:
         self._sums: dict[object, np.ndarray] = {}  # each weighted by its precision

@@ -149,7 +149,7 @@ def _clip(
     weights: np.ndarray,
     possible: np.ndarray,
 ) -> float:
-    """Take the half-step on cells. Return the size of the move, which is zero at the solution."""
+    """Take ADMM's step that clips cells at zero. Return its size, which is 0 at the solution."""
     moved = 0.0
     for i in range(len(tables)):
         step = (tables[i] - clipped[i]) * (weights[i] > 0)

@@ -85,7 +85,7 @@ def _dealt(
 
 
 def _grouped(pieces: np.ndarray, every: np.ndarray) -> list[np.ndarray]:
-    """List the indices that have each value of `pieces`, for each distinct value in `every`."""
+    """Group items by batch: `pieces` has each item's batch, and `every` has all the batches."""
     order = np.argsort(pieces, kind="stable")
     return np.split(order, np.searchsorted(pieces[order], np.unique(every)[1:]))
 

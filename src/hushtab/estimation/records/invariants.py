@@ -36,7 +36,7 @@ def within(domain: Domain, workload: Workload) -> list[Invariant]:
 
 
 def require_one_table(domain: Domain, workload: Workload) -> None:
-    """Refuse invariants that records cannot be sure to meet together."""
+    """Refuse several tables of exact counts (invariants), unless one of them implies the rest."""
     if len(found := within(domain, workload)) > 1:
         names = "; ".join(invariant.name for invariant in found)
         raise SpecError(
@@ -47,7 +47,7 @@ def require_one_table(domain: Domain, workload: Workload) -> None:
 
 
 def meeting(domain: Domain, rows: WeightedRecords, invariant: Invariant) -> WeightedRecords:
-    """Reweight records to meet the invariant's count in each cell, adding one to an empty cell."""
+    """Reweight records to match a table of exact counts. An empty cell first gets a record."""
     spec = domain.spec
     wanted = np.array(invariant.counts)
     shape = [spec.sizes[column] for column in invariant.by]

@@ -182,7 +182,10 @@ def _on_axes(domain: Domain, workload: Workload, counts: Estimate) -> np.ndarray
 def _as_measured(
     domain: Domain, workload: Workload, counts: Estimate, off_axes: np.ndarray
 ) -> tuple[Layout, np.ndarray]:
-    """List the `tables_to_fit` that `counts` can give, and tables `off_axes` as requested."""
+    """List tables to fit, and their weights, when `counts` cannot give every finest table.
+
+    The requested tables numbered `off_axes` are then fitted by their own, coarser columns.
+    """
     layout, weights = tables_to_fit(domain, workload)
     readable = np.flatnonzero(counts.supports(layout))
     weight_of = {layout.axes_of(at): weights[at] for at in readable}
@@ -207,7 +210,7 @@ def _suggested_start(
 
 
 def made_whole(domain: Domain, workload: Workload, outcome: Outcome) -> Outcome:
-    """Make an outcome's counts whole, if they are not, by counting records fitted to them."""
+    """Make a mechanism's counts whole numbers, by fitting records to them and counting those."""
     if outcome.counts.is_whole:
         return outcome
     rows = rows_like(domain, workload, outcome.counts, total_to_publish(domain, outcome.counts))

@@ -114,7 +114,7 @@ def _root(gram: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Term:
-    """One table or query of the workload: a weight, and a demand on each part that it uses."""
+    """One table or query: its weight, and what it asks of each column (or group) that it uses."""
 
     weight: float
     demands: tuple[Demand, ...]

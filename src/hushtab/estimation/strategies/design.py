@@ -40,7 +40,7 @@ class Strategy:
     products: list[Product]
 
     def request(self, cost: Budget, shares: np.ndarray) -> ProductRequest:
-        """Make the request that measures every product."""
+        """Build the request for all the noisy measurements, which divide `cost` by `shares`."""
         axes = list(self.parts.domain.columns)
         matrices: list[np.ndarray | int] = []
         counted_by, number = {}, {}

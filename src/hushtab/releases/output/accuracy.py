@@ -21,12 +21,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _AT_ONCE = 2**20
-_MOST_SUMMED_UP = 200, 2**20  # tables and cells; a policy has every one looked at
+# The most tables and cells to summarise. If the spec has a [policy] on margins, all are checked.
+_MOST_SUMMED_UP = 200, 2**20
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Some figures: the size and 95% margin of a typical one, and how many are past the policy."""
+    """The accuracy of one table, statistic or query, which has this many `figures`.
+
+    `size` and `margin` (95%) are those of a typical figure. `too_wide` counts the figures whose
+    margin breaks the spec's [policy].
+    """
 
     title: str
     figures: int
@@ -36,14 +41,14 @@ class Accuracy:
 
     @property
     def relative(self) -> float:
-        """Give the typical margin over the typical size. It is infinite if either is unknown."""
+        """The typical margin over the typical size, or infinity if either is unknown."""
         if self.margin == 0:
             return 0.0
         share = self.margin / self.size if self.size > 0 else math.inf
         return math.inf if math.isnan(share) else share
 
     def row(self) -> list[str]:
-        """Give the cells under HEADER."""
+        """Format this as a row of the report's table, under HEADER."""
         share = f"{self.relative:.1%}" if self.relative <= 1 else "over 100%"
         size = "" if math.isnan(self.size) else rounded(self.size)
         return [self.title, f"{self.figures:,}", size, margins.written(self.margin), share]
@@ -54,7 +59,7 @@ HEADER = ("What", "Figures", "Typical size", "95% margin", "Margin / size")
 
 @dataclass(frozen=True)
 class Check:
-    """One line of [policy]."""
+    """One rule of the spec's [policy], whether the release meets it, and the evidence."""
 
     rule: str
     passes: bool
@@ -62,7 +67,7 @@ class Check:
 
 
 def accuracies(publication: Publication, entries: Sequence[Sequence[Published]]) -> list[Accuracy]:
-    """List every statistic, and the tables. `entries` are by entity."""
+    """Assess each statistic and table. `entries` has the statistics of each linked table."""
     limit = publication.spec.policy.max_relative_margin or math.inf
     found = []
     for part, published in zip(publication.parts.values(), entries, strict=True):
@@ -79,7 +84,7 @@ def accuracies(publication: Publication, entries: Sequence[Sequence[Published]])
 
 
 def of_queries(publication: Publication, answers: "pd.DataFrame | None") -> list[Accuracy]:
-    """Give the accuracy of each listed query."""
+    """Assess the accuracy of each query that the spec lists."""
     if answers is None:
         return []
     limit = publication.spec.policy.max_relative_margin or math.inf
@@ -94,7 +99,7 @@ def of_queries(publication: Publication, answers: "pd.DataFrame | None") -> list
 
 
 def _widths_before_cutting(publication: Publication, answers: "pd.DataFrame") -> np.ndarray:
-    """Give the width of each answer's interval, before any adjusting cut it off at zero."""
+    """Compute the width of each answer's interval, before it was cut off at zero."""
     widths = (answers["high"] - answers["low"]).to_numpy(float, copy=True)
     rows = answers.set_index(["query", "group"]).index
     for part in publication.parts.values():
@@ -147,10 +152,12 @@ def checks(publication: Publication, found: Sequence[Accuracy]) -> list[Check]:
         rule = f"Epsilon is at most {most:g}"
         judged.append(Check(rule, epsilon <= most, f"This release has epsilon {epsilon:.4g}."))
     if (limit := policy.max_relative_margin) is not None:
-        figures, wide = (sum(getattr(own, key) for own in found) for key in ("figures", "too_wide"))
+        figures, wide = (
+            sum(getattr(assessed, key) for assessed in found) for key in ("figures", "too_wide")
+        )
         finding = f"That holds for each of {counted(figures, 'figure')}."
         if wide:
-            worst = max(found, key=lambda own: own.too_wide)
+            worst = max(found, key=lambda assessed: assessed.too_wide)
             finding = (
                 f"It is wider for {wide:,} of {counted(figures, 'figure')}. "
                 f"“{worst.title}” has the most: {worst.too_wide:,} of its {worst.figures:,}."

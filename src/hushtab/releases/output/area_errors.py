@@ -1,4 +1,4 @@
-"""The report's account of the error at each level of areas, and by their size."""
+"""The report's section on errors in areas' counts, by level of the hierarchy and size of area."""
 
 from dataclasses import dataclass
 
@@ -25,14 +25,14 @@ _SIZES = (
 
 @dataclass(frozen=True)
 class AreaErrors:
-    """A row under HEADER for each level, and a chart of its totals' margins by size of area."""
+    """For each level of areas, a row of cells under HEADER and a chart of margins by size."""
 
     rows: list[list[str]]
     charts: list[Chart]
 
 
 def area_errors(contents: ReleaseData) -> AreaErrors | None:
-    """Describe the levels that the tables have, if they have any, and intervals."""
+    """Summarise the margins at each level of areas. Return None with no areas or no intervals."""
     spec, domain = contents.spec, contents.domain
     layout = contents.workload.layout
     axes = area_axes(domain)
@@ -65,23 +65,23 @@ def area_errors(contents: ReleaseData) -> AreaErrors | None:
 
 
 def _margins(contents: ReleaseData, column: int) -> np.ndarray:
-    """Give the margins of a level's totals, before any interval is cut off at zero."""
+    """Compute the 95% margin of each area's total, before its interval is cut off at zero."""
     table = contents.problem.layout_of([column])
     unbiased = contents.unbiased().figures(table)
     return (unbiased["high"] - unbiased["low"]) / 2 * ~contents.are_invariant(table)
 
 
 def _by_size(name: str, totals: dict[str, np.ndarray], by_area: np.ndarray) -> Chart:
-    """Draw each size's mean margin as a share of its mean count, up to all of it."""
+    """Chart the mean margin over the mean count, for areas of each size, capped at 100%."""
     sizes = np.searchsorted(_EDGES, np.rint(totals["count"]), side="right")
     bars = []
     for size in np.unique(sizes).tolist():
-        own = sizes == size
-        margin = by_area[own].mean()
-        share = margin / totals["count"][own].mean() if size else 1
+        in_class = sizes == size
+        margin = by_area[in_class].mean()
+        share = margin / totals["count"][in_class].mean() if size else 1
         text = f"{margins.written(margin)} ({_percent(share)})"
-        text = text if size else f"up to {max(totals['high'][own].mean(), 0):,.0f}"
-        label = f"{_SIZES[size]} ({np.count_nonzero(own):,} of them)"
+        text = text if size else f"up to {max(totals['high'][in_class].mean(), 0):,.0f}"
+        label = f"{_SIZES[size]} ({np.count_nonzero(in_class):,} of them)"
         bars.append(Bar(label, text, 0.5, round(99 * min(share, 1), 2), None))
     return Chart(f"Margin of a total, by the published size of the {name}", bars, 0)
 

@@ -41,11 +41,11 @@ def write_explorer(
     answers: "pd.DataFrame | None",
     folder: Path,
 ) -> None:
-    """Write the page, with as many of the figures as it can hold. `entries` are by entity."""
+    """Write the page, with as many figures as fit. `entries` has each linked table's statistics."""
     page = _Page()
     with progress.step("Writing the page for readers"):
-        for part, own in zip(publication.parts.values(), entries, strict=True):
-            for entry in own:
+        for part, of_part in zip(publication.parts.values(), entries, strict=True):
+            for entry in of_part:
                 page.add_statistics(part.spec, entry)
         if answers is not None and page.has_room(len(answers)):
             page.add_answers(answers)
@@ -66,7 +66,10 @@ def write_explorer(
 
 
 class _Page:
-    """Sets of figures. Each has a block of packed numbers, and names its columns by number."""
+    """The data embedded in the page: a set of figures for each table or statistic.
+
+    `sets[i]` describes one and refers to `columns` by index. `blocks[i]` has its numbers, packed.
+    """
 
     def __init__(self) -> None:
         self.sets: list[dict[str, Any]] = []
@@ -77,19 +80,19 @@ class _Page:
         self._room = limits.EXPLORER[1]
 
     def has_room(self, cells: float) -> bool:
-        """Take room for a set of this many figures, or else count it as left out."""
+        """Reserve room for this many figures if there is any, or else count a set as left out."""
         fits = cells <= self._room and len(self.sets) < limits.EXPLORER[0]
         self._room -= int(cells) if fits else 0
         self.left_out += not fits
         return fits
 
     def add_statistics(self, spec: CheckedSpec, entry: Published) -> None:
-        """Add each statistic of an entry."""
-        for text, own in entry.figures.items():
-            if self.has_room(len(own["estimate"])):
+        """Add each of the statistics that are published by one grouping."""
+        for text, figures in entry.figures.items():
+            if self.has_room(len(figures["estimate"])):
                 columns = [self._column(spec, at) for at in entry.breakdown.by]
                 title = titled(entry.naming(text), limit_of(spec))
-                self._add(title, columns, [own["estimate"], own["low"], own["high"]])
+                self._add(title, columns, [figures["estimate"], figures["low"], figures["high"]])
 
     def add_answers(self, answers: "pd.DataFrame") -> None:
         """Add the listed queries, as one set."""
@@ -119,7 +122,7 @@ class _Page:
             )
             columns = [self._column(spec, at) for at in by]
             ranged = _covariances_for_ranges(part, by, self._room)
-            self._room -= sum(own.size for own in ranged.values())
+            self._room -= sum(squares.size for squares in ranged.values())
             arrays = [*_with_marginals(part, by), *ranged.values()]
             if (calibration := part.outcome.calibration) is not None:
                 axes = [part.problem.domain.columns[at] for at in by]
@@ -136,7 +139,7 @@ class _Page:
         self.sets.append({"title": title, "columns": columns, **form, **more})
 
     def _column(self, spec: CheckedSpec, at: int) -> int:
-        """Give a column's number, adding it and the coarser columns that it lies within."""
+        """Return a column's index, first adding it and any coarser columns that it is nested in."""
         column = spec.columns[at]
         if column.name not in self._numbers:
             within = [
@@ -157,11 +160,11 @@ def _coarser(spec: CheckedSpec, at: int) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _with_marginals(part: ReleaseData, by: tuple[int, ...]) -> list[np.ndarray]:
-    """Give the counts, the centres of their intervals, and the margins."""
+    """Return a table's counts, interval centres and margins, with totals last on each axis."""
     sizes = [part.spec.sizes[at] for at in by]
     choices = list(product((True, False), repeat=len(by)))
     layout = part.problem.layout_of(
-        *([at for at, kept in zip(by, own, strict=True) if kept] for own in choices)
+        *([at for at, kept in zip(by, choice, strict=True) if kept] for choice in choices)
     )
     count, centre, margin, variance, possible = part.noise_of(layout)
     if margin is None:
@@ -170,8 +173,10 @@ def _with_marginals(part: ReleaseData, by: tuple[int, ...]) -> list[np.ndarray]:
     is_sure |= False if possible is None else ~possible
     flat = count, np.where(is_sure, count, count if centre is None else centre), margin * ~is_sure
     arrays = [np.empty([size + 1 for size in sizes]) for _ in flat]
-    for table, own in enumerate(choices):
-        place = tuple(slice(size) if kept else size for size, kept in zip(sizes, own, strict=True))
+    for table, choice in enumerate(choices):
+        place = tuple(
+            slice(size) if kept else size for size, kept in zip(sizes, choice, strict=True)
+        )
         for array, values in zip(arrays, flat, strict=True):
             array[place] = layout.cut(values, table)
     return arrays
@@ -180,9 +185,10 @@ def _with_marginals(part: ReleaseData, by: tuple[int, ...]) -> list[np.ndarray]:
 def _covariances_for_ranges(
     part: ReleaseData, by: tuple[int, ...], room: int
 ) -> dict[int, np.ndarray]:
-    """Give squared margins, by [cell or total, level], along each column with ranges that fits.
+    """Compute covariances, scaled to squared margins, along each column that has range queries.
 
-    Such a column's errors are made to cancel, so the cells' own margins say little of a sum's.
+    Each is [cell or total, level], and is left out if it would not fit in `room`. Such a column's
+    errors are designed to cancel, so the cells' margins alone say little about a sum's.
     """
     errors, spec = part.outcome.errors, part.spec
     if type(errors) is not StrategyErrors:
@@ -200,22 +206,24 @@ def _covariances_for_ranges(
         if math.prod(shape) * len(by) > min(room, _MOST_COVARIANCES):
             continue
         found[place] = squares = np.zeros(shape)
-        for kept in (own for own in product((True, False), repeat=len(by)) if own[place]):
-            own = [size if is_kept else 1 for size, is_kept in zip(sizes, kept, strict=True)]
-            levels = np.indices(own).reshape(len(by), -1)
+        for kept in (choice for choice in product((True, False), repeat=len(by)) if choice[place]):
+            kept_sizes = [size if is_kept else 1 for size, is_kept in zip(sizes, kept, strict=True)]
+            levels = np.indices(kept_sizes).reshape(len(by), -1)
             weights = 1.0 * (levels[place] == np.arange(sizes[place])[:, None])
-            others = np.arange(math.prod(own)) - levels[place] * math.prod(own[place + 1 :])
+            others = np.arange(math.prod(kept_sizes)) - levels[place] * math.prod(
+                kept_sizes[place + 1 :]
+            )
             axes = [part.problem.domain.columns[at] for at in compress(by, kept)]
             pulled = errors.times_covariance(axes, others, weights).T
             where = tuple(
                 slice(n) if k else slice(n, None) for n, k in zip(sizes, kept, strict=True)
             )
-            squares[where] = part.critical_value**2 * pulled.reshape(*own, -1)
+            squares[where] = part.critical_value**2 * pulled.reshape(*kept_sizes, -1)
     return found
 
 
 def _rule_for_sums(part: ReleaseData, by: tuple[int, ...]) -> dict[str, Any]:
-    """Say how the margin of a sum of some levels follows from those of the cells."""
+    """Choose the rule by which the page's script works out a sum's margin from its cells'."""
     spec, outcome = part.spec, part.outcome
     keys: dict[str, Any] = {"adjusted": outcome.unbiased is not None, "sums": "squares"}
     if outcome.errors is None and outcome.calibration is not None:

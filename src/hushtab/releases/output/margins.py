@@ -17,7 +17,7 @@ _AT_ONCE = 2**20
 
 
 def of_tables(part: ReleaseData, tables: Layout) -> np.ndarray:
-    """Give the margin of a typical cell of each table. It is NaN if there are no intervals."""
+    """Compute the margin of a typical cell of each table, or NaN if there are no intervals."""
     if (errors := part.outcome.errors) is not None:
         rmse = np.sqrt(errors.table_variances(tables) / tables.table_cells)
         return np.where(part.are_invariant(tables), 0, part.critical_value * rmse)
@@ -30,19 +30,19 @@ def of_tables(part: ReleaseData, tables: Layout) -> np.ndarray:
 
 
 def table_of(tables: Layout, cells: range) -> np.ndarray:
-    """Give the table that each of these cells is in."""
+    """Find the table that each of these flat cells belongs to."""
     return np.searchsorted(tables.offsets, np.arange(cells.start, cells.stop), "right") - 1
 
 
 def of_listed_tables(part: ReleaseData) -> np.ndarray | None:
-    """Give the margin of each listed table, unless its counts are a model's."""
+    """Compute the margin of each of the spec's tables, or None if the counts come from a model."""
     if part.outcome.errors is None and part.spec.weight is None:
         return None
     return of_tables(part, part.workload.layout)
 
 
 def of_statistic(part: ReleaseData, entry: Published, text: str) -> float:
-    """Give the middle one of a statistic's margins. A plain count has that of its table."""
+    """Return the median margin of the statistic named `text`. A plain count has its table's."""
     breakdown = entry.breakdown
     statistic = next(one for one in breakdown.statistics if one.text == text)
     if statistic == COUNT and not breakdown.where.text:
@@ -52,7 +52,7 @@ def of_statistic(part: ReleaseData, entry: Published, text: str) -> float:
 
 
 def middle(values: np.ndarray, estimates: np.ndarray) -> float:
-    """Give the median over the groups that have an estimate."""
+    """Take the median of `values`, over the groups that have an estimate."""
     known = values[~np.isnan(estimates)]
     return float(np.median(known)) if len(known) else math.nan
 

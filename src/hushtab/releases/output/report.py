@@ -33,12 +33,12 @@ _MOST_IN_FRONT = 4
 _MOST_LISTED = 100
 _MOST_QUERIES = 1000
 _CELLS_AT_ONCE = 2**20
-_MOST_MARGINS = 3_000_000  # beyond this, the floor is left to `plan`
+_MOST_MARGINS = 3_000_000  # with more marginals than this, leave the lower bound to `plan`
 
 
 @dataclass(frozen=True, eq=False)
 class Written:
-    """One entity's part, its statistics, and the entries that list its files."""
+    """What was written for one linked table (entity): its results, and listings of its files."""
 
     part: ReleaseData
     entries: Sequence[Published]
@@ -55,7 +55,7 @@ def write_report(
 ) -> None:
     """Write report.html into a folder that has the release's other files."""
     spec = publication.spec
-    found = accuracy.accuracies(publication, [own.entries for own in written])
+    found = accuracy.accuracies(publication, [entity.entries for entity in written])
     queries = accuracy.of_queries(publication, answers)
     found += queries
     html = pages.rendered(
@@ -67,18 +67,22 @@ def write_report(
         spending=publication.spending,
         checks=accuracy.checks(publication, found),
         accuracy_header=accuracy.HEADER,
-        weakest=[own.row() for own in nlargest(_MOST_IN_FRONT, found, attrgetter("relative"))],
+        weakest=[
+            figures.row() for figures in nlargest(_MOST_IN_FRONT, found, attrgetter("relative"))
+        ],
         compared=len(found),
-        queries=[own.row() for own in queries[:_MOST_QUERIES]],
+        queries=[query.row() for query in queries[:_MOST_QUERIES]],
         unlisted_queries=max(len(queries) - _MOST_QUERIES, 0),
         plain_notes=wording.plain_notes(publication),
         method_notes=[note.replace("`", "") for note in wording.method_notes(publication)],
-        sections=[_section(own) for own in written],
+        sections=[_section(entity) for entity in written],
         guarantee=publication.guarantee,
         protected=wording.protected(spec),
         unit=spec.privacy.unit,
         has_workbook=(folder / "tables.xlsx").exists(),
-        has_units=any(own.counts_units for view in spec.views for own in view.tabulations),
+        has_units=any(
+            tabulation.counts_units for view in spec.views for tabulation in view.tabulations
+        ),
         found=list(publication.facts.get("levels", ())),
         measures=spec.measures,
         weight=spec.weight,
@@ -91,7 +95,7 @@ def write_report(
 
 
 def _section(written: Written) -> dict[str, Any]:
-    """Give what the page says of one entity's accuracy."""
+    """Collect the template's values for the section on one linked table's accuracy."""
     part = written.part
     outcome = part.outcome
     total = part.figures(part.one_table(()))
@@ -120,7 +124,7 @@ def _section(written: Written) -> dict[str, Any]:
 
 
 def _has_negative_counts(part: ReleaseData) -> bool:
-    """Look at the listed tables, since not every adjustment reaches all of them."""
+    """Check the tables themselves, since making counts non-negative may not reach them all."""
     parts = () if part.outcome.counts.is_whole else part.workload.layout.in_parts(_CELLS_AT_ONCE)
     return any((part.counts(tables).round(6) < 0).any() for _, tables in parts)
 
@@ -128,13 +132,13 @@ def _has_negative_counts(part: ReleaseData) -> bool:
 def _accuracy_of_counts(
     contents: ReleaseData, files: list[dict[str, Any]], total: float
 ) -> dict[str, Any]:
-    """Give the page its table of tables, and how they compare with the floor."""
+    """List the tables with their errors, and compare those with the least possible (the floor)."""
     layout = contents.workload.layout
     by_table = margins.of_listed_tables(contents)
     heading, errors = _errors(contents, by_table, total)
     widths = 0 if by_table is None else by_table * layout.table_cells
     limit = limit_of(contents.spec)
-    drowned = int(np.count_nonzero(widths > max(total, 0)))
+    mostly_noise = int(np.count_nonzero(widths > max(total, 0)))
     rows = [
         {
             "title": titled(table_title(contents.spec.names(layout.axes_of(table))), limit),
@@ -154,13 +158,13 @@ def _accuracy_of_counts(
         else _against_floor(contents, contents.table_rmse()),
         "header": ["Table", "Cells", "Mean count", *heading],
         "rows": rows,
-        "drowned": drowned and counted(drowned, "table"),
+        "drowned": mostly_noise and counted(mostly_noise, "table"),
         "unlisted": len(layout) - len(rows),
     }
 
 
 def overview(publication: Publication) -> dict[str, Any]:
-    """Give what the report, the review and the notebook summary all say of a release."""
+    """Collect what the report, the review and the notebook summary all say about a release."""
     tables = f"{publication.table_count:,}, with {counted(publication.cell_count, 'cell')}"
     limits = "; ".join(filter(None, (limit_of(part.spec) for part in publication.parts.values())))
     return {
@@ -182,7 +186,7 @@ def overview(publication: Publication) -> dict[str, Any]:
 def _errors(
     contents: ReleaseData, by_table: np.ndarray | None, total: float
 ) -> tuple[list[str], list[str]]:
-    """Give a heading, and each listed table's figure, if its error is known."""
+    """Return a heading and each listed table's error as text, or empty lists if it is unknown."""
     if (bounds := contents.l1_bounds) is not None:
         return ["Total error, at most"], [
             f"{math.ceil(x):,} ({min(x / max(total, 1), 9.99):.0%})" for x in bounds[:_MOST_LISTED]
@@ -207,8 +211,8 @@ def _against_floor(contents: ReleaseData, rmse: np.ndarray | None) -> str:
             f"{floor.rmse:,.1f} in a cell. A model can do better, at the price of some bias. "
             + scope
         )
-    own = math.sqrt(np.average(rmse**2, weights=layout.table_cells))
+    overall = math.sqrt(np.average(rmse**2, weights=layout.table_cells))
     return (
-        f"Over all cells together, the noise has an RMSE of {own:,.1f}. "
-        f"{verdict.closeness(own, floor, verdict.is_loose(problem))}. {scope}"
+        f"Over all cells together, the noise has an RMSE of {overall:,.1f}. "
+        f"{verdict.closeness(overall, floor, verdict.is_loose(problem))}. {scope}"
     )

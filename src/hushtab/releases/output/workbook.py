@@ -32,8 +32,10 @@ def _size(publication: Publication) -> tuple[int, int, int]:
     cells = []
     for part in publication.parts.values():
         cells += part.workload.layout.table_cells.tolist()
-        for own in part.spec.breakdowns:
-            cells.append(math.prod(part.spec.sizes[at] for at in own.by) * len(own.statistics))
+        for breakdown in part.spec.breakdowns:
+            cells.append(
+                math.prod(part.spec.sizes[at] for at in breakdown.by) * len(breakdown.statistics)
+            )
     return len(cells), sum(cells), max(cells)
 
 
@@ -82,7 +84,7 @@ def _total_of(columns: Sequence[Column]) -> str:
 
 
 class _Writer:
-    """Adds sheets to a workbook, and lists each on the first. They are of its current `part`."""
+    """Adds sheets to a workbook, and lists each on the first. `part` has the results to write."""
 
     def __init__(self, book: Any, publication: Publication, tables: int) -> None:
         self._book = book
@@ -127,9 +129,11 @@ class _Writer:
     def statistics(self, entry: Published) -> None:
         """Add a row for each group, with four columns for each statistic."""
         spec = self.part.spec
-        own = entry.breakdown
-        columns = [spec.columns[at] for at in own.by]
-        sheet = self._sheet([own.name or "statistics", *spec.names(own.by)], entry.title)
+        breakdown = entry.breakdown
+        columns = [spec.columns[at] for at in breakdown.by]
+        sheet = self._sheet(
+            [breakdown.name or "statistics", *spec.names(breakdown.by)], entry.title
+        )
         for place, column in enumerate(columns):
             self._text(sheet, 3, place, column.name)
         for row, labels in enumerate(tidy.cell_labels(columns, as_text), 4):
@@ -148,13 +152,13 @@ class _Writer:
         sheet.set_column(0, left, 16)
 
     def table(self, names: tuple[str, ...]) -> None:
-        """Add a cross-tab of counts, and beside it others of their errors and flags."""
+        """Add a sheet with a cross-tab of counts, and beside it those of their errors and flags."""
         spec = self.part.spec
         sheet = self._sheet(names, table_title(names))
         columns = [spec.columns[at] for at in spec.table(names)]
         across = [c for c in columns if c.size <= _MOST_ACROSS and len(columns) > 1][-1:]
         down = [column for column in columns if column not in across]
-        blocks = self._blocks(*(tuple(column.name for column in own) for own in (down, across)))
+        blocks = self._blocks(*(tuple(column.name for column in side) for side in (down, across)))
         start = 0
         for title, values in blocks.items():
             self._text(sheet, 2, start, title)
@@ -163,9 +167,12 @@ class _Writer:
     def _cross_tab(
         self, sheet: Any, start: int, down: list[Column], across: list[Column], values: np.ndarray
     ) -> int:
-        """Write one block from column `start`, and give the column after it."""
+        """Write one cross-tab from the sheet's column `start`, and return the column after it."""
         stubs = [*tidy.cell_labels(down, as_text), *([(_total_of(down),)] if down else [])]
-        heads = [*(as_text(level) for own in across for level in own.levels), _total_of(across)]
+        heads = [
+            *(as_text(level) for column in across for level in column.levels),
+            _total_of(across),
+        ]
         left = start + max(len(down), 1)
         for column in across:
             self._text(sheet, 2, left, column.name)
@@ -183,9 +190,9 @@ class _Writer:
         return left + len(heads)
 
     def _blocks(self, down: tuple[str, ...], across: tuple[str, ...]) -> dict[str, np.ndarray]:
-        """Give the counts, then what is known of their error. Each ends with its totals."""
+        """Build titled matrices of the counts and their errors, with row and column totals."""
         contents = self.part
-        rows, columns = ([own, ()] if own else [()] for own in (down, across))
+        rows, columns = ([side, ()] if side else [()] for side in (down, across))
         parts = [[contents.figures(contents.one_table(r + c)) for c in columns] for r in rows]
         heights = [contents.one_table(r).cells for r in rows]
         count, low, high = (

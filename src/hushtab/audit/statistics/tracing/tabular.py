@@ -86,7 +86,7 @@ class Groups:
 
     @classmethod
     def of(cls, inside: People, outside: People, others: People | None) -> "Groups":
-        """Check that the groups do not overlap. With no reference, take half of the control."""
+        """Check that the groups do not overlap. Half the control is the default reference."""
         for name, outsiders in {"non-members": outside, "reference": others}.items():
             if outsiders is not None:
                 keys = [list(map(tuple, group.codes.T.tolist())) for group in (inside, outsiders)]

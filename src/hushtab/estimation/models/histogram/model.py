@@ -26,7 +26,10 @@ def domain_size(spec: CheckedSpec) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Histogram(JointEstimate):
-    """A count for every record. `values` is the flat table of all finest columns."""
+    """A count for every possible record: `values` is the flattened table of all the columns.
+
+    A column that another determines, as county does state, has no axis of its own.
+    """
 
     kind: ClassVar[str] = "histogram"
     answers_any_count: ClassVar[bool] = True

@@ -50,7 +50,7 @@ def gradient_of(layout: Layout, chances: np.ndarray, slopes: np.ndarray) -> np.n
 def _leading(
     axes: np.ndarray, order: int, sizes: np.ndarray, starts: np.ndarray, line: int, rows: np.ndarray
 ) -> None:
-    """Fill `rows` with the positions, on all axes but the last, of one line of a table's cells."""
+    """Unravel `line`, an index over all but a table's last axis, into `rows` of `chances`."""
     for place in range(order - 2, -1, -1):
         rows[place] = starts[axes[place]] + line % sizes[axes[place]]
         line //= sizes[axes[place]]

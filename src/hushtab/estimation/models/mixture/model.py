@@ -87,7 +87,7 @@ class Mixture(JointEstimate):
         return result
 
     def viewed(self, query: QueryWeights) -> np.ndarray:
-        """Compute the expected counts of a query's table, whose axes may merge levels, flat."""
+        """Compute the model's counts in the cells that a query uses, as a flat array."""
         factors = []
         for axis in query.axes:
             finest = int(self.domain.finest[axis.column])

@@ -33,7 +33,10 @@ class Independence:
         return (np.log(masses)[:, None] + scatter).astype(np.float32)
 
     def slope(self, logits: np.ndarray, chances: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Return the penalty's gradient over `strength`. `mean` is `chances` averaged by row."""
+        """Return the gradient of the penalty, per unit of `strength`.
+
+        `chances` is [group of levels, component], and `mean` is its average over components.
+        """
         return logits - np.log(mean)
 
 
