@@ -56,6 +56,9 @@ def test_value_labels_that_are_numbers_or_mean_missing(tmp_path):
     pyreadstat.write_sav(frame, str(tmp_path / "d.sav"), variable_value_labels=labels)
     tables = [{"by": [], "statistics": ["sum(x)"]}]
     spec = spec_of([2], tables, {"epsilon": 1e8, "delta": 0}, measures=MEASURES)
+    with pytest.raises(hushtab.DataError, match='labelled = "codes"'):  # 900 could be the amount
+        hushtab.release(spec, tmp_path / "d.sav")
+    spec = hushtab.Spec.from_dict(spec.to_dict() | {"input": {"labelled": "labels"}})
     with pytest.warns(hushtab.ConfidentialWarning, match="1 row with a value label in words"):
         found = hushtab.release(spec, tmp_path / "d.sav").estimates("sum(x)")
     assert found.estimate[0] == pytest.approx(250 + 7, abs=0.1)
