@@ -14,20 +14,19 @@ import numpy as np
 from hushtab.api.access import Access, claim_for, open_curator, warn_of
 from hushtab.api.starts import starts_for
 from hushtab.errors import BudgetError, HushtabError, LedgerError, SpecError
-from hushtab.estimation.base import Totals
 from hushtab.kernel.ledger.balance import Claim
 from hushtab.kernel.ledger.sessions import StoredSession
 from hushtab.kernel.ledger.store import Ledger
 from hushtab.mechanisms.common.problem import plain_problem
 from hushtab.mechanisms.sessions import format_1
-from hushtab.mechanisms.sessions.answering import UNANSWERED, UNCHECKED, Answerer, Found, Knowledge
+from hushtab.mechanisms.sessions.answering import UNANSWERED, UNCHECKED, Answerer, Knowledge
 from hushtab.mechanisms.sessions.questions import Counted, Question
 from hushtab.readers.levels.report import ReadReport
-from hushtab.releases import estimates, figures
+from hushtab.releases import querying
 from hushtab.releases.release import Release
 from hushtab.releases.row_limit import marked
 from hushtab.spec.model import Spec
-from hushtab.spec.sql.selects import Figure
+from hushtab.spec.statistics.figure import Figure
 from hushtab.support import progress
 
 if TYPE_CHECKING:
@@ -186,8 +185,8 @@ class Session:
         """Answer each figure as it was answered before, or else afresh."""
         if isinstance(self._answerer, format_1.Corrector):
             return self._answers_in_format_1(self._answerer, question)
-        known = {own: self._stored.answer_to(question.key(own)) for own in question.parts}
-        new = {question.key(own): own for own, answer in known.items() if answer is None}
+        known = {own: self._stored.answer_to(own.key) for own in question.parts}
+        new = {own.key: own for own, answer in known.items() if answer is None}
         fresh = {}
         if new:
             parts = {own: question.parts[own] for own in new.values()}
@@ -198,21 +197,9 @@ class Session:
             for key, own in new.items():
                 fresh[key] = [blank, blank, blank, UNANSWERED]
                 if own in found:
-                    fresh[key] = [*self._ends(own, found), source]
+                    fresh[key] = [*np.array(found[own]).tolist(), source]
                     self._stored.keep_answer(key, fresh[key])
-        return {own: answer or fresh[question.key(own)] for own, answer in known.items()}
-
-    def _ends(self, figure: Figure, found: Found) -> list[list[float]]:
-        own = found[figure]
-        if not isinstance(own, Totals):
-            assert figure.statistic is not None
-            return (figure.factor * np.array(estimates.on_levels(figure.statistic, own))).tolist()
-        statement = figure.statement
-        assert statement is not None
-        if len(statement.totals) == 1 and not statement.is_sum:
-            own = replace(own, values=np.maximum(own.values, 0))
-        numbers = figures.of_totals(statement, own, self._problem.critical_value, is_unbiased=False)
-        return [numbers[end].tolist() for end in _ENDS]
+        return {own: answer or fresh[own.key] for own, answer in known.items()}
 
     def _answers_in_format_1(
         self, corrector: format_1.Corrector, question: Question
@@ -247,7 +234,7 @@ class Session:
             sources = "; ".join(dict.fromkeys(own[-1] for own in answer.values()))
             more = {"source": np.full(groups, sources, object)}
             more |= {"question": np.full(groups, number)} if len(questions) > 1 else {}
-            frames.append(figures.frame(self._problem.spec, question.select, numbers, **more))
+            frames.append(querying.frame(self._problem.spec, question.select, numbers, **more))
         return pd.concat(frames, ignore_index=True)
 
     def _store(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.api.access import Access, LedgerPath, claim_for, open_curator
 from hushtab.errors import SpecError
-from hushtab.estimation.amounts.moments import Interval, Reading
+from hushtab.estimation.intervals import Interval, Reading
 from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
 from hushtab.mechanisms.common.problem import Problem, plain_problem
@@ -18,13 +18,13 @@ from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
-from hushtab.releases.estimates import on_levels
-from hushtab.releases.querying import quantile_of_counts
+from hushtab.releases.figures import quantile_of_counts
 from hushtab.releases.row_limit import marked
 from hushtab.spec.checking import require_small_statistics
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.sql.figures import summable
-from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulations_of
+from hushtab.spec.statistics.breakdowns import Tabulation, tabulations_of
+from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import column_measure
 from hushtab.spec.statistics.statistic import Filter, Statistic, quantile_share
 from hushtab.support import progress
@@ -160,7 +160,7 @@ class _Asked:
         return None
 
     def _tabulations(self, statistics: list[Statistic]) -> tuple[Tabulation, ...]:
-        return tabulations_of([Breakdown(self.by, Filter(), tuple(statistics))], weighted=False)
+        return tabulations_of(Figure(statistic, self.by) for statistic in statistics)
 
     def require_measurable(self, statistics: list[Statistic]) -> None:
         """Refuse too many groups, and a budget that is too thin."""
@@ -172,14 +172,11 @@ class _Asked:
         problem = self.problem
         tabulations = self._tabulations(statistics)
         tabulated = Measuring(problem, tabulations, [problem.budget], curator).tabulated()
-        intervals = []
-        for statistic in statistics:
-            found = tabulated.interval(
-                statistic, self.by, Filter(), Reading(problem.critical_value)
-            )
-            assert found is not None
-            intervals.append(on_levels(statistic, found))
-        return intervals
+        reading = Reading(problem.critical_value)
+        found = [
+            tabulated.interval(Figure(statistic, self.by), reading) for statistic in statistics
+        ]
+        return [interval for interval in found if interval is not None]
 
     def labelled(self, values: np.ndarray) -> list[Any]:
         """Turn the places of a column's levels into the levels. A measure's values stay."""

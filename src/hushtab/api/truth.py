@@ -60,6 +60,8 @@ class ExactStatistics:
 
     def of(self, statistic: Statistic, by: Sequence[int], where: Filter) -> np.ndarray:
         """Give a statistic for each cell of a table."""
+        if parts := statistic.parts:
+            return statistic.definition.formula(*(self.of(part, by, where) for part in parts))
         kept, cell, values, weights = self.rows_in(statistic, by, where)
         cells = math.prod(self._spec.sizes[column] for column in by)
         if statistic.kind == "units":

@@ -7,7 +7,8 @@ import numpy as np
 import scipy
 
 from hushtab.estimation.amounts.groups import Groups
-from hushtab.estimation.amounts.moments import Interval, Moments, Reading
+from hushtab.estimation.amounts.moments import Moments
+from hushtab.estimation.intervals import Interval, Reading
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.linear import Linear, LinearRequest, Quantile

@@ -34,7 +34,7 @@ def statistic_rows(
 
 def _basis(spec: CheckedSpec, forecast: StatisticForecast, rows: int | None) -> str:
     kind = forecast.statistic.kind
-    if kind in ("count", "units", "sum"):
+    if forecast.statistic.definition.is_total:
         return "exact" if kind != "sum" and spec.weight is None else "at the declared bounds"
     cells = math.prod(spec.sizes[at] for at in forecast.tabulation.by)
     group = f"for {USUAL_GROUP if rows is None else rows / cells:,.0f} rows"

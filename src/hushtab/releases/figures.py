@@ -1,146 +1,280 @@
-"""A query's figures and their 95% intervals, from its totals, and the frame that holds them."""
+"""Reading one figure from a release, by whichever route the release took. It spends nothing."""
 
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from hushtab.estimation.base import Totals
-from hushtab.releases import tidy
+from hushtab.errors import HushtabError, SpecError
+from hushtab.estimation import intervals
+from hushtab.estimation.algebra.query_weights import QueryWeights, weights_for
+from hushtab.estimation.amounts.quantiles import Quantiles
+from hushtab.estimation.amounts.tabulated import on_levels, ratio_of
+from hushtab.estimation.base import QueryAnswers, Totals
+from hushtab.estimation.intervals import Interval, Reading, widened_count
+from hushtab.kernel.cells.conditions import Condition, LevelNumber
+from hushtab.releases.data import ReleaseData
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.columns.column import Column
-from hushtab.spec.columns.kinds import Categories
-from hushtab.spec.sql.selects import Figure, Select
-from hushtab.spec.sql.statements import Statement
-from hushtab.spec.statistics.measures import numbers_of
-from hushtab.spec.text import as_text
-
-if TYPE_CHECKING:
-    import pandas as pd
+from hushtab.spec.sql.statements import Statement, Total
+from hushtab.spec.statistics.breakdowns import Breakdown
+from hushtab.spec.statistics.figure import Figure
+from hushtab.spec.statistics.statistic import Filter, Statistic
+from hushtab.spec.text import table_title
 
 Numbers = dict[str, np.ndarray]  # `count`, `low`, `high` and the like, for each group
-_SURELY = 6  # standard errors
+ENDS = ("count", "low", "high")
+
+_SUM_AS_PUBLISHED = (
+    "This folder of format 1 published this sum or mean from adjusted counts, so it can be far "
+    "off. It is given as published. For the right figure use .unbiased, or --unbiased."
+)
+_SUM_FROM_A_MODEL = (
+    "This sum or mean was not measured. It comes from a model of the counts, and can be far off "
+    "if the column has a long tail. To publish it, list it under [[queries]] in the spec."
+)
 
 
-def of_totals(
-    statement: Statement, totals: Totals, z: float, is_unbiased: bool, is_weighted: bool = False
-) -> Numbers:
-    """Give each group's figure and 95% interval, and its standard error if it is unbiased."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if len(statement.totals) == 1:
-            figures = _of_total(totals, z)
+def read(contents: ReleaseData, figure: Figure, population: bool = False) -> Numbers:
+    """Give each group's `count`, which is the figure, and its `low`, `high` and any `stderr`.
+
+    A measurement of the figure comes before the tables of counts. With `population`, a table's
+    statistic gets an interval that also covers the error of having only a sample.
+    """
+    statement = figure.statement
+    interval = None
+    if _may_be_measured(contents, figure):
+        rows_a_unit = contents.spec.privacy.max_rows if population else 0
+        reading = Reading(contents.critical_value, rows_a_unit)
+        interval = contents.outcome.statistics.interval(figure, reading)
+    if interval is None:
+        if statement is not None:
+            return _numbers(contents, statement, _undistorted(contents, statement))
+        if figure.is_plain_count:
+            return count_figures(contents, figure.by, population)
+        if figure.sides:
+            interval = _mixed_ratio(contents, figure)
         else:
-            figures = _of_ratio(totals, z, statement)
-            if not is_weighted:
-                # The divisor is a whole number. Where that is surely zero, SQL gives NULL.
-                reach = np.abs(totals.unbiased[1]) + _SURELY * np.sqrt(totals.covariances[1, 1])
-                figures["count"] = np.where(reach < 0.5, np.nan, figures["count"])
-    if not is_unbiased:
-        del figures["stderr"]
-        if totals.margins is None:
-            _stretch_to_hold(figures, statement)
-    return {name: figure * statement.factor for name, figure in figures.items()}
+            asked = figure.statistic, figure.by, figure.where
+            interval = quantile_of_counts(contents, *asked).times(figure.factor)
+    return dict(zip(ENDS, interval, strict=True))
 
 
-def kept_rows(spec: CheckedSpec, select: Select, figures: Mapping[Figure, Numbers]) -> np.ndarray:
-    """Give the groups that a query keeps, in its order."""
-    shape = [spec.sizes[at] for at in select.groups]
-    rows = np.arange(math.prod(shape))
-    if select.order:
-        levels = dict(
-            zip(select.groups, np.indices(shape).reshape(len(shape), len(rows)), strict=True)
-        )
-        keys = []
-        for key in reversed(select.order):
-            if isinstance(key.item, Figure):
-                values = figures[key.item]["count"]
-            else:
-                values = _ranks(spec.columns[key.item])[levels[key.item]]
-            keys += [-values if key.descending else values, np.isnan(values) != key.nulls_first]
-        rows = np.lexsort(keys)
-    if select.having is not None:
-        passes = select.having.holds(lambda figure: figures[figure]["count"])
-        rows = rows[np.broadcast_to(passes, len(rows))[rows]]
-    return rows[select.kept]
-
-
-def _ranks(column: Column) -> np.ndarray:
-    """Give each level's place in ORDER BY, or NaN for NULL. `other` follows the listed values."""
-    ranks = np.arange(column.size, dtype=float)
-    if isinstance(column.kind, Categories) and not column.ordered:
-        numbers = numbers_of(column)
-        values = np.array([*map(as_text, column.values)]) if numbers is None else numbers
-        ranks[: len(values)] = np.argsort(np.argsort(values, kind="stable"))
-    ranks[column.non_null :] = np.nan
-    return ranks
-
-
-def frame(
-    spec: CheckedSpec, select: Select, figures: Mapping[Figure, Numbers], **more: np.ndarray
-) -> "pd.DataFrame":
-    """Give a query's rows. One figure is called `count`; several go by their own names."""
-    numbers = figures[select.shown[0]]
-    if len(select.shown) > 1:
-        numbers = {
-            own.name if key == "count" else f"{own.name}_{key}": values
-            for own in select.shown
-            for key, values in figures[own].items()
-            if key != "stderr"
-        }
-    whole = tidy.frame([spec.columns[at] for at in select.groups], numbers | more)
-    return whole.iloc[kept_rows(spec, select, figures)].reset_index(drop=True)
-
-
-def _of_total(totals: Totals, z: float) -> dict[str, np.ndarray]:
-    value = totals.values[0]
-    stderr = np.sqrt(np.maximum(totals.covariances[0, 0], 0))
-    if totals.margins is None:
-        centre = totals.unbiased[0]
-        margin = z * stderr
-    else:
-        centre = value
-        margin = totals.margins[0]
-    return {"count": value, "low": centre - margin, "high": centre + margin, "stderr": stderr}
-
-
-def _of_ratio(totals: Totals, z: float, statement: Statement) -> dict[str, np.ndarray]:
-    above, below = totals.values
-    covariances = totals.covariances
-    summed = statement.totals[1].values
-    is_signed = summed is not None and summed.min() < 0
-    ratio = np.where(below != 0 if is_signed else below > 0, above / below, np.nan)
-    spread = covariances[0, 0] - 2 * ratio * covariances[0, 1] + ratio**2 * covariances[1, 1]
-    ends = (
-        _fieller(totals, z) if totals.margins is None else _quotients(totals.values, totals.margins)
+def _may_be_measured(contents: ReleaseData, figure: Figure) -> bool:
+    """Rule out a figure that was listed to be read, and a count that must agree with its table."""
+    if contents.outcome.statistics is None or figure.key in contents.listed_starts:
+        return False
+    if not figure.is_plain_count:
+        return True
+    if figure.statement is None:
+        return False
+    promised = (listed for listed in contents.spec.figures if listed.target < math.inf)
+    return contents.spec.weight is not None or any(
+        listed.is_plain_count and set(listed.by) == set(figure.by) for listed in promised
     )
-    value, low, high = np.clip([ratio, *ends], *statement.span)
-    stderr = np.sqrt(np.maximum(spread, 0)) / np.abs(below)
-    return {"count": value, "low": low, "high": high, "stderr": stderr}
 
 
-def _stretch_to_hold(figures: dict[str, np.ndarray], statement: Statement) -> None:
-    """Stretch the unbiased interval to hold the adjusted figure. No count is below zero."""
-    value = figures["count"]
-    if len(statement.totals) == 1 and statement.totals[0].column is None:
-        figures["low"] = np.maximum(figures["low"], 0)
-    for end, outer in (("low", np.minimum), ("high", np.maximum)):
-        figures[end] = np.where(np.isnan(value), figures[end], outer(figures[end], value))
+def matrix_rows(contents: ReleaseData) -> Numbers | None:
+    """Give the answer to each row of the caller's query matrix, if there was one."""
+    listed, start = contents.outcome.listed, contents.listed_starts[None]
+    if listed is None or start == len(listed.values):
+        return None
+    totals = _listed(listed, start, 1, len(listed.values) - start)
+    return _numbers(contents, Statement("", (), (Total(Condition(), 0),)), totals)
 
 
-def _quotients(values: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the least and the greatest ratio of two totals that are each within their margin."""
-    above, below = np.stack([values - margins, values + margins], axis=1)
-    corners = (above[:, None] / below).reshape(4, -1)
-    is_open = below[0] * below[1] <= 0
-    return np.where(is_open, -np.inf, corners.min(0)), np.where(is_open, np.inf, corners.max(0))
+def count_figures(
+    contents: ReleaseData, by: Sequence[int], population: bool
+) -> dict[str, np.ndarray]:
+    """Give a table's counts. For the population, the intervals also cover the sampling error."""
+    table = contents.problem.layout_of(by)
+    figures = contents.figures(table)
+    if not population:
+        return figures
+    each = contents.spec.privacy.max_rows * contents.outcome.counts.typical_weights(table)
+    wider = widened_count(Interval(figures["count"], figures["low"], figures["high"]), each)
+    is_floored = contents.outcome.unbiased is not None or contents.spec.weight is not None
+    low = np.maximum(wider.low, np.minimum(figures["low"], 0)) if is_floored else wider.low
+    return contents.flagged({"count": wider.estimate, "low": low, "high": wider.high})
 
 
-def _fieller(totals: Totals, z: float) -> tuple[np.ndarray, np.ndarray]:
-    """Give the ratios r for which (above - r * below) is within z standard errors of zero."""
-    (above, below), covariances = totals.unbiased, totals.covariances
-    a = below**2 - z**2 * covariances[1, 1]
-    b = above * below - z**2 * covariances[0, 1]
-    c = above**2 - z**2 * covariances[0, 0]
-    root = np.sqrt(np.maximum(b**2 - a * c, 0))
-    return np.where(a <= 0, -np.inf, (b - root) / a), np.where(a <= 0, np.inf, (b + root) / a)
+def _mixed_ratio(contents: ReleaseData, figure: Figure) -> Interval:
+    """Divide a measured total and one from the tables of counts, whose noise is independent."""
+    tabulated = contents.outcome.statistics
+    z = contents.critical_value
+    sides = []
+    for side in figure.sides:
+        totals = tabulated and tabulated.totals([side])
+        if totals is None and side.statement is not None:
+            totals = _undistorted(contents, side.statement)
+        if totals is None:
+            raise not_measured(contents, side.statistic, side.by)
+        estimate, low, high = intervals.of_total(totals, z)
+        sides.append([estimate, (low + high) / 2, ((high - low) / (2 * z)) ** 2])
+    values, unbiased, variances = np.swapaxes(sides, 0, 1)
+    return ratio_of(figure, Totals(values, unbiased, np.eye(2)[:, :, None] * variances), z)
+
+
+def quantile_of_counts(
+    contents: ReleaseData, statistic: Statistic, by: tuple[int, ...], where: Filter
+) -> Interval:
+    """Read a column's quantile from each group's counts of its levels."""
+    value = statistic.measure and statistic.measure.value
+    if statistic.at is None or not isinstance(value, LevelNumber) or where.condition.uses_amounts:
+        raise not_measured(contents, statistic, by)
+    if value.column in by:
+        raise SpecError("A query cannot take the quantile of a column that it groups by.")
+    share = float(statistic.at)
+    statement = Statement("", (*by, value.column), (Total(where.condition),))
+    totals = _totals(contents, statement)
+    is_known = not np.isnan(totals.unbiased).any()
+    order = np.argsort(value.numbers)[: np.count_nonzero(~np.isnan(value.numbers))]
+    numbers = value.numbers[order]
+    counts, variances = (
+        own.reshape(-1, len(value.numbers))[:, order]
+        for own in (totals.unbiased if is_known else totals.values, totals.covariances)
+    )
+    short = np.cumsum(counts, axis=1) < share * counts.sum(axis=1, keepdims=True)
+    chosen = numbers.take(np.count_nonzero(short, axis=1), mode="clip")
+    if not is_known:
+        return Interval(chosen, chosen * np.nan, chosen * np.nan)
+    signs = np.nan_to_num((value.numbers <= chosen[:, None]) - share + 0 * value.numbers)
+    variances = variances * _correlation(contents, statement, signs, totals)[:, None]
+    edges = np.broadcast_to((numbers[1:] + numbers[:-1]) / 2, (len(chosen), len(numbers) - 1))
+    sizes = np.ones(len(chosen))
+    overall = np.cumsum(counts.sum(axis=0))
+    pooled = numbers.take([np.count_nonzero(overall < share * overall[-1])], mode="clip")
+    quantiles = Quantiles(
+        np.array([share]),
+        chosen[:, None],
+        pooled,
+        edges,
+        counts,
+        variances,
+        sizes,
+        *numbers[[0, -1]],
+    )
+    return on_levels(statistic, quantiles.interval(share, Reading(contents.critical_value)))
+
+
+def _correlation(
+    contents: ReleaseData, statement: Statement, signs: np.ndarray, totals: Totals
+) -> np.ndarray:
+    """Give each group's variance of a signed sum of counts, over that if they were independent."""
+    if contents.outcome.errors is None:
+        return np.ones(len(signs))
+    query = weights_for(contents.domain, statement)
+    signed = query.weights[0] * signs.ravel()[query.group_of]
+    by_group = QueryWeights(query.axes, len(signs), query.group_of // signs.shape[1], [signed])
+    true = contents.outcome.errors.covariances(query.plain_layout(contents.domain), by_group)[0, 0]
+    independent = (signs**2 * totals.covariances.reshape(signs.shape)).sum(axis=1)
+    return np.divide(true, independent, out=np.ones(len(signs)), where=independent > 0)
+
+
+def _totals(contents: ReleaseData, statement: Statement) -> Totals:
+    """Read a query's totals from the best source that the release has for it."""
+    outcome = contents.outcome
+    shape = len(statement.totals), math.prod(contents.spec.sizes[at] for at in statement.groups)
+    if outcome.sums is not None and statement.text in contents.sum_starts:
+        return _listed(outcome.sums, contents.sum_starts[statement.text], *shape)
+    if outcome.calibration is not None:
+        return _calibrated(contents, statement)
+    if outcome.listed is not None and statement.text in contents.listed_starts:
+        totals = _listed(outcome.listed, contents.listed_starts[statement.text], *shape)
+        if outcome.errors is not None and outcome.errors.suits_queries and shape[0] > 1:
+            query = weights_for(contents.domain, statement, merge=True)
+            totals = replace(totals, covariances=outcome.errors.covariances(query.layout, query))
+        return totals
+    if outcome.errors is not None:
+        try:
+            return _measured(contents, weights_for(contents.domain, statement))
+        except SpecError:
+            if statement.is_sum or not outcome.counts.answers_any_count:
+                raise
+    asked = contents.domain, statement, contents.critical_value
+    totals = outcome.counts.totals(*asked)
+    if outcome.errors is None and outcome.unbiased is not None:
+        before = outcome.unbiased.totals(*asked)  # whole counts were fitted to these
+        if before.margins is not None:
+            return replace(totals, margins=before.margins + np.abs(totals.values - before.values))
+    return totals
+
+
+def _calibrated(contents: ReleaseData, statement: Statement) -> Totals:
+    """Read a query from a model, with the covariances that the model's measured errors imply."""
+    outcome = contents.outcome
+    query, cells = outcome.counts.table_for(contents.domain, statement)
+    values = query.totals(cells)
+    covariances = outcome.calibration.covariances(query, cells, contents.critical_value)
+    return Totals(values, values, covariances)
+
+
+def _undistorted(contents: ReleaseData, statement: Statement) -> Totals:
+    """Read totals. A sum comes from before projection or rounding, which add to empty cells."""
+    totals = _totals(contents, statement)
+    if not statement.is_sum or totals.margins is not None or contents.spec.weight is not None:
+        return totals
+    is_measured = contents.outcome.sums is not None and statement.text in contents.sum_starts
+    is_modelled = contents.outcome.calibration is not None and not is_measured
+    if is_modelled or np.isnan(totals.unbiased).any():
+        warnings.warn(_SUM_FROM_A_MODEL, RuntimeWarning, stacklevel=1)
+        return totals
+    was_published = contents.from_format_1 and statement.text in contents.listed_starts
+    if was_published and contents.outcome.unbiased is not None:
+        warnings.warn(_SUM_AS_PUBLISHED, RuntimeWarning, stacklevel=1)
+        return totals
+    return replace(totals, values=totals.unbiased)
+
+
+def _listed(listed: QueryAnswers, start: int, totals: int, groups: int) -> Totals:
+    values, unbiased, variances = (
+        array[start : start + totals * groups].reshape(totals, groups)
+        for array in (listed.values, listed.unbiased, listed.variances)
+    )
+    return Totals(values, unbiased, np.eye(totals)[:, :, None] * variances)
+
+
+def _measured(contents: ReleaseData, table: QueryWeights) -> Totals:
+    outcome = contents.outcome
+    assert outcome.errors is not None
+    layout = table.plain_layout(contents.domain)
+    unbiased = table.totals((outcome.unbiased or outcome.counts).read(layout))
+    covariances = outcome.errors.covariances(layout, table)
+    return Totals(table.totals(outcome.counts.read(layout)), unbiased, covariances)
+
+
+def _numbers(contents: ReleaseData, statement: Statement, totals: Totals) -> Numbers:
+    """Give a figure that was read from counts. Only an unbiased one has a standard error."""
+    outcome = contents.outcome
+    is_weighted = contents.spec.weight is not None
+    interval = intervals.of_statement(statement, totals, contents.critical_value, is_weighted)
+    if outcome.unbiased is None and outcome.errors is not None:
+        stderr = statement.factor * intervals.standard_errors(totals)
+        return dict(zip(ENDS, interval, strict=True), stderr=stderr)
+    if totals.margins is None:
+        interval = intervals.holding_estimate(statement, interval)
+    return dict(zip(ENDS, interval, strict=True))
+
+
+def not_measured(contents: ReleaseData, statistic: Statistic, by: Sequence[int]) -> HushtabError:
+    """Make the error for a statistic that the release cannot give."""
+    spec = contents.spec
+    known = [
+        f"{', '.join(own.text for own in entry.statistics)} by {title_of(spec, entry)}"
+        for entry in spec.breakdowns[:5]
+    ]
+    what = statistic.kind + (f" of {statistic.measured}" if statistic.measure else "")
+    has = f" It has {'; '.join(known)}." if known else ""
+    return HushtabError(
+        f"The release did not measure the {what} by {list(spec.names(by))} for those rows."
+        f"{has} A new spec can list it under `statistics` in [[tables]]."
+    )
+
+
+def title_of(spec: CheckedSpec, breakdown: Breakdown) -> str:
+    """Name an entry by its name, its columns and its rows."""
+    title = table_title(spec.names(breakdown.by))
+    if breakdown.where_text:
+        title += f", where {breakdown.where_text}"
+    return f"{breakdown.name}: {title}" if breakdown.name else title

@@ -15,6 +15,7 @@ from hushtab.errors import HushtabError, advising
 from hushtab.estimation.algebra import parities
 from hushtab.releases import estimates, measured, querying, regression, tidy
 from hushtab.releases.data import ReleaseData
+from hushtab.releases.figures import count_figures
 from hushtab.releases.output import charts, report, workbook
 from hushtab.releases.output import folder as folder_format
 from hushtab.releases.publication import Publication
@@ -134,7 +135,7 @@ class Release:
         part = self._publication.part_for(by)
         spec = part.spec
         table = spec.table(by)
-        figures = estimates.count_figures(part, table, population)
+        figures = count_figures(part, table, population)
         return marked(tidy.frame([spec.columns[at] for at in table], figures), spec)
 
     def estimates(

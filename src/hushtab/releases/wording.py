@@ -53,7 +53,8 @@ def title(publication: Publication) -> str:
         return spec.about.heading
     used = [at for own in spec.breakdowns for at in own.by]
     used += [at for own in spec.requests if own.order for at in own.columns]
-    used += [at for own in spec.statements for at in own.columns]
+    used += [at for statement in spec.statements for at in statement.columns]
+    used += [at for figure in spec.figures for at in figure.by]
     names = list(spec.names(list(dict.fromkeys(used))))
     if len(names) > _MOST_NAMED + 1:
         names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED:,} more columns"]

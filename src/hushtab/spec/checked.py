@@ -28,8 +28,9 @@ from hushtab.spec.statistics.breakdowns import (
     require_few,
     tabulations_of,
 )
+from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure
-from hushtab.spec.statistics.statistic import COUNT, Filter
+from hushtab.spec.statistics.statistic import COUNT
 from hushtab.spec.structure.entities import Entities
 from hushtab.spec.structure.invariants import Invariant
 from hushtab.spec.structure.nesting import Nesting
@@ -67,6 +68,9 @@ class CheckedSpec:
     hierarchy: tuple[int, ...]  # the columns of the geography's first hierarchy, largest first
     invariants: tuple[Invariant, ...]
     row_rules: tuple[RowRule, ...] = field(default=(), compare=False)  # those written in SQL
+    # What the queries need. A figure with a `statement` is read from tables; others are measured.
+    figures: tuple[Figure, ...] = field(default=(), compare=False)
+    routes: tuple[int, ...] = field(default=(), compare=False)  # as `measured_numbers` chose them
     regressions: tuple[Regression, ...] = field(default=(), compare=False)  # those in [[models]]
     mismatches: tuple[str, ...] = ()  # why its SQL could not be answered as it would be from rows
     entity: str = ""  # for a view, the one whose rows it counts
@@ -111,29 +115,24 @@ class CheckedSpec:
     @cached_property
     def statements(self) -> tuple[Statement, ...]:
         """List the figures of the queries that are read from tables of counts."""
-        figures = (figure for select in self.selects for figure in select.figures)
-        return tuple(figure.statement for figure in figures if figure.statement is not None)
+        return tuple(figure.statement for figure in self.figures if figure.statement is not None)
 
     @cached_property
     def tabulations(self) -> tuple[Tabulation, ...]:
         """List what must be measured apart from the plain counts."""
-        asked = list(self.breakdowns)
-        for select in self.selects:
-            for figure in select.figures:
-                if figure.statement is None and figure.statistic is not None:
-                    asked.append(Breakdown(select.groups, figure.where, (figure.statistic,)))
-        if self.weight is not None:
-            asked += self._weighted_counts()
-        return tabulations_of(asked, weighted=self.weight is not None)
+        asked = [figure for entry in self.breakdowns for figure in entry.figures]
+        if self.weight is None:  # plain counts are the mechanism's job
+            asked = [figure for figure in asked if not figure.is_plain_count]
+        asked += [figure for figure in self.figures if figure.statement is None]
+        return tabulations_of(asked if self.weight is None else asked + self._weighted_counts())
 
-    def _weighted_counts(self) -> list[Breakdown]:
+    def _weighted_counts(self) -> list[Figure]:
         require_few(self.with_query_tables.table_count)
         asked = []
         for tables in self.with_query_tables.requests:
-            targets = {COUNT: tables.margin} if tables.margin < math.inf else {}
             weight = limits.WEIGHT[0] if tables is JUST_THE_TOTAL else tables.weight
             for by in combinations(tables.columns, tables.order):
-                asked.append(Breakdown(by, Filter(), (COUNT,), weight, targets=targets))
+                asked.append(Figure(COUNT, by, weight=weight, target=tables.margin))
         return asked
 
     @cached_property
@@ -172,7 +171,7 @@ class CheckedSpec:
 
     def without_statistics(self) -> "CheckedSpec":
         """Give the spec of the plain counts alone."""
-        return replace(self, queries=(), selects=(), breakdowns=())
+        return replace(self, queries=(), selects=(), figures=(), breakdowns=())
 
     @cached_property
     def with_query_tables(self) -> "CheckedSpec":

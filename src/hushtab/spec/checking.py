@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -28,8 +29,11 @@ from hushtab.spec.statistics.breakdowns import (
     Tabulation,
     breakdowns_from,
     is_plain,
+    require_sound_target,
 )
+from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import measures_from
+from hushtab.spec.statistics.routes import Router, has_choice, measured_numbers, routed
 from hushtab.spec.statistics.statistic import COUNT, Filter
 from hushtab.spec.structure.entities import entities_from
 from hushtab.spec.structure.geography import (
@@ -53,11 +57,18 @@ from hushtab.spec.validation import validated
 
 
 def checked_from(
-    keys: SpecKeys, siblings: Sequence[str] = (), folder: Path = Path()
+    keys: SpecKeys,
+    siblings: Sequence[str] = (),
+    folder: Path = Path(),
+    routes: Sequence[int] | None = None,
 ) -> CheckedSpec:
-    """Check everything that can be checked without data. A view is told every entity's name."""
+    """Check everything that can be checked without data. A view is told every entity's name.
+
+    `routes` are those that a stored release chose for its figures. Without them they are chosen.
+    """
     keys = with_named_edges(with_area_columns(keys))
-    has_targets = bool(siblings) or any(table.margin is not None for table in keys.tables)
+    has_targets = bool(siblings) or any(entry.margin is not None for entry in keys.tables)
+    has_targets |= any(query.margin is not None for query in keys.queries)
     privacy = privacy_from(_privacy_keys(keys), has_targets)
     if not siblings:
         _require_sections(keys, privacy)
@@ -93,7 +104,7 @@ def checked_from(
     invariants = invariants_from(keys.invariants, columns, records, folder)
     if not keys.entities:  # each entity's are about its own rows, so its view compares them
         require_agreement(invariants, columns, records)
-    selects = _selects(keys.queries, reader)
+    selects, figures = _selects(keys.queries, reader, privacy)
     spec = CheckedSpec(
         privacy=privacy,
         columns=columns,
@@ -116,10 +127,31 @@ def checked_from(
         about=keys.about,
         policy=keys.policy,
     )
+    spec = _with_routed(spec, figures, routes)
     require_small_statistics(spec, spec.tabulations)
     if sum(tables.count for tables in requests if tables.ranges) > limits.STRATEGY_QUERIES:
         raise SpecError(f"at most {limits.STRATEGY_QUERIES:,} tables may have ranges.")
     return spec
+
+
+def _with_routed(
+    spec: CheckedSpec, figures: Sequence[Figure], routes: Sequence[int] | None
+) -> CheckedSpec:
+    """Give a spec the figures of its queries, each on its way to be read or measured."""
+    router = Router(spec.sizes, spec.privacy.delta == 0, spec.weight is not None)
+    if routes is None:
+        in_tables = [figure for entry in spec.breakdowns for figure in entry.figures]
+        # Targets may take the whole budget, so a table that has one also serves the sums in it.
+        promised = [
+            tables for tables in spec.requests if spec.has_targets and tables.margin < math.inf
+        ]
+        are_free = {
+            figure.key
+            for figure in filter(has_choice, figures)
+            if figure.statement and any(t.hold(figure.statement.columns) for t in promised)
+        }
+        routes = measured_numbers(router, figures, in_tables, are_free)
+    return replace(spec, figures=tuple(routed(router, figures, set(routes))), routes=tuple(routes))
 
 
 def _release_keys(keys: SpecKeys) -> ReleaseKeys:
@@ -174,8 +206,6 @@ def _require_discoverable(keys: SpecKeys, privacy: Privacy) -> None:
 
 
 def _require_sections(keys: SpecKeys, privacy: Privacy) -> None:
-    if keys.queries and not privacy.has_budget:
-        raise SpecError("queries have no target margins, so [privacy] needs a budget.")
     if not keys.columns and not keys.measures and not keys.entities:
         raise SpecError(
             'it has no columns. Add [columns] with a line such as sex = { values = ["F", "M"] }.'
@@ -231,15 +261,39 @@ def _require_told_apart(breakdowns: Sequence[Breakdown], columns: Sequence[Colum
                 )
 
 
-def _selects(queries: Sequence[QueryKeys], reader: SqlReader) -> tuple[Select, ...]:
+def _selects(
+    queries: Sequence[QueryKeys], reader: SqlReader, privacy: Privacy
+) -> tuple[tuple[Select, ...], list[Figure]]:
+    """Read [[queries]], and list all their figures, with any targets."""
     read = cache(reader.read)
-    selects = []
+    selects, figures = [], []
     for number, query in enumerate(queries, 1):
         try:
-            selects.append(read(query.sql))
+            selects.append(select := read(query.sql))
+            targets = _query_targets(select, query.margin)
+            if not privacy.has_budget and len(targets) < len(select.figures):
+                raise SpecError("each figure needs a margin, or else [privacy] needs a budget.")
         except SpecError as error:
             raise SpecError(f"query {number}: {error}") from None
-    return tuple(selects)
+        for figure in select.figures:
+            figures.append(replace(figure, target=targets[figure]) if figure in targets else figure)
+    return tuple(selects), figures
+
+
+def _query_targets(select: Select, margin: float | dict[str, float] | None) -> dict[Figure, float]:
+    """Match a query's target margins to its figures, by their headings if it shows several."""
+    if margin is None:
+        return {}
+    named = {fold(figure.name): figure for figure in select.figures}
+    margins = margin if isinstance(margin, dict) else {select.shown[0].name: margin}
+    is_unclear = not isinstance(margin, dict) and len(select.shown) > 1
+    if is_unclear or not named.keys() >= set(map(fold, margins)):
+        example = ", ".join(f"{figure.name} = ..." for figure in select.shown)
+        raise SpecError(f"say which figure each margin is for: margin = {{ {example} }}.")
+    targets = {named[fold(name)]: float(target) for name, target in margins.items()}
+    for figure, target in targets.items():
+        require_sound_target(figure.statistic, target)
+    return targets
 
 
 def require_small_statistics(spec: CheckedSpec, tabulations: Sequence[Tabulation]) -> None:

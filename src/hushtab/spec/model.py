@@ -23,12 +23,20 @@ from hushtab.spec.validation import plain, validated
 from hushtab.spec.views import entity_for, view_documents, with_owners
 from hushtab.support import pages
 
+# For each entity, which listed figures are measured although they could be read from counts.
+Routes = Mapping[str, Sequence[int]]
+
 
 class Spec:
     """The public description of a release: privacy terms, columns and tables."""
 
     def __init__(
-        self, document: Mapping[str, Any], *, _source: str = "spec", _folder: Path = Path()
+        self,
+        document: Mapping[str, Any],
+        *,
+        _source: str = "spec",
+        _folder: Path = Path(),
+        _routes: Routes | None = None,
     ) -> None:
         try:
             require_few_levels(document)
@@ -47,11 +55,12 @@ class Spec:
             if regressions:
                 self._document = with_model_tables(self._document, keys, regressions)
                 keys = validated(self._document)
-            self._checked = replace(checked_from(keys, folder=_folder), regressions=regressions)
+            checked = checked_from(keys, folder=_folder, routes=_routes_for(_routes, ""))
+            self._checked = replace(checked, regressions=regressions)
             self._keep_invariants()
             self._views: dict[str, Spec] = {}
             if keys.entities:
-                self._link()
+                self._link(_routes)
         except SpecError as error:
             raise SpecError(f"{_source}: {error}") from None
 
@@ -62,12 +71,13 @@ class Spec:
             if keys.get("file") is not None:
                 keys |= {"file": Path(keys["file"]).name, "counts": list(invariant.counts)}
 
-    def _link(self) -> None:
+    def _link(self, routes: Routes | None) -> None:
         """Make each entity's view."""
         whole = self._checked
         for entity, document in view_documents(self._document, whole).items():
             try:
-                view = self._views[entity] = _flat(document, whole.entities.names)
+                view = _flat(document, whole.entities.names, _routes_for(routes, entity))
+                self._views[entity] = view
             except SpecError as error:
                 raise SpecError(f'for the entity "{entity}", {error}') from None
             view._checked = with_owners(view._checked, whole, entity)
@@ -132,18 +142,33 @@ class Spec:
         )
 
 
-def _flat(document: dict[str, Any], entities: Sequence[str]) -> Spec:
+def _routes_for(routes: Routes | None, entity: str) -> Sequence[int] | None:
+    return None if routes is None else routes.get(entity, ())
+
+
+def _flat(document: dict[str, Any], entities: Sequence[str], routes: Sequence[int] | None) -> Spec:
     """Make the spec of one entity's view, whose queries may read FROM any of these names."""
     view = Spec.__new__(Spec)
     view._document = document
     view._views = {}
-    view._checked = checked_from(validated(document), entities)
+    view._checked = checked_from(validated(document), entities, routes=routes)
     return view
 
 
 def for_trial(view: Spec) -> Spec:
     """Give a view's spec for an audit's trial, whose rows are joined, and which fits no models."""
-    return _flat(view.to_dict(), [name for name in view._checked.entities.names if name])
+    entities = [name for name in view._checked.entities.names if name]
+    return _flat(view.to_dict(), entities, view._checked.routes)
+
+
+def routes_of(spec: Spec) -> Routes:
+    """Give the routes that a spec's figures take, to store beside whatever was measured for it."""
+    return {view.entity: list(view.routes) for view in spec._checked.views}
+
+
+def with_routes(spec: Spec, routes: Routes) -> Spec:
+    """Give the spec with stored routes. With none listed, all that can be read from counts is."""
+    return Spec(spec.to_dict(), _routes=routes)
 
 
 def checked_spec_of(spec: Spec) -> CheckedSpec:

@@ -159,6 +159,7 @@ class QueryKeys(_Keys):
 
     sql: str
     name: str | None = None
+    margin: Annotated[float | dict[str, float], PlainValidator(_margin)] | None = None
 
 
 class RangeKeys(_Keys):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories
-from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.model import Spec, checked_spec_of, routes_of
 from hushtab.spec.text import fold
 
 
@@ -35,4 +35,4 @@ def settled(
         keys = document["entities"][entity] if entity else document["privacy"]
         keys["max_rows"] = limit
         keys.pop("max_rows_cap", None)
-    return Spec(document)
+    return Spec(document, _routes=routes_of(spec))  # the budget was shared out for these

@@ -25,6 +25,10 @@ class TableSet:
     def count(self) -> int:
         return math.comb(len(self.columns), self.order)
 
+    def hold(self, columns: Sequence[int]) -> bool:
+        """Say whether one of the tables has all these columns."""
+        return len(columns) <= self.order and set(columns) <= set(self.columns)
+
 
 def positions_of(names: Sequence[str], positions: Mapping[str, int], who: str) -> tuple[int, ...]:
     """Find the columns of a table by name. `who` is blamed for a wrong one."""

@@ -10,15 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hushtab.estimation.amounts.moments import (
-    FIRST,
-    SQUARED_WEIGHT,
-    WEIGHT,
-    Interval,
-    Moments,
-    Reading,
-)
+from hushtab.estimation.amounts.moments import FIRST, SQUARED_WEIGHT, WEIGHT, Moments
 from hushtab.estimation.amounts.noise import SlotNoise
+from hushtab.estimation.intervals import Interval, Reading, fieller, is_surely_zero, widened_count
+from hushtab.spec.statistics.kinds import KINDS
 
 _END_MISSES = 0.025  # the chance that one end of an interval misses
 _FOR_TRIMS = 0.005  # the part of it that trims share, where an end has any
@@ -57,8 +52,11 @@ class Groups:
             low = np.max(self._ends(kind, reading, sides > 0, "low") or [low], axis=0)
             high = np.min(self._ends(kind, reading, sides < 0, "high") or [high], axis=0)
             low, high = np.clip([np.minimum(low, high), np.maximum(low, high)], *self._range(kind))
-        ends = np.array([estimate, np.minimum(low, estimate), np.maximum(high, estimate)])
-        ends[:, self._weight_error == 0] = 0 if kind in ("count", "units", "sum") else np.nan
+        ends = np.array(Interval(estimate, low, high).stretched())
+        is_empty = self._weight_error == 0
+        if not self._moments.is_weighted and not KINDS[kind].is_total:
+            is_empty |= is_surely_zero(self._weight, self._weight_error**2)
+        ends[:, is_empty] = 0 if KINDS[kind].is_total else np.nan
         return Interval(*ends)
 
     def _ends(self, kind: str, reading: Reading, trims: np.ndarray, end: str) -> list[np.ndarray]:
@@ -161,18 +159,17 @@ class Groups:
     def _ratio(self, reading: Reading, sampling_variance: np.ndarray) -> Interval:
         """Keep the means m for which sum(w x) - m sum(w) is near enough zero (Fieller)."""
         estimate = self._centred_mean(reading)
-        z = reading.z
-        errors = self._moments.errors
+        errors = self._moments.errors[:, WEIGHT]
         gap = self._first - estimate * self._weight
-        own = self._variance_of(-estimate, 1, 0) + sampling_variance * np.maximum(self._weight, 0)
-        cross = errors[:, WEIGHT, FIRST] - estimate * errors[:, WEIGHT, WEIGHT]
-        a = self._weight**2 - z**2 * errors[:, WEIGHT, WEIGHT]
-        b = gap * self._weight - z**2 * cross
-        root = np.sqrt(np.maximum(b**2 - a * (gap**2 - z**2 * own), 0))
-        is_bounded = (a > 0) & (self._weight > 0)
-        a = np.where(is_bounded, a, 1)
-        low = np.where(is_bounded, np.minimum((b - root) / a, 0), -np.inf)
-        high = np.where(is_bounded, np.maximum((b + root) / a, 0), np.inf)
+        sampling = sampling_variance * np.maximum(self._weight, 0)
+        cross = errors[:, FIRST] - estimate * errors[:, WEIGHT]
+        covariances = [
+            [self._variance_of(-estimate, 1, 0) + sampling, cross],
+            [cross, errors[:, WEIGHT]],
+        ]
+        low, high = fieller(np.array([gap, self._weight]), np.array(covariances), reading.z)
+        low = np.where(self._weight > 0, np.minimum(low, 0), -np.inf)
+        high = np.where(self._weight > 0, np.maximum(high, 0), np.inf)
         ends = self._moments.centre + estimate + np.array([0 * estimate, low, high])
         return Interval(*np.clip(ends, self._moments.low, self._moments.high))
 
@@ -191,13 +188,3 @@ class Groups:
         if not self._moments.is_weighted:
             ends *= np.where(divisor > 1.5, divisor / np.maximum(divisor - 1, 0.5), 1)
         return Interval(*np.sqrt(np.clip(ends, 0, np.ptp(self._span) ** 2 / 2)))
-
-
-def widened_count(interval: Interval, each: np.ndarray | float) -> Interval:
-    """Add the error of sampling rows independently, each of which adds about `each` to a count."""
-    count = np.maximum(interval.estimate, 0)
-    skew = 1.96**2 * each / 2
-    root = np.sqrt(1.96**2 * each * count + skew**2)
-    low = interval.estimate - np.hypot(interval.estimate - interval.low, root - skew)
-    high = interval.estimate + np.hypot(interval.high - interval.estimate, root + skew)
-    return Interval(interval.estimate, low, high)

@@ -1,7 +1,6 @@
 """A few totals in each cell, from which counts, sums, means, shares and sds all follow."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,22 +13,6 @@ WEIGHT, FIRST, SECOND, SQUARED_WEIGHT = range(4)
 _BULK_KURTOSIS = 4.0  # a little above a normal curve's
 _TRIM_GAIN = 2  # a trim is kept if it divides the noise by this much
 _MOST_TRIMS = 6
-
-
-class Interval(NamedTuple):
-    """Each group's estimate, and the ends of its 95% interval."""
-
-    estimate: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How intervals are drawn. With `rows_a_unit` they also cover the sampling error."""
-
-    z: float
-    rows_a_unit: int = 0  # the most by which rows of one unit can inflate a sampling variance
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from hushtab.estimation.amounts.moments import Interval, Reading
+from hushtab.estimation.intervals import Interval, Reading
 from hushtab.spec.statistics.breakdowns import BINS_A_QUANTILE
 
 _FALSE_GROUPS = 0.02  # the empty groups, in a whole table, that noise makes look full

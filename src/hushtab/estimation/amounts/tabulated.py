@@ -14,12 +14,15 @@ from hushtab.estimation.algebra.agreement import cell_levels, groups_of
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.query_weights import weights_for
 from hushtab.estimation.amounts.groups import Groups
-from hushtab.estimation.amounts.moments import WEIGHT, Interval, Moments, Reading
+from hushtab.estimation.amounts.moments import WEIGHT, Moments
 from hushtab.estimation.amounts.quantiles import Quantiles
 from hushtab.estimation.base import Arrays, Estimate, Stored, Totals
+from hushtab.estimation.intervals import Interval, Reading, of_ratio
+from hushtab.kernel.cells.conditions import LevelNumber
 from hushtab.kernel.cells.layout import Layout
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.statements import Statement
+from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
 
 _MOST_CASES = 2**24  # cells times other levels, on which two filters are compared
@@ -59,6 +62,18 @@ class _Source:
         assert self.table.moments is not None
         return Groups.of_cells(self.table.moments, self.group_of, self.groups, 1.0 * self.passes)
 
+    def moments(self, passes: np.ndarray) -> Moments:
+        """Add up the marked cells into their groups."""
+        assert self.table.moments is not None
+        return self.table.moments.summed(self.group_of, self.groups, 1.0 * passes)
+
+    def total_of(self, statistic: Statistic) -> np.ndarray:
+        """Give what each of a cell's first three moments adds to a count, or to a sum."""
+        assert self.table.moments is not None
+        return np.array(
+            [1, 0, 0] if statistic.measure is None else [self.table.moments.centre, 1, 0]
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Tabulated(Stored):
@@ -68,17 +83,48 @@ class Tabulated(Stored):
     domain: Domain
     tables: Sequence[Table]
 
-    def interval(
-        self, statistic: Statistic, by: Sequence[int], where: Filter, reading: Reading
-    ) -> Interval | None:
-        """Give a statistic for each cell of a table, unless no measurement implies it."""
-        source = self.source(statistic, by, where)
+    def interval(self, figure: Figure, reading: Reading) -> Interval | None:
+        """Read a figure for each of its groups, unless no measurement implies it."""
+        if figure.sides:
+            totals = self.totals(figure.sides)
+            return None if totals is None else ratio_of(figure, totals, reading.z)
+        parts = figure.parts
+        found = [self._measured(part, reading.shared_by(len(parts))) for part in parts]
+        intervals = [interval for interval in found if interval is not None]
+        if len(intervals) < len(parts):
+            return None
+        if not (kind := figure.statistic.definition).parts:
+            return intervals[0].times(figure.factor)
+        estimate = kind.formula(*(part.estimate for part in intervals))
+        ends = kind.ends(*((part.low, part.high) for part in intervals))
+        return Interval(estimate, *ends).stretched().times(figure.factor)
+
+    def _measured(self, figure: Figure, reading: Reading) -> Interval | None:
+        statistic = figure.statistic
+        source = self.source(statistic, figure.by, figure.where)
         if source is None:
             return None
         if source.table.quantiles is None or statistic.at is None:
             return source.summed().interval(statistic.kind, reading)
-        own = source.table.quantiles.interval(float(statistic.at), reading)
-        return Interval(*np.array(own)[:, np.argsort(source.group_of)])
+        by_cell = source.table.quantiles.interval(float(statistic.at), reading)
+        return on_levels(statistic, Interval(*np.array(by_cell)[:, np.argsort(source.group_of)]))
+
+    def totals(self, figures: Sequence[Figure]) -> Totals | None:
+        """Read counts and sums with their covariances. Different tables' noise is independent."""
+        found = [self.source(figure.statistic, figure.by, figure.where) for figure in figures]
+        sides = [(s, s.total_of(f.statistic)) for s, f in zip(found, figures, strict=True) if s]
+        if len(sides) < len(figures):
+            return None
+        best, unbiased = np.zeros((2, len(sides), sides[0][0].groups))
+        covariances = np.zeros((len(sides), *best.shape))
+        for i, (source, adds) in enumerate(sides):
+            moments = source.moments(source.passes)
+            best[i], unbiased[i] = moments.best[:, :3] @ adds, moments.totals[:, :3] @ adds
+            for j, (other, other_adds) in enumerate(sides):
+                if other.table is source.table:
+                    errors = source.moments(source.passes & other.passes).errors
+                    covariances[i, j] = errors @ other_adds @ adds
+        return Totals(best, unbiased, covariances)
 
     def source(self, statistic: Statistic, by: Sequence[int], where: Filter) -> _Source | None:
         """Find the table that gives a statistic with the least noise."""
@@ -108,17 +154,16 @@ class Tabulated(Stored):
         if table.where == where.text:
             return np.ones(cells, bool)
         spec = self.domain.spec
-        measured = spec.reader().filter(table.where or None).condition
-        if measured.uses_amounts or where.condition.uses_amounts:
+        measured = spec.reader().filter(table.where or None)
+        if measured.condition.uses_amounts or where.condition.uses_amounts:
             return None
-        leaves = [*measured.leaves(), *where.condition.leaves()]
-        rest = sorted({leaf.column or 0 for leaf in leaves} - set(levels))
+        rest = sorted({*measured.columns, *where.columns} - set(levels))
         if cells * math.prod(spec.sizes[at] for at in rest) > _MOST_CASES:
             return None
         cases = {at: own[None] for at, own in cell_levels(self.domain, rest).items()}
         cases |= {at: own[:, None] for at, own in levels.items()}
         shape = cells, math.prod(spec.sizes[at] for at in rest)
-        has, wanted = (np.broadcast_to(c.holds(cases), shape) for c in (measured, where.condition))
+        has, wanted = (np.broadcast_to(f.condition.holds(cases), shape) for f in (measured, where))
         passes = wanted.sum(axis=1) > 0
         return passes if (wanted == has & passes[:, None]).all() else None
 
@@ -150,6 +195,28 @@ class Tabulated(Stored):
             entry |= {"by": tuple(entry["by"]), form: _FORMS[form](**fields)}
             tables.append(Table(**entry))
         return cls(Domain(spec), tables)
+
+
+def ratio_of(figure: Figure, totals: Totals, z: float) -> Interval:
+    """Give a ratio from the totals of its two sides."""
+    divisor = figure.sides[1].statistic.measure
+    interval = of_ratio(totals, z, is_signed=divisor is not None and divisor.low < 0)
+    measures = [side.statistic.measure for side in figure.sides]
+    if all(measure is None or measure.low >= 0 for measure in measures):
+        interval = Interval(*np.maximum(interval, 0))
+    return interval.stretched().times(figure.factor)
+
+
+def on_levels(statistic: Statistic, interval: Interval) -> Interval:
+    """Move the ends of a column's quantile in to the nearest levels, since it must be one."""
+    value = statistic.measure and statistic.measure.value
+    if not isinstance(value, LevelNumber):
+        return interval
+    levels = np.unique(value.numbers[~np.isnan(value.numbers)])
+    low = levels.take(np.searchsorted(levels, interval.low), mode="clip")
+    high = levels.take(np.searchsorted(levels, interval.high, side="right") - 1, mode="clip")
+    ends = np.array([np.clip(interval.estimate, low, high), low, high])
+    return Interval(*np.where(np.isnan(interval.estimate), np.nan, ends))
 
 
 def _noisiness(table: Table, where: Filter) -> tuple[bool, float]:

@@ -85,7 +85,7 @@ class Measuring:
         if tabulation.targets:
             return []
         measures = [self._problem.spec.weight, None if tabulation.quantiles else tabulation.measure]
-        return [own for own in measures if own and own.tighten and own.low < own.high / 2]
+        return [measure for measure in measures if measure and measure.can_be_loose]
 
     def _found_bulk(self, measure: Measure) -> Octaves | None:
         """Count all rows by octave, with a share of the budget of each tabulation that gains."""

@@ -10,6 +10,7 @@ from hushtab.mechanisms.common.forecast import StatisticForecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.spec.statistics.breakdowns import Tabulation
+from hushtab.spec.statistics.kinds import SQUARES_COST, Setting
 from hushtab.spec.statistics.statistic import Statistic
 
 
@@ -17,10 +18,6 @@ from hushtab.spec.statistics.statistic import Statistic
 class AmountSettings:
     """Set on benchmarks/amounts.py."""
 
-    # The budget of a sum, mean or sd, and of each quantile, beside a count's or a share's of one.
-    # A count needs least, since its noise is smallest beside its size.
-    for_moments: float = 2
-    for_quantile: float = 2
     # The most that plain counts take when there are statistics too, however many tables they have.
     most_for_counts: float = 0.75
     # What the grand total takes when no table of plain counts was asked for.
@@ -38,7 +35,6 @@ class AmountSettings:
 
 SETTINGS = AmountSettings()
 USUAL_GROUP = 1000  # rows in a group, for a plan that is given no number of rows
-_CURVE_COST = math.sqrt(1.25)  # a piece's middle slot adds noise at half the piece's width
 
 
 def margin_of(
@@ -51,30 +47,20 @@ def margin_of(
     """
     spec = problem.spec
     cells = math.prod(spec.sizes[at] for at in tabulation.by)
-    group = USUAL_GROUP if rows is None else rows / cells
     if statistic.at is not None:
         cost = cost.share(1 - SETTINGS.for_choice)
     margin = problem.critical_value * math.sqrt(problem.with_budget(cost).unit_noise)
-    weight = 1.0
     if spec.weight is not None:
-        margin *= _CURVE_COST
-        weight = spec.weight.high
+        margin *= SQUARES_COST
     if tabulation.counts_units:
         reach = spec.cells_of_a_unit(tabulation.by)
         margin *= (reach if cost.is_pure else math.sqrt(reach)) / spec.privacy.max_rows
-    if statistic.measure is None:
-        return margin * weight
-    if statistic.at is not None:
-        bins = tabulation.bins
-        return margin * math.sqrt(bins / 2 * (statistic.at**2 + (1 - statistic.at) ** 2)) / group
-    low, high = statistic.measure.low, statistic.measure.high
-    if statistic.kind == "sum":
-        return margin * weight * math.hypot(low, (low + high) / 2, high)
-    if statistic.kind == "share":
-        return margin / group
-    if statistic.kind == "sd":
-        return (high - low) * math.sqrt(margin / group)
-    return margin * _CURVE_COST * (high - low) / group
+    measure = statistic.measure
+    low, high = (0, 0) if measure is None else (measure.low, measure.high)
+    group = USUAL_GROUP if rows is None else rows / cells
+    weight = 1 if spec.weight is None else spec.weight.high
+    setting = Setting(low, high, group, weight, statistic.at, tabulation.bins)
+    return statistic.measured_kind.margin(margin, setting)
 
 
 def forecasts(
@@ -108,7 +94,7 @@ def needs(problem: Problem) -> list[float]:
 
 
 def _require_promisable(problem: Problem, statistic: Statistic) -> None:
-    if statistic.kind in ("count", "units", "sum"):
+    if statistic.definition.is_total:
         return
     if statistic.kind == "sd" or problem.spec.weight is not None:
         raise SpecError(
@@ -136,7 +122,9 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
     if spec.weight is None:
         claims.append(_claim_of_counts(problem, sum(claims), root))
         needed.append(counts_need / float(budget.amount))
-        wants.append(any(tables.margin == math.inf for tables in spec.requests))
+        wants.append(
+            bool(spec.statements) or any(tables.margin == math.inf for tables in spec.requests)
+        )
     claims = [claim if wanted else 0 for claim, wanted in zip(claims, wants, strict=True)]
     spare = max(1 - sum(needed), 1e-6) / max(sum(claims), 1e-300)
     shares = [need + claim * spare for need, claim in zip(needed, claims, strict=True)]
@@ -153,10 +141,9 @@ def appetite(spec: CheckedSpec) -> float:
 
 
 def _appetite(tabulation: Tabulation) -> float:
-    if tabulation.quantiles:
-        return SETTINGS.for_quantile * (1 + len(tabulation.quantiles)) / 2
+    """Each quantile after the first claims half as much again, since they share their bins."""
     return (
-        1 if tabulation.statistics[0].kind in ("count", "units", "share") else SETTINGS.for_moments
+        tabulation.statistics[0].measured_kind.claim * (1 + max(len(tabulation.quantiles), 1)) / 2
     )
 
 

@@ -7,14 +7,14 @@ fixed in advance by SessionBudget, and the Curator charges each.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hushtab.estimation.amounts.moments import Interval, Reading
 from hushtab.estimation.base import Totals
+from hushtab.estimation.intervals import Interval, Reading, holding_estimate, of_statement
 from hushtab.estimation.measured.pooled import PooledTables
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Axis
@@ -27,9 +27,9 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.sessions import modelling
 from hushtab.mechanisms.sessions.budgeting import SessionBudget
 from hushtab.mechanisms.sessions.modelling import SessionModel
-from hushtab.mechanisms.sessions.questions import Counted
-from hushtab.spec.sql.selects import Figure
-from hushtab.spec.statistics.breakdowns import Tabulation
+from hushtab.mechanisms.sessions.questions import Counted, is_measured
+from hushtab.spec.statistics.breakdowns import tabulations_of
+from hushtab.spec.statistics.figure import Figure
 
 CHECKED = "model, checked"
 MEASURED = "measured"
@@ -40,8 +40,8 @@ UNANSWERED = "not answered"
 _MOST_POOLED = 1_000
 _MOST_CORRECTED_CELLS = 200_000
 
-Parts = Mapping[Figure, Counted | Tabulation]
-Found = dict[Figure, Totals | Interval]
+Parts = Mapping[Figure, Counted | None]
+Found = dict[Figure, Interval]
 
 
 @dataclass
@@ -95,16 +95,17 @@ class Answerer:
 
     def answer(self, curator: Curator, parts: Parts) -> tuple[Found, str]:
         """Give what can be found of these figures, and where it came from."""
-        counted = {own: part for own, part in parts.items() if isinstance(part, Counted)}
+        counted = {figure: part for figure, part in parts.items() if part is not None}
         if self.left and (self.state.is_direct or len(counted) < len(parts)):
             return self._measured(curator, parts), MEASURED
         if counted and self.state.model is None:
             self._fit(curator)
         guessed = {figure: self._guess(figure, part) for figure, part in counted.items()}
+        found = {figure: self._interval(figure, totals) for figure, totals in guessed.items()}
         if not self.left:
-            return dict(guessed), UNCHECKED
+            return found, UNCHECKED
         if all(self._passes(curator, counted[figure], own) for figure, own in guessed.items()):
-            return dict(guessed), CHECKED
+            return found, CHECKED
         return self._measured(curator, parts), MEASURED
 
     def _fit(self, curator: Curator) -> None:
@@ -176,21 +177,29 @@ class Answerer:
         each = cost.split(len(parts))
         found: Found = {}
         for figure, part in parts.items():
-            if isinstance(part, Tabulation):
-                found[figure] = self._statistic(curator, figure, part, each)
+            # A model can be corrected only by totals of its own table.
+            if part is None or (state.is_direct and is_measured(self._problem, figure)):
+                found[figure] = self._statistic(curator, figure, each)
                 continue
-            found[figure] = totals = self._totals(curator, part, each)
+            totals = self._totals(curator, part, each)
+            found[figure] = self._interval(figure, totals)
             if not state.is_direct:
                 self._correct(part, totals, self._guess(figure, part))
         return found
 
-    def _statistic(
-        self, curator: Curator, figure: Figure, tabulation: Tabulation, cost: Budget
-    ) -> Interval:
-        assert figure.statistic is not None
-        measured = Measuring(self._problem, [tabulation], [cost], curator).tabulated()
-        reading = Reading(self._problem.critical_value)
-        interval = measured.interval(figure.statistic, tabulation.by, figure.where, reading)
+    def _interval(self, figure: Figure, totals: Totals) -> Interval:
+        statement = figure.statement
+        assert statement is not None
+        if len(statement.totals) == 1 and not statement.is_sum:
+            totals = replace(totals, values=np.maximum(totals.values, 0))
+        interval = of_statement(statement, totals, self._problem.critical_value, is_weighted=False)
+        return holding_estimate(statement, interval)
+
+    def _statistic(self, curator: Curator, figure: Figure, cost: Budget) -> Interval:
+        tabulations = tabulations_of([figure])
+        costs = [cost.split(len(tabulations))] * len(tabulations)
+        measured = Measuring(self._problem, tabulations, costs, curator).tabulated()
+        interval = measured.interval(figure, Reading(self._problem.critical_value))
         assert interval is not None
         return interval
 

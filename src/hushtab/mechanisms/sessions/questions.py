@@ -15,8 +15,10 @@ from hushtab.kernel.requests.linear import Linear, LinearRequest
 from hushtab.mechanisms.amounts.measuring import require_measurable
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checking import require_small_statistics
-from hushtab.spec.sql.selects import Figure, Select
-from hushtab.spec.statistics.breakdowns import Breakdown, Tabulation, tabulations_of
+from hushtab.spec.sql.selects import Select
+from hushtab.spec.statistics.breakdowns import tabulations_of
+from hushtab.spec.statistics.figure import Figure
+from hushtab.spec.statistics.routes import Router, has_choice
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +63,10 @@ class Counted:
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """A SELECT, and how each of its figures is measured."""
+    """A SELECT, and the table of counts behind each figure that has one."""
 
     select: Select
-    parts: dict[Figure, Counted | Tabulation]
+    parts: dict[Figure, Counted | None]
 
     @classmethod
     def of(cls, problem: Problem, select: Select, least: Budget) -> "Question":
@@ -76,26 +78,24 @@ class Question:
                 f"{limits.SESSION_GROUPS:,}. Put that table in a release."
             )
         each = least.split(len(select.figures))
-        return cls(select, {own: _part(problem, own, select, each) for own in select.figures})
-
-    def key(self, figure: Figure) -> str:
-        """Name a figure, however it was spelt, ordered or cut, so that it is paid for once."""
-        if figure.statement is not None:
-            return figure.statement.text
-        assert figure.statistic is not None
-        what = figure.statistic.kind, figure.statistic.measured, figure.statistic.at, figure.factor
-        return f"{what} | {figure.where.text} | {self.select.groups}"
+        return cls(select, {figure: _part(problem, figure, each) for figure in select.figures})
 
 
-def _part(problem: Problem, figure: Figure, select: Select, cost: Budget) -> Counted | Tabulation:
-    if figure.statement is not None:
-        counted = Counted(weights_for(problem.domain, figure.statement, merge=True))
-        if not figure.statement.is_one_count:  # the session has checked that much
-            LinearRequest(counted.linear, cost).noise(problem.spec.privacy.max_rows)
-        return counted
-    assert figure.statistic is not None
-    asked = Breakdown(select.groups, figure.where, (figure.statistic,))
-    (tabulation,) = tabulations_of([asked], weighted=True)
-    require_small_statistics(problem.spec, [tabulation])
-    require_measurable(problem, [cost])
-    return tabulation
+def is_measured(problem: Problem, figure: Figure) -> bool:
+    """Say whether a figure that has a table of counts should be measured without it."""
+    router = Router(problem.spec.sizes, problem.budget.is_pure, is_centred=True)
+    return has_choice(figure) and router.is_measured([figure])
+
+
+def _part(problem: Problem, figure: Figure, cost: Budget) -> Counted | None:
+    statement = figure.statement if problem.spec.weight is None else None  # counts are unweighted
+    if statement is None or is_measured(problem, figure):
+        tabulations = tabulations_of([figure])
+        require_small_statistics(problem.spec, tabulations)
+        require_measurable(problem, [cost.split(len(tabulations))])
+    if statement is None:
+        return None
+    counted = Counted(weights_for(problem.domain, statement, merge=True))
+    if not statement.is_one_count:  # the session has checked that much
+        LinearRequest(counted.linear, cost).noise(problem.spec.privacy.max_rows)
+    return counted

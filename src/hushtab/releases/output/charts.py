@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.estimation.amounts.moments import Interval
+from hushtab.estimation.intervals import Interval
 from hushtab.kernel.cells.layout import PAD
 from hushtab.releases.data import ReleaseData, flags_of
 from hushtab.releases.estimates import Published

@@ -29,11 +29,11 @@ from hushtab.releases.querying import all_answers
 from hushtab.releases.row_limit import limit_of
 from hushtab.releases.tidy import spreadsheet_text
 from hushtab.spec.columns import calendar
-from hushtab.spec.model import Spec, checked_spec_of, views_of
+from hushtab.spec.model import Spec, checked_spec_of, routes_of, views_of
 from hushtab.spec.published import public_keys
 from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _NOT_FINITE = ""  # a key that no spec can have
 _PARTS = tuple(own.name for own in fields(Outcome) if own.name not in ("mechanism", "facts"))
 
@@ -109,6 +109,7 @@ def _manifest(publication: Publication, written: list[Written], folder: Path) ->
         "statistics": [entry | _rows_counted(own) for own in written for entry in own.statistics],
         "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
         "exact_dates": True,
+        "routes": routes_of(publication.stated),
         "spec": _stored_spec(publication.stated),
     }
 
@@ -198,7 +199,7 @@ def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
         for keys in document.get("columns", {}).values():
             if period := keys.get("dates"):
                 keys["min"], keys["max"] = calendar.whole_periods(keys["min"], keys["max"], period)
-    spec = Spec(document, _source=str(folder / "release.json"))
+    spec = Spec(document, _source=str(folder / "release.json"), _routes=manifest.get("routes", {}))
     from_format_1 = manifest["format_version"] == 1
     privacy = manifest["privacy"]
     if from_format_1:

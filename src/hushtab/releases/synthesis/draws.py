@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from hushtab.estimation.amounts.moments import Reading
+from hushtab.estimation.intervals import Reading
 from hushtab.estimation.values.shape import Shape
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.statistics.measures import Measure

@@ -14,20 +14,19 @@ from hushtab.errors import SpecError, suggestion
 from hushtab.kernel.cells.conditions import Condition, Indicator
 from hushtab.spec.columns.column import Column
 from hushtab.spec.sql.predicates import Predicates, number_in, unsupported
-from hushtab.spec.sql.selects import Figure
 from hushtab.spec.sql.statements import Statement, Total
+from hushtab.spec.statistics.figure import Figure
+from hushtab.spec.statistics.kinds import KINDS
 from hushtab.spec.statistics.measures import Measure, column_measure, numbers_of
-from hushtab.spec.statistics.statistic import COUNT, UNITS, Filter, Kind, Statistic, quantile_share
+from hushtab.spec.statistics.statistic import COUNT, RATIO, UNITS, Filter, Statistic, quantile_share
 from hushtab.spec.text import fold
 
 sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
 
-_KINDS: dict[str, Kind] = {"sum": "sum", "avg": "mean", "stddev": "sd", "stddevsamp": "sd"}
-_QUANTILES = ("median", "quantile", "percentilecont", "percentiledisc")
 _ONLY_UNITS = "DISTINCT counts only the `unit` that [privacy] names."
 _REMEDY = (
     "Use COUNT(*), SUM, AVG, STDDEV, MEDIAN or QUANTILE_CONT(column, 0.9). A ratio may be of "
-    "counts, and of sums of whole-number columns, but not of measures."
+    "counts and sums."
 )
 
 
@@ -85,13 +84,11 @@ class FigureReader:
 
     def figure(self, node: Any, where: Filter, groups: tuple[int, ...]) -> Figure:
         """Read a figure of a query with this WHERE and GROUP BY."""
-        figure = self._figure(node, where)
-        if figure.statement is None and figure.statistic is None:
-            raise unsupported(node, _REMEDY)
+        figure = _grouped(self._figure(node, where), groups)
         if figure.statement is None:
             return figure
         text = f"{spelt(node)} | {where.text} | {groups}"
-        return replace(figure, statement=replace(figure.statement, text=text, groups=groups))
+        return replace(figure, statement=replace(figure.statement, text=text))
 
     def _figure(self, node: Any, where: Filter) -> Figure:
         node = node.unnest()
@@ -108,9 +105,9 @@ class FigureReader:
             is_number = isinstance(constant, sqlglot.exp.Literal) and constant.is_number
             if is_number and 0 < (factor := float(constant.name)) < 1e15:
                 figure = self._figure(rest, where)
-                own = figure.statement
-                statement = own and replace(own, factor=own.factor * factor)
-                return replace(figure, statement=statement, factor=figure.factor * factor)
+                factor *= figure.factor
+                statement = figure.statement and replace(figure.statement, factor=factor)
+                return replace(figure, statement=statement, factor=factor)
         raise unsupported(node, _REMEDY)
 
     def _ratio(self, node: Any, where: Filter) -> Figure:
@@ -118,20 +115,26 @@ class FigureReader:
             inverse = sqlglot.exp.Literal.number(1 / number_in(node.expression))
             return self._multiple(sqlglot.exp.Mul(this=inverse, expression=node.this.copy()), where)
         above, below = (self._figure(side, where) for side in (node.this, node.expression))
+        if not all(side.statistic.definition.is_total for side in (above, below)):
+            raise unsupported(node, _REMEDY)
         factor = above.factor / below.factor
         is_share = above.statistic == below.statistic == COUNT and below.where is where
-        statement = statistic = None
+        statement = None
         if above.statement and below.statement:
             totals = (*above.statement.totals, *below.statement.totals)
             span = (0, 1) if is_share else (-np.inf, np.inf)
-            statement = Statement("", (), totals, factor, span) if len(totals) == 2 else None
+            statement = Statement("", (), totals, factor, span)
+        figure = Figure(
+            RATIO, (), where, "ratio", factor, sides=(above, below), statement=statement
+        )
         if is_share and above.where is not where:
             chosen = self._figure(node.this, Filter()).where  # all that only the top count asks
             # SQL keeps a row with a blank amount in the divisor, where share() leaves it out.
             name = f"({chosen.text})" + " of all" * above.where.condition.uses_amounts
             indicator = Indicator(chosen.condition, Condition())
             statistic = Statistic("share", "share", Measure(name, 0, 1, indicator, False))
-        return Figure("ratio", statement, statistic, where, factor)
+            return replace(figure, statistic=statistic, sides=())
+        return figure
 
     def _filtered(self, node: Any, where: Filter) -> Figure:
         return self._figure(node.this, _both(where, self.filter(node.expression.this)))
@@ -147,7 +150,7 @@ class FigureReader:
                 isinstance(part, (*plain, sqlglot.exp.Identifier)) for part in counted.walk()
             ):
                 self.predicates.mismatch(str(unsupported(node, _ONLY_UNITS)))
-            return Figure("units", None, UNITS, where)
+            return Figure(UNITS, (), where, "units")
         if node.expressions or not isinstance(
             counted, sqlglot.exp.Star | sqlglot.exp.Literal | sqlglot.exp.Column | None
         ):
@@ -155,34 +158,47 @@ class FigureReader:
         if isinstance(counted, sqlglot.exp.Column):
             known = Filter(f"NOT {spelt(counted)} IS NULL", self.predicates.known(counted))
             where = _both(where, known)
-        if where.condition.uses_amounts:
-            return Figure("count", None, COUNT, where)
-        return Figure("count", Statement("", (), (Total(where.condition),)), COUNT, where)
+        statement = Statement("", (), (Total(where.condition),))
+        is_of_levels = not where.condition.uses_amounts
+        return Figure(COUNT, (), where, "count", statement=statement if is_of_levels else None)
 
     def _of_value(self, node: Any, where: Filter) -> Figure:
-        """Read a sum, mean, standard deviation or quantile."""
-        if node.key not in (*_KINDS, *_QUANTILES) or not isinstance(node.this, sqlglot.exp.Column):
+        """Read a function of one column or measure, such as a sum or a quantile."""
+        function, value = node.key, node.this
+        if isinstance(node, sqlglot.exp.Anonymous) and len(node.expressions) == 1:
+            function, value = node.name.lower(), node.expressions[0]  # one that sqlglot lacks
+        kind = next((kind.name for kind in KINDS.values() if function in kind.sql), None)
+        if kind is None or not isinstance(value, sqlglot.exp.Column):
             raise unsupported(node, _REMEDY)
-        measure = self.measure(node.this.name)
-        word = "quantile" if node.key in _QUANTILES[1:] else node.key
-        name = re.sub(r"\W+", "_", f"{word}_{measure.name}")
-        if node.key in _QUANTILES:
+        measure = self.measure(value.name)
+        at = statement = None
+        if kind == "quantile":
             given = node.args.get("quantile") or node.args.get("expression")
             at = Fraction(1, 2) if given is None else quantile_share(number_in(given))
-            return Figure(name, None, Statistic(name, "quantile", measure, at), where)
-        statistic = Statistic(name, _KINDS[node.key], measure)
-        if measure.origin is not None or statistic.kind == "sd" or where.condition.uses_amounts:
-            return Figure(name, None, statistic, where)
-        return Figure(name, self._column_sum(node, where.condition), statistic, where)
+            function = function if function == "median" else kind
+        if kind in ("sum", "mean") and measure.origin is None and not where.condition.uses_amounts:
+            statement = self._column_sum(node, where.condition)
+        name = re.sub(r"\W+", "_", f"{function}_{measure.name}")
+        return Figure(Statistic(name, kind, measure, at), (), where, name, statement=statement)
 
-    def _column_sum(self, node: Any, where: Condition) -> Statement:
+    def _column_sum(self, node: Any, where: Condition) -> Statement | None:
+        """Write SUM or AVG as totals of a table's cells, if the column has small whole numbers."""
         at = self.predicates.position(node.this)
-        values = summable(self._columns[at])
+        try:
+            values = summable(self._columns[at])
+        except SpecError:
+            return None
         total = Total(where, at, np.pad(values, (0, self._columns[at].size - len(values))))
         if node.key == "sum":
             return Statement("", (), (total,))
         count = Total(Condition(parts=(where, Condition(at, self.predicates.declared(at)))))
         return Statement("", (), (total, count), span=(values.min(), values.max()))
+
+
+def _grouped(figure: Figure, by: tuple[int, ...]) -> Figure:
+    statement = figure.statement and replace(figure.statement, groups=by)
+    sides = tuple(_grouped(side, by) for side in figure.sides)
+    return replace(figure, by=by, sides=sides, statement=statement)
 
 
 def _both(first: Filter, second: Filter) -> Filter:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any
 
 import lazy_loader
 import numpy as np
@@ -15,9 +15,11 @@ from hushtab.spec.columns.column import Column
 from hushtab.spec.sql.comparisons import OPPOSITES
 from hushtab.spec.sql.figures import FigureReader, spelt
 from hushtab.spec.sql.predicates import number_in, refuse, unsupported
-from hushtab.spec.sql.selects import Figure, Having, Select, SortKey
+from hushtab.spec.sql.selects import Having, Select, SortKey
+from hushtab.spec.statistics.figure import Figure
+from hushtab.spec.statistics.kinds import KINDS
 from hushtab.spec.statistics.measures import Measure
-from hushtab.spec.statistics.statistic import COUNT, Filter, Kind, Statistic, quantile_share
+from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic, quantile_share
 from hushtab.spec.text import fold
 
 sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
@@ -27,7 +29,6 @@ _EXAMPLE = "Write SELECT COUNT(*) FROM data, with WHERE and GROUP BY if needed."
 
 
 _STATISTIC = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*", re.DOTALL)
-_STATISTICS = ("count", "units", "sum", "mean", "sd", "median", "quantile", "share")
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "eq": np.equal,
     "neq": lambda left, right: (left < right) | (left > right),  # which NaN fails
@@ -76,12 +77,14 @@ class SqlReader:
         if word == "share" and inside:
             return self._figures.share(text, parsed_condition(inside))
         name, _, share = inside.rpartition(",") if word == "quantile" else (inside, "", "0.5")
-        if word in _STATISTICS[2:] and name and re.fullmatch(r"\s*-?[0-9]*\.?[0-9]+\s*", share):
+        of_measures = ["median", *(kind.name for kind in KINDS.values() if kind.takes_measure)]
+        if word in of_measures and name and re.fullmatch(r"\s*-?[0-9]*\.?[0-9]+\s*", share):
             measure = self._figures.measure(name.strip().strip('"'))
             if word in ("median", "quantile"):
                 return Statistic(text, "quantile", measure, quantile_share(float(share)))
-            return Statistic(text, cast(Kind, word), measure)
-        hint = "" if word in _STATISTICS else suggestion(word, _STATISTICS)
+            return Statistic(text, word, measure)
+        known = ["count", "units", "share", *of_measures]
+        hint = "" if word in known else suggestion(word, known)
         raise SpecError(
             f"{text!r} is not a statistic.{hint} Use count, units, sum(x), mean(x), sd(x), "
             "median(x), quantile(x, 0.9) or share(a condition in SQL)."

@@ -6,19 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.spec.sql.statements import Statement
-from hushtab.spec.statistics.statistic import Filter, Statistic
-
-
-@dataclass(frozen=True, eq=False)
-class Figure:
-    """One number for each group. It may be readable from tables, as a statistic, or both ways."""
-
-    name: str
-    statement: Statement | None
-    statistic: Statistic | None
-    where: Filter
-    factor: float = 1.0  # multiplies the statistic; a statement has its own
+from hushtab.spec.statistics.figure import Figure
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,8 @@ from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.spec.schema import TableKeys
 from hushtab.spec.sql.reader import SqlReader
+from hushtab.spec.statistics.figure import Figure
+from hushtab.spec.statistics.kinds import MeasuredKind
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
 from hushtab.spec.tables import TableSet
@@ -28,6 +30,15 @@ class Breakdown:
     name: str | None = None
     where_text: str | None = None  # as the user wrote it
     targets: Mapping[Statistic, float] = field(default_factory=dict, hash=False)
+
+    @property
+    def figures(self) -> list[Figure]:
+        """List a figure for each statistic."""
+        shared = Figure(COUNT, self.by, self.where, weight=self.weight)
+        return [
+            replace(shared, statistic=statistic, target=self.targets.get(statistic, math.inf))
+            for statistic in self.statistics
+        ]
 
 
 @dataclass(frozen=True)
@@ -108,9 +119,19 @@ def _targets(
     for statistic, target in targets.items():
         if statistic not in statistics:
             raise SpecError(f'"{statistic.text}" has a margin, but is not in its statistics.')
-        if not 0 < target < math.inf:
-            raise SpecError(f'"{statistic.text}" has margin {target:g}, but it must be positive.')
+        require_sound_target(statistic, target)
     return targets
+
+
+def require_sound_target(statistic: Statistic, target: float) -> None:
+    """Refuse a target margin that is not positive, or that no budget could promise."""
+    if not 0 < target < math.inf:
+        raise SpecError(f'"{statistic.text}" has margin {target:g}, but it must be positive.')
+    if not isinstance(statistic.definition, MeasuredKind):
+        raise SpecError(
+            f'The margin of "{statistic.text}" depends on the data, so it can have no target. Set '
+            "targets on the figures that it is worked out from."
+        )
 
 
 def require_few(tables: int) -> None:
@@ -122,27 +143,27 @@ def require_few(tables: int) -> None:
         )
 
 
-def tabulations_of(breakdowns: Iterable[Breakdown], weighted: bool) -> tuple[Tabulation, ...]:
-    """Join the statistics that can share a measurement. Plain counts are the mechanism's job."""
-    found: dict[object, Tabulation] = {}
-    for breakdown in breakdowns:
-        for statistic in breakdown.statistics:
-            if statistic == COUNT and not breakdown.where.text and not weighted:
-                continue
-            key = frozenset(breakdown.by), breakdown.where, statistic.measured, statistic.adds_up
-            own = found.get(key) or Tabulation(
-                breakdown.by, breakdown.where, statistic.measure, (), 0, {}
-            )
-            targets = dict(own.targets)
-            if statistic in breakdown.targets:
-                targets[statistic] = min(
-                    breakdown.targets[statistic], targets.get(statistic, math.inf)
-                )
-            found[key] = replace(
-                own,
-                statistics=tuple(dict.fromkeys([*own.statistics, statistic])),
-                weight=max(own.weight, breakdown.weight),
-                targets=targets,
-            )
-    require_few(len(found))
-    return tuple(found.values())
+def measurement_key(figure: Figure) -> object:
+    """Give a key that is equal for figures which one measurement can serve."""
+    return frozenset(figure.by), figure.where, figure.statistic.measured, figure.statistic.adds_up
+
+
+def tabulations_of(figures: Iterable[Figure]) -> tuple[Tabulation, ...]:
+    """List the measurements that give these figures. Those that can share one do."""
+    sharing: dict[object, list[Figure]] = {}
+    for figure in figures:
+        for part in figure.parts:
+            sharing.setdefault(measurement_key(part), []).append(part)
+    require_few(len(sharing))
+    return tuple(map(_tabulation, sharing.values()))
+
+
+def _tabulation(figures: Sequence[Figure]) -> Tabulation:
+    targets: dict[Statistic, float] = {}
+    for figure in figures:
+        if (target := figure.target / figure.factor) < targets.get(figure.statistic, math.inf):
+            targets[figure.statistic] = target
+    first = figures[0]
+    statistics = tuple(dict.fromkeys(figure.statistic for figure in figures))
+    weight = max(figure.weight for figure in figures)
+    return Tabulation(first.by, first.where, first.statistic.measure, statistics, weight, targets)

@@ -35,6 +35,11 @@ class Measure:
     format: str | None = None  # the unit in which durations are counted
 
     @property
+    def can_be_loose(self) -> bool:
+        """Say whether the values might lie in a small part of the range, and may be looked for."""
+        return self.tighten and self.low < self.high / 2
+
+    @property
     def title(self) -> str:
         """Name it for a message."""
         nouns = {WEIGHT: "Weight", FREQUENCY: "Frequency"}

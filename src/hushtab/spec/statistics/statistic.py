@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Literal
 
 from hushtab.errors import SpecError
 from hushtab.kernel.cells.conditions import Condition
+from hushtab.spec.statistics.kinds import KINDS, Kind, MeasuredKind
 from hushtab.spec.statistics.measures import Measure
 
-Kind = Literal["count", "units", "sum", "mean", "sd", "quantile", "share"]
 _FINEST_SHARE = 10_000
 
 
@@ -19,15 +18,45 @@ class Filter:
     text: str = ""
     condition: Condition = field(default=Condition(), compare=False)
 
+    @property
+    def columns(self) -> list[int]:
+        """List the columns that it looks at."""
+        return sorted({leaf.column for leaf in self.condition.leaves() if leaf.column is not None})
+
 
 @dataclass(frozen=True)
 class Statistic:
     """Two statistics are equal if they are the same figure, however `text` spells them."""
 
     text: str = field(compare=False)
-    kind: Kind
+    kind: str  # a name in KINDS
     measure: Measure | None = None  # for a share, the indicator of its condition
     at: Fraction | None = None  # for a quantile, the share of the rows below it
+
+    @property
+    def definition(self) -> Kind:
+        """Look up its kind."""
+        return KINDS[self.kind]
+
+    @property
+    def measured_kind(self) -> MeasuredKind:
+        """Look up the kind of a statistic that is measured, and not worked out from others."""
+        kind = self.definition
+        assert isinstance(kind, MeasuredKind)
+        return kind
+
+    @property
+    def parts(self) -> list["Statistic"]:
+        """List the statistics that its formula takes. One that is measured has none."""
+        name = self.measured
+        return [
+            Statistic(f"{part}({name})", part, self.measure)
+            if isinstance(part, str)
+            else Statistic(
+                f"quantile({name}, {part})", "quantile", self.measure, quantile_share(part)
+            )
+            for part in self.definition.parts
+        ]
 
     @property
     def measured(self) -> str:
@@ -44,6 +73,7 @@ class Statistic:
 
 COUNT = Statistic("count", "count")
 UNITS = Statistic("units", "units")
+RATIO = Statistic("ratio", "ratio")
 
 
 def quantile_share(number: float) -> Fraction:

@@ -36,7 +36,8 @@ class Uses:
                 columns.update(part.groups)
                 for figure in part.figures:
                     columns.update(figure.statement.columns if figure.statement else ())
-                    waiting += filter(None, [figure.where.condition, figure.statistic])
+                    for side in (figure, *figure.sides):
+                        waiting += [side.where.condition, side.statistic]
             elif isinstance(part, Condition):
                 columns.update(leaf.column for leaf in part.leaves() if leaf.column is not None)
                 amounts.update(leaf.test.amount for leaf in part.leaves() if leaf.test)
