@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+from hushtab.support.periods import with_periods_as_text
+
 
 def is_text(kind: pa.DataType) -> bool:
     """Say whether a type is Arrow's string or large string."""
@@ -13,7 +15,7 @@ def simplified(cells: pa.Array) -> pa.Array:
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     if isinstance(cells, pa.ExtensionArray):
-        cells = cells.storage
+        cells = with_periods_as_text(cells.storage, pa.field("", cells.type))
     kind = cells.type
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return cells.cast(pa.decimal128(kind.precision, kind.scale))

@@ -69,6 +69,23 @@ def test_both_engines_agree_on_messy_data(spark, tmp_path):
     assert "90+" not in str(remote.warnings())
 
 
+def test_a_clue_in_one_partition_settles_the_others(spark):
+    columns = {
+        "day": {"dates": "month", "min": "2024-01", "max": "2024-03"},
+        "pay": {"edges": [0, 100, 9999]},
+    }
+    spec = spec_of(columns)
+    rows = [("3/1/2024", "1.300")] * 5 + [("3/30/2024", "2,5")]
+
+    def frame(some):
+        return spark.createDataFrame(some, "day string, pay string").repartition(2)
+
+    (days, pay), _ = engine_counts(spec, frame(rows), ("day",), ("pay",))
+    assert (days.tolist(), pay.tolist()) == ([0, 0, 6], [1, 5])
+    with pytest.raises(hushtab.DataError, match="has ambiguous values, and nothing"):
+        engine_counts(spec, frame(rows[:-1]), ("day",))
+
+
 def test_both_engines_agree_on_acs(spark):
     spec = hushtab.Spec.load(shared("specs/acs-office.toml"))
     path, tables = shared("data/acs/national2019.csv"), hushtab.plan(spec, "optimal").tables().by

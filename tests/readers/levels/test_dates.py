@@ -3,7 +3,9 @@
 import datetime
 
 import pandas as pd
+import pyarrow as pa
 import pytest
+import xlsxwriter
 from helpers import counts_read, spec_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -89,6 +91,34 @@ def test_a_declared_format():
     for form in ("dd/mm/yyyy", "%d/%m", "%Q", "%Y%Y"):
         with pytest.raises(hushtab.SpecError, match="has the format"):
             read([], format=form)
+
+
+@pytest.mark.parametrize(
+    ("cells", "period", "level"),
+    [
+        (pd.to_datetime(["2023-12-31 22:00"]).tz_localize("America/Lima"), "year", "2023"),
+        (pd.CategoricalIndex([pd.Timestamp("2024-01-01 02:00", tz="Asia/Tokyo")]), "year", "2024"),
+        (pd.PeriodIndex(["2021-07"], freq="M"), "month", "2021-07"),
+        (pd.PeriodIndex(["2021-07-07"], freq="W"), "week", "2021-W27"),
+        (pd.PeriodIndex(["2022Q1"], freq="Q-MAR"), "quarter", "2021-Q2"),
+    ],
+)
+def test_a_date_keeps_its_zone_and_its_period(cells, period, level, tmp_path):
+    frame = pd.DataFrame({"d": cells})
+    frame.to_parquet(tmp_path / "d.parquet")
+    for data in (frame, pa.table(frame), tmp_path / "d.parquet"):
+        found = counts_read({"d": {"dates": period, "min": 2020, "max": 2025}}, data)["d"]
+        assert found == {level: 1}
+
+
+@pytest.mark.parametrize("from_1904", [False, True])
+def test_a_number_of_days_counts_from_its_workbook_s_start(from_1904, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "d.xlsx", {"date_1904": from_1904}) as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "d")
+        sheet.write("A2", datetime.date(2021, 7, 7), book.add_format({"num_format": "0"}))
+    column = {"dates": "year", "min": 2010, "max": 2030, "format": "excel"}
+    assert counts_read({"d": column}, tmp_path / "d.xlsx")["d"] == {"2021": 1}
 
 
 def test_too_many_levels_in_all_are_refused_before_any_is_made():

@@ -1,5 +1,6 @@
 """Parquet, streamed through Arrow. DuckDB would fail a whole file on one byte that is not UTF-8."""
 
+import base64
 import io
 import uuid
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from hushtab.readers.formats.batch import Batch, batch_rows, locate
 from hushtab.readers.formats.columnar.parquet_text import columns_to_search
 from hushtab.spec.schema import InputKeys
 from hushtab.support import arrow, threads
+from hushtab.support.periods import with_periods_as_text
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _BUFFER_BYTES = 1 << 16
@@ -58,12 +60,9 @@ def _batches(
     stored = [name for name in dict.fromkeys(names.values()) if name not in partitions]
     try:
         with path.open("rb") as source:
-            zones = {
-                own.name: own.type.tz
-                for own in pq.read_schema(source)
-                if pa.types.is_timestamp(own.type) and own.type.tz
-            }
-            metadata = _without_arrow_types(pq.read_metadata(source))
+            metadata = pq.read_metadata(source)
+            noted = {field.name: field for field in _arrow_types(metadata)}
+            metadata = _without_arrow_types(metadata)
             file = pq.ParquetFile(
                 source,
                 metadata=metadata,
@@ -86,7 +85,7 @@ def _batches(
                 columns = {name: _constant(text, len(rows)) for name, text in partitions.items()}
                 undecodable = 0
                 for name in stored:
-                    column = _plain(rows.column(name), name in uuids, zones.get(name))
+                    column = _plain(rows.column(name), name in uuids, noted.get(name))
                     columns[name] = _without_odd_bytes(column)
                     readable(column.slice(0, 0), name)
                     undecodable += columns[name].null_count - column.null_count
@@ -104,6 +103,12 @@ def _constant(text: str, rows: int) -> pa.Array:
     return pa.repeat(pa.scalar(None if text == _HIVE_NULL else text, pa.string()), rows)
 
 
+def _arrow_types(metadata: Any) -> pa.Schema:
+    """Give the Arrow types that the writer noted. Arrow's reader drops a categorical's zone."""
+    noted = (metadata.metadata or {}).get(b"ARROW:schema")
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted))) if noted else pa.schema([])
+
+
 def _without_arrow_types(metadata: Any) -> Any:
     """Hide the Arrow types that the writer noted, so that columns have Parquet's own.
 
@@ -117,11 +122,15 @@ def _without_arrow_types(metadata: Any) -> Any:
     return pq.read_metadata(io.BytesIO(renamed))
 
 
-def _plain(cells: pa.Array, is_uuid: bool, zone: str | None) -> pa.Array:
-    if zone is not None and pa.types.is_timestamp(cells.type):
-        return cells.view(pa.timestamp(cells.type.unit, zone))
+def _plain(cells: pa.Array, is_uuid: bool, noted: pa.Field | None) -> pa.Array:
+    """Give a column a plain type, with any zone or period that its writer `noted`."""
     if isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
+    if noted is not None:
+        kind = noted.type.value_type if pa.types.is_dictionary(noted.type) else noted.type
+        if pa.types.is_timestamp(kind) and kind.tz and pa.types.is_timestamp(cells.type):
+            return cells.view(pa.timestamp(cells.type.unit, kind.tz))
+        cells = with_periods_as_text(cells, noted)
     if is_uuid:
         texts = [raw and str(uuid.UUID(bytes=raw)) for raw in cells.to_pylist()]
         return pa.array(texts, pa.string())
