@@ -39,7 +39,8 @@ def read_codes(
     missing = {fold(as_text(code)) for code in (*options.missing, *column.missing)}
     texts, index = _distinct_texts(cells, labels)
     if is_watched:
-        is_used = np.bincount(index.drop_null().to_numpy(), minlength=len(texts)) > 0
+        is_used = np.zeros(len(texts), bool)  # a frame's categories may have no rows
+        is_used[index.drop_null().to_numpy()] = True
         spellings = [f"{code}{ending}" for code in missing for ending in ("", ".0", ".00")]
         report.forms.add(forms_of(texts.filter(is_used), spellings))
     if isinstance(digits, int):

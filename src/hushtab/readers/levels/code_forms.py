@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_CODE = r"^\s*(?P<zeros>0*)(?P<digits>[0-9]+)(?:\.(?P<ending>0*)(?P<fraction>[0-9]*))?\s*$"
+from hushtab.support.compiled import compiled
+
+_FRACTION = -1  # the ending of 250.01, which is not all zeros
 
 
 @dataclass
@@ -60,11 +62,41 @@ def forms_of(texts: pa.Array, missing: Collection[str]) -> CodeForms:
     """Find the forms among some text. Codes for missing values have none."""
     texts = texts.cast(pa.large_binary())
     texts = texts.filter(pc.invert(pc.is_in(texts, pa.array(missing, pa.large_binary()))))
-    parts = pc.extract_regex(texts, _CODE).drop_null()
-    zeros, digits, ending, fraction = (pc.binary_length(p).to_numpy() for p in parts.flatten())
+    forms = np.zeros((len(texts), 3), np.int64)
+    if len(texts):
+        _, offsets, text = texts.buffers()
+        starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+        _read_forms(starts, np.frombuffer(text or b"", np.uint8), forms)
+    lengths, is_padded, endings = forms[forms[:, 0] > 0].T
     return CodeForms(
-        int((zeros + digits).max(initial=0)),
-        set(np.unique(digits[zeros == 0]).tolist()),
-        set(np.unique(ending[fraction == 0]).tolist()),
-        bool(fraction.any()),
+        int(lengths.max(initial=0)),
+        set(np.flatnonzero(np.bincount(lengths[is_padded == 0])).tolist()),
+        set(np.flatnonzero(np.bincount(endings[endings != _FRACTION])).tolist()),
+        bool((endings == _FRACTION).any()),
     )
+
+
+@compiled()
+def _read_forms(starts: np.ndarray, text: np.ndarray, forms: np.ndarray) -> None:
+    """Fill in each code's length, whether it has a leading zero, and its zeros after any point.
+
+    Text that is not digits, with at most one point, keeps the length 0.
+    """
+    for row in range(len(forms)):
+        first, end = starts[row], starts[row + 1]
+        while first < end and text[first] <= ord(" "):
+            first += 1
+        while first < end and text[end - 1] <= ord(" "):
+            end -= 1
+        point, ending, is_code = end, 0, first < end
+        for at in range(first, end):
+            if text[at] == ord(".") and point == end:
+                point = at
+            elif not ord("0") <= text[at] <= ord("9"):
+                is_code = False
+            elif at > point and ending != _FRACTION:
+                ending = ending + 1 if text[at] == ord("0") else _FRACTION
+        if is_code:
+            forms[row, 0] = point - first
+            forms[row, 1] = text[first] == ord("0") and point - first > 1
+            forms[row, 2] = ending

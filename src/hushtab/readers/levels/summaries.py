@@ -14,6 +14,7 @@ from hushtab.readers.formats.batch import SEVERAL, Cells
 from hushtab.readers.levels.matching import plain_value
 from hushtab.spec.text import as_text
 from hushtab.support import arrow
+from hushtab.support.compiled import compiled
 
 _KEPT = 10_000
 _SHOWN = 5
@@ -94,21 +95,7 @@ class AmountSummary:
     @classmethod
     def of(cls, numbers: np.ndarray, low: float, high: float) -> "AmountSummary":
         """Summarise numbers that are NaN where blank, and will be clamped to these bounds."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            total, finite = float(numbers.sum()), numbers
-            if not math.isfinite(total):
-                finite = numbers[np.isfinite(numbers)]
-                total = float(finite.sum())
-        least, greatest = float(finite.min(initial=np.inf)), float(finite.max(initial=-np.inf))
-        count = len(finite)
-        summary = cls(count, count, 0, 0, least, greatest, total, total)
-        if least < low or greatest > high or (count < len(numbers) and np.isinf(numbers).any()):
-            given = numbers if count == len(numbers) else numbers[~np.isnan(numbers)]
-            summary.numbers = len(given)
-            summary.below = int(np.count_nonzero(given < low))
-            summary.above = int(np.count_nonzero(given > high))
-            summary.clamped_total = float(given.clip(low, high).sum())
-        return summary
+        return cls(*_summed_up(np.ascontiguousarray(numbers, float), float(low), float(high)))
 
     def add_unread(self, cells: Cells, is_unread: np.ndarray) -> None:
         """Add the cells that are neither blank nor a number."""
@@ -142,3 +129,23 @@ class AmountSummary:
             "above": self.above,
             "examples": self.examples.commonest(),
         }
+
+
+@compiled()
+def _summed_up(
+    numbers: np.ndarray, low: float, high: float
+) -> tuple[int, int, int, int, float, float, float, float]:
+    """Give the first fields of an AmountSummary, in one pass."""
+    given = finite = below = above = 0
+    least, greatest, total, clamped_total = np.inf, -np.inf, 0.0, 0.0
+    for number in numbers:
+        if np.isnan(number):
+            continue
+        given += 1
+        below += number < low
+        above += number > high
+        clamped_total += min(max(number, low), high)
+        if np.isfinite(number):
+            finite += 1
+            least, greatest, total = min(least, number), max(greatest, number), total + number
+    return given, finite, below, above, least, greatest, total, clamped_total
