@@ -4,7 +4,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,6 @@ from peers import COMPARED, aim
 from scoring import counts, figures, l1, real, save_figure, subplots, true_cells
 
 import hushtab
-from hushtab.kernel.curator import Curator
 
 RUNS = 2
 EPSILONS = (0.3, 1.0, 3.0)
@@ -47,21 +45,15 @@ def scored(spec, data):
 
 
 def accuracy():
-    """The baseline is the plain design, which a ledger of format 1 still replays."""
-    every = []
     for name in NAMES:
         found = np.array([[scored(*job(name, e)) for _ in range(RUNS)] for e in EPSILONS])
-        with mock.patch.object(Curator, "replays_format_1", True):
-            plain = [mean_l1(*job(name, epsilon)) for epsilon in EPSILONS]
         errors = found[..., 0].mean(axis=1)
-        every.append(np.mean(np.log(errors / plain)))
         print(
-            f"{name}: L1 {errors.round(3)}, {np.expm1(every[-1]):+.0%} on {np.round(plain, 3)};",
+            f"{name}: L1 {errors.round(3)};",
             f"lowest coverage {found[..., 1].min():.1%}, of a size {found[..., 2].min():.1%};",
             f"widest {found[..., 3].max():.1f} x; bounds hold {found[..., 4].mean():.1%}",
             flush=True,
         )
-    print(f"geometric mean: {np.expm1(np.mean(every)):+.1%}")
 
 
 def peer():

@@ -22,7 +22,8 @@ from hushtab.spec.model import checked_spec_of
 
 ROOT = Path(__file__).parent.parent
 FOR_YES_NO = ["completion", "polynomial"]
-FOR_ANY_COLUMNS = [name for name in REGISTRY if name not in [*FOR_YES_NO, "areas"]]
+EVERY_MECHANISM = ["auto", *REGISTRY]
+FOR_ANY_COLUMNS = [name for name in EVERY_MECHANISM if name not in [*FOR_YES_NO, "areas"]]
 
 
 class SeededStream(Stream):

@@ -8,7 +8,7 @@ import json
 import shutil
 import sqlite3
 import warnings
-from contextlib import closing, suppress
+from contextlib import closing
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -21,14 +21,12 @@ import pytest
 from helpers import planted, simulated
 
 import hushtab
-from hushtab.api.access import Access, claim_for, open_curator
+from hushtab.api.ledgers import hand_over
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.ledger.balance import Claim
 from hushtab.kernel.ledger.journal import Journal
 from hushtab.kernel.ledger.store import Ledger
 from hushtab.mechanisms import REGISTRY
-from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.model import checked_spec_of
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("*/*/release.json"))
@@ -95,11 +93,15 @@ def test_the_stored_spec_and_ledger(tmp_path):
     assert ledger.read_bytes() == (STORED / "v1/ledger.sqlite").read_bytes()
     with pytest.warns(RuntimeWarning, match="cannot tell whether the data is the same"):
         session = hushtab.Session(spec, people(), ledger)
-    assert hushtab.read_ledger(ledger) == books | {"format_version": 2}
+    assert hushtab.read_ledger(ledger) == books | {"format_version": 3}
     with session:
         answer = session.ask("SELECT COUNT(*) FROM data WHERE c0 = 1")["count"][0]
         assert answer == float((STORED / "v1/answer.txt").read_text())
-        assert len(session.ask("SELECT COUNT(*) FROM data WHERE c0 = 2")) == 1
+        left = session.budget_left
+        assert 0 < left < 0.9
+        found = session.ask("SELECT c1, COUNT(*) FROM data GROUP BY c1")
+        assert found["count"].sum() == pytest.approx(600, abs=100)
+        assert session.budget_left <= left
     hushtab.release(spec, people(), "optimal", ledger)
     assert hushtab.read_ledger(ledger)["spent_rho"] == pytest.approx(1.5 * books["spent_rho"])
     with pytest.raises(hushtab.LedgerError, match="other data"):
@@ -115,16 +117,22 @@ def unfinished(tmp_path):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """Each step's answer, and whether its journal is of format 1."""
+    """Each step's answer."""
     once, log = Journal.once, []
 
     def logged(self, request, draw):
         answer = once(self, request, draw)
-        log.append((answer.tobytes(), self.format_1))
+        log.append(answer.tobytes())
         return answer
 
     monkeypatch.setattr(Journal, "once", logged)
     return log
+
+
+def answers_of(ledger, charge):
+    with closing(sqlite3.connect(ledger)) as database:
+        sql = "SELECT answer FROM answers WHERE charge = ? ORDER BY step"
+        return [answer for (answer,) in database.execute(sql, [charge])]
 
 
 def resumed(ledger, charge, steps, run):
@@ -132,10 +140,8 @@ def resumed(ledger, charge, steps, run):
     expected = hushtab.read_ledger(ledger)
     with closing(Ledger(ledger)) as opened:
         is_format_1 = opened.balance().charges[charge - 1].format == 1
-    with closing(sqlite3.connect(ledger)) as database:
-        sql = "SELECT answer, ? FROM answers WHERE charge = ? ORDER BY step"
-        stored = database.execute(sql, [is_format_1, charge]).fetchall()
-    expected["format_version"] = 2
+    stored = answers_of(ledger, charge)
+    expected["format_version"] = 3
     expected["charges"][charge - 1]["status"] = "done"
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -149,7 +155,9 @@ def resumed(ledger, charge, steps, run):
     return result
 
 
-@pytest.mark.parametrize("at", range(10), ids=lambda at: UNFINISHED["releases"][at]["mechanism"])
+@pytest.mark.parametrize(
+    "at", [1, 2, 3, 4, 6, 7, 9], ids=lambda at: UNFINISHED["releases"][at]["mechanism"]
+)
 def test_an_unfinished_release_of_format_1_resumes(unfinished, steps, at):
     case = UNFINISHED["releases"][at]
     spec, mechanism = hushtab.Spec.from_dict(case["spec"]), case["mechanism"]
@@ -159,7 +167,7 @@ def test_an_unfinished_release_of_format_1_resumes(unfinished, steps, at):
     )
     if "c0" in case:
         # The noisy answers are the same to the bit, but a fit to them varies between machines.
-        tolerance = {"auto": 0.05, "projection": 0.05, "completion": 2}.get(mechanism, 1e-6)
+        tolerance = 0.05 if mechanism == "projection" else 1e-6
         np.testing.assert_allclose(out.counts("c0"), case["c0"], rtol=0, atol=tolerance)
 
 
@@ -173,32 +181,34 @@ def test_unfinished_statistics_of_format_1_resume(unfinished, steps):
     steps.clear()
     mean = resumed(unfinished, 12, steps, lambda: hushtab.robust_mean(*given, unfinished))
     assert mean == pytest.approx(case["robust_mean"])
-    steps.clear()
-    hushtab.robust_mean(*given, unfinished)
-    assert {format_1 for _, format_1 in steps} == {False}
+
+
+def rows_of(ledger, table):
+    with closing(sqlite3.connect(ledger)) as database:
+        return database.execute(f"SELECT * FROM {table}").fetchall()
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_charge_of_format_1_adopts_its_data_and_stays_of_format_1(unfinished):
-    spec = hushtab.Spec.from_dict(UNFINISHED["releases"][1]["spec"])
-    problem = Problem.of(checked_spec_of(spec))
-    claim = claim_for(problem, "", spec, "gaussian", None)
-    replays = []
-
-    def interrupted(data, resume=None):
-        with (
-            suppress(KeyboardInterrupt),
-            open_curator(problem.spec, Access(data, unfinished, resume=resume), claim) as curator,
-        ):
-            replays.append(curator.replays_format_1)
-            raise KeyboardInterrupt
-
-    interrupted(people())
-    with pytest.raises(hushtab.LedgerError, match="other data"):
-        interrupted(people()[2:])
-    interrupted(people()[2:], resume=False)
-    interrupted(people())
-    assert replays == [True, False, True]
+@pytest.mark.parametrize("at", [0, 5, 8], ids=lambda at: UNFINISHED["releases"][at]["mechanism"])
+def test_a_charge_that_cannot_be_replayed_is_kept_and_handed_over_once(unfinished, at, tmp_path):
+    case, copy = UNFINISHED["releases"][at], tmp_path / "copy"
+    data = planted(4, 600) if case["mechanism"] == "completion" else people()
+    run = partial(hushtab.release, hushtab.Spec.from_dict(case["spec"]), data, case["mechanism"])
+    charges, answers = rows_of(unfinished, "charges"), rows_of(unfinished, "answers")
+    spent = hushtab.read_ledger(unfinished)["spent_rho"]
+    with pytest.raises(hushtab.LedgerError, match=f"hand-over ledger.sqlite {at + 1} COPY"):
+        run(unfinished)
+    hand_over(unfinished, at + 1, copy)
+    assert rows_of(unfinished, "answers") == answers
+    assert hushtab.read_ledger(unfinished)["spent_rho"] == spent
+    books = hushtab.read_ledger(copy)
+    assert (books["format_version"], books["spent_rho"], books["remaining_rho"]) == (1, spent, 0)
+    assert [row for row in rows_of(copy, "charges") if row[-1] != "done"] == [charges[at]]
+    assert rows_of(copy, "answers") == [row for row in answers if row[0] == at + 1]
+    with pytest.raises(hushtab.LedgerError, match="none to hand over"):
+        hand_over(unfinished, at + 1, tmp_path / "again")
+    with pytest.raises(hushtab.LedgerError, match="nothing to resume"):
+        run(unfinished, resume=True)
 
 
 def test_a_refused_charge_leaves_a_ledger_of_format_1_as_it_was(unfinished):
@@ -264,7 +274,7 @@ def test_an_open_session_of_format_2_continues(format_2, case):
             np.testing.assert_allclose(session.ask(sql)[["count", "low", "high"]], figures)
         assert session.budget_left == pytest.approx(case["budget_left"])
         assert session.ask("SELECT COUNT(*) FROM data WHERE age = 3")["count"].notna().all()
-    assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"]
+    assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"] | {"format_version": 3}
 
 
 @pytest.mark.filterwarnings("ignore:Resuming")
@@ -273,7 +283,7 @@ def test_a_release_of_format_2_that_was_never_saved_is_recovered(format_2):
     spec = hushtab.Spec.from_dict(case["spec"])
     out = hushtab.release(spec, charged_people(), ledger=format_2, resume=True)
     np.testing.assert_allclose(out.counts("sex"), case["sex"])
-    assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"]
+    assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"] | {"format_version": 3}
 
 
 @pytest.mark.filterwarnings("ignore:Resuming")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hushtab import BudgetError, limits
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Axis, Layout, padded, plain_axes
-from hushtab.kernel.curator import Curator
+from hushtab.kernel.curator import Account, Curator
 from hushtab.kernel.noise.draws import Draws, _pieces
 from hushtab.kernel.requests.tables import TableRequest
 
@@ -34,7 +34,7 @@ def query(sizes, rho, centred=False):
 @pytest.mark.parametrize("parts", [["1/10", "9/10"], ["1/30"] * 30])
 def test_the_last_request_runs_and_the_next_is_refused(parts):
     rows = Fixed()
-    curator = Curator(rows, Budget(Fraction(1)), Draws())
+    curator = Curator(rows, Account(Budget(Fraction(1))), Draws())
     for part in parts:
         curator.measure(query([2], part))
     with pytest.raises(BudgetError):
@@ -44,7 +44,7 @@ def test_the_last_request_runs_and_the_next_is_refused(parts):
 
 @pytest.mark.parametrize("rho", [0, -1])
 def test_nothing_is_free_or_refunded(rho):
-    curator = Curator(Fixed(), Budget(Fraction(1)), Draws())
+    curator = Curator(Fixed(), Account(Budget(Fraction(1))), Draws())
     with pytest.raises(ValueError, match="positive"):
         curator.measure(query([2], rho))
     assert curator.remaining.amount == 1
@@ -95,11 +95,11 @@ def test_every_cell_gets_noise_exactly_once():
 @pytest.mark.parametrize("rho", [1e-6, 1, 1e9])
 def test_no_overflow_at_the_limit_on_rows(rho):
     asked = query([100, 100], rho, centred=True)
-    measured = Curator(Fixed(limits.ROWS), Budget(Fraction(rho)), Draws()).measure(asked)
+    measured = Curator(Fixed(limits.ROWS), Account(Budget(Fraction(rho))), Draws()).measure(asked)
     assert abs(measured.values[0] - 99 * 99 * limits.ROWS) < 8 * np.sqrt(measured.variances[0])
 
 
 def test_a_request_in_the_other_unit_is_refused():
-    curator = Curator(Fixed(), Budget(Fraction(1), "epsilon"), Draws())
+    curator = Curator(Fixed(), Account(Budget(Fraction(1), "epsilon")), Draws())
     with pytest.raises(ValueError, match="different units"):
         curator.measure(query([2], "1/10"))

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import (
+    EVERY_MECHANISM,
     FOR_YES_NO,
     errors_of,
     made_whole,
@@ -15,7 +16,6 @@ from helpers import (
 
 import hushtab
 from hushtab.kernel.curator import Curator
-from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.adaptive.emphasis import heavy_tables
 from hushtab.spec.workload import Workload
 
@@ -176,7 +176,7 @@ def test_the_model_puts_no_floor_under_the_error(tmp_path, seeded_noise):
         assert answer == pytest.approx(len(data.query(where)), abs=slack)
 
 
-@pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.parametrize("mechanism", EVERY_MECHANISM)
 @pytest.mark.slow
 def test_exactly_the_budget_is_spent(mechanism, monkeypatch):
     curators = []

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import (
+    EVERY_MECHANISM,
     FOR_ANY_COLUMNS,
     country,
     country_spec,
@@ -85,7 +86,7 @@ def test_every_mechanism_replays(mechanism, case):
 
 
 @pytest.mark.parametrize("whole", [False, True])
-@pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.parametrize("mechanism", EVERY_MECHANISM)
 @pytest.mark.slow
 def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
     privacy = {"rho": 0.5, "unit": "id", "max_rows": 3}

@@ -4,17 +4,16 @@ import contextlib
 import re
 
 import pytest
-from helpers import command, rmse, simulated, spec_of, true_counts
+from helpers import EVERY_MECHANISM, command, rmse, simulated, spec_of, true_counts
 
 import hushtab
-from hushtab.mechanisms import REGISTRY
 
 USUAL = {"epsilon": 1, "delta": 1e-9}
 
 
 def accepted_plans(spec):
     plans = []
-    for name in REGISTRY:
+    for name in EVERY_MECHANISM:
         with contextlib.suppress(hushtab.SpecError):
             plans.append(hushtab.plan(spec, name, rows=100_000))
     return plans

@@ -1,31 +1,34 @@
-"""The one place where data meets a Curator."""
+"""The one place where data meets a Curator.
+
+The budget comes from the spec's own terms, through the kernel. A caller's recipe can only choose
+how it is shared out, and which kind of noise it buys.
+"""
 
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from hushtab.errors import DataError, HushtabError, LedgerError, advising, warn_confidentially
-from hushtab.kernel.curator import AnswerLog, Curator
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.curator import Account, Curator, PrivateRows
+from hushtab.kernel.guarantee import Guarantee
 from hushtab.kernel.ledger import journal, resuming
-from hushtab.kernel.ledger.balance import Claim
+from hushtab.kernel.ledger.balance import Charge, Claim
 from hushtab.kernel.ledger.digests import digest
+from hushtab.kernel.ledger.sessions import StoredSession
 from hushtab.kernel.ledger.store import Ledger
 from hushtab.kernel.noise.draws import Draws
-from hushtab.mechanisms.common.problem import Problem
 from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.registry import opened
 from hushtab.readers.levels.report import ReadReport
-from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.published import public_keys
 
 LedgerPath = str | os.PathLike[str] | None
-# Makes or takes over a charge, given the sum of the data's rows and the choice of `resume`. It
-# lasts as long as the Curator.
-Charging = Callable[[Ledger, Claim, int, bool | None], AbstractContextManager[AnswerLog | None]]
+Receipt = journal.Receipt
 
 _WITHOUT_A_LEDGER = (
     "With no ledger, the noise was not kept. To get the release, run it again: that costs no "
@@ -50,7 +53,6 @@ class Access:
     ledger: LedgerPath = None
     strict: bool = False
     review: Callable[[ReadReport], None] = warn_of
-    charging: Charging = journal.charged
     resume: bool | None = None
 
     def __post_init__(self) -> None:
@@ -60,38 +62,128 @@ class Access:
             raise LedgerError("Only a ledger keeps a run's noise. Name the one to resume from.")
 
 
+class Spending(Protocol):
+    """What the kernel and the ledger take from a recipe."""
+
+    @property
+    def pure(self) -> bool:
+        """Say whether to spend the budget as pure epsilon."""
+
+    @property
+    def needed(self) -> Budget | None:
+        """Give what the target margins cost. It counts only if the spec states no budget."""
+
+    def to_json(self) -> str:
+        """Write the steps, to be stored with the charge."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is to be done. Runs with the same public spec and `details` are the same job."""
+
+    spec: Spec
+    recipe: Spending
+    what: str  # for people to read in the ledger
+    details: tuple[object, ...] = ()
+
+    @property
+    def budget(self) -> Budget:
+        """Convert the spec's terms into the job's budget, and hold that to the spec's [policy]."""
+        checked = checked_spec_of(self.spec)
+        budget = checked.terms.budget(self.recipe.pure, self.recipe.needed)
+        checked.require_within_policy(budget)
+        return budget
+
+    def claim(self) -> Claim:
+        """Make the claim on a ledger. A change to [input] is a change of data, and not of job."""
+
+        def digest_of(document: dict[str, Any]) -> str:
+            terms = {key: keys for key, keys in document.items() if key not in ("about", "policy")}
+            return digest([json.dumps(terms), *self.details])
+
+        checked, budget = checked_spec_of(self.spec), self.budget
+        return Claim(
+            self.what,
+            digest_of(public_keys(self.spec)),
+            budget,
+            title=checked.about.heading,
+            stated=checked.terms.epsilon_and_delta(budget),
+            job_with_input=digest_of(self.spec.to_dict()),
+            recipe=self.recipe.to_json(),
+        )
+
+
+@dataclass(frozen=True)
+class Paid:
+    """A Curator that can spend just the `budget` that was charged, and what that promises."""
+
+    curator: Curator
+    budget: Budget
+    guarantee: Guarantee
+    charge: Charge | None  # if there is a ledger
+
+    @property
+    def stored_recipe(self) -> str | None:
+        """Give the recipe that the charge began with, as JSON."""
+        return None if self.charge is None else self.charge.recipe
+
+
 @contextmanager
-def open_curator(spec: CheckedSpec, access: Access, claim: Claim) -> Iterator[Curator]:
-    """Read the data, charge the ledger, and only then make a Curator."""
-    # The data is closed first, so that a failure there too leaves the charge to be resumed.
-    with ExitStack() as charge, ExitStack() as source:
-        ledger = None
-        if access.ledger is not None:
-            ledger = charge.enter_context(closing(Ledger(access.ledger)))
-            resuming.require_affordable(ledger.balance(), claim, access.resume)
-        row_sum = None if ledger is None else RowSum()
-        rows, report = source.enter_context(opened(spec, access.data, row_sum))
-        if access.strict and report.is_lossy:
-            causes = " ".join(report.warnings())
-            raise DataError(f"Refused in strict mode, with nothing spent. CONFIDENTIAL: {causes}")
-        access.review(report)
-        log = None
-        if ledger is None or row_sum is None:
-            charge.enter_context(advising(_WITHOUT_A_LEDGER))
-        else:
-            log = charge.enter_context(access.charging(ledger, claim, row_sum.value, access.resume))
-        yield Curator(rows, claim.budget, Draws(), log)
+def open_curator(
+    job: Job, access: Access, keep: Callable[[Receipt], None] | None = None
+) -> Iterator[Paid]:
+    """Read the data, charge the ledger, and only then make a Curator.
 
-
-def claim_for(problem: Problem, what: str, spec: Spec, *details: object) -> Claim:
-    """Claim a problem's budget for a job: the spec's public keys, and any `details`.
-
-    [input] only says which data is read, so a change to it is a change of data, not of job.
+    With `keep`, which gets a receipt, the ledger keeps the noisy answers after the block ends.
     """
+    budget = job.budget
+    # The data is closed first, so that a failure there too leaves the charge to be resumed.
+    with ExitStack() as paying, ExitStack() as source:
+        log = None
+        if access.ledger is None:
+            rows = _read(job, access, source, None)
+            paying.enter_context(advising(_WITHOUT_A_LEDGER))
+        else:
+            ledger, claim = _afforded(job, access, access.ledger, paying)
+            rows = _read(job, access, source, row_sum := RowSum())
+            charging = journal.charged(ledger, claim, row_sum.value, access.resume, keep=keep)
+            log = paying.enter_context(charging)
+            budget = log.charge.budget
+        curator = Curator(rows, Account(budget), Draws(), log)
+        guarantee = checked_spec_of(job.spec).terms.guarantee(budget)
+        yield Paid(curator, budget, guarantee, None if log is None else log.charge)
 
-    def job(document: dict[str, Any]) -> str:
-        terms = {key: keys for key, keys in document.items() if key not in ("about", "policy")}
-        return digest([json.dumps(terms), *details])
 
-    title, cost = problem.spec.about.heading, problem.epsilon_and_delta
-    return Claim(what, job(public_keys(spec)), problem.budget, title, cost, job(spec.to_dict()))
+@contextmanager
+def open_session(job: Job, access: Access) -> Iterator[StoredSession]:
+    """Read the data, and then find or make the session's charge."""
+    if access.ledger is None:
+        raise LedgerError("A session needs a ledger. Make one with `hushtab ledger create`.")
+    with ExitStack() as stack:
+        ledger, claim = _afforded(job, access, access.ledger, stack)
+        rows = _read(job, access, stack, row_sum := RowSum())
+        yield StoredSession(ledger, claim, row_sum.value, access.resume, rows, Draws())
+
+
+def rehearsal_curator(rows: PrivateRows, budget: Budget) -> Curator:
+    """Make a Curator with any budget, over rows that the caller holds already. Publish nothing."""
+    return Curator(rows, Account(budget), Draws())
+
+
+def _afforded(
+    job: Job, access: Access, path: str | os.PathLike[str], stack: ExitStack
+) -> tuple[Ledger, Claim]:
+    """Open the ledger, and refuse a job that it cannot pay for, before any data is read."""
+    claim = job.claim()
+    ledger = stack.enter_context(closing(Ledger(path)))
+    resuming.require_affordable(ledger.balance(), claim, access.resume)
+    return ledger, claim
+
+
+def _read(job: Job, access: Access, stack: ExitStack, row_sum: RowSum | None) -> PrivateRows:
+    rows, report = stack.enter_context(opened(checked_spec_of(job.spec), access.data, row_sum))
+    if access.strict and report.is_lossy:
+        causes = " ".join(report.warnings())
+        raise DataError(f"Refused in strict mode, with nothing spent. CONFIDENTIAL: {causes}")
+    access.review(report)
+    return rows

@@ -6,9 +6,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for
 from hushtab.kernel.budget import Budget
-from hushtab.kernel.ledger import store
+from hushtab.kernel.ledger import journal, store
+from hushtab.kernel.terms import Terms
 from hushtab.spec.privacy import privacy_from
 from hushtab.spec.schema import PrivacyKeys
 from hushtab.support.atomic import new_file
@@ -24,12 +24,13 @@ def create_ledger(
     """Start the books for one data set, with a total budget of rho, or of epsilon and delta."""
     privacy = privacy_from(PrivacyKeys.model_construct(rho=rho, epsilon=epsilon, delta=delta))
     with new_file(Path(path)) as staging:
-        store.create(
-            staging,
-            Budget.stated(privacy.rho, privacy.epsilon, privacy.delta).rho,
-            privacy.epsilon,
-            privacy.delta,
-        )
+        store.create(staging, privacy.terms)
+
+
+def hand_over(path: str | os.PathLike[str], charge: int, copy: str | os.PathLike[str]) -> None:
+    """Move an interrupted release to a new ledger, for the version that began it to finish."""
+    with closing(store.Ledger(path)) as opened:
+        journal.hand_over(opened, charge, Path(copy))
 
 
 def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -71,17 +72,17 @@ def spending(path: str | os.PathLike[str]) -> dict[str, Any]:
     with closing(store.Ledger(path)) as opened:
         balance = opened.balance()
     spent, delta = balance.as_epsilon(balance.charges)
-    allowed = balance.epsilon or epsilon_for(balance.rho, balance.delta or USUAL_DELTA)
+    allowed = balance.epsilon or Terms().epsilon_and_delta(Budget(balance.rho))[0]
     return {
         "spent": spent,
         "allowed": float(allowed),
         "delta": delta,
         "entries": [
             {
-                "date": own.time[:10],
-                "title": own.title or own.what,
-                "epsilon": own.stated_epsilon or balance.as_epsilon([own])[0],
+                "date": charge.time[:10],
+                "title": charge.title or charge.what,
+                "epsilon": charge.stated_epsilon or balance.as_epsilon([charge])[0],
             }
-            for own in balance.charges
+            for charge in balance.charges
         ],
     }

@@ -17,18 +17,17 @@ from hushtab.api.truth import ExactStatistics
 from hushtab.errors import HushtabError
 from hushtab.estimation.algebra.possible import with_coarse_columns
 from hushtab.estimation.records.fitting import mend
-from hushtab.kernel.accounting import USUAL_DELTA
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
+from hushtab.kernel.terms import USUAL_DELTA
 from hushtab.mechanisms.areas import Areas
-from hushtab.mechanisms.auto import Auto
-from hushtab.mechanisms.common.problem import Problem
-from hushtab.mechanisms.pure import better_pure
 from hushtab.planning.comparison import options_for
-from hushtab.planning.verdict import epsilon_of
 from hushtab.readers.coding.coded import Coded
 from hushtab.readers.engines.local import rows_from
 from hushtab.readers.engines.registry import opened
 from hushtab.readers.engines.rows import Rows
+from hushtab.recipes.choosing import AUTO
+from hushtab.recipes.methods import Alternatives
+from hushtab.recipes.pure_noise import pure_error_ratio
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import listed_answers
@@ -74,16 +73,16 @@ def rehearse(
         checked = checked_spec_of(spec)
     specs = [_with_epsilon(spec, epsilon) for epsilon in epsilons] if epsilons else [spec]
     names = mechanisms or _worth_trying(checked, rows)
-    trials = [(name, releasing.scheduled(own, name)) for name, own in product(names, specs)]
+    trials = [(name, releasing.checked_release(own, name)) for name, own in product(names, specs)]
     results = []
     with progress.shown(), _rows_of(checked, public, rows) as data:
         truth = lru_cache(1)(partial(_Truth, data))
         with progress.step("Rehearsing", len(trials) * runs) as advance:
-            for (name, schedule), run in product(trials, range(runs)):
-                publication = releasing.trial(schedule, data)
+            for (name, prepared), run in product(trials, range(runs)):
+                publication = releasing.trial(prepared, data)
                 known = spec if checked.is_settled else publication.stated
                 errors = truth(known).errors_of(publication)
-                epsilon = epsilon_of(Problem(publication.spec, schedule.budget), schedule.budget)
+                epsilon = publication.epsilon_and_delta[0]
                 results.append({"mechanism": name, "epsilon": epsilon, "run": run + 1, **errors})
                 advance(1)
     return pd.DataFrame(results)
@@ -94,11 +93,15 @@ def _worth_trying(spec: CheckedSpec, rows: int | None) -> list[str]:
     has_only_statistics = spec.tabulations and spec.requests == (JUST_THE_TOTAL,)
     if has_only_statistics or spec.linked or not spec.is_settled:
         return [spec.release.mechanism]
-    options = [own for own in options_for(spec, rows) if own.seconds < _TOO_SLOW]
+    options = [
+        own for own in options_for(Alternatives(spec, spec.terms), rows) if own.seconds < _TOO_SLOW
+    ]
     if any(own.mechanism == Areas.name for own in options):  # models are slow on many areas
         options = [own for own in options if own.rmse is not None]
     names = [own.mechanism for own in options]
-    return [Auto.name, *names] if better_pure(spec) else names or [spec.release.mechanism]
+    return (
+        [AUTO, *names] if pure_error_ratio(spec) is not None else names or [spec.release.mechanism]
+    )
 
 
 class _Truth:

@@ -1,4 +1,4 @@
-"""A release from start to end: check the spec, open a Curator, and run the mechanism."""
+"""A release from start to end: make the recipe, open a Curator, and follow the recipe."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -9,22 +9,24 @@ from fractions import Fraction
 from typing import Any
 
 from hushtab import limits
-from hushtab.api.access import Access, LedgerPath, claim_for, open_curator
+from hushtab.api.access import (
+    Access,
+    Job,
+    LedgerPath,
+    Paid,
+    Receipt,
+    open_curator,
+    rehearsal_curator,
+)
 from hushtab.api.ledgers import spending
 from hushtab.api.starts import starts_for
-from hushtab.estimation.records import whole
 from hushtab.kernel.budget import Budget
-from hushtab.kernel.curator import Curator
-from hushtab.kernel.ledger import journal
-from hushtab.kernel.ledger.balance import Claim
-from hushtab.kernel.ledger.store import Ledger
-from hushtab.mechanisms.amounts.combined import assembled
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
 from hushtab.mechanisms.gaussian import Gaussian
-from hushtab.mechanisms.linked.schedule import Schedule
-from hushtab.readers.engines.registry import AlreadyRead
 from hushtab.readers.engines.rows import Rows
+from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.releases import PreparedRelease
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
@@ -63,7 +65,7 @@ def release(
     changed. `resume=True` goes on whatever the data, and also recovers a release that was never
     saved. `resume=False` makes a new charge.
     """
-    receipts: list[journal.Receipt] = []
+    receipts: list[Receipt] = []
     access = Access(data, ledger, strict, resume=resume)
     making = released(spec, access, mechanism, queries, start, receipts.append)
     with progress.shown(), making as publication:
@@ -79,7 +81,7 @@ def released(
     mechanism: str | None,
     matrix: Any = None,
     start: Any = None,
-    keep: Callable[[journal.Receipt], None] | None = None,
+    keep: Callable[[Receipt], None] | None = None,
 ) -> Iterator[Publication]:
     """Make a release. Until the block ends well, the ledger keeps its noise, so it can resume.
 
@@ -87,36 +89,30 @@ def released(
     """
     starts = {} if start is None else starts_for(spec, start, access.data)
     # Only the reader sees [input], so nothing that a mechanism makes can hold it.
-    schedule = scheduled(public_spec(spec), mechanism, matrix, access.ledger is not None, starts)
-    schedule.require_targets_met()
-    checked = checked_spec_of(spec)
-    in_all = Problem(checked, schedule.budget)
-    in_all.require_within_policy()
-    problems = [own.problem for own in schedule.mechanisms.values()]
-    asked = wording.asked_for(checked, sum(problem.table_count for problem in problems))
+    prepared = checked_release(
+        public_spec(spec), mechanism, matrix, access.ledger is not None, starts
+    )
+    prepared.require_targets_met()
+    problems = [steps.problem for steps in prepared.entities.values()]
+    asked = wording.asked_for(
+        checked_spec_of(spec), sum(problem.table_count for problem in problems)
+    )
     linear = None if matrix is None else problems[0].query_matrix.linear
-    started = [[*own.levels.items(), *own.codes.values()] for own in starts.values()]
-    what = f"release by {schedule.name}: {asked}"
-    claim = claim_for(in_all, what, spec, schedule.name, linear, *started)
-    books = None
-
-    @contextmanager
-    def charging(ledger: Ledger, *terms: Any) -> Iterator[journal.Journal]:
-        nonlocal books
-        with journal.charged(ledger, *terms, keep=keep) as log:
-            books = spending(ledger.path) | {"own": log.charge.id - 1}
-            yield log
-
-    with open_curator(checked, replace(access, charging=charging), claim) as curator:
-        yield replace(_run(schedule, curator), spending=books)
+    started = [[*rows.levels.items(), *rows.codes.values()] for rows in starts.values()]
+    what = f"release by {prepared.name}: {asked}"
+    job = Job(spec, prepared.recipe, what, (prepared.name, linear, *started))
+    with open_curator(job, access, keep) as paid:
+        books = None
+        if access.ledger is not None and paid.charge is not None:
+            books = spending(access.ledger) | {"own": paid.charge.id - 1}
+        yield replace(_run(prepared, paid), spending=books)
 
 
-def trial(schedule: Schedule, rows: Rows) -> Publication:
+def trial(prepared: PreparedRelease, rows: Rows) -> Publication:
     """Release from rows that are already read, for a rehearsal or a review, and not to publish."""
-    access = Access(AlreadyRead(rows), review=lambda report: None)
-    claim = Claim("trial", "", schedule.budget)
-    with open_curator(checked_spec_of(schedule.spec), access, claim) as curator:
-        return _run(schedule, curator)
+    curator = rehearsal_curator(rows, prepared.budget)
+    guarantee = checked_spec_of(prepared.spec).terms.guarantee(prepared.budget)
+    return _run(prepared, Paid(curator, prepared.budget, guarantee, None))
 
 
 def without_noise(view: Spec, rows: Rows) -> ReleaseData:
@@ -124,38 +120,32 @@ def without_noise(view: Spec, rows: Rows) -> ReleaseData:
     checked = checked_spec_of(view)
     asked = replace(checked, requests=(JUST_THE_TOTAL,), breakdowns=(), release=ReleaseKeys())
     problem = Problem(asked, Budget(Fraction(limits.RHO[1])))
-    access = Access(AlreadyRead(rows), review=lambda report: None)
-    with open_curator(checked, access, Claim("trial", "", problem.budget)) as curator:
-        outcome = assembled(Gaussian, problem).run(curator)
+    outcome = EntitySteps(problem, Gaussian).run(rehearsal_curator(rows, problem.budget))
     return ReleaseData(view, problem.budget, outcome, problem.guarantee)
 
 
-def scheduled(
+def checked_release(
     spec: Spec,
     name: str | None,
     matrix: Any = None,
     has_ledger: bool = False,
     starts: Mapping[str, Start] | None = None,
-) -> Schedule:
-    """Share out the budget, and refuse whatever can be refused while that is free."""
-    schedule = Schedule(spec, name, matrix, has_ledger, starts)
-    schedule.check()
-    return schedule
+) -> PreparedRelease:
+    """Make the recipe, and refuse whatever can be refused while that is free."""
+    prepared = PreparedRelease(spec, name, matrix, has_ledger, starts)
+    prepared.check()
+    return prepared
 
 
-def _run(schedule: Schedule, curator: Curator) -> Publication:
-    settled = schedule.settle(curator)
-    guarantee = Problem(checked_spec_of(settled.spec), schedule.budget).guarantee
+def _run(prepared: PreparedRelease, paid: Paid) -> Publication:
+    findings, outcomes = prepared.run(paid.curator, paid.stored_recipe)
     parts = {}
-    for entity, view in views_of(settled.spec).items():
-        problem = settled.mechanisms[entity].problem
-        outcome = settled.mechanisms[entity].run(curator.part(problem.spec, problem.budget))
-        if problem.spec.release.whole:
-            outcome = whole.made_whole(problem.tabled.domain, problem.tabled.workload, outcome)
-        part = ReleaseData(view, problem.budget, outcome, guarantee, problem.is_summary)
-        is_hidden = schedule.is_automatic and problem.has_queries and not problem.is_summary
+    for entity, view in views_of(findings.spec()).items():
+        problem, outcome = outcomes[entity]
+        part = ReleaseData(view, problem.budget, outcome, paid.guarantee, problem.is_summary)
+        is_hidden = prepared.is_automatic and problem.has_queries and not problem.is_summary
         parts[entity] = replace(part, hides_query_tables=is_hidden)
     created = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return Publication(
-        settled.spec, schedule.budget, parts, created, settled.facts, settled.profiles
+        findings.spec(), paid.budget, parts, created, findings.facts, findings.profiles
     )

@@ -1,21 +1,22 @@
 """Single private statistics of one column. Each call spends the spec's whole budget."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hushtab import limits
-from hushtab.api.access import Access, LedgerPath, claim_for, open_curator
+from hushtab.api.access import Access, Job, LedgerPath, open_curator
 from hushtab.errors import SpecError
 from hushtab.estimation.intervals import Interval, Reading
 from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
-from hushtab.mechanisms.common.problem import Problem, plain_problem
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
+from hushtab.recipes.statistics import PreparedStatistic
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.figures import quantile_of_counts
@@ -27,6 +28,7 @@ from hushtab.spec.statistics.breakdowns import Tabulation, tabulations_of
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import column_measure
 from hushtab.spec.statistics.statistic import Filter, Statistic, quantile_share
+from hushtab.spec.structure.entities import Uses
 from hushtab.support import progress
 
 if TYPE_CHECKING:
@@ -52,25 +54,34 @@ def quantiles(
     """
     if not len(at) or not all(0 <= share <= 1 for share in at):
         raise SpecError(f"at is {list(at)}, but it must list shares from 0 to 1, such as [0.5].")
-    asked = _Asked(spec, column, by)
-    access = Access(data, ledger, resume=resume)
     shares = [Fraction(round(share * 10**6), 10**6) for share in at]
-    statistics = [Statistic("", "quantile", asked.measure, quantile_share(share)) for share in at]
-    asked.require_measurable(statistics)
-    strategy = asked.strategy() if by is not None and len(set(shares)) >= _MANY_QUANTILES else None
-    with progress.shown(), asked.opened(access, "quantiles", shares) as curator:
-        if asked.is_plain_column and (by is None or curator.replays_format_1):
-            problem = asked.problem
-            levels = quantile_levels(curator, problem, asked.position, shares, problem.budget)
-            intervals = [Interval(*np.array([[level], [np.nan], [np.nan]])) for level in levels]
-        elif strategy is not None:
-            counts = strategy(curator)
-            intervals = [quantile_of_counts(counts, own, asked.by, Filter()) for own in statistics]
-        else:
-            intervals = asked.measured(curator, statistics)
-    if by is None:
-        return [asked.labelled(interval.estimate)[0] for interval in intervals]
-    return marked(asked.frame(intervals, at), asked.problem.spec)
+
+    def measuring(stated: Spec, problem: Problem) -> Callable[[Curator], Any]:
+        asked = _Asked(stated, problem, column, by)
+        statistics = [Statistic("", "quantile", asked.measure, quantile_share(q)) for q in at]
+        asked.require_measurable(statistics)
+        is_many = by is not None and len(set(shares)) >= _MANY_QUANTILES
+        strategy = asked.strategy() if is_many else None
+
+        def measure(curator: Curator) -> Any:
+            if asked.is_plain_column and by is None:
+                levels = quantile_levels(curator, problem, asked.position, shares, problem.budget)
+                return asked.labelled(np.array(levels))
+            if strategy is None:
+                intervals = asked.measured(curator, statistics)
+            else:
+                counts = strategy(curator)
+                intervals = [quantile_of_counts(counts, q, asked.by, Filter()) for q in statistics]
+            if by is None:
+                return [asked.labelled(interval.estimate)[0] for interval in intervals]
+            return marked(asked.frame(intervals, at), problem.spec)
+
+        return measure
+
+    prepared = PreparedStatistic(spec, _uses(spec, column, by), measuring)
+    details = "quantiles", column, shares, *_Asked(spec, prepared.problem, column, by).by
+    job = Job(prepared.spec, prepared.recipe, f"quantiles of {column}", details)
+    return _run(prepared, job, Access(data, ledger, resume=resume))
 
 
 def robust_mean(
@@ -87,37 +98,61 @@ def robust_mean(
     For a measure, or under survey weights, it is the plain mean. With `by`, even an empty one, give
     a frame: the labels, `estimate`, `low` and `high`.
     """
-    asked = _Asked(spec, column, by)
-    access = Access(data, ledger, resume=resume)
-    if not asked.is_plain_column:
-        statistics = [asked.problem.spec.reader().statistic(f'mean("{column}")')]
+
+    def measuring(stated: Spec, problem: Problem) -> Callable[[Curator], Any]:
+        asked = _Asked(stated, problem, column, by)
+        if asked.is_plain_column:
+            values = summable(problem.spec.columns[asked.position])
+            problem.spec.table([*problem.spec.names(asked.by), column])
+            require_fenced_mean_fits(problem, values)
+            statistics = [Statistic("mean", "mean", asked.measure)]
+        else:
+            statistics = [problem.spec.reader().statistic(f'mean("{column}")')]
         asked.require_measurable(statistics)
-        with progress.shown(), asked.opened(access, "mean") as curator:
-            (interval,) = asked.measured(curator, statistics)
-    else:
-        problem = asked.problem
-        values = summable(problem.spec.columns[asked.position])
-        problem.spec.table([*(by or ()), column])
-        asked.require_measurable([Statistic("mean", "mean", asked.measure)])
-        require_fenced_mean_fits(problem, values)
-        with progress.shown(), asked.opened(access, "robust mean") as curator:
-            interval = fenced_mean(curator, problem, asked.position, values, asked.by)
-    if by is None:
-        return float(interval.estimate[0])
-    return marked(tidy.frame(asked.groups, interval._asdict()), asked.problem.spec)
+
+        def measure(curator: Curator) -> Any:
+            if asked.is_plain_column:
+                interval = fenced_mean(curator, problem, asked.position, values, asked.by)
+            else:
+                (interval,) = asked.measured(curator, statistics)
+            if by is None:
+                return float(interval.estimate[0])
+            return marked(tidy.frame(asked.groups, interval._asdict()), problem.spec)
+
+        return measure
+
+    prepared = PreparedStatistic(spec, _uses(spec, column, by), measuring)
+    asked = _Asked(spec, prepared.problem, column, by)
+    what = "robust mean" if asked.is_plain_column else "mean"
+    job = Job(prepared.spec, prepared.recipe, f"{what} of {column}", (what, column, *asked.by))
+    return _run(prepared, job, Access(data, ledger, resume=resume))
+
+
+def _uses(spec: Spec, name: str, by: Sequence[str] | None) -> Uses:
+    """Gather the columns and the measure that a statistic looks at."""
+    checked = checked_spec_of(spec)
+    groups = checked.table([by] if isinstance(by, str) else by or ())
+    if name not in checked.positions and any(name == measure.name for measure in checked.measures):
+        return Uses.of(groups, checked.reader().statistic(f'mean("{name}")'))
+    return Uses.of((*groups, *checked.table([name])))
+
+
+def _run(prepared: PreparedStatistic[Any], job: Job, access: Access) -> Any:
+    with progress.shown(), open_curator(job, access) as paid:
+        return prepared.run(paid.curator, prepared.recipe.as_stored(paid.stored_recipe))
 
 
 class _Asked:
     """A measure or an ordered column, and the groups that it is wanted for."""
 
-    def __init__(self, spec: Spec, name: str, by: Sequence[str] | None) -> None:
+    def __init__(self, spec: Spec, problem: Problem, name: str, by: Sequence[str] | None) -> None:
         self._stated = spec
         self._name = name
-        self.problem = plain_problem(spec, "A single statistic")
+        self.problem = problem
         checked = self.problem.spec
         self.by = checked.table([by] if isinstance(by, str) else by or ())
         self.groups = [checked.columns[at] for at in self.by]
-        measures = {own.name: own for own in checked.measures}
+        measures = {measure.name: measure for measure in checked.measures}
         self._column = None
         if name in measures and name not in checked.positions:
             self.measure = measures[name]
@@ -132,24 +167,16 @@ class _Asked:
             self.measure = column_measure(checked.columns, self.position, places)
         self.is_plain_column = self._column is not None and checked.weight is None
 
-    def opened(
-        self, access: Access, what: str, *details: object
-    ) -> AbstractContextManager[Curator]:
-        """Open the Curator, under a charge for this statistic."""
-        job = what, self._name, *details, *self.by
-        claim = claim_for(self.problem, f"{what} of {self._name}", self._stated, *job)
-        return open_curator(self.problem.spec, access, claim)
-
     def strategy(self) -> Callable[[Curator], ReleaseData] | None:
         """Give a way to measure every range of the column in each group, if there is one."""
         spec = self.problem.spec
         if not self.is_plain_column or self.problem.budget.is_pure or self.position in self.by:
             return None
-        if spec.sizes[self.position] > limits.CLASSES:
+        if spec.entity or spec.sizes[self.position] > limits.CLASSES:
             return None
         table = {"by": spec.names([*self.by, self.position]), "ranges": [self._name]}
         unused = ("queries", "models", "invariants", "release")
-        keys = {key: own for key, own in self._stated.to_dict().items() if key not in unused}
+        keys = {key: value for key, value in self._stated.to_dict().items() if key not in unused}
         with suppress(SpecError):
             stated = Spec.from_dict(keys | {"tables": [table]})
             problem = Problem(checked_spec_of(stated), self.problem.budget)
@@ -191,6 +218,6 @@ class _Asked:
         frames = []
         for share, interval in zip(at, intervals, strict=True):
             figures: dict[str, Any] = {"at": [share] * len(interval.estimate)}
-            figures |= {key: self.labelled(own) for key, own in interval._asdict().items()}
+            figures |= {key: self.labelled(end) for key, end in interval._asdict().items()}
             frames.append(tidy.frame(self.groups, figures))
         return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)

@@ -80,3 +80,21 @@ def show(path: LedgerPath, as_json: AsJson = False) -> None:
         for c, own in zip(balance["charges"], books["entries"], strict=False)
     )
     output.grid(["Time", "Title", "What", "Status", "epsilon", "rho"], rows, text_columns=4)
+
+
+@app.command("hand-over")
+def hand_over(
+    path: LedgerPath,
+    charge: Annotated[int, typer.Argument(metavar="N", help="The charge's number, from 1.")],
+    copy: Annotated[Path, typer.Argument(metavar="COPY", help="A new file.")],
+) -> None:
+    """Move an interrupted release to a ledger that the version which began it can open.
+
+    Example: hushtab ledger hand-over census.ledger 3 to-finish.ledger
+    """
+    from hushtab.api import ledgers
+
+    ledgers.hand_over(path, charge, copy)
+    output.say(
+        f"Made {copy}. Finish release {charge} with it as the ledger, and copy it no further."
+    )

@@ -11,6 +11,7 @@ from hushtab.cli.summaries import show_terms
 from hushtab.planning.comparison import Option
 from hushtab.planning.plan import Plan
 from hushtab.planning.statistics import STATISTIC_HEADER, statistic_grid
+from hushtab.planning.steps import STEP_HEADER, step_grid
 from hushtab.spec.text import table_title
 
 _MOST_SHOWN = 20
@@ -30,6 +31,9 @@ def show_briefly(plan: Plan) -> None:
 def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
     """Print the whole plan. `simulated` has the RMSE of any models that were tried."""
     _show_terms(plan)
+    say()
+    grid(STEP_HEADER, step_grid(plan._steps), text_columns=2)
+    say()
     for part in plan._parts.values():
         _show_errors(part)
         if not part._has_only_statistics:
@@ -72,7 +76,7 @@ def _show_terms(plan: Plan) -> None:
     forecasts = [part._forecast for part in plan._parts.values()]
     cells = sum(int(own.copies @ own.workload.layout.table_cells) for own in forecasts)
     tables = sum(own.problem.table_count for own in forecasts)
-    show_terms(plan._whole.spec, tables, cells, plan.mechanism, plan._whole.budget.rho)
+    show_terms(plan._whole.spec, tables, cells, plan.mechanism, plan._whole.budget)
     for note in plan._notes:
         say(f"Note       {note}")
     say("Risk       {}\n           {}".format(*plan._whole.guarantee.in_words()))
@@ -184,6 +188,7 @@ def document(plan: Plan, relative: float, simulated: Mapping[str, float]) -> dic
         **{key: getattr(plan, key) for key in _KEYS},
         "floor_covers": plan._floors[0].covers,
         "floor_notes": plan._floor_notes,
+        "recipe": plan._steps,
         "people_needed": plan.people_needed,
         "statistics": listed(lambda part: part._statistics),
         "relative": relative,

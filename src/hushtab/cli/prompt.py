@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hushtab.api.session import Session, new_answerer
+from hushtab.api.session import Session
 from hushtab.cli import output
 from hushtab.cli.releasing import show_warnings
 from hushtab.errors import SpecError
 from hushtab.mechanisms.sessions.answering import CHECKED
-from hushtab.mechanisms.sessions.questions import Question
+from hushtab.recipes.sessions import PreparedSession
 from hushtab.releases.release import Release
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.spoken import column_rows
-from hushtab.spec.model import Spec
+from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.sql.selects import Select
 from hushtab.spec.text import Level, as_text, fold
 from hushtab.support.words import counted
@@ -55,25 +55,36 @@ class Asking:
         questions: int,
         resume: bool | None = None,
     ) -> None:
-        self.budget = new_answerer(spec, corrections, questions).budget
-        self.spec = self.budget.problem.spec
+        self._prepared = PreparedSession(spec, corrections, questions)
+        self._has_open_levels = checked_spec_of(spec).has_open_levels
+        self.questions = questions
         self.ledger = ledger
         self.session: Session | None = None
-        self._reader = self.spec.reader()
         self._was_checked = False
         terms: dict[str, Any] = {"start": start, "corrections": corrections, "questions": questions}
         self._open = partial(
             Session, spec, data, ledger, resume=resume, _review=show_warnings, **terms
         )
 
+    @property
+    def spec(self) -> CheckedSpec:
+        """Give the spec, with any levels that the session has found."""
+        return checked_spec_of(self._prepared.spec)
+
+    def _opened(self) -> Session:
+        self.session = self.session or self._open()
+        self._prepared = self.session._prepared
+        return self.session
+
     def read(self, sql: str) -> Select:
-        """Read a question, or refuse it."""
-        return Question.of(self.budget.problem, self._reader.read(sql), self.budget.least).select
+        """Read a question, or refuse it. Levels that are still open must be found first."""
+        if self._has_open_levels:
+            self._opened()
+        return self._prepared.question(sql)[1].select
 
     def ask(self, sql: str) -> Any:
         """Answer a question that has been read."""
-        self.session = self.session or self._open()
-        answers = self.session.ask(sql)
+        answers = self._opened().ask(sql)
         self._was_checked |= any(CHECKED in source for source in answers["source"])
         return answers
 
@@ -98,7 +109,7 @@ def converse(asking: Asking, show: Callable[[Any, int], None]) -> None:
     output.warn(_HELP)
     output.warn(
         "Unless the ledger holds this session already, the first question charges the spec's "
-        f"budget, shared out for {asking.budget.questions:,} questions. --questions changes that."
+        f"budget, shared out for {asking.questions:,} questions. --questions changes that."
     )
     has_noted = False
     with _line_editing(asking):

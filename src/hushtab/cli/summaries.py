@@ -1,9 +1,9 @@
 """What the terminal shows of a release."""
 
-from fractions import Fraction
 from pathlib import Path
 
 from hushtab.cli.output import grid, say, warn
+from hushtab.kernel.budget import Budget
 from hushtab.releases import estimates, wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import margins
@@ -24,7 +24,7 @@ def show_release(publication: Publication, folder: Path) -> None:
         publication.table_count,
         publication.cell_count,
         publication.mechanism,
-        publication.budget.rho,
+        publication.budget,
     )
     for entity, part in publication.parts.items():
         if entity:
@@ -58,7 +58,7 @@ def warn_if_weak(rho: float) -> None:
         warn(f"Warning: a budget of rho {rho:,.4g} gives almost no protection.")
 
 
-def show_terms(spec: CheckedSpec, tables: int, cells: int, mechanism: str, rho: Fraction) -> None:
+def show_terms(spec: CheckedSpec, tables: int, cells: int, mechanism: str, budget: Budget) -> None:
     """Print what is asked for, the mechanism, the budget and who is protected."""
     if spec.requests != (JUST_THE_TOTAL,) or not spec.breakdowns:
         say(f"Tables     {tables:,}, with {counted(cells, 'cell')}")
@@ -67,5 +67,5 @@ def show_terms(spec: CheckedSpec, tables: int, cells: int, mechanism: str, rho: 
     if spec.queries:
         say(f"Queries    {len(spec.queries):,}")
     say(f"Mechanism  {mechanism}")
-    say(f"Budget     {wording.budget(spec.privacy, rho)}")
+    say(f"Budget     {wording.budget(spec.privacy, budget)}")
     say(f"Protects   {wording.protected(spec)}")

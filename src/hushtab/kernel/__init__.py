@@ -1,1 +1,1 @@
-"""The trusted core. The privacy claim rests on these files and on the row limit in sources."""
+"""The privacy kernel: it converts the budget, charges it and draws the noise. It reads no spec."""

@@ -24,9 +24,6 @@ def rho_for(epsilon: Fraction, delta: Fraction) -> Fraction:
     return _rounded((epsilon - _overhead(order, delta)) / order, ROUND_FLOOR)
 
 
-USUAL_DELTA = Fraction(1, 10**9)  # at which a rho is given as an epsilon, if no delta is stated
-
-
 def epsilon_for(rho: Fraction, delta: Fraction) -> Fraction:
     """Find an epsilon that rho-zCDP implies at this delta, as small as the bound allows."""
     order = _best_order(lambda a: a * rho + _rough_overhead(a, delta))

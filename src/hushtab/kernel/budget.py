@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from hushtab.kernel.accounting import rho_for
-from hushtab.kernel.guarantee import Guarantee
+from hushtab.kernel.accounting import root_below
 
 Unit = Literal["rho", "epsilon"]
 
@@ -22,16 +21,6 @@ class Budget:
     unit: Unit = "rho"
     delta: Fraction = Fraction(0)
 
-    @classmethod
-    def stated(
-        cls, rho: Fraction | None, epsilon: Fraction | None, delta: Fraction | None
-    ) -> "Budget":
-        """Make the budget that a user allows by giving rho, or else epsilon and delta."""
-        if epsilon is None or delta is None:
-            assert rho is not None
-            return cls(rho)
-        return cls(rho_for(epsilon, delta)) if delta else cls(epsilon, "epsilon")
-
     @property
     def is_pure(self) -> bool:
         """Say whether the unit is epsilon."""
@@ -41,6 +30,10 @@ class Budget:
     def rho(self) -> Fraction:
         """Give the amount in rho. Pure epsilon-DP implies (epsilon^2 / 2)-zCDP."""
         return self.amount**2 / 2 if self.is_pure else self.amount
+
+    def as_pure(self) -> "Budget":
+        """Give the largest pure budget that costs no more than this one."""
+        return self if self.is_pure else Budget(root_below(2 * self.amount), "epsilon")
 
     def share(self, part: Fraction | int) -> "Budget":
         """Take this part of the amount."""
@@ -54,12 +47,3 @@ class Budget:
         if other.unit != self.unit:
             raise ValueError("the request and the budget are in different units")
         return Budget(self.amount - other.amount, self.unit, self.delta - other.delta)
-
-    def guarantee(
-        self, epsilon: Fraction | None = None, delta: Fraction | None = None
-    ) -> Guarantee:
-        """Say what spending this promises, given any epsilon and delta that it was made from."""
-        if self.is_pure:
-            return Guarantee(float(self.rho), float(self.amount))
-        stated = None if epsilon is None else float(epsilon)
-        return Guarantee(float(self.rho), stated, float(delta or 0), float(self.delta))

@@ -5,8 +5,6 @@ It works out each request's sensitivity, charges the budget, and only then touch
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import Any, Protocol
 
 import numpy as np
@@ -38,54 +36,57 @@ class PrivateRows(Protocol):
         A unit with more than `most` values counts for that many, chosen at random.
         """
 
-    def of(self, terms: Any) -> "PrivateRows":
-        """Give the same units' rows under other public terms, such as those of one entity."""
+    def of(self, view: Any, /) -> "PrivateRows":
+        """Give the same units' rows in another public view, such as that of one entity."""
 
 
 class AnswerLog(Protocol):
     """Where answers are kept, so that a run that is repeated draws no new noise."""
 
-    format_1: bool
-
     def once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
         """Give the stored answer to the next step, or else draw one and store it first."""
 
 
-@dataclass(frozen=True)
-class ThresholdRun:
-    """An open run of comparisons. Its threshold noise is secret: never show or publish it."""
+class Account:
+    """What is left of a budget. Mechanisms never hold one: they get a Curator that charges it."""
 
-    epsilon: Fraction
-    secret: int = field(repr=False)
+    def __init__(self, budget: Budget) -> None:
+        self.remaining = budget
+        # The threshold noise of each open run of comparisons. Never show or publish it.
+        self.runs: dict[str, int] = {}
+
+    def charge(self, cost: Budget) -> None:
+        """Spend a positive amount, or raise BudgetError."""
+        left = self.remaining - cost
+        if cost.amount <= 0 or cost.delta < 0 or left.amount < 0 or left.delta < 0:
+            raise BudgetError(
+                f"The request costs {float(cost.amount):.6g}, and "
+                f"{float(self.remaining.amount):.6g} remains."
+            )
+        self.remaining = left
 
 
 class Curator:
     """Answers requests with noise until its budget is spent. They must be in the budget's unit."""
 
     def __init__(
-        self, rows: PrivateRows, budget: Budget, draws: Draws, log: AnswerLog | None = None
+        self, rows: PrivateRows, account: Account, draws: Draws, log: AnswerLog | None = None
     ) -> None:
         self._rows = rows
-        self._remaining = budget
+        self._account = account
         self._draws = draws
         self._log = log
-        self._run: ThresholdRun | None = None
         self._candidates: tuple[Layout, np.ndarray] | None = None
 
     @property
     def remaining(self) -> Budget:
         """Give what is left to spend."""
-        return self._remaining
-
-    @property
-    def replays_format_1(self) -> bool:
-        """Say whether a ledger of format 1 made the charge, whose requests must be repeated."""
-        return self._log is not None and self._log.format_1
+        return self._account.remaining
 
     def measure(self, request: Measurable) -> Measurement:
         """Answer a request with exact noise."""
         noises = request.noise(self._rows.max_rows())
-        self._charge(request.cost)
+        self._account.charge(request.cost)
         variances = np.empty(len(request.layout))
         for noise in noises:
             variances[noise.tables] = noise.variance
@@ -99,7 +100,7 @@ class Curator:
     def select(self, request: Selectable) -> int:
         """Choose a candidate by the exponential mechanism."""
         rate = request.rate(self._rows.max_rows())
-        self._charge(request.cost)
+        self._account.charge(request.cost)
 
         def draw() -> np.ndarray:
             layout = request.counted
@@ -113,7 +114,7 @@ class Curator:
     def select_each(self, request: GroupQuantiles) -> np.ndarray:
         """Choose a candidate in each of some disjoint groups, for one charge."""
         rate = request.rate(self._rows.max_rows())
-        self._charge(request.cost)
+        self._account.charge(request.cost)
 
         def draw() -> np.ndarray:
             scores = request.scores(self._rows.totals(request.counted, request.tally))
@@ -124,7 +125,7 @@ class Curator:
     def discover(self, request: KeyRequest) -> list[str]:
         """Find a column's common values, from the most common to the least, with noise."""
         scale, threshold = request.scale, request.threshold
-        self._charge(request.cost)
+        self._account.charge(request.cost)
 
         def draw() -> np.ndarray:
             weights = self._rows.key_weights(request.column, request.most_keys)
@@ -133,42 +134,30 @@ class Curator:
 
         return json.loads(self._once(request, draw).astype(np.uint8).tobytes())
 
-    def part(self, terms: Any, budget: Budget) -> "Curator":
-        """Hand some of the budget to a Curator of the same units' rows under other terms."""
-        in_rho = Budget(budget.rho, "rho", budget.delta)
-        self._charge(budget if self._remaining.is_pure else in_rho)
-        return Curator(self._rows.of(terms), budget, self._draws, self._log)
+    def part(self, view: Any, budget: Budget) -> "Curator":
+        """Hand some of the budget to a Curator of the same units' rows in another view."""
+        self._charge_converted(budget)
+        return Curator(self._rows.of(view), Account(budget), self._draws, self._log)
 
     def exceeds(self, request: Comparison) -> bool:
         """Test an error against a threshold. A run is charged once, and ends at its first yes."""
-        scale = request.scale(self._rows.max_rows())
-        if self._run is None or self._run.epsilon != request.epsilon:
-            cost = Budget(request.epsilon, "epsilon")
-            self._charge(cost if self._remaining.is_pure else Budget(cost.rho))
-            self._run = ThresholdRun(request.epsilon, self._draws.threshold(scale))
+        max_rows, runs = self._rows.max_rows(), self._account.runs
+        scale = request.scale(max_rows)
+        run = f"{max_rows} {request.epsilon}"  # these two fix the scale of its noise
+        if run not in runs:
+            self._charge_converted(Budget(request.epsilon, "epsilon"))
+            runs[run] = self._draws.threshold(scale)
         excess = request.excess(self._rows.totals(request.linear.counted))
-        above = self._draws.compared(request, excess, scale, self._run.secret)
+        above = self._draws.compared(request, excess, scale, runs[run])
         if above:
-            self._run = None
+            del runs[run]
         return above
-
-    def state(self) -> tuple[Fraction, ThresholdRun | None]:
-        """Give what a session keeps in the ledger, so that it can outlive its process."""
-        return self._remaining.amount, self._run
-
-    def restore(self, remaining: Fraction, run: ThresholdRun | None) -> None:
-        """Take up a session's `state` from the ledger. No mechanism may call this."""
-        self._remaining = Budget(remaining, self._remaining.unit)
-        self._run = run
 
     def _once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
         return draw() if self._log is None else self._log.once(request, draw)
 
-    def _charge(self, cost: Budget) -> None:
-        left = self._remaining - cost
-        if cost.amount <= 0 or cost.delta < 0 or left.amount < 0 or left.delta < 0:
-            raise BudgetError(
-                f"The request costs {float(cost.amount):.6g}, and "
-                f"{float(self._remaining.amount):.6g} remains."
-            )
-        self._remaining = left
+    def _charge_converted(self, cost: Budget) -> None:
+        """Charge a cost that may be pure epsilon, even if the budget is rho."""
+        self._account.charge(
+            cost if self.remaining.is_pure else Budget(cost.rho, "rho", cost.delta)
+        )

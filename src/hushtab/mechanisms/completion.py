@@ -99,8 +99,7 @@ class Completion(Mechanism):
         least_variance = self._settings.model_error**2
         subsets = self._request.layout.tables
         orders = parities.orders_of(subsets)
-        share = 0 if curator.replays_format_1 else self._settings.for_intervals
-        for_intervals = self.problem.budget.share(share)
+        for_intervals = self.problem.budget.share(self._settings.for_intervals)
         request = replace(self._request, cost=self._request.cost - for_intervals)
         values, variances = measured_parities(curator, request)
         rows = max(values[0], math.sqrt(variances[0]))

@@ -4,10 +4,24 @@ It asks the same questions as `gaussian`. The Curator scales the noise to their 
 the epsilons add.
 """
 
+import math
 from dataclasses import replace
 
-from hushtab.mechanisms.common.problem import Problem
+import numpy as np
+
+from hushtab import limits
+from hushtab.estimation.algebra.agreement import agreeing
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.measured.separate import SeparateTables
+from hushtab.estimation.models.histogram.model import is_small
+from hushtab.kernel.curator import Curator
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.forecast import Effort, Forecast
+from hushtab.mechanisms.common.problem import Problem, require_cells
+from hushtab.mechanisms.common.projecting import onto_tables
 from hushtab.mechanisms.gaussian import Gaussian
+from hushtab.mechanisms.projection import Projection
+from hushtab.mechanisms.query_projection import QueryProjection
 from hushtab.spec.checked import JUST_THE_TOTAL
 
 
@@ -33,3 +47,57 @@ class TabledLaplace(Laplace):
         """Refuse too many cells, and queries that are too large."""
         self.problem.require_measurable(self._tables)
         self.problem.require_answerable()
+
+
+class ProjectedLaplace(TabledLaplace):
+    """Laplace noise on each table, then projected, so that all agree and none is negative."""
+
+    distorts_sums = True
+
+    @classmethod
+    def for_problem(cls, problem: Problem) -> Mechanism:
+        """Measure queries directly if the possible records are few enough to list."""
+        if problem.spec.ranged_tables and not problem.spec.release.whole:
+            # A projection leaves a little in each empty cell, which would add up along a range.
+            return TabledLaplace(problem)
+        if not problem.has_queries or not is_small(problem.spec) or problem.spec.release.whole:
+            return cls(problem)
+        return min(
+            (_ProjectedQueries(problem), cls(problem)),
+            key=lambda made: made.forecast().as_listed(problem).listed_rmse or math.inf,
+        )
+
+    def check(self) -> None:
+        """Also refuse too many cells to project."""
+        super().check()
+        require_cells(self.problem.loads.residuals.cells, limits.PROJECTED_CELLS)
+
+    def forecast(self, rows: int | None = None) -> Forecast:
+        """Give the noise before projection."""
+        return replace(super().forecast(rows), is_projected=True)
+
+    def effort(self, rows: int | None) -> Effort:
+        """Estimate the effort of the solver."""
+        return Projection(self.problem).effort(rows)
+
+    def run(self, curator: Curator) -> Outcome:
+        """Measure the tables, make them agree, and project."""
+        problem = self.problem
+        measured = super().run(curator)
+        assert isinstance(measured.counts, SeparateTables)
+        projected = onto_tables(problem, _agreeing(measured.counts), measured.counts.errors)
+        facts = {Projection.name: projected.facts}
+        return replace(measured, counts=projected.tables, unbiased=measured.counts, facts=facts)
+
+
+class _ProjectedQueries(QueryProjection):
+    name = Laplace.name
+
+
+def _agreeing(measured: SeparateTables) -> SeparateTables:
+    domain = measured.errors.domain
+    layout = measured.errors.layout
+    tables = [domain.column_of[list(layout.axes_of(at))].tolist() for at in range(len(layout))]
+    values = np.split(measured.values[:, None], layout.offsets[1:-1])
+    joined = np.concatenate(agreeing(domain, tables, values, measured.errors.noise.tolist()))
+    return replace(measured, values=joined.ravel())

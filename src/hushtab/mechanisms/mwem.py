@@ -102,12 +102,10 @@ class Mwem(Mechanism):
         signal = total / math.sqrt(problem.unit_noise)
         rounds = self._rounds(signal)
         steps = 10, 200  # of fitting: in each round, and in the last
-        if not curator.replays_format_1 and rounds > (enough := self._useful_rounds()):
+        if rounds > (enough := self._useful_rounds()):
             steps = 10 * min(rounds // enough, 10), 200 * min(rounds // enough, 5)
             rounds = enough
-        for_intervals = problem.budget.share(
-            0 if curator.replays_format_1 else settings.for_intervals
-        )
+        for_intervals = problem.budget.share(settings.for_intervals)
         each = (problem.budget - for_total - for_intervals).split(rounds)
         choosing = each.share(settings.for_selection)
         penalty = settings.penalty * (signal / 1000) ** 0.9

@@ -10,10 +10,11 @@ from hushtab import limits, mechanisms
 from hushtab.errors import SpecError
 from hushtab.estimation.areas.ladder import area_axes
 from hushtab.estimation.records.whole import seconds_for_rows
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.memory import peak_gigabytes
+from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.methods import Alternatives
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 
@@ -31,27 +32,26 @@ class Option:
     gigabytes: float
 
 
-def options_for(spec: CheckedSpec, rows: int | None) -> list[Option]:
+def options_for(alternatives: Alternatives, rows: int | None) -> list[Option]:
     """List every mechanism that can run the spec on its own kind of budget."""
+    spec = alternatives.view
     unit = "epsilon" if spec.privacy.delta == 0 else "rho"
     found = []
     for name, kind in mechanisms.REGISTRY.items():
         if kind.is_worth_comparing(spec) and unit in kind.units:
             with suppress(SpecError), progress.muted():
-                found.append(_option(spec, mechanisms.chosen(spec, name), rows))
+                found.append(_option(spec, alternatives.under(name), rows))
     return found
 
 
-def _option(spec: CheckedSpec, mechanism: Mechanism, rows: int | None) -> Option:
+def _option(spec: CheckedSpec, mechanism: EntitySteps, rows: int | None) -> Option:
     mechanism.check()
     problem = mechanism.problem
     forecast = mechanism.forecast(rows)
     forecast = forecast and forecast.as_listed(Problem(spec, problem.budget))
     effort = mechanism.effort(rows)
     is_projected = bool(forecast and forecast.is_projected)
-    needs_records = (
-        problem.spec.release.whole and not mechanisms.kind_named(mechanism.name).makes_whole
-    )
+    needs_records = problem.spec.release.whole and not mechanism.makes_whole
     gigabytes = peak_gigabytes(problem, effort, is_projected, needs_records, rows)
     seconds = _START + effort.seconds
     if area_axes(problem.domain):  # with many areas, the files take most of the time

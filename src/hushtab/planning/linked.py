@@ -76,7 +76,7 @@ class LinkedPlan(Plan):
 
     def stderr(self, *by: str) -> np.ndarray:
         """Give the standard errors of a table, from the plan of the entity that it counts."""
-        entity = entity_for(checked_spec_of(self._schedule.spec), by, COUNT.text, None)
+        entity = entity_for(checked_spec_of(self._release.spec), by, COUNT.text, None)
         if entity not in self._parts:
             raise HushtabError(f'That table would count "{entity}", and the spec has none of them.')
         return self._parts[entity].stderr(*by)

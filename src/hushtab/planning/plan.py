@@ -8,17 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hushtab import mechanisms
 from hushtab.errors import HushtabError, SpecError
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Layout, padded
-from hushtab.mechanisms.amounts.combined import least_budget
-from hushtab.mechanisms.common.base import Choice, Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
-from hushtab.mechanisms.common.problem import Problem, plain_problem
-from hushtab.mechanisms.later_steps import obstacle_to_rows
-from hushtab.mechanisms.linked.schedule import Schedule
-from hushtab.mechanisms.sessions.budgeting import SessionBudget
+from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import MATRIX, Floor, floors_of
@@ -31,7 +25,14 @@ from hushtab.planning.statistics import (
     statistic_grid,
     statistic_rows,
 )
-from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
+from hushtab.planning.steps import STEP_HEADER, step_grid, step_rows
+from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.first.steps import FindLevels, FindLinks, FindShapes
+from hushtab.recipes.later_steps import obstacle_to_rows
+from hushtab.recipes.methods import Alternatives
+from hushtab.recipes.releases import PreparedRelease
+from hushtab.recipes.sessions import PreparedSession
+from hushtab.spec.checked import JUST_THE_TOTAL
 from hushtab.spec.model import checked_spec_of
 from hushtab.spec.text import table_title
 from hushtab.support import pages
@@ -47,28 +48,28 @@ class Plan:
 
     def __init__(
         self,
-        schedule: Schedule,
-        spec: CheckedSpec,
-        choice: Choice,
-        prepared: Mechanism,
+        release: PreparedRelease,
+        alternatives: Alternatives,
+        prepared: EntitySteps,
         forecast: Forecast,
         basis: str,
         rows: int | None,
     ) -> None:
-        self._schedule = schedule
+        self._release = release
+        self._alternatives = alternatives
+        spec = alternatives.view
         self._parts: Mapping[str, Plan] = {spec.entity: self}
         self._spec = spec
         self._prepared = prepared
         self._forecast = forecast
         self._problem = prepared.problem
         self._rows = rows
-        self._kind = mechanisms.named_kind(spec, choice.mechanism)
-        self.mechanism = self._kind.name
+        self.mechanism = prepared.name
         self.basis = basis
-        self.reason = choice.reason
-        self._whole = Problem(checked_spec_of(schedule.spec), schedule.budget)
-        self.rho = float(schedule.budget.rho)
-        self.epsilon = verdict.epsilon_of(self._whole, schedule.budget)
+        self.reason = prepared.reason
+        self._whole = Problem(checked_spec_of(release.spec), release.budget)
+        self.rho = float(release.budget.rho)
+        self.epsilon = self._whole.spec.terms.epsilon_and_delta(release.budget)[0]
         self.approximation = forecast.approximation or 0.0
 
     @property
@@ -101,11 +102,11 @@ class Plan:
 
     @cached_property
     def _options(self) -> list[Option]:
-        return options_for(self._spec, self._rows)
+        return options_for(self._alternatives, self._rows)
 
     @property
     def _needed(self) -> Budget | None:
-        return least_budget(self._kind, self._problem)
+        return self._prepared.least_budget()
 
     @property
     def needed_rho(self) -> float | None:
@@ -115,19 +116,23 @@ class Plan:
     @property
     def needed_epsilon(self) -> float | None:
         """Give the least epsilon that meets the spec's target margins, if it has any."""
-        return None if self._needed is None else verdict.epsilon_of(self._whole, self._needed)
+        needed = self._needed
+        return None if needed is None else self._whole.spec.terms.epsilon_and_delta(needed)[0]
 
     @property
     def verdict(self) -> str:
         """Say in a sentence whether the targets are met, or how near its floor the noise is."""
         if self._needed is not None:
-            return verdict.on_targets(self._spec, self._prepared, self._needed, self._rows) + "."
+            return (
+                verdict.on_targets(self._alternatives, self._prepared, self._needed, self._rows)
+                + "."
+            )
         if self._has_only_statistics:
             return "These margins follow the declared bounds: closer bounds give smaller ones."
         said = verdict.closeness(self.rmse, self._nearest_floor, verdict.is_loose(self._problem))
         if (share := self._forecast.problem.budget.amount / self._whole.budget.amount) < 1:
             said += f"; these counts get {float(share):.0%} of the budget"
-        if self._kind.is_model:
+        if self._prepared.is_model:
             said = f"If everything were measured: {said[0].lower()}{said[1:]}"
         return said + "."
 
@@ -140,7 +145,25 @@ class Plan:
     @property
     def people_needed(self) -> dict[str, int]:
         """Give, for each column that discovers, the units at which a level is 95% sure."""
-        return {own.column: own.people_needed(0.95) for own in self._schedule.key_requests()}
+        return {
+            request.column: request.people_needed(0.95)
+            for step in self._release.first_steps
+            if isinstance(step, FindLevels)
+            for request in step.requests()
+        }
+
+    @property
+    def _steps(self) -> list[dict[str, Any]]:
+        return step_rows(self._whole.spec, self._release.recipe)
+
+    def recipe(self) -> "pd.DataFrame":
+        """Give the release's steps in order: `step`, `entity`, `share` of the budget, `details`.
+
+        A step that is taken only if it is needed hands its share on to the entity's later steps.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self._steps)
 
     @property
     def _notes(self) -> list[str]:
@@ -157,14 +180,14 @@ class Plan:
             for view in self._whole.spec.views
             if view.privacy.chooses_limit
         ]
-        profiling = self._schedule.profiling
-        if names := [amount.column or amount.name for _, amount in profiling.amounts]:
+        profiled = [row for row in self._steps if row["step"] in (FindShapes.name, FindLinks.name)]
+        if profiled:
             notes.append(
-                f"{float(profiling.share):.0%} of the budget learns how the values of "
-                f"{', '.join(names)} are spread, for any bands and for typed synthetic rows."
+                f"{sum(row['share'] for row in profiled):.0%} of the budget learns how the values "
+                f"{profiled[0]['details']} are spread, for any bands and for typed synthetic rows."
             )
         try:
-            self._whole.require_within_policy()
+            self._whole.spec.require_within_policy(self._whole.budget)
         except SpecError as refusal:
             notes.append(f"A release would be refused. {refusal}")
         for part in self._parts.values():
@@ -208,9 +231,10 @@ class Plan:
         A model's `rmse` is rough, and needs the rows. `measured_rmse` is that of measuring every
         question. Beside a model, checks catch errors well over `threshold`, and the first answer
         that is then measured has `correction_rmse`. What does not apply, or is unknown, is None.
+        With [entities], it is for the last one that has tables.
         """
-        problem = plain_problem(self._schedule.spec, "A session")
-        return session_forecast(SessionBudget(problem, questions, corrections), self._rows)
+        session = PreparedSession(self._release.spec, corrections, questions)
+        return session_forecast(session.answerers[self._spec.entity].budget, self._rows)
 
     def rows_needed(self, relative: float) -> int:
         """Give the rows at which every table's 95% margin is this share of its mean cell."""
@@ -278,6 +302,7 @@ class Plan:
             for at in np.argsort(-margins, kind="stable")[: pages.MOST_ROWS]
         ]
         grids = [
+            (list(STEP_HEADER), step_grid(self._steps)),
             (["Table (noisiest first)", "Cells", "95% margin"], tables),
             (
                 ["Floor", "Holds for", "Note", "RMSE"],
@@ -285,7 +310,7 @@ class Plan:
             ),
         ]
         if self._statistics:
-            grids.insert(0, (list(STATISTIC_HEADER), statistic_grid(self._statistics)))
+            grids.insert(1, (list(STATISTIC_HEADER), statistic_grid(self._statistics)))
         return pages.in_notebook(
             "summary.html",
             title=f"Plan for {self._spec.entity}" if self._spec.entity else "Plan",

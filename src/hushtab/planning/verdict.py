@@ -4,17 +4,15 @@ import math
 
 import numpy as np
 
-from hushtab import mechanisms
 from hushtab.errors import SpecError
-from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for
 from hushtab.kernel.budget import Budget
-from hushtab.mechanisms.common import targets
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.mechanisms.pure import better_pure
 from hushtab.planning.floors import Floor, class_of, floors_of, zcdp_of
 from hushtab.planning.spectrum import spectrum_of
+from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.methods import Alternatives
+from hushtab.recipes.pure_noise import pure_error_ratio
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.text import table_title
 from hushtab.support import progress
@@ -22,16 +20,6 @@ from hushtab.support import progress
 _NEAR = 1.25
 _LOOSE_RHO = 0.25
 _MOST_NAMED = 3
-
-
-def epsilon_of(problem: Problem, budget: Budget) -> float:
-    """Give a budget's epsilon, at the spec's delta or else at one in a billion."""
-    privacy = problem.spec.privacy
-    if problem.budget.is_pure:
-        return float(budget.amount)
-    if budget == problem.budget and privacy.epsilon is not None:
-        return float(privacy.epsilon)
-    return float(epsilon_for(budget.rho, privacy.delta or USUAL_DELTA))
 
 
 def closeness(rmse: float, floor: Floor, is_loose: bool) -> str:
@@ -63,24 +51,24 @@ def on_pure_noise(spec: CheckedSpec, problem: Problem, forecast: Forecast) -> li
     """Give a note if pure noise, which the unbiased floor may not cover, does better."""
     if problem.is_summary or not spec.privacy.has_budget:
         return []
-    pure, usual = (float(Problem.of(spec, own).budget.rho) for own in (True, False))
+    pure, usual = (float(Problem.of(spec, is_pure).budget.rho) for is_pure in (True, False))
     if pure <= usual:
         return []
-    if (better := better_pure(spec)) is not None and problem.budget.is_pure:
+    if (better := pure_error_ratio(spec)) is not None and problem.budget.is_pure:
         return [
-            f"Under a ledger, `auto` charges rho {usual:.4g} and has about {1 / better[1]:.1f} "
+            f"Under a ledger, `auto` charges rho {usual:.4g} and has about {1 / better:.1f} "
             "times this noise. delta = 0 keeps this accuracy there too, for a charge of "
             f"rho {pure:.4g}."
         ]
     if better is not None:
         return [
-            f"`laplace` has less noise here: delta = 0 would cut it to about {better[1]:.0%}. It "
+            f"`laplace` has less noise here: delta = 0 would cut it to about {better:.0%}. It "
             f"keeps the spec's epsilon with a larger rho ({pure:.4g}), so the unbiased floor does "
             "not cover it."
         ]
     if problem.budget.is_pure or spec.tabulations or spec.sums:
         return []
-    mechanism = runnable(spec, "laplace")
+    mechanism = runnable(Alternatives(spec, spec.terms), "laplace")
     laplace = None if mechanism is None else mechanism.forecast()
     if laplace is None or (rmse := laplace.rmse) >= forecast.rmse:
         return []
@@ -91,16 +79,19 @@ def on_pure_noise(spec: CheckedSpec, problem: Problem, forecast: Forecast) -> li
     ]
 
 
-def on_targets(spec: CheckedSpec, prepared: Mechanism, needed: Budget, rows: int | None) -> str:
+def on_targets(
+    alternatives: Alternatives, prepared: EntitySteps, needed: Budget, rows: int | None
+) -> str:
     """Say whether the targets are met; and if not, what would meet them or what is ruled out."""
     problem = prepared.problem
+    spec = alternatives.view
     rho = float(needed.rho)
-    need = f"epsilon {epsilon_of(problem, needed):.4g} (rho {rho:.5g})"
-    if targets.worst_miss(prepared) is None:
+    need = f"epsilon {spec.terms.epsilon_and_delta(needed)[0]:.4g} (rho {rho:.5g})"
+    if prepared.missed_target() is None:
         return f"Every target is met. The least budget at which this mechanism meets them is {need}"
     for name in ("optimal", "laplace"):
-        mechanism = runnable(spec, name)
-        if mechanism is not None and targets.worst_miss(mechanism) is None:
+        mechanism = runnable(alternatives, name)
+        if mechanism is not None and mechanism.missed_target() is None:
             return (
                 f"This mechanism needs {need} for the targets, but `{name}` meets them on the "
                 f"spec's budget, at rho {float(mechanism.problem.budget.rho):.4g}. "
@@ -128,11 +119,11 @@ def _ruled_out(problem: Problem, rows: int | None) -> str:
     return "The targets are not met on this budget"
 
 
-def runnable(spec: CheckedSpec, name: str) -> Mechanism | None:
+def runnable(alternatives: Alternatives, name: str) -> EntitySteps | None:
     """Make the named mechanism, unless it refuses the spec."""
     try:
         with progress.muted():
-            mechanism = mechanisms.chosen(spec, name)
+            mechanism = alternatives.under(name)
             mechanism.check()
     except SpecError:
         return None

@@ -8,7 +8,6 @@ from hushtab.errors import HushtabError
 from hushtab.estimation.values.profiles import Profiles
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.guarantee import Guarantee
-from hushtab.mechanisms.common.problem import Problem
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
@@ -52,7 +51,7 @@ class Publication:
     @property
     def epsilon_and_delta(self) -> tuple[float, float]:
         """Give what the whole release cost."""
-        return Problem(self.spec, self.budget).epsilon_and_delta
+        return self.spec.terms.epsilon_and_delta(self.budget)
 
     @property
     def mechanism(self) -> str:

@@ -1,12 +1,10 @@
 """Sentences that the terminal and the report share."""
 
 from collections.abc import Callable, Mapping
-from fractions import Fraction
 from typing import Any
 
-from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for
-from hushtab.mechanisms import kind_named
-from hushtab.mechanisms.common.base import Mechanism
+from hushtab.kernel.budget import Budget
+from hushtab.recipes.methods import author_of
 from hushtab.releases.publication import Publication
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.privacy import Privacy
@@ -22,17 +20,14 @@ _MOST_NAMED = 3
 _MUCH_DROPPED = 0.05
 
 
-def budget(privacy: Privacy, rho: Fraction) -> str:
-    """State a budget both as rho and as epsilon and delta."""
-    if privacy.epsilon is None and privacy.delta == 0:
-        return f"epsilon {float(2 * rho) ** 0.5:.5g}, delta 0 (rho {float(rho):.6g})"
-    if privacy.epsilon is None or privacy.delta is None:
-        delta = privacy.delta or USUAL_DELTA
-        epsilon = float(epsilon_for(rho, delta))
-        return f"rho {float(rho):.6g} (epsilon {epsilon:.3g} at delta {float(delta):g})"
-    return (
-        f"epsilon {float(privacy.epsilon):g}, delta {float(privacy.delta):g} (rho {float(rho):.6g})"
-    )
+def budget(privacy: Privacy, charged: Budget) -> str:
+    """State a charge both as rho and as epsilon and delta."""
+    rho = float(charged.rho)
+    if privacy.epsilon is None and privacy.delta != 0:
+        epsilon, delta = privacy.terms.epsilon_and_delta(Budget(charged.rho))
+        return f"rho {rho:.6g} (epsilon {epsilon:.3g} at delta {delta:g})"
+    epsilon, delta = privacy.terms.epsilon_and_delta(charged)
+    return f"epsilon {epsilon:g}, delta {delta:g} (rho {rho:.6g})"
 
 
 def protected(spec: CheckedSpec) -> str:
@@ -127,14 +122,12 @@ def _on_limit(entity: str, facts: Mapping[str, Any]) -> str:
     )
 
 
-def _of_parts(
-    publication: Publication, sentences: Callable[[type[Mechanism], Any], list[str]]
-) -> list[str]:
+def _of_parts(publication: Publication, sentences: Callable[[Any, Any], list[str]]) -> list[str]:
     return [
         f"{entity}: {sentence}" if entity else sentence
         for entity, part in publication.parts.items()
         for name, facts in part.outcome.facts.items()
-        for sentence in sentences(kind_named(name), facts)
+        for sentence in sentences(author_of(name), facts)
     ]
 
 

@@ -7,6 +7,9 @@ from functools import cached_property
 from itertools import combinations
 
 from hushtab import limits
+from hushtab.errors import SpecError
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.terms import Terms
 from hushtab.spec.columns.column import Column, column_from
 from hushtab.spec.formulas.formula import Regression
 from hushtab.spec.privacy import Privacy
@@ -88,6 +91,20 @@ class CheckedSpec:
     def discovers(self) -> bool:
         """Say whether any column has levels that are still to be found."""
         return any(column.discovers for column in self.columns)
+
+    @property
+    def terms(self) -> Terms:
+        """Give the stated budget, and whether it must also pay for finding levels."""
+        return replace(self.privacy.terms, finds_levels=self.discovers)
+
+    def require_within_policy(self, budget: Budget) -> None:
+        """Refuse a budget that is past the spec's own [policy]."""
+        epsilon, delta = self.terms.epsilon_and_delta(budget)
+        if (most := self.policy.max_epsilon) is not None and epsilon > most:
+            raise SpecError(
+                f"This would spend epsilon {epsilon:.6g} (at delta {delta:g}), and [policy] has "
+                f"max_epsilon = {most:g}. No data was read. Lower the budget, or widen any targets."
+            )
 
     @property
     def has_open_levels(self) -> bool:

@@ -1,6 +1,7 @@
 """The Spec: a checked, immutable reading of the user's TOML or dictionary."""
 
 import codecs
+import copy
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from hushtab.spec.columns.ticks import with_ticks
 from hushtab.spec.formulas.models import regressions_from, with_model_tables
 from hushtab.spec.public_files import with_lookups
 from hushtab.spec.statistics.statistic import COUNT
+from hushtab.spec.structure.entities import Uses
 from hushtab.spec.structure.geography import areas_in_file
 from hushtab.spec.text import Level
 from hushtab.spec.validation import plain, validated
@@ -60,7 +62,7 @@ class Spec:
             self._keep_invariants()
             self._views: dict[str, Spec] = {}
             if keys.entities:
-                self._link(_routes)
+                self._link(_routes, {})
         except SpecError as error:
             raise SpecError(f"{_source}: {error}") from None
 
@@ -71,10 +73,10 @@ class Spec:
             if keys.get("file") is not None:
                 keys |= {"file": Path(keys["file"]).name, "counts": list(invariant.counts)}
 
-    def _link(self, routes: Routes | None) -> None:
+    def _link(self, routes: Routes | None, joined: Mapping[str, Uses]) -> None:
         """Make each entity's view."""
         whole = self._checked
-        for entity, document in view_documents(self._document, whole).items():
+        for entity, document in view_documents(self._document, whole, joined).items():
             try:
                 view = _flat(document, whole.entities.names, _routes_for(routes, entity))
                 self._views[entity] = view
@@ -169,6 +171,16 @@ def routes_of(spec: Spec) -> Routes:
 def with_routes(spec: Spec, routes: Routes) -> Spec:
     """Give the spec with stored routes. With none listed, all that can be read from counts is."""
     return Spec(spec.to_dict(), _routes=routes)
+
+
+def with_joins(spec: Spec, joined: Mapping[str, Uses]) -> Spec:
+    """Give a spec whose entities' views also hold these columns and measures of their parents."""
+    if not spec._views:
+        return spec
+    wider = copy.copy(spec)
+    wider._views, wider._checked = {}, replace(spec._checked, linked=())
+    wider._link(routes_of(spec), joined)
+    return wider
 
 
 def checked_spec_of(spec: Spec) -> CheckedSpec:

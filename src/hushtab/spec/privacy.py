@@ -1,10 +1,11 @@
 """The privacy terms, as the exact decimals that the user wrote."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 
 from hushtab import limits
 from hushtab.errors import SpecError
+from hushtab.kernel.terms import Terms
 from hushtab.spec.schema import PrivacyKeys
 
 
@@ -21,7 +22,11 @@ class Privacy:
     unit_fields: tuple[str, ...]
     max_rows: int
     chooses_limit: bool = False
-    share: Fraction = field(default=Fraction(1), compare=False)  # of the budget, for the tables
+
+    @property
+    def terms(self) -> Terms:
+        """Give the stated budget in the form that the kernel takes."""
+        return Terms(self.rho, self.epsilon, self.delta)
 
     @property
     def unit(self) -> str | None:

@@ -4,7 +4,7 @@ A view has the entity's own columns, those of its parents that its tables use, a
 queries that count its rows. Everything that handles a flat spec handles a view.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
@@ -33,9 +33,11 @@ class _Asked:
     uses: Uses = field(default_factory=Uses)
 
 
-def view_documents(document: Document, spec: CheckedSpec) -> dict[str, Document]:
-    """Write the keys of each entity's view."""
-    asked = {name: _Asked() for name in spec.entities.names}
+def view_documents(
+    document: Document, spec: CheckedSpec, joined: Mapping[str, Uses]
+) -> dict[str, Document]:
+    """Write the keys of each entity's view. `joined` is what each uses beyond its own tables."""
+    asked = {name: _Asked(uses=joined.get(name, Uses())) for name in spec.entities.names}
     for entity, table, uses in _tables(document, spec):
         asked[entity].tables.append(table)
         asked[entity].uses |= uses

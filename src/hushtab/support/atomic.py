@@ -3,14 +3,16 @@
 import errno
 import os
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+import filelock
+
 from hushtab.errors import HushtabError
-from hushtab.support.locks import try_lock
 
 _STAGING_NAMES = ".hushtab-" + "[0-9a-f]" * 32
 _STALE_SECONDS = 24 * 3600
@@ -70,6 +72,19 @@ def new_file(path: Path) -> Iterator[Path]:
         raise HushtabError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
+def try_lock(path: Path) -> ExitStack | None:
+    """Take a lock that tells a live run from a dead one, or give None if that fails.
+
+    The system frees it when its process dies. So does leaving the result's `with` block.
+    """
+    held = ExitStack()
+    try:
+        held.enter_context(filelock.FileLock(path, blocking=False, thread_local=False))
+    except OSError:  # filelock's Timeout is one
+        return None
+    return held
+
+
 @contextmanager
 def _staging(parent: Path) -> Iterator[Path]:
     """Yield an unused hidden name, under a lock that marks its run as live."""
@@ -113,6 +128,11 @@ def _sync(path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
         try:
             os.fsync(descriptor)
+            if sys.platform == "darwin":  # where fsync stops at the drive's cache
+                import fcntl
+
+                with suppress(OSError):  # some file systems cannot do more
+                    fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         finally:
             os.close(descriptor)
     except OSError as error:

@@ -207,7 +207,7 @@ def test_a_full_disk_under_the_ledger_loses_nothing(books, monkeypatch):
         (b"", "not a hushtab ledger"),
         (b"text " * 99, "damaged"),
         (5000, "damaged"),
-        ("PRAGMA user_version = 3", "Upgrade"),
+        ("PRAGMA user_version = 4", "Upgrade"),
         ("DELETE FROM charges WHERE id = 1", "do not add up"),
         ("UPDATE charges SET rho = 'x'", "unreadable"),
         ("DROP TABLE budget", "damaged"),

@@ -13,10 +13,8 @@ import hushtab
 from hushtab.api import releasing
 from hushtab.cli.main import main
 from hushtab.cli.releasing import release_to_folder
-from hushtab.kernel.ledger.balance import Claim
 from hushtab.kernel.ledger.store import Ledger
 from hushtab.kernel.noise.draws import Draws
-from hushtab.spec.model import checked_spec_of
 
 DATA = simulated([4, 3], 300)
 SPEC = spec_of([4, 3], privacy={"rho": 0.5})
@@ -87,12 +85,11 @@ def test_each_ledger_has_its_own_key(books, tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="an open file cannot be deleted")
 @pytest.mark.parametrize("first_has_drawn", [True, False])
 def test_deleting_the_lock_file_never_gives_two_releases(books, first_has_drawn):
-    schedule = releasing.scheduled(SPEC, "gaussian")
-    claim = Claim("release", "key", schedule.budget)
-    run = (checked_spec_of(SPEC), releasing.Access(DATA, books), claim)
+    prepared = releasing.checked_release(SPEC, "gaussian")
+    run = (releasing.Job(SPEC, prepared.recipe, "release"), releasing.Access(DATA, books))
 
-    def drawn(curator):
-        return counts(hushtab.Release(releasing._run(schedule, curator)))
+    def drawn(paid):
+        return counts(hushtab.Release(releasing._run(prepared, paid)))
 
     with ExitStack() as later:
         with releasing.open_curator(*run) as first:

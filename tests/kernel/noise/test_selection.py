@@ -11,7 +11,7 @@ from scipy import sparse, stats
 from hushtab import BudgetError
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
-from hushtab.kernel.curator import Curator
+from hushtab.kernel.curator import Account, Curator
 from hushtab.kernel.noise import exponential
 from hushtab.kernel.noise.draws import Draws
 from hushtab.kernel.requests.distances import GRAIN, DistanceRequest, Guess, Selection
@@ -66,7 +66,7 @@ class Rows:
 def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_noise):
     table = Layout(plain_axes([11]), padded([[0]]))
     linear = Linear(table, sparse.csr_array(np.eye(1, 11, dtype=np.int64)))
-    curator = Curator(Rows(), Budget(Fraction(10**6)), Draws())
+    curator = Curator(Rows(), Account(Budget(Fraction(10**6))), Draws())
     comparison = Comparison(linear, 0.0, 13, Fraction(1))
     lengths = [
         next(n for n in itertools.count(1) if curator.exceeds(comparison)) for _ in range(2000)
@@ -80,7 +80,7 @@ def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_nois
 
 
 def test_selection_is_charged_and_honours_weights():
-    curator = Curator(Rows(), Budget(Fraction(20)), Draws())
+    curator = Curator(Rows(), Account(Budget(Fraction(20))), Draws())
     guess = Guess(LAYOUT, np.zeros(11))
     assert (
         curator.select(Selection(guess, np.zeros(3), np.array([1, 1, 1]), Budget(Fraction(10))))

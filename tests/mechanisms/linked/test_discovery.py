@@ -72,7 +72,7 @@ def test_one_unit_with_many_rows_or_keys_finds_nothing():
 
 def test_finding_levels_is_refuted_only_without_its_noise(seeded_noise, monkeypatch):
     spec = spec_of(CODE, privacy={"epsilon": 1, "delta": 1e-6}, release={"discovery": 0.9})
-    (request,) = releasing.scheduled(spec, None).key_requests()
+    (request,) = releasing.checked_release(spec, None).first_steps[0].requests()
 
     def run(included):
         people = request.threshold // KEY_UNIT + included

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import (
+    EVERY_MECHANISM,
     FOR_YES_NO,
     country,
     country_spec,
@@ -23,7 +24,6 @@ from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
 from hushtab.estimation.areas import descent, splitting
-from hushtab.mechanisms import REGISTRY
 from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.registry import opened
 from hushtab.spec.model import checked_spec_of
@@ -107,7 +107,7 @@ def test_the_row_limit_spans_partitions_and_is_random(spark):
     assert abs(counts - 6666).max() < 7 * 47  # seven standard deviations
 
 
-@pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.parametrize("mechanism", EVERY_MECHANISM)
 def test_every_mechanism_replays_on_spark(spark, mechanism):
     rows = spark.range(2000, numPartitions=2).selectExpr(
         "id % 3 AS c0", "id % 2 AS c1", "least(id, 1000) AS id"

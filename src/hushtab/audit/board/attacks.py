@@ -17,9 +17,9 @@ from hushtab.audit.statistics.reconstruction.records import areas_differ, record
 from hushtab.audit.statistics.tracing.amounts import exact_figures, figures_in, has_figures
 from hushtab.audit.statistics.tracing.tabular import Groups, rows_risk, tables_risk
 from hushtab.mechanisms import kind_named
-from hushtab.mechanisms.later_steps import obstacle_to_rows
 from hushtab.readers.coding.coded import Coded
 from hushtab.readers.engines import local
+from hushtab.recipes.later_steps import obstacle_to_rows
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.synthesis.records import records_of
 from hushtab.spec.checked import CheckedSpec
@@ -143,7 +143,7 @@ def _trial(spec: Spec, contents: ReleaseData, people: People) -> ReleaseData:
     amounts = people.amounts if checked.amounts else np.empty((0, people.rows))
     rows = local.rows_from(checked, Coded(people.codes, amounts))
     name = None if "auto" in contents.outcome.facts and checked.statements else contents.mechanism
-    return releasing.trial(releasing.scheduled(spec, name), rows).main
+    return releasing.trial(releasing.checked_release(spec, name), rows).main
 
 
 def _counts_alone(contents: ReleaseData) -> Spec:

@@ -6,8 +6,9 @@ from fractions import Fraction
 
 from hushtab import limits
 from hushtab.errors import BudgetError
-from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for, rho_for
+from hushtab.kernel.accounting import epsilon_for, rho_for
 from hushtab.kernel.budget import Budget
+from hushtab.kernel.terms import USUAL_DELTA
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Claim:
     title: str | None = None
     stated: tuple[float, float] | None = None  # the budget as an epsilon and a delta
     job_with_input: str | None = None  # stored charges may have a digest that covers [input] too
+    recipe: str = '{"steps": []}'  # how the budget will be shared out, as JSON
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,14 @@ class Charge:
     title: str | None = None
     stated_epsilon: float | None = None  # these two are for people to read; the books use rho
     stated_delta: float | None = None
+    recipe: str | None = None
+
+    @property
+    def budget(self) -> Budget:
+        """Give what was charged, which is all that a run under this charge may spend."""
+        if self.epsilon is not None:
+            return Budget(self.epsilon, "epsilon")
+        return Budget(self.rho, "rho", Fraction(self.delta or 0))
 
     @property
     def is_waiting(self) -> bool:
@@ -91,13 +101,13 @@ class Balance:
 
     def as_epsilon(self, charges: list[Charge]) -> tuple[float, float]:
         """Give what some charges cost together: an epsilon, and the delta at which it holds."""
-        pure = sum((own.epsilon or Fraction(0) for own in charges), Fraction(0))
+        pure = sum((charge.epsilon or Fraction(0) for charge in charges), Fraction(0))
         if self.delta == 0:
             return float(pure), 0.0
         delta = self.delta or USUAL_DELTA
-        rho = sum((own.rho for own in charges), Fraction(0))
+        rho = sum((charge.rho for charge in charges), Fraction(0))
         found = epsilon_for(rho, delta - self.spent_delta) if rho else rho
-        is_pure = all(own.epsilon for own in charges)
+        is_pure = all(charge.epsilon for charge in charges)
         return float(min(found, pure) if is_pure else found), float(delta)
 
     def charges_for(self, claim: Claim) -> list[Charge]:

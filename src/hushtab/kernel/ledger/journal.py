@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from hushtab.errors import LedgerError, advising
+from hushtab.kernel.ledger import migration
 from hushtab.kernel.ledger.balance import Charge, Claim
 from hushtab.kernel.ledger.digests import digest
 from hushtab.kernel.ledger.resuming import charge_to_continue
 from hushtab.kernel.ledger.store import Ledger
-from hushtab.support.locks import try_lock
+from hushtab.support.atomic import new_file, try_lock
 
 _PART = 1 << 23
 _HOW_TO_RESUME = (
@@ -33,13 +34,12 @@ class _CannotResumeError(LedgerError):
 
 
 class Journal:
-    """A journal keeps one release's steps. `format_1` says that a format 1 ledger charged it."""
+    """Keeps one release's noisy answers, in the order of its requests."""
 
     def __init__(self, ledger: Ledger, charge: Charge) -> None:
         self._ledger = ledger
         self.charge = charge
         self._step = 0
-        self.format_1 = charge.format == 1
 
     def once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
         """Give the stored answer to the next step, or else draw a new one and store it first."""
@@ -54,9 +54,10 @@ class Journal:
         if stored and stored[0][0] != asked:
             raise _CannotResumeError(
                 f"Release {self.charge.id} in the ledger cannot be resumed here, because this "
-                "version or machine asks different questions. Its answers are kept: finish it "
-                "where it began, at no further cost. resume=False (--no-resume) would pay "
-                "for a new release."
+                "version or machine asks different questions. No noise was drawn, and its answers "
+                "are kept. To finish it where it began, at no further cost, run `hushtab ledger "
+                f"hand-over {self._ledger.path.name} {self.charge.id} COPY` and release there with "
+                "COPY as the ledger. resume=False (--no-resume) would pay for a new release."
             )
         if stored:
             return np.concatenate([np.frombuffer(answer, "<f8") for _, answer in stored])
@@ -72,7 +73,8 @@ class Journal:
     @contextmanager
     def _as_owner(self) -> Iterator[None]:
         with self._ledger.transaction():
-            if not self._ledger.owns(self.charge):
+            sql = "SELECT 1 FROM charges WHERE id = ? AND status = 'unfinished'"
+            if not (self._ledger.owns(self.charge) and self._ledger.run(sql, self.charge.id)):
                 raise _CannotResumeError(
                     f"Another run has taken over release {self.charge.id} in the ledger, and "
                     "will give its output. Use that: starting again now would spend again."
@@ -128,6 +130,26 @@ def charged(
             if keep is not None:
                 keep(Receipt(ledger.path, charge))
             yield Journal(ledger, charge)
+
+
+def hand_over(ledger: Ledger, number: int, copy: Path) -> None:
+    """Move an unfinished release to a new ledger at `copy`, for the version that began it.
+
+    The charge can then never go on here, since one charge must not give two releases.
+    """
+    with ExitStack() as lock, new_file(copy) as staging:
+        with ledger.transaction():  # the copy is read from the file, so that is updated first
+            pass
+        with ledger.transaction():
+            balance = ledger.balance()
+            charge = next((each for each in balance.charges if each.id == number), None)
+            is_unfinished = charge is not None and charge.status == "unfinished"
+            if charge is None or not is_unfinished or not _lock(ledger, charge, lock):
+                raise LedgerError(
+                    f"Charge {number} is not an interrupted release, so there is none to hand over."
+                )
+            migration.hand_over(ledger.path, balance, charge, staging)
+            ledger.set_status(ledger.take_over(charge), "handed over")
 
 
 def _taken(

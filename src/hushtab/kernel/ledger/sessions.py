@@ -1,16 +1,22 @@
-"""A session's charge, state and answers, kept in the ledger."""
+"""A session's charge, remaining budget and answers, kept in the ledger.
+
+This is the only code that saves or restores an Account.
+"""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
-from hushtab.errors import LedgerError, advising
-from hushtab.kernel.curator import Curator, ThresholdRun
+from hushtab.errors import BudgetError, HushtabError, LedgerError, SpecError, advising
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.curator import Account, Curator, PrivateRows
+from hushtab.kernel.ledger import migration
 from hushtab.kernel.ledger.balance import Claim
 from hushtab.kernel.ledger.resuming import charge_to_continue
 from hushtab.kernel.ledger.store import Ledger
+from hushtab.kernel.noise.draws import Draws
 
 _HOW_TO_CONTINUE = (
     "The ledger keeps the session. To continue at no further cost, open it again with the same "
@@ -19,11 +25,22 @@ _HOW_TO_CONTINUE = (
 
 
 class StoredSession:
-    """This finds or makes a session's charge. All who have it open share its owner token."""
+    """Finds or makes a session's charge. All who have it open share its owner token."""
 
-    def __init__(self, ledger: Ledger, claim: Claim, data_sum: int, resume: bool | None) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        claim: Claim,
+        data_sum: int,
+        resume: bool | None,
+        rows: PrivateRows,
+        draws: Draws,
+    ) -> None:
         self._ledger = ledger
+        self._rows = rows
+        self._draws = draws
         self._version: object = None
+        self._saved: dict[str, Any] | None = None
         with ledger.transaction():
             fingerprint = ledger.fingerprint(data_sum)
             charge = charge_to_continue(ledger.balance(), claim, fingerprint, resume)
@@ -31,71 +48,103 @@ class StoredSession:
                 charge = ledger.charge(claim, fingerprint, "open")
             elif charge.owner is None:
                 charge = ledger.take_over(charge)
-            self._charge = ledger.tie(charge, claim, fingerprint)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Write alone, as the charge's owner. After a failure the state is read afresh."""
-        try:
-            with advising(_HOW_TO_CONTINUE), self._ledger.transaction():
-                if self._ledger.owns(self._charge):
-                    yield
-                    return
-        except BaseException:
-            self._version = None
-            raise
-        raise LedgerError(
-            f"{self._ledger.path} no longer holds this session's charge. If an older copy was put "
-            "in its place, put the newer one back."
-        )
+            self.charge = ledger.tie(charge, claim, fingerprint)
+        self._account = Account(self.charge.budget)
 
     @property
-    def has_begun(self) -> bool:
-        """Say whether a state has been stored."""
-        return bool(self._ledger.run("SELECT 1 FROM sessions WHERE charge = ?", self._charge.id))
+    def remaining(self) -> Budget:
+        """Give what is left to spend."""
+        return self._account.remaining
 
-    def store(self, curator: Curator, learnt: dict[str, Any]) -> None:
-        """Keep the Curator's state, and what the session has learnt."""
-        remaining, run = curator.state()
-        state = {
-            "remaining": str(remaining),
-            "run": run and [str(run.epsilon), run.secret],
-            "knowledge": learnt,
-        }
-        self._ledger.run(
-            "INSERT OR REPLACE INTO sessions VALUES (?, ?)", self._charge.id, json.dumps(state)
-        )
+    def curator(self, view: Any = None) -> Curator:
+        """Make a Curator of one entity's rows. Use it only inside `drawing`."""
+        rows = self._rows if view is None else self._rows.of(view)
+        return Curator(rows, self._account, self._draws)
 
-    def catch_up(self, curator: Curator) -> dict[str, Any] | None:
-        """If the stored state may have changed, restore the Curator and give what was learnt."""
-        version = self._ledger.run("PRAGMA data_version")
-        if version == self._version:
-            return None
-        # Outside the `try`, since a busy ledger's LedgerError is a ValueError, and is no damage.
-        stored = self._ledger.run("SELECT state FROM sessions WHERE charge = ?", self._charge.id)
+    @contextmanager
+    def drawing(self, learnt: Callable[[], dict[str, Any]]) -> Iterator[None]:
+        """Draw noise in one transaction, and store its cost with what was `learnt` from it.
+
+        A refusal may depend on that noise, so the cost is kept then too. After any other failure
+        nothing was given out, so all is undone, and the state is read afresh.
+        """
+        refusal = None
         try:
-            ((text,),) = stored
-            state = json.loads(text)
-            run = state["run"] and ThresholdRun(Fraction(state["run"][0]), state["run"][1])
-            learnt = dict(state["knowledge"])
-            curator.restore(Fraction(state["remaining"]), run)
-        except (ValueError, LookupError, TypeError):
-            raise self.damaged() from None
-        self._version = version
-        return learnt
+            with advising(_HOW_TO_CONTINUE), self._ledger.transaction():
+                is_held = self._ledger.owns(self.charge)
+                if is_held:
+                    self.catch_up()
+                    try:
+                        yield
+                    except (SpecError, BudgetError) as error:
+                        refusal = error
+                    self._store(learnt())
+        except BaseException:
+            self._version = self._saved = None
+            raise
+        if not is_held:
+            raise LedgerError(
+                f"{self._ledger.path} no longer holds this session's charge. If an older copy was "
+                "put in its place, put the newer one back."
+            )
+        if refusal is not None:
+            raise HushtabError(f"The session stopped after spending some budget. {refusal}")
+
+    def _store(self, learnt: dict[str, Any]) -> None:
+        account = self._account
+        remaining, runs = str(account.remaining.amount), dict(account.runs)
+        state = {"remaining": remaining, "runs": runs, "learnt": learnt}
+        if state != self._saved:
+            text = json.dumps(state)
+            self._ledger.run("INSERT OR REPLACE INTO sessions VALUES (?, ?)", self.charge.id, text)
+            self._saved = json.loads(text)
+
+    def catch_up(self) -> dict[str, Any] | None:
+        """Take up what other processes have spent. Give what the session has learnt, if begun."""
+        version = self._ledger.run("PRAGMA data_version")
+        if version != self._version:
+            sql = "SELECT state FROM sessions WHERE charge = ?"
+            # Outside the `try`, since a busy ledger's LedgerError is a ValueError, and no damage.
+            stored = self._ledger.run(sql, self.charge.id)
+            try:
+                if stored or self._saved is not None or self._has_answers():
+                    self._restore(json.loads(stored[0][0]))
+            except (ValueError, LookupError, TypeError):
+                raise self.damaged() from None
+            self._version = version
+        return self._saved and self._saved["learnt"]
+
+    def _has_answers(self) -> bool:
+        sql = "SELECT 1 FROM questions WHERE charge = ? LIMIT 1"
+        return bool(self._ledger.run(sql, self.charge.id))
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        state = migration.session_state(state, self.charge, self._rows.max_rows())
+        state["learnt"] = dict(state["learnt"])
+        self._account.remaining = Budget(Fraction(state["remaining"]), self.charge.budget.unit)
+        self._account.runs = dict(state["runs"])
+        self._saved = state
 
     def damaged(self) -> LedgerError:
         """Make the error for a state that cannot be read."""
         self._version = None
         return self._ledger.damaged("a session's state is unreadable")
 
+    def adopt_old_answers(self, key_of: Callable[[str], str], critical_value: float) -> None:
+        """Store again, under today's keys, any answers that an older format stored."""
+        sql = "SELECT question, answer FROM questions WHERE charge = ? AND question LIKE 'SELECT %'"
+        rows = self._ledger.run(sql, self.charge.id)
+        for key, answer in migration.session_answers(rows, key_of, critical_value).items():
+            if self.answer_to(key) is None:
+                self.keep_answer(key, answer)
+
     def answer_to(self, question: str) -> list[Any] | None:
         """Give the answer that this question had, if it was asked before."""
         sql = "SELECT answer FROM questions WHERE charge = ? AND question = ?"
-        asked = self._ledger.run(sql, self._charge.id, question)
+        asked = self._ledger.run(sql, self.charge.id, question)
         return json.loads(asked[0][0]) if asked else None
 
     def keep_answer(self, question: str, answer: list[Any]) -> None:
         """Store an answer, so that asking again costs nothing."""
         sql = "INSERT INTO questions VALUES (?, ?, ?)"
-        self._ledger.run(sql, self._charge.id, question, json.dumps(answer))
+        self._ledger.run(sql, self.charge.id, question, json.dumps(answer))

@@ -18,60 +18,47 @@ from typing import Any
 from urllib.parse import quote
 
 from hushtab.errors import LedgerError
+from hushtab.kernel.ledger import migration
 from hushtab.kernel.ledger.balance import Balance, Charge, Claim
+from hushtab.kernel.terms import Terms
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = 0x48555348  # "HUSH"
 _WAIT_SECONDS = 600
-_FORMAT_1 = f"""
+_SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = 1;
+PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE budget (rho TEXT NOT NULL, epsilon TEXT, delta TEXT);
 CREATE TABLE charges (
     id INTEGER PRIMARY KEY, time TEXT NOT NULL, what TEXT NOT NULL, rho TEXT NOT NULL,
-    epsilon TEXT, job TEXT NOT NULL, status TEXT NOT NULL);
+    epsilon TEXT, job TEXT NOT NULL, status TEXT NOT NULL, format INTEGER NOT NULL,
+    fingerprint TEXT, owner TEXT, delta TEXT, title TEXT, stated_epsilon REAL, stated_delta REAL,
+    recipe TEXT);
 CREATE TABLE answers (
     charge INTEGER, step INTEGER, part INTEGER, request TEXT NOT NULL, answer BLOB NOT NULL,
     PRIMARY KEY (charge, step, part));
 CREATE TABLE sessions (charge INTEGER PRIMARY KEY, state TEXT NOT NULL);
 CREATE TABLE questions (
     charge INTEGER, question TEXT, answer TEXT NOT NULL, PRIMARY KEY (charge, question));
+CREATE TABLE fingerprint_key (key BLOB NOT NULL);
 """
-_TO_FORMAT_2 = (
-    "ALTER TABLE charges ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
-    "ALTER TABLE charges ADD COLUMN fingerprint TEXT",
-    "ALTER TABLE charges ADD COLUMN owner TEXT",
-    "ALTER TABLE charges ADD COLUMN delta TEXT",
-    "ALTER TABLE charges ADD COLUMN title TEXT",
-    "ALTER TABLE charges ADD COLUMN stated_epsilon REAL",
-    "ALTER TABLE charges ADD COLUMN stated_delta REAL",
-    "CREATE TABLE fingerprint_key (key BLOB NOT NULL)",
-    "PRAGMA user_version = 2",
-)
 _TABLES = {"budget", "charges", "answers", "sessions", "questions"}
 
 
-def create(path: Path, rho: Fraction, epsilon: Fraction | None, delta: Fraction | None) -> None:
+def create(path: Path, terms: Terms) -> None:
     """Fill an empty file. Only its owner may read it, since it will hold secret noise."""
     path.chmod(0o600)
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as database:
-            database.executescript(_FORMAT_1)
-            _migrate(database)
-            database.execute(
-                "INSERT INTO budget VALUES (?, ?, ?)", [_text(x) for x in (rho, epsilon, delta)]
-            )
+            database.executescript(_SCHEMA)
+            database.execute("INSERT INTO fingerprint_key VALUES (?)", [secrets.token_bytes(32)])
+            budget = terms.budget().rho, terms.epsilon, terms.delta
+            database.execute("INSERT INTO budget VALUES (?, ?, ?)", [*map(_text, budget)])
             database.execute("COMMIT")
     except sqlite3.Error as error:
         raise LedgerError(f"Cannot write the ledger: {error}.") from None
-
-
-def _migrate(database: sqlite3.Connection) -> None:
-    for statement in _TO_FORMAT_2:
-        database.execute(statement)
-    database.execute("INSERT INTO fingerprint_key VALUES (?)", [secrets.token_bytes(32)])
 
 
 def _uri(path: PurePath) -> str:
@@ -104,6 +91,7 @@ class Ledger:
 
     def _require_sound(self) -> None:
         self.run("PRAGMA synchronous = EXTRA")
+        self.run("PRAGMA fullfsync = ON")  # a plain sync on macOS stops at the drive's cache
         if self.run("PRAGMA application_id") != [(_APPLICATION_ID,)]:
             raise LedgerError(
                 f"{self.path} is not a hushtab ledger. Check the path. If it was one, restore its "
@@ -140,9 +128,9 @@ class Ledger:
         """Write alone until this is committed, or undone. The first one updates the format."""
         try:
             self.run("BEGIN IMMEDIATE")
-            if self.format_version() == 1:
+            if (version := self.format_version()) < FORMAT_VERSION:
                 with self._faults():
-                    _migrate(self._database)
+                    migration.upgrade(self._database, version)
             yield
             self.run("COMMIT")
         except BaseException:
@@ -199,10 +187,13 @@ class Ledger:
         return self.take_over(self.tie(self.balance().charges[-1], claim, fingerprint))
 
     def tie(self, charge: Charge, claim: Claim, fingerprint: str) -> Charge:
-        """Record the job and the data that a charge goes on with."""
-        sql = "UPDATE charges SET job = ?, fingerprint = ? WHERE id = ?"
-        self.run(sql, claim.job, fingerprint, charge.id)
-        return replace(charge, job=claim.job, fingerprint=fingerprint)
+        """Record the job, the data and the recipe that a charge goes on with."""
+        # A release keeps its digest of the job, by which the version that began it finds it.
+        job = claim.job if charge.status == "open" else charge.job
+        recipe = migration.recipe_of(charge, claim.recipe)
+        sql = "UPDATE charges SET job = ?, fingerprint = ?, recipe = ? WHERE id = ?"
+        self.run(sql, job, fingerprint, recipe, charge.id)
+        return replace(charge, job=job, fingerprint=fingerprint, recipe=recipe)
 
     def take_over(self, charge: Charge) -> Charge:
         """Give a charge a new owner token, which ends any earlier one."""

@@ -1,7 +1,10 @@
-"""Requests about real values, through a Tally.
+"""Requests about real values, through a Tally, which counts in fixed-point grains.
 
-One row adds at most `unit` grains in all, to slots of one cell. So cells are disjoint groups, and
-one charge covers them all.
+Sensitivity: max_rows * unit grains, in L1 and in L2. If units are counted once a cell, it is `unit`
+grains in each of `distinct` cells.
+Proof: a row adds at most `unit` grains in all, none negative, to the slots of one cell. So cells
+are disjoint groups, and one charge covers them all.
+Checked by brute force in test_a_row_adds_at_most_its_unit_to_one_cell.
 """
 
 import math

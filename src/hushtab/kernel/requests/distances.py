@@ -1,7 +1,10 @@
 """Requests about how far a public guess is from the true tables, in the L1 norm.
 
-One row changes one cell of a table by one, so it changes that table's distance by at most one.
-Guesses are rounded to whole multiples of 1 / GRAIN, which makes every distance an integer.
+Sensitivity: max_rows for each table's distance, times its weight if tables are chosen among.
+Proof: a row changes one cell of a table by one, and so its distance by at most one. Guesses are
+rounded to whole multiples of 1 / GRAIN, which makes every distance an integer.
+Checked by brute force in test_no_guess_however_wild_raises_the_sensitivity and
+test_no_unit_moves_a_measurement_by_more_than_was_paid_for.
 """
 
 from dataclasses import dataclass

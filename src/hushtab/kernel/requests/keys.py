@@ -1,8 +1,10 @@
-"""The request to find a column's common values, by the weighted Gaussian mechanism.
+"""Finding a column's common values, by the weighted Gaussian mechanism.
 
-A unit with t values gives each a weight of 1 / sqrt(t), so it moves the weights by at most 1 in L2.
-Gaussian noise makes that rho-zCDP for the values that other units have too. A value that only this
-unit has shows its presence outright. The threshold keeps the chance of any such value under delta.
+Sensitivity: 1 in L2, and a chance of delta that a value is shown which only one unit has.
+Proof: a unit with t values gives each a weight of 1 / sqrt(t). Gaussian noise makes that rho-zCDP
+for the values that other units have too. A value that only this unit has would show its presence
+outright, so the threshold lets each of the t pass with a chance of at most delta / t.
+Checked for every t in test_the_threshold_keeps_a_units_own_keys_under_delta.
 """
 
 import math

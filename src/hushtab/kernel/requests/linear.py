@@ -1,7 +1,12 @@
 """Requests about linear queries: whole-number weights on the cells of some tables.
 
-One row falls in one cell of each table. So its effect on the answers is at most the sum, over
-tables, of the effect of that table's heaviest cell.
+Sensitivity: for all the answers, max_rows times `Linear.norm`. For the error of any one answer,
+max_rows times the heaviest weight. For the scores of the quantile a / b, max_rows * max(a, b - a).
+Proof: a row falls in one cell of each table, so it adds one column of the matrix for each table.
+Each answer comes from one table, so those columns touch different answers, and their powers add.
+A row below a position moves its score by b - a, and one above it by a.
+Checked by brute force in test_no_unit_moves_a_measurement_by_more_than_was_paid_for and
+test_no_unit_moves_a_choice_by_more_than_was_paid_for.
 """
 
 import math

@@ -1,7 +1,9 @@
-"""The request to measure tables through a whole-number matrix on each of their dimensions.
+"""Measuring tables through a whole-number matrix on each of their dimensions.
 
-One row falls in one cell of a table, so it moves the answers by the outer product of one column
-of each matrix. Its squared length is the product of those columns' squared lengths.
+Sensitivity: for each table, in L2, max_rows times the product of each matrix's longest column.
+Proof: a row falls in one cell, so it moves the answers by the outer product of one column of each
+matrix, whose length is the product of theirs. A unit's rows add by the triangle inequality.
+Checked by brute force in test_no_unit_moves_a_measurement_by_more_than_was_paid_for.
 """
 
 import math
@@ -36,7 +38,7 @@ class ProductRequest:
 
     @cached_property
     def layout(self) -> Layout:
-        sizes = [own if isinstance(own, int) else len(own) for own in self.matrices]
+        sizes = [each if isinstance(each, int) else len(each) for each in self.matrices]
         return Layout(tuple(Axis(0, size) for size in sizes), self.dimensions)
 
     def answers(self, counts: np.ndarray) -> np.ndarray:
@@ -60,9 +62,9 @@ class ProductRequest:
         each = self.cost.split(sum(shares))
         noises = []
         for table, share in zip(range(len(self.layout)), shares, strict=True):
-            own = [effects[at] for at in self.layout.axes_of(table)]
-            length = Fraction(max_rows**2 * math.prod(length for length, _ in own))
-            gain = math.prod(gain for _, gain in own)
+            by_axis = [effects[at] for at in self.layout.axes_of(table)]
+            length = Fraction(max_rows**2 * math.prod(length for length, _ in by_axis))
+            gain = math.prod(gain for _, gain in by_axis)
             noises.append(noise_for(np.array([table]), length, gain, each.share(share)))
         return noises
 

@@ -1,6 +1,10 @@
-"""The request to measure whole tables, and the noise that it needs.
+"""Measuring whole tables, as they are or centred.
 
-Nothing here sees data: sensitivity follows from the shape of the request alone.
+Sensitivity: for each table, max_rows in L1, and in L2 max_rows times the root of the product of its
+axes' squared sensitivities, which are one unless it is centred.
+Proof: a row adds one to one cell. Centring is a Kronecker product, so the lengths of its axes
+multiply (see contrasts.py). A unit's rows add by the triangle inequality, and tables' costs add.
+Checked by brute force in test_noise_covers_the_largest_change_any_unit_can_make.
 """
 
 import math
@@ -63,10 +67,10 @@ class TableRequest:
         _, rank = distinct_rows(alike)
         noises = []
         for tables in np.split(np.argsort(rank, kind="stable"), np.cumsum(np.bincount(rank))[:-1]):
-            own = [factors[axis] for axis in self.layout.axes_of(tables[0])]
-            length = max(1, math.prod(length for length, _ in own))
+            by_axis = [factors[axis] for axis in self.layout.axes_of(tables[0])]
+            length = max(1, math.prod(length for length, _ in by_axis))
             sensitivity = Fraction(max_rows if self.cost.is_pure else max_rows**2 * length)
-            gain = math.prod(gain for _, gain in own)
+            gain = math.prod(gain for _, gain in by_axis)
             cost = cost_per_part.share(int(parts[tables[0]]))
             noises.append(noise_for(tables, sensitivity, gain, cost))
         return noises

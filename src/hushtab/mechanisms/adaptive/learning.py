@@ -70,9 +70,7 @@ class Learning:
         self._start = {} if problem.start is None else problem.start.columns_in(problem.spec)
         for column, levels in self._start.items():
             self._columns[column] = head_start.blended(self._columns[column], levels, self._total)
-        self._workload = problem.workload
-        if settings.most_for_heavy:
-            self._workload = emphasis.by_objective(problem.spec, problem.workload)
+        self._workload = emphasis.by_objective(problem.spec, problem.workload)
         self._shares = shares_for(problem, settings, self._total, first)
         self._least_level = settings.learnable * self._shares.stderr
         signal = model_start.signal_of(problem, self._total)

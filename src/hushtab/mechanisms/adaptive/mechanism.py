@@ -11,11 +11,9 @@ from hushtab.estimation.models.mixture.with_tables import TablesWithModel
 from hushtab.estimation.records.whole import rows_like, total_to_publish
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.distances import GRAIN
-from hushtab.kernel.requests.measurement import Measurement
-from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive import whole_tables
 from hushtab.mechanisms.adaptive.learning import Learning
-from hushtab.mechanisms.adaptive.settings import FOR_PAIRS, FORMAT_1, SETTINGS, AdaptiveSettings
+from hushtab.mechanisms.adaptive.settings import FOR_PAIRS, SETTINGS, AdaptiveSettings
 from hushtab.mechanisms.adaptive.shares import first_request, stderr_of
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
@@ -77,16 +75,16 @@ class Adaptive(Mechanism):
     def run(self, curator: Curator) -> Outcome:
         """Learn the model, and then measure how wrong it is."""
         problem = self.problem
-        settings = FORMAT_1 if curator.replays_format_1 else self._settings
-        direct, first, columns = self._begun(curator)
+        settings = self._settings
+        columns = curator.measure(self._first)
+        direct = self._direct()
+        if direct and not whole_tables.is_worth_while(direct, columns):
+            direct = None
         rest = problem.with_budget(problem.budget - direct.problem.budget) if direct else problem
-        learnt = Learning(rest, settings, curator, first, columns).learnt()
+        learnt = Learning(rest, settings, curator, self._first, columns).learnt()
         counts: Estimate = learnt.model
         facts = learnt.facts
-        if direct is not None and curator.replays_format_1:
-            counts = TablesWithModel(direct.run(curator).counts, counts)
-            facts = facts | {"direct": True}
-        elif direct is not None:
+        if direct is not None:
             tables, gap = refined(counts, *direct.measure(curator, direct.request))
             counts = TablesWithModel(tables, counts)
             noise = stderr_of(problem, direct.problem.budget.split(len(problem.workload)))
@@ -106,21 +104,6 @@ class Adaptive(Mechanism):
             calibration=calibration,
             measurements=kept,
         )
-
-    def _begun(self, curator: Curator) -> tuple[Optimal | None, TableRequest, Measurement]:
-        """Measure the columns, and decide whether the tables are to be measured whole too."""
-        problem = self.problem
-        if curator.replays_format_1:
-            share = problem.budget.share(FORMAT_1.for_tables)
-            direct = whole_tables.as_in_format_1(problem, share)
-            rest = problem.with_budget(problem.budget - share) if direct else problem
-            first = first_request(rest, FORMAT_1)
-            return direct, first, curator.measure(first)
-        columns = curator.measure(self._first)
-        direct = self._direct()
-        if direct and not whole_tables.is_worth_while(direct, columns):
-            direct = None
-        return direct, self._first, columns
 
     def _direct(self) -> Optimal | None:
         budget = (self.problem.budget - self._first.cost).share(self._settings.for_tables)

@@ -32,8 +32,6 @@ class Models:
         """Begin a model at random, with a pull towards independent columns."""
         groups = groups_for(self.problem.domain, self.counts, self.least_level)
         terms = self._strength, self._components(groups)
-        if self.settings.last_penalty is None:
-            return self._fitter(groups, priors.Independence(*terms))
         steps = priors.steps_of(self.problem.spec, groups)
         return self._fitter(groups, priors.Smoothness(*terms, steps))
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from hushtab.estimation.models.mixture.fitting import FIRM_RULES
-
 
 @dataclass(frozen=True)
 class AdaptiveSettings:
@@ -20,7 +18,7 @@ class AdaptiveSettings:
     for_pairs: Fraction = Fraction(43, 100)
     # A pair's levels are joined until its cells have about this many standard errors of rows.
     pair_cell: float = 3
-    # The most, of the same, for tables that weigh far more than the rest. 0 ignores the objective.
+    # The most, of the same, for tables that weigh far more than the rest.
     most_for_heavy: Fraction = Fraction(1, 2)
     # The share of each round that chooses its tables. More chooses better, and measures worse.
     for_selection: Fraction = Fraction(13, 100)
@@ -49,7 +47,7 @@ class AdaptiveSettings:
     learnable: float = 3
     # The prior's strength at a signal of 1,000, and its multiple in the last fit. More is smoother.
     penalty: float = 90
-    last_penalty: float | None = 1.7
+    last_penalty: float = 1.7
     # A rule's weight beside the best measurement, until it is enforced. More stiffens the fit.
     rule_weight: float = 0.1
     # The share that weighs a model from a public start, if there is one, against the plain model.
@@ -64,25 +62,3 @@ class AdaptiveSettings:
 SETTINGS = AdaptiveSettings()
 # Tables of pairs are matched by a small model, in few steps, however high the signal.
 FOR_PAIRS = AdaptiveSettings(most_patience=1, most_components=512)
-# A charge that a ledger of format 1 left unfinished must ask again just what it asked then.
-FORMAT_1 = AdaptiveSettings(
-    for_columns=Fraction(15, 100),
-    column_growth=0,
-    for_pairs=Fraction(0),
-    most_for_heavy=Fraction(0),
-    for_selection=Fraction(17, 100),
-    most_for_bounds=Fraction(8, 100),
-    for_intervals=Fraction(0),
-    tables_a_column=2.3,
-    most_rounds=24,
-    most_tables=2000,
-    slight_error=0,
-    first_steps=15,
-    steps=15,
-    last_steps=120,
-    most_patience=1,
-    noise_kept=0.25,
-    penalty=70,
-    last_penalty=None,
-    rule_weight=FIRM_RULES,
-)

@@ -89,7 +89,7 @@ def _heavy(problem: Problem, settings: AdaptiveSettings) -> tuple[np.ndarray, Fr
     workload = problem.workload
     heavy = emphasis.heavy_tables(workload)
     heavy = heavy[workload.layout.tables[heavy, 0] != PAD]  # every table measures the total
-    if not len(heavy) or not settings.most_for_heavy:
+    if not len(heavy):
         return heavy[:0], Fraction(0)
     percent = round(100 * workload.weights[heavy].sum() / workload.weights.sum())
     return heavy, min(settings.most_for_heavy, Fraction(max(percent, 2 * len(heavy)), 100))

@@ -14,7 +14,6 @@ from hushtab.mechanisms.common import model_start
 from hushtab.mechanisms.common.calibrating import some_requested
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.optimal import Optimal
-from hushtab.mechanisms.projection import Projection
 
 # A large table is mostly empty, and the model mends those cells. So by default a table's weight
 # goes as its cells to this power.
@@ -34,7 +33,13 @@ def to_refine(problem: Problem, budget: Budget) -> Optimal | None:
     if problem.spec.release.objective == "cells":
         weights = workload.weights * workload.layout.table_cells**_FOR_LARGE
         workload = replace(workload, weights=weights)
-    return _if_it_runs(Optimal, replace(problem, budget=budget, listed=workload))
+    try:
+        mechanism = Optimal(replace(problem, budget=budget, listed=workload))
+        problem.require_measurable(mechanism.request, limits.PROJECTED_CELLS)
+        mechanism.check()
+    except SpecError:
+        return None
+    return mechanism
 
 
 def is_worth_while(direct: Optimal, columns: Measurement) -> bool:
@@ -71,19 +76,3 @@ def _detail_left(direct: Optimal, columns: Measurement) -> float:
     )
     noise = direct.errors.variances(tables)
     return float(np.sqrt(counts * noise / (counts + noise)).sum() / np.sqrt(counts).sum())
-
-
-def as_in_format_1(problem: Problem, budget: Budget) -> Optimal | None:
-    """Give what measured the tables for a ledger of format 1: `projection`, at a count of noise."""
-    direct = _if_it_runs(Projection, problem.with_budget(budget))
-    return direct if direct is not None and _is_within_a_count(direct) else None
-
-
-def _if_it_runs(kind: type[Optimal], problem: Problem) -> Optimal | None:
-    try:
-        mechanism = kind(problem)
-        problem.require_measurable(mechanism.request, limits.PROJECTED_CELLS)
-        mechanism.check()
-    except SpecError:
-        return None
-    return mechanism

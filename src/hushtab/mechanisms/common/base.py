@@ -1,23 +1,14 @@
 """What every mechanism offers. Nothing outside a mechanism tests its name or its type."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from hushtab.estimation.base import Outcome
 from hushtab.kernel.budget import Unit
 from hushtab.kernel.curator import Curator
-from hushtab.mechanisms.common.forecast import Effort, Forecast, StatisticForecast, measuring_effort
+from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The mechanism that will run, and why, if the user did not name it."""
-
-    mechanism: str | None  # None until the number of rows is known
-    reason: str = ""
 
 
 class Mechanism(ABC):
@@ -33,7 +24,6 @@ class Mechanism(ABC):
     keeps_unbiased: ClassVar[bool] = True  # if not, listed regressions' tables are measured apart
     takes_weights: ClassVar[bool] = False  # if so, it may be named beside [survey]
     takes_start: ClassVar[bool] = False  # if so, it can learn from public rows
-    delegates: ClassVar[bool] = False  # if so, it only chooses another mechanism
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -46,20 +36,7 @@ class Mechanism(ABC):
     @classmethod
     def is_worth_comparing(cls, spec: CheckedSpec) -> bool:
         """Say whether a plan or a rehearsal should show it, as more than a copy of another."""
-        return not cls.delegates
-
-    @classmethod
-    def choice_for_targets(cls, spec: CheckedSpec) -> Choice:
-        """Say which mechanism runs when the spec has target margins."""
-        return Choice(cls.name)
-
-    def choice(self, rows: float | None) -> Choice:
-        """Say which mechanism runs on about this many rows."""
-        return Choice(self.name)
-
-    def prepared(self, choice: Choice) -> "Mechanism | None":
-        """Give the mechanism that was chosen, if this one has already made it."""
-        return None
+        return True
 
     def check(self) -> None:  # noqa: B027 - a mechanism may have nothing to refuse
         """Raise SpecError if the problem cannot be run. This is called before the data is read."""
@@ -67,10 +44,6 @@ class Mechanism(ABC):
     def forecast(self, rows: int | None = None) -> Forecast | None:
         """Predict the error, unless it depends on the data. `rows` may give a tighter bound."""
         return None
-
-    def statistics(self, rows: int | None) -> tuple[StatisticForecast, ...]:
-        """Predict the margin of each statistic other than a plain count."""
-        return ()
 
     def effort(self, rows: int | None) -> Effort:
         """Estimate the time and memory of a run."""

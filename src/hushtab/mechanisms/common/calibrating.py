@@ -42,14 +42,11 @@ def calibrated(
     cost: Budget,
     total_noise: float,
     noise: np.ndarray | None = None,
-) -> Calibration | None:
+) -> Calibration:
     """Measure the errors in a sample of the requested tables, and in a sample of other tables.
 
-    The noises are the variances of the number of rows and, if known, of each column's levels. A
-    charge in a ledger of format 1 kept no budget for this, and gets none.
+    The noises are the variances of the number of rows and, if known, of each column's levels.
     """
-    if not cost.amount:
-        return None
     requested = some_requested(problem, _MOST_CELLS)
     others = _sample(problem, _unrequested(problem), _MOST_CELLS // 3)
     for_others = cost.share(_FOR_OTHERS if len(others) else 0)

@@ -16,7 +16,6 @@ from hushtab.estimation.algebra.query_weights import weights_for
 from hushtab.estimation.algebra.variance import Loads, Variance
 from hushtab.estimation.base import Variances, critical_value
 from hushtab.estimation.models.histogram.fitting import Answerer
-from hushtab.kernel.accounting import USUAL_DELTA, epsilon_for, root_below
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Layout, padded
 from hushtab.kernel.curator import Curator
@@ -24,7 +23,6 @@ from hushtab.kernel.guarantee import Guarantee
 from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.common.start import Start
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.workload import Workload, is_long, summary_workload, workload_of
 
 
@@ -46,13 +44,7 @@ class Problem:
     @classmethod
     def of(cls, spec: CheckedSpec, pure: bool = False, matrix: Any = None) -> "Problem":
         """Take the spec's whole budget: in epsilon if `pure`, or if the spec's delta is 0."""
-        privacy = spec.privacy
-        if not privacy.has_budget:
-            raise SpecError("This needs a budget in [privacy]. Give epsilon and delta, or rho.")
-        budget = Budget.stated(privacy.rho, privacy.epsilon, privacy.delta)
-        if pure:
-            budget = Budget(privacy.epsilon or root_below(2 * budget.rho), "epsilon")
-        return cls(spec, budget.share(privacy.share), matrix)
+        return cls(spec, spec.privacy.terms.budget(pure), matrix)
 
     def with_budget(self, budget: Budget) -> "Problem":
         """Give the same problem with another budget."""
@@ -61,27 +53,7 @@ class Problem:
     @property
     def guarantee(self) -> Guarantee:
         """Give what spending the budget promises."""
-        return self.budget.guarantee(self.spec.privacy.epsilon, self.spec.privacy.delta)
-
-    @property
-    def epsilon_and_delta(self) -> tuple[float, float]:
-        """Give the budget as the spec states it, or else at its delta or one in a billion."""
-        privacy = self.spec.privacy
-        if privacy.epsilon is not None:
-            return float(privacy.epsilon), float(privacy.delta or 0)
-        if self.budget.is_pure:
-            return float(self.budget.amount), 0.0
-        delta = privacy.delta or USUAL_DELTA
-        return float(epsilon_for(self.budget.rho, delta)), float(delta)
-
-    def require_within_policy(self) -> None:
-        """Refuse a budget that is past the spec's own [policy]."""
-        epsilon, delta = self.epsilon_and_delta
-        if (most := self.spec.policy.max_epsilon) is not None and epsilon > most:
-            raise SpecError(
-                f"This would spend epsilon {epsilon:.6g} (at delta {delta:g}), and [policy] has "
-                f"max_epsilon = {most:g}. No data was read. Lower the budget, or widen any targets."
-            )
+        return self.spec.privacy.terms.guarantee(self.budget)
 
     @property
     def critical_value(self) -> float:
@@ -220,20 +192,3 @@ def require_cells(cells: int, most: int) -> None:
             f"The release would hold {cells:,} cells, and the limit is {most:,}. Ask for fewer "
             "tables or coarser levels."
         )
-
-
-def plain_problem(spec: Spec, what: str) -> Problem:
-    """Take a spec's whole budget for one job, which needs one entity and everything known."""
-    checked = checked_spec_of(spec)
-    if checked.linked:
-        raise SpecError(
-            f"{what} cannot use [entities]. List what you need in the spec, and release."
-        )
-    if not checked.is_settled:
-        raise SpecError(
-            f'{what} cannot use discover = true, bands or max_rows = "auto". Make a release first: '
-            "its `spec` has the levels and the limit that were found."
-        )
-    problem = Problem.of(checked)
-    problem.require_within_policy()
-    return problem

@@ -31,7 +31,7 @@ def least_budget(kind: type[Mechanism], problem: Problem) -> Budget:
     needed = float(misses(mechanism).max() * SLACK**0.5) ** (1 if one.is_pure else 2)
     if needed > (limits.EPSILON if one.is_pure else limits.RHO)[1]:
         raise SpecError(
-            f"{_worst_table(mechanism)} has a margin so small that no noise could be added."
+            f"{worst_table(mechanism)} has a margin so small that no noise could be added."
         )
     return rounded_up(needed, problem)
 
@@ -45,18 +45,8 @@ def rounded_up(amount: float, problem: Problem) -> Budget:
     return Budget(Fraction(digits), problem.budget.unit)
 
 
-def _worst_table(mechanism: Mechanism) -> str:
+def worst_table(mechanism: Mechanism) -> str:
+    """Name the table that is farthest from its target."""
     problem = mechanism.problem
     worst = problem.workload.layout.axes_of(misses(mechanism).argmax())
     return f"The table by {list(problem.spec.names(worst))}"
-
-
-def worst_miss(mechanism: Mechanism) -> str | None:
-    """Name a table or statistic that would miss its target, if any would."""
-    spec = mechanism.problem.spec
-    if spec.has_targets and misses(mechanism).max() > 1:
-        return _worst_table(mechanism)
-    for own in mechanism.statistics(spec.release.rows):
-        if own.margin > own.target:
-            return f'"{own.statistic.text}" by {list(spec.names(own.tabulation.by))}'
-    return None

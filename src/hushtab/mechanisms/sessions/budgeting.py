@@ -9,7 +9,6 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.errors import HushtabError, SpecError
-from hushtab.kernel.accounting import root_below
 from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.adaptive.shares import stderr_of
 from hushtab.mechanisms.common.model_error import is_better_measured
@@ -40,8 +39,6 @@ class SessionBudget:
         spec = self.problem.spec
         if not (1 <= self.corrections <= 10_000 and self.questions >= 1):
             raise HushtabError("corrections must be from 1 to 10,000, and questions at least 1.")
-        if spec.weight is not None:
-            raise SpecError("A session counts rows, and cannot use [survey]. Release the tables.")
         if sum(spec.sizes) > limits.SESSION_LEVELS:
             raise SpecError(
                 f"A session takes at most {limits.SESSION_LEVELS:,} levels in all. Use bands."
@@ -74,7 +71,7 @@ class SessionBudget:
     def check_epsilon(self, number: int) -> Fraction:
         """Give the epsilon of one run of checks, counting from 0."""
         run = self._rest.share(self._for_checks * self._tapered(number))
-        return run.amount if run.is_pure else root_below(2 * run.rho)
+        return run.as_pure().amount
 
     def check_noise(self, number: int) -> float:
         """Give the scale of the Laplace noise on each error in a run of checks."""
@@ -86,6 +83,8 @@ class SessionBudget:
 
     def is_direct(self, rows: float) -> bool:
         """Say whether to measure every question, on about this many rows."""
+        if self.problem.spec.weight is not None:
+            return True  # the model counts rows, and knows no weights
         if self.problem.spec.measures and self.for_question.amount >= self.for_correction(0).amount:
             return True  # a model would leave less for each question about a measure
         return is_better_measured(self.problem, stderr_of(self.problem, self.for_question), rows)

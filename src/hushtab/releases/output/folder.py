@@ -16,7 +16,6 @@ from hushtab.errors import HushtabError
 from hushtab.estimation.base import Outcome, Stored
 from hushtab.estimation.values.profiles import Profiles
 from hushtab.kernel.budget import Budget
-from hushtab.mechanisms.common.problem import Problem
 from hushtab.releases import estimates
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import workbook
@@ -96,7 +95,7 @@ def _manifest(publication: Publication, written: list[Written], folder: Path) ->
         "privacy": {
             "rho": float(budget.rho),
             **_exactly(budget),
-            "epsilon": None if privacy.epsilon is None else float(privacy.epsilon),
+            "epsilon": None if privacy.epsilon is None else publication.guarantee.epsilon,
             "delta": None if privacy.delta is None else float(privacy.delta),
             "unit": privacy.unit,
             "max_rows": max(view.privacy.max_rows for view in publication.spec.views),
@@ -207,7 +206,7 @@ def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
         privacy = privacy | {"pure": is_pure, "failure": "0"}
         manifest = manifest | {"budget": privacy, "found": {}}
     budget = _budget(privacy)
-    guarantee = Problem(checked_spec_of(spec), budget).guarantee
+    guarantee = checked_spec_of(spec).terms.guarantee(budget)
     parts = {}
     for entity, view in views_of(spec).items():
         entry = manifest["entities"][entity] if entity else manifest

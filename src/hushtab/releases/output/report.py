@@ -174,7 +174,7 @@ def overview(publication: Publication) -> dict[str, Any]:
         "details": [
             ("Tables", tables),
             *([("Figures are of", limits)] if limits else []),
-            ("Budget", wording.budget(publication.spec.privacy, publication.budget.rho)),
+            ("Budget", wording.budget(publication.spec.privacy, publication.budget)),
             ("Mechanism", publication.mechanism),
             ("Made", publication.created),
         ],

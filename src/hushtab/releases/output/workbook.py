@@ -96,7 +96,7 @@ class _Writer:
         title = publication.spec.about.heading or counted(tables, "table")
         lines = [
             f"{title}, under differential privacy",
-            f"Budget: {wording.budget(publication.spec.privacy, publication.budget.rho)}",
+            f"Budget: {wording.budget(publication.spec.privacy, publication.budget)}",
             "Counts hold random noise. Each total has its own margin: do not add margins up.",
         ]
         for row, line in enumerate(lines):

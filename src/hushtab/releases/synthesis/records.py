@@ -14,7 +14,7 @@ from hushtab.estimation.records.whole import rows_like, total_of
 from hushtab.estimation.records.zeros import likely_zeros
 from hushtab.kernel.cells.layout import PAD, Layout
 from hushtab.mechanisms import kind_named
-from hushtab.mechanisms.later_steps import obstacle_to_rows
+from hushtab.recipes.later_steps import obstacle_to_rows
 from hushtab.releases.data import ReleaseData
 
 _FEWEST_TABLES = 30  # a model shares its budget among about this many, however few are asked for

@@ -3,14 +3,13 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SeededStream, spec_of, suited_to
+from helpers import EVERY_MECHANISM, SeededStream, spec_of, suited_to
 
 import hushtab
 from hushtab import audit
 from hushtab.api import releasing
 from hushtab.kernel.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.kernel.requests.tables import noise_for
-from hushtab.mechanisms import REGISTRY
 from hushtab.readers.coding.coded import Coded
 from hushtab.readers.engines.local import rows_from
 from hushtab.spec.model import checked_spec_of
@@ -56,7 +55,7 @@ def counter(mechanism, privacy):
     """Give a function that releases a table with so many rows of one person, alone in a cell."""
     spec = spec_of([2, 2], [{"all": 2}], privacy | {"unit": "id", "max_rows": MAX_ROWS})
     spec = suited_to(mechanism, spec)
-    schedule = releasing.scheduled(spec, mechanism)
+    schedule = releasing.checked_release(spec, mechanism)
 
     def count(rows):
         codes = np.repeat([[0, 1]] * len(spec.columns), [30, rows], axis=1).astype(np.uint8)
@@ -102,7 +101,7 @@ def shift_over_limit(mechanism, monkeypatch):
     return np.sqrt(squared / np.expm1(2 * rho))
 
 
-@pytest.mark.parametrize("mechanism", REGISTRY)
+@pytest.mark.parametrize("mechanism", EVERY_MECHANISM)
 @pytest.mark.slow
 def test_a_person_moves_a_table_too_far_only_if_max_rows_is_forgotten(mechanism, monkeypatch):
     assert shift_over_limit(mechanism, monkeypatch) < 1.3

@@ -1,12 +1,11 @@
-"""Chooses a mechanism from the spec and the number of rows, and says why.
+"""The choice that `auto` makes: a mechanism, from the spec and the number of rows, and why.
 
 The number of rows is the one the spec states. Failing that, and only if the choice turns on it,
-a sliver of the budget buys a noisy one.
+the step "count rows" buys a noisy one.
 """
 
-import dataclasses
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -14,14 +13,11 @@ from typing import Any
 import numpy as np
 
 from hushtab.errors import SpecError
-from hushtab.estimation.base import Outcome
 from hushtab.estimation.models.histogram.model import is_small
 from hushtab.kernel.budget import Budget
-from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas
-from hushtab.mechanisms.common.apart import with_measured_apart
-from hushtab.mechanisms.common.base import Choice, Mechanism
+from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.model_error import is_better_measured
 from hushtab.mechanisms.common.problem import Problem
@@ -59,18 +55,32 @@ SETTINGS = AutoSettings()
 _WORST_OF_MANY = 4  # standard errors
 
 
-class Auto(Mechanism):
-    """Measures every table if that is accurate enough, and otherwise fits a model."""
+AUTO = "auto"
 
-    name = "auto"
-    units = ("rho", "epsilon")
-    is_model = True
-    takes_weights = True
-    takes_start = True
-    delegates = True
+
+@dataclass(frozen=True)
+class Choice:
+    """The mechanism that will run, and why."""
+
+    mechanism: str | None  # None until the number of rows is known
+    reason: str = ""
+
+
+def choice_for_targets(spec: CheckedSpec) -> tuple[type[Mechanism], str]:
+    """Choose an unbiased mechanism for a spec with target margins, and say why."""
+    is_pure = spec.privacy.delta == 0
+    kind: type[Mechanism] = Laplace if is_pure else Optimal
+    any_budget = Budget(Fraction(1), "epsilon" if is_pure else "rho")
+    if spec.hierarchy and Areas.suits(Problem(spec, any_budget)):
+        kind = Areas
+    return kind, "its margins are known in advance, so it can promise the targets"
+
+
+class Chooser:
+    """Chooses to measure every table if that is accurate enough, and otherwise to fit a model."""
 
     def __init__(self, problem: Problem, settings: AutoSettings = SETTINGS) -> None:
-        super().__init__(problem)
+        self.problem = problem
         self._settings = settings
         self._weighs_queries = bool(problem.has_queries or problem.spec.ranged_tables)
         self._forecasts: dict[Mechanism, Forecast] = {}
@@ -90,15 +100,11 @@ class Auto(Mechanism):
                 self.problem = summary.problem
                 self._model = Completion
 
-    @classmethod
-    def choice_for_targets(cls, spec: CheckedSpec) -> Choice:
-        """Choose the unbiased mechanism for the spec's kind of budget."""
-        is_pure = spec.privacy.delta == 0
-        kind: type[Mechanism] = Laplace if is_pure else Optimal
-        any_budget = Budget(Fraction(1), "epsilon" if is_pure else "rho")
-        if spec.hierarchy and Areas.suits(Problem(spec, any_budget)):
-            kind = Areas
-        return Choice(kind.name, "its margins are known in advance, so it can promise the targets")
+    @property
+    def share_for_rows(self) -> Fraction:
+        """Give the share of this problem's budget that counts the rows, if they are needed."""
+        settings = self._settings
+        return settings.epsilon_for_total if self.problem.budget.is_pure else settings.rho_for_total
 
     @cached_property
     def _direct(self) -> Mechanism | SpecError:
@@ -134,19 +140,26 @@ class Auto(Mechanism):
             self._forecasts[mechanism] = forecast.as_listed(self.problem)
         return self._forecasts[mechanism]
 
-    def prepared(self, choice: Choice) -> Mechanism | None:
-        """Give the way of measuring that was chosen, since its name alone may not say which."""
-        direct = self._direct if self._weighs_queries and not self._is_of_areas else None
-        is_chosen = isinstance(direct, Mechanism) and direct.name == choice.mechanism
-        return with_measured_apart(direct) if isinstance(direct, Mechanism) and is_chosen else None
-
     @cached_property
+    def _modelling(self) -> Mechanism | SpecError:
+        return _feasible(self._model, self.problem)
+
+    @property
     def _model_runs(self) -> bool:
-        return isinstance(_feasible(self._model, self.problem), Mechanism)
+        return isinstance(self._modelling, Mechanism)
 
     @cached_property
     def _is_of_areas(self) -> bool:
-        return Areas.suits(self.problem) and isinstance(_feasible(Areas, self.problem), Mechanism)
+        return Areas.suits(self.problem)
+
+    def candidates(self, choice: Choice) -> list[Mechanism]:
+        """Give the mechanism that was chosen or, if that is still open, each that may be."""
+        if self._is_of_areas:
+            return [Areas(self.problem)]
+        made = [] if choice.mechanism == self._model.name else [self._direct]
+        if choice.mechanism in (None, self._model.name):
+            made.append(self._modelling)
+        return [mechanism for mechanism in made if isinstance(mechanism, Mechanism)]
 
     def choice(self, rows: float | None) -> Choice:
         """Choose the mechanism for areas, or else between measuring everything and a model."""
@@ -164,8 +177,8 @@ class Auto(Mechanism):
         assert forecast is not None
         answers = len(forecast.workload) + len(forecast.query_variances)
         if isinstance(direct, Matrix) and self.problem.matrix is None:
-            answers = len({frozenset(own.columns) for own in self.problem.spec.statements})
-            answers += sum(own.count for own in self.problem.spec.requests if own.order)
+            answers = len({frozenset(query.columns) for query in self.problem.spec.statements})
+            answers += sum(tables.count for tables in self.problem.spec.requests if tables.order)
         if answers < self._settings.fewest_tables:
             return Choice(direct.name, "there are so few tables that each can be measured")
         if direct.beats_models:
@@ -229,30 +242,6 @@ class Auto(Mechanism):
         if isinstance(self._direct, SpecError) and not self._model_runs:
             raise self._direct
 
-    def run(self, curator: Curator) -> Outcome:
-        """Count the rows if the choice turns on them, and run the mechanism that is chosen."""
-        problem = self.problem
-        settings = self._settings
-        if curator.replays_format_1:  # its stored answers are those of another mechanism
-            self._is_of_areas = self._weighs_queries = False
-            vars(self).pop("_direct", None)
-            self._settings = replace(settings, too_noisy_if_many=settings.too_noisy)
-        choice = self.choice(problem.spec.release.rows)
-        if choice.mechanism is None:
-            share = settings.epsilon_for_total if problem.budget.is_pure else settings.rho_for_total
-            cost = problem.budget.share(share)
-            choice = self.choice(problem.noisy_total(curator, cost))
-            problem = problem.with_budget(problem.budget - cost)
-        kind = Areas if choice.mechanism == Areas.name else self._model
-        if choice.mechanism != kind.name:
-            assert isinstance(self._direct, Mechanism)
-            kind = type(self._direct)
-        outcome = with_measured_apart(kind.for_problem(problem)).run(curator)
-        facts = dataclasses.asdict(choice)
-        if problem.start is not None and not kind.takes_start:
-            facts["start_unused"] = True
-        return replace(outcome, facts={self.name: facts, **outcome.facts})
-
     @classmethod
     def explain(cls, facts: Any) -> list[str]:
         """Say which mechanism ran, and why."""
@@ -292,7 +281,7 @@ def _table_error(forecast: Forecast) -> float:
 def _feasible(kind: type[Mechanism], problem: Problem) -> Mechanism | SpecError:
     try:
         mechanism = kind.for_problem(problem)
-        with_measured_apart(mechanism).check()
+        mechanism.check()
     except SpecError as refusal:
         return refusal
     return mechanism

@@ -50,62 +50,40 @@ class ProfileSettings:
 SETTINGS = ProfileSettings()
 
 
-class Profiling:
-    """Chooses the amounts to learn about. Without `extras`, only bands that are sought."""
+def proposed(spec: CheckedSpec, for_rows: bool) -> tuple[list[str], list[str], Fraction, Fraction]:
+    """Name the amounts that get a shape, and those that get links, and give the two shares.
 
-    def __init__(self, spec: CheckedSpec, extras: bool) -> None:
-        self.amounts = [
-            (view.entity, amount)
-            for view in spec.views
-            for amount in (view.amounts[at] for at in view.amounts_of(view.entity))
-            if _is_sought(view, amount) or (extras and _is_for_rows(view, amount))
-        ]
-        self._spec = spec
-        views = {view.entity: view for view in spec.views}
-        self._linked = [own for own in self.amounts if _has_links(views[own[0]], own[1])]
-        self._parts = len(self.amounts) + SETTINGS.for_links * len(self._linked)
+    Unless they are wanted `for_rows`, only bands that are still to be found get a shape.
+    """
+    amounts = [
+        (view, amount)
+        for view, amount in _amounts(spec)
+        if _is_sought(view, amount) or (for_rows and _is_for_rows(view, amount))
+    ]
+    shaped = [amount.name for _, amount in amounts]
+    linked = [amount.name for view, amount in amounts if _has_links(view, amount)]
+    parts = len(shaped) + SETTINGS.for_links * len(linked)
+    factor = SETTINGS.if_pure if spec.privacy.delta == 0 else 1
+    share = Fraction(
+        round(100 * min(SETTINGS.for_one * math.sqrt(parts), SETTINGS.most) * factor), 100
+    )
+    for_shapes = share * Fraction(len(shaped), parts or 1)
+    return shaped, linked, for_shapes, share - for_shapes
 
-    @property
-    def share(self) -> Fraction:
-        """Give the share of the budget that it takes."""
-        share = min(SETTINGS.for_one * math.sqrt(self._parts), SETTINGS.most)
-        factor = SETTINGS.if_pure if self._spec.privacy.delta == 0 else 1
-        return Fraction(round(100 * share * factor), 100)
 
-    def check(self, cost: Budget) -> None:
-        """Refuse a budget so thin that the noise would not fit in 64 bits."""
-        if self.amounts:
-            request = _request(Tally(Condition(), None, None), cost.split(20 * self._parts))
-            request.noise(max(view.privacy.max_rows for view in self._spec.views))
+def amounts_named(spec: CheckedSpec, names: list[str]) -> list[tuple[CheckedSpec, Measure]]:
+    """Give these amounts, each with the view of the entity that it is read from."""
+    return [(view, amount) for view, amount in _amounts(spec) if amount.name in names]
 
-    def shapes(self, curator: Curator, cost: Budget, limited: CheckedSpec) -> dict[str, Shape]:
-        """Learn the shapes, once the limits are known. `cost` is for the shapes and the links."""
-        views = {view.entity: view for view in limited.views}
-        return {
-            amount.name: _shape(curator, views[entity], amount, cost.split(self._parts))
-            for entity, amount in self.amounts
-        }
 
-    def edges(self, shapes: dict[str, Shape]) -> dict[str, list[float]]:
-        """Give the edges of each column that seeks bands."""
-        sought = {column.name: column.bands_sought for column in self._spec.columns}
-        return {
-            amount.column: shapes[amount.name].cuts(sought[amount.column])
-            for _, amount in self.amounts
-            if amount.column and sought[amount.column]
-        }
+def _amounts(spec: CheckedSpec) -> list[tuple[CheckedSpec, Measure]]:
+    return [(view, view.amounts[at]) for view in spec.views for at in view.amounts_of(view.entity)]
 
-    def links(
-        self, curator: Curator, cost: Budget, settled: CheckedSpec, shapes: dict[str, Shape]
-    ) -> dict[str, Links]:
-        """Measure each measure's links, once the levels are known."""
-        views = {view.entity: view for view in settled.views}
-        each = cost.share(Fraction(SETTINGS.for_links, self._parts or 1))
-        return {
-            measure.name: _links(curator, views[entity], measure, shapes[measure.name], each)
-            for entity, measure in self._linked
-            if linked_columns(views[entity])
-        }
+
+def require_affordable(spec: CheckedSpec, cost: Budget) -> None:
+    """Refuse a budget for one amount that is so thin that its noise would not fit in 64 bits."""
+    request = _request(Tally(Condition(), None, None), cost.split(20))
+    request.noise(max(view.privacy.max_rows for view in spec.views))
 
 
 def _is_sought(view: CheckedSpec, amount: Measure) -> bool:
@@ -118,7 +96,7 @@ def _is_for_rows(view: CheckedSpec, amount: Measure) -> bool:
         return amount.column is not None
     if amount.shape is not None or view.weight is not None or not view.is_asked:
         return bool(amount.shape)
-    if any(own.column and own.origin == amount.origin for own in view.amounts):
+    if any(other.column and other.origin == amount.origin for other in view.amounts):
         return False  # its column's shape serves for both
     if any(not tables.named and tables.order > 1 for tables in view.requests):
         return True
@@ -154,7 +132,8 @@ def _counted(
     return noisy[0], noise
 
 
-def _shape(curator: Curator, view: CheckedSpec, amount: Measure, cost: Budget) -> Shape:
+def shape_of(curator: Curator, view: CheckedSpec, amount: Measure, cost: Budget) -> Shape:
+    """Learn how an amount is spread, from histograms whose edges follow the earlier ones."""
     curator = curator.part(view, cost)
     is_whole = _is_whole(curator, view, amount)
     digits = 0 if is_whole else digits_for(amount.low, amount.high)
@@ -179,16 +158,18 @@ def _is_whole(curator: Curator, view: CheckedSpec, amount: Measure) -> bool:
     return bool(whole > noise.reach(1e-3) and others < noise.reach(1e-2) + 0.002 * whole)
 
 
-def _links(
+def links_of(
     curator: Curator, view: CheckedSpec, measure: Measure, shape: Shape, cost: Budget
-) -> Links:
+) -> Links | None:
+    """Count rows by a few bands of a measure and by each column, if there is any to link to."""
+    if not (columns := linked_columns(view)):
+        return None
     curator = curator.part(view, cost)
     top = float(shape.quantiles(np.array(1 - SETTINGS.top_band)))
     above = math.nextafter(measure.high, math.inf)
     edges = np.unique([measure.low, *shape.cuts(SETTINGS.link_bands), top, above])
     value = Amount(view.amounts.index(measure), blank=-math.inf)
     slots = _slots(value, np.array([-math.inf, *edges]))
-    columns = linked_columns(view)
     tables = {}
     for at in columns:
         group_of = groups_of(view.columns[at])

@@ -1,1 +1,0 @@
-"""What comes before the tables: finding levels and limits, and sharing among entities."""

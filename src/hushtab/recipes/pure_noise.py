@@ -1,0 +1,86 @@
+"""When pure Laplace noise keeps a spec's epsilon and delta with less error than Gaussian noise.
+
+An epsilon-DP release is (epsilon, delta)-DP for every delta. Its rho is far larger, so `auto` takes
+this way only when there is no ledger to add the rhos up.
+"""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from hushtab.errors import SpecError
+from hushtab.mechanisms.areas import Areas
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.laplace import ProjectedLaplace
+from hushtab.mechanisms.matrix import Matrix
+from hushtab.mechanisms.projection import Projection
+from hushtab.recipes.choosing import Chooser
+from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.methods import Method
+from hushtab.spec.checked import CheckedSpec
+from hushtab.support import progress
+
+_MOST_FIGURES = 200  # tables and queries; with more, Laplace noise wins only on a huge budget
+_USUAL_ROWS = 10_000  # assumed when the spec states none
+_CLEAR_GAIN = 0.5  # where a model might beat both, Laplace noise must cut the error to this
+_REASON = "with so few figures, pure noise keeps the same epsilon with less error"
+
+
+def pure_method(spec: CheckedSpec) -> Method:
+    """Give the method that spends the spec's epsilon as pure DP."""
+    if spec.weight is not None:
+        return Method(None, is_pure=True)
+    if Areas.suits(Problem.of(spec, pure=True)):
+        return Method(Areas, True, f"the tables are of nested areas; {_REASON}")
+    return Method(ProjectedLaplace, True, _REASON)
+
+
+def pure_error_ratio(spec: CheckedSpec) -> float | None:
+    """Give the error of pure noise over that of Gaussian noise, if it is the better choice."""
+    figures = spec.table_count + len(spec.statements) + len(spec.tabulations)
+    if spec.privacy.epsilon is None or not spec.privacy.delta or figures > _MOST_FIGURES:
+        return None
+    if spec.has_targets or any(tabulation.targets for tabulation in spec.tabulations):
+        return None
+    with suppress(SpecError), progress.muted():
+        pure = pure_method(spec).steps(spec, spec.terms.budget(pure=True))
+        usual = EntitySteps(Problem.of(spec), Projection if spec.weight is None else None)
+        pure.check()
+        if pure.name != Areas.name and Areas.suits(Problem.of(spec)) and spec.weight is None:
+            return None  # projecting them all would take far longer
+        ratio = _error_ratio(spec, pure, usual)
+        if spec.weight is None and (spec.statements or spec.ranged_tables):
+            with suppress(SpecError):
+                (strategy := EntitySteps(Problem.of(spec), Matrix)).check()
+                against = _error_ratio(spec, pure, strategy)
+                ratio = against if spec.ranged_tables else max(ratio, against)
+        if ratio <= _CLEAR_GAIN or (ratio < 1 and not _model_may_win(pure)):
+            return ratio
+    return None
+
+
+def _error_ratio(spec: CheckedSpec, pure: EntitySteps, usual: EntitySteps) -> float:
+    """Compare each figure with itself, since their units differ. Average by share of the budget."""
+    pairs = list(zip(pure.statistics(None), usual.statistics(None), strict=True))
+    logs = sum(mine.share * math.log(mine.margin / other.margin) for mine, other in pairs)
+    rest = max(1 - sum(mine.share for mine, _ in pairs), 0)
+    mine, other = pure.forecast(), usual.forecast()
+    assert mine is not None
+    assert other is not None
+    mine, other = (each.as_listed(Problem(spec, each.problem.budget)) for each in (mine, other))
+    if mine.answers != other.answers:  # one knows the error of its tables alone
+        return 0.0 if mine.listed_rmse is not None else math.inf
+    first, second = (each.cell_squares + (each.range_squares or 0) for each in (mine, other))
+    is_noisy = other.query_variances > 0
+    ratios = [first / second, *(mine.query_variances[is_noisy] / other.query_variances[is_noisy])]
+    return math.exp(logs + rest * np.log(ratios).mean() / 2)
+
+
+def _model_may_win(pure: EntitySteps) -> bool:
+    spec = pure.problem.spec
+    forecast = pure.forecast()
+    assert forecast is not None
+    if spec.weight is not None or spec.order < 2 or pure.name == Areas.name:
+        return False
+    return Chooser.wants_model(forecast, spec.release.rows or _USUAL_ROWS)

@@ -1,0 +1,233 @@
+"""The recipe of a release: the first steps, and then each entity's."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+from hushtab.errors import SpecError
+from hushtab.estimation.base import Outcome
+from hushtab.estimation.records import whole
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.curator import Curator
+from hushtab.mechanisms.amounts.shares import appetite
+from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.start import Start
+from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.first.findings import Findings, with_supposed_bands
+from hushtab.recipes.first.steps import (
+    FindLimits,
+    FirstStep,
+    Wanted,
+    first_steps_of,
+    proposed_first_steps,
+    run_first_steps,
+)
+from hushtab.recipes.later_steps import require_regressions, require_small_regressions
+from hushtab.recipes.methods import Alternatives, Method, kind_called, method_for
+from hushtab.recipes.pure_noise import pure_error_ratio, pure_method
+from hushtab.recipes.recipe import Recipe, portion, stored_routes
+from hushtab.spec.checked import CheckedSpec
+from hushtab.spec.model import Spec, checked_spec_of, routes_of, views_of, with_routes
+
+# No entity's demand counts as less than this fraction of the largest. Set on benchmarks/linked.py.
+_LEAST_DEMAND = 0.05
+
+
+class PreparedRelease:
+    """A release's `recipe`, and each entity's steps for the spec as it stands. No data is read."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        name: str | None,
+        matrix: Any = None,
+        has_ledger: bool = False,
+        starts: Mapping[str, Start] | None = None,
+    ) -> None:
+        self.spec = spec
+        self._checked = checked = checked_spec_of(spec)
+        self._name = name
+        self._matrix = matrix
+        self._has_ledger = has_ledger
+        self._starts = starts or {}
+        views = _asked_views(spec)
+        has_targets = any(map(_has_targets, views))
+        self._require_combinable(has_targets)
+        self.is_automatic = kind_called(checked, name) is None
+        # A mechanism that is named for a plain spec gets the whole budget.
+        is_whole = checked.is_settled and not checked.linked and not self.is_automatic
+        wanted = Wanted(
+            views,
+            dropped_rows=not has_targets and not is_whole,
+            shapes=not has_targets and matrix is None,
+        )
+        steps, rest = proposed_first_steps(checked, wanted)
+        self._prefers_pure = (
+            self.is_automatic
+            and matrix is None
+            and not has_ledger
+            and not starts
+            and all(step.name == FindLimits.name for step in steps)
+            and all(pure_error_ratio(view) is not None for view in views)
+        )
+        shares, needed = self._shared_out(views)
+        is_pure = self._method(views[0]).is_pure
+        self.budget = checked.terms.budget(is_pure, needed)
+        self.entities = {}
+        for view, share in zip(views, shares, strict=True):
+            self.entities[view.entity] = made = self._steps(
+                view, portion(self.budget, rest * share)
+            )
+            steps += made.as_steps(rest * share)
+        self.recipe = Recipe(tuple(steps), is_pure, needed, routes_of(spec))
+
+    @property
+    def name(self) -> str:
+        """Name the mechanism, or each of them if the entities' differ."""
+        return ", ".join(dict.fromkeys(steps.name for steps in self.entities.values()))
+
+    @property
+    def first_steps(self) -> list[FirstStep]:
+        """List the steps that come before the tables, each with its cost."""
+        return first_steps_of(self._checked, self.recipe, self.budget)
+
+    def _require_combinable(self, has_targets: bool) -> None:
+        checked = self._checked
+        if checked.mismatches:  # refused here, so that a stored release of such a spec still opens
+            raise SpecError(checked.mismatches[0])
+        if has_targets and not checked.is_settled:
+            raise SpecError(
+                "A target margin cannot be promised before the levels and limits are known. Remove "
+                'the margins, or else discover = true, bands and max_rows = "auto".'
+            )
+        if self._starts:
+            _require_model(checked, self._name, has_targets)
+        if self._matrix is not None and (checked.linked or checked.has_open_levels):
+            raise SpecError("A query matrix needs one entity, and levels that are known. Use SQL.")
+
+    def _method(self, view: CheckedSpec) -> Method:
+        return pure_method(view) if self._prefers_pure else method_for(view, self._name)
+
+    def _steps(
+        self, view: CheckedSpec, budget: Budget, shares: dict[str, Fraction] | None = None
+    ) -> EntitySteps:
+        start = self._starts.get(view.entity)
+        return self._method(view).steps(view, budget, self._matrix, start, shares)
+
+    def _shared_out(self, views: Sequence[CheckedSpec]) -> tuple[list[Fraction], Budget | None]:
+        """Give each entity's share: its targets are served first, and the rest goes by demand.
+
+        If the spec states no budget, also give the least one that meets the targets.
+        """
+        if not self._checked.privacy.has_budget:
+            least = [self._method(view).needed(view) for view in views]
+            in_all = sum((budget.amount for budget in least), Fraction(0))
+            return [budget.amount / in_all for budget in least], replace(least[0], amount=in_all)
+        if len(views) == 1:
+            return [Fraction(1)], None
+        demands = [appetite(view) for view in views]
+        demands = [max(demand, _LEAST_DEMAND * max(demands), 1e-9) for demand in demands]
+        needs = [self._need(view) if _has_targets(view) else 0 for view in views]
+        spare = max(1 - sum(needs), 1e-6) / sum(demands)
+        parts = [math.ceil(10**9 * (n + d * spare)) for n, d in zip(needs, demands, strict=True)]
+        return [Fraction(part, sum(parts)) for part in parts], None
+
+    def _need(self, view: CheckedSpec) -> float:
+        """Give the share of the budget that a view's targets need."""
+        steps = Alternatives(view, self._checked.terms).under(self._name)
+        needed = steps.least_budget()
+        return float(needed.amount / steps.problem.budget.amount) if needed else 0.0
+
+    def entities_for(self, spec: Spec, recipe: Recipe, total: Budget) -> dict[str, EntitySteps]:
+        """Make each entity's steps under a recipe, for the spec as it might be settled."""
+        if spec is self.spec and recipe == self.recipe and total == self.budget:
+            return self.entities
+        entities = {}
+        for view in _asked_views(spec):
+            budget = portion(total, recipe.share_of(view.entity))
+            entities[view.entity] = steps = self._steps(view, budget, recipe.shares_of(view.entity))
+            steps.require_runnable()
+            require_small_regressions(steps.problem.spec)
+        return entities
+
+    def check(self) -> None:
+        """Refuse whatever a release would refuse. With no level found, it must be able to run."""
+        for steps in self.entities.values():
+            steps.require_runnable()
+        self.check_other_steps()
+        self.entities_for(with_supposed_bands(self.spec), self.recipe, self.budget)
+
+    def check_other_steps(self) -> None:
+        """Refuse a budget too thin for the first steps, and regressions that cannot be fitted."""
+        for step in self.first_steps:
+            step.check()
+        if self._checked.regressions:
+            require_regressions(with_supposed_bands(self.spec))
+
+    def require_targets_met(self) -> None:
+        """Refuse a budget that is too small for the targets."""
+        for steps in self.entities.values():
+            if (missed := steps.missed_target()) and (needed := steps.least_budget()):
+                raise SpecError(
+                    f"{missed} would miss its margin: the targets need {needed.unit} "
+                    f"{float(needed.amount):.5g}, and the spec allows "
+                    f"{float(steps.problem.budget.amount):.5g}. Run `hushtab plan` to see what "
+                    "would help."
+                )
+
+    def run(
+        self, curator: Curator, stored: str | None
+    ) -> tuple[Findings, dict[str, tuple[Problem, Outcome]]]:
+        """Follow the recipe that was `stored` when the release began, or else this one."""
+        if stored is None or (routes := stored_routes(stored)) == self.recipe.routes:
+            return self._follow(curator, self.recipe.as_stored(stored))
+        spec = with_routes(self.spec, routes)
+        began = PreparedRelease(spec, self._name, self._matrix, self._has_ledger, self._starts)
+        return began._follow(curator, began.recipe.as_stored(stored))
+
+    def _follow(
+        self, curator: Curator, recipe: Recipe
+    ) -> tuple[Findings, dict[str, tuple[Problem, Outcome]]]:
+        total = curator.remaining
+        entities_for = lru_cache(1)(lambda spec: self.entities_for(spec, recipe, total))
+
+        def problems_for(spec: Spec) -> dict[str, Problem]:
+            return {entity: steps.problem for entity, steps in entities_for(spec).items()}
+
+        findings = run_first_steps(self.spec, recipe, total, curator, problems_for)
+        outcomes = {}
+        for entity, steps in entities_for(findings.spec()).items():
+            problem = steps.problem
+            outcome = steps.run(curator.part(problem.spec, problem.budget))
+            if problem.spec.release.whole:
+                outcome = whole.made_whole(problem.tabled.domain, problem.tabled.workload, outcome)
+            outcomes[entity] = problem, outcome
+        return findings, outcomes
+
+
+def _asked_views(spec: Spec) -> list[CheckedSpec]:
+    return [checked_spec_of(view) for view in views_of(spec).values()]
+
+
+def _require_model(spec: CheckedSpec, name: str | None, has_targets: bool) -> None:
+    """Refuse a start where `adaptive` could not run."""
+    kind = kind_called(spec, name)
+    obstacles = {
+        f"`{kind and kind.name}`": kind is not None and not kind.takes_start,
+        "target margins": has_targets,
+        "survey weights": spec.weight is not None,
+        "delta = 0": spec.privacy.delta == 0,
+    }
+    for obstacle, is_present in obstacles.items():
+        if is_present:
+            raise SpecError(
+                f"A start cannot go with {obstacle}: only the model of `adaptive` can use one. "
+                "Remove one of the two."
+            )
+
+
+def _has_targets(view: CheckedSpec) -> bool:
+    return view.has_targets or any(tabulation.targets for tabulation in view.tabulations)

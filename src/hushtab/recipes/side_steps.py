@@ -1,0 +1,145 @@
+"""Steps that measure what a spec lists and a mechanism's counts would distort.
+
+A projection or a model leaves a little in every empty cell. Times a large value, that can multiply
+a sum. And a regression needs unbiased counts, which some mechanisms do not keep. So each of those
+gets noise of its own, from a share of the budget.
+"""
+
+from abc import ABC, abstractmethod
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hushtab.estimation.algebra.query_matrix import QueryMatrix, query_matrix_of
+from hushtab.estimation.base import QueryAnswers
+from hushtab.estimation.measured.separate import SeparateErrors, SeparateTables
+from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.layout import Layout, distinct_rows
+from hushtab.kernel.curator import Curator
+from hushtab.kernel.requests.linear import LinearRequest
+from hushtab.kernel.requests.tables import TableRequest
+from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.problem import Problem
+
+# The least and the most of the budget.
+_FOR_SUMS = Fraction(1, 4), Fraction(9, 10)
+_FOR_REGRESSIONS = Fraction(1, 5), Fraction(1, 2)
+
+
+class SideStep(ABC):
+    """One step of a recipe, with its cost. It runs only beside a mechanism that needs it."""
+
+    name: ClassVar[str]
+
+    def __init__(self, problem: Problem, cost: Budget) -> None:
+        self.problem = problem
+        self.cost = cost
+
+    @staticmethod
+    @abstractmethod
+    def share(problem: Problem) -> Fraction:
+        """Give its share of what the earlier steps leave, or 0 if the spec lists nothing for it."""
+
+    @staticmethod
+    @abstractmethod
+    def is_needed(mechanism: Mechanism) -> bool:
+        """Say whether this mechanism's counts would not do."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise SpecError if the step could not run. No data has been read."""
+
+    @abstractmethod
+    def run(self, curator: Curator) -> dict[str, Any]:
+        """Spend the step's cost, and give the fields that it adds to an Outcome."""
+
+
+class MeasureModels(SideStep):
+    """Measures the table behind each regression in [[models]]."""
+
+    name = "measure models"
+
+    @staticmethod
+    def share(problem: Problem) -> Fraction:
+        """Give the tables the share that their weight has among all the tables."""
+        if not problem.spec.regressions:
+            return Fraction(0)
+        _, weights = _regression_tables(problem)
+        in_all = sum(asked.weight * asked.count for asked in problem.spec.requests)
+        return _within(Fraction(round(100 * weights.sum() / in_all), 100), _FOR_REGRESSIONS)
+
+    @staticmethod
+    def is_needed(mechanism: Mechanism) -> bool:
+        return not mechanism.keeps_unbiased and bool(mechanism.problem.spec.regressions)
+
+    @cached_property
+    def _request(self) -> TableRequest:
+        layout, weights = _regression_tables(self.problem)
+        return TableRequest(layout, self.cost, np.sqrt(weights))
+
+    def check(self) -> None:
+        self.problem.require_measurable(self._request)
+
+    def run(self, curator: Curator) -> dict[str, Any]:
+        measured = curator.measure(self._request)
+        errors = SeparateErrors(self.problem.domain, measured.layout, measured.variances)
+        return {"for_regressions": SeparateTables(errors, measured.values)}
+
+
+class MeasureSums(SideStep):
+    """Measures the listed sums and means of whole-number columns."""
+
+    name = "measure sums"
+
+    @staticmethod
+    def share(problem: Problem) -> Fraction:
+        """Give each sum as much as each table or count that was asked for, within bounds."""
+        spec = problem.spec
+        if not spec.sums:
+            return Fraction(0)
+        counts = sum(not statement.is_sum for statement in spec.statements)
+        behind = {frozenset(statement.columns) for statement in spec.statements}
+        tables = sum(
+            request.count
+            for request in spec.requests
+            if request.order and (request.named or frozenset(request.columns) not in behind)
+        )
+        return _within(Fraction(len(spec.sums), len(spec.sums) + counts + tables), _FOR_SUMS)
+
+    @staticmethod
+    def is_needed(mechanism: Mechanism) -> bool:
+        spec = mechanism.problem.spec
+        # With target margins the budget is spoken for, and sums are read from the unbiased tables.
+        return mechanism.distorts_sums and bool(spec.sums) and not spec.has_targets
+
+    @cached_property
+    def _matrix(self) -> QueryMatrix:
+        return query_matrix_of(self.problem.domain, self.problem.spec.sums)
+
+    def check(self) -> None:
+        LinearRequest(self._matrix.linear, self.cost).noise(self.problem.spec.privacy.max_rows)
+
+    def run(self, curator: Curator) -> dict[str, Any]:
+        measured = curator.measure(LinearRequest(self._matrix.linear, self.cost))
+        values = measured.values / self._matrix.scales
+        return {"sums": QueryAnswers(values, values, measured.variances / self._matrix.scales**2)}
+
+
+SIDE_STEPS: tuple[type[SideStep], ...] = (MeasureModels, MeasureSums)
+
+
+def _regression_tables(problem: Problem) -> tuple[Layout, np.ndarray]:
+    """Give the distinct tables behind the listed regressions, and their weights."""
+    spec = problem.spec
+    tables = [spec.table(listed.formula.names) for listed in spec.regressions]
+    weight_of = {frozenset(asked.columns): asked.weight for asked in spec.requests if asked.named}
+    carriers = problem.domain.carriers(problem.layout_of(*tables))
+    example, _ = distinct_rows(carriers)
+    weights = np.array([weight_of.get(frozenset(tables[at]), 1.0) for at in example])
+    return Layout(problem.domain.axes, carriers[example]), weights
+
+
+def _within(share: Fraction, ends: tuple[Fraction, Fraction]) -> Fraction:
+    return min(max(share, ends[0]), ends[1])
