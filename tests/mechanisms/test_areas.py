@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hushtab
-from hushtab.estimation.areas import descent, ladder
+from hushtab.estimation.areas import descent
+from hushtab.estimation.areas import order as area_order
 from hushtab.estimation.records import dealing, whole
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
@@ -68,7 +69,7 @@ def test_tables_add_up_and_reach_the_truth(shape, is_whole, tmp_path):
 @pytest.mark.parametrize("is_whole", [False, True])
 @pytest.mark.slow
 def test_a_ring_that_is_too_large_to_close_is_projected(is_whole, tmp_path, monkeypatch):
-    monkeypatch.setattr(ladder, "_MOST_GROWTH", 0)
+    monkeypatch.setattr(area_order, "_MOST_GROWTH", 0)
     fixed = [(["tract"], PEOPLE)] * is_whole
     for rho in (0.05, 1e7):
         spec = country_spec(AREAS, tmp_path, SHAPES["a ring above"], {"rho": rho}, fixed)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hushtab
-from hushtab.estimation.strategies.tables import StrategyTables
+from hushtab.estimation.strategies.strategy_tables import StrategyTables
 
 COLUMNS = {
     "c0": {"min": 0, "max": 11},

@@ -16,7 +16,7 @@ from hushtab.api.access import warn_of
 from hushtab.api.truth import ExactStatistics
 from hushtab.errors import HushtabError
 from hushtab.estimation.algebra.possible import with_coarse_columns
-from hushtab.estimation.records.fitting import mend
+from hushtab.estimation.records.local_search import mend
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
 from hushtab.kernel.terms import USUAL_DELTA
 from hushtab.mechanisms.areas import Areas

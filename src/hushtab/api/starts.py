@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hushtab.errors import DataError, HushtabError
-from hushtab.estimation.models.mixture.model import Mixture
+from hushtab.estimation.models.mixture.latent_class import Mixture
 from hushtab.estimation.records.whole import total_of
 from hushtab.mechanisms.common.start import Start
 from hushtab.readers.engines.registry import opened

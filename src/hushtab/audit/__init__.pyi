@@ -6,8 +6,8 @@ from .models.membership import losses, membership
 from .results.bounds import epsilon_clopper_pearson, epsilon_one_run
 from .results.risk import Risk
 from .statistics.reconstruction.bits import reconstruct_bits
-from .statistics.reconstruction.column import reconstruct_column
-from .statistics.reconstruction.records import reconstruct_records
+from .statistics.reconstruction.secret_column import reconstruct_column
+from .statistics.reconstruction.whole_records import reconstruct_records
 from .statistics.tracing.means import fingerprinting, trace
 from .statistics.tracing.tabular import trace_rows, trace_tables
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from hushtab import audit
-from hushtab.audit.inputs import MissingExtraError, imported
+from hushtab.audit.arguments import MissingExtraError, imported
 from hushtab.audit.readers.people import people_of
-from hushtab.audit.readers.published import Published
+from hushtab.audit.readers.published_tables import PublishedTables
 from hushtab.cli import output, plan_summary
 from hushtab.cli.releasing import release_to_folder
 from hushtab.estimation.base import WeightedRecords
@@ -67,7 +67,7 @@ def run_demo(out: Path | None) -> None:
         people_of(checked, people, "people").codes, np.ones(len(people), np.int64)
     )
     layout = workload_of(checked).layout
-    _attack(Published.exact(checked, layout, everyone.read(layout)), people)
+    _attack(PublishedTables.exact(checked, layout, everyone.read(layout)), people)
     output.say(f"\n4. A private release, from {len(people):,} simulated people\n")
     released = Release(release_to_folder(spec, people, out))
     output.say("\nOne of its tables, beside the truth that a real release would hide:\n")

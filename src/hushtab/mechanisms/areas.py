@@ -14,11 +14,11 @@ from hushtab.errors import SpecError
 from hushtab.estimation.algebra.residuals import Residuals
 from hushtab.estimation.algebra.variance import Loads
 from hushtab.estimation.areas.descent import Descent, Guide
-from hushtab.estimation.areas.ladder import MOST_TABLES, area_axes, ladder_of, with_rings_closed
+from hushtab.estimation.areas.order import MOST_TABLES, area_axes, area_order_of, with_cycles_closed
 from hushtab.estimation.base import Estimate, Outcome
 from hushtab.estimation.measured.consistent import ConsistentTables, ResidualErrors, WholeTables
 from hushtab.estimation.projection.nearest import project
-from hushtab.estimation.records import invariants, whole
+from hushtab.estimation.records import exact_totals, whole
 from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
@@ -47,18 +47,18 @@ class Areas(Mechanism):
         super().__init__(problem)
         if not area_axes(problem.domain) or problem.spec.table_count > MOST_TABLES:
             raise SpecError(f"`areas` needs a [geography], and at most {MOST_TABLES:,} tables.")
-        closed = with_rings_closed(problem.domain, problem.workload)
+        closed = with_cycles_closed(problem.domain, problem.workload)
         if len(closed) > len(problem.workload):
             problem = replace(problem, listed=closed)
         self._layout = problem.loads.residuals
-        ladder = ladder_of(problem.domain, closed)
-        if ladder is None or (ladder.top is not None and problem.budget.is_pure):
+        order = area_order_of(problem.domain, closed)
+        if order is None or (order.top is not None and problem.budget.is_pure):
             raise SpecError(
                 "`areas` cannot order these tables: the smallest areas' form a large ring, as all "
                 "the pairs of many columns do, or their rules and invariants cross. Use another "
                 "mechanism."
             )
-        self._ladder = ladder
+        self._order = order
         self._measuring = (TabledLaplace if problem.budget.is_pure else _AroundInvariants)(problem)
 
     @classmethod
@@ -78,10 +78,10 @@ class Areas(Mechanism):
         problem = self.problem
         self._measuring.check()
         require_cells(self._layout.cells, limits.AREA_CELLS)
-        if self._ladder.top is not None:
-            residuals = problem.variance.loads(self._ladder.top.layout).residuals
+        if self._order.top is not None:
+            residuals = problem.variance.loads(self._order.top.layout).residuals
             require_cells(residuals.cells, limits.PROJECTED_CELLS)
-            invariants.require_one_table(problem.domain, self._ladder.top)
+            exact_totals.require_one_table(problem.domain, self._order.top)
 
     def forecast(self, rows: int | None = None) -> Forecast:
         """Give the noise in the unbiased counts."""
@@ -95,26 +95,26 @@ class Areas(Mechanism):
         stored = self._layout.cells
         seconds = whole.SECONDS_A_CELL * stored + counting_seconds(problem, rows)
         working = 24 * stored + 48 * int(self._layout.table_cells.max())
-        if self._ladder.top is not None:
-            cells = self._ladder.top.layout.cells
+        if self._order.top is not None:
+            cells = self._order.top.layout.cells
             seconds += projecting_seconds(cells)
             seconds += whole.seconds_to_search(cells, rows) * problem.spec.release.whole
             working += 170 * cells
         return Effort(seconds, stored, working)
 
     def run(self, curator: Curator) -> Outcome:
-        """Measure, fit any top of the ladder, and go down it."""
+        """Measure, fit any levels that have a cycle, and then the rest from the top down."""
         problem = self.problem
         is_whole = problem.spec.release.whole
         measured = self._measuring.run(curator)
         facts: dict[str, Any] = {self.name: {"on_cluster": workers.has_cluster()}}
         total = whole.total_to_publish(problem.domain, measured.counts)
         top: Estimate | None = None
-        if (tables := self._ladder.top) is not None:
+        if (tables := self._order.top) is not None:
             top, facts[Projection.name] = self._projected(measured, tables)
             top = whole.searched_rows(problem.domain, tables, top, total) if is_whole else top
         descent = Descent(
-            self._ladder, Guide(measured.counts, measured.errors), top, total, is_whole
+            self._order, Guide(measured.counts, measured.errors), top, total, is_whole
         )
         layout = self._layout
         kind = WholeTables if is_whole else ConsistentTables

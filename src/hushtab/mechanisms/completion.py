@@ -18,7 +18,7 @@ from hushtab.errors import SpecError
 from hushtab.estimation.algebra import parities
 from hushtab.estimation.base import Outcome
 from hushtab.estimation.models.low_rank import Noisy, completed
-from hushtab.estimation.models.mixture.model import Mixture
+from hushtab.estimation.models.mixture.latent_class import Mixture
 from hushtab.kernel.cells.layout import ascending, combinations, distinct_rows, widened
 from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.base import Mechanism

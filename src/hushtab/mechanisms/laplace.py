@@ -13,7 +13,7 @@ from hushtab import limits
 from hushtab.estimation.algebra.agreement import agreeing
 from hushtab.estimation.base import Outcome
 from hushtab.estimation.measured.separate import SeparateTables
-from hushtab.estimation.models.histogram.model import is_small
+from hushtab.estimation.models.histogram.joint_counts import is_small
 from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast

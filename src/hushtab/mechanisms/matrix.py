@@ -13,8 +13,12 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.estimation.base import Outcome, QueryAnswers
-from hushtab.estimation.models.histogram.model import is_small
-from hushtab.estimation.strategies.tables import ProjectedStrategy, StrategyErrors, StrategyTables
+from hushtab.estimation.models.histogram.joint_counts import is_small
+from hushtab.estimation.strategies.strategy_tables import (
+    ProjectedStrategy,
+    StrategyErrors,
+    StrategyTables,
+)
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.products import ProductRequest
 from hushtab.mechanisms.common.asked import Asked, asked_of

@@ -14,8 +14,8 @@ from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.estimation.base import Outcome, QueryAnswers
 from hushtab.estimation.models.calibration import Calibration
-from hushtab.estimation.models.histogram.fitting import MultiplicativeWeights
-from hushtab.estimation.models.histogram.model import Histogram, domain_size, is_small
+from hushtab.estimation.models.histogram.joint_counts import Histogram, domain_size, is_small
+from hushtab.estimation.models.histogram.solvers import MultiplicativeWeights
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.linear import Linear, LinearRequest, WorstAnswer
 from hushtab.kernel.requests.tables import TableRequest

@@ -15,7 +15,7 @@ from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.estimation.algebra import parities
 from hushtab.estimation.base import Outcome
-from hushtab.estimation.measured.polynomial import (
+from hushtab.estimation.measured.parity_polynomial import (
     ParityNoise,
     ParityPolynomial,
     cell_variance,

@@ -13,7 +13,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.estimation.algebra.parities import orders_of
 from hushtab.estimation.base import Outcome
-from hushtab.estimation.models.histogram.model import is_small
+from hushtab.estimation.models.histogram.joint_counts import is_small
 from hushtab.estimation.projection.nearest import project
 from hushtab.kernel.cells.layout import PAD
 from hushtab.kernel.curator import Curator

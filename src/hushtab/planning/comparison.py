@@ -8,7 +8,7 @@ import numpy as np
 
 from hushtab import limits, mechanisms
 from hushtab.errors import SpecError
-from hushtab.estimation.areas.ladder import area_axes
+from hushtab.estimation.areas.order import area_axes
 from hushtab.estimation.records.whole import seconds_for_rows
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem

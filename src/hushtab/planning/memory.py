@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from hushtab import limits
-from hushtab.estimation.models.histogram.model import domain_size
+from hushtab.estimation.models.histogram.joint_counts import domain_size
 from hushtab.estimation.records.whole import tables_to_fit
 from hushtab.kernel.cells.layout import PAD
 from hushtab.mechanisms.common.forecast import Effort

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hushtab.errors import SpecError
-from hushtab.estimation.models.histogram.model import is_small
+from hushtab.estimation.models.histogram.joint_counts import is_small
 from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas

@@ -10,8 +10,13 @@ from hushtab.errors import HushtabError, SpecError
 from hushtab.estimation.algebra.agreement import cell_levels
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.possible import interior
-from hushtab.estimation.records import invariants, whole
-from hushtab.estimation.regression.design import Design, ModelTooLarge, design_of, table_of
+from hushtab.estimation.records import exact_totals, whole
+from hushtab.estimation.regression.design_matrix import (
+    DesignMatrix,
+    ModelTooLarge,
+    design_of,
+    table_of,
+)
 from hushtab.estimation.regression.solving import require_identified
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
@@ -28,7 +33,7 @@ def require_whole_counts(problem: Problem) -> None:
     """Refuse whole counts that a search for records could not give."""
     tabled = problem.tabled
     whole.tables_to_fit(tabled.domain, tabled.workload)
-    invariants.require_one_table(tabled.domain, tabled.workload)
+    exact_totals.require_one_table(tabled.domain, tabled.workload)
 
 
 def obstacle_to_rows(problem: Problem) -> str | None:
@@ -99,7 +104,7 @@ def _turns_on_edges(spec: CheckedSpec, listed: Regression) -> bool:
     return any(isinstance(spec.columns[at].kind, Bands) for at in spec.table(list(names)))
 
 
-def _design(spec: CheckedSpec, listed: Regression) -> Design:
+def _design(spec: CheckedSpec, listed: Regression) -> DesignMatrix:
     """Lay out the model as `regress` will."""
     domain = Domain(spec)
     layout = table_of(domain, listed.formula.names)

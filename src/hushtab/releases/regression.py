@@ -16,7 +16,7 @@ from hushtab.estimation.algebra.possible import interior
 from hushtab.estimation.algebra.query_weights import QueryWeights
 from hushtab.estimation.base import critical_value
 from hushtab.estimation.measured.consistent import ResidualErrors
-from hushtab.estimation.regression.design import design_of, table_of
+from hushtab.estimation.regression.design_matrix import design_of, table_of
 from hushtab.estimation.regression.from_model import Observed, Updated, observed_in
 from hushtab.estimation.regression.solving import Evidence, fitted
 from hushtab.releases.data import ReleaseData

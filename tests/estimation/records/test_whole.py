@@ -6,8 +6,8 @@ import pytest
 from helpers import errors_of, made_whole, rmse, spec_of, true_counts
 
 import hushtab
-from hushtab.estimation.models.mixture import model as mixture
-from hushtab.estimation.records import fitting as row_fitting
+from hushtab.estimation.models.mixture import latent_class as mixture
+from hushtab.estimation.records import local_search as row_fitting
 from hushtab.estimation.records import starting_records as row_starts
 from hushtab.estimation.records import whole
 from hushtab.mechanisms.common.problem import Problem

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from hushtab.api import releasing
-from hushtab.audit.inputs import MissingExtraError, imported
+from hushtab.audit.arguments import MissingExtraError, imported
 from hushtab.audit.readers.people import People
-from hushtab.audit.readers.published import Published, no_tables, of_contents
+from hushtab.audit.readers.published_tables import PublishedTables, no_tables, of_contents
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
-from hushtab.audit.statistics.reconstruction.column import column_risk
-from hushtab.audit.statistics.reconstruction.records import areas_differ, records_risk
-from hushtab.audit.statistics.tracing.amounts import exact_figures, figures_in, has_figures
-from hushtab.audit.statistics.tracing.tabular import Groups, rows_risk, tables_risk
+from hushtab.audit.statistics.reconstruction.secret_column import column_risk
+from hushtab.audit.statistics.reconstruction.whole_records import areas_differ, records_risk
+from hushtab.audit.statistics.tracing.influence import exact_figures, figures_in, has_figures
+from hushtab.audit.statistics.tracing.tabular import AuditGroups, rows_risk, tables_risk
 from hushtab.mechanisms import kind_named
 from hushtab.readers.coding.coded import Coded
 from hushtab.readers.engines import local
@@ -54,13 +54,13 @@ def audits_of(
     notes = []
     if others is None:
         members, rest = people.halves("trial half", _MOST_PEOPLE)
-        groups = Groups(members, *rest.halves("control and reference"), is_random=True)
+        groups = AuditGroups(members, *rest.halves("control and reference"), is_random=True)
         notes.append(
             "No control group was given. So the membership and secret-column tests use a trial "
             "release of a random half of the people, which was not kept. The rest are the control."
         )
     else:
-        groups = Groups.of(people, others, None)
+        groups = AuditGroups.of(people, others, None)
     of_statistics = [_on_statistics(contents, groups)] if has_figures(contents.spec) else []
     plain = _counts_alone(contents)
     if contents.spec.tabulations:
@@ -85,7 +85,7 @@ def audits_of(
             "reconstructed from the trial release too. Its areas are half the size."
         )
 
-    def records(seen: Published) -> Risk:
+    def records(seen: PublishedTables) -> Risk:
         return records_risk(seen, people, others, wanted.area, wanted.seconds / 2)
 
     return [*found, _both(contents, people, records)], notes
@@ -98,15 +98,15 @@ def has_quick_rows(contents: ReleaseData) -> bool:
     return is_quick and obstacle_to_rows(contents.problem) is None
 
 
-def _both(contents: ReleaseData, people: People, test: Callable[[Published], Risk]) -> Pair:
+def _both(contents: ReleaseData, people: People, test: Callable[[PublishedTables], Risk]) -> Pair:
     seen = of_contents(contents)
     return test(seen.exactly_of(people)), test(seen)
 
 
-def _on_counts(contents: ReleaseData, groups: Groups, secret: str | None) -> list[Pair]:
+def _on_counts(contents: ReleaseData, groups: AuditGroups, secret: str | None) -> list[Pair]:
     """Attack the tables, then a secret column, and then the synthetic rows."""
     members = groups.members
-    tests: list[Callable[[Published], Risk]] = [lambda seen: tables_risk(seen, groups)]
+    tests: list[Callable[[PublishedTables], Risk]] = [lambda seen: tables_risk(seen, groups)]
     if column := secret or _last_yes_no_column(contents):
         terms = members, groups.control, column, groups.is_random
         tests.append(lambda seen: column_risk(seen, *terms))
@@ -120,7 +120,7 @@ def _on_counts(contents: ReleaseData, groups: Groups, secret: str | None) -> lis
     return found
 
 
-def _on_statistics(contents: ReleaseData, groups: Groups) -> Pair:
+def _on_statistics(contents: ReleaseData, groups: AuditGroups) -> Pair:
     if groups.is_random:
         contents = _trial(contents.stated, contents, groups.members)
     seen = no_tables(contents)

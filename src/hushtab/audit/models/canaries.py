@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from hushtab.audit.inputs import imported, numbers, require_count
+from hushtab.audit.arguments import imported, numbers, require_count
 from hushtab.audit.results.risk import Risk
 from hushtab.errors import DataError, HushtabError
 from hushtab.support import progress

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hushtab import limits
-from hushtab.audit.inputs import (
+from hushtab.audit.arguments import (
     StatedBudget,
     guarantee_from,
     numbers,

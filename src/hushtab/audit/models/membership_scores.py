@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from hushtab.audit.inputs import imported
+from hushtab.audit.arguments import imported
 from hushtab.audit.models.outputs import Kind
 from hushtab.audit.results.roc import Roc
 from hushtab.audit.seeds import generator

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from hushtab.audit.inputs import UNIQUE_WIDTH, imported
+from hushtab.audit.arguments import UNIQUE_WIDTH, imported
 from hushtab.errors import DataError
 
 Kind = Literal["logit", "decision", "residual", "loss"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import imported
+from hushtab.audit.arguments import imported
 from hushtab.audit.models.outputs import Trainer, is_torch, observed, rows_of
 from hushtab.audit.seeds import generator
 from hushtab.errors import DataError, HushtabError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hushtab.audit.inputs import imported
+from hushtab.audit.arguments import imported
 from hushtab.audit.readers.text_tables import numbers_in, text_frame
 from hushtab.errors import DataError
 

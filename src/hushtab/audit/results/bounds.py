@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from hushtab.audit.inputs import require_count
+from hushtab.audit.arguments import require_count
 from hushtab.errors import HushtabError
 
 _MOST = 10**9

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hushtab.audit.inputs import StatedBudget, guarantee_from, numbers
+from hushtab.audit.arguments import StatedBudget, guarantee_from, numbers
 from hushtab.audit.results import bounds, page
 from hushtab.audit.results.roc import Roc
 from hushtab.errors import HushtabError

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from hushtab.estimation.algebra.domain import merged
-from hushtab.estimation.areas.ladder import Ladder, Level, Step, Table
+from hushtab.estimation.areas.order import AreaOrder, Level, Step, Table
 from hushtab.estimation.areas.shrinking import NoisyCells, Prior
 from hushtab.estimation.areas.splitting import Split, Sums
 from hushtab.estimation.base import Estimate, Variances
@@ -101,7 +101,7 @@ class Descent:
     """
 
     def __init__(
-        self, order: Ladder, guide: Guide, top: Estimate | None, total: float, whole: bool
+        self, order: AreaOrder, guide: Guide, top: Estimate | None, total: float, whole: bool
     ) -> None:
         self._domain = order.domain
         self._records = order.domain.spec.records

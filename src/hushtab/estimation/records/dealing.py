@@ -13,7 +13,7 @@ import numpy as np
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.possible import with_coarse_columns
 from hushtab.estimation.areas.descent import Descent, Guide
-from hushtab.estimation.areas.ladder import Ladder, Level
+from hushtab.estimation.areas.order import AreaOrder, Level
 from hushtab.estimation.base import Estimate, WeightedRecords
 from hushtab.support import progress, workers
 from hushtab.support.compiled import compiled
@@ -23,7 +23,7 @@ _SWEEPS = 200  # more leave fewer cells off by one, and take longer
 _MOST_VISITS = 2e9  # in all, so that a whole country gets fewer sweeps
 
 
-def dealt(order: Ladder, rows: WeightedRecords, counts: Estimate) -> WeightedRecords:
+def dealt(order: AreaOrder, rows: WeightedRecords, counts: Estimate) -> WeightedRecords:
     """Assign records to areas at each of the last `order.dealt` levels, to match `counts`."""
     domain, levels = order.domain, order.levels[-order.dealt :]
     spec = domain.spec

@@ -12,12 +12,12 @@ from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.possible import interior
 from hushtab.estimation.algebra.variance import Variance
 from hushtab.estimation.areas.descent import Descent, Guide
-from hushtab.estimation.areas.ladder import MANY_AREAS, Ladder, ladder_of, with_rings_closed
+from hushtab.estimation.areas.order import MANY_AREAS, AreaOrder, area_order_of, with_cycles_closed
 from hushtab.estimation.base import Estimate, Outcome, WeightedRecords
 from hushtab.estimation.measured.consistent import WholeTables
-from hushtab.estimation.records import invariants
+from hushtab.estimation.records import exact_totals
 from hushtab.estimation.records.dealing import dealt
-from hushtab.estimation.records.fitting import EFFORT, fitted_rows, loss_of, without_repeats
+from hushtab.estimation.records.local_search import EFFORT, fitted_rows, loss_of, without_repeats
 from hushtab.estimation.records.starting_records import first_weights, independent_rows, joined_rows
 from hushtab.estimation.records.zeros import ZeroFinder
 from hushtab.kernel.cells.layout import (
@@ -65,12 +65,12 @@ def rows_like(
     tables are first made whole from the top down. Otherwise one search fits them all, and leaves
     the cells that `zeros` marks as empty as it can.
     """
-    closed = with_rings_closed(domain, workload)
+    closed = with_cycles_closed(domain, workload)
     if len(closed) > len(workload) and counts.supports(closed.layout).all():
         with suppress(SpecError):  # it is only a short cut, so it gives way to the limit
             require_searchable(domain, closed, isinstance(counts, WholeTables))
             workload = closed
-    order = ladder_of(domain, workload) if _on_axes(domain, workload, counts).all() else None
+    order = area_order_of(domain, workload) if _on_axes(domain, workload, counts).all() else None
     if order is None or not (isinstance(counts, WholeTables) or _has_many_areas(order)):
         return searched_rows(domain, workload, counts, total, zeros)
     published = total_to_publish(domain, counts)
@@ -91,24 +91,26 @@ def require_searchable(domain: Domain, workload: Workload, is_whole: bool) -> No
     """Refuse tables too large for `rows_like`. If `is_whole`, even a few areas go top down."""
     if workload.layout.cells_with_totals().sum() <= limits.FITTED_CELLS:
         return
-    order = ladder_of(domain, workload) or ladder_of(domain, with_rings_closed(domain, workload))
+    order = area_order_of(domain, workload) or area_order_of(
+        domain, with_cycles_closed(domain, workload)
+    )
     if order and order.dealt and not _has_rules_on_areas(order):
         workload = order.joined if is_whole or _has_many_areas(order) else workload
     tables_to_fit(domain, workload)
 
 
-def _has_many_areas(order: Ladder) -> bool:
+def _has_many_areas(order: AreaOrder) -> bool:
     return len(order.levels[-1].parents) >= MANY_AREAS
 
 
-def _has_rules_on_areas(order: Ladder) -> bool:
+def _has_rules_on_areas(order: AreaOrder) -> bool:
     family = order.domain.finest[order.levels[-1].area[0]]
     return any(family in masks for masks in order.domain.spec.records.masks)
 
 
 def seconds_for_rows(domain: Domain, workload: Workload, rows: int | None) -> float:
     """Estimate the time of `rows_like`."""
-    order = ladder_of(domain, workload)
+    order = area_order_of(domain, workload)
     if order is None or not _has_many_areas(order):
         return seconds_to_search(workload.layout.cells, rows)
     top = 0 if order.top is None else 2 * seconds_to_search(order.top.layout.cells, rows)
@@ -127,9 +129,9 @@ def searched_rows(
 
 
 def _meeting(domain: Domain, workload: Workload, rows: WeightedRecords) -> WeightedRecords:
-    for invariant in invariants.within(domain, workload):
+    for invariant in exact_totals.within(domain, workload):
         if sum(invariant.counts) == rows.weights.sum():
-            rows = invariants.meeting(domain, rows, invariant)
+            rows = exact_totals.meeting(domain, rows, invariant)
     return rows
 
 

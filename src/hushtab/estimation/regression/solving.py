@@ -12,7 +12,7 @@ import scipy
 
 from hushtab.errors import HushtabError
 from hushtab.estimation.base import critical_value
-from hushtab.estimation.regression.design import Design
+from hushtab.estimation.regression.design_matrix import DesignMatrix
 from hushtab.spec.schema import Family
 
 _MOST_STEPS = 60
@@ -54,7 +54,9 @@ class Fit:
     sampling: np.ndarray
 
 
-def fitted(design: Design, family: Family, evidence: Evidence, moved: Sequence[Design]) -> Fit:
+def fitted(
+    design: DesignMatrix, family: Family, evidence: Evidence, moved: Sequence[DesignMatrix]
+) -> Fit:
     """Fit a regression to noisy counts, or raise an error that says why it cannot be done.
 
     Each design in `moved` has one banded column's values a standard deviation above their bands'
@@ -91,7 +93,7 @@ def fitted(design: Design, family: Family, evidence: Evidence, moved: Sequence[D
     )
 
 
-def _listed(design: Design, terms: np.ndarray) -> str:
+def _listed(design: DesignMatrix, terms: np.ndarray) -> str:
     names = np.array(design.names)[terms].tolist() or ["its terms"]
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
@@ -104,17 +106,17 @@ def _directions(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return directions[:, sizes >= 1e-13] / norms[:, None], directions[:, sizes < 1e-13]
 
 
-def _tied(design: Design, kept: np.ndarray) -> np.ndarray:
+def _tied(design: DesignMatrix, kept: np.ndarray) -> np.ndarray:
     """Mark the terms that these cells cannot tell apart."""
     return (np.abs(_directions(design.matrix[kept])[1]) > 1e-4).any(axis=1)
 
 
-def require_identified(design: Design) -> None:
+def require_identified(design: DesignMatrix) -> None:
     """Refuse terms that no data could tell apart."""
     _require_full_rank(design, np.ones(len(design.cells), bool), "Drop or merge them.")
 
 
-def _require_full_rank(design: Design, kept: np.ndarray, remedy: str) -> None:
+def _require_full_rank(design: DesignMatrix, kept: np.ndarray, remedy: str) -> None:
     if (tied := _tied(design, kept)).any():
         raise HushtabError(
             f"The model is singular: it cannot tell apart {_listed(design, tied)}. {remedy}"
@@ -136,7 +138,7 @@ class _Problem:
     """A regression on the `kept` cells. `_terms` maps its solution to the standardised terms."""
 
     def __init__(
-        self, design: Design, family: Family, evidence: Evidence, kept: np.ndarray
+        self, design: DesignMatrix, family: Family, evidence: Evidence, kept: np.ndarray
     ) -> None:
         self._design = design
         self._evidence = evidence
@@ -198,7 +200,7 @@ class _Problem:
         """Mark the cells whose response a logistic fit takes to be certain."""
         return self._is_logistic & (np.abs(self._matrix @ solution) > _SATURATED)
 
-    def fit(self, solution: np.ndarray, moved: Sequence[Design]) -> Fit:
+    def fit(self, solution: np.ndarray, moved: Sequence[DesignMatrix]) -> Fit:
         """Work out a solution's coefficients and their variances."""
         loss, residuals, curvatures = self._at(solution)
         counts = self._counts

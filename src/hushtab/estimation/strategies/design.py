@@ -61,7 +61,7 @@ class Strategy:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class ChosenStrategy:
     """A strategy, each product's share of the budget, and the resulting weighted error.
 
     `loads[demand][piece]` is the variance that unit noise on that piece adds to the demand.
@@ -80,7 +80,7 @@ class Design:
         )
 
 
-def designed(terms: Terms) -> Design:
+def designed(terms: Terms) -> ChosenStrategy:
     """Choose each part's contrasts to suit all that is asked of it, then share out the budget."""
     found = list(terms.by_part())
     _require_small(terms, found)
@@ -110,7 +110,7 @@ def designed(terms: Terms) -> Design:
     shares = roots / (roots.sum() or 1) + _FOR_THE_REST / len(roots)
     loss = float((roots**2 / shares).sum() * shares.sum())
     whole = np.ceil(shares / shares.sum() * _ALL_SHARES - 0.3).astype(np.int64)
-    return Design(Strategy(terms.parts, bases, products), whole, loss, loads)
+    return ChosenStrategy(Strategy(terms.parts, bases, products), whole, loss, loads)
 
 
 def demand_weights(terms: Terms) -> dict[Demand, float]:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from hushtab.estimation.values.links import Links
-from hushtab.estimation.values.shape import Shape
+from hushtab.estimation.values.shape import ValueShape
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Profiles:
     For each linked table, `sizes` has the number of rows per person.
     """
 
-    shapes: dict[str, Shape] = field(default_factory=dict)
+    shapes: dict[str, ValueShape] = field(default_factory=dict)
     links: dict[str, Links] = field(default_factory=dict)
     sizes: dict[str, UnitCounts] = field(default_factory=dict)
 
@@ -40,7 +40,7 @@ class Profiles:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """Rebuild the profiles from what `to_json` gave."""
-        kinds = {"shapes": Shape, "links": Links, "sizes": UnitCounts}
+        kinds = {"shapes": ValueShape, "links": Links, "sizes": UnitCounts}
         return cls(
             **{
                 key: {name: kinds[key](**_arrays(fields)) for name, fields in parts.items()}

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from hushtab.estimation.amounts.noise import SlotNoise
-from hushtab.estimation.values.shape import Shape, steps_from, values_at
+from hushtab.estimation.values.shape import ValueShape, steps_from, values_at
 
 _ROUND_NUMBERS = np.outer(10.0 ** np.arange(16), [1, 2, 5]).ravel()
 # A bin is split further if it has this many standard errors' worth of rows, this share of all the
@@ -103,7 +103,7 @@ class Refinement:
                 yield from (piece.start + 1, piece.end - 1)  # such as 30,000 and 99,999
         yield from (end for piece in self._pieces for end in (piece.start, piece.end))
 
-    def shape(self) -> Shape:
+    def shape(self) -> ValueShape:
         """Return the distribution. A bin whose rows the noise hides gets what a tail would have."""
         edges = np.array([self._pieces[0].start, *(piece.end for piece in self._pieces)])
         rows = np.array([piece.rows for piece in self._pieces])
@@ -114,10 +114,12 @@ class Refinement:
         is_seen |= np.bincount(whole)[whole] > 1
         rows = np.where(is_seen, self._fitted(edges), rows)
         if not is_seen.any():
-            return Shape(edges, np.maximum(rows - errors, 0) * (np.diff(edges) > 1), self._digits)
+            return ValueShape(
+                edges, np.maximum(rows - errors, 0) * (np.diff(edges) > 1), self._digits
+            )
         upwards = _tail(edges, rows, errors, is_seen)
         downwards = _tail(-edges[::-1], rows[::-1], errors[::-1], is_seen[::-1])[::-1]
-        return Shape(edges, np.maximum(upwards, downwards).round(2), self._digits)
+        return ValueShape(edges, np.maximum(upwards, downwards).round(2), self._digits)
 
     def _fitted(self, edges: np.ndarray) -> np.ndarray:
         """Find the non-negative counts of the final bins that best fit every histogram."""

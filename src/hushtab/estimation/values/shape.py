@@ -38,7 +38,7 @@ def steps_from(values: np.ndarray, digits: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class ValueShape:
     """A histogram: `counts[i]` rows lie from `edges[i]` up to, but not at, `edges[i + 1]`.
 
     Edges are in units of 10 to the power of minus `digits`.

@@ -42,9 +42,9 @@ def heavy_tables(workload: Workload) -> np.ndarray:
 
 
 def finest_views(
-    tables: list[tuple[int, ...]], ladders: dict[int, list[Axis]], most_cells: float
+    tables: list[tuple[int, ...]], resolutions: dict[int, list[Axis]], most_cells: float
 ) -> Layout:
-    """Lay out each table on the finest rung that keeps it within this many cells.
+    """Lay out each table on the finest resolution that keeps it within this many cells.
 
     One that is too large to fit even on the coarsest loses its largest axes.
     """
@@ -52,9 +52,9 @@ def finest_views(
     number: dict[Axis, int] = {}
     rows = []
     for table in tables:
-        rungs = list(zip(*(ladders[column] for column in table), strict=True))
-        fitting = [own for own in rungs if _cells(own) <= min(most_cells, room)]
-        axes = sorted(fitting[-1] if fitting else rungs[0], key=lambda axis: axis.size)
+        coarsenings = list(zip(*(resolutions[column] for column in table), strict=True))
+        fitting = [own for own in coarsenings if _cells(own) <= min(most_cells, room)]
+        axes = sorted(fitting[-1] if fitting else coarsenings[0], key=lambda axis: axis.size)
         while len(axes) > 1 and _cells(axes) > room:
             axes.pop()
         rows.append([number.setdefault(axis, len(number)) for axis in axes])

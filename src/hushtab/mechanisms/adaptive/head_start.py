@@ -12,8 +12,8 @@ import numpy as np
 import scipy
 
 from hushtab.estimation.base import Estimate, NoisyPairs
+from hushtab.estimation.models.mixture.latent_class import LevelGroups
 from hushtab.estimation.models.mixture.misfit import PairMisfit
-from hushtab.estimation.models.mixture.model import Groups
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import PAD
 from hushtab.kernel.curator import Curator
@@ -47,7 +47,9 @@ def blended(own: ColumnCounts, levels: np.ndarray, total: float) -> ColumnCounts
     return replace(own, counts=counts * (total / counts.sum()))
 
 
-def worth_of(groups: Groups, chances: np.ndarray, pairs: NoisyPairs | None, total: float) -> float:
+def worth_of(
+    groups: LevelGroups, chances: np.ndarray, pairs: NoisyPairs | None, total: float
+) -> float:
     """Give the rows that the start's ties between columns are worth, or the most if unknown."""
     excess = 0 if pairs is None else PairMisfit(groups, pairs, total, 1).excess(chances)
     return total / max(excess, 1 / _MOST_WORTH)

@@ -13,16 +13,16 @@ import numpy as np
 
 from hushtab.estimation.base import Fitter, JointEstimate, NoisyPairs, NoisyTable
 from hushtab.estimation.models.measurements import Measurements
-from hushtab.estimation.models.mixture import views
+from hushtab.estimation.models.mixture import coarsening
 from hushtab.estimation.models.mixture.candidates import (
     Candidates,
     candidates_for,
-    ladder,
     relevance,
-    rung,
+    resolutions_of,
+    view_of_size,
 )
-from hushtab.estimation.models.mixture.fitting import MixtureFitter
-from hushtab.estimation.models.mixture.model import Mixture
+from hushtab.estimation.models.mixture.fitter import MixtureFitter
+from hushtab.estimation.models.mixture.latent_class import Mixture
 from hushtab.kernel.cells.layout import PAD, Axis, Layout
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.distances import Guess, Selection
@@ -78,12 +78,15 @@ class Learning:
 
     def learnt(self) -> Learnt:
         """Measure what is sure to be needed, run the rounds, and fit for the last time."""
-        ladders = {
-            column: ladder(self._problem.domain, column, own.counts, self._least_level)
+        resolutions = {
+            column: resolutions_of(self._problem.domain, column, own.counts, self._least_level)
             for column, own in self._columns.items()
         }
-        tables = [self._column_table(column, rungs[-1]) for column, rungs in ladders.items()]
-        tables += self._heavy_tables(ladders)
+        tables = [
+            self._column_table(column, coarsenings[-1])
+            for column, coarsenings in resolutions.items()
+        ]
+        tables += self._heavy_tables(resolutions)
         counts = {column: own.counts for column, own in self._columns.items()}
         models = Models(
             self._problem,
@@ -99,7 +102,7 @@ class Learning:
             if self._problem.start is not None:
                 anchored, worth = models.anchored(self._problem.start)
                 guide = anchored if worth >= head_start.GUIDING_WORTH * self._total else plain
-            self._run_rounds(guide, tables, self._candidates(ladders), advance)
+            self._run_rounds(guide, tables, self._candidates(resolutions), advance)
             model = self._last_fit(plain, tables, plain is guide)
             if self._problem.start is not None:
                 theirs = self._last_fit(anchored, tables, anchored is guide)
@@ -143,11 +146,11 @@ class Learning:
     def _column_table(self, column: int, axis: Axis) -> NoisyTable:
         own = self._columns[column]
         declared = self._problem.spec.columns[column]
-        group_of = views.learnable_groups(declared, own.counts, self._least_level)
+        group_of = coarsening.learnable_groups(declared, own.counts, self._least_level)
         variances = own.variance * np.bincount(group_of)
         return NoisyTable((axis,), np.bincount(group_of, own.counts), variances)
 
-    def _heavy_tables(self, ladders: dict[int, list[Axis]]) -> list[NoisyTable]:
+    def _heavy_tables(self, resolutions: dict[int, list[Axis]]) -> list[NoisyTable]:
         """Measure the tables that weigh far more than the rest, without waiting to select them."""
         heavy, cost = self._shares.heavy, self._shares.for_heavy
         if not len(heavy):
@@ -156,7 +159,7 @@ class Learning:
         stderr = stderr_of(problem, cost.split(len(heavy)))
         carriers = problem.domain.carriers(problem.workload.layout)[heavy]
         tables = [problem.domain.column_of[own[own != PAD]].tolist() for own in carriers]
-        layout = emphasis.finest_views(tables, ladders, self._cells_leaving(_USELESS, stderr))
+        layout = emphasis.finest_views(tables, resolutions, self._cells_leaving(_USELESS, stderr))
         return self._measured(TableRequest(layout, cost, np.sqrt(problem.workload.weights[heavy])))
 
     def _measured_pairs(self) -> NoisyPairs | None:
@@ -164,7 +167,7 @@ class Learning:
         if not shares.pair_levels:
             return None
         axes = {
-            column: rung(domain, column, own.counts, self._least_level, shares.pair_levels)
+            column: view_of_size(domain, column, own.counts, self._least_level, shares.pair_levels)
             for column, own in self._columns.items()
             if column == domain.finest[column]
         }
@@ -183,14 +186,14 @@ class Learning:
         """Give the cells of a table whose measurement leaves this share of the rows as L1 error."""
         return share * self._total / (self._settings.noise_kept * stderr)
 
-    def _candidates(self, ladders: dict[int, list[Axis]]) -> Candidates:
+    def _candidates(self, resolutions: dict[int, list[Axis]]) -> Candidates:
         problem, shares = self._problem, self._shares
         each = self._settings.most_cells / (shares.rounds * shares.each_round)
         most_cells = min(self._cells_leaving(_USELESS, shares.stderr), each)
         cheap = self._cells_leaving(self._settings.slight_error, shares.stderr)
         sizes = most_cells, min(cheap, most_cells)
         return candidates_for(
-            problem.domain, self._workload, problem.loads.residuals, ladders, *sizes
+            problem.domain, self._workload, problem.loads.residuals, resolutions, *sizes
         )
 
     def _selected(self, candidates: Candidates, fitter: Fitter) -> Layout:

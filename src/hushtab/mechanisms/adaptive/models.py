@@ -7,9 +7,9 @@ import numpy as np
 from hushtab.estimation.base import NoisyPairs
 from hushtab.estimation.models.mixture import priors
 from hushtab.estimation.models.mixture.candidates import groups_for
-from hushtab.estimation.models.mixture.fitting import MixtureFitter
+from hushtab.estimation.models.mixture.fitter import MixtureFitter
 from hushtab.estimation.models.mixture.from_rows import chances_from_rows
-from hushtab.estimation.models.mixture.model import Groups
+from hushtab.estimation.models.mixture.latent_class import LevelGroups
 from hushtab.mechanisms.adaptive import head_start
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
 from hushtab.mechanisms.common import model_start
@@ -52,14 +52,14 @@ class Models:
     def _strength(self) -> float:
         return model_start.strength_of(self.problem, self.total, self.settings.penalty)
 
-    def _components(self, groups: Groups) -> int:
+    def _components(self, groups: LevelGroups) -> int:
         settings = self.settings
         signal = model_start.signal_of(self.problem, self.total)
         wanted = settings.components * max(1, signal / 20_000) ** 0.25
         most = int(min(settings.most_components, wanted, settings.model_size / len(groups)))
         return max(settings.fewest_components, most // 32 * 32)
 
-    def _fitter(self, groups: Groups, prior: priors.Independence) -> MixtureFitter:
+    def _fitter(self, groups: LevelGroups, prior: priors.Independence) -> MixtureFitter:
         return model_start.new_fitter(
             self.problem,
             groups,

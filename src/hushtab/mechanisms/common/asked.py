@@ -13,7 +13,7 @@ from hushtab.errors import SpecError
 from hushtab.estimation.algebra.query_matrix import query_matrix_of
 from hushtab.estimation.algebra.query_weights import QueryWeights, weights_for
 from hushtab.estimation.strategies.demands import Term, Terms
-from hushtab.estimation.strategies.design import Design, designed
+from hushtab.estimation.strategies.design import ChosenStrategy, designed
 from hushtab.estimation.strategies.parts import Parts
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.sql.statements import Statement
@@ -28,7 +28,7 @@ _MOST_MATRIX_ENTRIES = 2**25
 class Asked:
     """The best design that was found, and what it was found for."""
 
-    design: Design
+    design: ChosenStrategy
     ranges: list[Term]
     queries: dict[Statement, QueryWeights]
     matrix: np.ndarray | None

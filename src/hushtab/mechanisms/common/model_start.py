@@ -7,10 +7,10 @@ import numpy as np
 
 from hushtab import limits
 from hushtab.estimation.base import NoisyPairs
-from hushtab.estimation.models.mixture import views
-from hushtab.estimation.models.mixture.fitting import FIRM_RULES, MixtureFitter
+from hushtab.estimation.models.mixture import coarsening
+from hushtab.estimation.models.mixture.fitter import RULE_PRECISION, MixtureFitter
+from hushtab.estimation.models.mixture.latent_class import LevelGroups
 from hushtab.estimation.models.mixture.misfit import MOST_SIGNAL
-from hushtab.estimation.models.mixture.model import Groups
 from hushtab.estimation.models.mixture.priors import Independence
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Layout
@@ -62,7 +62,7 @@ def column_counts(problem: Problem, measured: Measurement, total: float) -> dict
     for table, column in enumerate(measured.layout.tables[:, 0].tolist()):
         noisy = measured.layout.cut(measured.values, table)
         variance = measured.variances[table]
-        counts = views.denoised(problem.spec.columns[column], noisy, variance**0.5, total)
+        counts = coarsening.denoised(problem.spec.columns[column], noisy, variance**0.5, total)
         found[column] = ColumnCounts(counts, variance)
     return found
 
@@ -79,19 +79,19 @@ def strength_of(problem: Problem, total: float, penalty: float) -> float:
 
 def new_fitter(
     problem: Problem,
-    groups: Groups,
+    groups: LevelGroups,
     counts: dict[int, np.ndarray],
     total: float,
     prior: Independence,
     pairs: NoisyPairs | None = None,
-    rule_weight: float = FIRM_RULES,
+    rule_weight: float = RULE_PRECISION,
 ) -> MixtureFitter:
     """Start a model from each column's counts."""
     masses = masses_of(groups, counts, total)
     return MixtureFitter(problem.domain, groups, masses, prior, pairs, rule_weight)
 
 
-def masses_of(groups: Groups, counts: dict[int, np.ndarray], total: float) -> np.ndarray:
+def masses_of(groups: LevelGroups, counts: dict[int, np.ndarray], total: float) -> np.ndarray:
     """Give each group's share of the rows."""
     masses = [np.bincount(of, counts[column]) / total for column, of in groups.of_level.items()]
     return np.concatenate(masses)

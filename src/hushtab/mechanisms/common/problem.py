@@ -15,7 +15,7 @@ from hushtab.estimation.algebra.query_matrix import QueryMatrix, query_matrix_of
 from hushtab.estimation.algebra.query_weights import weights_for
 from hushtab.estimation.algebra.variance import Loads, Variance
 from hushtab.estimation.base import Variances, critical_value
-from hushtab.estimation.models.histogram.fitting import Answerer
+from hushtab.estimation.models.histogram.solvers import HistogramAnswerer
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Layout, padded
 from hushtab.kernel.curator import Curator
@@ -98,9 +98,9 @@ class Problem:
         return query_matrix_of(self.domain, self.spec.statements, self.matrix, True, tables)
 
     @cached_property
-    def answerer(self) -> Answerer:
+    def answerer(self) -> HistogramAnswerer:
         """Give what answers the explicit matrix from a histogram."""
-        return Answerer(self.spec, self.explicit_matrix.linear)
+        return HistogramAnswerer(self.spec, self.explicit_matrix.linear)
 
     @cached_property
     def workload(self) -> Workload:

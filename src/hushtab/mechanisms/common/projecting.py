@@ -6,8 +6,8 @@ import numpy as np
 
 from hushtab.estimation.base import Estimate, Outcome, Variances
 from hushtab.estimation.measured.consistent import ConsistentTables, ResidualErrors
-from hushtab.estimation.models.histogram.fitting import nearest_histogram
-from hushtab.estimation.models.histogram.model import Histogram, domain_size
+from hushtab.estimation.models.histogram.joint_counts import Histogram, domain_size
+from hushtab.estimation.models.histogram.solvers import nearest_histogram
 from hushtab.estimation.projection.nearest import Projected, project
 from hushtab.mechanisms.common.forecast import Effort, counting_seconds
 from hushtab.mechanisms.common.problem import Problem

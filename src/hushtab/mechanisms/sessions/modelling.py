@@ -14,8 +14,8 @@ import numpy as np
 from hushtab.estimation.algebra.query_weights import QueryWeights
 from hushtab.estimation.base import NoisyTable
 from hushtab.estimation.models.calibration import Calibration
-from hushtab.estimation.models.mixture.fitting import MixtureFitter
-from hushtab.estimation.models.mixture.model import Groups, Mixture
+from hushtab.estimation.models.mixture.fitter import MixtureFitter
+from hushtab.estimation.models.mixture.latent_class import LevelGroups, Mixture
 from hushtab.estimation.models.mixture.priors import Anchor
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Axis, Layout, distinct_rows, padded
@@ -205,7 +205,7 @@ def _on_finest(mixture: Mixture, axis: Axis) -> Axis:
     return Axis(int(mixture.domain.finest[axis.column]), axis.size, view)
 
 
-def _split(mixture: Mixture, axes: Sequence[Axis]) -> tuple[Groups, np.ndarray]:
+def _split(mixture: Mixture, axes: Sequence[Axis]) -> tuple[LevelGroups, np.ndarray]:
     """Split each group of levels that one of these axes tells apart. Also give the new chances."""
     of_level, shares, chances = {}, {}, []
     for column, rows in mixture.groups.rows.items():
@@ -215,4 +215,4 @@ def _split(mixture: Mixture, axes: Sequence[Axis]) -> tuple[Groups, np.ndarray]:
         sizes = np.bincount(of_level[column], within)
         shares[column] = within / sizes[of_level[column]]
         chances.append(mixture.chances[rows][old[examples]] * sizes[:, None])
-    return Groups(of_level, shares), np.vstack(chances)
+    return LevelGroups(of_level, shares), np.vstack(chances)

@@ -11,7 +11,7 @@ from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.estimation.values.links import Links
 from hushtab.estimation.values.profiles import Profiles, UnitCounts
-from hushtab.estimation.values.shape import Shape
+from hushtab.estimation.values.shape import ValueShape
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.columns.kinds import Bands
 from hushtab.spec.model import Spec, checked_spec_of
@@ -30,7 +30,7 @@ class Findings:
     levels: dict[str, list[str]] = field(default_factory=dict)  # by column, the commonest first
     limits: dict[str, int] = field(default_factory=dict)  # the most rows of a unit, by entity
     edges: dict[str, list[float]] = field(default_factory=dict)  # of bands, by column
-    shapes: dict[str, Shape] = field(default_factory=dict)
+    shapes: dict[str, ValueShape] = field(default_factory=dict)
     links: dict[str, Links] = field(default_factory=dict)
     units: dict[str, UnitCounts] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from hushtab import limits
 from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.estimation.values.links import Links, groups_of, linked_columns
 from hushtab.estimation.values.refinement import Refinement
-from hushtab.estimation.values.shape import Shape, digits_for
+from hushtab.estimation.values.shape import ValueShape, digits_for
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.conditions import Amount, Condition, LevelNumber, Remainder, Value
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
@@ -132,7 +132,7 @@ def _counted(
     return noisy[0], noise
 
 
-def shape_of(curator: Curator, view: CheckedSpec, amount: Measure, cost: Budget) -> Shape:
+def shape_of(curator: Curator, view: CheckedSpec, amount: Measure, cost: Budget) -> ValueShape:
     """Learn how an amount is spread, from histograms whose edges follow the earlier ones."""
     curator = curator.part(view, cost)
     is_whole = _is_whole(curator, view, amount)
@@ -159,7 +159,7 @@ def _is_whole(curator: Curator, view: CheckedSpec, amount: Measure) -> bool:
 
 
 def links_of(
-    curator: Curator, view: CheckedSpec, measure: Measure, shape: Shape, cost: Budget
+    curator: Curator, view: CheckedSpec, measure: Measure, shape: ValueShape, cost: Budget
 ) -> Links | None:
     """Count rows by a few bands of a measure and by each column, if there is any to link to."""
     if not (columns := linked_columns(view)):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushtab.estimation.areas.ladder import area_axes
+from hushtab.estimation.areas.order import area_axes
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import margins
 from hushtab.releases.output.charts import Bar, Chart

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.estimation.strategies.tables import StrategyErrors
+from hushtab.estimation.strategies.strategy_tables import StrategyErrors
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab import limits
-from hushtab.estimation.areas.ladder import area_axes
+from hushtab.estimation.areas.order import area_axes
 from hushtab.kernel.cells.layout import PAD, Layout
 from hushtab.mechanisms.areas import Areas
 from hushtab.releases import tidy

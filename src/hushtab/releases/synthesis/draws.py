@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from hushtab.estimation.intervals import Reading
-from hushtab.estimation.values.shape import Shape
+from hushtab.estimation.values.shape import ValueShape
 from hushtab.releases.data import ReleaseData
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import Filter, Statistic
@@ -67,7 +67,7 @@ class Ranges:
     """A shape, and each row's range of values: `spans[.][slot]`. Past the last, a row is blank."""
 
     def __init__(
-        self, shape: Shape, spans: tuple[np.ndarray, np.ndarray], slots: np.ndarray
+        self, shape: ValueShape, spans: tuple[np.ndarray, np.ndarray], slots: np.ndarray
     ) -> None:
         self._shape = shape
         least, most = (np.append(ends, [np.nan] * 2) for ends in spans)

@@ -46,7 +46,7 @@ def _zeros(contents: ReleaseData, tables: Layout, counts: np.ndarray) -> np.ndar
     """Mark likely structural zeros. A model's noise is taken as that of measuring every table."""
     outcome = contents.outcome
     if outcome.errors is not None:
-        # A table that closes a ring may come from a fit, with no measurement to show it empty.
+        # The joint table of a cycle may come from a fit, with no measurement to show it empty.
         measured = np.flatnonzero((outcome.unbiased or outcome.counts).supports(tables))
         known = tables.with_tables(tables.tables[measured])
         cells = tables.cells_of(measured)

@@ -13,7 +13,7 @@ from hushtab.errors import HushtabError, SpecError
 from hushtab.estimation.records.whole import total_of
 from hushtab.estimation.values.links import BandModel
 from hushtab.estimation.values.profiles import Profiles
-from hushtab.estimation.values.shape import Shape
+from hushtab.estimation.values.shape import ValueShape
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.synthesis import draws
 from hushtab.releases.synthesis.draws import Means, Ranges
@@ -31,7 +31,7 @@ _REDRAWS = 300
 _PLAIN_REDRAWS = 100  # after these, a value that breaks a rule tries the ends of its range
 
 
-def shape_of(part: ReleaseData, profiles: Profiles, at: int) -> tuple[Shape, bool]:
+def shape_of(part: ReleaseData, profiles: Profiles, at: int) -> tuple[ValueShape, bool]:
     """Give the shape of a column of bands, and whether it was learned or only guessed."""
     column = part.spec.columns[at]
     assert isinstance(column.kind, Bands)
@@ -42,9 +42,9 @@ def shape_of(part: ReleaseData, profiles: Profiles, at: int) -> tuple[Shape, boo
         counts = part.outcome.counts.read(part.problem.layout_of([at]))[: len(column.values)]
     except SpecError:  # no table holds it
         counts = np.ones(len(column.values))
-    shape = Shape.of_bands(np.array(column.kind.edges), counts)
+    shape = ValueShape.of_bands(np.array(column.kind.edges), counts)
     if column.kind.is_whole:
-        shape = Shape(np.array(column.kind.edges), np.maximum(counts, 0), 0)
+        shape = ValueShape(np.array(column.kind.edges), np.maximum(counts, 0), 0)
     return shape, False
 
 
@@ -70,13 +70,13 @@ class Typist:
         banded = (at for at in self.columns if isinstance(spec.columns[at].kind, Bands))
         self._shapes = {at: self._column_shape(at) for at in banded}
         self._measure_of: dict[str | None, int] = {}
-        self._measure_shapes: dict[int, Shape] = {}
+        self._measure_shapes: dict[int, ValueShape] = {}
         for at in self._own:
             self._take_on(at)
         self.measures = list(self._measure_shapes)
         self._models: dict[int, BandModel] = {}
 
-    def _column_shape(self, at: int) -> Shape:
+    def _column_shape(self, at: int) -> ValueShape:
         shape, is_learned = shape_of(self._part, self._profiles, at)
         if not is_learned:
             self.caveats.append(
@@ -95,7 +95,7 @@ class Typist:
         if shape is None and self._means[at]:
             mean = float(np.nanmean(self._means[at][-1].values))
             deviation = draws.published_deviation(self._part, measure)
-            shape = Shape.of_moments(measure.low, measure.high, mean, deviation)
+            shape = ValueShape.of_moments(measure.low, measure.high, mean, deviation)
         if measure.name not in self._profiles.shapes:
             fate = "is left out" if shape is None else "keeps only its published means"
             self.caveats.append(

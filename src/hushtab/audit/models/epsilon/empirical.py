@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import StatedBudget, guarantee_from, numbers, require_count
+from hushtab.audit.arguments import StatedBudget, guarantee_from, numbers, require_count
 from hushtab.audit.results import bounds
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator

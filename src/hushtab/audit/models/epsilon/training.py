@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import StatedBudget, imported, numbers, require_choice, require_count
+from hushtab.audit.arguments import StatedBudget, imported, numbers, require_choice, require_count
 from hushtab.audit.models.epsilon.empirical import best_of, epsilon_by_trials
 from hushtab.audit.models.epsilon.gradient_canaries import GradientCanaries
 from hushtab.audit.models.epsilon.input_traces import InputTraces

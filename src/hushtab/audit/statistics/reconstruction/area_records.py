@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from hushtab.audit.readers.published import Published
+from hushtab.audit.readers.published_tables import PublishedTables
 from hushtab.audit.statistics.reconstruction.area_solver import Solver
 
 _MOST_CANDIDATES = 200_000
@@ -33,7 +33,7 @@ class AreaSolution:
     timed_out: bool = False
 
 
-def _size(seen: Published, parts: list[np.ndarray]) -> int:
+def _size(seen: PublishedTables, parts: list[np.ndarray]) -> int:
     """Estimate an area's population from each table's total, trusting the most precise most."""
     sums = []
     variances = []
@@ -47,7 +47,9 @@ def _size(seen: Published, parts: list[np.ndarray]) -> int:
 class Area:
     """The reconstruction of one `level` of the area `column`, or of all the data if it is None."""
 
-    def __init__(self, seen: Published, tables: list[int], column: int | None, level: int) -> None:
+    def __init__(
+        self, seen: PublishedTables, tables: list[int], column: int | None, level: int
+    ) -> None:
         self._seen = seen
         self._tables = tables
         self._is_noisy = bool(seen.noise.any())

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hushtab.audit.inputs import imported
+from hushtab.audit.arguments import imported
 from hushtab.errors import DataError
 
 _MOST_COPIES = 10_000

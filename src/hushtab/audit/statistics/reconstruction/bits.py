@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from hushtab import limits
-from hushtab.audit.inputs import numbers, require_choice
+from hushtab.audit.arguments import numbers, require_choice
 from hushtab.errors import DataError
 
 _OUTLIER = 4.5  # an answer is an outlier beyond this many robust standard deviations

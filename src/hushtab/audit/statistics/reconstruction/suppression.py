@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, sparse
 
-from hushtab.audit.readers.published import Published
+from hushtab.audit.readers.published_tables import PublishedTables
 from hushtab.errors import DataError
 from hushtab.support import progress
 
@@ -29,12 +29,12 @@ class GivenAway:
     out.
     """
 
-    tables: Published
+    tables: PublishedTables
     cells: pd.DataFrame
     untried: int = 0
 
 
-def with_zeros_shown(seen: Published, true: np.ndarray) -> Published:
+def with_zeros_shown(seen: PublishedTables, true: np.ndarray) -> PublishedTables:
     """Take each suppressed cell to be at least 1, if the tables show their zeros and hide none."""
     if seen.suppressed is None or seen.noise.any():
         return seen
@@ -43,7 +43,7 @@ def with_zeros_shown(seen: Published, true: np.ndarray) -> Published:
     return seen
 
 
-def given_away(seen: Published, seconds: float) -> GivenAway:
+def given_away(seen: PublishedTables, seconds: float) -> GivenAway:
     """Work out every suppressed cell that has only one possible value, within the time limit."""
     if seen.suppressed is None or not seen.suppressed.any() or seen.noise.any():
         return GivenAway(seen, _listed(seen, np.empty(0, int)))
@@ -65,7 +65,7 @@ def given_away(seen: Published, seconds: float) -> GivenAway:
     )
 
 
-def _systems(seen: Published) -> Iterator[tuple[np.ndarray, sparse.csr_array, np.ndarray]]:
+def _systems(seen: PublishedTables) -> Iterator[tuple[np.ndarray, sparse.csr_array, np.ndarray]]:
     """Yield each group of uncertain cells that equations tie together, and those equations."""
     equations = _agreement(seen)
     is_open = seen.low < seen.high
@@ -81,7 +81,7 @@ def _systems(seen: Published) -> Iterator[tuple[np.ndarray, sparse.csr_array, np
             yield cells[columns], equations[rows][:, columns], sums[rows]
 
 
-def _agreement(seen: Published) -> sparse.csr_array:
+def _agreement(seen: PublishedTables) -> sparse.csr_array:
     """Build the matrix of differences between tables' shared marginals, which must all be zero."""
     layout = seen.layout
     tables = [frozenset(layout.axes_of(at)) for at in range(len(layout))]
@@ -95,7 +95,7 @@ def _agreement(seen: Published) -> sparse.csr_array:
     return sparse.vstack(blocks, format="csr")
 
 
-def _summing(seen: Published, table: int, shared: tuple[int, ...]) -> sparse.csr_array:
+def _summing(seen: PublishedTables, table: int, shared: tuple[int, ...]) -> sparse.csr_array:
     layout, sizes = seen.layout, seen.spec.sizes
     axes, cells = layout.axes_of(table), np.arange(layout.table_cells[table])
     levels = np.unravel_index(cells, [sizes[at] for at in axes]) if axes else ()
@@ -139,6 +139,6 @@ class _System:
         return bool(np.floor(self._most[at] + _SLACK) > np.ceil(self._least[at] - _SLACK))
 
 
-def _listed(seen: Published, cells: np.ndarray) -> pd.DataFrame:
+def _listed(seen: PublishedTables, cells: np.ndarray) -> pd.DataFrame:
     rows = [(*seen.name_of(cell), int(seen.low[cell])) for cell in cells.tolist()]
     return pd.DataFrame(rows, columns=["table", "cell", "count"]).drop_duplicates(ignore_index=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import (
+from hushtab.audit.arguments import (
     UNIQUE_WIDTH,
     StatedBudget,
     numbers,

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import StatedBudget, require_apart
+from hushtab.audit.arguments import StatedBudget, require_apart
 from hushtab.audit.readers.behind_release import for_reading
 from hushtab.audit.readers.people import People, people_of
-from hushtab.audit.readers.published import Published, no_tables, published, release_in
+from hushtab.audit.readers.published_tables import PublishedTables, no_tables, published, release_in
 from hushtab.audit.readers.synthetic import synthetic_codes
 from hushtab.audit.results.drift import Drift, Placebo, Scores, drift_between
 from hushtab.audit.results.risk import Risk
-from hushtab.audit.statistics.tracing.amounts import (
+from hushtab.audit.statistics.tracing.influence import (
     Figures,
     amount_scores,
     exact_figures,
@@ -72,11 +72,11 @@ def trace_tables(
         inside = seen.people(members, "members", True)
         outside = seen.people(nonmembers, "non-members")
         others = None if reference is None else seen.people(reference, "reference")
-        return tables_risk(seen, Groups.of(inside, outside, others), figures)
+        return tables_risk(seen, AuditGroups.of(inside, outside, others), figures)
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class AuditGroups:
     """The members, a control to compare them with, and other people whom the attacker knows."""
 
     members: People
@@ -85,7 +85,7 @@ class Groups:
     is_random: bool = False  # whether the three were split at random, so that they are alike
 
     @classmethod
-    def of(cls, inside: People, outside: People, others: People | None) -> "Groups":
+    def of(cls, inside: People, outside: People, others: People | None) -> "AuditGroups":
         """Check that the groups do not overlap. Half the control is the default reference."""
         for name, outsiders in {"non-members": outside, "reference": others}.items():
             if outsiders is not None:
@@ -102,10 +102,14 @@ class Groups:
         return None if self.is_random else drift_between(spec, self.members, self.control, attack)
 
 
-def tables_risk(seen: Published, groups: Groups, figures: Sequence[Figures] = ()) -> Risk:
+def tables_risk(
+    seen: PublishedTables, groups: AuditGroups, figures: Sequence[Figures] = ()
+) -> Risk:
     """Run `trace_tables` on tables, statistics and people that have already been read."""
 
-    def scores(tables: Published, amounts: Sequence[Figures], rows: int, people: People) -> Scores:
+    def scores(
+        tables: PublishedTables, amounts: Sequence[Figures], rows: int, people: People
+    ) -> Scores:
         scored = people, groups.control
         found = _table_scores(tables, rows, groups.reference, *scored)
         if not amounts:
@@ -128,7 +132,7 @@ def tables_risk(seen: Published, groups: Groups, figures: Sequence[Figures] = ()
     )
 
 
-def _table_scores(seen: Published, rows: int, reference: People, *groups: People) -> Scores:
+def _table_scores(seen: PublishedTables, rows: int, reference: People, *groups: People) -> Scores:
     counts = seen.exactly_of(reference).low
     ratio = rows / reference.rows
     variances = (counts + _PRIOR_COUNT) * ratio * (1 + ratio) + seen.spread
@@ -178,11 +182,11 @@ def trace_rows(
         inside = people_of(checked, members, "members")
         outside = people_of(checked, nonmembers, "non-members")
         others = None if reference is None else people_of(checked, reference, "reference")
-        return rows_risk(checked.views[-1], rows, Groups.of(inside, outside, others), budget)
+        return rows_risk(checked.views[-1], rows, AuditGroups.of(inside, outside, others), budget)
 
 
 def rows_risk(
-    spec: CheckedSpec, synthetic: np.ndarray, groups: Groups, budget: StatedBudget
+    spec: CheckedSpec, synthetic: np.ndarray, groups: AuditGroups, budget: StatedBudget
 ) -> Risk:
     """Run `trace_rows` on the codes of synthetic rows, and people who have already been read."""
 

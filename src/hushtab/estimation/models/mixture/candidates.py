@@ -8,8 +8,8 @@ import scipy
 
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.parities import orders_of
-from hushtab.estimation.models.mixture import views
-from hushtab.estimation.models.mixture.model import Groups
+from hushtab.estimation.models.mixture import coarsening
+from hushtab.estimation.models.mixture.latent_class import LevelGroups
 from hushtab.kernel.cells.layout import PAD, Axis, Layout, distinct_rows, widened
 from hushtab.kernel.requests.distances import HEAVIEST
 from hushtab.spec.workload import Workload
@@ -25,7 +25,7 @@ _MOST_CANDIDATES = 60_000
 _MOST_CELLS = 3_000_000
 
 
-def groups_for(domain: Domain, counts: dict[int, np.ndarray], *leasts: float) -> Groups:
+def groups_for(domain: Domain, counts: dict[int, np.ndarray], *leasts: float) -> LevelGroups:
     """Group the levels that are too rare to learn about, unless a rule or nesting separates them.
 
     `counts` has each column's noisy counts. Each of `leasts` is a threshold for "too rare", and
@@ -35,30 +35,32 @@ def groups_for(domain: Domain, counts: dict[int, np.ndarray], *leasts: float) ->
     of_level = {}
     shares = {}
     for column in np.unique(domain.finest).tolist():
-        keys = [views.learnable_groups(spec.columns[column], counts[column], n) for n in leasts]
+        keys = [
+            coarsening.learnable_groups(spec.columns[column], counts[column], n) for n in leasts
+        ]
         keys += [masks[column] for masks in spec.records.masks if column in masks]
         keys += [
             domain.from_finest[c] for c in np.flatnonzero(domain.finest == column) if c != column
         ]
         of_level[column] = groups = distinct_rows(np.column_stack(keys))[1]
         shares[column] = counts[column] / np.bincount(groups, counts[column])[groups]
-    return Groups(of_level, shares)
+    return LevelGroups(of_level, shares)
 
 
-def ladder(domain: Domain, column: int, counts: np.ndarray, least: float) -> list[Axis]:
+def resolutions_of(domain: Domain, column: int, counts: np.ndarray, least: float) -> list[Axis]:
     """List views of a column from coarse to fine. One that is no coarser repeats the finest."""
-    fine = rung(domain, column, counts, least, len(counts))
-    coarse = [rung(domain, column, counts, least, size) for size in _RESOLUTIONS]
+    fine = view_of_size(domain, column, counts, least, len(counts))
+    coarse = [view_of_size(domain, column, counts, least, size) for size in _RESOLUTIONS]
     return [*(axis if axis.size < fine.size else fine for axis in coarse), fine]
 
 
-def rung(domain: Domain, column: int, counts: np.ndarray, least: float, size: int) -> Axis:
+def view_of_size(domain: Domain, column: int, counts: np.ndarray, least: float, size: int) -> Axis:
     """Merge a column's levels into about `size` groups, first merging counts below `least`."""
     declared = domain.spec.columns[column]
-    view = views.learnable_groups(declared, counts, least)
+    view = coarsening.learnable_groups(declared, counts, least)
     masses = np.bincount(view, counts)
     if 1.3 * size < len(masses):
-        view = views.coarser(declared, masses, size)[view]
+        view = coarsening.coarser(declared, masses, size)[view]
     return Axis(int(domain.finest[column]), int(view.max()) + 1, view[domain.from_finest[column]])
 
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import scipy
 
+from hushtab.estimation.models.mixture.latent_class import LevelGroups
 from hushtab.estimation.models.mixture.misfit import adder
-from hushtab.estimation.models.mixture.model import Groups
 from hushtab.kernel.cells.layout import PAD
 
 # The rows in a batch, and the batches that are visited. More fit closer, and take longer.
@@ -19,7 +19,11 @@ _SCALINGS = 6
 
 
 def chances_from_rows(
-    groups: Groups, columns: dict[int, np.ndarray], masses: np.ndarray, components: int, runs: int
+    groups: LevelGroups,
+    columns: dict[int, np.ndarray],
+    masses: np.ndarray,
+    components: int,
+    runs: int,
 ) -> np.ndarray:
     """Fit probabilities as [group of levels, component], for equal components with mean `masses`.
 
@@ -41,7 +45,7 @@ def chances_from_rows(
 
 
 def _clustered(
-    groups: Groups, rows: scipy.sparse.csr_array, average: np.ndarray, components: int
+    groups: LevelGroups, rows: scipy.sparse.csr_array, average: np.ndarray, components: int
 ) -> np.ndarray:
     """Assign each row softly to the components, and return counts as [group, component]."""
     rng = np.random.default_rng(0)
@@ -65,7 +69,7 @@ def _clustered(
     return np.sum(parts, axis=0)
 
 
-def _indicators(groups: Groups, columns: dict[int, np.ndarray]) -> scipy.sparse.csr_array:
+def _indicators(groups: LevelGroups, columns: dict[int, np.ndarray]) -> scipy.sparse.csr_array:
     """Build the one-hot matrix [row, group of levels]."""
     rows, places = [], []
     for column, levels in columns.items():
@@ -74,5 +78,5 @@ def _indicators(groups: Groups, columns: dict[int, np.ndarray]) -> scipy.sparse.
     return adder(np.concatenate(rows), np.concatenate(places), len(levels), len(groups))
 
 
-def _normalised(groups: Groups, counts: np.ndarray) -> np.ndarray:
+def _normalised(groups: LevelGroups, counts: np.ndarray) -> np.ndarray:
     return np.vstack([counts[rows] / counts[rows].sum(axis=0) for rows in groups.rows.values()])

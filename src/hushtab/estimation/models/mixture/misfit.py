@@ -11,8 +11,8 @@ import numpy as np
 import scipy
 
 from hushtab.estimation.base import NoisyPairs, NoisyTable
+from hushtab.estimation.models.mixture.latent_class import LevelGroups
 from hushtab.estimation.models.mixture.loops import gradient_of, tables_of
-from hushtab.estimation.models.mixture.model import Groups
 from hushtab.kernel.cells.layout import Axis, Layout, padded, ramps
 
 MOST_SIGNAL = 1e7  # the largest ratio of rows to noise; beyond it, single precision limits the fit
@@ -28,7 +28,7 @@ _DENSE = 1 / 16
 RuleTable = tuple[tuple[Axis, ...], np.ndarray]
 
 
-def view_matrix(groups: Groups, layout: Layout) -> scipy.sparse.csr_array:
+def view_matrix(groups: LevelGroups, layout: Layout) -> scipy.sparse.csr_array:
     """Build the matrix that sums probabilities of groups of levels into each axis's positions."""
     positions = []
     sources = []
@@ -100,7 +100,7 @@ class TableMisfit(Misfit):
 
     def __init__(
         self,
-        groups: Groups,
+        groups: LevelGroups,
         tables: Sequence[NoisyTable],
         rules: Sequence[RuleTable],
         total: float,
@@ -134,7 +134,9 @@ class TableMisfit(Misfit):
 class PairMisfit(Misfit):
     """The loss against two-way tables whose row and column means have been subtracted."""
 
-    def __init__(self, groups: Groups, pairs: NoisyPairs, total: float, strength: float) -> None:
+    def __init__(
+        self, groups: LevelGroups, pairs: NoisyPairs, total: float, strength: float
+    ) -> None:
         layout = pairs.layout
         precisions = np.repeat(precisions_of(pairs.variances, total), layout.table_cells)
         super().__init__(layout, pairs.values, precisions, total, strength)

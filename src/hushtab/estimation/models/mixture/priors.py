@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from hushtab.estimation.models.mixture.model import Groups
+from hushtab.estimation.models.mixture.latent_class import LevelGroups
 from hushtab.spec.checked import CheckedSpec
 
 # The weight of the penalty on differences between neighbouring levels, relative to that on
@@ -75,7 +75,7 @@ class Anchor(Independence):
         return logits - self.logits
 
 
-def steps_of(spec: CheckedSpec, groups: Groups) -> scipy.sparse.csr_array:
+def steps_of(spec: CheckedSpec, groups: LevelGroups) -> scipy.sparse.csr_array:
     """Build the matrix of differences between neighbouring groups of levels, in ordered columns."""
     pairs = [np.zeros((0, 2), np.int64)]
     for column, rows in groups.rows.items():

@@ -10,7 +10,7 @@ from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.query_weights import QueryWeights
 from hushtab.estimation.base import Arrays, Estimate, WeightedRecords
 from hushtab.estimation.measured.consistent import ConsistentTables
-from hushtab.estimation.models.mixture.model import Mixture
+from hushtab.estimation.models.mixture.latent_class import Mixture
 from hushtab.kernel.cells.layout import Layout, padded
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.statements import Statement

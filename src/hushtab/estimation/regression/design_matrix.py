@@ -25,7 +25,7 @@ class ModelTooLarge(SpecError):
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """`matrix[cell, term]` and `response[cell]`, for those `cells` of the table that are used."""
 
     names: Sequence[str]
@@ -54,7 +54,7 @@ def design_of(
     levels: Mapping[int, np.ndarray],
     numbers: Mapping[str, np.ndarray],
     usable: np.ndarray,
-) -> Design:
+) -> DesignMatrix:
     """Build a design matrix from each cell's `levels`, and the `numbers` that levels stand for.
 
     A cell with `other` in any column is left out, as a row with a blank would be.
@@ -86,7 +86,7 @@ def design_of(
     name = factor.names[0] if factor.is_a_name else ""
     source = reader.columns.get(name), codes.get(name)
     response, modelled = response_of(text, factors[text], family, *source)
-    return Design(list(matrix.columns), matrix.to_numpy(float), response, cells, modelled)
+    return DesignMatrix(list(matrix.columns), matrix.to_numpy(float), response, cells, modelled)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.inputs import StatedBudget, guarantee_from, require_count
+from hushtab.audit.arguments import StatedBudget, guarantee_from, require_count
 from hushtab.audit.readers.behind_release import for_reading
 from hushtab.audit.readers.other_tools import Source, bounds_of, tables_in
 from hushtab.audit.readers.people import People, people_of
@@ -25,7 +25,7 @@ from hushtab.support.words import counted
 
 
 @dataclass(frozen=True, eq=False)
-class Published:
+class PublishedTables:
     """What an attacker knows of some tables, as arrays over all their cells, end to end.
 
     Each count lies from `low` to `high` (which differ if it was rounded or suppressed), apart from
@@ -43,7 +43,7 @@ class Published:
     reading: CheckedSpec | None = None  # the spec for reading the data, if not `spec`
 
     @classmethod
-    def exact(cls, spec: CheckedSpec, layout: Layout, counts: np.ndarray) -> "Published":
+    def exact(cls, spec: CheckedSpec, layout: Layout, counts: np.ndarray) -> "PublishedTables":
         """Make tables of true counts, with no rounding, suppression or noise."""
         return cls(spec, layout, counts.astype(float), counts.astype(float), np.zeros(len(counts)))
 
@@ -96,15 +96,15 @@ class Published:
         is_strict = strict and not self.is_release
         return people_of(self.reading or self.spec, data, name, is_strict, self.spec.entity)
 
-    def exactly_of(self, people: People) -> "Published":
+    def exactly_of(self, people: People) -> "PublishedTables":
         """Count these people into the same tables, with no rounding, suppression or noise."""
         counts = np.zeros(self.layout.cells, np.int64)
         if len(self.layout):
             add_counts(people.codes, self.layout, counts)
-        return Published.exact(self.spec, self.layout, counts)
+        return PublishedTables.exact(self.spec, self.layout, counts)
 
 
-def of_contents(contents: ReleaseData) -> Published:
+def of_contents(contents: ReleaseData) -> PublishedTables:
     """Read a release's tables as an attacker who has its folder would."""
     if contents.spec.weight is not None:
         raise HushtabError(
@@ -122,12 +122,14 @@ def of_contents(contents: ReleaseData) -> Published:
         counts = (outcome.unbiased or outcome.counts).read(layout)
         noise = outcome.errors.variances(layout)
     counts = counts.astype(float)
-    return Published(contents.spec, layout, counts, counts, noise + 1e-9, contents.guarantee, True)
+    return PublishedTables(
+        contents.spec, layout, counts, counts, noise + 1e-9, contents.guarantee, True
+    )
 
 
-def no_tables(contents: ReleaseData) -> Published:
+def no_tables(contents: ReleaseData) -> PublishedTables:
     """Make an empty set of tables for a release, to attack its other statistics alone."""
-    nothing = Published.exact(contents.spec, contents.problem.layout_of(), np.zeros(0))
+    nothing = PublishedTables.exact(contents.spec, contents.problem.layout_of(), np.zeros(0))
     return replace(nothing, guarantee=contents.guarantee, is_release=True)
 
 
@@ -146,12 +148,12 @@ def published(
     rounded: int = 1,
     suppressed_below: int | None = None,
     noise: float = 0.0,
-) -> Published:
+) -> PublishedTables:
     """Read a Release, its folder, or another tool's tables. `spec` says how to read the `data`."""
     if (release := release_in(tables)) is not None:
         reading = checked_spec_of(for_reading(release._publication, spec))
         found = replace(of_contents(release._contents), reading=reading)
-    elif isinstance(tables, Published):
+    elif isinstance(tables, PublishedTables):
         found = tables
     else:
         require_count("rounded", rounded, 1, 10**6)
@@ -164,7 +166,7 @@ def published(
 
 def _of_another_tool(
     given: Any, source: Source, rounded: int, suppressed_below: int | None, noise: float
-) -> Published:
+) -> PublishedTables:
     tables = tables_in(given, source)
     spec = source.spec_for(tables)
     layout, low, high, variances, suppressed = bounds_of(spec, tables, suppressed_below)
@@ -172,4 +174,4 @@ def _of_another_tool(
         variances = np.where(variances > 0, variances, noise**2 or variances.max() or 1)
     elif rounded > 1:
         low, high = np.maximum(low - rounded // 2, 0), high + (rounded - 1) // 2 + (rounded + 1) % 2
-    return Published(spec, layout, low, high, variances, suppressed=suppressed)
+    return PublishedTables(spec, layout, low, high, variances, suppressed=suppressed)

@@ -26,7 +26,7 @@ _MOST_DRAWN_CELLS = 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class LevelGroups:
     """A grouping of each column's levels, so that a model need not learn rare levels one by one.
 
     `of_level[column]` has each level's group, and `shares[column]` its fixed share of that group.
@@ -57,7 +57,7 @@ class Mixture(JointEstimate):
 
     kind: ClassVar[str] = "mixture"
     domain: Domain
-    groups: Groups
+    groups: LevelGroups
     chances: np.ndarray  # [group, component]
     masses: np.ndarray  # the rows in each component
 
@@ -65,7 +65,9 @@ class Mixture(JointEstimate):
     def of_bits(cls, domain: Domain, means: np.ndarray, masses: np.ndarray) -> Self:
         """Make a mixture from means[column, component], with yes/no levels coded +1 and -1."""
         columns = range(len(means))
-        groups = Groups(dict.fromkeys(columns, np.arange(2)), dict.fromkeys(columns, np.ones(2)))
+        groups = LevelGroups(
+            dict.fromkeys(columns, np.arange(2)), dict.fromkeys(columns, np.ones(2))
+        )
         chances = np.stack([1 + means, 1 - means], axis=1).reshape(len(groups), -1) / 2
         return cls(domain, groups, chances, masses)
 
@@ -177,7 +179,7 @@ class Mixture(JointEstimate):
             )
             for name in ("groups", "shares")
         )
-        groups = Groups(of_level, shares)
+        groups = LevelGroups(of_level, shares)
         chances = require_shape(arrays["chances"], len(groups), len(arrays["masses"]))
         return cls(Domain(spec), groups, chances, arrays["masses"])
 

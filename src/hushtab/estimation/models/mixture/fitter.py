@@ -12,6 +12,7 @@ import numpy as np
 
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.base import NoisyPairs, NoisyTable
+from hushtab.estimation.models.mixture.latent_class import LevelGroups, Mixture
 from hushtab.estimation.models.mixture.loops import tables_of
 from hushtab.estimation.models.mixture.misfit import (
     Misfit,
@@ -22,9 +23,8 @@ from hushtab.estimation.models.mixture.misfit import (
     precisions_of,
     view_matrix,
 )
-from hushtab.estimation.models.mixture.model import Groups, Mixture
 from hushtab.estimation.models.mixture.priors import Independence
-from hushtab.estimation.records.fitting import mend
+from hushtab.estimation.records.local_search import mend
 from hushtab.kernel.cells.layout import Axis, Layout
 
 # Longer steps fit sooner, but settle less closely.
@@ -39,7 +39,7 @@ _LOWEST_LOGIT = -18  # products of lower ones would be denormal, and slow
 _WIDEST_PENALISED_RULE = 8
 # An impossible cell is treated as a measurement of zero, this many times as precise as the best
 # real one.
-FIRM_RULES = 10.0
+RULE_PRECISION = 10.0
 
 
 class MixtureFitter:
@@ -48,11 +48,11 @@ class MixtureFitter:
     def __init__(
         self,
         domain: Domain,
-        groups: Groups,
+        groups: LevelGroups,
         masses: np.ndarray,
         prior: Independence,
         pairs: NoisyPairs | None = None,
-        rule_weight: float = FIRM_RULES,
+        rule_weight: float = RULE_PRECISION,
     ) -> None:
         self._domain = domain
         self._groups = groups

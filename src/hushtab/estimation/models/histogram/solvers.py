@@ -8,7 +8,7 @@ import scipy
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.estimation.algebra.residuals import gather, spread
-from hushtab.estimation.models.histogram.model import Histogram, domain_size
+from hushtab.estimation.models.histogram.joint_counts import Histogram, domain_size
 from hushtab.estimation.projection.admm import Solution
 from hushtab.kernel.requests.linear import Linear
 from hushtab.spec.checked import CheckedSpec
@@ -18,7 +18,7 @@ from hushtab.support import progress
 _EFFORT = 3e9
 
 
-class Answerer:
+class HistogramAnswerer:
     """Answers a matrix of queries from a histogram of all records, and applies the transpose.
 
     Each table is summed from one with one more column, so that tables share most of the work.
@@ -77,7 +77,7 @@ class Answerer:
 
 
 def nearest_histogram(
-    start: Histogram, answerer: Answerer, noisy: np.ndarray, variances: np.ndarray
+    start: Histogram, answerer: HistogramAnswerer, noisy: np.ndarray, variances: np.ndarray
 ) -> Solution:
     """Find the non-negative histogram whose answers are nearest, each in units of its noise."""
     recent: list[np.ndarray] = []

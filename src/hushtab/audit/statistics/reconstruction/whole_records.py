@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hushtab.audit.inputs import StatedBudget
+from hushtab.audit.arguments import StatedBudget
 from hushtab.audit.readers.people import People
-from hushtab.audit.readers.published import Published, published
+from hushtab.audit.readers.published_tables import PublishedTables, published
 from hushtab.audit.results.drift import drift_between
 from hushtab.audit.results.risk import Risk, rate_fact
 from hushtab.audit.statistics.reconstruction.area_records import Area, AreaSolution
@@ -72,7 +72,7 @@ def reconstruct_records(
 
 
 def records_risk(
-    seen: Published, people: People, others: People | None, area: str | None, seconds: float
+    seen: PublishedTables, people: People, others: People | None, area: str | None, seconds: float
 ) -> Risk:
     """Run `reconstruct_records` on tables and people that have already been read."""
     if not seconds > 0:
@@ -149,13 +149,13 @@ def records_risk(
     )
 
 
-def areas_differ(seen: Published, people: People, area: str) -> bool:
+def areas_differ(seen: PublishedTables, people: People, area: str) -> bool:
     """Say whether the people of the next area would be an unfair control."""
     column = seen.spec.table([area])[0]
     return drift_between_areas(people, column, _tables_and_columns(seen, column)[1]) is not None
 
 
-def _tables_and_columns(seen: Published, column: int | None) -> tuple[list[int], list[int]]:
+def _tables_and_columns(seen: PublishedTables, column: int | None) -> tuple[list[int], list[int]]:
     """List the tables that are split by the area column, and the columns that they use."""
     tables = [
         t for t in range(len(seen.layout)) if column is None or column in seen.layout.axes_of(t)
@@ -169,7 +169,7 @@ def _tables_and_columns(seen: Published, column: int | None) -> tuple[list[int],
 
 
 def _solutions(
-    seen: Published, tables: list[int], column: int | None, levels: list[int], seconds: float
+    seen: PublishedTables, tables: list[int], column: int | None, levels: list[int], seconds: float
 ) -> list[AreaSolution]:
     """Solve the areas in turn until time runs out. The first is always solved."""
     solutions: list[AreaSolution] = []
@@ -202,7 +202,7 @@ def _matched(
 
 
 def _exposed(
-    seen: Published, columns: list[int], codes: np.ndarray, figures: dict[str, np.ndarray]
+    seen: PublishedTables, columns: list[int], codes: np.ndarray, figures: dict[str, np.ndarray]
 ) -> pd.DataFrame:
     """List the reconstructed records with their labels: correct ones first, then the surest."""
     labels = {}

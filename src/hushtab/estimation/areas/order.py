@@ -67,7 +67,7 @@ class Level:
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
+class AreaOrder:
     """The levels of areas to make in turn, and any tables above them that have no such order."""
 
     domain: Domain
@@ -99,7 +99,7 @@ def area_axes(domain: Domain) -> list[int]:
     return [at for at, axis in enumerate(domain.axes) if domain.finest[axis.column] == family]
 
 
-def ladder_of(domain: Domain, workload: Workload) -> Ladder | None:
+def area_order_of(domain: Domain, workload: Workload) -> AreaOrder | None:
     """Order the tables top down. Return None with no areas, or a cycle in the smallest."""
     chain = [PAD, *area_axes(domain)]
     if len(chain) == 1 or len(workload) > MOST_TABLES:
@@ -116,10 +116,10 @@ def ladder_of(domain: Domain, workload: Workload) -> Ladder | None:
     while joined > max(depth, 0) and not planner.can_be_joined(joined):
         joined -= 1
     top = planner.top(depth) if depth >= 0 else None
-    return Ladder(domain, top, tuple(levels), planner.top(joined), deepest - joined)
+    return AreaOrder(domain, top, tuple(levels), planner.top(joined), deepest - joined)
 
 
-def with_rings_closed(domain: Domain, workload: Workload) -> Workload:
+def with_cycles_closed(domain: Domain, workload: Workload) -> Workload:
     """Break each cycle of tables by adding their joint table, while those are not too large.
 
     It starts with the smallest areas.

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from hushtab.audit.inputs import StatedBudget
+from hushtab.audit.arguments import StatedBudget
 from hushtab.audit.readers.people import People
-from hushtab.audit.readers.published import Published, published
+from hushtab.audit.readers.published_tables import PublishedTables, published
 from hushtab.audit.results.drift import Scores, drift_between
 from hushtab.audit.results.risk import Risk, rate_fact
 from hushtab.errors import DataError
@@ -60,7 +60,7 @@ def reconstruct_column(
 
 
 def column_risk(
-    seen: Published, people: People, others: People, secret: str, is_random: bool = False
+    seen: PublishedTables, people: People, others: People, secret: str, is_random: bool = False
 ) -> Risk:
     """Run `reconstruct_column` on tables and people that have already been read.
 
@@ -82,7 +82,7 @@ def column_risk(
         fixed[column] = level
         return np.array([seen.cells_of(fixed, table) for table in tables])
 
-    def guess_margins(tables: Published, known: People, *groups: People) -> list[np.ndarray]:
+    def guess_margins(tables: PublishedTables, known: People, *groups: People) -> list[np.ndarray]:
         """Score the guess at each row's secret: positive if right, and larger if more confident."""
         prior, weights = _fitted(tables, cells(known.codes, 1), cells(known.codes, 0))
         guesses = (prior + weights[cells(group.codes, 1)].sum(axis=0) - 0.5 for group in groups)
@@ -111,7 +111,7 @@ def column_risk(
     )
 
 
-def _fitted(seen: Published, yes: np.ndarray, no: np.ndarray) -> tuple[float, np.ndarray]:
+def _fitted(seen: PublishedTables, yes: np.ndarray, no: np.ndarray) -> tuple[float, np.ndarray]:
     """Estimate the share of people whose secret is "yes", and a weight for each published cell.
 
     A person's estimated secret is that share plus the weights of their "yes" cells. `yes` and `no`
