@@ -122,24 +122,35 @@ def _may_tell(evidence: Evidence, texts: pa.Array, holds_fractions: bool) -> np.
         return nothing
     if not is_ascii or marks != evidence.possible or len(marks) > 1:
         return np.diff(offsets) > 0
-    # The only mark here is known to be the decimal one. A cell that ends in a digit can cast
-    # doubt on that only if the mark has exactly three digits after it.
-    data = np.frombuffer(byte_buffer, np.uint8)
+    has_doubt = holds_fractions and None in evidence.dependent
+    return _may_cast_doubt(np.frombuffer(byte_buffer, np.uint8), offsets, marks[0], has_doubt)
+
+
+def _may_cast_doubt(
+    data: np.ndarray, offsets: np.ndarray, mark: str, has_doubt: bool
+) -> np.ndarray:
+    """Mark the cells in which `mark`, the known decimal one, might stand for thousands.
+
+    In a cell that ends in a digit, it must then have exactly three digits after it. If the column
+    already `has_doubt` from a cell like 1.234, another adds nothing.
+    """
 
     def byte_at(places: np.ndarray) -> np.ndarray:
         return data.take(places, mode="clip")
 
-    mark = ord(marks[0])
-    telling = ~_are_digits(byte_at(offsets[1:] - 1)) & (offsets[1:] > offsets[:-1])
-    rows = np.flatnonzero(byte_at(offsets[1:] - len(".000")) == mark)
+    lengths = np.diff(offsets)
+    telling = ~_are_digits(byte_at(offsets[1:] - 1)) & (lengths > 0)
+    has_three = byte_at(offsets[1:] - len(".000")) == ord(mark)
+    if has_doubt and has_three.any():
+        has_three &= (lengths > len("999.000")) | ~_are_digits(byte_at(offsets[:-1]))
+    rows = np.flatnonzero(has_three)
     starts, ends = offsets[rows], offsets[rows + 1]
     starts = starts + (byte_at(starts) == ord("-"))
     is_short = ends - starts <= len("999.000")
-    has_two_marks = (byte_at(ends - len(".000.000")) == mark) | (
-        byte_at(ends - len(".00.000")) == mark
-    )
+    has_two_marks = byte_at(ends - len(".000.000")) == ord(mark)
+    has_two_marks |= byte_at(ends - len(".00.000")) == ord(mark)
     telling[rows] |= ~_are_digits(byte_at(starts)) | (has_two_marks & ~is_short)
-    if not (holds_fractions and None in evidence.dependent):  # else another 1.234 adds nothing
+    if not has_doubt:
         telling[rows] |= is_short & (byte_at(starts) != ord("0"))
     return telling
 
