@@ -87,6 +87,7 @@ def rehearse(
     """
     import hushtab
     from hushtab.api.rehearsal import draw
+    from hushtab.releases.csv_files import write_frame
     from hushtab.support.atomic import new_folder
 
     if public:
@@ -101,7 +102,7 @@ def rehearse(
             runs=runs,
         )
         if folder is not None:
-            results.to_csv(folder / "runs.csv", index=False)
+            write_frame(folder / "runs.csv", results)
             draw(results, folder / "errors.png")
     if as_json:
         typer.echo(results.to_json(orient="records"))

@@ -1,15 +1,15 @@
 """Tidy tables: one row for each cell, as a frame, as CSV and as Parquet."""
 
-import csv
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, product, starmap
+from itertools import chain, product, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hushtab.releases import csv_files
+from hushtab.releases.csv_files import spreadsheet_text as spreadsheet_text
 from hushtab.releases.data import FIGURES
 from hushtab.spec.columns.column import Column
 from hushtab.spec.text import Level, as_text
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-_PLAIN_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _MOST_IN_A_DICTIONARY = 100_000  # levels; each piece of a file would repeat them all
 
 Pieces = Iterable[tuple[range, Mapping[str, np.ndarray]]]  # runs of cells, each with its figures
@@ -36,13 +35,6 @@ def headers(columns: Sequence[Column], figures: Iterable[str]) -> list[str]:
         taken.add(name)
         names.append(name)
     return names
-
-
-def spreadsheet_text(level: Level) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    text = as_text(level)
-    runs = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return f"'{text}" if runs and not _PLAIN_NUMBER.fullmatch(text) else text
 
 
 def label_series(column: Column, codes: np.ndarray) -> "pd.Series":
@@ -97,22 +89,19 @@ def frame(columns: Sequence[Column], figures: Mapping[str, np.ndarray]) -> "pd.D
 
 def write_csv(path: Path, columns: Sequence[Column], pieces: Pieces) -> None:
     """Write one table as CSV, a piece at a time."""
-    labels = cell_labels(columns, spreadsheet_text)
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        for cells, figures in pieces:
-            if cells.start == 0:
-                writer.writerow([*map(spreadsheet_text, headers(columns, figures)), *figures])
-            numbers = zip(*map(_written, figures.values()), strict=True)
-            rows = zip(islice(labels, len(cells)), numbers, strict=True)
-            writer.writerows(cell + row for cell, row in rows)
+    pieces = iter(pieces)
+    first = next(pieces)
+    labelled = arrow_tables(columns, first[1])
+    blocks = (
+        labelled(cells, {name: _rounded(numbers) for name, numbers in figures.items()}).columns
+        for cells, figures in chain([first], pieces)
+    )
+    csv_files.write_csv(path, [*headers(columns, first[1]), *first[1]], blocks)
 
 
-def _written(numbers: np.ndarray) -> list[object]:
-    """Six decimals keep margins in agreement; an unknown figure is left blank."""
-    if numbers.dtype.kind != "f":
-        return numbers.tolist()
-    return ["" if x != x else x for x in (numbers.round(6) + 0.0).tolist()]
+def _rounded(numbers: np.ndarray) -> np.ndarray:
+    """Six decimals keep margins in agreement."""
+    return numbers.round(6) if numbers.dtype.kind == "f" else numbers
 
 
 def arrow_tables(

@@ -1,19 +1,18 @@
 """The files of a release's statistics, and how pages write their figures."""
 
-import csv
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hushtab.releases import tidy
+from hushtab.releases import csv_files, tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.estimates import Published
 from hushtab.releases.output import margins
 from hushtab.releases.output.table_files import file_stem
 from hushtab.releases.row_limit import limit_of, titled
+from hushtab.spec.columns.column import Column
 from hushtab.support.words import rounded
 
 HEADER = ("statistic", "estimate", "low", "high", "flag")
@@ -31,14 +30,8 @@ def write_statistics(
         stem = file_stem(names if own.name is None else (own.name, *names))
         place = str(number).zfill(len(str(len(entries))))
         file = f"tables/{prefix}statistics-{place}-{stem}.csv"
-        with (folder / file).open("w", encoding="utf-8", newline="") as opened:
-            writer = csv.writer(opened)
-            writer.writerow([*map(tidy.spreadsheet_text, tidy.headers(columns, HEADER)), *HEADER])
-            for text, figures in entry.figures.items():
-                labels = tidy.cell_labels(columns, tidy.spreadsheet_text)
-                numbers = (map(_written, figures[key].tolist()) for key in HEADER[1:4])
-                rows = zip(labels, *numbers, figures["flag"], strict=True)
-                writer.writerows([*cell, text.strip(), *rest] for cell, *rest in rows)
+        header = [*tidy.headers(columns, HEADER), *HEADER]
+        csv_files.write_csv(folder / file, header, _blocks(columns, entry))
         files.append(
             {
                 "file": file,
@@ -51,8 +44,14 @@ def write_statistics(
     return files
 
 
-def _written(number: float) -> str:
-    return "" if math.isnan(number) else f"{number + 0.0:.12g}"
+def _blocks(columns: Sequence[Column], entry: Published) -> Iterator[list[Any]]:
+    """Yield each statistic's rows, with figures rounded to 12 digits."""
+    labelled = tidy.arrow_tables(columns, HEADER)
+    for text, figures in entry.figures.items():
+        flags = list(figures["flag"])
+        labels = labelled(range(len(flags)), {}).columns
+        numbers = ([float(f"{x:.12g}") for x in figures[key].tolist()] for key in HEADER[1:4])
+        yield [*labels, [text.strip()] * len(flags), *numbers, flags]
 
 
 def accuracy_rows(part: ReleaseData, entries: Sequence[Published]) -> list[list[str]]:

@@ -1,18 +1,15 @@
 """A sheet of synthetic rows as a frame, or as a CSV, Parquet, Stata or SPSS file."""
 
-import csv
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hushtab import limits
 from hushtab.errors import HushtabError
-from hushtab.releases import tidy
+from hushtab.releases import csv_files, tidy
 from hushtab.releases.synthesis import labelled
 from hushtab.releases.synthesis.fields import fields_of, id_fields
 from hushtab.releases.synthesis.sheets import Sheet
@@ -58,32 +55,10 @@ def write(sheet: Sheet, path: Path, suffix: str) -> None:
     if suffix == ".parquet":
         tidy.write_parquet_parts(path, tables(sheet))
     elif suffix == ".csv":
-        _write_csv(sheet, path)
+        header = [field.name for field in fields_of(sheet)]
+        csv_files.write_csv(path, header, (table.columns for table in tables(sheet)))
     else:
         _write_labelled(sheet, path, is_stata=suffix == ".dta")
-
-
-def _write_csv(sheet: Sheet, path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerow(tidy.spreadsheet_text(own.name) for own in fields_of(sheet))
-        for table in tables(sheet):
-            texts = [_csv_texts(own.combine_chunks(), table.num_columns) for own in table.columns]
-            lines = pc.binary_join_element_wise(*texts, ",")
-            file.writelines(f"{line}\r\n" for line in lines.to_pylist())
-
-
-def _csv_texts(values: pa.Array, columns: int) -> pa.Array:
-    """Spell each cell. A blank that is alone on its line is quoted, so that it is still a row."""
-    blank = "" if columns > 1 else '""'
-    if pa.types.is_integer(values.type) or pa.types.is_date(values.type):
-        return values.cast(pa.string()).fill_null(blank)
-    coded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
-    texts = [_quoted(tidy.spreadsheet_text(value)) for value in coded.dictionary.to_pylist()]
-    return pa.array(texts, pa.string()).take(coded.indices).fill_null(blank)
-
-
-def _quoted(text: str) -> str:
-    return '"{}"'.format(text.replace('"', '""')) if re.search('[",\r\n]', text) else text
 
 
 def _write_labelled(sheet: Sheet, path: Path, is_stata: bool) -> None:
