@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import webencodings  # type: ignore[import-untyped]
+import webencodings
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
