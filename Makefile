@@ -6,8 +6,14 @@ APT = sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo
 # The tests that are run again on the newest Python, and the tools that they need.
 QUICK = tests/spec tests/kernel tests/releases tests/test_compatibility.py tests/api/test_session.py
 QUICK_TOOLS = hypothesis mpmath openpyxl polars pytest pytest-xdist
+# The tests that are run again with each direct dependency at its floor. They use the libraries most,
+# and compile little.
+LOWEST = tests/readers/formats/test_whole_files.py tests/readers/formats/test_binary_formats.py \
+	tests/readers/formats/test_databases.py tests/readers/formats/test_sheets.py tests/spec/test_spec.py \
+	tests/spec/test_sql_rules.py tests/cli/test_drafted_codes.py tests/releases/test_labelled_files.py \
+	tests/releases/output/test_front_page.py
 
-.PHONY: demo test test-quick test-all test-extras test-newest java chromium postgres mariadb lint docs bench figures
+.PHONY: demo test test-quick test-all test-extras test-newest test-lowest java chromium postgres mariadb lint docs bench figures
 
 demo: .venv/has-audit
 	$(BIN)/hushtab demo
@@ -26,6 +32,10 @@ test-extras: .venv/has-dev .venv/has-spark .venv/has-torch java chromium postgre
 test-newest: .venv-newest/installed
 	.venv-newest/env/bin/python --version
 	.venv-newest/env/bin/python -m pytest -q -n 2 $(QUICK)
+
+test-lowest: .venv-lowest/installed postgres
+	.venv-lowest/bin/python -m pytest -q -n 2 --dist loadfile $(LOWEST) \
+		-m "not slow and not spark and not browser and not mariadb" -k "not a_failure_names"
 
 # Spark needs Java 17 or later.
 java:
@@ -61,6 +71,13 @@ figures: .venv/has-dev
 
 .venv-newest/installed: pyproject.toml .ci/newest-python
 	.ci/newest-python .venv-newest --editable . $(QUICK_TOOLS)
+	touch $@
+
+.venv-lowest/installed: pyproject.toml .ci/lowest-versions
+	$(PYTHON) -m venv .venv-lowest
+	.ci/lowest-versions > .venv-lowest/floors.txt
+	.venv-lowest/bin/python -m pip install --quiet --no-compile --constraint .venv-lowest/floors.txt \
+		--editable ".[audit,database]" $(QUICK_TOOLS) pg8000
 	touch $@
 
 .venv-aim/installed:

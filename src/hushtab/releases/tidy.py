@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hushtab.releases import csv_files
-from hushtab.releases.csv_files import spreadsheet_text as spreadsheet_text
 from hushtab.releases.data import FIGURES
 from hushtab.spec.columns.column import Column
 from hushtab.spec.text import Level, as_text

@@ -23,6 +23,7 @@ from hushtab.readers.formats.spreadsheets import workbooks
 from hushtab.readers.formats.text import text_files
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold
+from hushtab.support import public_text
 
 Grid = list[list[str]]
 
@@ -83,13 +84,10 @@ def long_frames(table: Any, name: str, naming: Naming) -> Iterator[tuple[str, pd
 
 def _text_grid(path: Path) -> tuple[Grid, str]:
     with text_files.text_file(path, None, has_header=True).open_text() as text:
-        lines = [text_files.mended(line) for line in text]
+        whole = "".join(map(text_files.mended, text))
     try:
-        start = lines[: grids.HEADER_SEARCH]
-        delimiter = max(
-            ";\t|,", key=lambda mark: sum(len(r) > 1 for r in csv.reader(start, delimiter=mark))
-        )
-        return list(csv.reader(lines, delimiter=delimiter)), delimiter
+        grid = public_text.grid_of(whole, strict=False)
+        return grid.rows, grid.separator
     except csv.Error as error:
         raise DataError(f"{path} cannot be read as a table: {error}.") from None
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from hushtab.releases.tidy import spreadsheet_text
+from hushtab.releases.csv_files import write_frame
 from hushtab.support import pages
 
 if TYPE_CHECKING:
@@ -74,13 +74,10 @@ def write_csv(frame: "pd.DataFrame", path: Path) -> None:
     CSV has no comments, so the mark is a last column of ones. It moves no other column, and a file
     of numbers stays one.
     """
-    text = frame.map(lambda x: spreadsheet_text(x) if isinstance(x, str) else x)
-    text = text.rename(columns=spreadsheet_text)
     mark = "confidential"
-    while mark in text.columns:  # the user's data may have a column of that name
+    while mark in frame.columns:  # the user's data may have a column of that name
         mark += "_"
-    text[mark] = 1
-    text.to_csv(path, index=False)
+    write_frame(path, frame.assign(**{mark: 1}))
 
 
 def draw_scores(axes: Any, scores: Any) -> None:

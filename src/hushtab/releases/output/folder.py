@@ -17,6 +17,7 @@ from hushtab.estimation.base import Outcome, Stored
 from hushtab.estimation.values.profiles import Profiles
 from hushtab.kernel.budget import Budget
 from hushtab.releases import estimates
+from hushtab.releases.csv_files import write_frame
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import workbook
 from hushtab.releases.output.explorer import write_explorer
@@ -26,7 +27,6 @@ from hushtab.releases.output.table_files import file_stem, write_tables
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import all_answers
 from hushtab.releases.row_limit import limit_of
-from hushtab.releases.tidy import spreadsheet_text
 from hushtab.spec.columns import calendar
 from hushtab.spec.model import Spec, checked_spec_of, routes_of, views_of
 from hushtab.spec.published import public_keys
@@ -52,9 +52,7 @@ def write(publication: Publication, folder: Path) -> None:
     answers = None
     if publication.spec.queries or publication.main.outcome.listed is not None:
         answers = all_answers(publication)
-        texts = answers.columns.intersection(["query", "group", "limit"])
-        guarded = {key: answers[key].map(spreadsheet_text) for key in texts}
-        answers.assign(**guarded).round(6).to_csv(folder / "tables" / "queries.csv", index=False)
+        write_frame(folder / "tables" / "queries.csv", answers.round(6))
     text = json.dumps(_manifest(publication, written, folder), indent=1, allow_nan=False)
     (folder / "release.json").write_text(text + "\n", encoding="utf-8")
     if workbook.is_small(publication):
