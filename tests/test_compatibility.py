@@ -5,6 +5,7 @@ The ledger in stored/v2-more was charged for the people.csv beside it.
 """
 
 import json
+import re
 import shutil
 import sqlite3
 import warnings
@@ -107,6 +108,21 @@ def test_the_stored_spec_and_ledger(tmp_path):
     with pytest.raises(hushtab.LedgerError, match="other data"):
         hushtab.Session(spec, people()[2:], ledger)
     assert len(hushtab.read_ledger(ledger)["charges"]) == 3
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_session_of_format_1_with_nothing_left_still_repeats_its_answers(tmp_path):
+    ledger = shutil.copy(STORED / "v1/ledger.sqlite", tmp_path)
+    with closing(sqlite3.connect(ledger)) as database, database:
+        ((text,),) = database.execute("SELECT state FROM sessions")
+        spent = re.sub(r'"remaining": "[^"]*"', '"remaining": "0"', text)
+        database.execute("UPDATE sessions SET state = ?", [spent])
+    with hushtab.Session(hushtab.Spec.load(STORED / "v1/spec.toml"), people(), ledger) as session:
+        answer = session.ask("SELECT COUNT(*) FROM data WHERE c0 = 1")["count"][0]
+        assert answer == float((STORED / "v1/answer.txt").read_text())
+        assert (session.budget_left, session.corrections_left) == (0, 0)
+        with pytest.raises(hushtab.HushtabError, match="0 remains"):
+            session.ask("SELECT COUNT(*) FROM data WHERE c0 = 2")
 
 
 @pytest.fixture

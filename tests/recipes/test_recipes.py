@@ -14,6 +14,7 @@ import hushtab
 from hushtab.api.access import Access
 from hushtab.api.releasing import released
 from hushtab.kernel.curator import Account
+from hushtab.mechanisms import mwem
 from hushtab.recipes.first import steps as first_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
@@ -65,6 +66,16 @@ def test_a_resumed_release_keeps_the_shares_that_it_began_with(books, monkeypatc
         raise MemoryError
     monkeypatch.setattr(first_steps, "_FOR_DROPPED", Fraction(1, 2))
     again = hushtab.release(spec, data, ledger=books)
+    assert again.counts("c0").tolist() == hushtab.Release(first).counts("c0").tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Resuming")
+def test_tuning_a_mechanism_strands_no_release(books, monkeypatch):
+    spec, data = spec_of([3, 2], privacy={"rho": 1}), simulated([3, 2], 300)
+    with pytest.raises(MemoryError), released(spec, Access(data, books), "mwem") as first:
+        raise MemoryError
+    monkeypatch.setattr(mwem, "SETTINGS", mwem.MwemSettings(for_total=Fraction(1, 2)))
+    again = hushtab.release(spec, data, "mwem", books)
     assert again.counts("c0").tolist() == hushtab.Release(first).counts("c0").tolist()
 
 

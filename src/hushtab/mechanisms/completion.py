@@ -61,11 +61,11 @@ class Completion(Mechanism):
     distorts_sums = True
     keeps_unbiased = False
 
-    def __init__(self, problem: Problem, settings: CompletionSettings = SETTINGS) -> None:
+    def __init__(self, problem: Problem) -> None:
         require_yes_no(problem, self.name)
         problem = problem.tabled.summarised
         super().__init__(problem)
-        self._settings = settings
+        self._settings = settings = self.tuned(SETTINGS)
         columns = len(problem.spec.columns)
         order = problem.spec.order
         if order > limits.COMPLETION_ORDER or columns > limits.COMPLETION_COLUMNS:

@@ -62,9 +62,9 @@ class Mwem(Mechanism):
     distorts_sums = True
     keeps_unbiased = False
 
-    def __init__(self, problem: Problem, settings: MwemSettings = SETTINGS) -> None:
+    def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._settings = settings
+        self._settings = self.tuned(SETTINGS)
 
     def check(self) -> None:
         """Refuse too many records or queries, and a budget that is too thin."""

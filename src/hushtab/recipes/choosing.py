@@ -79,9 +79,9 @@ def choice_for_targets(spec: CheckedSpec) -> tuple[type[Mechanism], str]:
 class Chooser:
     """Chooses to measure every table if that is accurate enough, and otherwise to fit a model."""
 
-    def __init__(self, problem: Problem, settings: AutoSettings = SETTINGS) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self._settings = settings
+        self._settings = settings = SETTINGS
         self._weighs_queries = bool(problem.has_queries or problem.spec.ranged_tables)
         self._forecasts: dict[Mechanism, Forecast] = {}
         spec = problem.spec

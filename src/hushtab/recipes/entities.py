@@ -11,6 +11,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
+from hushtab import limits
 from hushtab.estimation.amounts.tabulated import WeightedCounts
 from hushtab.estimation.base import Outcome
 from hushtab.kernel.budget import Budget
@@ -124,6 +125,9 @@ class EntitySteps:
             settings: dict[str, Any] = {}
             if name == MEASURE_COUNTS:
                 settings["mechanism"] = self.name
+                settings["tuning"] = {
+                    made.name: made.tuning for made in self._candidates if made.tuning
+                }
             elif name != MEASURE_FIGURES and not is_sure:
                 settings["if_needed"] = True
             steps.append(Step(name, share * part, settings, self.problem.spec.entity))
@@ -245,9 +249,9 @@ class EntitySteps:
             is_published = self.reason and not self.problem.spec.has_targets
             return Choice(self.name, self.reason) if is_published else None, self._known
         choice = self._chooser.choice(self.problem.spec.release.rows)
-        counts_rows = choice.mechanism is None and COUNT_ROWS in self._shares
-        if counts_rows:
-            rows = self.problem.noisy_total(curator, self._costs(())[COUNT_ROWS])
+        if counts_rows := choice.mechanism is None:
+            cost = self._costs(()).get(COUNT_ROWS)  # a recipe from another version may have none
+            rows = limits.ROWS if cost is None else self.problem.noisy_total(curator, cost)
             choice = self._chooser.choice(rows)
         return choice, self._funded(self._chooser.candidates(choice)[0], counts_rows)
 

@@ -15,7 +15,7 @@ from hushtab.mechanisms.common.start import Start
 from hushtab.recipes.choosing import AUTO, Chooser, choice_for_targets
 from hushtab.recipes.entities import EntitySteps
 from hushtab.recipes.figure_step import least_budget
-from hushtab.recipes.recipe import portion
+from hushtab.recipes.recipe import Recipe, portion
 from hushtab.spec.checked import CheckedSpec
 
 
@@ -38,11 +38,14 @@ class Method:
         budget: Budget,
         matrix: Any = None,
         start: Start | None = None,
-        shares: dict[str, Fraction] | None = None,
+        recipe: Recipe | None = None,
     ) -> EntitySteps:
-        """Make one entity's steps on its budget. `shares` are those of a recipe already made."""
-        problem = Problem(view, budget.as_pure() if self.is_pure else budget, matrix)
-        return EntitySteps(replace(problem, start=start), self.kind, self.reason, shares)
+        """Make one entity's steps on its budget: those of a `recipe`, or else new ones."""
+        problem = Problem(view, budget.as_pure() if self.is_pure else budget, matrix, start=start)
+        if recipe is None:
+            return EntitySteps(problem, self.kind, self.reason)
+        problem = replace(problem, tuning=recipe.tuning_of(view.entity))
+        return EntitySteps(problem, self.kind, self.reason, recipe.shares_of(view.entity))
 
 
 def kind_called(spec: CheckedSpec, name: str | None) -> type[Mechanism] | None:

@@ -50,6 +50,11 @@ class Recipe:
         """Give the share of all of one entity's steps together."""
         return sum(self.shares_of(entity).values(), Fraction(0))
 
+    def tuning_of(self, entity: str) -> Mapping[str, Mapping[str, Any]]:
+        """Give the settings of each mechanism that may measure one entity's counts, by name."""
+        tunings = (step.settings.get("tuning") for step in self.steps if step.entity == entity)
+        return next(filter(None, tunings), {})
+
     def to_json(self) -> str:
         """Write the steps for the ledger, with exact shares."""
         steps = [vars(step) | {"share": str(step.share)} for step in self.steps]

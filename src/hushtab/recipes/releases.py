@@ -112,10 +112,10 @@ class PreparedRelease:
         return pure_method(view) if self._prefers_pure else method_for(view, self._name)
 
     def _steps(
-        self, view: CheckedSpec, budget: Budget, shares: dict[str, Fraction] | None = None
+        self, view: CheckedSpec, budget: Budget, recipe: Recipe | None = None
     ) -> EntitySteps:
         start = self._starts.get(view.entity)
-        return self._method(view).steps(view, budget, self._matrix, start, shares)
+        return self._method(view).steps(view, budget, self._matrix, start, recipe)
 
     def _shared_out(self, views: Sequence[CheckedSpec]) -> tuple[list[Fraction], Budget | None]:
         """Give each entity's share: its targets are served first, and the rest goes by demand.
@@ -148,7 +148,7 @@ class PreparedRelease:
         entities = {}
         for view in _asked_views(spec):
             budget = portion(total, recipe.share_of(view.entity))
-            entities[view.entity] = steps = self._steps(view, budget, recipe.shares_of(view.entity))
+            entities[view.entity] = steps = self._steps(view, budget, recipe)
             steps.require_runnable()
             require_small_regressions(steps.problem.spec)
         return entities

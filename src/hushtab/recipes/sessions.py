@@ -33,7 +33,7 @@ class PreparedSession:
     """
 
     def __init__(self, spec: Spec, corrections: int, questions: int) -> None:
-        self._stated = spec = with_main_parent(spec)
+        self._stated = spec
         checked = checked_spec_of(spec)
         self.budget = checked.terms.budget()
         checked.require_within_policy(self.budget)
@@ -90,12 +90,7 @@ class PreparedSession:
         if start is not None:
             answerer = Answerer(replace(answerer.budget.problem, start=start), answerer.state)
             self.answerers[entity] = answerer
-        try:
-            answerer.check()
-        except SpecError:  # only an old session can have so little left; its answers stay free
-            answerer.state.used = answerer.state.corrections
-        else:
-            answerer.begin(curator)
+        answerer.begin(curator)
 
     def question(self, sql: str) -> tuple[str, Question]:
         """Read a question, or refuse it. Also name the entity whose rows it is about."""

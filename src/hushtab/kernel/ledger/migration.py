@@ -16,6 +16,7 @@ from typing import Any
 
 from hushtab.kernel.ledger.balance import Balance, Charge
 
+_LEAST_SHARE = Fraction(1, 1000)  # of its budget; a session with less only repeats its answers
 # What each format adds to the one before it.
 _NEW_COLUMNS = {
     2: (
@@ -46,15 +47,21 @@ def recipe_of(charge: Charge, proposed: str) -> str:
     """Give the recipe that a charge began with. `proposed` is the one that it would get today.
 
     Both formats read from tables of counts whatever those could give, so they have no routes.
-    Format 1 gave a release's whole budget to its counts. Format 2 shared it by today's rules, which
-    a recipe with no steps asks for.
+    Format 1 gave a release's whole budget to its counts, but for any count of the rows by `auto`.
+    Format 2 shared it by today's rules, which a recipe with no steps asks for.
     """
     if charge.recipe is not None:
         return charge.recipe
     if charge.format > 2:
         return proposed
     counts = [step for step in json.loads(proposed)["steps"] if step["name"] == "measure counts"]
-    steps = [counts[0] | {"share": "1"}] if charge.format == 1 and counts else None
+    steps = None
+    if charge.format == 1 and counts:
+        for_rows = Fraction(0)
+        if counts[0]["settings"]["mechanism"] == "auto":
+            for_rows = Fraction(1, 50 if charge.budget.is_pure else 500)
+        steps = [{"name": "count rows", "share": str(for_rows), "entity": ""}] * bool(for_rows)
+        steps.append(counts[0] | {"share": str(1 - for_rows)})
     return json.dumps({"steps": steps, "routes": {}})
 
 
@@ -74,6 +81,9 @@ def session_state(state: dict[str, Any], charge: Charge, max_rows: int) -> dict[
         kept = {key: knowledge[key] for key in ("corrections", "questions", "tables")}
         share = Fraction(state["remaining"]) / charge.budget.amount
         learnt |= {"entities": {"": kept}, "waiting": [""], "share": str(share)}
+        if share < _LEAST_SHARE:
+            kept["used"] = kept["corrections"]
+            learnt |= {"waiting": [], "share": "1"}
         run = None
     runs = {f"{max_rows} {run[0]}": run[1]} if run else {}
     return {"remaining": state["remaining"], "runs": runs, "learnt": learnt}

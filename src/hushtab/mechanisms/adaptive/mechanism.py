@@ -13,7 +13,7 @@ from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.distances import GRAIN
 from hushtab.mechanisms.adaptive import whole_tables
 from hushtab.mechanisms.adaptive.learning import Learning
-from hushtab.mechanisms.adaptive.settings import FOR_PAIRS, SETTINGS, AdaptiveSettings
+from hushtab.mechanisms.adaptive.settings import FOR_PAIRS, SETTINGS
 from hushtab.mechanisms.adaptive.shares import first_request, stderr_of
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
@@ -35,10 +35,10 @@ class Adaptive(Mechanism):
     distorts_sums = True
     takes_start = True
 
-    def __init__(self, problem: Problem, settings: AdaptiveSettings | None = None) -> None:
+    def __init__(self, problem: Problem) -> None:
         problem = problem.tabled
         super().__init__(problem)
-        self._settings = settings or (SETTINGS if problem.spec.order > 2 else FOR_PAIRS)
+        self._settings = self.tuned(SETTINGS if problem.spec.order > 2 else FOR_PAIRS)
         self._first = first_request(problem, self._settings)
 
     def check(self) -> None:

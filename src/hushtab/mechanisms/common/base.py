@@ -1,7 +1,8 @@
 """What every mechanism offers. Nothing outside a mechanism tests its name or its type."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from fractions import Fraction
+from typing import Any, ClassVar, TypeVar
 
 from hushtab.estimation.base import Outcome
 from hushtab.kernel.budget import Unit
@@ -9,6 +10,8 @@ from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
+
+Settings = TypeVar("Settings")
 
 
 class Mechanism(ABC):
@@ -27,6 +30,15 @@ class Mechanism(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.tuning: dict[str, Any] = {}  # its settings as JSON values, for the recipe
+
+    def tuned(self, usual: Settings) -> Settings:
+        """Give a dataclass of settings: the usual ones, unless the run began with others."""
+        stored = self.problem.tuning.get(self.name, {})
+        values = {name: stored.get(name, value) for name, value in vars(usual).items()}
+        self.tuning = {name: str(x) if isinstance(x, Fraction) else x for name, x in values.items()}
+        exact = {name: Fraction(x) for name, x in values.items() if isinstance(x, str)}
+        return type(usual)(**values | exact)
 
     @classmethod
     def for_problem(cls, problem: Problem) -> "Mechanism":

@@ -1,7 +1,7 @@
 """The public input of a mechanism: a spec, a budget, and what follows from them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,8 @@ class Problem:
     is_summary: bool = False  # if so, `workload` lists only a few small tables
     listed: Workload | None = None  # tables that stand in for the spec's
     start: Start | None = None  # public rows for a model to start from
+    # The settings that a stored recipe gives each mechanism, by name, in place of today's.
+    tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, spec: CheckedSpec, pure: bool = False, matrix: Any = None) -> "Problem":

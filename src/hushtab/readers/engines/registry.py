@@ -1,8 +1,7 @@
 """One way in for every kind of data. A new engine is one module, and one entry in ENGINES."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import DataError
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
-from hushtab.readers.coding.coder import blank_report
 from hushtab.readers.coding.codes import refuse_doubtful_codes
 from hushtab.readers.coding.units import refuse_case_pairs, require_exact_ids
 from hushtab.readers.engines import local, spark
@@ -31,19 +29,7 @@ class Engine(NamedTuple):
     open: Callable[[CheckedSpec, Any, RowSum | None], Opening]
 
 
-@dataclass(frozen=True)
-class AlreadyRead:
-    """Rows that an engine has read and limited, for trial releases that use them again."""
-
-    rows: Rows
-
-
-def _reopened(spec: CheckedSpec, data: AlreadyRead, row_sum: RowSum | None) -> Opening:
-    return nullcontext((data.rows, blank_report(spec)))
-
-
 ENGINES = [
-    Engine(lambda data: isinstance(data, AlreadyRead), _reopened),
     Engine(spark.accepts, spark.opened),
     Engine(local.accepts, local.opened),
 ]
@@ -68,7 +54,7 @@ def opened(
                 "Check that column. Nothing was spent."
             )
         for view in spec.views:
-            if view.invariants and not isinstance(data, AlreadyRead):
+            if view.invariants:
                 report.by_entity[view.entity].off_invariants += _gaps(view, rows.of(view))
         yield rows, report
 
