@@ -170,11 +170,11 @@ class Coder:
         return amounts
 
     def _in_unit(self, field: str, cells: Cells, unit: str | None) -> Cells:
-        """Count any durations in the spec's unit. If it names none, the run will stop."""
+        """Count any durations in the spec's unit. A column of them must name one."""
         if unit is not None:
             return durations.as_numbers(cells, unit)
-        if durations.are_among(cells):
-            self._report.evidence(field, DURATION_UNIT).note(Clue(depends=True), "")
+        if (clue := durations.clue(cells)) != Clue():
+            self._report.evidence(field, DURATION_UNIT).note(clue, "")
         return cells
 
     def _decimal_mark(

@@ -31,15 +31,16 @@ DATE_ORDER = Question(
     'Set dates = "day-first" or "month-first" under [input], or give the column a format, such as '
     '"%y/%m/%d".',
 )
-# No cell can answer these two.
+# No cell can answer this.
 CENTURY = Question(
     "the century of a two-digit year",
     ("earlier", "later"),
     "Bring the column's min and max within one century, or write the years in full.",
 )
+# A plain number shows that the column needs none: a duration in it is just an unreadable cell.
 DURATION_UNIT = Question(
     "the unit in which to count its durations",
-    ("days", "hours", "minutes", "seconds"),
+    ("some unit", "none"),
     'Add format = "days", "hours", "minutes" or "seconds" to its entry in the spec.',
 )
 

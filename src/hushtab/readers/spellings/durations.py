@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hushtab.readers.formats.batch import Cells
+from hushtab.readers.spellings.conventions import Clue
 from hushtab.spec.columns.calendar import SECONDS_IN
 from hushtab.support import arrow
 
@@ -25,12 +26,18 @@ _DAYS_IN_A_MONTH = 30  # as databases reckon an interval
 _TYPED = (datetime.timedelta, np.timedelta64, pa.MonthDayNano)
 
 
-def are_among(cells: Cells) -> bool:
-    """Say whether any cell has the type of a duration."""
+def clue(cells: Cells) -> Clue:
+    """Say whether some cells are typed as durations, and whether others are plain numbers."""
     if isinstance(cells, list):
-        return any(issubclass(kind, _TYPED) for kind in set(map(type, cells)))
+        has_numbers = any(map(_is_number, cells))
+        has_durations = any(issubclass(kind, _TYPED) for kind in set(map(type, cells)))
+        return Clue(("some unit",) if has_numbers else (), depends=has_durations)
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    return pa.types.is_duration(kind) or pa.types.is_interval(kind)
+    return Clue(depends=pa.types.is_duration(kind) or pa.types.is_interval(kind))
+
+
+def _is_number(cell: Any) -> bool:
+    return cell.isdigit() if isinstance(cell, str) else type(cell) in (int, float) and cell == cell
 
 
 def as_numbers(cells: Cells, unit: str) -> Cells:
