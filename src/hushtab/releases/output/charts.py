@@ -41,7 +41,7 @@ class Chart:
 
 
 def main_charts(contents: ReleaseData, entries: Sequence[Published]) -> list[Chart]:
-    """Draw the first statistics, the weightiest small tables, and the most used columns."""
+    """Chart the first statistics, the highest-weighted small tables, and the most used columns."""
     statistics = [
         (entry, text) for entry in entries for text in entry.figures if entry.breakdown.by
     ]
@@ -83,7 +83,7 @@ def _chart(
     columns = [contents.spec.columns[at] for at in table]
     shown = np.sort(np.argsort(-figures.estimate, kind="stable")[:_MOST_BARS])
     shown = shown[~np.isnan(figures.estimate[shown])]
-    count, low, high = (own[shown].astype(float) for own in figures)
+    count, low, high = (values[shown].astype(float) for values in figures)
     least = np.nanmin([*count, *low, 0])
     most = np.nanmax([*count, *high, 0]) or 1
 

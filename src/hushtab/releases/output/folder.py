@@ -34,7 +34,7 @@ from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
 FORMAT_VERSION = 3
 _NOT_FINITE = ""  # a key that no spec can have
-_PARTS = tuple(own.name for own in fields(Outcome) if own.name not in ("mechanism", "facts"))
+_PARTS = tuple(field.name for field in fields(Outcome) if field.name not in ("mechanism", "facts"))
 
 
 def write(publication: Publication, folder: Path) -> None:
@@ -57,23 +57,23 @@ def write(publication: Publication, folder: Path) -> None:
     (folder / "release.json").write_text(text + "\n", encoding="utf-8")
     if workbook.is_small(publication):
         workbook.write_workbook(publication, folder / "tables.xlsx")
-    write_explorer(publication, [own.entries for own in written], answers, folder)
+    write_explorer(publication, [entity.entries for entity in written], answers, folder)
     write_report(publication, written, answers, folder)
 
 
 def _prefix(spec: Spec, entity: str) -> str:
-    """Give what the names of an entity's files start with."""
+    """Return the prefix for the files of one linked table (entity), or "" if there is only one."""
     number = checked_spec_of(spec).entities.names.index(entity) + 1
     return f"{number}-{file_stem((entity,))[:20]}-" if entity else ""
 
 
 def _write_part(part: ReleaseData, prefix: str, folder: Path) -> Written:
-    """Write one entity's arrays, tables and statistics."""
+    """Write the arrays, tables and statistics of one linked table."""
     stored = {}
     for role in _PARTS:
-        if (own := getattr(part.outcome, role)) is not None:
-            arrays = own.arrays()
-            stored[role] = {"kind": own.kind, "arrays": list(arrays)}
+        if (component := getattr(part.outcome, role)) is not None:
+            arrays = component.arrays()
+            stored[role] = {"kind": component.kind, "arrays": list(arrays)}
             for name, array in arrays.items():
                 np.save(folder / "arrays" / f"{prefix}{role}-{name}.npy", array, allow_pickle=False)
     entries = estimates.published(part)
@@ -84,7 +84,7 @@ def _write_part(part: ReleaseData, prefix: str, folder: Path) -> Written:
 def _manifest(publication: Publication, written: list[Written], folder: Path) -> dict[str, Any]:
     privacy = publication.spec.privacy
     budget = publication.budget
-    parts = {own.part.spec.entity: _part_entry(own) for own in written}
+    parts = {entity.part.spec.entity: _part_entry(entity) for entity in written}
     return {
         "format_version": FORMAT_VERSION,
         "hushtab_version": version("hushtab"),
@@ -102,8 +102,10 @@ def _manifest(publication: Publication, written: list[Written], folder: Path) ->
         "found": publication.facts,
         "profiles": publication.profiles.to_json(),
         **parts.get("", {"entities": parts}),
-        "tables": [entry | _rows_counted(own) for own in written for entry in own.tables],
-        "statistics": [entry | _rows_counted(own) for own in written for entry in own.statistics],
+        "tables": [entry | _rows_counted(entity) for entity in written for entry in entity.tables],
+        "statistics": [
+            entry | _rows_counted(entity) for entity in written for entry in entity.statistics
+        ],
         "sha256": {file.name: _checksum(file) for file in sorted((folder / "arrays").iterdir())},
         "exact_dates": True,
         "routes": routes_of(publication.stated),
@@ -145,7 +147,7 @@ def _array(file: Path, manifest: dict[str, Any]) -> np.ndarray:
 
 
 def _stored_spec(spec: Spec) -> dict[str, Any]:
-    """Give the spec without the keys that describe the private files."""
+    """Convert the spec for JSON, leaving out the keys that describe the private files."""
 
     def finite(value: Any) -> Any:  # JSON has no infinity
         if isinstance(value, dict):
@@ -218,9 +220,9 @@ def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
             }
             stored[role] = Stored.kinds[part["kind"]].restore(checked_spec_of(view), arrays)
         outcome = Outcome(entry["mechanism"], **stored, facts=entry["facts"])
-        own = _budget(entry["budget"])
+        part_budget = _budget(entry["budget"])
         flags = entry["summary"], from_format_1, entry.get("hides_query_tables", False)
-        parts[entity] = ReleaseData(view, own, outcome, guarantee, *flags)
+        parts[entity] = ReleaseData(view, part_budget, outcome, guarantee, *flags)
     profiles = Profiles.from_json(manifest.get("profiles", {}))
     notes = manifest["created"], manifest["found"], profiles, manifest.get("spending")
     return Publication(spec, budget, parts, *notes)

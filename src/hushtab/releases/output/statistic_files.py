@@ -24,10 +24,10 @@ def write_statistics(
     """Write a CSV for each entry, with a row for each statistic and cell, and list the files."""
     files = []
     for number, entry in enumerate(entries, 1):
-        own = entry.breakdown
-        columns = [contents.spec.columns[at] for at in own.by]
-        names = contents.spec.names(own.by)
-        stem = file_stem(names if own.name is None else (own.name, *names))
+        breakdown = entry.breakdown
+        columns = [contents.spec.columns[at] for at in breakdown.by]
+        names = contents.spec.names(breakdown.by)
+        stem = file_stem(names if breakdown.name is None else (breakdown.name, *names))
         place = str(number).zfill(len(str(len(entries))))
         file = f"tables/{prefix}statistics-{place}-{stem}.csv"
         header = [*tidy.headers(columns, HEADER), *HEADER]
@@ -35,9 +35,9 @@ def write_statistics(
         files.append(
             {
                 "file": file,
-                "name": own.name,
+                "name": breakdown.name,
                 "by": list(names),
-                "where": own.where_text,
+                "where": breakdown.where_text,
                 "statistics": list(entry.figures),
             }
         )
@@ -55,17 +55,17 @@ def _blocks(columns: Sequence[Column], entry: Published) -> Iterator[list[Any]]:
 
 
 def accuracy_rows(part: ReleaseData, entries: Sequence[Published]) -> list[list[str]]:
-    """Give each statistic's table, its groups, its middle estimate and margin, and its flags."""
+    """Make the report's row for each statistic: its groups, median value and margin, and flags."""
     rows = []
     for entry in entries:
-        for text, own in entry.figures.items():
-            flags = [(np.count_nonzero(own["flag"] == f), f) for f in ("caution", "suppress")]
+        for text, figures in entry.figures.items():
+            flags = [(np.count_nonzero(figures["flag"] == f), f) for f in ("caution", "suppress")]
             rows.append(
                 [
                     titled(entry.title, limit_of(part.spec)),
                     text,
-                    f"{len(own['flag']):,}",
-                    rounded(margins.middle(own["estimate"], own["estimate"])),
+                    f"{len(figures['flag']):,}",
+                    rounded(margins.middle(figures["estimate"], figures["estimate"])),
                     margins.written(margins.of_statistic(part, entry, text)),
                     ", ".join(f"{count:,} {flag}" for count, flag in flags if count),
                 ]

@@ -70,12 +70,12 @@ def _write_partitioned(contents: ReleaseData, by: tuple[int, ...], folder: Path)
     folder.mkdir()
     for area, cells in enumerate(np.split(order, np.cumsum(np.bincount(areas))[:-1])):
         runs = np.array_split(cells, len(cells) // _PIECE + 1)
-        parts = (labelled(run, {k: own[run] for k, own in figures.items()}) for run in runs)
+        parts = (labelled(run, {k: values[run] for k, values in figures.items()}) for run in runs)
         tidy.write_parquet_parts(folder / f"part-{area + 1:04}.parquet", parts)
 
 
 def file_stem(names: tuple[str, ...]) -> str:
-    """Keep only letters and digits for a file name. The number before it keeps names apart."""
+    """Make a file name from column names, keeping only letters and digits. It need not be unique."""
     stem = "-".join(re.sub(r"[\W_]+", "_", name).strip("_") for name in names)
     return stem.encode()[:120].decode(errors="ignore") or "total"
 
