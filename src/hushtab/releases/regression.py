@@ -18,7 +18,7 @@ from hushtab.estimation.base import critical_value
 from hushtab.estimation.measured.consistent import ResidualErrors
 from hushtab.estimation.regression.design_matrix import design_of, table_of
 from hushtab.estimation.regression.from_model import Observed, Updated, observed_in
-from hushtab.estimation.regression.solving import Evidence, fitted
+from hushtab.estimation.regression.solving import NoisyCounts, fitted
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
 from hushtab.releases.row_limit import marked
@@ -117,7 +117,7 @@ def _unsupported(formula: Formula, family: Family, cause: str) -> HushtabError:
     )
 
 
-def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table) -> Evidence:
+def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table) -> NoisyCounts:
     """Find unbiased counts for the table, or else correct a model's."""
     outcome = part.outcome
     layout = part.problem.layout_of(table)
@@ -130,7 +130,7 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
         assert stderr is not None
         variances = stderr**2
         weights = each * outcome.counts.typical_weights(layout)
-        return Evidence(outcome.counts.read(layout), lambda own: own**2 @ variances, weights)
+        return NoisyCounts(outcome.counts.read(layout), lambda own: own**2 @ variances, weights)
     errors, unbiased = outcome.errors, outcome.unbiased or outcome.counts
     if (apart := outcome.for_regressions) is not None and apart.supports(layout)[0]:
         errors, unbiased = apart.errors, apart
@@ -148,7 +148,7 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
         return np.array([errors.covariances(layout, query)[0, 0, 0] for query in queries])
 
     if unbiased.supports(layout)[0]:
-        return Evidence(unbiased.read(layout).astype(float), noise, each)
+        return NoisyCounts(unbiased.read(layout).astype(float), noise, each)
     # Leaving out a column's blanks ties it to every term.
     columns = (part.spec.columns[part.spec.positions[name]] for name in formula.names)
     blanks = [column.name for column in columns if column.size > len(column.values)]
@@ -157,7 +157,7 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
     is_plain = isinstance(errors, ResidualErrors) and set().union(*needed) <= set(table)
     if not is_plain or not unbiased.supports(part.problem.layout_of(*needed)).all():
         raise _unsupported(formula, family, "has no table with all of its columns")
-    return Evidence(_with_marginals(part, table, needed), noise, each, is_joint=False)
+    return NoisyCounts(_with_marginals(part, table, needed), noise, each, is_joint=False)
 
 
 def _needed(formula: Formula, family: Family) -> Iterator[list[str]]:
@@ -182,7 +182,7 @@ def _with_marginals(part: ReleaseData, table: _Table, needed: Sequence[_Table]) 
     return counts.ravel()
 
 
-def _of_a_model(part: ReleaseData, formula: Formula, table: _Table) -> Evidence:
+def _of_a_model(part: ReleaseData, formula: Formula, table: _Table) -> NoisyCounts:
     """Update a model on the finest columns, since those are what was measured."""
     outcome, spec = part.outcome, part.spec
     finest = tuple(int(spec.records.finest[at]) for at in table)
@@ -198,7 +198,7 @@ def _of_a_model(part: ReleaseData, formula: Formula, table: _Table) -> Evidence:
     cells = spec.records.cells_within(finest, table)
     size = math.prod(spec.sizes[at] for at in table)
     counts = np.bincount(cells, updated.counts, size)
-    return Evidence(counts, lambda own: updated.variances(own[:, cells]), spec.privacy.max_rows)
+    return NoisyCounts(counts, lambda own: updated.variances(own[:, cells]), spec.privacy.max_rows)
 
 
 def _whole(part: ReleaseData, table: _Table) -> Iterator[Observed]:

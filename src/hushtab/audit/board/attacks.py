@@ -35,7 +35,7 @@ _NOT_FOR_COUNTS = ("measures", "survey", "queries", "input", "models")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReviewOptions:
     """The user's choices: the area column, the secret column, and the time limit for rebuilding."""
 
     area: str | None
@@ -44,7 +44,7 @@ class Wanted:
 
 
 def audits_of(
-    contents: ReleaseData, people: People, others: People | None, wanted: Wanted
+    contents: ReleaseData, people: People, others: People | None, wanted: ReviewOptions
 ) -> tuple[list[Pair], list[str]]:
     """Run every attack that applies to the release. Return the results, and notes for the reader.
 

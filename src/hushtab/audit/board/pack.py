@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.audit.board import findings
-from hushtab.audit.board.attacks import Pair, Wanted, audits_of, has_quick_rows
+from hushtab.audit.board import judging
+from hushtab.audit.board.attacks import Pair, ReviewOptions, audits_of, has_quick_rows
 from hushtab.audit.board.true_errors import TrueErrors
 from hushtab.audit.readers.behind_release import for_reading, require_same_data
 from hushtab.audit.readers.people import People, people_of
@@ -91,7 +91,7 @@ def review(
         others = None
         if control is not None:
             others = people_of(checked, control, "control", entity=main.spec.entity)
-        audits, notes = audits_of(main, people, others, Wanted(area, secret, seconds))
+        audits, notes = audits_of(main, people, others, ReviewOptions(area, secret, seconds))
         reading = whole_reading.by_entity[main.spec.entity]
         if checked.linked:
             notes.append(f'The audits attack the tables of "{main.spec.entity}".')
@@ -136,7 +136,7 @@ def _document(
     if not tables.coverage.isna().any():
         coverage = float(np.average(tables.coverage, weights=tables.cells))
     checks = _checks(publication)
-    said, reasons = findings.judged([released for _, released in audits], checks, reading, errors)
+    said, reasons = judging.judged([released for _, released in audits], checks, reading, errors)
     return {
         "confidential": True,
         "verdict": said,

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from hushtab.estimation.algebra.domain import merged
-from hushtab.estimation.areas.order import AreaOrder, Level, Step, Table
+from hushtab.estimation.areas.order import AreaOrder, Level, Table, TableStep
 from hushtab.estimation.areas.shrinking import NoisyCells, Prior
 from hushtab.estimation.areas.splitting import Split, Sums
 from hushtab.estimation.base import Estimate, Variances
@@ -166,7 +166,7 @@ class Descent:
             else:
                 guides[step.attributes] = table
 
-    def _step(self, level: Level, step: Step, within: list[np.ndarray]) -> np.ndarray:
+    def _step(self, level: Level, step: TableStep, within: list[np.ndarray]) -> np.ndarray:
         table = level.area + step.attributes
         shape = len(level.parents), self._cells(step.attributes)
         if not table:

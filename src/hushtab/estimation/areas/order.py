@@ -39,7 +39,7 @@ _CLOSING_WEIGHT = 1e-3
 
 
 @dataclass(frozen=True)
-class Step:
+class TableStep:
     """One table to make at a level, and the marginals `within` it that are already made.
 
     It must meet the first of those exactly, and the rest as nearly as it can. A step that is not
@@ -63,7 +63,7 @@ class Level:
     area: Table
     above: Table | None
     parents: np.ndarray
-    steps: tuple[Step, ...]
+    steps: tuple[TableStep, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,7 +240,7 @@ class _Planner:
         in_order: list[Attributes],
         tables: set[Attributes],
         fixed: dict[Attributes, Invariant],
-    ) -> tuple[Step, ...] | None:
+    ) -> tuple[TableStep, ...] | None:
         """List the steps of a level: each widest table, preceded by its marginals not yet made."""
         steps = []
         for number, widest in enumerate(in_order):
@@ -266,7 +266,7 @@ class _Planner:
                 )
                 columns = tuple(map(self._columns, within[: 1 + _MOST_GUIDES]))
                 steps.append(
-                    Step(self._columns(attributes), columns, attributes == widest, invariant)
+                    TableStep(self._columns(attributes), columns, attributes == widest, invariant)
                 )
         return tuple(steps)
 

@@ -31,7 +31,7 @@ _WITHIN_BANDS = 0.04
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class NoisyCounts:
     """A table's estimated counts, and their uncertainty.
 
     `noise` gives the variance of a weighted sum of the counts, for each row of weights. One person
@@ -55,7 +55,7 @@ class Fit:
 
 
 def fitted(
-    design: DesignMatrix, family: Family, evidence: Evidence, moved: Sequence[DesignMatrix]
+    design: DesignMatrix, family: Family, evidence: NoisyCounts, moved: Sequence[DesignMatrix]
 ) -> Fit:
     """Fit a regression to noisy counts, or raise an error that says why it cannot be done.
 
@@ -138,7 +138,7 @@ class _Problem:
     """A regression on the `kept` cells. `_terms` maps its solution to the standardised terms."""
 
     def __init__(
-        self, design: DesignMatrix, family: Family, evidence: Evidence, kept: np.ndarray
+        self, design: DesignMatrix, family: Family, evidence: NoisyCounts, kept: np.ndarray
     ) -> None:
         self._design = design
         self._evidence = evidence

@@ -124,7 +124,7 @@ class Term:
         return tuple(demand.view.part for demand in self.demands)
 
 
-class Terms:
+class TermCollector:
     """Collects a workload's tables and queries as terms. Equal demands are stored once."""
 
     def __init__(self, parts: Parts) -> None:

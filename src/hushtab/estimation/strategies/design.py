@@ -15,7 +15,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.estimation.strategies.basis import BETWEEN, TOTAL, Basis, Classes, best_contrasts
-from hushtab.estimation.strategies.demands import Demand, Term, Terms
+from hushtab.estimation.strategies.demands import Demand, Term, TermCollector
 from hushtab.estimation.strategies.parts import Parts
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Axis, Layout, padded
@@ -80,7 +80,7 @@ class ChosenStrategy:
         )
 
 
-def designed(terms: Terms) -> ChosenStrategy:
+def designed(terms: TermCollector) -> ChosenStrategy:
     """Choose each part's contrasts to suit all that is asked of it, then share out the budget."""
     found = list(terms.by_part())
     _require_small(terms, found)
@@ -113,7 +113,7 @@ def designed(terms: Terms) -> ChosenStrategy:
     return ChosenStrategy(Strategy(terms.parts, bases, products), whole, loss, loads)
 
 
-def demand_weights(terms: Terms) -> dict[Demand, float]:
+def demand_weights(terms: TermCollector) -> dict[Demand, float]:
     """Weigh each demand by its terms' weights, times the traces of their other demands."""
     demands = {demand for term in terms.listed for demand in term.demands}
     traces = {demand: float(demand.diagonal().sum()) for demand in demands}
@@ -133,7 +133,7 @@ def gram_of(factors: list[np.ndarray], weights: list[float]) -> np.ndarray:
     return rows.T @ rows
 
 
-def _require_small(terms: Terms, found: list[tuple[int, list[Demand], Classes]]) -> None:
+def _require_small(terms: TermCollector, found: list[tuple[int, list[Demand], Classes]]) -> None:
     pieces = {
         part: 1 + (len(classes) > 1) + (len(classes) < len(classes.of_level))
         for part, _, classes in found
@@ -164,7 +164,7 @@ def _loads(basis: Basis, demand: Demand, factor: np.ndarray) -> np.ndarray:
 
 
 def _costs(
-    terms: Terms, bases: Mapping[int, Basis], loads: Mapping[Demand, np.ndarray]
+    terms: TermCollector, bases: Mapping[int, Basis], loads: Mapping[Demand, np.ndarray]
 ) -> dict[Product, float]:
     """Compute the weighted error that each product would cause, if measured with a unit budget."""
     by_table: dict[tuple[int, ...], np.ndarray] = {}

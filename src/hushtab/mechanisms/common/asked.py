@@ -12,7 +12,7 @@ from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.estimation.algebra.query_matrix import query_matrix_of
 from hushtab.estimation.algebra.query_weights import QueryWeights, weights_for
-from hushtab.estimation.strategies.demands import Term, Terms
+from hushtab.estimation.strategies.demands import Term, TermCollector
 from hushtab.estimation.strategies.design import ChosenStrategy, designed
 from hushtab.estimation.strategies.parts import Parts
 from hushtab.mechanisms.common.problem import Problem
@@ -100,9 +100,9 @@ def _terms(
     parts: Parts,
     queries: dict[Statement, QueryWeights],
     matrix: np.ndarray | None,
-) -> tuple[Terms, list[Term]]:
+) -> tuple[TermCollector, list[Term]]:
     """Give all the terms, and those of ranges. A sum is weighed in units of its largest value."""
-    terms = Terms(parts)
+    terms = TermCollector(parts)
     layout = problem.workload.layout
     by_table = problem.spec.release.objective != "cells"
     ranges = []

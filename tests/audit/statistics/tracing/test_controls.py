@@ -5,7 +5,7 @@ from helpers import shared, simulated, spec_of
 
 import hushtab
 from hushtab import audit
-from hushtab.audit.board import findings
+from hushtab.audit.board import judging
 
 SIZES = [20, 12, 8, 2]
 PEOPLE = simulated(SIZES, 24_000)
@@ -99,7 +99,7 @@ def test_a_slight_leak_within_the_budget_is_no_fault(shift, expected):
     control = np.random.default_rng(0).normal(size=20_000)
     risk = audit.Risk(control + shift, control, budget={"rho": 0.2})
     assert risk.verdict == "leak found"
-    assert [found for found, _ in findings._on_audits([risk])] == [expected]
+    assert [found for found, _ in judging._on_audits([risk])] == [expected]
 
 
 @pytest.mark.slow
