@@ -75,7 +75,7 @@ def _write_partitioned(contents: ReleaseData, by: tuple[int, ...], folder: Path)
 
 
 def file_stem(names: tuple[str, ...]) -> str:
-    """Make a file name from column names, keeping only letters and digits. It need not be unique."""
+    """Make a file name from the letters and digits of names. A number before it keeps it unique."""
     stem = "-".join(re.sub(r"[\W_]+", "_", name).strip("_") for name in names)
     return stem.encode()[:120].decode(errors="ignore") or "total"
 
