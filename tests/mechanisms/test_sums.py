@@ -7,6 +7,7 @@ from helpers import command, spec_of
 from replay import assert_replays
 
 import hushtab
+from hushtab.spec.model import with_routes
 
 COLUMNS = {"sex": {"values": ["F", "M"]}, "gain": {"min": 0, "max": 1999}}
 MEAN = "SELECT sex, AVG(gain) FROM data GROUP BY sex"
@@ -19,8 +20,10 @@ TRUE = DATA.groupby("sex").gain.mean().to_numpy()
 
 
 def spec_with(privacy=None, **release):
+    """The mean is read from counts, as it would be among many that overlap."""
     queries = [{"sql": MEAN}]
-    return spec_of(COLUMNS, [{"all": 1}], privacy or {"rho": 1}, queries=queries, release=release)
+    spec = spec_of(COLUMNS, [{"all": 1}], privacy or {"rho": 1}, queries=queries, release=release)
+    return with_routes(spec, {})
 
 
 @pytest.mark.parametrize(

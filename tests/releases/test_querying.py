@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import hushtab
 from hushtab import SpecError
+from hushtab.spec.model import with_routes
 
 COLUMNS = {
     "age": {"min": -2, "max": 9, "other": "?"},
@@ -89,6 +90,7 @@ SQL = [
 def test_errors_and_intervals_follow_the_true_covariance(mechanism, listed, seeded_noise):
     queries = [{"sql": sql} for sql in SQL] * listed
     spec = spec_of(COLUMNS, [*JOINT, {"all": 1}], {"rho": 2}, queries=queries)
+    spec = with_routes(spec, {})  # so that the sums too are read from counts
     outs = [hushtab.release(spec, DATA, mechanism) for _ in range(150)]
     runs = [pd.concat([out.query(sql) for sql in SQL]) for out in outs]
     true = np.concatenate([EXACT.query(sql)["count"] for sql in SQL])

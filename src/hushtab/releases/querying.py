@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hushtab.releases import tidy
-from hushtab.releases.data import ReleaseData
+from hushtab.releases.data import FIGURES, ReleaseData
 from hushtab.releases.figures import Numbers, matrix_rows, read
 from hushtab.releases.publication import Publication
 from hushtab.releases.row_limit import limit_of
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Categories
+from hushtab.spec.sql.comparisons import RowValues
 from hushtab.spec.sql.selects import Select
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import numbers_of
@@ -65,12 +66,15 @@ def listed_answers(contents: ReleaseData, arranged: bool = True) -> "pd.DataFram
                 parts.append({key: values[rows] for key, values in contents.flagged(own).items()})
             advance(1)
     if (of_matrix := matrix_rows(contents)) is not None:
-        parts.append(of_matrix)
+        parts.append(contents.flagged(of_matrix))
         rest = len(of_matrix["count"])
         names += [f"matrix row {row}" for row in range(rest)]
         groups += [""] * rest
-    shared = [key for key in (parts or [{}])[0] if all(key in part for part in parts)]
-    numbers = {key: np.concatenate([part[key] for part in parts]) for key in shared}
+    headings = sorted({key for part in parts for key in part}, key=[*FIGURES, "flag"].index)
+    numbers = {  # a measured figure has no `stderr`
+        key: np.concatenate([part.get(key, np.nan * part["count"]) for part in parts])
+        for key in headings
+    }
     answers = pd.DataFrame({"query": names, "group": groups, **numbers})
     return answers.assign(limit=limit) if (limit := limit_of(spec)) else answers
 
@@ -101,7 +105,8 @@ def kept_rows(spec: CheckedSpec, select: Select, figures: Mapping[Figure, Number
             keys += [-values if key.descending else values, np.isnan(values) != key.nulls_first]
         rows = np.lexsort(keys)
     if select.having is not None:
-        passes = select.having.holds(lambda figure: figures[figure]["count"])
+        amounts = [figures[figure]["count"] for figure in select.figures]
+        passes = select.having.holds(RowValues({}, amounts=amounts))
         rows = rows[np.broadcast_to(passes, len(rows))[rows]]
     return rows[select.kept]
 

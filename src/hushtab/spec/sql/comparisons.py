@@ -4,14 +4,14 @@ A level may stand for a range of values: a band, or a month. So a comparison is 
 surely holds. Of a typed row, whose values are known, that is just whether it holds.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import lazy_loader
 import numpy as np
 
-from hushtab.kernel.cells.conditions import Levels
+from hushtab.kernel.cells.conditions import Condition, Levels
 from hushtab.spec.columns import calendar
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Categories, Dates
@@ -21,7 +21,7 @@ from hushtab.spec.text import as_text, fold
 
 sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no SQL
 
-OPPOSITES = {"lt": "gte", "lte": "gt", "gt": "lte", "gte": "lt", "eq": "neq", "neq": "eq"}
+_OPPOSITES = {"lt": "gte", "lte": "gt", "gt": "lte", "gte": "lt", "eq": "neq", "neq": "eq"}
 _Range = tuple[np.ndarray, np.ndarray]
 _REMEDY = "A rule compares sums of columns, measures and numbers, which numbers may multiply."
 
@@ -36,6 +36,9 @@ class RowValues:
     levels: Levels
     exact: Mapping[int, np.ndarray] = field(default_factory=dict)
     amounts: Any = None
+
+    def __getitem__(self, column: int) -> np.ndarray:
+        return self.levels[column]
 
     def take(self, rows: np.ndarray) -> "RowValues":
         """Copy the rows with these numbers."""
@@ -52,8 +55,8 @@ class RowValues:
 
 
 @dataclass(frozen=True, eq=False)
-class _Variable:
-    """A measure, or a column with the least and greatest value of each level."""
+class Variable:
+    """A measure or a figure, or else a column with the least and greatest value of each level."""
 
     at: int
     spans: _Range | None = None
@@ -68,11 +71,14 @@ class _Variable:
         return self.spans[0][rows.levels[self.at]], self.spans[1][rows.levels[self.at]]
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """Compares the sum of some terms and a constant with zero. A blank term fails it."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Comparison(Condition):
+    """Compares the sum of some terms and a constant with zero. A blank term fails it.
 
-    terms: Sequence[tuple[float, _Variable]]
+    It is a leaf of rules and of HAVING, and never of a request to the Curator.
+    """
+
+    terms: Sequence[tuple[float, Variable]]
     constant: float
     operator: str
 
@@ -86,16 +92,36 @@ class Comparison:
         """Give the measures that it looks at."""
         return frozenset(own.at for _, own in self.terms if own.spans is None)
 
-    def surely(self, rows: RowValues) -> np.ndarray:
+    def leaves(self) -> list[Condition]:
+        """List itself, since it has no parts."""
+        return [self]
+
+    def holds(self, levels: RowValues, amounts: np.ndarray | None = None) -> np.ndarray:
         """Say, for each row, whether it holds for every value that the row could have."""
         low = high = np.array(self.constant)
         with np.errstate(invalid="ignore"):  # open bands have infinite ends
             for factor, variable in self.terms:
-                least, most = variable.of(rows)[:: 1 if factor > 0 else -1]
+                least, most = variable.of(levels)[:: 1 if factor > 0 else -1]
                 low, high = low + factor * least, high + factor * most
         if self.operator in ("eq", "neq"):
             return (low == 0) & (high == 0) if self.operator == "eq" else (low > 0) | (high < 0)
         return {"lt": high < 0, "lte": high <= 0, "gt": low > 0, "gte": low >= 0}[self.operator]
+
+
+def comparisons_in(
+    node: Any, negated: bool, read: Callable[[Any, str, Any], Comparison], remedy: str
+) -> Condition:
+    """Split BETWEEN, IN or a comparison into plain ones, each made by read(left, sign, right)."""
+    if isinstance(node, sqlglot.exp.Between) and not node.args.get("symmetric"):
+        sides = [("gte", node.args["low"]), ("lte", node.args["high"])]
+    elif isinstance(node, sqlglot.exp.In) and node.expressions:
+        sides = [("eq", item) for item in node.expressions]
+    elif node.key in _OPPOSITES:
+        sides = [(node.key, node.expression)]
+    else:
+        raise unsupported(node, remedy)
+    parts = (read(node.this, _OPPOSITES[key] if negated else key, side) for key, side in sides)
+    return Condition(parts=tuple(parts), needs_all=isinstance(node, sqlglot.exp.In) == negated)
 
 
 class ComparisonReader:
@@ -109,12 +135,14 @@ class ComparisonReader:
         """Read `left operator right`. `node` is blamed for a fault."""
         if (listed := self._of_listed(node, left.unnest(), operator, right.unnest())) is not None:
             return listed
-        terms: list[tuple[float, _Variable]] = []
+        terms: list[tuple[float, Variable]] = []
         dates: list[float] = []
         constant = self._added(left, 1, terms, dates) + self._added(right, -1, terms, dates)
         if sum(dates):
             raise unsupported(node, "Compare a date with a date, such as '2024-03-01'.")
-        return Comparison([term for term in terms if term[0]], constant, operator)
+        return Comparison(
+            terms=[term for term in terms if term[0]], constant=constant, operator=operator
+        )
 
     def _of_listed(self, node: Any, left: Any, operator: str, right: Any) -> Comparison | None:
         """Compare two columns of text, by numbering their values alike."""
@@ -132,8 +160,8 @@ class ComparisonReader:
             own = np.array(
                 [*(number.setdefault(text, len(number)) for text in texts), np.nan, np.nan]
             )
-            terms.append((sign, _Variable(at, (own, own))))
-        return Comparison(terms, 0, operator)
+            terms.append((sign, Variable(at, (own, own))))
+        return Comparison(terms=terms, constant=0, operator=operator)
 
     def _is_text(self, node: Any) -> bool:
         if not isinstance(node, sqlglot.exp.Column) or self._predicates.amount(node) is not None:
@@ -142,7 +170,7 @@ class ComparisonReader:
         return isinstance(column.kind, Categories) and numbers_of(column) is None
 
     def _added(
-        self, node: Any, factor: float, terms: list[tuple[float, _Variable]], dates: list[float]
+        self, node: Any, factor: float, terms: list[tuple[float, Variable]], dates: list[float]
     ) -> float:
         """List an expression's terms, and the factors of its dates. Give its constant."""
         exp = sqlglot.exp
@@ -170,9 +198,9 @@ class ComparisonReader:
         dates.append(factor)
         return factor * span[0]
 
-    def _variable(self, node: Any) -> _Variable:
+    def _variable(self, node: Any) -> Variable:
         if (amount := self._predicates.amount(node)) is not None:
-            return _Variable(amount)
+            return Variable(amount)
         at = self._predicates.position(node)
         column = self._columns[at]
         if isinstance(column.kind, Bands | Dates):
@@ -182,4 +210,4 @@ class ComparisonReader:
         else:
             raise unsupported(node, "Its levels are text, not numbers.")
         spans = np.append(least, [np.nan] * 2), np.append(most, [np.nan] * 2)
-        return _Variable(at, spans, isinstance(column.kind, Dates))
+        return Variable(at, spans, isinstance(column.kind, Dates))

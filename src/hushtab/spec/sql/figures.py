@@ -13,7 +13,7 @@ from hushtab import limits
 from hushtab.errors import SpecError, suggestion
 from hushtab.kernel.cells.conditions import Condition, Indicator
 from hushtab.spec.columns.column import Column
-from hushtab.spec.sql.predicates import Predicates, number_in, unsupported
+from hushtab.spec.sql.predicates import Predicates, compiled, number_in, unsupported
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.kinds import KINDS
@@ -69,7 +69,7 @@ class FigureReader:
 
     def filter(self, node: Any) -> Filter:
         """Read a condition."""
-        return Filter(spelt(node.unnest()), self.predicates.condition(node))
+        return Filter(spelt(node.unnest()), compiled(node, self.predicates.test_of))
 
     def share(self, text: str, node: Any) -> Statistic:
         """Make the share of rows that meet a condition, among those with the amounts it tests."""

@@ -26,6 +26,7 @@ sqlglot = lazy_loader.load("sqlglot")  # slow to import, and most specs have no 
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _ANY_NUMBER = ((-np.inf, np.inf),)
 _MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
+USE_COMPARISONS = "Use AND, OR, NOT, IN, BETWEEN, IS NULL and comparisons."
 
 
 def unsupported(node: Any, remedy: str) -> SpecError:
@@ -37,6 +38,21 @@ def unsupported(node: Any, remedy: str) -> SpecError:
 def refuse(reason: str) -> None:
     """Refuse SQL whose answer from levels could differ from its answer from the rows."""
     raise SpecError(reason)
+
+
+def compiled(node: Any, leaf: Callable[[Any, bool], Condition], negated: bool = False) -> Condition:
+    """Turn the AND, OR and NOT of a WHERE, a HAVING or a rule into one tree.
+
+    `leaf` reads each test, and is told if it is negated, since NULL passes neither way.
+    """
+    while isinstance(node, sqlglot.exp.Paren | sqlglot.exp.Not):
+        node, negated = node.this, negated != isinstance(node, sqlglot.exp.Not)
+    if isinstance(node, sqlglot.exp.And | sqlglot.exp.Or):
+        parts = tuple(compiled(part, leaf, negated) for part in node.flatten())
+        return Condition(parts=parts, needs_all=isinstance(node, sqlglot.exp.And) != negated)
+    if isinstance(node, sqlglot.exp.Boolean):
+        return Condition(needs_all=node.this != negated)
+    return leaf(node, negated)
 
 
 class Predicates:
@@ -105,14 +121,8 @@ class Predicates:
     def _non_null(self, at: int) -> np.ndarray:
         return np.arange(self._columns[at].size) < self._columns[at].non_null
 
-    def condition(self, node: Any, negated: bool = False) -> Condition:
-        while isinstance(node, sqlglot.exp.Paren | sqlglot.exp.Not):
-            node, negated = node.this, negated != isinstance(node, sqlglot.exp.Not)
-        if isinstance(node, sqlglot.exp.And | sqlglot.exp.Or):
-            parts = tuple(self.condition(part, negated) for part in node.flatten())
-            return Condition(parts=parts, needs_all=isinstance(node, sqlglot.exp.And) != negated)
-        if isinstance(node, sqlglot.exp.Boolean):
-            return Condition(needs_all=node.this != negated)
+    def test_of(self, node: Any, negated: bool) -> Condition:
+        """Read a test of one column or measure against constants."""
         for side in (node.this, node.args.get("expression")):
             if isinstance(side, sqlglot.exp.Expression):
                 amount = self.amount(side.unnest())
@@ -160,7 +170,7 @@ class Predicates:
             above = self._ordered(at, "gte", _literal(low), node)
             return at, above & self._ordered(at, "lte", _literal(high), node)
         if node.key not in (*_ORDERINGS, "eq", "neq"):
-            raise unsupported(node, "Use AND, OR, NOT, IN, BETWEEN, IS NULL and comparisons.")
+            raise unsupported(node, USE_COMPARISONS)
         kind = node.key
         column = node.this.unnest()
         value = node.expression.unnest()
@@ -268,7 +278,7 @@ def _amount_test(node: Any, amount: int, is_first: bool, negated: bool) -> Amoun
         high = {"gt": np.inf, "gte": np.inf, "lt": np.nextafter(x, -np.inf)}.get(kind, x)
         ranges = [(float(low), float(high))]
     else:
-        raise unsupported(node, "Use AND, OR, NOT, IN, BETWEEN, IS NULL and comparisons.")
+        raise unsupported(node, USE_COMPARISONS)
     if negated != (node.key == "neq"):
         lows = [-np.inf, *(np.nextafter(high, np.inf) for _, high in ranges)]
         highs = [*(np.nextafter(low, -np.inf) for low, _ in ranges), np.inf]

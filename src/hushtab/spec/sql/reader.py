@@ -7,15 +7,15 @@ from itertools import accumulate
 from typing import Any
 
 import lazy_loader
-import numpy as np
 
 from hushtab import limits
 from hushtab.errors import SpecError, suggestion
+from hushtab.kernel.cells.conditions import Condition
 from hushtab.spec.columns.column import Column
-from hushtab.spec.sql.comparisons import OPPOSITES
+from hushtab.spec.sql.comparisons import Comparison, Variable, comparisons_in
 from hushtab.spec.sql.figures import FigureReader, spelt
-from hushtab.spec.sql.predicates import number_in, refuse, unsupported
-from hushtab.spec.sql.selects import Having, Select, SortKey
+from hushtab.spec.sql.predicates import compiled, number_in, refuse, unsupported
+from hushtab.spec.sql.selects import Select, SortKey
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.kinds import KINDS
 from hushtab.spec.statistics.measures import Measure
@@ -29,14 +29,6 @@ _EXAMPLE = "Write SELECT COUNT(*) FROM data, with WHERE and GROUP BY if needed."
 
 
 _STATISTIC = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*", re.DOTALL)
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "eq": np.equal,
-    "neq": lambda left, right: (left < right) | (left > right),  # which NaN fails
-    "lt": np.less,
-    "lte": np.less_equal,
-    "gt": np.greater,
-    "gte": np.greater_equal,
-}
 
 
 class SqlReader:
@@ -123,7 +115,8 @@ class _SelectReader:
         ]
         if not shown:
             raise SpecError(f"The query selects 0 figures, and must have one. {_EXAMPLE}")
-        having = self._having(node.args["having"].this) if node.args.get("having") else None
+        clause = node.args.get("having")
+        having = compiled(clause.this, self._test_of_figures) if clause else None
         order = [
             SortKey(
                 self._position(item) if _is_column(item) else self._figure(item),
@@ -188,31 +181,23 @@ class _SelectReader:
             self._figures[text] = replace(figure, name=name)
         return self._figures[text]
 
-    def _having(self, node: Any, negated: bool = False) -> Having:
-        """Push NOT down to each comparison, since a figure that is NULL passes neither."""
+    def _test_of_figures(self, node: Any, negated: bool) -> Condition:
+        return comparisons_in(
+            node, negated, self._compared, "In HAVING, compare figures and numbers."
+        )
 
-        def compared(key: str, other: Any) -> Having:
-            operands = self._operand(node.this), self._operand(other)
-            return Having(_OPERATIONS[OPPOSITES[key] if negated else key], operands)
-
-        node = node.unnest()
-        if node.key == "not":
-            return self._having(node.this, not negated)
-        if node.key in _OPERATIONS:
-            return compared(node.key, node.expression)
-        if node.key in ("and", "or"):
-            parts = self._having(node.this, negated), self._having(node.expression, negated)
-        elif node.key == "between" and not node.args.get("symmetric"):
-            parts = compared("gte", node.args["low"]), compared("lte", node.args["high"])
-        else:
-            raise unsupported(node, "In HAVING, compare figures and numbers.")
-        return Having(np.logical_or if (node.key == "or") != negated else np.logical_and, parts)
-
-    def _operand(self, node: Any) -> Figure | float:
-        node = self._unaliased(node.unnest())
-        if _is_column(node):
-            raise unsupported(node, "HAVING compares figures. Put a test of a column in WHERE.")
-        return number_in(node) if node.key in ("literal", "neg") else self._figure(node)
+    def _compared(self, left: Any, operator: str, right: Any) -> Comparison:
+        terms, constant = [], 0.0
+        for sign, side in ((1.0, left), (-1.0, right)):
+            node = self._unaliased(side.unnest())
+            if _is_column(node):
+                raise unsupported(node, "HAVING compares figures. Put a test of a column in WHERE.")
+            if node.key in ("literal", "neg"):
+                constant += sign * number_in(node)
+            else:
+                figure = self._figure(node)
+                terms.append((sign, Variable(list(self._figures.values()).index(figure))))
+        return Comparison(terms=terms, constant=constant, operator=operator)
 
 
 def _is_column(node: Any) -> bool:

@@ -1,30 +1,10 @@
 """A whole SELECT, once read: its figures, and how their rows are kept, ordered and cut."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
+from hushtab.kernel.cells.conditions import Condition
 from hushtab.spec.statistics.figure import Figure
-
-
-@dataclass(frozen=True, eq=False)
-class Having:
-    """A NumPy function of operands: each a number, a figure, or another of these."""
-
-    function: Callable[..., Any]
-    operands: tuple["Having | Figure | float", ...]
-
-    def holds(self, value_of: Callable[[Figure], np.ndarray]) -> np.ndarray:
-        """Say, for each group, whether its published figures pass."""
-
-        def evaluated(operand: "Having | Figure | float") -> Any:
-            if isinstance(operand, Having):
-                return operand.holds(value_of)
-            return value_of(operand) if isinstance(operand, Figure) else operand
-
-        return self.function(*map(evaluated, self.operands))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +24,7 @@ class Select:
     groups: tuple[int, ...]
     shown: Sequence[Figure]
     figures: Sequence[Figure]  # those, and the ones that only HAVING or ORDER BY use
-    having: Having | None
+    having: Condition | None  # its amounts are `figures`, by position
     order: Sequence[SortKey]
     kept: slice
     entity: str | None  # if it is named after FROM

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from hushtab.errors import SpecError
+from hushtab.kernel.cells.conditions import Condition
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands
 from hushtab.spec.schema import ImpossibleKeys, NestedKeys, RangeKeys
@@ -28,34 +31,35 @@ def rules_from(
     measures: Sequence[Measure],
     mismatch: Callable[[str], None],
 ) -> tuple[tuple[Rule, ...], tuple[RowRule, ...]]:
-    """Give the rules on levels, and those in SQL, each of which makes any number of the former."""
+    """Give the rules on levels, and those that were written in SQL, which bind typed rows too."""
     positions = {column.name: at for at, column in enumerate(columns)}
+    sizes = [column.size for column in columns]
     rules = []
     row_rules = []
     for number, keys in enumerate(declared, 1):
         name = f"[[impossible]] rule {number}" + (f' ("{keys.name}")' if keys.name else "")
         if keys.sql is None:
-            rules.append(_listed_rule(keys, name, columns, positions))
-            continue
-        if keys.where is not None:
+            rule = RowRule(name, _listed_condition(keys, name, columns, positions))
+        elif keys.where is not None:
             raise SpecError(f"{name} has both where and sql. Keep one.")
         try:
-            row_rules.append(row_rule(name, keys.sql, columns, measures, mismatch))
-            rules += [Rule(name, levels) for levels in row_rules[-1].ruled_out]
+            if keys.sql is not None:
+                row_rules.append(rule := row_rule(name, keys.sql, columns, measures, mismatch))
+            rules += [Rule(name, levels) for levels in rule.ruled_out(sizes)]
         except SpecError as error:
             raise SpecError(f"{name}: {error}") from None
     return tuple(rules), tuple(row_rules)
 
 
-def _listed_rule(
+def _listed_condition(
     keys: ImpossibleKeys, name: str, columns: Sequence[Column], positions: Mapping[str, int]
-) -> Rule:
+) -> Condition:
     if not keys.where:
         raise SpecError(
             f'{name} is empty. Write where = {{ age = {{ max = 14 }}, job = ["Paid"] }}, or '
             'sql = "children >= family_size".'
         )
-    levels = {}
+    tests = []
     for at, chosen in zip(
         positions_of(list(keys.where), positions, name), keys.where.values(), strict=True
     ):
@@ -67,8 +71,8 @@ def _listed_rule(
         )
         if not found:
             raise SpecError(f'{name} picks no level of "{column.name}". Correct it, or remove it.')
-        levels[at] = tuple(sorted(set(found)))
-    return Rule(name, levels)
+        tests.append(Condition(at, np.isin(np.arange(column.size), found)))
+    return Condition(parts=tuple(tests))
 
 
 def require_settled_levels(
