@@ -140,7 +140,8 @@ def test_check_names_what_it_could_not_read(tmp_path):
     assert "CONFIDENTIAL" in done.stdout
     assert "8 read, 7 kept, 1 left out" in done.stdout
     assert "'90+' (1)" in done.stderr
-    (tmp_path / "d.csv").write_text(text.replace("51000", "51.000"))
+    mixed = text.replace("51000", "51.000").replace("24999.99", '"24999,99"')
+    (tmp_path / "d.csv").write_text(mixed)
     with pytest.raises(hushtab.DataError, match=r"ambiguous values, such as '51\.000'"):
         hushtab.check(hushtab.Spec.load(shared("inputs/spec.toml")), tmp_path / "d.csv")
 
