@@ -213,3 +213,25 @@ def test_areas_are_fitted_on_the_executors_and_written_in_partitions(spark, tmp_
         expected = here.table(*by).sort_values([*by, "count"])
         assert written.to_numpy().tolist() == expected.to_numpy().tolist()
     assert (hushtab.load(tmp_path / "out").counts("block") == here.counts("block")).all()
+
+
+def test_doubtful_ids_and_codes_across_partitions(spark):
+    def checked(**options):
+        spec = spec_of(
+            {"zip": {"values": ["010", "100"], "prefix": 3}},
+            privacy={"rho": 1, "unit": "id", "max_rows": 1},
+            measures={"pay": {"min": 0, "max": 2}},
+            input=options,
+        )
+        return hushtab.check(spec, rows)
+
+    rows = spark.range(4, numPartitions=2).selectExpr(
+        "array('aQ', 'b', 'c', 'Aq')[id] AS id", "if(id < 2, 1001, 10001) AS zip", "id AS pay"
+    )
+    with pytest.raises(hushtab.DataError, match="id_case"):
+        checked(digits={"zip": 5})
+    with pytest.raises(hushtab.DataError, match="digits"):
+        checked(id_case="same")
+    found = checked(digits={"zip": 5}, id_case="different")
+    assert found["columns"]["zip"] == {"010": 2, "100": 2}
+    assert [found["measures"]["pay"][key] for key in ("mean", "greatest", "clamped")] == [1.5, 3, 1]
