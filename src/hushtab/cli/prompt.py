@@ -56,7 +56,6 @@ class Asking:
         resume: bool | None = None,
     ) -> None:
         self._prepared = PreparedSession(spec, corrections, questions)
-        self._has_open_levels = checked_spec_of(spec).has_open_levels
         self.questions = questions
         self.ledger = ledger
         self.session: Session | None = None
@@ -77,8 +76,10 @@ class Asking:
         return self.session
 
     def read(self, sql: str) -> Select:
-        """Read a question, or refuse it. Levels that are still open must be found first."""
-        if self._has_open_levels:
+        """Read a question, or refuse it. If it names a column with open levels, find those."""
+        if any(
+            column.is_open and column.name.lower() in sql.lower() for column in self.spec.columns
+        ):
             self._opened()
         return self._prepared.question(sql)[1].select
 

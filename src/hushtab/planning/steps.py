@@ -38,7 +38,7 @@ def step_grid(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
         [
             ": ".join(filter(None, [row["entity"], row["step"]])),
             row["details"],
-            f"{row['share']:.1%}",
+            f"{100 * row['share']:.3g}%",
         ]
         for row in rows
     ]

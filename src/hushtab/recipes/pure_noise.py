@@ -11,6 +11,7 @@ import numpy as np
 
 from hushtab.errors import SpecError
 from hushtab.mechanisms.areas import Areas
+from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.laplace import ProjectedLaplace
 from hushtab.mechanisms.matrix import Matrix
@@ -63,18 +64,21 @@ def pure_error_ratio(spec: CheckedSpec) -> float | None:
 def _error_ratio(spec: CheckedSpec, pure: EntitySteps, usual: EntitySteps) -> float:
     """Compare each figure with itself, since their units differ. Average by share of the budget."""
     pairs = list(zip(pure.statistics(None), usual.statistics(None), strict=True))
-    logs = sum(mine.share * math.log(mine.margin / other.margin) for mine, other in pairs)
-    rest = max(1 - sum(mine.share for mine, _ in pairs), 0)
-    mine, other = pure.forecast(), usual.forecast()
-    assert mine is not None
-    assert other is not None
-    mine, other = (each.as_listed(Problem(spec, each.problem.budget)) for each in (mine, other))
-    if mine.answers != other.answers:  # one knows the error of its tables alone
-        return 0.0 if mine.listed_rmse is not None else math.inf
-    first, second = (each.cell_squares + (each.range_squares or 0) for each in (mine, other))
-    is_noisy = other.query_variances > 0
-    ratios = [first / second, *(mine.query_variances[is_noisy] / other.query_variances[is_noisy])]
-    return math.exp(logs + rest * np.log(ratios).mean() / 2)
+    logs = sum(new.share * math.log(new.margin / old.margin) for new, old in pairs)
+    rest = max(1 - sum(new.share for new, _ in pairs), 0)
+    laplace, gaussian = _listed_forecast(spec, pure), _listed_forecast(spec, usual)
+    if laplace.answers != gaussian.answers:  # one knows the error of its tables alone
+        return 0.0 if laplace.listed_rmse is not None else math.inf
+    first, second = (each.cell_squares + (each.range_squares or 0) for each in (laplace, gaussian))
+    is_noisy = gaussian.query_variances > 0
+    of_queries = laplace.query_variances[is_noisy] / gaussian.query_variances[is_noisy]
+    return math.exp(logs + rest * np.log([first / second, *of_queries]).mean() / 2)
+
+
+def _listed_forecast(spec: CheckedSpec, steps: EntitySteps) -> Forecast:
+    forecast = steps.forecast()
+    assert forecast is not None
+    return forecast.as_listed(Problem(spec, forecast.problem.budget))
 
 
 def _model_may_win(pure: EntitySteps) -> bool:

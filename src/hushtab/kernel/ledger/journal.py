@@ -150,6 +150,8 @@ def hand_over(ledger: Ledger, number: int, copy: Path) -> None:
                 )
             migration.hand_over(ledger.path, balance, charge, staging)
             ledger.set_status(ledger.take_over(charge), "handed over")
+    with suppress(OSError):
+        _lock_path(ledger, charge).unlink()
 
 
 def _taken(

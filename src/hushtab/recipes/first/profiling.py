@@ -103,8 +103,8 @@ def _is_for_rows(view: CheckedSpec, amount: Measure) -> bool:
     used = Uses.of(
         (),
         *view.selects,
-        *(own.where.condition for own in view.breakdowns),
-        *(statistic for own in view.breakdowns for statistic in own.statistics),
+        *(entry.where.condition for entry in view.breakdowns),
+        *(statistic for entry in view.breakdowns for statistic in entry.statistics),
     )
     return view.order > 1 and view.amounts.index(amount) not in used.amounts
 

@@ -99,7 +99,7 @@ class Sizes:
 def _usual_cells(spec: CheckedSpec) -> float:
     """Give the geometric mean of the sizes of the tables that are asked for."""
     logs = np.log(spec.sizes)
-    sizes = [logs[list(own.by)].sum() for own in spec.tabulations]
-    requests = [own for own in spec.with_query_tables.requests if own.order]
-    sizes += [own.order * logs[list(own.columns)].mean() for own in requests]
+    sizes = [logs[list(tabulation.by)].sum() for tabulation in spec.tabulations]
+    requests = [tables for tables in spec.with_query_tables.requests if tables.order]
+    sizes += [tables.order * logs[list(tables.columns)].mean() for tables in requests]
     return math.exp(np.mean(sizes or [0]))
