@@ -10,9 +10,9 @@ import numpy as np
 from hushtab import limits
 from hushtab.api.access import Access, Job, LedgerPath, open_curator
 from hushtab.errors import SpecError
-from hushtab.estimation.intervals import Interval, Reading
+from hushtab.estimation.intervals import Interval
 from hushtab.kernel.curator import Curator
-from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
+from hushtab.mechanisms.amounts.measuring import measured_figures, require_figures_measurable
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
@@ -21,13 +21,11 @@ from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.figures import quantile_of_counts
 from hushtab.releases.row_limit import marked
-from hushtab.spec.checking import require_small_statistics
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.sql.figures import summable
-from hushtab.spec.statistics.breakdowns import Tabulation, tabulations_of
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import column_measure
-from hushtab.spec.statistics.statistic import Filter, Statistic, quantile_share
+from hushtab.spec.statistics.statistic import Statistic, quantile_share
 from hushtab.spec.structure.entities import Uses
 from hushtab.support import progress
 
@@ -59,7 +57,8 @@ def quantiles(
     def measuring(stated: Spec, problem: Problem) -> Callable[[Curator], Any]:
         asked = _Asked(stated, problem, column, by)
         statistics = [Statistic("", "quantile", asked.measure, quantile_share(q)) for q in at]
-        asked.require_measurable(statistics)
+        figures = [Figure(statistic, asked.by) for statistic in statistics]
+        require_figures_measurable(problem, figures, problem.budget)
         is_many = by is not None and len(set(shares)) >= _MANY_QUANTILES
         strategy = asked.strategy() if is_many else None
 
@@ -68,10 +67,10 @@ def quantiles(
                 levels = quantile_levels(curator, problem, asked.position, shares, problem.budget)
                 return asked.labelled(np.array(levels))
             if strategy is None:
-                intervals = asked.measured(curator, statistics)
+                intervals = measured_figures(problem, figures, problem.budget, curator)
             else:
                 counts = strategy(curator)
-                intervals = [quantile_of_counts(counts, q, asked.by, Filter()) for q in statistics]
+                intervals = [quantile_of_counts(counts, figure) for figure in figures]
             if by is None:
                 return [asked.labelled(interval.estimate)[0] for interval in intervals]
             return marked(asked.frame(intervals, at), problem.spec)
@@ -105,16 +104,17 @@ def robust_mean(
             values = summable(problem.spec.columns[asked.position])
             problem.spec.table([*problem.spec.names(asked.by), column])
             require_fenced_mean_fits(problem, values)
-            statistics = [Statistic("mean", "mean", asked.measure)]
+            statistic = Statistic("mean", "mean", asked.measure)
         else:
-            statistics = [problem.spec.reader().statistic(f'mean("{column}")')]
-        asked.require_measurable(statistics)
+            statistic = problem.spec.reader().statistic(f'mean("{column}")')
+        figures = [Figure(statistic, asked.by)]
+        require_figures_measurable(problem, figures, problem.budget)
 
         def measure(curator: Curator) -> Any:
             if asked.is_plain_column:
                 interval = fenced_mean(curator, problem, asked.position, values, asked.by)
             else:
-                (interval,) = asked.measured(curator, statistics)
+                (interval,) = measured_figures(problem, figures, problem.budget, curator)
             if by is None:
                 return float(interval.estimate[0])
             return marked(tidy.frame(asked.groups, interval._asdict()), problem.spec)
@@ -185,25 +185,6 @@ class _Asked:
                 stated, problem.budget, mechanism.run(curator), problem.guarantee
             )
         return None
-
-    def _tabulations(self, statistics: list[Statistic]) -> tuple[Tabulation, ...]:
-        return tabulations_of(Figure(statistic, self.by) for statistic in statistics)
-
-    def require_measurable(self, statistics: list[Statistic]) -> None:
-        """Refuse too many groups, and a budget that is too thin."""
-        require_small_statistics(self.problem.spec, self._tabulations(statistics))
-        require_measurable(self.problem, [self.problem.budget])
-
-    def measured(self, curator: Curator, statistics: list[Statistic]) -> list[Interval]:
-        """Measure statistics that share one tabulation."""
-        problem = self.problem
-        tabulations = self._tabulations(statistics)
-        tabulated = Measuring(problem, tabulations, [problem.budget], curator).tabulated()
-        reading = Reading(problem.critical_value)
-        found = [
-            tabulated.interval(Figure(statistic, self.by), reading) for statistic in statistics
-        ]
-        return [interval for interval in found if interval is not None]
 
     def labelled(self, values: np.ndarray) -> list[Any]:
         """Turn the places of a column's levels into the levels. A measure's values stay."""

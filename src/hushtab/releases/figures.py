@@ -20,7 +20,7 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.breakdowns import Breakdown
 from hushtab.spec.statistics.figure import Figure
-from hushtab.spec.statistics.statistic import Filter, Statistic
+from hushtab.spec.statistics.statistic import Statistic
 from hushtab.spec.text import table_title
 
 Numbers = dict[str, np.ndarray]  # `count`, `low`, `high` and the like, for each group
@@ -53,11 +53,9 @@ def read(contents: ReleaseData, figure: Figure, population: bool = False) -> Num
             return _numbers(contents, statement, _undistorted(contents, statement))
         if figure.is_plain_count:
             return count_figures(contents, figure.by, population)
-        if figure.sides:
-            interval = _mixed_ratio(contents, figure)
-        else:
-            asked = figure.statistic, figure.by, figure.where
-            interval = quantile_of_counts(contents, *asked).times(figure.factor)
+        if population:  # counts do not show how the sample's values vary
+            raise not_measured(contents, figure.statistic, figure.by)
+        interval = (_mixed_ratio if figure.sides else quantile_of_counts)(contents, figure)
     return dict(zip(ENDS, interval, strict=True))
 
 
@@ -116,10 +114,9 @@ def _mixed_ratio(contents: ReleaseData, figure: Figure) -> Interval:
     return ratio_of(figure, Totals(values, unbiased, np.eye(2)[:, :, None] * variances), z)
 
 
-def quantile_of_counts(
-    contents: ReleaseData, statistic: Statistic, by: tuple[int, ...], where: Filter
-) -> Interval:
+def quantile_of_counts(contents: ReleaseData, figure: Figure) -> Interval:
     """Read a column's quantile from each group's counts of its levels."""
+    statistic, by, where = figure.statistic, figure.by, figure.where
     value = statistic.measure and statistic.measure.value
     if statistic.at is None or not isinstance(value, LevelNumber) or where.condition.uses_amounts:
         raise not_measured(contents, statistic, by)
@@ -138,7 +135,7 @@ def quantile_of_counts(
     short = np.cumsum(counts, axis=1) < share * counts.sum(axis=1, keepdims=True)
     chosen = numbers.take(np.count_nonzero(short, axis=1), mode="clip")
     if not is_known:
-        return Interval(chosen, chosen * np.nan, chosen * np.nan)
+        return Interval(chosen, chosen * np.nan, chosen * np.nan).times(figure.factor)
     signs = np.nan_to_num((value.numbers <= chosen[:, None]) - share + 0 * value.numbers)
     variances = variances * _correlation(contents, statement, signs, totals)[:, None]
     edges = np.broadcast_to((numbers[1:] + numbers[:-1]) / 2, (len(chosen), len(numbers) - 1))
@@ -155,7 +152,8 @@ def quantile_of_counts(
         sizes,
         *numbers[[0, -1]],
     )
-    return on_levels(statistic, quantiles.interval(share, Reading(contents.critical_value)))
+    interval = quantiles.interval(share, Reading(contents.critical_value))
+    return on_levels(statistic, interval).times(figure.factor)
 
 
 def _correlation(

@@ -22,6 +22,7 @@ from hushtab.estimation.amounts.pooling import with_agreeing_estimates
 from hushtab.estimation.amounts.quantiles import Quantiles, edges_around
 from hushtab.estimation.amounts.slots import Slots, cleaned
 from hushtab.estimation.amounts.tabulated import Table, Tabulated
+from hushtab.estimation.intervals import Interval, Reading
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.conditions import Condition, Indicator, LevelNumber
 from hushtab.kernel.cells.tallies import CURVE, LINE, Tally
@@ -29,7 +30,9 @@ from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.amounts import LARGEST_QUANTILE_UNIT, GroupQuantiles, TallyRequest
 from hushtab.mechanisms.amounts.shares import SETTINGS
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.statistics.breakdowns import Tabulation
+from hushtab.spec.checking import require_small_statistics
+from hushtab.spec.statistics.breakdowns import Tabulation, tabulations_of
+from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import Measure
 from hushtab.support import progress
 
@@ -42,6 +45,26 @@ def require_measurable(problem: Problem, costs: Sequence[Budget]) -> None:
     least = min(costs, key=lambda cost: cost.amount).share(SETTINGS.for_bulk[0])
     request = TallyRequest(problem.layout_of([]), Tally(Condition(), None, None), least)
     request.noise(problem.spec.privacy.max_rows)
+
+
+def require_figures_measurable(problem: Problem, figures: Sequence[Figure], cost: Budget) -> None:
+    """Refuse what `measured_figures` could not do: too many groups, or too thin a budget."""
+    tabulations = tabulations_of(figures)
+    require_small_statistics(problem.spec, tabulations)
+    require_measurable(problem, [cost.split(len(tabulations))])
+
+
+def measured_figures(
+    problem: Problem, figures: Sequence[Figure], cost: Budget, curator: Curator
+) -> list[Interval]:
+    """Measure some figures and read them. Their measurements share `cost` evenly."""
+    tabulations = tabulations_of(figures)
+    costs = [cost.split(len(tabulations))] * len(tabulations)
+    tabulated = Measuring(problem, tabulations, costs, curator).tabulated()
+    found = (tabulated.interval(figure, Reading(problem.critical_value)) for figure in figures)
+    intervals = [interval for interval in found if interval is not None]
+    assert len(intervals) == len(figures)
+    return intervals
 
 
 def tallied(curator: Curator, request: TallyRequest, max_rows: int) -> tuple[np.ndarray, SlotNoise]:

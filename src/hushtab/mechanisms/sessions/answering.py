@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hushtab.estimation.base import Totals
-from hushtab.estimation.intervals import Interval, Reading, holding_estimate, of_statement
+from hushtab.estimation.intervals import Interval, holding_estimate, of_statement
 from hushtab.estimation.measured.pooled import PooledTables
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Axis
@@ -22,13 +22,12 @@ from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.linear import Comparison, LinearRequest
 from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive.shares import stderr_of
-from hushtab.mechanisms.amounts.measuring import Measuring
+from hushtab.mechanisms.amounts.measuring import measured_figures
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.sessions import modelling
 from hushtab.mechanisms.sessions.budgeting import SessionBudget
 from hushtab.mechanisms.sessions.modelling import SessionModel
 from hushtab.mechanisms.sessions.questions import Counted, is_measured
-from hushtab.spec.statistics.breakdowns import tabulations_of
 from hushtab.spec.statistics.figure import Figure
 
 CHECKED = "model, checked"
@@ -179,7 +178,7 @@ class Answerer:
         for figure, part in parts.items():
             # A model can be corrected only by totals of its own table.
             if part is None or (state.is_direct and is_measured(self._problem, figure)):
-                found[figure] = self._statistic(curator, figure, each)
+                (found[figure],) = measured_figures(self._problem, [figure], each, curator)
                 continue
             totals = self._totals(curator, part, each)
             found[figure] = self._interval(figure, totals)
@@ -194,14 +193,6 @@ class Answerer:
             totals = replace(totals, values=np.maximum(totals.values, 0))
         interval = of_statement(statement, totals, self._problem.critical_value, is_weighted=False)
         return holding_estimate(statement, interval)
-
-    def _statistic(self, curator: Curator, figure: Figure, cost: Budget) -> Interval:
-        tabulations = tabulations_of([figure])
-        costs = [cost.split(len(tabulations))] * len(tabulations)
-        measured = Measuring(self._problem, tabulations, costs, curator).tabulated()
-        interval = measured.interval(figure, Reading(self._problem.critical_value))
-        assert interval is not None
-        return interval
 
     def _totals(self, curator: Curator, part: Counted, cost: Budget) -> Totals:
         """Measure the totals themselves or, if that leaves less noise, their whole table."""

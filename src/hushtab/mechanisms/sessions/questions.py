@@ -12,11 +12,9 @@ from hushtab.errors import SpecError
 from hushtab.estimation.algebra.query_weights import QueryWeights, weights_for
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.requests.linear import Linear, LinearRequest
-from hushtab.mechanisms.amounts.measuring import require_measurable
+from hushtab.mechanisms.amounts.measuring import require_figures_measurable
 from hushtab.mechanisms.common.problem import Problem
-from hushtab.spec.checking import require_small_statistics
 from hushtab.spec.sql.selects import Select
-from hushtab.spec.statistics.breakdowns import tabulations_of
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.routes import Router, has_choice
 
@@ -90,9 +88,7 @@ def is_measured(problem: Problem, figure: Figure) -> bool:
 def _part(problem: Problem, figure: Figure, cost: Budget) -> Counted | None:
     statement = figure.statement if problem.spec.weight is None else None  # counts are unweighted
     if statement is None or is_measured(problem, figure):
-        tabulations = tabulations_of([figure])
-        require_small_statistics(problem.spec, tabulations)
-        require_measurable(problem, [cost.split(len(tabulations))])
+        require_figures_measurable(problem, [figure], cost)
     if statement is None:
         return None
     counted = Counted(weights_for(problem.domain, statement, merge=True))
