@@ -1,6 +1,5 @@
 """The Spec: a checked, immutable reading of the user's TOML or dictionary."""
 
-import codecs
 import copy
 import os
 import tomllib
@@ -24,6 +23,7 @@ from hushtab.spec.text import Level
 from hushtab.spec.validation import plain, validated
 from hushtab.spec.views import entity_for, view_documents, with_owners
 from hushtab.support import pages
+from hushtab.support.public_text import read_text
 
 # For each entity, which listed figures are measured although they could be read from counts.
 Routes = Mapping[str, Sequence[int]]
@@ -98,9 +98,7 @@ class Spec:
     def load(cls, path: str | os.PathLike[str]) -> "Spec":
         """Read a TOML spec."""
         try:
-            raw = Path(path).read_bytes()
-            utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            document = tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+            document = tomllib.loads(read_text(Path(path)))
         except OSError as error:
             raise SpecError(f"{path}: cannot read the spec: {error.strerror}.") from None
         except UnicodeDecodeError:
