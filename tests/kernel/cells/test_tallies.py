@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushtab.kernel.cells.conditions import Amount, Condition
+from hushtab.kernel.cells.conditions import Amount, Condition, UnitSize
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
 from hushtab.kernel.cells.tallies import CURVE, FINEST_UNIT, LINE, STEP, Scale, Tally, add_tallies
 
@@ -80,3 +80,36 @@ def test_threads_and_batches_change_nothing():
     tally = Tally(Condition(), None, Scale(Amount(0), np.array([[0, 1.0]]), np.array([CURVE])))
     parts = [tallied(codes[:, at::9], amounts[:, at::9], tally) for at in range(9)]
     assert (tallied(codes, amounts, tally) == sum(parts)).all()
+
+
+def tallied_by_unit(codes, amounts, units, tally):
+    totals = np.zeros(TABLE.cells * np.prod(tally.shape), np.int64)
+    codes, amounts = np.asarray(codes, np.uint8), np.asarray(amounts, float)
+    add_tallies(codes, amounts, None, TABLE, tally, totals, np.asarray(units))
+    return totals.reshape(2, 3, *tally.shape)
+
+
+@given(scales(0), st.none() | scales(0), st.booleans(), st.lists(ANY_FLOAT, min_size=1, max_size=9))
+def test_a_unit_of_any_rows_adds_at_most_one_rows_grains(weights, values, is_largest, amounts):
+    size = UnitSize(Amount(0), -np.inf, np.inf, is_largest)
+    tally = Tally(Condition(), Scale(size, weights.knots, weights.degrees), values)
+    rows = np.arange(len(amounts))
+    totals = tallied_by_unit([rows % 3, rows % 2], [amounts], 0 * rows, tally)
+    assert totals.min() >= 0
+    assert totals.sum() <= FINEST_UNIT
+
+
+def test_a_heavy_unit_is_scaled_down_to_the_last_knot():
+    rng = np.random.default_rng(0)
+    units = rng.zipf(1.5, 2000) % 50
+    codes = np.array([rng.integers(3, size=2000), rng.integers(2, size=2000)])
+    spend = rng.uniform(0, 12, 2000)
+    knots = np.array([[0.0, 40, 300]])
+    scale = Scale(UnitSize(Amount(0), 0, 10), knots, np.array([LINE, LINE]))
+    found = tallied_by_unit(codes, [spend], units, Tally(Condition(), scale, None))
+    clamped = spend.clip(0, 10)
+    factors = np.minimum(1, 300 / np.bincount(units, clamped)[units])
+    expected = np.zeros((2, 3))
+    np.add.at(expected, (codes[1], codes[0]), clamped * factors)
+    assert factors.min() < 0.5
+    assert found[..., 0] @ knots[0] / FINEST_UNIT == pytest.approx(expected, rel=1e-4)

@@ -111,4 +111,24 @@ class Indicator:
         return np.where(self.known.holds(levels, amounts), values, np.nan)
 
 
-Value = Amount | Remainder | LevelNumber | Indicator
+@dataclass(frozen=True, eq=False)
+class UnitSize:
+    """The total, or the largest, of the sizes of a unit's rows. Only a tally can work it out.
+
+    A row's size is its `value`, clamped to the bounds and without its sign. With no value it is
+    one, and the total is the unit's number of rows.
+    """
+
+    value: "Value | None" = None
+    low: float = 0.0
+    high: float = 1.0
+    is_largest: bool = False
+
+    def of(self, levels: Levels, amounts: np.ndarray) -> np.ndarray:
+        """Give each row's own size."""
+        if self.value is None:
+            return np.ones(amounts.shape[1])
+        return np.abs(np.clip(self.value.of(levels, amounts), self.low, self.high))
+
+
+Value = Amount | Remainder | LevelNumber | Indicator | UnitSize

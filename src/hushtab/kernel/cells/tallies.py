@@ -3,6 +3,9 @@
 A row has `unit` grains to give. Its value decides how they are shared among neighbouring slots of
 its one cell, and so does its weight. No share is negative, and together they are at most `unit`.
 That one fact bounds what a row can change, whatever its value is.
+
+In a tally by UnitSize, it is the unit that has those grains. Its rows share them in proportion to
+their sizes, so a unit of any number of rows can change no more than one row could.
 """
 
 from dataclasses import dataclass
@@ -10,8 +13,9 @@ from functools import cached_property
 
 import numpy as np
 
-from hushtab.kernel.cells.conditions import Condition, Value
+from hushtab.kernel.cells.conditions import Condition, UnitSize, Value
 from hushtab.kernel.cells.layout import Layout
+from hushtab.kernel.cells.units import portions, unit_sizes
 from hushtab.support import threads
 from hushtab.support.compiled import compiled
 
@@ -75,6 +79,12 @@ class Tally:
         weights, values = (1 if s is None else s.slots for s in (self.weights, self.values))
         return weights, values
 
+    @property
+    def unit_size(self) -> UnitSize | None:
+        """Give the size by which a unit's rows share one row's grains, if they do."""
+        sizes = (scale.value for scale in (self.weights, self.values) if scale is not None)
+        return next((size for size in sizes if isinstance(size, UnitSize)), None)
+
     def passes(self, codes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """Say, for each row, whether it has anything to add."""
         passes = np.broadcast_to(self.where.holds(codes, amounts), codes.shape[1]).copy()
@@ -90,8 +100,12 @@ def add_tallies(
     table: Layout,
     tally: Tally,
     totals: np.ndarray,
+    units: np.ndarray | None = None,
 ) -> None:
-    """Add each row, or its number of `copies`, to flat totals[cell, weight, value]."""
+    """Add each row, or its number of `copies`, to flat totals[cell, weight, value].
+
+    `units` numbers each row's unit, unless each row is one. Only a tally by UnitSize uses it.
+    """
     scales = [scale for scale in (tally.weights, tally.values) if scale is not None]
     if len(table) != 1 or any(len(scale.knots) not in (1, table.cells) for scale in scales):
         raise ValueError("a tally needs one table, and knots for each of its cells")
@@ -100,8 +114,15 @@ def add_tallies(
     rows = codes.shape[1]
     columns = np.array([table.axes[axis].column for axis in table.axes_of(0)], np.int64)
     sizes = table.sizes[list(table.axes_of(0))]
-    sides = _side(tally.weights, codes, amounts), _side(tally.values, codes, amounts)
     passes = tally.passes(codes, amounts)
+    values = {scale: scale.value.of(codes, amounts) for scale in scales}
+    grains = np.full(rows, tally.unit, np.int32)
+    if (size := tally.unit_size) is not None and units is not None:
+        row_sizes = np.where(passes, size.of(codes, amounts), 0)
+        grains = portions(units, passes if size.is_largest else row_sizes, tally.unit)
+        of_units = unit_sizes(units, row_sizes, size.is_largest)[units]
+        values |= {scale: of_units for scale in scales if scale.value is size}
+    sides = _side(tally.weights, values), _side(tally.values, values)
     times = passes if copies is None else np.where(passes, copies, False)
     # Each thread adds to totals of its own, unless those would be larger than the rows.
     parts = threads.cores() if rows > 4 * len(totals) + 50_000 else 1
@@ -111,18 +132,18 @@ def add_tallies(
     def add(part: int) -> None:
         shaped = own[part].reshape(table.cells, *tally.shape)
         start, stop = cuts[part : part + 2]
-        _add(codes, columns, sizes, times, *sides, tally.unit, shaped, start, stop)
+        _add(codes, columns, sizes, times, *sides, grains, shaped, start, stop)
 
     threads.each(add, range(parts))
     for other in own[1:]:
         totals += other
 
 
-def _side(scale: Scale | None, codes: np.ndarray, amounts: np.ndarray) -> _Side:
+def _side(scale: Scale | None, values_of: dict[Scale, np.ndarray]) -> _Side:
     """Give a scale's arrays for the loop. With no scale there are no values, and one slot."""
     if scale is None:
         return np.empty(0), np.zeros((1, 2)), np.zeros(1, np.int64), np.zeros(1, np.int64)
-    values = np.ascontiguousarray(scale.value.of(codes, amounts), float)
+    values = np.ascontiguousarray(values_of[scale], float)
     knots = np.ascontiguousarray(scale.knots, float)
     return values, knots, scale.degrees.astype(np.int64), scale.starts.astype(np.int64)
 
@@ -172,7 +193,7 @@ def _add(
     copies: np.ndarray,
     weight_side: _Side,
     value_side: _Side,
-    unit: int,
+    row_grains: np.ndarray,
     totals: np.ndarray,
     start: int,
     stop: int,
@@ -195,7 +216,7 @@ def _add(
         _place(values[block], cells, value_knots, value_degrees, value_starts, by_value)
         for row in range(len(cells)):
             for i in range(by_weight[row, _SLOTS]):
-                grains = (unit * by_weight[row, _SHARES + i]) >> _BITS
+                grains = (row_grains[first + row] * by_weight[row, _SHARES + i]) >> _BITS
                 top = np.uint64(by_weight[row, _FIRST] + i)
                 for j in range(by_value[row, _SLOTS]):
                     share = (grains * by_value[row, _SHARES + j]) >> _BITS

@@ -12,6 +12,7 @@ import numpy as np
 from hushtab.support.compiled import compiled
 
 KEY_UNIT = 1 << 20
+_FINEST_PART = 1 << 32  # times a row's grains, or a number of rows, it still fits in 64 bits
 
 
 def key_weight(keys: int) -> int:
@@ -39,6 +40,28 @@ def first_cells(units: np.ndarray, most: int, passes: np.ndarray, cells: np.ndar
     last_unit = np.full(cells.max(initial=0) + 1, -1, np.int64)
     _keep_distinct(_by_unit(units), units, cells, last_unit, kept)
     return first_rows(units, most, kept)
+
+
+def unit_sizes(units: np.ndarray, sizes: np.ndarray, is_largest: bool) -> np.ndarray:
+    """Give each unit the total, or the largest, of its rows' sizes. None may be negative."""
+    if not is_largest:
+        return np.bincount(units, sizes)
+    largest = np.zeros(units.max(initial=0) + 1)
+    np.maximum.at(largest, units, sizes)
+    return largest
+
+
+def portions(units: np.ndarray, sizes: np.ndarray, whole: int) -> np.ndarray:
+    """Share `whole` among each unit's rows in proportion to their sizes, rounding down.
+
+    The last step is in integers, so a unit's portions never add up to more, whatever its sizes are.
+    """
+    with np.errstate(all="ignore"):
+        shares = np.nan_to_num(sizes / np.bincount(units, sizes)[units]).clip(0, 1)
+    parts = (shares * _FINEST_PART).astype(np.int64)
+    sums = np.zeros(units.max(initial=0) + 1, np.int64)
+    np.add.at(sums, units, parts)
+    return (parts * whole // np.maximum(sums, 1)[units]).astype(np.int32)
 
 
 def _by_unit(units: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from hushtab.kernel.cells.conditions import (
     Indicator,
     LevelNumber,
     Remainder,
+    UnitSize,
 )
 from hushtab.kernel.cells.layout import Axis, Layout
 from hushtab.kernel.cells.tallies import Scale, Tally
@@ -42,6 +43,7 @@ _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
     Scale: ("Scale", ("value", "knots", "degrees")),
     Tally: ("Tally", ("where", "weights", "values", "unit")),
     TallyRequest: ("TallyRequest", ("counted", "tally", "cost.amount", "cost.unit")),
+    UnitSize: ("UnitSize", ("value", "low", "high", "is_largest")),
     Axis: ("Axis", ("column", "size", "view", "parent", "groups")),
     DistanceRequest: ("DistanceQuery", ("guess", "cost.amount")),
     Guess: ("Guess", ("layout", "values")),

@@ -45,6 +45,7 @@ class TallyRequest:
 
     def noise(self, max_rows: int) -> list[Noise]:
         """Work out the noise. A unit's rows may all be in one cell, unless they are distinct."""
+        max_rows = max_rows if self.tally.unit_size is None else 1
         cells, each = (1, max_rows) if self.tally.distinct is None else (self.tally.distinct, 1)
         sensitivity = Fraction(cells * (each * self.tally.unit) ** (1 if self.cost.is_pure else 2))
         return [noise_for(np.zeros(1, np.int64), sensitivity, self.tally.unit, self.cost)]
@@ -71,6 +72,8 @@ class GroupQuantiles:
     def rate(self, max_rows: int) -> Fraction:
         """Work out how steeply the chances may follow the scores."""
         a, b = self.share.as_integer_ratio()
+        if self.tally.unit_size is not None:
+            raise ValueError("a quantile is chosen from rows that are limited, not scaled")
         if not 0 <= a <= b <= LARGEST_DENOMINATOR or self.tally.unit > LARGEST_QUANTILE_UNIT:
             raise ValueError("the scores of this quantile could overflow")
         return selection_rate(self.cost, max(a, b - a) * self.tally.unit * max_rows)

@@ -106,9 +106,10 @@ class Rows:
             if tally is None:
                 add_counts(rows.codes, layout, totals, copies)
                 continue
-            if rows.units is not None and (len(own.beyond) or tally.distinct is not None):
+            is_limited = len(own.beyond) and tally.unit_size is None
+            if rows.units is not None and (is_limited or tally.distinct is not None):
                 copies = _limited(rows, layout, tally, spec.privacy.max_rows)
-            add_tallies(rows.codes, rows.amounts, copies, layout, tally, totals)
+            add_tallies(rows.codes, rows.amounts, copies, layout, tally, totals, rows.units)
         return totals
 
     def key_weights(self, column: str, most: int) -> dict[str, int]:
