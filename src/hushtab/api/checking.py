@@ -14,7 +14,7 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Categories
 from hushtab.spec.model import Spec, checked_spec_of
-from hushtab.spec.settling import settled
+from hushtab.spec.settling import Bounds, settled
 from hushtab.spec.statistics.measures import FREQUENCY, WEIGHT, Measure
 from hushtab.spec.text import as_text
 from hushtab.support import progress
@@ -52,8 +52,9 @@ def inspected(spec: Spec, data: Any) -> tuple[list[Inspection], ReadReport]:
             for column in checked.columns
             if column.discovers
         }
+        caps = Bounds({v.entity: v.privacy.cap for v in checked.views if v.privacy.chooses_limit})
         inspections = []
-        for view in checked_spec_of(settled(spec, found, {}) if found else spec).views:
+        for view in checked_spec_of(settled(spec, found, caps) if found or caps else spec).views:
             own = [at for at, owner in enumerate(view.entities.of_column) if owner == view.entity]
             layout = Layout(plain_axes(view.sizes), padded([*([at] for at in own), []]))
             totals = rows.of(view).totals(layout)

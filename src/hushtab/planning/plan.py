@@ -27,7 +27,7 @@ from hushtab.planning.statistics import (
 )
 from hushtab.planning.steps import STEP_HEADER, step_grid, step_rows
 from hushtab.recipes.entities import EntitySteps
-from hushtab.recipes.first.steps import FindLevels, FindLinks, FindShapes
+from hushtab.recipes.first.steps import FindBounds, FindLevels, FindLinks, FindShapes
 from hushtab.recipes.later_steps import obstacle_to_rows
 from hushtab.recipes.methods import Alternatives
 from hushtab.recipes.releases import PreparedRelease
@@ -175,10 +175,15 @@ class Plan:
             for column, people in self.people_needed.items()
         ]
         notes += [
-            f"The limit on {view.entity or 'rows'} will be chosen privately. These margins are for "
-            f"its cap of {view.privacy.max_rows:,}, and fall in proportion to it."
+            f"The limit on {view.entity or 'rows'} will be found privately. These margins are for "
+            f"{view.privacy.max_rows:,} a unit, and change in proportion to it."
             for view in self._whole.spec.views
             if view.privacy.chooses_limit
+        ]
+        notes += [
+            f"Finding a bound needs about {step.units_needed:,} units of much the same size."
+            for step in self._release.first_steps
+            if isinstance(step, FindBounds)
         ]
         profiled = [row for row in self._steps if row["step"] in (FindShapes.name, FindLinks.name)]
         if profiled:
@@ -205,7 +210,7 @@ class Plan:
     def _has_only_statistics(self) -> bool:
         """Say whether the plain counts are beside the point: only a total, or weighted."""
         is_total = self._problem.spec.requests == (JUST_THE_TOTAL,)
-        return bool(self._spec.tabulations) and (is_total or self._spec.weight is not None)
+        return bool(self._spec.tabulations) and (is_total or self._problem.spec.counts_are_figures)
 
     @cached_property
     def _statistics(self) -> list[dict[str, Any]]:

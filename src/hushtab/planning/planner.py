@@ -51,7 +51,7 @@ def _supposed(release: PreparedRelease) -> tuple[Spec, dict[str, EntitySteps]]:
     levels = [f"{number:03}" for number in range(SUPPOSED_LEVELS)]
     found = {column.name: levels for column in checked.columns if column.discovers}
     try:
-        spec = settled(with_supposed_bands(release.spec), found, {})
+        spec = settled(with_supposed_bands(release.spec), found)
         return spec, release.entities_for(spec, release.recipe, release.budget)
     except SpecError:  # the release would keep fewer levels
         return release.spec, release.entities

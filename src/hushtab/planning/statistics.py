@@ -34,6 +34,11 @@ def statistic_rows(
 
 def _basis(spec: CheckedSpec, forecast: StatisticForecast, rows: int | None) -> str:
     kind = forecast.statistic.kind
+    amounts = filter(
+        None, [forecast.statistic.measure if kind != "quantile" else None, spec.weight]
+    )
+    if any(amount.open_ends for amount in amounts):
+        return "for each 1 of the bound that is found"
     if forecast.statistic.definition.is_total:
         return "exact" if kind != "sum" and spec.weight is None else "at the declared bounds"
     cells = math.prod(spec.sizes[at] for at in forecast.tabulation.by)

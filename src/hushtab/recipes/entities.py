@@ -55,8 +55,8 @@ class EntitySteps:
         self._given_shares = shares
         self._chooser: Chooser | None = None
         self._mechanism: Mechanism | None = None
-        self._is_weighted = problem.spec.weight is not None
-        if self._is_weighted:  # even a count is then a sum, so every table is a figure
+        self._is_weighted = problem.spec.counts_are_figures
+        if self._is_weighted:  # by the survey's weights, or by how far each unit is scaled down
             require_weighable(kind, problem)
             problem = problem.tabled
         self.problem = problem

@@ -84,7 +84,7 @@ def _with_stand_ins(spec: Spec) -> Spec:
         for factor in listed.formula.factors.values():
             for name in found.keys() & factor.names:
                 found[name].update(factor.texts)
-    return settled(spec, {name: [*levels] for name, levels in found.items()}, {}) if found else spec
+    return settled(spec, {name: [*levels] for name, levels in found.items()}) if found else spec
 
 
 def _require_known_response(spec: CheckedSpec, listed: Regression) -> None:

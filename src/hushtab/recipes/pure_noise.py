@@ -30,7 +30,7 @@ _REASON = "with so few figures, pure noise keeps the same epsilon with less erro
 
 def pure_method(spec: CheckedSpec) -> Method:
     """Give the method that spends the spec's epsilon as pure DP."""
-    if spec.weight is not None:
+    if spec.counts_are_figures:
         return Method(None, is_pure=True)
     if Areas.suits(Problem.of(spec, pure=True)):
         return Method(Areas, True, f"the tables are of nested areas; {_REASON}")
@@ -46,12 +46,16 @@ def pure_error_ratio(spec: CheckedSpec) -> float | None:
         return None
     with suppress(SpecError), progress.muted():
         pure = pure_method(spec).steps(spec, spec.terms.budget(pure=True))
-        usual = EntitySteps(Problem.of(spec), Projection if spec.weight is None else None)
+        usual = EntitySteps(Problem.of(spec), None if spec.counts_are_figures else Projection)
         pure.check()
-        if pure.name != Areas.name and Areas.suits(Problem.of(spec)) and spec.weight is None:
+        if (
+            pure.name != Areas.name
+            and Areas.suits(Problem.of(spec))
+            and not spec.counts_are_figures
+        ):
             return None  # projecting them all would take far longer
         ratio = _error_ratio(spec, pure, usual)
-        if spec.weight is None and (spec.statements or spec.ranged_tables):
+        if not spec.counts_are_figures and (spec.statements or spec.ranged_tables):
             with suppress(SpecError):
                 (strategy := EntitySteps(Problem.of(spec), Matrix)).check()
                 against = _error_ratio(spec, pure, strategy)
@@ -85,6 +89,6 @@ def _model_may_win(pure: EntitySteps) -> bool:
     spec = pure.problem.spec
     forecast = pure.forecast()
     assert forecast is not None
-    if spec.weight is not None or spec.order < 2 or pure.name == Areas.name:
+    if spec.counts_are_figures or spec.order < 2 or pure.name == Areas.name:
         return False
     return Chooser.wants_model(forecast, spec.release.rows or _USUAL_ROWS)

@@ -18,6 +18,7 @@ from hushtab.mechanisms.common.start import Start
 from hushtab.recipes.entities import EntitySteps
 from hushtab.recipes.first.findings import Findings, with_supposed_bands
 from hushtab.recipes.first.steps import (
+    FindBounds,
     FindLimits,
     FirstStep,
     Wanted,
@@ -34,6 +35,8 @@ from hushtab.spec.model import Spec, checked_spec_of, routes_of, views_of, with_
 
 # No entity's demand counts as less than this fraction of the largest. Set on benchmarks/linked.py.
 _LEAST_DEMAND = 0.05
+# With more tables than this, a mechanism's shared noise beats scaling the units in each table.
+_MOST_SCALED_TABLES = 20
 
 
 class PreparedRelease:
@@ -53,10 +56,10 @@ class PreparedRelease:
         self._matrix = matrix
         self._has_ledger = has_ledger
         self._starts = starts or {}
-        views = _asked_views(spec)
+        self.is_automatic = kind_called(checked, name) is None
+        views = self._views(spec)
         has_targets = any(map(_has_targets, views))
         self._require_combinable(has_targets)
-        self.is_automatic = kind_called(checked, name) is None
         # A mechanism that is named for a plain spec gets the whole budget.
         is_whole = checked.is_settled and not checked.linked and not self.is_automatic
         wanted = Wanted(
@@ -70,7 +73,7 @@ class PreparedRelease:
             and matrix is None
             and not has_ledger
             and not starts
-            and all(step.name == FindLimits.name for step in steps)
+            and all(step.name in (FindBounds.name, FindLimits.name) for step in steps)
             and all(pure_error_ratio(view) is not None for view in views)
         )
         shares, needed = self._shared_out(views)
@@ -100,13 +103,20 @@ class PreparedRelease:
             raise SpecError(checked.mismatches[0])
         if has_targets and not checked.is_settled:
             raise SpecError(
-                "A target margin cannot be promised before the levels and limits are known. Remove "
-                'the margins, or else discover = true, bands and max_rows = "auto".'
+                "A target margin cannot be promised before the levels and bounds are known. Remove "
+                'the margins, or else discover = true, bands and "auto".'
             )
         if self._starts:
             _require_model(checked, self._name, has_targets)
         if self._matrix is not None and (checked.linked or checked.has_open_levels):
             raise SpecError("A query matrix needs one entity, and levels that are known. Use SQL.")
+
+    def _views(self, spec: Spec) -> list[CheckedSpec]:
+        """List the entities that have tables or queries, and settle how their counts are made."""
+        views = [checked_spec_of(view) for view in views_of(spec).values()]
+        if not self.is_automatic or self._matrix is not None or self._starts:
+            return views
+        return [replace(v, scales_counts=True) if _gains_by_scaling(v) else v for v in views]
 
     def _method(self, view: CheckedSpec) -> Method:
         return pure_method(view) if self._prefers_pure else method_for(view, self._name)
@@ -146,7 +156,7 @@ class PreparedRelease:
         if spec is self.spec and recipe == self.recipe and total == self.budget:
             return self.entities
         entities = {}
-        for view in _asked_views(spec):
+        for view in self._views(spec):
             budget = portion(total, recipe.share_of(view.entity))
             entities[view.entity] = steps = self._steps(view, budget, recipe)
             steps.require_runnable()
@@ -208,8 +218,16 @@ class PreparedRelease:
         return findings, outcomes
 
 
-def _asked_views(spec: Spec) -> list[CheckedSpec]:
-    return [checked_spec_of(view) for view in views_of(spec).values()]
+def _gains_by_scaling(view: CheckedSpec) -> bool:
+    """Say whether to measure each table by itself, from scaled units.
+
+    A mechanism's noise is that of the heaviest unit. A scaled table's estimate has the noise of the
+    usual unit, which is far less. But it shares nothing with other tables, and gives no records.
+    """
+    if not view.scales_units or view.release.whole or view.hierarchy or view.ranged_tables:
+        return False
+    tables = view.table_count + len({frozenset(query.columns) for query in view.statements})
+    return tables <= _MOST_SCALED_TABLES and not view.regressions and not _has_targets(view)
 
 
 def _require_model(spec: CheckedSpec, name: str | None, has_targets: bool) -> None:

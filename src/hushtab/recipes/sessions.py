@@ -37,7 +37,7 @@ class PreparedSession:
         checked = checked_spec_of(spec)
         self.budget = checked.terms.budget()
         checked.require_within_policy(self.budget)
-        steps, rest = proposed_first_steps(checked, Wanted(checked.views))
+        steps, rest = proposed_first_steps(checked, Wanted(checked.views, any_sum=True))
         settings = {"corrections": int(corrections), "questions": int(questions)}
         share = rest / len(checked.views)
         steps += [Step(ANSWER_QUESTIONS, share, settings, view.entity) for view in checked.views]

@@ -10,6 +10,7 @@ import numpy as np
 
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.possible import interior
+from hushtab.estimation.amounts.tabulated import WeightedCounts
 from hushtab.estimation.base import Errors, Outcome
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import PAD, Layout, padded, plain_axes
@@ -81,6 +82,11 @@ class ReleaseData:
     def problem(self) -> Problem:
         """Give the problem that the mechanism was set."""
         return Problem(self.spec, self.budget, is_summary=self.is_summary)
+
+    @property
+    def counts_are_figures(self) -> bool:
+        """Say whether each table was measured by itself, from weighted rows or scaled units."""
+        return isinstance(self.outcome.counts, WeightedCounts)
 
     @property
     def mechanism(self) -> str:
@@ -248,7 +254,7 @@ class ReleaseData:
     def table_rmse(self) -> np.ndarray | None:
         """Give the error of each requested table's unbiased counts, if it is known."""
         layout = self.workload.layout
-        if self.spec.weight is not None:
+        if self.counts_are_figures:
             stderr = self.outcome.counts.margins(layout, 1)
             assert stderr is not None
             return np.sqrt(np.add.reduceat(stderr**2, layout.offsets[:-1]) / layout.table_cells)

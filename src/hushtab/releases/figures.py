@@ -68,7 +68,7 @@ def _may_be_measured(contents: ReleaseData, figure: Figure) -> bool:
     if figure.statement is None:
         return False
     promised = (listed for listed in contents.spec.figures if listed.target < math.inf)
-    return contents.spec.weight is not None or any(
+    return contents.counts_are_figures or any(
         listed.is_plain_count and set(listed.by) == set(figure.by) for listed in promised
     )
 
@@ -92,7 +92,7 @@ def count_figures(
         return figures
     each = contents.spec.privacy.max_rows * contents.outcome.counts.typical_weights(table)
     wider = widened_count(Interval(figures["count"], figures["low"], figures["high"]), each)
-    is_floored = contents.outcome.unbiased is not None or contents.spec.weight is not None
+    is_floored = contents.outcome.unbiased is not None or contents.counts_are_figures
     low = np.maximum(wider.low, np.minimum(figures["low"], 0)) if is_floored else wider.low
     return contents.flagged({"count": wider.estimate, "low": low, "high": wider.high})
 
@@ -211,7 +211,7 @@ def _calibrated(contents: ReleaseData, statement: Statement) -> Totals:
 def _undistorted(contents: ReleaseData, statement: Statement) -> Totals:
     """Read totals. A sum comes from before projection or rounding, which add to empty cells."""
     totals = _totals(contents, statement)
-    if not statement.is_sum or totals.margins is not None or contents.spec.weight is not None:
+    if not statement.is_sum or totals.margins is not None or contents.counts_are_figures:
         return totals
     is_measured = contents.outcome.sums is not None and statement.text in contents.sum_starts
     is_modelled = contents.outcome.calibration is not None and not is_measured
@@ -245,7 +245,7 @@ def _measured(contents: ReleaseData, table: QueryWeights) -> Totals:
 def _numbers(contents: ReleaseData, statement: Statement, totals: Totals) -> Numbers:
     """Give a figure that was read from counts. Only an unbiased one has a standard error."""
     outcome = contents.outcome
-    is_weighted = contents.spec.weight is not None
+    is_weighted = contents.counts_are_figures
     interval = intervals.of_statement(statement, totals, contents.critical_value, is_weighted)
     if outcome.unbiased is None and outcome.errors is not None:
         stderr = statement.factor * intervals.standard_errors(totals)

@@ -122,7 +122,7 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
     outcome = part.outcome
     layout = part.problem.layout_of(table)
     each = part.spec.privacy.max_rows
-    if part.spec.weight is not None:
+    if part.counts_are_figures:
         try:
             stderr = outcome.counts.margins(layout, 1)
         except SpecError:

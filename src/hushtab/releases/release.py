@@ -96,8 +96,10 @@ class Release:
         part = self._publication.part_for(by)
         table = part.one_table(by)
         outcome = part.outcome
-        if part.spec.weight is not None:
-            raise HushtabError("Weighted counts have no standard error. Use table()'s intervals.")
+        if part.counts_are_figures:
+            raise HushtabError(
+                "Weighted or scaled counts have no standard error. Use table()'s intervals."
+            )
         if outcome.errors is None or outcome.unbiased is not None:
             remedy = "table()'s intervals" + ("" if outcome.bounds is None else " or error_bound()")
             if outcome.errors is not None:
@@ -113,7 +115,7 @@ class Release:
         """Give the same release before projection or rounding. Unweighted counts are unbiased."""
         parts = self._publication.parts
         for part in parts.values():
-            if part.outcome.errors is None and part.spec.weight is None:
+            if part.outcome.errors is None and not part.counts_are_figures:
                 raise HushtabError(f"A release by `{part.mechanism}` has no unbiased counts.")
         if all(part.outcome.unbiased is None for part in parts.values()):
             return self

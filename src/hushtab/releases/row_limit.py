@@ -19,7 +19,8 @@ def limit_of(spec: CheckedSpec) -> str | None:
     unit = " and ".join(_ID_ENDING.sub("", field) or field for field in fields)
     article = "an" if unit.lower().startswith(tuple("aeio")) else "a"
     each = article if len(fields) == 1 else "for each"
-    return f"{spec.entity or 'rows'}, at most {spec.privacy.max_rows:,} {each} {unit}"
+    how = "scaled to " * spec.scales_units
+    return f"{spec.entity or 'rows'}, {how}at most {spec.privacy.max_rows:,} {each} {unit}"
 
 
 def titled(title: str, limit: str | None) -> str:

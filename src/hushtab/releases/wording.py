@@ -17,6 +17,7 @@ _MODEL_INTERVALS = (
     "95% of its cells, but a pattern that the model missed can fall outside them."
 )
 _MOST_NAMED = 3
+_NEXT_TO_NONE = 0.0005
 _MUCH_DROPPED = 0.05
 
 
@@ -79,7 +80,17 @@ def plain_notes(publication: Publication) -> list[str]:
             f"{', '.join(shapes['of'])} are spread. That sets the edges of any bands, and "
             "gives synthetic rows realistic amounts."
         )
-    found += [_on_limit(entity, own) for entity, own in publication.facts.get("limits", {}).items()]
+    limits = publication.facts.get("limits", {})
+    found += [
+        _on_limit(entity, facts)
+        for entity, facts in limits.items()
+        if facts["dropped"] > _NEXT_TO_NONE or not facts["chosen"]
+    ]
+    if bounds := publication.facts.get("bounds"):
+        found.append(
+            f"These bounds were found privately, and define the figures: {_listed(bounds)}. They "
+            "lie above all but a handful of units, which are clamped or scaled down to them."
+        )
     found += [
         f"{_invariant_title(view, own)} declared in the spec, and published as declared: with no "
         "noise, and with no protection from this release."
@@ -111,7 +122,22 @@ def caveats(publication: Publication) -> list[str]:
         for entity, own in publication.facts.get("limits", {}).items()
         if own["low"] > _MUCH_DROPPED
     ]
+    found += [
+        f"Too few units stand out from the noise to find a bound on {name}, so that bound is a "
+        "guess, and the figures that it defines may be far from those with no bound."
+        for name in publication.facts.get("unseen_bounds", ())
+    ]
     return found + _of_parts(publication, lambda kind, facts: kind.caveats(facts))
+
+
+def _listed(bounds: Mapping[str, Any]) -> str:
+    """Write bounds as their keys in a spec, such as "max_rows 45; spend: max 200"."""
+    return "; ".join(
+        f"{key}: {_listed(bound).replace(';', ',')}"
+        if isinstance(bound, dict)
+        else f"{key} {bound:,}"
+        for key, bound in bounds.items()
+    )
 
 
 def _on_limit(entity: str, facts: Mapping[str, Any]) -> str:

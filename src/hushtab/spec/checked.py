@@ -78,6 +78,7 @@ class CheckedSpec:
     mismatches: tuple[str, ...] = ()  # why its SQL could not be answered as it would be from rows
     entity: str = ""  # for a view, the one whose rows it counts
     linked: tuple["CheckedSpec", ...] = ()  # each entity's view, if the spec has [entities]
+    scales_counts: bool = False  # whether a recipe measures its tables from scaled units
     is_asked: bool = True  # a view may have no tables and no queries
     about: AboutKeys = field(default_factory=AboutKeys)
     policy: PolicyKeys = field(default_factory=PolicyKeys)
@@ -113,8 +114,19 @@ class CheckedSpec:
 
     @property
     def is_settled(self) -> bool:
-        """Say whether every level and every limit on rows is known."""
-        return not self.has_open_levels and not any(v.privacy.chooses_limit for v in self.views)
+        """Say whether every level, every limit on rows and every bound is known."""
+        is_open = self.has_open_levels or any(amount.open_ends for amount in self.amounts)
+        return not is_open and not any(view.privacy.chooses_limit for view in self.views)
+
+    @property
+    def scales_units(self) -> bool:
+        """Say whether figures scale a heavy unit down. Under survey weights it loses rows."""
+        return self.privacy.scales and self.weight is None
+
+    @property
+    def counts_are_figures(self) -> bool:
+        """Say whether each table of counts is measured as a statistic is, with no mechanism."""
+        return self.weight is not None or self.scales_counts
 
     def columns_of(self, entity: str) -> list[int]:
         """List the columns that are read from one entity's data."""
@@ -138,12 +150,12 @@ class CheckedSpec:
     def tabulations(self) -> tuple[Tabulation, ...]:
         """List what must be measured apart from the plain counts."""
         asked = [figure for entry in self.breakdowns for figure in entry.figures]
-        if self.weight is None:  # plain counts are the mechanism's job
+        if not self.counts_are_figures:  # plain counts are the mechanism's job
             asked = [figure for figure in asked if not figure.is_plain_count]
         asked += [figure for figure in self.figures if figure.statement is None]
-        return tabulations_of(asked if self.weight is None else asked + self._weighted_counts())
+        return tabulations_of(asked + self._count_figures() if self.counts_are_figures else asked)
 
-    def _weighted_counts(self) -> list[Figure]:
+    def _count_figures(self) -> list[Figure]:
         require_few(self.with_query_tables.table_count)
         asked = []
         for tables in self.with_query_tables.requests:

@@ -1,6 +1,6 @@
 """The privacy terms, as the exact decimals that the user wrote."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from hushtab import limits
@@ -8,12 +8,15 @@ from hushtab.errors import SpecError
 from hushtab.kernel.terms import Terms
 from hushtab.spec.schema import PrivacyKeys
 
+_SUPPOSED_LIMIT = 100  # what a plan takes a limit to be, if it will be found and has no cap
+
 
 @dataclass(frozen=True)
 class Privacy:
     """Either rho, or epsilon with delta. One unit adds at most `max_rows` rows.
 
-    If the limit is still to be chosen, `max_rows` is its cap.
+    If it `chooses_limit`, `max_rows` only stands in until the limit is found, which is at most
+    `cap`. If it `scales`, a unit past the limit is scaled down wherever a figure allows that.
     """
 
     epsilon: Fraction | None
@@ -22,6 +25,8 @@ class Privacy:
     unit_fields: tuple[str, ...]
     max_rows: int
     chooses_limit: bool = False
+    scales: bool = False
+    cap: int = field(default=limits.ROWS_PER_UNIT, compare=False)
 
     @property
     def terms(self) -> Terms:
@@ -56,7 +61,11 @@ def privacy_from(keys: PrivacyKeys, has_targets: bool = False) -> Privacy:
         )
     delta = None if keys.delta is None else Fraction(str(keys.delta))
     fields = (keys.unit,) if isinstance(keys.unit, str) else tuple(keys.unit or ())
-    return Privacy(epsilon, delta, rho, fields, _max_rows(keys, fields), keys.max_rows == "auto")
+    max_rows, is_auto = _max_rows(keys, fields), keys.max_rows == "auto"
+    if keys.scaled and max_rows == 1:
+        raise SpecError("scaled = true needs a unit, and max_rows above 1. Remove it.")
+    cap = keys.max_rows_cap or limits.ROWS_PER_UNIT
+    return Privacy(epsilon, delta, rho, fields, max_rows, is_auto, is_auto or keys.scaled, cap)
 
 
 def _within(name: str, value: float | None, bounds: tuple[float, float]) -> Fraction | None:
@@ -86,7 +95,7 @@ def _max_rows(keys: PrivacyKeys, fields: tuple[str, ...]) -> int:
         )
     if keys.max_rows == "auto":
         name, least = "max_rows_cap", 2
-        most = limits.USUAL_CAP if keys.max_rows_cap is None else keys.max_rows_cap
+        most = _SUPPOSED_LIMIT if keys.max_rows_cap is None else keys.max_rows_cap
     else:
         name, least = "max_rows", 1
         most = keys.max_rows

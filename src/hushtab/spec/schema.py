@@ -8,7 +8,7 @@ from hushtab import limits
 from hushtab.spec.text import Level
 
 FORMAT_VERSION = 1
-LIMIT_KEYS = ("max_rows", "max_rows_cap")
+LIMIT_KEYS = ("max_rows", "max_rows_cap", "scaled")
 
 
 def _level(value: Any) -> Level:
@@ -38,6 +38,12 @@ def _row_limit(value: Any) -> int | str:
     return value
 
 
+def _bound(value: Any) -> int | float | str:
+    if isinstance(value, str) and value != "auto":
+        raise ValueError('it must be a number, or "auto"')
+    return value if value == "auto" else _number(value)
+
+
 def _digits(value: Any) -> int | str:
     if value != "any" and (type(value) is not int or not 1 <= value <= limits.KEY_CHARACTERS):
         raise ValueError('it must be the number of digits in a code, or "any"')
@@ -57,6 +63,7 @@ RowLimit = Annotated[int | Literal["auto"], PlainValidator(_row_limit)]
 Digits = Annotated[int | Literal["any"], PlainValidator(_digits)]
 AnyLevel = Annotated[Level, PlainValidator(_level)]
 Number = Annotated[int | float, PlainValidator(_number)]
+Bound = Annotated[int | float | Literal["auto"], PlainValidator(_bound)]
 Period = Literal["year", "quarter", "month", "week", "day"]
 Family = Literal["gaussian", "binomial"]
 Objective = Literal["cells", "tables", "levels", "worst"]
@@ -75,6 +82,7 @@ class PrivacyKeys(_Keys):
     unit: Unit | None = None
     max_rows: RowLimit | None = None
     max_rows_cap: int | None = None
+    scaled: bool = False
 
 
 class ColumnKeys(_Keys):
@@ -108,8 +116,9 @@ class ColumnKeys(_Keys):
 class MeasureKeys(_Keys):
     """An entry of [measures]."""
 
-    min: Number
-    max: Number
+    min: Bound
+    max: Bound
+    max_total: Number | None = None
     missing: list[AnyLevel] = []
     format: Literal["days", "hours", "minutes", "seconds"] | None = None
     tighten: bool = True
@@ -122,7 +131,7 @@ class SurveyKeys(_Keys):
     """The section [survey]."""
 
     weight: str
-    max_weight: Number
+    max_weight: Bound
     entity: str | None = None
 
 
@@ -262,6 +271,7 @@ class EntityKeys(InputKeys):
 
     max_rows: RowLimit
     max_rows_cap: int | None = None
+    scaled: bool = False
     unit: Unit | None = None
     id_case: Annotated[None, PlainValidator(_not_by_entity)] = None
 

@@ -1,18 +1,20 @@
 """Reading the private data that a release was made from, in order to compare the two."""
 
+from dataclasses import replace
+
 from hushtab.errors import DataError, HushtabError
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
 from hushtab.spec.columns.kinds import Bands
 from hushtab.spec.model import Spec, checked_spec_of
-from hushtab.spec.settling import settled
+from hushtab.spec.settling import Bounds, settled
 
 
 def for_reading(publication: Publication, given: Spec | None) -> Spec:
     """Return the spec under which to read the data behind a release.
 
     A release does not store its [input] section, so the user may give the original spec. What that
-    left to be found (levels, band edges, the row limit) is filled in from the release.
+    left to be found (levels, band edges, bounds) is filled in from the release.
     """
     if given is None:
         return publication.stated
@@ -22,18 +24,29 @@ def for_reading(publication: Publication, given: Spec | None) -> Spec:
     found = {
         c.name: columns[c.name].values[len(c.values) :] for c in checked.columns if c.discovers
     }
-    limit_of = {view.entity: view.privacy.max_rows for view in stored.views}
-    chosen = {v.entity: limit_of.get(v.entity, 1) for v in checked.views if v.privacy.chooses_limit}
+    kept = {amount.name: amount for amount in stored.amounts}
+    limit_of = {view.entity: view.privacy for view in stored.views}
+    bounds = Bounds()
+    for view in checked.views:
+        if view.privacy.chooses_limit:
+            bounds.max_rows[view.entity] = limit_of.get(view.entity, view.privacy).max_rows
+    for amount in checked.amounts:
+        if (known := kept.get(amount.name)) and (amount.open_ends or known.max_total):
+            ends = {"min": known.low, "max": known.high}
+            bounds.amounts[amount.name] = ends | (
+                {"max_total": known.max_total} if known.max_total else {}
+            )
     edges = {
         c.name: kind.edges[1:-1]
         for c in checked.columns
         if c.bands_sought and isinstance(kind := columns[c.name].kind, Bands)
     }
     spec = settled(
-        given, {name: list(map(str, levels)) for name, levels in found.items()}, chosen, edges
+        given, {name: list(map(str, levels)) for name, levels in found.items()}, bounds, edges
     )
     checked = checked_spec_of(spec)
-    if (checked.columns, checked.privacy, checked.rules) != (
+    privacy = replace(checked.privacy, scales=stored.privacy.scales)  # format 2 had no scaling
+    if (checked.columns, privacy, checked.rules) != (
         stored.columns,
         stored.privacy,
         stored.rules,

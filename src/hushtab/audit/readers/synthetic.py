@@ -32,10 +32,12 @@ def synthetic_codes(spec: Spec, data: Any) -> tuple[CheckedSpec, np.ndarray]:
     for layout in _layouts(spec):
         try:
             found = _found(layout, data)
-            checked = checked_spec_of(settled(spec, found[0], {}, found[1]) if any(found) else spec)
+            checked = checked_spec_of(
+                settled(spec, found[0], None, found[1]) if any(found) else spec
+            )
             with suppress(DataError, SpecError):
                 return checked, _as_levels(checked, data)
-            reading = settled(layout, found[0], {}, found[1]) if any(found) else layout
+            reading = settled(layout, found[0], None, found[1]) if any(found) else layout
             return checked, people_of(checked_spec_of(reading), data, _NAME, strict=True).codes
         except DataError as error:
             failure = failure or error

@@ -18,6 +18,7 @@ _OCTAVES = 44  # below the larger bound, in which the bulk is looked for
 _SURE = 1e-5  # the chance of taking a far, empty octave for part of the bulk
 _FIRST_FIND = 2e-3  # the same, for the fullest octave
 _NEXT_DOOR = 0.01  # and for a neighbour of the bulk
+_WIDE_TOP = 2.5  # a found bound is at least this many times the last size that was seen
 _IN_TAIL = 0.1  # the most rows on each side of the bulk; with fewer, its own noise is larger
 
 
@@ -51,6 +52,25 @@ class Knots:
             firsts.append(high)
             squares.append(high**2)
         return np.array(firsts), np.array(squares)
+
+    def with_wide_top(self) -> "Knots":
+        """Join the pieces near a found bound, where few units are. Each knot there adds noise."""
+        knots = self.scale.knots[0]
+        near = np.flatnonzero(knots[:-1] > knots[-1] / _WIDE_TOP)
+        near = near[near > self.bulk + 1]
+        scale = Scale(
+            self.scale.value, np.delete(knots, near)[None], np.delete(self.scale.degrees, near)
+        )
+        return Knots(scale, self.bulk)
+
+
+def signs(measure: Measure) -> tuple[Knots, Knots]:
+    """Make a slot for negative values and one for positive: to measure with, and to read with."""
+    measured, read = (
+        Knots(Scale(measure.value, np.array([[-end, end]]), np.array([LINE])), 0)
+        for end in (1e-300, 1.0)
+    )
+    return measured, read
 
 
 def steps(measure: Measure, edges: np.ndarray) -> Knots:

@@ -85,6 +85,39 @@ class Moments:
             sides=sides,
         )
 
+    def with_sums(self, sums: "Moments", total: int, low: float, high: float) -> "Moments":
+        """Add to these counts the sums of values from `low` to `high`, which have their own noise.
+
+        The sums are one `total` of other Moments. Squares are unknown, so they are taken as large.
+        """
+        assert sums.trimmed is not None
+        assert sums.trimmed_errors is not None
+
+        def joined(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+            squares = max(-low, high) * np.abs(totals)
+            return np.stack(np.broadcast_arrays(counts, totals, squares, counts), axis=-1)
+
+        def errors_of(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+            both = np.zeros((len(totals), 3, 3))
+            both[:, WEIGHT, WEIGHT], both[:, FIRST, FIRST] = counts, totals
+            return both
+
+        count_errors, sum_errors = self.errors[:, WEIGHT, WEIGHT], sums.errors[:, total, total]
+        ratio = np.divide(sums.errors[:, WEIGHT, WEIGHT], np.maximum(count_errors, 1e-300)).max()
+        return replace(
+            sums,
+            best=joined(self.best[:, WEIGHT], sums.best[:, total]),
+            totals=joined(self.totals[:, WEIGHT], sums.totals[:, total]),
+            errors=errors_of(count_errors, sum_errors),
+            best_errors=errors_of(
+                self.guessed.errors[:, WEIGHT, WEIGHT], sums.guessed.errors[:, total, total]
+            ),
+            trimmed=joined(self.totals[:, WEIGHT, None], sums.trimmed[..., total])[..., :3],
+            trimmed_errors=errors_of(np.ones(1), ratio * sums.trimmed_errors[:, total, total]),
+            low=low,
+            high=high,
+        )
+
     @property
     def guessed(self) -> "Moments":
         """Give the best guesses in the place of the unbiased totals."""
@@ -135,20 +168,22 @@ def _trims(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Choose ways to ignore far slots that cut the noise. Give adds[trim, total, slot], and sides.
 
-    A row in an ignored value slot counts as if it were at the centre. With no values, a row in an
-    ignored weight slot counts for nothing. The choice uses no measured slot.
+    A slot is ignored if it adds more than some limit to the sum, or with no values to the weight.
+    Its rows then add nothing to that total. The choice uses no measured slot.
     """
-    knots, total = (weights, WEIGHT) if values is None else (values, FIRST)
+    total = WEIGHT if values is None else FIRST
+    cores = [slice(None) if knots is None else knots.core for knots in (weights, values)]
+    in_core = adds[total].reshape(-1, 1 if values is None else values.scale.slots)[*cores]
     found = []
-    if knots is not None:
-        slot = np.arange(adds.shape[1]) % knots.scale.slots
-        ignored = [(1, slot >= first) for first in range(knots.core.stop, knots.scale.slots)]
-        ignored += [(-1, slot <= last) for last in range(knots.core.start if values else 0)]
-        for side, is_ignored in ignored:
+    for side in (1, -1):
+        far = side * adds[total]
+        limit = max((side * in_core).max(), 0)
+        while (is_ignored := far > limit).any():
             trimmed = adds.copy()
             trimmed[total:, is_ignored] = 0
             if _TRIM_GAIN * np.linalg.norm(trimmed[total]) < np.linalg.norm(adds[total]):
                 found.append((side, trimmed))
+            limit = 1.5 * far[is_ignored].min()
     kept = np.linspace(0, len(found) - 1, min(len(found), _MOST_TRIMS)).round().astype(int)
     trimmed = np.array([found[at][1] for at in kept]).reshape(len(kept), *adds.shape)
     return trimmed, np.array([found[at][0] for at in kept], float)

@@ -43,11 +43,16 @@ class Slots:
         return Slots(measured, self.variances * self.measured.shape[2], best, errors)
 
 
-def cleaned(noisy: np.ndarray, weight_core: slice, value_core: slice, noise: SlotNoise) -> Slots:
-    """Estimate the rows in every slot. Those of the bulk, by weight and by value, stay unbiased."""
+def cleaned(
+    noisy: np.ndarray, weight_core: slice, value_core: slice, noise: SlotNoise, rows: np.ndarray
+) -> Slots:
+    """Estimate the rows in every slot. Those of the bulk, by weight and by value, stay unbiased.
+
+    `rows` is about how many rows were added to each cell, each with a little rounding.
+    """
     is_core = np.zeros(noisy.shape[1:], bool)
     is_core[weight_core, value_core] = True
-    variances = noise.variance + (_ROUNDING * noisy.sum(axis=(1, 2))) ** 2
+    variances = noise.variance + (_ROUNDING * rows) ** 2
     errors = np.broadcast_to(variances[:, None, None], noisy.shape)
     if is_core.all():
         return Slots(noisy, variances, noisy, errors)

@@ -16,7 +16,7 @@ from hushtab.estimation.algebra.possible import interior
 from hushtab.estimation.amounts import knots
 from hushtab.estimation.amounts.groups import Groups
 from hushtab.estimation.amounts.knots import Knots, Octaves
-from hushtab.estimation.amounts.moments import WEIGHT, Moments
+from hushtab.estimation.amounts.moments import FIRST, WEIGHT, Moments
 from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.estimation.amounts.pooling import with_agreeing_estimates
 from hushtab.estimation.amounts.quantiles import Quantiles, edges_around
@@ -24,7 +24,7 @@ from hushtab.estimation.amounts.slots import Slots, cleaned
 from hushtab.estimation.amounts.tabulated import Table, Tabulated
 from hushtab.estimation.intervals import Interval, Reading
 from hushtab.kernel.budget import Budget
-from hushtab.kernel.cells.conditions import Condition, Indicator, LevelNumber
+from hushtab.kernel.cells.conditions import AmountTest, Condition, Indicator, LevelNumber, UnitSize
 from hushtab.kernel.cells.tallies import CURVE, LINE, Tally
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.amounts import LARGEST_QUANTILE_UNIT, GroupQuantiles, TallyRequest
@@ -34,9 +34,11 @@ from hushtab.spec.checking import require_small_statistics
 from hushtab.spec.statistics.breakdowns import Tabulation, tabulations_of
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import Measure
+from hushtab.spec.statistics.statistic import Filter
 from hushtab.support import progress
 
 _ONE_SLOT = slice(0, 1)
+_ANY_VALUE = ((-math.inf, math.inf),)
 _FINE_SIGNAL = 3000  # rows in a group over the noise; past it, three digits would be too coarse
 
 
@@ -107,8 +109,33 @@ class Measuring:
         """List the values whose bulk is looked for. A target is promised at the declared bounds."""
         if tabulation.targets:
             return []
-        measures = [self._problem.spec.weight, None if tabulation.quantiles else tabulation.measure]
+        value = None if tabulation.quantiles else self._total(tabulation) or tabulation.measure
+        measures = [self._weight(tabulation), value]
         return [measure for measure in measures if measure and measure.can_be_loose]
+
+    def _weight(self, tabulation: Tabulation) -> Measure | None:
+        """Give what weighs each row. A scaled unit is one row, weighed by its number of rows."""
+        spec = self._problem.spec
+        if not spec.scales_units or tabulation.quantiles or tabulation.counts_units:
+            return spec.weight
+        return Measure("(rows of a unit)", 0, spec.privacy.max_rows, UnitSize())
+
+    def _total(self, tabulation: Tabulation) -> Measure | None:
+        """Give a unit's total of the measure, if bounding that beats rows times largest value."""
+        spec, measure = self._problem.spec, tabulation.measure
+        if measure is None or measure.max_total is None or not spec.scales_units:
+            return None
+        if tabulation.quantiles or tabulation.has_sd or tabulation.targets:
+            return None
+        if spec.amounts.index(measure) not in spec.amounts_of(spec.entity):
+            return None
+        # A mean that is measured by totals needs a second measurement, of the rows.
+        by_rows = max(-measure.low, measure.high)
+        by_rows = by_rows if _has_only_sums(tabulation) else (measure.high - measure.low) / 3
+        if measure.max_total >= spec.privacy.max_rows * by_rows:
+            return None
+        size = UnitSize(measure.value, measure.low, measure.high)
+        return Measure(f"(total of {measure.name})", 0, measure.max_total, size)
 
     def _found_bulk(self, measure: Measure) -> Octaves | None:
         """Count all rows by octave, with a share of the budget of each tabulation that gains."""
@@ -129,7 +156,8 @@ class Measuring:
         self, by: Sequence[int], tally: Tally, cost: Budget
     ) -> tuple[np.ndarray, SlotNoise]:
         request = TallyRequest(self._problem.layout_of(list(by)), tally, cost)
-        return tallied(self._curator, request, self._problem.spec.privacy.max_rows)
+        max_rows = self._problem.spec.privacy.max_rows if tally.unit_size is None else 1
+        return tallied(self._curator, request, max_rows)
 
     def _slots(
         self, tabulation: Tabulation, weights: Knots | None, values: Knots | None, cost: Budget
@@ -140,8 +168,12 @@ class Measuring:
             tally = replace(tally, distinct=self._problem.spec.cells_of_a_unit(tabulation.by))
         noisy, noise = self._tallied(tabulation.by, tally, cost)
         weight_core, value_core = (_ONE_SLOT if k is None else k.core for k in (weights, values))
-        slots = cleaned(noisy, weight_core, value_core, noise)
         spec = self._problem.spec
+        rows = noisy.sum(axis=(1, 2))
+        if weights is not None and tally.unit_size is not None:  # the slots count units
+            sizes = weights.powers()[0]
+            rows = noisy.sum(axis=2) @ (sizes / sizes[-1]) * spec.privacy.max_rows
+        slots = cleaned(noisy, weight_core, value_core, noise, rows)
         if not spec.rules and not spec.nestings:
             return slots
         return slots.only_in(interior(spec, self._problem.layout_of(tabulation.by)) > 0)
@@ -158,17 +190,39 @@ class Measuring:
             for growth in (2, 4, 16, 256, 2**16, 2**64):
                 found = knots.knots_around(measure, octaves.bulk, CURVE, outer, growth)
                 if found.scale.slots <= most:
-                    return found
+                    return found.with_wide_top() if isinstance(measure.value, UnitSize) else found
         return knots.whole_range(measure, CURVE)
 
     def _cells(self, tabulation: Tabulation) -> int:
         return math.prod(self._problem.spec.sizes[at] for at in tabulation.by)
 
     def _moments(self, tabulation: Tabulation, cost: Budget) -> Table:
+        if (total := self._total(tabulation)) is None:
+            moments = self._by_rows(tabulation, tabulation.measure, cost)
+        else:
+            moments = self._by_totals(tabulation, total, cost)
+        moments = replace(moments, is_weighted=self._problem.spec.weight is not None)
+        measured, has_sd = tabulation.statistics[0].measured, tabulation.has_sd
+        return Table(tabulation.by, tabulation.where.text, measured, moments, has_sd=has_sd)
+
+    def _by_totals(self, tabulation: Tabulation, total: Measure, cost: Budget) -> Moments:
+        """Measure the sums with each unit scaled by its total, and then count their rows."""
         measure = tabulation.measure
+        assert measure is not None
+        for_count = cost.share(SETTINGS.for_count[not _has_only_sums(tabulation)])
+        sizes = self._knots(tabulation, total, limits.TALLY_SLOTS // (2 * self._cells(tabulation)))
+        measured, signs = knots.signs(measure) if measure.low < 0 else (None, None)
+        slots = self._slots(tabulation, sizes, measured, cost - for_count)
+        sums = Moments.of_slots(slots, sizes, signs, 0.0, cost.is_pure)
+        known = Condition(test=AmountTest(self._problem.spec.amounts.index(measure), _ANY_VALUE))
+        where = Condition(parts=(tabulation.where.condition, known))
+        counts = self._by_rows(replace(tabulation, where=Filter("", where)), None, for_count)
+        return counts.with_sums(sums, WEIGHT if signs is None else FIRST, measure.low, measure.high)
+
+    def _by_rows(self, tabulation: Tabulation, measure: Measure | None, cost: Budget) -> Moments:
         has_sd = tabulation.has_sd
         room = limits.TALLY_SLOTS // self._cells(tabulation)
-        weights = self._knots(tabulation, self._problem.spec.weight, math.isqrt(room))
+        weights = self._knots(tabulation, self._weight(tabulation), math.isqrt(room))
         room //= 1 if weights is None else weights.scale.slots
         values = self._knots(tabulation, measure, room, CURVE if has_sd else LINE)
         centre = 0.0
@@ -176,9 +230,7 @@ class Measuring:
             octaves = self._octaves.get(measure)
             centre = float(np.clip(0, measure.low, measure.high)) if not octaves else octaves.middle
         slots = self._slots(tabulation, weights, values, cost)
-        moments = Moments.of_slots(slots, weights, values, centre, cost.is_pure)
-        measured = tabulation.statistics[0].measured
-        return Table(tabulation.by, tabulation.where.text, measured, moments, has_sd=has_sd)
+        return Moments.of_slots(slots, weights, values, centre, cost.is_pure)
 
     def _quantiles(self, tabulation: Tabulation, cost: Budget) -> Table:
         """Choose each quantile, and then count the rows at growing distances from the choices."""
@@ -245,6 +297,10 @@ class Measuring:
             for at, table in zip(family, agreed, strict=True):
                 tables[at] = table
         return tables
+
+
+def _has_only_sums(tabulation: Tabulation) -> bool:
+    return all(statistic.kind == "sum" for statistic in tabulation.statistics)
 
 
 def _choice_tally(

@@ -25,6 +25,9 @@ class AmountSettings:
     # The share of a measure's budget that finds its bulk, and more for a second try if that fails.
     # More finds it among fewer rows, and leaves less for the figures.
     for_bulk: tuple[Fraction, ...] = (Fraction(1, 20), Fraction(1, 5))
+    # Where a sum is measured by units' totals, the share that counts the rows: beside sums alone,
+    # and beside a mean.
+    for_count: tuple[Fraction, Fraction] = (Fraction(1, 16), Fraction(2, 5))
     # The share of a quantile's budget that chooses it. The rest gives its interval.
     for_choice: Fraction = Fraction(3, 5)
     # The share of that which chooses it for the whole table, for groups that are too small.
@@ -50,15 +53,15 @@ def margin_of(
     if statistic.at is not None:
         cost = cost.share(1 - SETTINGS.for_choice)
     margin = problem.critical_value * math.sqrt(problem.with_budget(cost).unit_noise)
-    if spec.weight is not None:
+    if spec.weight is not None or spec.scales_units:
         margin *= SQUARES_COST
     if tabulation.counts_units:
         reach = spec.cells_of_a_unit(tabulation.by)
         margin *= (reach if cost.is_pure else math.sqrt(reach)) / spec.privacy.max_rows
     measure = statistic.measure
-    low, high = (0, 0) if measure is None else (measure.low, measure.high)
+    low, high = (0, 0) if measure is None else measure.supposed_bounds
     group = USUAL_GROUP if rows is None else rows / cells
-    weight = 1 if spec.weight is None else spec.weight.high
+    weight = 1 if spec.weight is None else spec.weight.supposed_bounds[1]
     setting = Setting(low, high, group, weight, statistic.at, tabulation.bins)
     return statistic.measured_kind.margin(margin, setting)
 
@@ -119,7 +122,7 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
     claims = [own.weight**root * _appetite(own) for own in spec.tabulations]
     needed = [need / float(budget.amount) for need in needs(problem)]
     wants = [len(own.targets) < len(own.statistics) for own in spec.tabulations]
-    if spec.weight is None:
+    if not spec.counts_are_figures:
         claims.append(_claim_of_counts(problem, sum(claims), root))
         needed.append(counts_need / float(budget.amount))
         wants.append(
@@ -130,14 +133,14 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
     shares = [need + claim * spare for need, claim in zip(needed, claims, strict=True)]
     parts = [math.ceil(share / sum(shares) * 10**12) for share in shares]
     costs = [budget.share(Fraction(part, sum(parts))) for part in parts]
-    return costs[: len(spec.tabulations)], costs[-1] if spec.weight is None else budget.share(0)
+    return costs[: len(spec.tabulations)], budget.share(0) if spec.counts_are_figures else costs[-1]
 
 
 def appetite(spec: CheckedSpec) -> float:
     """Say how much budget a spec wants, where one table of counts wants one."""
     tables = sum(own.weight**0.5 * own.count for own in spec.requests if own is not JUST_THE_TOTAL)
     statistics = sum(own.weight**0.5 * _appetite(own) for own in spec.tabulations)
-    return statistics + (0 if spec.weight else tables + len(spec.statements))
+    return statistics + (0 if spec.counts_are_figures else tables + len(spec.statements))
 
 
 def _appetite(tabulation: Tabulation) -> float:

@@ -147,7 +147,7 @@ class Forecast:
             math.prod(spec.sizes[at] for at in own.columns) + 5000 for own in set(spec.statements)
         )
         is_tabled = cells and not len(self.query_variances) and not self.problem.is_summary
-        if not is_tabled or cells > _MOST_DERIVED or spec.has_targets or spec.weight is not None:
+        if not is_tabled or cells > _MOST_DERIVED or spec.has_targets or spec.counts_are_figures:
             return self
         own = {}
         for statement in set(spec.statements):

@@ -15,7 +15,7 @@ from hushtab.estimation.values.shape import ValueShape
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.columns.kinds import Bands
 from hushtab.spec.model import Spec, checked_spec_of
-from hushtab.spec.settling import settled
+from hushtab.spec.settling import Bounds, settled
 
 # Gives each entity's problem under a spec, or raises SpecError if the later steps could not run.
 Preparing = Callable[[Spec], Mapping[str, Problem]]
@@ -28,7 +28,7 @@ class Findings:
     stated: Spec
     prepare: Preparing
     levels: dict[str, list[str]] = field(default_factory=dict)  # by column, the commonest first
-    limits: dict[str, int] = field(default_factory=dict)  # the most rows of a unit, by entity
+    bounds: Bounds = field(default_factory=Bounds)
     edges: dict[str, list[float]] = field(default_factory=dict)  # of bands, by column
     shapes: dict[str, ValueShape] = field(default_factory=dict)
     links: dict[str, Links] = field(default_factory=dict)
@@ -41,20 +41,20 @@ class Findings:
         """Give what typed synthetic rows are drawn from."""
         return Profiles(self.shapes, self.links, self.units)
 
-    def with_limits(self) -> Spec:
-        """Give the stated spec with the limits that were chosen, and its levels still open."""
-        return settled(self.stated, {}, self.limits) if self.limits else self.stated
+    def with_bounds(self) -> Spec:
+        """Give the stated spec with the bounds that were found, and its levels still open."""
+        return settled(self.stated, {}, self.bounds) if self.bounds else self.stated
 
     def spec(self) -> Spec:
         """Give the spec with all that was found. Bands that are not yet found are evenly spaced."""
-        found = repr((self.levels, self.limits, self.edges))
+        found = repr((self.levels, self.bounds, self.edges))
         if self._latest is None or self._latest[0] != found:
             self._latest = found, self._largest_runnable()
         return self._latest[1]
 
     def _largest_runnable(self) -> Spec:
         """Keep as many of the commonest levels, and of the bands, as the later steps can take."""
-        spec = self.with_limits() if self.edges else with_supposed_bands(self.with_limits())
+        spec = self.with_bounds() if self.edges else with_supposed_bands(self.with_bounds())
         if not self.levels and not self.edges:
             return spec
         longest = max([*map(len, self.levels.values()), *map(len, self.edges.values())])
@@ -62,7 +62,7 @@ class Findings:
         while True:
             try:
                 levels = {name: found[:most] for name, found in self.levels.items()}
-                self.prepare(smaller := settled(spec, levels, {}, _thinned(self.edges, most)))
+                self.prepare(smaller := settled(spec, levels, None, _thinned(self.edges, most)))
                 break
             except SpecError:
                 if not most:
@@ -80,7 +80,7 @@ def with_supposed_bands(spec: Spec) -> Spec:
         if column.bands_sought and isinstance(column.kind, Bands):
             low, *_, high = column.kind.edges
             edges[column.name] = np.linspace(low, high, column.bands_sought + 1)[1:-1].tolist()
-    return settled(spec, {}, {}, edges) if edges else spec
+    return settled(spec, {}, None, edges) if edges else spec
 
 
 def _thinned(edges: Mapping[str, Sequence[float]], most: int) -> dict[str, Sequence[float]]:

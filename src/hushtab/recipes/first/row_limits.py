@@ -1,10 +1,12 @@
-"""Measuring how many rows the units have: to choose a limit, and to say what share it drops."""
+"""Measuring how many rows the units have: to find a limit, and to say what share it drops."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from hushtab import limits
+from hushtab.estimation.amounts.bounds import FoundBound, found_bound, size_edges
 from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.estimation.amounts.slots import cleaned
 from hushtab.estimation.values.profiles import UnitCounts
@@ -15,22 +17,21 @@ from hushtab.kernel.cells.tallies import LINE, Scale, Tally
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.amounts import TallyRequest
 from hushtab.mechanisms.amounts.measuring import tallied
-from hushtab.mechanisms.amounts.shares import appetite
-from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec, UnitSizes
 
 _DOUBLINGS = 12  # beyond the limit; a unit with more rows than that counts as having that many
 _EVERY_SIZE = 8  # up to this, each number of rows is a knot
-_UNEVEN = 4  # dropped rows are taken to fall in one cell of this many, as the large cells lose most
 
 
 def size_request(view: CheckedSpec, cost: Budget) -> TallyRequest:
-    """Count the units by their number of rows, with a knot at every limit that may be chosen."""
+    """Count the units by their number of rows, with a knot at the limit or any that may be."""
     most = view.privacy.max_rows
-    steps = np.round(2 ** np.arange(0, math.log2(most), 0.5))
-    knots = np.unique(
-        [*range(min(most, _EVERY_SIZE)), *steps, *(most * 2.0 ** np.arange(_DOUBLINGS + 1))]
-    )
+    if view.privacy.chooses_limit:
+        knots = np.unique([0, *size_edges(1, limits.ROWS_PER_UNIT).round()])
+    else:
+        steps = np.round(2 ** np.arange(0, math.log2(most), 0.5))
+        beyond = most * 2.0 ** np.arange(_DOUBLINGS + 1)
+        knots = np.unique([*range(min(most, _EVERY_SIZE)), *steps, *beyond])
     scale = Scale(Amount(0), knots[None], np.full(len(knots) - 1, LINE))
     return TallyRequest(
         Layout(plain_axes([1]), padded([[]])), Tally(Condition(), None, scale), cost
@@ -52,7 +53,7 @@ class Sizes:
         """Measure one entity's units."""
         request = size_request(view, cost)
         noisy, noise = tallied(curator.part(UnitSizes(view), cost), request, 1)
-        slots = cleaned(noisy, slice(0, 1), slice(0, 2), noise)
+        slots = cleaned(noisy, slice(0, 1), slice(0, 2), noise, noisy.sum(axis=(1, 2)))
         assert request.tally.values is not None
         knots = request.tally.values.knots[0]
         stderr = math.sqrt(slots.best_errors.sum())
@@ -66,7 +67,7 @@ class Sizes:
         """
         beyond = np.maximum(self.knots - limit, 0)
         within = self.knots - beyond
-        caps = np.minimum(beyond, beyond[beyond > 0][:, None])
+        caps = np.minimum(beyond, np.unique(beyond)[:, None])
 
         def share(rows: float, others: float) -> float:
             return rows / (rows + max(others, 0)) if rows > 0 else 0.0
@@ -85,21 +86,6 @@ class Sizes:
         """Give what synthetic rows need."""
         return UnitCounts(self.knots, self.units.round(2), self.stderr)
 
-    def best_limit(self, problem: Problem, least: int) -> int:
-        """Choose the limit at which the dropped rows and the noise give the least squared error."""
-        spec = problem.spec
-        limits = self.knots[(least <= self.knots) & (self.knots <= spec.privacy.max_rows)]
-        lost = np.maximum(np.maximum(self.knots - limits[:, None], 0) @ self.units, 0)
-        cells = _usual_cells(spec)
-        tables = max(appetite(spec), 1) ** (2 if problem.budget.is_pure else 1)
-        noise = tables * problem.unit_noise * (limits / spec.privacy.max_rows) ** 2
-        return int(limits[np.argmin(lost**2 / max(cells / _UNEVEN, 1) + cells * noise)])
-
-
-def _usual_cells(spec: CheckedSpec) -> float:
-    """Give the geometric mean of the sizes of the tables that are asked for."""
-    logs = np.log(spec.sizes)
-    sizes = [logs[list(tabulation.by)].sum() for tabulation in spec.tabulations]
-    requests = [tables for tables in spec.with_query_tables.requests if tables.order]
-    sizes += [tables.order * logs[list(tables.columns)].mean() for tables in requests]
-    return math.exp(np.mean(sizes or [0]))
+    def bound(self) -> FoundBound:
+        """Find a number of rows that all but a handful of units are within."""
+        return found_bound(self.knots[1:], self.noisy[1:], self.noise)

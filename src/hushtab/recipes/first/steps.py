@@ -4,26 +4,31 @@ Releases, sessions and single statistics all run these. To add one, subclass `Fi
 `FIRST_STEPS`, and have it write what it finds into `Findings`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, ClassVar
 
+from hushtab.errors import SpecError
 from hushtab.kernel.budget import Budget
+from hushtab.kernel.cells.conditions import UnitSize
+from hushtab.kernel.cells.tallies import FINEST_UNIT
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.keys import KeyRequest
-from hushtab.recipes.first import profiling
+from hushtab.recipes.first import bounds, profiling
 from hushtab.recipes.first.findings import Findings, Preparing
 from hushtab.recipes.first.row_limits import Sizes, size_request
 from hushtab.recipes.recipe import Recipe, Step, portion
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
+from hushtab.spec.statistics.measures import WEIGHT
 
-# Set on benchmarks/linked.py. The share that measures how many rows the units have, and a larger
-# one if a limit is chosen from that.
+# Set on benchmarks/linked.py and bounds.py. The share that measures what a stated limit drops.
 _FOR_DROPPED = Fraction(3, 100)
-_FOR_LIMITS = Fraction(6, 100)
+# The percentage that finds one bound. It grows as the root of their number, up to the second.
+_FOR_BOUNDS = 20, 40
 # The most values of one unit that count in finding levels. More raises the threshold a little.
 _MOST_KEYS = 100
 
@@ -37,6 +42,7 @@ class Wanted:
     views: Sequence[CheckedSpec]
     dropped_rows: bool = False  # the share of rows that each limit drops
     shapes: bool = False  # how values are spread, for typed synthetic rows
+    any_sum: bool = False  # whether sums that the spec does not list may be asked for
 
 
 class FirstStep(ABC):
@@ -101,8 +107,79 @@ class FindLevels(FirstStep):
             }
 
 
+class FindBounds(FirstStep):
+    """Finds each bound that is "auto": on a unit's rows, on values, and on a unit's totals."""
+
+    name = "find bounds"
+
+    @staticmethod
+    def proposed(spec: CheckedSpec, wanted: Wanted) -> Proposal | None:
+        entities = [view.entity for view in wanted.views if view.privacy.chooses_limit]
+        keys = bounds.sought_keys(wanted.views, wanted.any_sum)
+        if not (count := len(entities) + sum(map(len, keys.values()))):
+            return None
+        share = Fraction(round(min(_FOR_BOUNDS[0] * math.sqrt(count), _FOR_BOUNDS[1])), 100)
+        names = [*(entity or "rows" for entity in entities), *(name.strip("()") for name in keys)]
+        return share, {"of": names, "entities": entities, "keys": keys}
+
+    @property
+    def each(self) -> Budget:
+        """Give the cost of finding one bound."""
+        keys = self.settings["keys"].values()
+        return self.cost.split(len(self.settings["entities"]) + sum(map(len, keys)))
+
+    @property
+    def units_needed(self) -> int:
+        """Count the units that stand out from the noise, if they share one bin of a histogram."""
+        (noise,) = bounds.histogram_request(UnitSize(), self.each).noise(1)
+        stderrs = 11 if self.cost.is_pure else 5.3
+        return math.ceil(stderrs * math.sqrt(noise.variance) / FINEST_UNIT)
+
+    def check(self) -> None:
+        bounds.histogram_request(UnitSize(), self.each).noise(1)
+
+    def run(self, curator: Curator, findings: Findings) -> None:
+        published: dict[str, Any] = findings.facts.setdefault("bounds", {})
+        unseen = []
+        for view, amount in profiling.amounts_named(self.spec, list(self.settings["keys"])):
+            keys = self.settings["keys"][amount.name]
+            found, is_seen = bounds.found_keys(curator, view, amount, keys, self.each)
+            findings.bounds.amounts[amount.name] = found
+            is_weight = amount.name == WEIGHT
+            published |= {"max_weight": found["max"]} if is_weight else {amount.name: dict(found)}
+            unseen += [amount.name.strip("()")] * (not is_seen)
+        for view in self.spec.views:
+            if view.entity in self.settings["entities"]:
+                limit, is_seen = self._limit(curator, view, findings)
+                holder = published.setdefault(view.entity, {}) if view.entity else published
+                holder["max_rows"] = limit
+                unseen += [view.entity or "rows"] * (not is_seen)
+        if unseen:
+            findings.facts["unseen_bounds"] = unseen
+
+    def _limit(self, curator: Curator, view: CheckedSpec, findings: Findings) -> tuple[int, bool]:
+        """Find an entity's most rows, among the limits whose noise the later steps can draw."""
+        sizes = Sizes.measured(curator, view, self.each)
+        found = sizes.bound()
+        limit = int(found.value) if found.is_seen else view.privacy.max_rows
+        limit = max(min(limit, view.privacy.cap), 2)  # one would make the entity a parent
+        while True:
+            findings.bounds.max_rows[view.entity] = limit
+            try:
+                findings.prepare(findings.spec())
+                break
+            except SpecError:
+                if limit <= view.privacy.max_rows:  # the steps were checked for that many
+                    raise
+                limit = max(limit // 2, view.privacy.max_rows)
+        facts = {"max_rows": limit, "chosen": True, **sizes.dropped(limit)}
+        findings.facts.setdefault("limits", {})[view.entity] = facts
+        findings.units[view.entity] = sizes.for_rows()
+        return limit, found.is_seen
+
+
 class FindLimits(FirstStep):
-    """Counts units by their rows, to choose any max_rows = "auto" and say what a limit drops."""
+    """Counts units by their rows, to say what share a stated limit drops."""
 
     name = "find limits"
 
@@ -112,10 +189,9 @@ class FindLimits(FirstStep):
             view
             for view in wanted.views
             if view.privacy.unit is not None and view.entity not in view.entities.parents
-            if wanted.dropped_rows or view.privacy.chooses_limit
+            if wanted.dropped_rows and not view.privacy.chooses_limit
         ]
-        share = _FOR_LIMITS if any(view.privacy.chooses_limit for view in views) else _FOR_DROPPED
-        return (share, {"of": [view.entity for view in views]}) if views else None
+        return (_FOR_DROPPED, {"of": [view.entity for view in views]}) if views else None
 
     @property
     def _views(self) -> list[CheckedSpec]:
@@ -126,15 +202,10 @@ class FindLimits(FirstStep):
             size_request(view, self.cost.split(len(self._views))).noise(1)
 
     def run(self, curator: Curator, findings: Findings) -> None:
-        problems = findings.prepare(findings.spec())
-        least = 2 if self.spec.linked else 1  # a limit of one would make the entity a parent
         for view in self._views:
             sizes = Sizes.measured(curator, view, self.cost.split(len(self._views)))
-            limit, is_chosen = view.privacy.max_rows, view.privacy.chooses_limit
-            if is_chosen:
-                limit = sizes.best_limit(problems[view.entity], least)
-                findings.limits[view.entity] = limit
-            facts = {"max_rows": limit, "chosen": is_chosen, **sizes.dropped(limit)}
+            limit = view.privacy.max_rows
+            facts = {"max_rows": limit, "chosen": False, **sizes.dropped(limit)}
             findings.facts.setdefault("limits", {})[view.entity] = facts
             findings.units[view.entity] = sizes.for_rows()
 
@@ -154,7 +225,7 @@ class FindShapes(FirstStep):
 
     def run(self, curator: Curator, findings: Findings) -> None:
         amounts = profiling.amounts_named(
-            checked_spec_of(findings.with_limits()), self.settings["of"]
+            checked_spec_of(findings.with_bounds()), self.settings["of"]
         )
         for view, amount in amounts:
             shape = profiling.shape_of(curator, view, amount, self.cost.split(len(amounts)))
@@ -191,7 +262,7 @@ class FindLinks(FirstStep):
 
 
 FIRST_STEPS: dict[str, type[FirstStep]] = {
-    kind.name: kind for kind in (FindLevels, FindLimits, FindShapes, FindLinks)
+    kind.name: kind for kind in (FindLevels, FindBounds, FindLimits, FindShapes, FindLinks)
 }
 
 

@@ -36,7 +36,7 @@ def table_of(tables: Layout, cells: range) -> np.ndarray:
 
 def of_listed_tables(part: ReleaseData) -> np.ndarray | None:
     """Compute the margin of each of the spec's tables, or None if the counts come from a model."""
-    if part.outcome.errors is None and part.spec.weight is None:
+    if part.outcome.errors is None and not part.counts_are_figures:
         return None
     return of_tables(part, part.workload.layout)
 

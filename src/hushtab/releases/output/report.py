@@ -101,6 +101,8 @@ def _section(written: Written) -> dict[str, Any]:
     total = part.figures(part.one_table(()))
     if part.spec.weight is not None:
         kind = "weighted"
+    elif part.counts_are_figures:
+        kind = "scaled"
     elif outcome.errors is None:
         kind = "model"
     else:
@@ -112,7 +114,9 @@ def _section(written: Written) -> dict[str, Any]:
         "limit": limit_of(part.spec),
         "kind": kind,
         "none_negative": kind == "adjusted" and not _has_negative_counts(part),
-        "agree": kind_named(part.mechanism).tables_agree or kind == "adjusted" or part.spec.weight,
+        "agree": kind_named(part.mechanism).tables_agree
+        or kind == "adjusted"
+        or part.counts_are_figures,
         "has_intervals": not np.isnan(total["low"]).any(),
         "bounded": outcome.bounds is not None,
         "is_summary": part.is_summary,

@@ -38,7 +38,7 @@ def records_of(
         )
     if counts.is_whole and rows == own and (records := counts.starting_records(own)) is not None:
         return records
-    zeros = None if counts.is_whole or contents.spec.weight else partial(_zeros, contents)
+    zeros = None if counts.is_whole or contents.counts_are_figures else partial(_zeros, contents)
     return rows_like(domain, contents.measured_workload, counts, int(rows), zeros)
 
 

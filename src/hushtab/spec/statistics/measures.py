@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from hushtab.errors import SpecError
 from hushtab.kernel.cells.conditions import Amount, LevelNumber, Value
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Dates, WholeNumbers
-from hushtab.spec.schema import MeasureKeys, SpecKeys
+from hushtab.spec.schema import SpecKeys
 from hushtab.spec.text import Level, fold, unguarded
 
 WEIGHT = "(weight)"
@@ -33,11 +33,18 @@ class Measure:
     shape: bool | None = None  # whether its shape is learned, if the spec says
     column: str | None = None  # the column of bands whose values these are
     format: str | None = None  # the unit in which durations are counted
+    open_ends: tuple[str, ...] = ()  # "min" or "max", if still to be found; those lie far out
+    max_total: float | None = None  # the most that one unit adds to a sum, ignoring signs
 
     @property
     def can_be_loose(self) -> bool:
         """Say whether the values might lie in a small part of the range, and may be looked for."""
         return self.tighten and self.low < self.high / 2
+
+    @property
+    def supposed_bounds(self) -> tuple[float, float]:
+        """Give its bounds for a plan. If any is still to be found, margins are for a bound of 1."""
+        return (0, 1) if self.open_ends else (self.low, self.high)
 
     @property
     def title(self) -> str:
@@ -55,7 +62,9 @@ def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, .
     headers = {column.name: column.field for column in columns}
     found: list[Measure] = []
     for name, own in keys.measures.items():
-        _require_bounds(name, own)
+        ends = {"min": own.min, "max": own.max}
+        low, high = _or_far(own.min, -1), _or_far(own.max, 1)
+        _require_bounds(name, low, high, own.max_total)
         if not name.strip() or name.startswith("(") or fold(name) in (fold(m.name) for m in found):
             raise SpecError(f'measure "{name}" needs a plain name that no other measure has.')
         origin = own.origin or name
@@ -65,14 +74,16 @@ def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, .
         found.append(
             Measure(
                 name,
-                own.min,
-                own.max,
+                low,
+                high,
                 value,
                 own.tighten,
                 origin,
                 missing,
                 own.shape,
                 format=own.format,
+                open_ends=tuple(end for end, bound in ends.items() if bound == "auto"),
+                max_total=own.max_total,
             )
         )
     for column in columns:
@@ -82,10 +93,12 @@ def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, .
             value = Amount(len(found))
             found.append(Measure(name, low, high, value, origin=column.field, column=column.name))
     if (survey := keys.survey) is not None:
-        if not 1 / limits.AMOUNT <= survey.max_weight <= limits.AMOUNT:
+        heaviest = _or_far(survey.max_weight, 1)
+        if not 1 / limits.AMOUNT <= heaviest <= limits.AMOUNT:
             raise SpecError(f"max_weight is {survey.max_weight}, but it must be a positive number.")
         origin = headers.get(survey.weight, survey.weight)
-        found.append(Measure(WEIGHT, 0, survey.max_weight, Amount(len(found)), origin=origin))
+        weight = Measure(WEIGHT, 0, heaviest, Amount(len(found)), origin=origin)
+        found.append(replace(weight, open_ends=("max",) * (survey.max_weight == "auto")))
     if (frequency := keys.input.frequency) is not None:
         if keys.privacy.unit is not None:
             raise SpecError(
@@ -110,18 +123,25 @@ def _value_bounds(kind: Bands) -> tuple[float, float]:
     return max(float(least[0]), -reach), min(float(most[-1]), reach)
 
 
-def _require_bounds(name: str, keys: MeasureKeys) -> None:
-    for bound in (keys.min, keys.max):
+def _or_far(bound: float | str, side: int) -> float:
+    """Take a bound as it is, or put one that is "auto" as far out as it could be found."""
+    return side * limits.FOUND_BOUND[1] if isinstance(bound, str) else bound
+
+
+def _require_bounds(name: str, low: float, high: float, max_total: float | None) -> None:
+    for bound in (low, high):
         if not abs(bound) <= limits.AMOUNT:
             raise SpecError(
                 f'measure "{name}" has the bound {bound}, but min and max must be within '
                 f"±{limits.AMOUNT:.0e}."
             )
-    if keys.min > keys.max:
+    if low > high:
         raise SpecError(f'measure "{name}" has its min above its max. Swap them.')
-    size = max(abs(keys.min), abs(keys.max))
-    if keys.max - keys.min <= max(1e-9 * size, 1 / limits.AMOUNT):
+    size = max(abs(low), abs(high))
+    if high - low <= max(1e-9 * size, 1 / limits.AMOUNT):
         raise SpecError(f'measure "{name}" has its min and max too close together. Widen them.')
+    if max_total is not None and not 1 / limits.AMOUNT <= max_total <= limits.AMOUNT:
+        raise SpecError(f'measure "{name}" has max_total {max_total}, but it must be positive.')
 
 
 def numbers_of(column: Column) -> np.ndarray | None:
