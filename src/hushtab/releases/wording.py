@@ -88,7 +88,7 @@ def plain_notes(publication: Publication) -> list[str]:
     ]
     if bounds := publication.facts.get("bounds"):
         found.append(
-            f"These bounds were found privately, and define the figures: {_listed(bounds)}. They "
+            f"These bounds were found privately, and define the figures: {_as_keys(bounds)}. They "
             "lie above all but a handful of units, which are clamped or scaled down to them."
         )
     found += [
@@ -130,10 +130,10 @@ def caveats(publication: Publication) -> list[str]:
     return found + _of_parts(publication, lambda kind, facts: kind.caveats(facts))
 
 
-def _listed(bounds: Mapping[str, Any]) -> str:
+def _as_keys(bounds: Mapping[str, Any]) -> str:
     """Write bounds as their keys in a spec, such as "max_rows 45; spend: max 200"."""
     return "; ".join(
-        f"{key}: {_listed(bound).replace(';', ',')}"
+        f"{key}: {_as_keys(bound).replace(';', ',')}"
         if isinstance(bound, dict)
         else f"{key} {bound:,}"
         for key, bound in bounds.items()
