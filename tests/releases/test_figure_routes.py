@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import hushtab
+from hushtab.spec.model import checked_spec_of
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
@@ -66,11 +67,20 @@ def test_every_spelling_has_about_the_same_error(kind, function, tmp_path):
     assert typical.max() < 2 * typical.min()
 
 
-def test_many_overlapping_sums_share_their_noise():
-    columns = {"age": {"min": 0, "max": 63}, "hours": {"min": 0, "max": 40}}
-    queries = [{"sql": f"SELECT SUM(hours) FROM data WHERE age <= {age}"} for age in range(64)]
-    spec = spec_with(columns=columns, queries=queries)
-    assert len(hushtab.plan(spec, "gaussian").statistics()) == 0
+@pytest.mark.parametrize(
+    ("queries", "measurements"),
+    [
+        ([f"SELECT SUM(hours) FROM data WHERE team <= {team}" for team in range(20)], 0),
+        ([f"SELECT AVG(hours) FROM data WHERE team <= {team}" for team in range(12)], 0),
+        ([f"SELECT AVG(hours) FROM data WHERE team = {team}" for team in range(20)], 1),
+        ([by_team("SUM(hours)"), "SELECT SUM(hours) FROM data"], 2),
+        ([by_team("SUM(hours) / COUNT(*)")], 2),
+        (["SELECT SUM(hours) / SUM(team) FROM data"], 0),
+    ],
+)
+def test_overlapping_figures_and_narrow_columns_are_read_from_counts(queries, measurements):
+    spec = spec_with(queries=[{"sql": sql} for sql in queries])
+    assert len(checked_spec_of(spec).tabulations) == measurements
 
 
 def test_a_folder_keeps_its_routes(tmp_path, monkeypatch):

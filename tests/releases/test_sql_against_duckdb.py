@@ -187,7 +187,8 @@ def test_queries_of_a_release(rows, release):
 
 
 @pytest.mark.parametrize("use_pay", [False, True])
-def test_listed_queries(rows, use_pay, tmp_path, seeded_noise):
+def test_listed_queries(rows, use_pay, tmp_path):
+    rows = pd.concat([rows] * 10, ignore_index=True)  # a percentage of one row would be too noisy
     writer = Writer("listed", use_pay)
     queries = [writer.select() for _ in range(20)]
     spec = spec_with(queries=[{"sql": query[0]} for query in queries])

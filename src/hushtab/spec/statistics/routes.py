@@ -8,6 +8,7 @@ Errors here are variances, relative to that of measuring one figure with the bud
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,8 @@ from hushtab.spec.statistics.statistic import Filter
 # _NARROW_RANGE, up to _MOST_GAIN. Loose bounds gain far more, and bounds that are filled nothing.
 _NARROW_RANGE = 16
 _MOST_GAIN = 4
+# Each further measurement has less budget to find them with, and this many halve the gain.
+_HALVING_PARTS = 4
 _CENTRED_ERROR = 0.6  # of reading a figure whose totals are scaled to suit it, as in a session
 _MOST_APART = 32  # measurements of one column; each takes a pass over the rows
 _MOST_CELLS = 10_000  # of a table on which filters are compared
@@ -48,13 +51,12 @@ class Router:
             return False
         if self.is_weighted:  # each weighted count has the noise of a whole measurement
             return True
-        measure = _summed(figures[0]).statistic.measure
-        assert measure is not None
-        measuring = min(self._split(len(parts)), shared) / _expected_gain(measure)
-        # A row is in about this many figures. Chosen measurements undo much of that overlap.
-        overlap = max(1, sum(self._passing(part.where) for part in parts) / len(figures[0].parts))
-        alone = _CENTRED_ERROR if self.is_centred else max(map(_reading_error, figures))
-        return measuring < alone * overlap ** (2 if self.is_pure else 0.5)
+        apart = min(self._split(len(parts)), shared)
+        gain = min(_expected_gain(p.statistic.measure) for p in parts if p.statistic.measure)
+        measuring = apart / max(1, gain / (1 + (apart - 1) / _HALVING_PARTS))
+        totals = len(figures[0].parts)
+        alone = _CENTRED_ERROR * totals if self.is_centred else max(map(_reading_error, figures))
+        return measuring < alone * self._overlap_error(parts, totals)
 
     def measurements(self, figures: Sequence[Figure]) -> list[Figure]:
         """List what to measure for some figures of one column: them, or one table of them all."""
@@ -64,6 +66,19 @@ class Router:
         weight = len(parts) * self._split(len(parts))  # which claims the budget of them all
         by = _columns(parts)
         return [Figure(part.statistic, by, weight=weight) for one in figures for part in one.parts]
+
+    def _overlap_error(self, parts: Sequence[Figure], totals: int) -> float:
+        """Find how much reading many figures multiplies the error of reading one.
+
+        It grows with the figures that one row is in. Among those with the same groups, well-chosen
+        Gaussian measurements undo much of that.
+        """
+        overlaps: dict[frozenset[int], float] = defaultdict(float)
+        for part in parts:
+            overlaps[frozenset(part.by)] += self._passing(part.where) / totals
+        if self.is_pure:
+            return max(1, sum(overlaps.values())) ** 2
+        return sum(math.sqrt(max(1, overlap)) for overlap in overlaps.values())
 
     def _split(self, parts: int) -> int:
         return parts ** (2 if self.is_pure else 1)
@@ -161,5 +176,7 @@ def _reading_error(figure: Figure) -> float:
     kind, measure = statistic.measured_kind, statistic.measure
     assert figure.statement is not None
     assert measure is not None
-    margin = len(figure.statement.totals) * max(-measure.low, measure.high)
-    return (margin / kind.margin(1, Setting(measure.low, measure.high))) ** 2
+    measured = kind.margin(1, Setting(measure.low, measure.high))
+    totals = len(figure.statement.totals)
+    noises = 2 if statistic.kind == "mean" else 1  # at worst, a mean's count errs as its sum does
+    return totals * noises * (max(-measure.low, measure.high) / measured) ** 2
