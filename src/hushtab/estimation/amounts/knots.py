@@ -18,7 +18,8 @@ _OCTAVES = 44  # below the larger bound, in which the bulk is looked for
 _SURE = 1e-5  # the chance of taking a far, empty octave for part of the bulk
 _FIRST_FIND = 2e-3  # the same, for the fullest octave
 _NEXT_DOOR = 0.01  # and for a neighbour of the bulk
-_WIDE_TOP = 2.5  # a found bound is at least this many times the last size that was seen
+_WIDE_TOP = 2**1.5  # a found bound is at least this many times the last size that was seen
+_HALVINGS = 6  # of that size, below which all units share a piece
 _IN_TAIL = 0.1  # the most rows on each side of the bulk; with fewer, its own noise is larger
 
 
@@ -53,15 +54,15 @@ class Knots:
             squares.append(high**2)
         return np.array(firsts), np.array(squares)
 
-    def with_wide_top(self) -> "Knots":
-        """Join the pieces near a found bound, where few units are. Each knot there adds noise."""
-        knots = self.scale.knots[0]
-        near = np.flatnonzero(knots[:-1] > knots[-1] / _WIDE_TOP)
-        near = near[near > self.bulk + 1]
-        scale = Scale(
-            self.scale.value, np.delete(knots, near)[None], np.delete(self.scale.degrees, near)
-        )
-        return Knots(scale, self.bulk)
+
+def below_bound(size: Measure, least: float, most_slots: int) -> Knots:
+    """Cut the range of units' sizes, which ends at a found bound, into pieces that double.
+
+    The last piece is wider, since few units are there and each knot near the bound adds noise.
+    """
+    inner = size.high / _WIDE_TOP / 2.0 ** np.arange(min(_HALVINGS, max(most_slots - 2, 0)))
+    knots = np.array([[0, *inner[inner >= least][::-1], size.high]])
+    return Knots(Scale(size.value, knots, np.full(knots.size - 1, LINE)), 0)
 
 
 def signs(measure: Measure) -> tuple[Knots, Knots]:

@@ -15,6 +15,9 @@ _SURE = 1e-5  # the chance, in one table, of believing in rows far beyond all ot
 _STANDS_OUT = 1e-3  # the chance of believing a cell's own count, where other cells have rows too
 _GOES_ON = 0.07  # the chance of taking the empty slot next to the last rows for more of them
 _FULL = 3  # a slot with this many standard errors' worth of rows a cell is left unbiased
+_MANY_CELLS = 4  # from this many, the cells show how far they differ from their shares
+_LEAST_SCATTER = 0.4  # of the scatter that noise could hide among them, this much is assumed
+_USUAL = 0.75  # the share of the units that are taken as the bulk
 _ROUNDING = 2.0**-24  # of a cell's rows, in each slot
 
 
@@ -62,8 +65,26 @@ def cleaned(
     stands_out = is_sure | ((likely > 0) & (noisy - likely > noise.reach(_STANDS_OUT)))
     is_full = likely.mean(axis=0) > _FULL * np.sqrt(noise.variance)
     spread = likely * (noise.max_rows + likely)
+    if len(noisy) >= _MANY_CELLS:
+        spread *= np.minimum(_scatter(noisy - likely, noise) / (spread.mean(axis=0) + 1e-300), 1)
+        stands_out = (is_sure | (likely > 0)) & (np.abs(noisy - likely) > noise.reach(_STANDS_OUT))
+        is_full[:] = False
     trust = np.where(stands_out | is_core | is_full, 1, spread / (spread + noise.variance))
     return Slots(noisy, variances, likely + trust * (noisy - likely), trust * errors)
+
+
+def _scatter(residuals: np.ndarray, noise: SlotNoise) -> np.ndarray:
+    """Estimate, for each slot, the variance among the cells that noise does not explain."""
+    cells = len(residuals)
+    doubt = noise.variance * np.sqrt(2 / cells)
+    seen = (residuals**2).sum(axis=0) / (cells - 1)
+    return np.maximum(seen - noise.variance - doubt, 0) + _LEAST_SCATTER * doubt
+
+
+def usual_slots(noisy: np.ndarray) -> slice:
+    """Give the first slots, which hold most of these counts, to serve as the bulk."""
+    below = np.cumsum(np.maximum(noisy, 0))
+    return slice(0, max(int(np.searchsorted(below, _USUAL * below[-1])) + 1, 2))
 
 
 def _fitted_to_pool(likely: np.ndarray, noisy: np.ndarray, noise: SlotNoise) -> np.ndarray:
@@ -93,8 +114,12 @@ def _pooled(by_slot: np.ndarray, core: slice, seen: np.ndarray, noise: SlotNoise
     pooled = by_slot.sum(axis=(1, 2))
     terms = by_slot[0].size
     is_sure = seen | (pooled > noise.reach(_SURE / len(pooled), terms))
-    goes_on = pooled > noise.reach(_GOES_ON, terms)
-    likely = np.maximum(pooled, 0)
+    threshold = noise.reach(_GOES_ON, terms)
+    goes_on = pooled > threshold
+    is_sure[core] = True
+    # A total that only just passes the threshold is mostly noise, so it is shrunk towards zero.
+    shrunk = pooled - threshold**2 / np.maximum(pooled, threshold)
+    likely = np.maximum(np.where(is_sure, pooled, shrunk), 0)
     for side in (np.arange(core.stop, len(pooled)), np.arange(core.start)[::-1]):
         reach = int(np.flatnonzero(is_sure[side]).max(initial=-1)) + 1
         while reach < len(side) and goes_on[side[reach]]:

@@ -20,7 +20,7 @@ from hushtab.estimation.amounts.moments import FIRST, WEIGHT, Moments
 from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.estimation.amounts.pooling import with_agreeing_estimates
 from hushtab.estimation.amounts.quantiles import Quantiles, edges_around
-from hushtab.estimation.amounts.slots import Slots, cleaned
+from hushtab.estimation.amounts.slots import Slots, cleaned, usual_slots
 from hushtab.estimation.amounts.tabulated import Table, Tabulated
 from hushtab.estimation.intervals import Interval, Reading
 from hushtab.kernel.budget import Budget
@@ -109,8 +109,8 @@ class Measuring:
         """List the values whose bulk is looked for. A target is promised at the declared bounds."""
         if tabulation.targets:
             return []
-        value = None if tabulation.quantiles else self._total(tabulation) or tabulation.measure
-        measures = [self._weight(tabulation), value]
+        has_slots = not tabulation.quantiles and self._total(tabulation) is None
+        measures = [self._problem.spec.weight, tabulation.measure if has_slots else None]
         return [measure for measure in measures if measure and measure.can_be_loose]
 
     def _weight(self, tabulation: Tabulation) -> Measure | None:
@@ -173,6 +173,7 @@ class Measuring:
         if weights is not None and tally.unit_size is not None:  # the slots count units
             sizes = weights.powers()[0]
             rows = noisy.sum(axis=2) @ (sizes / sizes[-1]) * spec.privacy.max_rows
+            weight_core = usual_slots(noisy.sum(axis=(0, 2)))
         slots = cleaned(noisy, weight_core, value_core, noise, rows)
         if not spec.rules and not spec.nestings:
             return slots
@@ -186,11 +187,13 @@ class Measuring:
             return None
         if isinstance(measure.value, Indicator):
             return knots.whole_range(measure)
+        if isinstance(measure.value, UnitSize):
+            return knots.below_bound(measure, 1 if measure.value.value is None else 0, most)
         if measure in self._loose(tabulation) and (octaves := self._octaves[measure]) is not None:
             for growth in (2, 4, 16, 256, 2**16, 2**64):
                 found = knots.knots_around(measure, octaves.bulk, CURVE, outer, growth)
                 if found.scale.slots <= most:
-                    return found.with_wide_top() if isinstance(measure.value, UnitSize) else found
+                    return found
         return knots.whole_range(measure, CURVE)
 
     def _cells(self, tabulation: Tabulation) -> int:

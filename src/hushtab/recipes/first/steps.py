@@ -28,7 +28,7 @@ from hushtab.spec.statistics.measures import WEIGHT
 # Set on benchmarks/linked.py and bounds.py. The share that measures what a stated limit drops.
 _FOR_DROPPED = Fraction(3, 100)
 # The percentage that finds one bound. It grows as the root of their number, up to the second.
-_FOR_BOUNDS = 20, 40
+_FOR_BOUNDS = 15, 35
 # The most values of one unit that count in finding levels. More raises the threshold a little.
 _MOST_KEYS = 100
 
