@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from hushtab.api.access import warn_of
+from hushtab.kernel.cells.conditions import UnitSize
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
 from hushtab.readers.engines.registry import opened
+from hushtab.readers.engines.rows import Rows
 from hushtab.readers.levels.report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
@@ -22,6 +24,7 @@ from hushtab.support.words import counted
 
 _MOST_KEYS_SHOWN = 10_000
 _KEYS_OF_A_UNIT = 1_000
+_LARGEST_UNITS = 5
 _MANY = 0.1  # of the rows
 _MOST_SUSPICIONS = 20
 
@@ -33,6 +36,7 @@ class Inspection:
     view: CheckedSpec
     counts: dict[int, np.ndarray]
     rows: int
+    largest_units: dict[str, Any]  # for rows and each measure: some units' totals, and their share
 
 
 def check(spec: Spec, data: Any) -> dict[str, Any]:
@@ -59,11 +63,26 @@ def inspected(spec: Spec, data: Any) -> tuple[list[Inspection], ReadReport]:
             layout = Layout(plain_axes(view.sizes), padded([*([at] for at in own), []]))
             totals = rows.of(view).totals(layout)
             counts = {at: layout.cut(totals, table) for table, at in enumerate(own)}
-            inspections.append(Inspection(view, counts, int(totals[-1])))
+            inspections.append(Inspection(view, counts, int(totals[-1]), _largest(view, rows)))
             read = report.by_entity[view.entity]
             doubts = (_suspicion(view.columns[at], counts[at], read) for at in own)
             read.suspicions += list(filter(None, doubts))[:_MOST_SUSPICIONS]
     return inspections, report
+
+
+def _largest(view: CheckedSpec, rows: Rows) -> dict[str, Any]:
+    """Say what lies in the few largest units, which noise hides when a bound is looked for."""
+    is_sought = view.privacy.scales or any(measure.open_ends for measure in view.measures)
+    if view.has_frequency or not is_sought:
+        return {}
+    own_amounts = [view.amounts[at] for at in view.amounts_of(view.entity)]
+    sizes = {"rows": UnitSize()} if view.privacy.scales else {}
+    sizes |= {m.name: UnitSize(m.value, m.low, m.high) for m in view.measures if m in own_amounts}
+    found = rows.of(view).largest_units(list(sizes.values()), _LARGEST_UNITS)
+    return {
+        name: {"totals": largest, "share": sum(largest) / (in_all or 1)}
+        for name, (largest, in_all) in zip(sizes, found, strict=True)
+    }
 
 
 def _suspicion(column: Column, counts: np.ndarray, report: ReadReport) -> str | None:
@@ -134,6 +153,12 @@ def check_document(inspections: list[Inspection], report: ReadReport) -> dict[st
     main = entities[(detailed or list(entities))[-1]]
     document = {"rows": main["rows"], "left_out": main["left_out"], "columns": columns}
     document |= _amounts(inspections, report)
+    if largest := {
+        inspection.view.entity if name == "rows" and inspection.view.entity else name: found
+        for inspection in inspections
+        for name, found in inspection.largest_units.items()
+    }:
+        document["largest_units"] = largest
     if inspections[0].view.privacy.unit is not None:
         document["dropped_share"] = main["dropped_share"]
     return document | {"entities": entities} if report.entities else document

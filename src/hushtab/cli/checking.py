@@ -41,6 +41,9 @@ def show_check(inspections: list[Inspection], report: ReadReport) -> None:
             _show_bars(column, tally)
         for amount, figures in amount_figures(own.view, report):
             _show_amount(amount, figures)
+        for name, found in own.largest_units.items():
+            totals = ", ".join(map(_number, found["totals"]))
+            say(f"\nThe largest units hold {found['share']:.1%} of the {name}: {totals}")
 
 
 def _show_amount(amount: Measure, figures: dict[str, Any]) -> None:
@@ -66,9 +69,8 @@ def _number(number: float | None) -> str:
 def _show_rows(view: CheckedSpec, report: ReadReport) -> None:
     title = f"\nRows of {view.entity}" if view.entity else "Rows"
     say(f"{title}: {report.rows_read:,} read, {report.kept:,} kept, {report.left_out:,} left out")
-    if view.privacy.unit is not None and not report.repeats_by_design:
-        word = "cap" if view.privacy.chooses_limit else "limit"
-        limit = f"{word} of {counted(view.privacy.max_rows, 'row')}"
+    if view.privacy.unit is not None and not (report.repeats_by_design or view.privacy.scales):
+        limit = f"limit of {counted(view.privacy.max_rows, 'row')}"
         say(
             f'The {limit} for each "{view.privacy.unit}" removes {report.over_limit:,} '
             f"({report.dropped_share:.1%})"

@@ -4,10 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from heapq import nlargest
 from typing import Any, Protocol
 
 import numpy as np
 
+from hushtab.kernel.cells.conditions import UnitSize
 from hushtab.kernel.cells.counting import add_counts
 from hushtab.kernel.cells.layout import Layout
 from hushtab.kernel.cells.tallies import Tally, add_tallies
@@ -129,6 +131,17 @@ class Rows:
                 own = views[self._spec.entity]
                 yield own.rows if with_beyond else own.within
 
+    def largest_units(
+        self, sizes: Sequence[UnitSize], count: int
+    ) -> list[tuple[list[float], float]]:
+        """Give the largest units' totals of each size, and all units' total. Only `check` asks."""
+        parts = self._views.gathered(partial(_largest_units, self._spec.entity, sizes, count))
+        found = [[bundle[at] for part in parts for bundle in part] for at in range(len(sizes))]
+        return [
+            (nlargest(count, (x for top, _ in each for x in top)), sum(total for _, total in each))
+            for each in found
+        ]
+
     def people(self) -> np.ndarray:
         """Give codes[column, row] for an audit. A line with a frequency is repeated."""
         parts = [np.empty((len(self._spec.columns), 0), code_type(self._spec))]
@@ -167,6 +180,17 @@ def _limited(rows: Coded, table: Layout, tally: Tally, max_rows: int) -> np.ndar
     for axis in (table.axes[at] for at in table.axes_of(0)):
         cells = cells * axis.size + rows.codes[axis.column]
     return first_cells(rows.units, min(tally.distinct, max_rows), passes, cells)
+
+
+def _largest_units(
+    entity: str, sizes: Sequence[UnitSize], count: int, items: Iterable[Views]
+) -> list[list[tuple[list[float], float]]]:
+    def largest(rows: Coded, size: UnitSize) -> tuple[list[float], float]:
+        totals = np.nan_to_num(size.of(rows.codes, rows.amounts))
+        totals = totals if rows.units is None else np.bincount(rows.units, totals)
+        return np.sort(totals)[-count:].tolist(), float(totals.sum())
+
+    return [[largest(views[entity].rows, size) for size in sizes] for views in items]
 
 
 def _size(layout: Layout, tally: Tally | None) -> int:

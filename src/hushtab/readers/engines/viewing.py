@@ -68,7 +68,7 @@ def viewed(bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec
     rows = _usable(rows, spec, report)
     sizes = np.bincount(_units(rows)) if sizes is None else sizes
     kept = first_rows(_units(rows), spec.privacy.max_rows)
-    if not spec.privacy.chooses_limit:  # if it does, this limit only stands in for the real one
+    if not spec.privacy.scales:  # if it does, the rows past this limit still count
         report.over_limit += int(np.count_nonzero(~kept))
     return Viewed(rows.where(kept), rows.where(~kept), sizes[sizes > 0].astype(np.int32), report)
 
