@@ -12,7 +12,7 @@ _announced: set[str] = set()  # the modules whose loops have been compiled
 
 
 class _Loop:
-    """This hands a loop to Numba when it is first called, so that importing it costs nothing."""
+    """A function that is handed to Numba on its first call, so importing it costs nothing."""
 
     def __init__(self, loop: Callable[..., Any], options: dict[str, Any]) -> None:
         self._loop = loop
@@ -29,7 +29,8 @@ class _Loop:
         with _turn:
             _announce_compiling()
             if self._machine_code is None:
-                # Numba looks up the loops that this one calls by name, and must find its own.
+                # Numba finds the functions that this one calls by their global names, so those must
+                # hold compiled functions and not these wrappers.
                 names = self._loop.__globals__
                 for name in self._loop.__code__.co_names:
                     if isinstance(names.get(name), _Loop):

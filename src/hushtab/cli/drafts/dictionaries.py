@@ -77,7 +77,7 @@ def _redcap_names(header: Sequence[str]) -> list[str]:
     return next((list(own) for own in _REDCAP_NAMES if known >= set(map(fold, own))), [])
 
 
-def _of_ddi(variable: codebooks.Variable, is_fixed_width: bool) -> Draft:
+def _of_ddi(variable: codebooks.CodebookVariable, is_fixed_width: bool) -> Draft:
     labels = variable.labels
     only_nines = bool(labels) and all(re.fullmatch("9{3,}[0-9]", code) for code in labels)
     if not (variable.is_amount or variable.decimals or only_nines):
@@ -96,7 +96,9 @@ def _means_no_answer(code: str, label: str) -> bool:
     return bool(_NO_ANSWER.search(label) or (is_nines and not _TOP_CODE.search(label)))
 
 
-def _values_of(code: str, variable: codebooks.Variable, is_fixed_width: bool) -> list[float | str]:
+def _values_of(
+    code: str, variable: codebooks.CodebookVariable, is_fixed_width: bool
+) -> list[float | str]:
     """List what a code is read as: with two implied decimals, 9999 is 99.99."""
     if not re.fullmatch(r"-?[0-9]+", code):
         return [float(code) if re.fullmatch(r"-?[0-9]*\.[0-9]+", code) else code]

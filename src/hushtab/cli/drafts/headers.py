@@ -66,7 +66,7 @@ def _is_sure(headings: Headings, path: Path, options: InputKeys) -> bool:
     reader = files.reader_for(path, options)
     is_described = reader is fixed_width and not options.widths
     is_given = options.names or options.header_rows or is_described
-    return bool(is_given) or reader in (parquet, surveys) or headings.has_own_names
+    return bool(is_given) or reader in (parquet, surveys) or headings.is_surely_a_tool_header
 
 
 def _questions(headings: Headings, usable: list[str]) -> dict[str, dict[str, str]]:

@@ -1,4 +1,8 @@
-"""Searching a batch's cells for clues to their column's convention, without parsing them all."""
+"""Searching a batch's cells for signs of their column's decimal mark or date order.
+
+A clue is what one cell shows: 1,5 rules out a decimal point, and 31/01/2024 rules out month-first.
+Cells that cannot show anything new are skipped without being parsed.
+"""
 
 import datetime
 from collections.abc import Callable, Iterable, Iterator
@@ -12,17 +16,18 @@ from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Cells
 from hushtab.readers.levels.matching import plain_value
 from hushtab.readers.levels.report import ReadReport
-from hushtab.readers.spellings.conventions import Clue, Evidence, Question
+from hushtab.readers.spellings.conventions import Ambiguity, Clue, Evidence
 from hushtab.spec.text import as_text
 from hushtab.support import arrow
 
-_FIRST_LOOK = 32  # cells, which mostly show the mark, so that the rest need only be sifted
+# cells read first; they usually settle the mark, so most of the rest can be skipped
+_FIRST_LOOK = 32
 
 
 def note_decimal_marks(
     evidence: Evidence, cells: Cells, clue_of: Callable[[str], Clue], holds_fractions: bool
 ) -> None:
-    """Note the clue of every text cell that could add to the evidence."""
+    """Record in `evidence` what each text cell shows of the column's decimal mark."""
     if isinstance(cells, list):
         _note(evidence, (text for text in _texts(cells) if not text.isalnum()), clue_of)
         return
@@ -40,14 +45,14 @@ def note_decimal_marks(
 
 
 def with_dictionary(cells: Cells) -> Cells:
-    """List each distinct text once, for both the search and the matching that follows it."""
+    """Dictionary-encode text, so that each distinct value is searched and matched once."""
     if isinstance(cells, list) or not arrow.is_text(cells.type):
         return cells
     return arrow.simplified(cells).dictionary_encode()
 
 
 def note_date_orders(evidence: Evidence, cells: Cells, clue_of: Callable[[str], Clue]) -> None:
-    """Note the clue of every cell that is neither typed as a date nor in ISO's order."""
+    """Record what the cells show of the date order. Typed and ISO dates show nothing."""
     if not isinstance(cells, list):
         cells = arrow.simplified(cells)
         is_coded = pa.types.is_dictionary(cells.type)
@@ -63,10 +68,11 @@ def note_date_orders(evidence: Evidence, cells: Cells, clue_of: Callable[[str], 
     _note(evidence, dict.fromkeys(as_text(value) for value in values if value is not None), clue_of)
 
 
-def columns_read_too_soon(report: ReadReport) -> list[tuple[str, Question]]:
+def columns_read_too_soon(report: ReadReport) -> list[tuple[str, Ambiguity]]:
     """Stop the run if a column is ambiguous. Otherwise list those that must be read again.
 
-    Such a column showed its convention only after some of its rows had been read by another.
+    Such a column revealed its decimal mark or date order only after some of its rows had been read
+    with a different one.
     """
     misread = []
     for entity in report.by_entity.values():
@@ -78,7 +84,7 @@ def columns_read_too_soon(report: ReadReport) -> list[tuple[str, Question]]:
 
 
 def require_same_rows(first: ReadReport, second: ReadReport) -> None:
-    """Stop the run if a second reading did not get the same rows, as from a stream it cannot."""
+    """Stop the run if a second pass got different rows, as it does from a one-off stream."""
     rows = [[part.rows_read for part in report.by_entity.values()] for report in (first, second)]
     if rows[0] != rows[1] or columns_read_too_soon(second):
         name, question = columns_read_too_soon(first)[0]
@@ -106,7 +112,7 @@ def _is_not_iso(texts: pa.Array) -> pa.Array:
 
 
 def _may_tell(evidence: Evidence, texts: pa.Array, holds_fractions: bool) -> np.ndarray:
-    """Mark the cells whose clue may be new. It looks at a few bytes of each, to be quick."""
+    """Mark the cells that may show something new about the decimal mark, from a few bytes."""
     _, offset_buffer, byte_buffer = texts.buffers()
     nothing = np.zeros(len(texts), bool)
     if not len(texts) or byte_buffer is None:

@@ -11,16 +11,18 @@ from hushtab.spec.checked import CheckedSpec
 
 @dataclass(frozen=True)
 class Coded:
-    """Rows as codes[column, row] and amounts[number, row].
+    """Rows as arrays of numbers: `codes[column, row]` and `amounts[number, row]`.
 
-    A code equal to its column's size means a cell with no level, and NaN a blank amount. `keys` has
-    the text of each column whose levels are still to be found. A row's unit is first known by its
-    entry in `ids`, and, once each unit's rows are together, by its number in `units`.
-    Until then `id_cases` hashes the capitals of each id, if they may matter. After that,
-    `case_pairs` counts the bundle's units whose id was written in more than one case.
+    A code is the index of the cell's level (its category). A code equal to the column's number of
+    levels means that none matched, and a NaN amount is a blank. `keys` has the text of each column
+    whose levels are still to be discovered from the data.
 
-    The arrays are read-only. Stored rows are visited many times, and a change would last in
-    memory but not on disk, so the number of rows would decide how each is read.
+    A unit is the person or household that is protected. Before rows are grouped by unit, `ids` has
+    each row's unit id, and `id_cases` a hash of its capital letters. Afterwards `units` numbers the
+    units, and `case_pairs` counts those whose id was written in more than one case.
+
+    The arrays are read-only. Stored rows are visited many times, and a change would last in memory
+    but not on disk, so the number of rows would decide how each is read.
     """
 
     codes: np.ndarray

@@ -37,7 +37,7 @@ from hushtab.support import arrow
 
 
 def blank_report(spec: CheckedSpec, earlier: ReadReport | None = None) -> ReadReport:
-    """Make the report of having read no rows, but with the clues of any `earlier` reading."""
+    """Start an empty report, keeping what any `earlier` pass learnt of number and date formats."""
     if earlier is not None:
         report = blank_report(spec)
         for entity, part in report.by_entity.items():
@@ -47,7 +47,7 @@ def blank_report(spec: CheckedSpec, earlier: ReadReport | None = None) -> ReadRe
     if spec.linked:
         return ReadReport({}, entities={view.entity: blank_report(view) for view in spec.linked})
     summed = {total.column for statement in spec.sums for total in statement.totals}
-    measured = {own.measure.name for own in spec.tabulations if own.measure}
+    measured = {tabulation.measure.name for tabulation in spec.tabulations if tabulation.measure}
     columns = {
         column.name: ColumnReport(
             column.other,
@@ -86,9 +86,10 @@ def _is_cut(spec: CheckedSpec, at: int) -> bool:
 
 
 class Coder:
-    """Codes one entity's own cells, and adds what was odd in them to a report.
+    """Turns one entity's cells into level codes and amounts, and reports the odd ones.
 
-    In a wide table, a row is not one of a detailed entity's if all its cells for that are blank.
+    An entity is a kind of row, such as households or their trips. A wide table joins several.
+    There, a row whose cells for a child entity are all blank is not one of that entity's rows.
     """
 
     def __init__(self, spec: CheckedSpec, report: ReadReport, is_wide: bool = False) -> None:
@@ -97,14 +98,15 @@ class Coder:
         self._type = code_type(spec)
         self._matchers: dict[tuple[int, str, str | None], Matcher] = {}
         self._columns = spec.columns_of(spec.entity)
-        self._questions: dict[str, list[int]] = {}  # the columns of each list of ticks
+        # the columns of each tick-all-that-apply question
+        self._questions: dict[str, list[int]] = {}
         for at in (at for at in self._columns if spec.columns[at].tick):
             self._questions.setdefault(spec.columns[at].field, []).append(at)
         self._amounts = [at for at in spec.amounts_of(spec.entity) if not spec.amounts[at].column]
         self._skips_blanks = (
             is_wide and not report.is_parent and bool(self._columns + self._amounts)
         )
-        # A unit's one row is made from all its rows, so its blanks are counted after that.
+        # With max_rows = 1 a unit's rows are merged into one, so blanks are counted after that.
         self._counts_blanks = spec.privacy.unit is None or spec.privacy.max_rows > 1
         report.is_wide = is_wide
 
@@ -136,18 +138,18 @@ class Coder:
                 codes[at] = is_blank  # a null key is a blank or an `other`, and this says which
             if is_filled is not None:
                 is_filled |= keys[column.name].is_valid().to_numpy(zero_copy_only=False)
-        keep = np.ones(rows, bool) if is_filled is None else self._own_rows(is_filled)
+        keep = np.ones(rows, bool) if is_filled is None else self._without_other_entities(is_filled)
         if spec.has_frequency:
             keep = ~np.isnan(amounts[-1])
             self._report.without_frequency += int(np.count_nonzero(~keep))
         ids, id_cases = self._ids(batch, keep)
         return Coded(codes, amounts, ids, keys=keys, id_cases=id_cases).where(keep)
 
-    def _own_rows(self, is_filled: np.ndarray) -> np.ndarray:
-        """Take the rows of other entities out of the report."""
+    def _without_other_entities(self, is_filled: np.ndarray) -> np.ndarray:
+        """Take the rows that are all blank for this entity out of its report's counts."""
         others = int(np.count_nonzero(~is_filled))
         self._report.rows_read -= others
-        self._report.not_its_own += others
+        self._report.blank_in_wide += others
         for column in (self._spec.columns[at] for at in self._columns):
             if not column.discovers and not column.tick:
                 self._report.columns[column.name].blank -= others
@@ -170,7 +172,7 @@ class Coder:
         return amounts
 
     def _in_unit(self, field: str, cells: Cells, unit: str | None) -> Cells:
-        """Count any durations in the spec's unit. A column of them must name one."""
+        """Convert durations to `unit`. With no unit, record them, so that the run asks for one."""
         if unit is not None:
             return durations.as_numbers(cells, unit)
         if (clue := durations.clue(cells)) != Clue():
@@ -185,7 +187,7 @@ class Coder:
         clue_of: Callable[[str], Clue],
         holds_fractions: bool,
     ) -> str:
-        """Give the mark by which to read a field's cells, from these and earlier ones."""
+        """Choose a field's decimal mark: the spec's, or the one that its cells so far show."""
         if self._spec.input.decimal is not None or field in batch.known_points:
             return batch.decimal
         evidence = self._report.evidence(field, DECIMAL_MARK, batch.decimal)
@@ -198,7 +200,7 @@ class Coder:
         return self._matchers[key]
 
     def _by_convention(self, at: int, cells: Cells, batch: Batch) -> tuple[Cells, Matcher]:
-        """Give a column's cells, ready to match, and a matcher with the convention they show."""
+        """Prepare a column's cells, and a matcher with the decimal mark or date order they show."""
         column = self._spec.columns[at]
         matcher = self._matcher(at, batch.decimal)
         if isinstance(column.kind, Dates):
@@ -216,7 +218,7 @@ class Coder:
         return cells, self._matcher(at, mark)
 
     def _ids(self, batch: Batch, keep: np.ndarray) -> Ids:
-        """Read each row's unit, and unmark the rows that have none."""
+        """Read each row's unit id, and set `keep` to False for the rows that have none."""
         columns = [batch.cells[field] for field in self._spec.privacy.unit_fields]
         if not columns:
             return Ids(None)
@@ -229,7 +231,7 @@ class Coder:
         return ids
 
     def _values(self, matcher: Matcher, cells: Cells, codes: np.ndarray) -> np.ndarray:
-        """Give the number of each cell that is in a band, and NaN for the rest."""
+        """Read each cell's number, clamped to its band (its bin). A cell in no band gets NaN."""
         column = matcher.column
         assert isinstance(column.kind, Bands)
         numbers = arrays.numbers(matcher, cells)
@@ -242,7 +244,10 @@ class Coder:
     def _encode_ticks(
         self, options: list[int], batch: Batch, codes: np.ndarray, is_filled: np.ndarray | None
     ) -> None:
-        """Code the options of one question. With no level for it, no answer ticks nothing."""
+        """Code each option of a tick-all-that-apply question as Yes or No.
+
+        A blank answer counts as No, unless the column has a level for blanks.
+        """
         columns = [self._spec.columns[at] for at in options]
         answers = TickReader(columns, self._spec.input).read(batch.cells[columns[0].field])
         is_blank = (answers.levels(0, keeps_blanks=True) == BLANK)[answers.of_cell]

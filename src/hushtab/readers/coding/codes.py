@@ -1,4 +1,4 @@
-"""Columns of codes: putting back the zeros that a spreadsheet dropped, and stopping in doubt."""
+"""Columns of codes, such as ZIP codes: restoring lost leading zeros, and refusing ambiguity."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -28,9 +28,10 @@ def read_codes(
     options: InputKeys,
     report: ColumnReport,
 ) -> Cells:
-    """Give the cells with `labels` for their codes, and padded to any declared number of digits.
+    """Replace codes by their `labels`, and pad them to any declared number of digits.
 
-    Their forms are added to the report, if it looks out for a doubt.
+    Where mixed lengths (1001 and 01001) or endings (250.0 and 250.00) would make the column
+    ambiguous, those that occur are recorded in the report.
     """
     digits = options.digits.get(column.name)
     is_watched = report.doubts_lengths or report.doubts_endings

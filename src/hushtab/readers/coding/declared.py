@@ -12,7 +12,11 @@ from hushtab.support import arrow
 
 
 def cells_of(column: Column, batch: Batch, setting: str | None) -> tuple[Cells, Mapping[Any, str]]:
-    """Give a column's cells and their value labels. `setting` is the spec's `labelled`."""
+    """Fetch a column's cells and value labels. `setting` is `labelled` under [input].
+
+    Numbers that the file marks as dates become dates. A missing-value code, which the reader
+    blanked, is put back if the spec lists it as a level.
+    """
     cells = batch.cells[column.field]
     labels = batch.value_labels.get(column.field, {})
     if column.format == calendar.EXCEL and batch.counts_from_1904:
@@ -25,7 +29,7 @@ def cells_of(column: Column, batch: Batch, setting: str | None) -> tuple[Cells, 
         spelt = {
             code: _spelling(code, column, missing, setting) for code in {*missing.codes.values()}
         }
-        if any(own is not None for own in spelt.values()):
+        if any(spelling is not None for spelling in spelt.values()):
             cells = _listed(cells)
             for row, code in missing.codes.items():
                 cells[row] = spelt[code]
@@ -47,7 +51,7 @@ def _spelling(code: Any, column: Column, missing: Missing, setting: str | None) 
     if setting != "labels" or not spellings:
         is_tag = isinstance(code, str) and len(code) == 2 and code[0] == "."
         spellings += [code, code[1]] if is_tag else [code]
-    return next((own for own in spellings if kind.of_text(as_text(own)) != NO_LEVEL), None)
+    return next((text for text in spellings if kind.of_text(as_text(text)) != NO_LEVEL), None)
 
 
 def _listed(cells: Cells) -> list[Any]:

@@ -15,7 +15,10 @@ from hushtab.spec.text import as_text, fold
 
 
 class SpecJudge:
-    """The RowJudge of one input, which holds the rows of these entities."""
+    """Says how the spec would read a row, to help decide whether the row is a person.
+
+    `views` has the spec of each entity (kind of row) that the file holds.
+    """
 
     def __init__(self, views: Sequence[CheckedSpec]) -> None:
         self._matchers: dict[str, list[Matcher]] = {}
@@ -42,19 +45,20 @@ class SpecJudge:
         return reader is not None and not np.isnan(reader.read([cell], Counter())[0])
 
     def lists(self, field: str, label: str, code: object) -> bool:
-        """Say whether a column of listed values has a labelled code, by either spelling."""
+        """Say whether the spec lists a coded value, by its code or by its label."""
         matchers = self._matchers.get(field, ())
         is_coded = any(
-            isinstance(own.kind, Categories) and own.level(code) >= 0 for own in matchers
+            isinstance(matcher.kind, Categories) and matcher.level(code) >= 0
+            for matcher in matchers
         )
         return is_coded or self.declares(field, label)
 
     def discovers(self, field: str) -> bool:
         """Say whether any text in a field may turn out to be a level."""
-        return any(own.column.discovers for own in self._matchers.get(field, ()))
+        return any(matcher.column.discovers for matcher in self._matchers.get(field, ()))
 
     def rules_out(self, field: str, mark: str) -> bool:
-        """Say whether a row is nobody, if this field has the label of a total."""
+        """Say whether `mark`, such as "Total", in this field keeps a row from counting."""
         if field in self._unit_fields:
             return True
         matchers = () if self._uses_parts else self._matchers.get(field, ())

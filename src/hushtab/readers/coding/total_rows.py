@@ -59,9 +59,11 @@ def without_totals(batch: Batch, judge: SpecJudge, totals: bool | None) -> Batch
 
 def refuse_doubtful_totals(report: ReadReport) -> None:
     """Stop if any marked row could be a person."""
-    for own in report.by_entity.values():
-        if count := own.faults[_IN_DOUBT]:
-            where = "".join(f", such as {place}" for place in own.fault_places[_IN_DOUBT][:1])
+    for entity_report in report.by_entity.values():
+        if count := entity_report.faults[_IN_DOUBT]:
+            where = "".join(
+                f", such as {place}" for place in entity_report.fault_places[_IN_DOUBT][:1]
+            )
             raise DataError(
                 f"Rows marked Total could be totals or people: {count:,} of them{where}. Under "
                 "[input], set totals = true to leave out every row that is marked so, or totals = "
@@ -71,7 +73,7 @@ def refuse_doubtful_totals(report: ReadReport) -> None:
 
 
 def _marks(batch: Batch, judge: SpecJudge) -> Iterator[_Mark]:
-    """Yield every mark, but for those that the spec lists as values of their column."""
+    """Yield each cell value that says Total, unless the spec lists it as a level."""
     for field, cells in batch.cells.items():
         for cell, rows in marks_in(cells).items():
             if not judge.declares(field, text := plain_value(cell)):
@@ -79,7 +81,7 @@ def _marks(batch: Batch, judge: SpecJudge) -> Iterator[_Mark]:
         for code, label in batch.value_labels.get(field, {}).items():
             if is_mark(label) and not judge.lists(field, label, code):
                 values = cells if isinstance(cells, list) else cells.to_pylist()
-                yield _Mark(label, field, True, np.flatnonzero([own == code for own in values]))
+                yield _Mark(label, field, True, np.flatnonzero([value == code for value in values]))
     for name, cells in batch.unread:
         for cell, rows in marks_in(cells).items():
             yield _Mark(plain_value(cell), name, False, rows)
@@ -125,8 +127,12 @@ def _rows_of(cells: Cells, rows: np.ndarray) -> Cells:
 
 def _taken(batch: Batch, rows: np.ndarray) -> Batch:
     missing = {}
-    for field, own in batch.missing.items():
-        codes = {new: own.codes[old] for new, old in enumerate(rows.tolist()) if old in own.codes}
-        missing[field] = own._replace(codes=codes)
-    cells = {field: _rows_of(own, rows) for field, own in batch.cells.items()}
+    for field, declared in batch.missing.items():
+        codes = {
+            new: declared.codes[old]
+            for new, old in enumerate(rows.tolist())
+            if old in declared.codes
+        }
+        missing[field] = declared._replace(codes=codes)
+    cells = {field: _rows_of(column, rows) for field, column in batch.cells.items()}
     return replace(batch, cells=cells, missing=missing, unread=())

@@ -1,8 +1,10 @@
-"""Which rows belong to one unit. With cells/units.py, this is part of the privacy claim.
+"""Which rows belong to one unit: the person or household whose privacy is protected.
 
-An id is compared as text, ignoring case, spacing, leading zeros and a final ".0", so a person
-stays one person across files and formats. A row with a blank id is left out: it could belong to
-anyone, so no limit could be enforced on it. So is a row whose id is a float too long to be exact.
+With kernel/cells/units.py, this is part of the privacy claim.
+
+An id is compared as text, ignoring case, spacing, leading zeros and a final ".0", so a person stays
+one person across files and formats. A row with a blank id is left out: it could belong to anyone,
+so no limit could be enforced on it. So is a row whose id is a float too long to be exact.
 
 Ids that differ only in case could be one person or two. They stop the run, until `id_case` says
 which. So a person is never split by case, unless the curator declares that case tells ids apart.
@@ -137,9 +139,9 @@ def require_exact_ids(unit: str | None, report: ReadReport) -> None:
     those rows out would let that one person remove all the others.
     """
     if any(
-        own.inexact_units
-        and (own.floated_blanks or 2 * own.inexact_units > max(own.float_units, 2))
-        for own in report.by_entity.values()
+        part.inexact_units
+        and (part.floated_blanks or 2 * part.inexact_units > max(part.float_units, 2))
+        for part in report.by_entity.values()
     ):
         raise DataError(
             f'The unit id "{unit}" is stored as a float, and has ids too long for a float to hold '

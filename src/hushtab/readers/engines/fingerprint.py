@@ -27,9 +27,9 @@ class RowSum:
         mix_codes(hashes, np.ascontiguousarray(coded.codes))
         if len(coded.amounts):  # adding zero makes -0.0 plain, and every blank gets one pattern
             mix_codes(hashes, np.nan_to_num(coded.amounts + 0.0, nan=np.inf).view(np.uint64))
-        for own in (coded.ids, *coded.keys.values()):
-            if own is not None:
-                mix_texts(hashes, own)
+        for texts in (coded.ids, *coded.keys.values()):
+            if texts is not None:
+                mix_texts(hashes, texts)
         # Without further rounds, swapping the last values of two rows might leave the sum alone.
         mix_codes(hashes, np.zeros((2, len(hashes)), coded.codes.dtype))
         self.add_sum(int(hashes.sum()))

@@ -1,5 +1,8 @@
 """Bringing each unit's rows together, from every entity, in bundles that fit in memory.
 
+A unit is the person or household that is protected, and an entity is a kind of row, such as a
+household's trips. A bundle holds all the rows of some units.
+
 A hash of the id picks a row's bucket. Within a bucket, ids are compared exactly. So two units are
 never merged, and one unit is never split.
 """
@@ -50,7 +53,7 @@ def bucketed(coded: Coded, buckets: int) -> Iterator[tuple[int, Coded]]:
 def bundled(pieces: Sequence[Piece]) -> Bundle:
     """Number the units of one bucket, and put each one's rows together in a random order."""
     entities = dict.fromkeys(entity for entity, _ in pieces)
-    rows = {name: joined([own for entity, own in pieces if entity == name]) for name in entities}
+    rows = {name: joined([part for entity, part in pieces if entity == name]) for name in entities}
     ids = joined_ids([coded.ids for coded in rows.values()]).dictionary_encode()
     cases = joined_cases(list(rows.values()))
     case_pairs = 0 if cases is None else count_case_pairs(ids, cases)

@@ -19,7 +19,10 @@ from hushtab.spec.schema import InputKeys
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """One file, frame or table, and the entities that it holds. With several, it is wide."""
+    """One file, frame or table, and the spec of each entity (kind of row) that it holds.
+
+    It is called wide if it holds several, as when each trip repeats its household's columns.
+    """
 
     data: Any
     options: InputKeys
@@ -32,11 +35,11 @@ class Input:
 
     @property
     def judge(self) -> SpecJudge:
-        """Give what says how the spec would read a doubtful row."""
+        """Build the judge that says how the spec would read a row that may not be a person."""
         return SpecJudge(self.views)
 
     def coded(self, batches: Iterable[Batch], reports: Mapping[str, ReadReport]) -> Iterator[Piece]:
-        """Code each batch for each entity. The last one is told of the file's own faults."""
+        """Code each batch for each entity. A malformed row is reported once, under the last."""
         is_wide = len(self.views) > 1
         coders = {view.entity: Coder(view, reports[view.entity], is_wide) for view in self.views}
         judge = self.judge
@@ -48,7 +51,7 @@ class Input:
 
 
 def inputs_of(spec: CheckedSpec, data: Any) -> list[Input]:
-    """Give each entity its data: its own, its table in a database, or its part of a wide table."""
+    """Match each entity to its data: a file or frame, a database table, or a shared table."""
     given = _by_entity(spec, data)
     if given is None:
         given = dict.fromkeys(spec.entities.names, data)
@@ -65,13 +68,15 @@ def inputs_of(spec: CheckedSpec, data: Any) -> list[Input]:
     for view in spec.views:
         if view.entity not in given:
             raise DataError(f'No data is given for "{view.entity}". Add {view.entity}=FILE.')
-        own = given[view.entity]
+        source = given[view.entity]
         options = view.input
-        if databases.target_of(own) and view.entity and options.table is options.sql is None:
+        if databases.target_of(source) and view.entity and options.table is options.sql is None:
             options = options.model_copy(update={"table": view.entity})
-        same = [other for other in inputs if _is_same(other.data, own) and other.options == options]
+        same = [
+            other for other in inputs if _is_same(other.data, source) and other.options == options
+        ]
         inputs = [other for other in inputs if other not in same]
-        inputs.append(Input(own, options, [*(same[0].views if same else ()), view]))
+        inputs.append(Input(source, options, [*(same[0].views if same else ()), view]))
     return inputs
 
 

@@ -58,7 +58,7 @@ def opened(
 
 
 def rows_from(spec: CheckedSpec, coded: Coded) -> Rows:
-    """Hold made-up or already limited rows of a flat spec, each as if it were a unit."""
+    """Hold simulated or already limited rows of a one-table spec, each as a separate unit."""
     units = None if spec.privacy.unit is None else np.arange(len(coded), dtype=np.int32)
     bundles = Shelved(Shelf(), [{spec.entity: replace(coded, units=units)}])
     return Holdings(spec, bundles).rows(spec)
@@ -92,21 +92,23 @@ def _pieces(inputs: list[Input], careful: bool, report: ReadReport) -> Generator
     """Read and code each input. All the tables of one database come from one snapshot."""
     with ExitStack() as stack:
         database = cache(lambda target: stack.enter_context(databases.opened(target)))
-        for own in inputs:
-            if (target := databases.target_of(own.data)) is not None:
-                how, batches = database(target).read(own.fields, own.options)
+        for source in inputs:
+            if (target := databases.target_of(source.data)) is not None:
+                how, batches = database(target).read(source.fields, source.options)
                 report.sources.append(how)
             else:
-                batches = _batches(own, careful, report.sources)
-            yield from own.coded(batches, report.by_entity)
+                batches = _batches(source, careful, report.sources)
+            yield from source.coded(batches, report.by_entity)
 
 
-def _batches(own: Input, careful: bool, notes: list[str]) -> Iterator[Batch]:
-    if own.options.sql is not None:  # it may leave rows out, so it must not be passed over
+def _batches(source: Input, careful: bool, notes: list[str]) -> Iterator[Batch]:
+    if source.options.sql is not None:  # it may leave rows out, so it must not be passed over
         raise DataError("The spec has `sql`, but the data is not a database. Remove the key.")
-    if (paths := paths_of(own.data)) is not None:
-        return files.read(files.paths_in(paths), own.fields, own.options, careful, notes, own.judge)
-    how, batches = frames.read(own.data, own.fields)
+    if (paths := paths_of(source.data)) is not None:
+        return files.read(
+            files.paths_in(paths), source.fields, source.options, careful, notes, source.judge
+        )
+    how, batches = frames.read(source.data, source.fields)
     notes.append(how)
     return batches
 
@@ -126,7 +128,7 @@ def _bundles(pieces: Iterable[Piece], shelf: Shelf) -> Iterator[Bundle]:
     for entity, parts in in_threads(_split, chain(few, waiting)):
         for bucket, part in parts:
             buckets[bucket].append(shelf.put({entity: part}))
-    taken = ([shelf.take(own).popitem() for own in tickets] for tickets in buckets if tickets)
+    taken = ([shelf.take(ticket).popitem() for ticket in tickets] for tickets in buckets if tickets)
     yield from in_threads(grouping.bundled, taken)
 
 

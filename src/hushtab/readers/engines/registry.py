@@ -23,7 +23,7 @@ Opening = AbstractContextManager[tuple[Rows, ReadReport]]
 
 
 class Engine(NamedTuple):
-    """`open` gives the Curator's PrivateRows, and how they were read, for data that it accepts."""
+    """A way to process data: `open` reads what `accepts` approves, into rows and a report."""
 
     accepts: Callable[[Any], bool]
     open: Callable[[CheckedSpec, Any, RowSum | None], Opening]
@@ -39,7 +39,7 @@ ENGINES = [
 def opened(
     spec: CheckedSpec, data: Any, row_sum: RowSum | None = None
 ) -> Iterator[tuple[Rows, ReadReport]]:
-    """Read and limit all the rows. Give something that counts them, and how they were read.
+    """Read the data and limit each unit's rows. Yield the rows, and a report on the reading.
 
     Any `row_sum` is given the rows as they were before the limit, which is random.
     """
@@ -48,7 +48,7 @@ def opened(
         require_exact_ids(spec.privacy.unit, report)
         refuse_case_pairs(report)
         refuse_doubtful_codes(report)
-        if any(own[PEOPLE] > limits.ROWS for own in report.amounts.values()):
+        if any(counts[PEOPLE] > limits.ROWS for counts in report.amounts.values()):
             raise DataError(
                 f"The frequencies add up to more than {limits.ROWS:,} people, which is the limit. "
                 "Check that column. Nothing was spent."
@@ -60,7 +60,10 @@ def opened(
 
 
 def _gaps(spec: CheckedSpec, rows: Rows) -> list[str]:
-    """Tell the curator where the data differs from an invariant. The release never learns of it."""
+    """Describe where the data differs from an invariant: a total that the spec says is public.
+
+    Only the curator sees this. The release never learns of it.
+    """
     found = []
     for invariant in spec.invariants:
         counts = rows.totals(Layout(plain_axes(spec.sizes), padded([invariant.by])))

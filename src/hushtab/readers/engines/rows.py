@@ -1,4 +1,7 @@
-"""The Curator's PrivateRows, on any engine. An engine only has to hold bundles and visit them."""
+"""The private rows that the Curator counts, whichever engine holds them.
+
+An engine only has to store bundles, each with all the rows of some units, and visit them.
+"""
 
 import math
 from collections import Counter
@@ -40,7 +43,11 @@ class Store(Protocol):
 
 
 class Holdings:
-    """All the data. `bundles` is visited again only if the spec leaves something to be settled."""
+    """All the coded data, from which each entity's countable rows are made.
+
+    `bundles` is visited a second time only if the spec has levels or limits that are first found
+    privately from the data.
+    """
 
     def __init__(self, spec: CheckedSpec, bundles: Store) -> None:
         self._read_as = {view.entity: view for view in spec.views}
@@ -49,7 +56,7 @@ class Holdings:
         self._settled: dict[str, tuple[CheckedSpec, Store]] = {}
 
     def rows(self, spec: CheckedSpec) -> "Rows":
-        """Give one entity's rows, under its view as it was read or as it has been settled."""
+        """Select one entity's rows, remaking them if levels or limits were found since reading."""
         if _reads_alike(spec, self._read_as[spec.entity]):
             return Rows(spec, self.views, self)
         latest = self._settled.get(spec.entity)
@@ -61,7 +68,7 @@ class Holdings:
         return Rows(spec, latest[1], self)
 
     def add_losses(self, reports: Mapping[str, ReadReport]) -> None:
-        """Add to each entity's report the rows that its view leaves out."""
+        """Add to each entity's report the rows lost to rules, missing levels and the row limit."""
         for part in self.views.gathered(_losses):
             for entity, losses in part:
                 reports[entity].add(losses)
@@ -71,7 +78,10 @@ class Holdings:
                     column.blank = max(column.blank - column.unmatched, 0)
 
     def key_weights(self, column: str, most: int) -> dict[str, int]:
-        """Add up the weight of each of a column's values."""
+        """Weigh each distinct value of a column by the units that have it, to discover levels.
+
+        A unit counts towards `most` values at most, and less towards each if it has several.
+        """
         counts_lines = any(view.has_frequency for view in self._read_as.values())
         weights: Counter[str] = Counter()
         for part in self._bundles.gathered(partial(_key_weights, column, most, counts_lines)):
@@ -102,13 +112,13 @@ class Rows:
     ) -> np.ndarray:
         totals = np.zeros(_size(layout, tally), np.int64)
         for views in items:
-            own = views[spec.entity]
-            rows = own.within if tally is None else own.rows
+            view = views[spec.entity]
+            rows = view.within if tally is None else view.rows
             copies = rows.amounts[-1].astype(np.int64) if spec.has_frequency else None
             if tally is None:
                 add_counts(rows.codes, layout, totals, copies)
                 continue
-            is_limited = len(own.beyond) and tally.unit_size is None
+            is_limited = len(view.beyond) and tally.unit_size is None
             if rows.units is not None and (is_limited or tally.distinct is not None):
                 copies = _limited(rows, layout, tally, spec.privacy.max_rows)
             add_tallies(rows.codes, rows.amounts, copies, layout, tally, totals, rows.units)
@@ -119,17 +129,20 @@ class Rows:
         return self._holdings.key_weights(column, most)
 
     def of(self, terms: CheckedSpec | UnitSizes) -> "Rows":
-        """Give the rows of one entity's view, or one row for each of its units."""
+        """Switch to another entity's rows, or to one row for each unit, holding its row count."""
         if isinstance(terms, CheckedSpec):
             return self._holdings.rows(terms)
         return _Sizes(terms.view, self._holdings.views, self._holdings)
 
     def batches(self, with_beyond: bool = False) -> Iterator[Coded]:
-        """Bring the rows themselves, for an audit or a rehearsal. No release does this."""
+        """Yield the rows themselves, for an audit or a rehearsal. No release does this.
+
+        `with_beyond` includes the rows that the limit on each unit removes.
+        """
         for part in self._views.gathered(list):
             for views in part:
-                own = views[self._spec.entity]
-                yield own.rows if with_beyond else own.within
+                view = views[self._spec.entity]
+                yield view.rows if with_beyond else view.within
 
     def largest_units(
         self, sizes: Sequence[UnitSize], count: int
@@ -171,7 +184,10 @@ class _Sizes(Rows):
 
 
 def _limited(rows: Coded, table: Layout, tally: Tally, max_rows: int) -> np.ndarray:
-    """Apply the limit to just the rows that a tally uses, so that it loses as few as it can."""
+    """Mark the rows to keep when each unit's limit is applied after the tally's filter.
+
+    Rows that the filter rejects then use up none of the limit, so fewer are lost.
+    """
     assert rows.units is not None
     passes = tally.passes(rows.codes, rows.amounts)
     if tally.distinct is None:
@@ -208,14 +224,14 @@ def _views(
 
 
 def _losses(items: Iterable[Views]) -> list[tuple[str, ReadReport]]:
-    return [(entity, own.report) for views in items for entity, own in views.items()]
+    return [(entity, view.report) for views in items for entity, view in views.items()]
 
 
 def _key_weights(
     column: str, most: int, counts_lines: bool, bundles: Iterable[Bundle]
 ) -> Counter[str]:
     found: Counter[str] = Counter()
-    for rows in (own for bundle in bundles for own in bundle.values() if column in own.keys):
+    for rows in (coded for bundle in bundles for coded in bundle.values() if column in coded.keys):
         keys = rows.keys[column].dictionary_encode()
         numbers = keys.indices.fill_null(0).to_numpy()
         kept = keys.is_valid().to_numpy(zero_copy_only=False)

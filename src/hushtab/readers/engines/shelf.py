@@ -14,7 +14,7 @@ from hushtab.support import progress, threads
 
 
 class Shelf:
-    """Holds dictionaries whose values know their `nbytes`. Each is known by its ticket."""
+    """Stores dictionaries of arrays, in memory or else on disk. A ticket is an item's number."""
 
     def __init__(self) -> None:
         self._held: dict[int, tuple[Any, int]] = {}

@@ -41,7 +41,7 @@ _TASKS_AT_ONCE = 128  # each a few megabytes, which pass through the driver
 
 
 class _Spread:
-    """A frame of items. `held` lets go of whatever is kept on the cluster."""
+    """Items spread over a cluster, as a Spark frame. Closing `held` frees their cached copies."""
 
     def __init__(self, frame: Any, held: ExitStack) -> None:
         self._frame = frame
@@ -63,7 +63,7 @@ class _Spread:
         return [pickle.loads(row.item) for row in results.collect()]
 
     def summed(self, work: Callable[[Iterable[Any]], np.ndarray], size: int) -> np.ndarray:
-        """Add up each partition's array. Halves are added apart, as Spark refuses an overflow."""
+        """Add up the partitions' arrays, in 32-bit halves since Spark refuses an overflow."""
         with progress.step("Counting on Spark"):
             parts = self._frame.mapInArrow(partial(_cells, work), "cell long, high long, low long")
             sums = parts.groupBy("cell").sum("high", "low").toArrow()
@@ -158,19 +158,19 @@ class _Names(NamedTuple):
     unread: list[str]
 
 
-def _fields(own: Input) -> tuple[Any, _Names]:
+def _fields(source: Input) -> tuple[Any, _Names]:
     """Choose the columns that are read, by position, since Spark is particular about names."""
-    if not accepts(own.data):
+    if not accepts(source.data):
         raise DataError("If one entity is a Spark frame, all must be. Use spark.createDataFrame.")
-    if own.options.sql is not None:
+    if source.options.sql is not None:
         raise DataError("The spec has `sql`, but the data is not a database. Remove the key.")
-    frame = own.data.to_spark() if _is_pandas_on_spark(own.data) else own.data
+    frame = source.data.to_spark() if _is_pandas_on_spark(source.data) else source.data
     if frame.isStreaming:
         raise DataError("A streaming Spark frame has no final counts. Pass a batch frame.")
-    positions = locate(own.fields, frame.columns, "The Spark frame")
+    positions = locate(source.fields, frame.columns, "The Spark frame")
     by_position = frame.toDF(*(f"c{at}" for at in range(len(frame.columns))))
     texts = [at for at, (_, kind) in enumerate(frame.dtypes) if kind.startswith(_TEXT_TYPES)]
-    others = [at for at in texts if at not in positions and own.options.totals is not False]
+    others = [at for at in texts if at not in positions and source.options.totals is not False]
     chosen = by_position.selectExpr(*(f"c{at} AS f{n}" for n, at in enumerate(positions + others)))
     return chosen, _Names(frame.columns, [frame.columns[at] for at in others])
 
@@ -191,7 +191,7 @@ def _items(batches: Batches) -> Iterator[Any]:
 
 def _encode(
     spec: CheckedSpec,
-    own: Input,
+    source: Input,
     names: _Names,
     buckets: int,
     earlier: ReadReport | None,
@@ -199,7 +199,7 @@ def _encode(
 ) -> Batches:
     reports = blank_report(spec, earlier).by_entity
     row_sum = RowSum()
-    fields = own.fields
+    fields = source.fields
     cells = (
         Batch(
             dict(zip(fields, batch.columns, strict=False)),
@@ -208,7 +208,7 @@ def _encode(
         )
         for batch in batches
     )
-    for entity, coded in map(row_sum.add, grouping.gathered(own.coded(cells, reports))):
+    for entity, coded in map(row_sum.add, grouping.gathered(source.coded(cells, reports))):
         if coded.ids is None:
             yield _row({entity: coded})
         else:
@@ -233,5 +233,5 @@ def _together(work: Callable[[Iterable[Any]], Any], batches: Batches) -> Batches
 def _cells(work: Callable[[Iterable[Any]], np.ndarray], batches: Batches) -> Batches:
     totals = work(_items(batches))
     cells = np.flatnonzero(totals)
-    own = totals[cells]
-    yield pa.record_batch({"cell": cells, "high": own >> 32, "low": own & 0xFFFFFFFF})
+    sums = totals[cells]
+    yield pa.record_batch({"cell": cells, "high": sums >> 32, "low": sums & 0xFFFFFFFF})

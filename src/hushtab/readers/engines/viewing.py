@@ -1,7 +1,8 @@
-"""From a bundle to the rows that one entity's tables count.
+"""From the coded rows of some units to the rows that one entity's tables count.
 
-A row sees one merged row of each parent, so a repeated id can never multiply it. Every step looks
-only at the rows of one unit.
+Each row takes its parents' columns, as a trip takes its household's. A parent's rows are first
+merged into one, so a repeated id can never multiply a row. Then unusable rows are left out, and
+each unit is held to its row limit. Every step looks only at the rows of one unit.
 """
 
 from collections import Counter
@@ -45,7 +46,7 @@ class Viewed:
 
 
 def viewed(bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec) -> Viewed:
-    """Join, mend and limit one entity's rows. `read_as` has the specs that coded the bundle."""
+    """Join, clean and limit one entity's rows. `read_as` has the specs that coded the bundle."""
     report = ReadReport({})
     rows = _laid_out(bundle, read_as, spec, spec.entity)
     if rows.units is None:
@@ -81,7 +82,7 @@ def _units(rows: Coded) -> np.ndarray:
 def _laid_out(
     bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec, entity: str
 ) -> Coded:
-    """Copy an entity's rows into the columns and amounts of `spec`. Those of others hold zero."""
+    """Copy an entity's rows into the column layout of `spec`. Other entities' columns hold 0."""
     rows = bundle.get(entity)
     source = read_as[entity]
     if rows is not None and source is spec and not rows.keys and rows.units is None:
@@ -192,7 +193,10 @@ def _usable(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:
 def _obeying_by_value(
     rows: Coded, spec: CheckedSpec, keep: np.ndarray, report: ReadReport
 ) -> np.ndarray:
-    """Judge `bands` by their own values, so that the edges which are found lose no more rows."""
+    """Clear `keep` for rows that break a rule on a column whose bin edges come from the data.
+
+    The rule is tested on the exact value, so the choice of edges loses no more rows.
+    """
     exact = {}
     for at, column in enumerate(spec.columns) if spec.row_rules else ():
         amount = spec.values_of(column.name)
@@ -208,7 +212,7 @@ def _obeying_by_value(
 
 
 def _without_broken(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:
-    """Leave out the whole rows that break a rule, so that a unit's one row is not among them."""
+    """Drop complete rows that break a rule, before a unit's rows are merged into one."""
     has_rules = spec.rules or not all(nesting.derived for nesting in spec.nestings)
     if not has_rules or set(spec.entities.of_column) != {spec.entity}:
         return rows
@@ -220,7 +224,7 @@ def _without_broken(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded
 def _obeying(
     codes: np.ndarray, spec: CheckedSpec, keep: np.ndarray, report: ReadReport
 ) -> np.ndarray:
-    """Fill in the derived columns, and unmark the rows that break a rule."""
+    """Fill in the derived columns, and return `keep` without the rows that break a rule."""
     broken = []
     for nesting in spec.nestings:
         parents = nesting.links[codes[nesting.fine]]

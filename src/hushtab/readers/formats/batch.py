@@ -12,13 +12,13 @@ from hushtab.spec.text import as_text, fold, unguarded
 Cells = Any  # an Arrow array, or a list of Python values of any mix of types
 DateReader = Callable[[float, Period], object]  # a number's date, or the text of its period
 
-SEVERAL = "\x1f"  # parts the answers to one question, where a file has a column for each
+SEVERAL = "\x1f"  # separates the answers to one question, when they are joined from several columns
 _CELLS_IN_A_BATCH = 4_000_000
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A way for a record to be malformed. `text` goes on from "3 rows", and says what was done."""
+    """A way for a record to be malformed. `text` completes a warning that starts "3 rows"."""
 
     text: str
     leaves_out: bool = True
@@ -41,10 +41,11 @@ class Missing(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows, by field. `decimal` is the mark that the format suggests.
+    """Some rows of raw cells, by header name. `decimal` is the mark that the format suggests.
 
-    `as_dates` says what a field's numbers mean, if the spec reads it as dates. `unread` has the
-    other columns that may mark a row as a total, and `header` starts with the first columns' names.
+    `as_dates` converts a field's numbers to dates, if the spec wants dates there. `unread` has the
+    columns that the spec does not use, which are searched for rows marked Total. `header` has at
+    least the first columns' names, since a total's label usually goes there.
     """
 
     cells: Mapping[str, Cells]
@@ -78,7 +79,7 @@ class NeedsCareError(Exception):
 
 
 def fields_of(spec: CheckedSpec) -> list[str]:
-    """Give the header names that a flat spec, or one entity's view, reads."""
+    """List the header names that must be read for one entity's columns, amounts and unit id."""
     fields = [spec.columns[at].field for at in spec.columns_of(spec.entity)]
     fields += [spec.amounts[at].origin or "" for at in spec.amounts_of(spec.entity)]
     return list(dict.fromkeys([*fields, *spec.privacy.unit_fields]))

@@ -11,7 +11,7 @@ _MOST_MISSING_CODES = 100  # a wider range is too long to list in a draft
 
 
 @dataclass(frozen=True)
-class Variable:
+class CodebookVariable:
     """One column. In a fixed-width file it has a `place`, and maybe implied `decimals`.
 
     `missing` has the codes that the codebook marks as no answer, as it writes them.
@@ -25,16 +25,16 @@ class Variable:
     missing: tuple[str, ...] = ()
 
 
-def variables_in(path: Path) -> list[Variable]:
+def variables_in(path: Path) -> list[CodebookVariable]:
     """Read a DDI Codebook file."""
     try:
         root = ElementTree.parse(path).getroot()
-        variables = [_variable(own) for own in root.iterfind(".//{*}dataDscr/{*}var")]
+        variables = [_variable(element) for element in root.iterfind(".//{*}dataDscr/{*}var")]
     except OSError as error:
         raise DataError(f"Cannot read the codebook {path}: {error.strerror}.") from None
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise DataError(f"{path} is not a DDI codebook ({error}). Give its .xml file.") from None
-    if any(own.get("type") == "hierarchical" for own in root.iterfind(".//{*}fileStrc")):
+    if any(element.get("type") == "hierarchical" for element in root.iterfind(".//{*}fileStrc")):
         raise DataError(
             f"{path} describes a hierarchical file, which mixes households and people. Ask for a "
             "rectangular extract."
@@ -44,18 +44,18 @@ def variables_in(path: Path) -> list[Variable]:
     return variables
 
 
-def _variable(element: ElementTree.Element) -> Variable:
+def _variable(element: ElementTree.Element) -> CodebookVariable:
     labels = {
-        code.strip(): " ".join(own.findtext("{*}labl", "").split())
-        for own in element.iterfind("{*}catgry")
-        if (code := own.findtext("{*}catValu"))
+        code.strip(): " ".join(category.findtext("{*}labl", "").split())
+        for category in element.iterfind("{*}catgry")
+        if (code := category.findtext("{*}catValu"))
     }
     name = element.get("name") or element.attrib["ID"]
     decimals = int(element.get("dcml") or 0)
     if not 0 <= decimals <= 30:
         raise ValueError(f"{name} has {decimals} decimals")
     is_amount = element.get("intrvl") == "contin"
-    return Variable(name, _place(element), decimals, labels, is_amount, _missing(element))
+    return CodebookVariable(name, _place(element), decimals, labels, is_amount, _missing(element))
 
 
 def _missing(element: ElementTree.Element) -> tuple[str, ...]:

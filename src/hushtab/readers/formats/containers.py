@@ -169,19 +169,21 @@ def _zip(path: Path) -> Container:
         raise DataError(
             f"{path} is a damaged zip archive or workbook ({error}). Copy it again."
         ) from None
-    if any(own.filename in _WORKBOOK_PARTS for own in members):
-        Container(path).require_modest(sum(own.file_size for own in members))
+    if any(member.filename in _WORKBOOK_PARTS for member in members):
+        Container(path).require_modest(sum(member.file_size for member in members))
         return Container(path)
     if members and not _is_one_archive(path, members, comment):
         raise DataError(
             f"{path} has bytes outside its zip archive, which may be rows. If files were joined "
             "to make it, give them separately."
         )
-    seen = [own for own in members if not own.is_dir() and not _is_hidden(own.filename)]
-    data = [own for own in seen if not NOT_DATA.fullmatch(PurePosixPath(own.filename).name)]
+    seen = [member for member in members if not member.is_dir() and not _is_hidden(member.filename)]
+    data = [
+        member for member in seen if not NOT_DATA.fullmatch(PurePosixPath(member.filename).name)
+    ]
     data = data or seen
     if len(data) != 1:
-        listed = "".join(f", {own.filename!r}" for own in data[:5])
+        listed = "".join(f", {member.filename!r}" for member in data[:5])
         raise DataError(
             f"{path} holds {len(data):,} data files{listed}. A zip must hold just one: unpack it, "
             "and name the files to read."

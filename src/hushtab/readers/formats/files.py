@@ -102,7 +102,9 @@ def reader_for(path: Path, options: InputKeys | None = None) -> ModuleType:
         by_name = fixed_width
     if not _shows_format(suffix, has_header):
         return by_name
-    return next((own for mark, own in _BY_FIRST_BYTES.items() if re.match(mark, start)), by_name)
+    return next(
+        (reader for mark, reader in _BY_FIRST_BYTES.items() if re.match(mark, start)), by_name
+    )
 
 
 def _shows_format(suffix: str, has_header: bool) -> bool:
@@ -131,16 +133,16 @@ def opened(path: Path, options: InputKeys) -> Iterator[tuple[ModuleType, Path, I
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
     """Give the names of a file's columns, whatever its format."""
-    with opened(path, options) as (reader, plain, own):
-        return reader.header_of(plain, own)
+    with opened(path, options) as (reader, plain, settings):
+        return reader.header_of(plain, settings)
 
 
 def headings_of(path: Path, options: InputKeys) -> Headings:
     """Give a file's header. Only text and worksheets can have one of several rows."""
-    with opened(path, options) as (reader, plain, own):
+    with opened(path, options) as (reader, plain, settings):
         if reader in (delimited, workbooks):
-            return reader.headings_of(plain, own)
-        return Headings(reader.header_of(plain, own))
+            return reader.headings_of(plain, settings)
+        return Headings(reader.header_of(plain, settings))
 
 
 def encoding_hint(path: Path, options: InputKeys, with_rows: bool = False) -> str:
@@ -173,12 +175,12 @@ def read(
 ) -> Iterator[Batch]:
     """Yield every file's rows, adding to `notes` how each file was read."""
     for path in paths:
-        with opened(path, options) as (reader, plain, own):
+        with opened(path, options) as (reader, plain, settings):
             try:
                 if reader is delimited:  # the only format with both a quick and a careful reader
-                    how, batches = delimited.read(plain, fields, own, careful, judge)
+                    how, batches = delimited.read(plain, fields, settings, careful, judge)
                 else:
-                    how, batches = reader.read(plain, fields, own)
+                    how, batches = reader.read(plain, fields, settings)
             except DataError as error:
                 if hint := encoding_hint(path, options):
                     raise DataError(f"{error} {hint}") from None

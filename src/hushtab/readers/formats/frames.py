@@ -31,7 +31,7 @@ def read(frame: Any, fields: list[str]) -> tuple[str, Iterator[Batch]]:
 
 
 def _explained(batches: Iterator[Batch], failure: type[Exception]) -> Iterator[Batch]:
-    """A lazy frame or a stream is worked out as it is read, and may fail part way."""
+    """Turn a failure part way through a lazy frame or a stream into a DataError."""
     try:
         yield from batches
     except (pa.ArrowException, failure) as error:
@@ -62,7 +62,9 @@ def _from_pandas(frame: Any, fields: list[str]) -> Iterator[Batch]:
     ]
     levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
     read = {(columns + indexes)[at] for at in positions}
-    others = [own.to_series() for own in levels if own.dtype.kind in "OU" and own.name not in read]
+    others = [
+        level.to_series() for level in levels if level.dtype.kind in "OU" and level.name not in read
+    ]
     others += [
         frame.iloc[:, at]
         for at, kind in enumerate(frame.dtypes)
@@ -73,16 +75,17 @@ def _from_pandas(frame: Any, fields: list[str]) -> Iterator[Batch]:
     for start in range(0, len(frame), step):
         cells = [_pandas_cells(column.iloc[start : start + step]) for column in series]
         unread = [
-            (_title(own.name), _unread_cells(own.iloc[start : start + step])) for own in others
+            (_title(other.name), _unread_cells(other.iloc[start : start + step]))
+            for other in others
         ]
         yield Batch(dict(zip(fields, cells, strict=True)), header=header, unread=unread)
 
 
 def _unread_cells(series: Any) -> Cells:
-    """Give cells that are only searched. A categorical's are not spelt out row by row."""
+    """Convert a column that is only searched for Total, keeping a categorical compact."""
     if series.dtype != "category" or len(series.cat.categories) > len(series):
         return _pandas_cells(series)
-    names = [str(own).encode(errors="replace") for own in series.cat.categories]
+    names = [str(name).encode(errors="replace") for name in series.cat.categories]
     codes = series.cat.codes.to_numpy()
     return pa.DictionaryArray.from_arrays(codes, pa.array(names, pa.string()), mask=codes < 0)
 
@@ -134,7 +137,9 @@ def _from_arrow(frame: Any, fields: list[str]) -> Iterator[Batch]:
     header = stream.schema.names
     positions = locate(fields, header, "The frame")
     others = [
-        at for at, own in enumerate(stream.schema) if holds_text(own.type) and at not in positions
+        at
+        for at, column in enumerate(stream.schema)
+        if holds_text(column.type) and at not in positions
     ]
     step = batch_rows(len(fields) + len(others))
     for batch in stream:

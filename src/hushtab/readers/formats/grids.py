@@ -40,7 +40,7 @@ def is_empty(row: Sequence[Any]) -> bool:
 
 
 def margin_of(header: Sequence[str], positions: Sequence[int]) -> list[int]:
-    """List where a note would be written: the first named column, or before it, if unread."""
+    """List the unused columns where a footnote could sit: up to the first named one."""
     first_named = next((at for at, name in enumerate(header) if name.strip()), 0)
     return [at for at in range(first_named + 1) if at not in positions]
 
@@ -59,8 +59,8 @@ def first_wide_row(rows: Sequence[Sequence[str]]) -> int:
     A title fills one cell, or else fewer than most rows do: half as many, or above an empty row.
     """
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    for at in (at for at, own in enumerate(filled) if own > 1):
-        usual = median_low([own for own in filled[at + 1 :] if own > 1] or [0])
+    for at in (at for at, width in enumerate(filled) if width > 1):
+        usual = median_low([width for width in filled[at + 1 :] if width > 1] or [0])
         stands_apart = filled[at + 1 : at + 2] == [0] or 2 * filled[at] <= usual
         is_title = filled[at] < usual and stands_apart
         if not is_title or Headings.of([rows[at]], None).is_of_a_survey_tool:
@@ -69,16 +69,19 @@ def first_wide_row(rows: Sequence[Sequence[str]]) -> int:
 
 
 def best_header(candidates: Iterable[T], headings: Callable[[T], Headings], fields: list[str]) -> T:
-    """Choose the first candidate that names most fields. None lies under a survey tool's."""
+    """Choose the first candidate header that names the most fields.
+
+    Rows below a header from Qualtrics or SurveyMonkey are passed over, unless they are one too.
+    """
     best: tuple[int, T] | None = None
     is_past_header = False
-    for own in candidates:
-        if is_past_header and not headings(own).has_own_names:
+    for candidate in candidates:
+        if is_past_header and not headings(candidate).is_surely_a_tool_header:
             continue
-        is_past_header = headings(own).has_own_names
-        named = headings(own).count_named(fields)
+        is_past_header = headings(candidate).is_surely_a_tool_header
+        named = headings(candidate).count_named(fields)
         if best is None or named > best[0] or not headings(best[1]).top:
-            best = named, own
+            best = named, candidate
         if named == len(fields):
             break
     assert best is not None

@@ -61,12 +61,12 @@ class Headings:
 
     @property
     def is_of_a_survey_tool(self) -> bool:
-        """Say whether the top row has names by which headings under it can be known."""
+        """Say whether the top row has Qualtrics' or SurveyMonkey's standard column names."""
         return not self.is_declared and (self._id is not None or bool(self._marks))
 
     @property
-    def has_own_names(self) -> bool:
-        """Say whether the top row has such of a survey tool's names as no record would."""
+    def is_surely_a_tool_header(self) -> bool:
+        """Say whether the top row has so many survey tool names that it is no record."""
         return self.is_of_a_survey_tool and (self._id is not None or len(self._marks) > 1)
 
     @property
@@ -90,7 +90,7 @@ class Headings:
         for at in range(len(self.top) if self.below else 0):
             question = _cell(self.top, first_of.get(at, at))
             labels = (_cell(row, at) for row in self.below)
-            label = next((own for own in labels if own and own != question), "")
+            label = next((text for text in labels if text and text != question), "")
             if label and not _IMPORT_ID.match(label):
                 found[at] = question, label
         return found
@@ -128,7 +128,7 @@ class Headings:
         return self._id is not None and not _cell(row, self._id) and self._could_be_second(row)
 
     def unknown_in(self, rows: Sequence[Row]) -> bool:
-        """Say whether these first records are Qualtrics' rows, under names that are not."""
+        """Say whether Qualtrics' lower header rows follow a top row that is not Qualtrics'."""
         return not self.is_declared and not self._marks and any(map(_is_import_ids, rows[:2]))
 
     @cached_property
@@ -145,7 +145,10 @@ class Headings:
         return {at: name for at, name in enumerate(self._squeezed) if name in _QUALTRICS_MARKS}
 
     def _could_be_second(self, row: Row) -> bool:
-        """Unnamed columns at the end show nothing alone: any record can widen a worksheet."""
+        """Say whether a row could be SurveyMonkey's second header row, which has no respondent id.
+
+        Unnamed columns at the end show nothing alone: any record can widen a worksheet.
+        """
         if not self._lacks_id(row):
             return False
         end = self._named[-1] + 1
@@ -157,7 +160,7 @@ class Headings:
         return [at for at, name in enumerate(self.top) if not _UNNAMED.fullmatch(name)]
 
     def _lacks_id(self, row: Row) -> bool:
-        """A cell that is merged down both header rows repeats the name."""
+        """Say whether a row's respondent id is blank, or repeats the name as a merged cell does."""
         return self._id is not None and _cell(row, self._id) in ("", self.top[self._id].strip())
 
     def _is_of_qualtrics(self, row: Row) -> bool:
@@ -179,20 +182,24 @@ class Headings:
 
 def positions_in(places: Places) -> list[int]:
     """List the columns to read."""
-    return [at for own in places.values() for at in own]
+    return [at for positions in places.values() for at in positions]
 
 
 def by_field(places: Places, columns: Sequence[Cells]) -> dict[str, Cells]:
     """Give each field its cells. Those of a question with several columns are joined."""
     waiting = iter(columns)
-    parts = {field: [next(waiting) for _ in own] for field, own in places.items()}
-    return {field: own[0] if len(own) == 1 else _joined(own) for field, own in parts.items()}
+    parts = {field: [next(waiting) for _ in positions] for field, positions in places.items()}
+    return {
+        field: group[0] if len(group) == 1 else _joined(group) for field, group in parts.items()
+    }
 
 
 def _joined(columns: Sequence[Cells]) -> list[Any]:
-    lists = [own.to_pylist() if isinstance(own, pa.Array) else own for own in columns]
+    lists = [column.to_pylist() if isinstance(column, pa.Array) else column for column in columns]
     filled = ([cell for cell in row if _text(cell).strip()] for row in zip(*lists, strict=True))
-    return [own[0] if len(own) == 1 else SEVERAL.join(map(_text, own)) for own in filled]
+    return [
+        answers[0] if len(answers) == 1 else SEVERAL.join(map(_text, answers)) for answers in filled
+    ]
 
 
 def _has_monkey_words(row: Row) -> bool:

@@ -24,8 +24,10 @@ def refuse_mistyped_url(path: str) -> None:
 def without_passwords(text: str, target: str) -> str:
     """Hide each password, and its parts, since a driver may split it at a character like @."""
     whole = [found for pattern in _PASSWORDS for found in pattern.findall(target)]
-    parts = [part for own in whole for part in re.split(r"[@/:?#&%]", own) if len(part) > 2]
-    spellings = {spelt(own) for own in whole + parts for spelt in (str, unquote, unquote_plus)}
+    parts = [part for secret in whole for part in re.split(r"[@/:?#&%]", secret) if len(part) > 2]
+    spellings = {
+        spelt(secret) for secret in whole + parts for spelt in (str, unquote, unquote_plus)
+    }
     for password in sorted(spellings - {""}, key=len, reverse=True):
         text = text.replace(password, "***")
     return text

@@ -1,4 +1,4 @@
-"""Finding the cells that say Total. Most data has none, so that is what is shown quickly."""
+"""Finding the cells that say Total, called marks. It is quickest on data that has none."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ _LONGEST = 200  # characters; anything longer is prose
 
 
 def has_letters(text: str | bytes | pa.Buffer) -> bool:
-    """Say whether any amount of text may have the letters that every mark has."""
+    """Say whether text has "otal" or "OTAL", a quick test that every Total label passes."""
     if isinstance(text, str):
         return "otal" in text or "OTAL" in text
     if isinstance(text, bytes) and len(text) < _SHORT:
@@ -60,8 +60,8 @@ def marks_in(cells: Cells) -> dict[Any, np.ndarray]:
     if pa.types.is_dictionary(cells.type):
         found = marks_in(cells.dictionary)
         index = cells.indices.cast(pa.int64()).fill_null(-1).to_numpy() if found else []
-        rows = {mark: np.flatnonzero(np.isin(index, own)) for mark, own in found.items()}
-        return {mark: own for mark, own in rows.items() if len(own)}
+        rows = {mark: np.flatnonzero(np.isin(index, entries)) for mark, entries in found.items()}
+        return {mark: numbers for mark, numbers in rows.items() if len(numbers)}
     is_large = cells.type in (pa.large_string(), pa.large_binary())
     if not len(cells) or not (is_large or cells.type in (pa.string(), pa.binary())):
         return {}
@@ -75,7 +75,7 @@ def marks_in(cells: Cells) -> dict[Any, np.ndarray]:
     near = pc.or_(pc.match_substring(raw, "otal"), pc.match_substring(raw, "OTAL"))
     places = pc.indices_nonzero(near).to_numpy().astype(np.int64)
     found = _in_list(raw.take(places).to_pylist())
-    return {mark: places[own] for mark, own in found.items()}
+    return {mark: places[among] for mark, among in found.items()}
 
 
 def _in_list(cells: list[Any] | tuple[Any, ...]) -> dict[Any, np.ndarray]:
@@ -88,4 +88,4 @@ def _in_list(cells: list[Any] | tuple[Any, ...]) -> dict[Any, np.ndarray]:
     for at, cell in enumerate(cells):
         if isinstance(cell, str | bytes) and has_letters(cell):
             rows.setdefault(cell, []).append(at)
-    return {cell: np.array(own) for cell, own in rows.items() if is_mark(cell)}
+    return {cell: np.array(numbers) for cell, numbers in rows.items() if is_mark(cell)}

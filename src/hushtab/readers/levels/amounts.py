@@ -33,7 +33,7 @@ _FINE, _UNREADABLE = 0, 1
 
 
 class AmountReader:
-    """Reads one amount, and counts what was odd under the keys that ReadReport explains."""
+    """Reads one numeric column: a measure, a survey weight or a frequency."""
 
     def __init__(self, measure: Measure, options: InputKeys, decimal: str) -> None:
         self._measure = measure
@@ -53,9 +53,10 @@ class AmountReader:
         labels: Mapping[Any, str] | None = None,
         summary: AmountSummary | None = None,
     ) -> np.ndarray:
-        """Give each cell's number, clamped to the bounds, or NaN for a blank.
+        """Read each cell's number, clamped to the bounds, or NaN for a blank.
 
-        The numbers as they were read are added to any `summary`.
+        Unreadable and clamped cells are counted in `oddities`. The numbers before clamping are
+        added to any `summary`.
         """
         doubts: np.ndarray | None
         if labels and self._uses_labels:
@@ -115,7 +116,7 @@ class AmountReader:
         return numbers, np.where(worded, _FINE, doubts)
 
     def _could_be_amount(self, code: Any, label: str) -> bool:
-        """Say whether a code within the bounds has words for an amount, as 0 may have "None"."""
+        """Say whether a labelled code could be a real amount, as 0 labelled "None" could."""
         words = tidied(label)
         if words in self._missing or words in BLANK_WORDS - {"none"} or _NO_ANSWER.search(words):
             return False
@@ -128,7 +129,7 @@ class AmountReader:
         )
 
     def _numbers(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
-        """Give the numbers, and what was doubtful about each, if anything can be."""
+        """Parse the cells into numbers, with flags for any that are unreadable."""
         if isinstance(cells, list):
             return self._one_by_one(cells)
         cells = arrow.simplified(cells)
@@ -149,7 +150,7 @@ class AmountReader:
     def _spread(
         numbers: np.ndarray, doubts: np.ndarray | None, indices: pa.Array
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Give each cell what its entry in a dictionary has."""
+        """Expand results for the distinct values of a dictionary-encoded column to every cell."""
         index = indices.cast(pa.int64()).fill_null(len(numbers)).to_numpy()
         doubts = None if doubts is None else np.append(doubts, _FINE)[index]
         return np.append(numbers, np.nan)[index], doubts
@@ -166,10 +167,10 @@ class AmountReader:
                 plain = matches.to_numpy(zero_copy_only=False)
                 numbers[plain] = _floats(cells.filter(plain))
         rest = cells.filter(~plain).fill_null("").dictionary_encode()
-        own, own_doubts = self._one_by_one(arrow.python_values(rest.dictionary))
+        parsed, parsed_doubts = self._one_by_one(arrow.python_values(rest.dictionary))
         doubts = np.zeros(len(cells), np.int8)
-        numbers[~plain] = own[rest.indices.to_numpy()]
-        doubts[~plain] = own_doubts[rest.indices.to_numpy()]
+        numbers[~plain] = parsed[rest.indices.to_numpy()]
+        doubts[~plain] = parsed_doubts[rest.indices.to_numpy()]
         return numbers, doubts
 
     def _one_by_one(self, cells: list[Any]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,4 @@
-"""How a column writes its codes of digits, which can show that it may be read in two ways.
-
-What is seen here only ever stops a run. It never changes how a cell is read.
-"""
+"""The lengths and endings of a column's codes, which show when it is ambiguous."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field

@@ -20,7 +20,7 @@ from hushtab.support import arrow
 
 
 class KeyReader:
-    """Gives each cell's key, or null if it could never be a level. It looks at that cell alone."""
+    """Turns each cell, by itself, into a candidate level (a key), or null if it cannot be one."""
 
     def __init__(self, column: Column, options: InputKeys) -> None:
         assert isinstance(column.kind, Categories)

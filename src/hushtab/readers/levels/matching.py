@@ -62,9 +62,9 @@ def _is_whole(number: Decimal) -> bool:
 
 
 class Matcher:
-    """Finds the level of one cell of one column, from that cell and the spec alone.
+    """Finds the level (the category's index) of a cell, from that cell and the spec alone.
 
-    Unless the spec has its own, `decimal` and `order` decide between a cell's two readings.
+    Unless the spec sets them, `decimal` is the decimal mark and `order` the order of day and month.
     """
 
     def __init__(
@@ -163,7 +163,7 @@ class Matcher:
 
     def _of_value(self, cell: str | float | None) -> int:
         if isinstance(cell, str) and SEVERAL in cell:  # one answer, and maybe some words about it
-            found = [own for part in cell.split(SEVERAL) if (own := self._of_text(part)) >= 0]
+            found = [level for part in cell.split(SEVERAL) if (level := self._of_text(part)) >= 0]
             return found[0] if len(found) == 1 else NO_LEVEL
         if cell is None or isinstance(cell, str):
             return self._of_text(cell or "")
@@ -203,8 +203,8 @@ class Matcher:
         if isinstance(self.kind, Dates):
             return self._of_date_text(self.kind, fold(text))
         if isinstance(self.kind, Bands) and (start := notation.band_start(text)) is not None:
-            is_own = self.column.bands_sought or text in self._band_labels
-            return self.kind.of_number(start) if is_own else NO_LEVEL
+            is_our_label = self.column.bands_sought or text in self._band_labels
+            return self.kind.of_number(start) if is_our_label else NO_LEVEL
         numbers = notation.numbers(text, "." if typed else self.decimal, typed or self.declared)
         if not numbers:
             return NO_LEVEL

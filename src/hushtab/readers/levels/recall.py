@@ -10,7 +10,7 @@ from hushtab.support import hashing
 
 
 class Recall:
-    """Remembers about `most` values of one type, in the order of their hashes."""
+    """Caches the levels of about `most` values of one Arrow type, sorted by their hashes."""
 
     def __init__(
         self, match: Callable[[pa.Array], np.ndarray], kind: pa.DataType, most: int
@@ -22,7 +22,10 @@ class Recall:
         self._levels = np.zeros(1, np.int32)
 
     def levels(self, values: pa.Array) -> np.ndarray:
-        """Give what `match` would. A hash only says where to look, so a clash misreads nothing."""
+        """Look up each value's level, calling `match` for those not seen before.
+
+        A hash only says where to look, so a collision misreads nothing.
+        """
         hashes = np.zeros(len(values), np.uint64)
         hashing.mix_texts(hashes, values)
         order = np.argsort(hashes)  # searching in order is kinder to the cache

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from hushtab.readers.formats.batch import Batch, Fault
 from hushtab.readers.levels.code_forms import CodeForms
 from hushtab.readers.levels.summaries import AmountSummary, Examples
-from hushtab.readers.spellings.conventions import Evidence, Question
+from hushtab.readers.spellings.conventions import Ambiguity, Evidence
 
 _EXAMPLES_SHOWN = 5
 _COLUMNS_SHOWN = 20
@@ -19,7 +19,7 @@ _AMOUNT_ODDITIES = {
     "below": "below the lower bound, clamped to it.",
     "above": "above the upper bound, clamped to it.",
 }
-PEOPLE = "people"  # under a frequency, the total; it is no oddity
+PEOPLE = "people"  # the key for the sum of a frequency column, which is counted beside the oddities
 CODE_OR_LABEL = "code or label"  # cells that could be read by either, which stop the run
 _LOSSY_ODDITIES = ("unreadable", "labelled", "no weight")  # clamping is by design
 
@@ -93,7 +93,10 @@ class ColumnReport:
 
 @dataclass
 class ReadReport:
-    """How the rows were read. `amounts` counts, for each amount, the keys of _AMOUNT_ODDITIES."""
+    """What happened to the rows as they were read: how many were odd or left out, and why.
+
+    `amounts` counts, for each numeric column, its unreadable and clamped cells.
+    """
 
     columns: dict[str, ColumnReport]
     sources: list[str] = field(default_factory=list)
@@ -116,21 +119,21 @@ class ReadReport:
     off_invariants: list[str] = field(default_factory=list)  # a sentence for each
     suspicions: list[str] = field(default_factory=list)  # likewise
     # By field, question, and the decimal mark that the files' format suggests.
-    conventions: dict[tuple[str, Question, str], Evidence] = field(default_factory=dict)
+    conventions: dict[tuple[str, Ambiguity, str], Evidence] = field(default_factory=dict)
     is_parent: bool = False
     is_wide: bool = False
     keeps_one_row: bool = False
-    not_its_own: int = 0  # rows of a wide table whose cells for this entity are all blank
+    blank_in_wide: int = 0  # rows of a wide table whose cells for this entity are all blank
     entities: dict[str, "ReadReport"] = field(default_factory=dict)
 
     @property
     def by_entity(self) -> dict[str, "ReadReport"]:
-        """Give each entity's report. That of a flat spec is its own."""
+        """Map each entity to its report. A spec with one table has one, under the name ""."""
         return self.entities or {"": self}
 
     @property
     def repeats_by_design(self) -> bool:
-        """Say whether a unit's rows describe one parent, as they do in a wide table."""
+        """Say whether ids should repeat, as when a household recurs on each of its trips."""
         return self.is_parent and self.is_wide
 
     @property
@@ -163,16 +166,16 @@ class ReadReport:
 
     @property
     def is_lossy(self) -> bool:
-        """Say whether anything was left out, read on a guess, or unlike its invariant."""
+        """Say whether anything was left out, read on a guess, or unlike a declared public total."""
         if self.entities or self.orphans.total():
-            return not self.entities or any(own.is_lossy for own in self.entities.values())
+            return not self.entities or any(part.is_lossy for part in self.entities.values())
         doubtful = any(column.fractions for column in self.columns.values())
-        doubtful |= any(own[key] for own in self.amounts.values() for key in _LOSSY_ODDITIES)
+        doubtful |= any(counts[key] for counts in self.amounts.values() for key in _LOSSY_ODDITIES)
         doubtful |= bool(self.off_invariants)
         return self.left_out > 0 or self.undecodable > 0 or doubtful or bool(self.faults)
 
-    def evidence(self, name: str, question: Question, suggested: str = ".") -> Evidence:
-        """Give the clues so far to one of a field's conventions."""
+    def evidence(self, name: str, question: Ambiguity, suggested: str = ".") -> Evidence:
+        """Fetch what a field's cells have shown of a convention, such as the decimal mark."""
         return self.conventions.setdefault((name, question, suggested), Evidence(question))
 
     def add_batch(self, batch: Batch, rows: int) -> None:
@@ -217,7 +220,9 @@ class ReadReport:
 
     def without_values(self) -> "ReadReport":
         """Keep the numbers alone, without any text from the data."""
-        columns = {name: replace(own, examples=Examples()) for name, own in self.columns.items()}
+        columns = {
+            name: replace(column, examples=Examples()) for name, column in self.columns.items()
+        }
         summaries = {t: replace(read, examples=Examples()) for t, read in self.summaries.items()}
         conventions = {key: found.without_values() for key, found in self.conventions.items()}
         return replace(
@@ -232,7 +237,7 @@ class ReadReport:
         """Say what was odd, a sentence or two for each cause."""
         if self.entities:
             parts = self.entities.items()
-            return [f"{name}: {text}" for name, own in parts for text in own.warnings()]
+            return [f"{name}: {text}" for name, part in parts for text in part.warnings()]
         return self._of_cells() + self._of_rows() + self.off_invariants + self.suspicions
 
     def _of_cells(self) -> list[str]:
@@ -279,9 +284,9 @@ class ReadReport:
                 f"Cells read as blank because their bytes are not text: {self.undecodable:,}. For "
                 'an SPSS, Stata or SAS file, name its encoding with encoding = "..." under [input].'
             )
-        if self.not_its_own:
+        if self.blank_in_wide:
             found.append(
-                f"{_rows(self.not_its_own)} had all this entity's cells blank, so they are not "
+                f"{_rows(self.blank_in_wide)} had all this entity's cells blank, so they are not "
                 "its rows. If they are, declare a column that each of its rows has."
             )
         if self.over_limit and not self.keeps_one_row:

@@ -31,7 +31,9 @@ class Answers(NamedTuple):
     def levels(self, option: int, keeps_blanks: bool) -> np.ndarray:
         """Give each answer's level for one option: 0 for No, 1 for Yes, or BLANK."""
         blank = BLANK if keeps_blanks else 0
-        return np.array([blank if own is None else option in own for own in self.ticked], np.int32)
+        return np.array(
+            [blank if ticks is None else option in ticks for ticks in self.ticked], np.int32
+        )
 
 
 class TickReader:
@@ -45,7 +47,7 @@ class TickReader:
         }
         self._longest = max(map(len, self._options))
         missing = (*options.missing, *columns[0].missing)
-        self._blanks = {(fold(as_text(own)),) for own in (*BLANK_WORDS, *missing)} | {()}
+        self._blanks = {(fold(as_text(word)),) for word in (*BLANK_WORDS, *missing)} | {()}
 
     def read(self, cells: Cells) -> Answers:
         """Read each cell by itself."""
@@ -55,20 +57,23 @@ class TickReader:
                 cells = cells.dictionary_decode()
             cells = arrow.python_values(cells)
         numbers: dict[Any, int] = {}
-        keys = (own if type(own) in (str, bytes) else _text(own) for own in cells)
-        index = np.fromiter((numbers.setdefault(own, len(numbers)) for own in keys), np.int64)
-        answers = [self._answer(parts_of(_text(own))) for own in numbers]
-        return Answers(index, [own[0] for own in answers], [own[1] for own in answers])
+        keys = (cell if type(cell) in (str, bytes) else _text(cell) for cell in cells)
+        index = np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int64)
+        answers = [self._answer(parts_of(_text(key))) for key in numbers]
+        return Answers(index, [answer[0] for answer in answers], [answer[1] for answer in answers])
 
     def _answer(self, parts: tuple[str, ...]) -> tuple[frozenset[int] | None, list[str]]:
-        """An option may hold a comma itself, so the longest run of parts that is one is taken."""
+        """Sort a list's parts into the options ticked (None for a blank) and the unknown text.
+
+        An option may hold a comma itself, so the longest run of parts that names one is taken.
+        """
         if parts in self._blanks and parts not in self._options:
             return None, []
         ticked, unlisted = set(), []
         at = 0
         while at < len(parts):
             runs = (parts[at : at + size] for size in range(self._longest, 0, -1))
-            run = next((own for own in runs if own in self._options), None)
+            run = next((words for words in runs if words in self._options), None)
             words = [(word,) for word in parts[at].split()]  # as XLSForm lists them
             if run is not None:
                 ticked.add(self._options[run])
@@ -82,13 +87,13 @@ class TickReader:
 
 def parts_of(text: str) -> tuple[str, ...]:
     """Split a list, and fold its parts."""
-    parts = (fold(own.strip(_WRAPPING)) for own in _SEPARATORS.split(text))
-    return tuple(own for own in parts if own)
+    parts = (fold(part.strip(_WRAPPING)) for part in _SEPARATORS.split(text))
+    return tuple(part for part in parts if part)
 
 
 def _text(cell: Any) -> str:
     if isinstance(cell, list | tuple | set | np.ndarray):
         values = cell.ravel() if isinstance(cell, np.ndarray) else cell
-        return SEVERAL.join(as_text(own) for own in map(plain_value, values) if own is not None)
+        return SEVERAL.join(as_text(item) for item in map(plain_value, values) if item is not None)
     value = plain_value(cell)
     return "" if value is None else as_text(value)

@@ -80,7 +80,7 @@ def _is_recoded(code: Any, matcher: Matcher) -> bool:
 def _listed_in_doubt(
     labels: Mapping[Any, str], swaps: Mapping[Any, str], matcher: Matcher
 ) -> set[Any]:
-    """Find the codes of a listed column that would be read against the run of the whole table."""
+    """Find the codes that would be read by code where the others are by label, or the reverse."""
     listed = {code for code in labels if matcher.level(code) >= 0}
     kept = {
         code for code in listed - swaps.keys() if matcher.level(labels[code]) != matcher.level(code)
@@ -105,7 +105,7 @@ def _listed_in_doubt(
 def _ranged_in_doubt(
     labels: Mapping[Any, str], figures: Mapping[Any, str], matcher: Matcher
 ) -> set[Any]:
-    """Find the codes in doubt in a range, where the labels that are `figures` stand for codes."""
+    """Find the ambiguous codes of a numeric range. `figures` are the labels that are numbers."""
     moved = {code for code, label in figures.items() if matcher.level(label) != matcher.level(code)}
     inside = {code for code in labels if matcher.level(code) >= 0}
     if len(inside) == len(labels) == len(matcher.column.values) and moved:

@@ -14,31 +14,32 @@ from typing import NamedTuple
 from hushtab.errors import DataError
 
 
-class Question(NamedTuple):
-    """Something that cells may leave open. `advice` says how the spec can answer it."""
+class Ambiguity(NamedTuple):
+    """A choice of convention, such as the decimal mark. `advice` says how to set it in the spec."""
 
     subject: str
     answers: tuple[str, ...]
     advice: str
 
 
-DECIMAL_MARK = Question(
+DECIMAL_MARK = Ambiguity(
     "its decimal mark", (".", ","), 'Set decimal = "." or decimal = "," under [input].'
 )
-DATE_ORDER = Question(
+DATE_ORDER = Ambiguity(
     "the order of its day, month and year",
     ("day-first", "month-first", "year-first"),
     'Set dates = "day-first" or "month-first" under [input], or give the column a format, such as '
     '"%y/%m/%d".',
 )
-# No cell can answer this.
-CENTURY = Question(
+# No cell can show which century is meant, so a two-digit year that fits both stops the run.
+CENTURY = Ambiguity(
     "the century of a two-digit year",
     ("earlier", "later"),
     "Bring the column's min and max within one century, or write the years in full.",
 )
-# A plain number shows that the column needs none: a duration in it is just an unreadable cell.
-DURATION_UNIT = Question(
+# A plain number shows that the column needs no unit: a duration in it is then just an unreadable
+# cell.
+DURATION_UNIT = Ambiguity(
     "the unit in which to count its durations",
     ("some unit", "none"),
     'Add format = "days", "hours", "minutes" or "seconds" to its entry in the spec.',
@@ -46,7 +47,7 @@ DURATION_UNIT = Question(
 
 
 class Clue(NamedTuple):
-    """What one cell says about its column's convention."""
+    """What one cell shows of its column's convention: 1,5 rules out a decimal point."""
 
     rules_out: tuple[str, ...] = ()
     depends: bool = False  # whether the convention changes how this cell is read
@@ -55,9 +56,13 @@ class Clue(NamedTuple):
 
 @dataclass
 class Evidence:
-    """The clues of one column, each with the first cell that gave it. It is confidential."""
+    """What a column's cells have shown of its convention so far. It is confidential.
 
-    question: Question
+    `ruled_out` maps each impossible convention to the first cell that excluded it. `dependent` has
+    the first cells that could be read in two ways.
+    """
+
+    question: Ambiguity
     ruled_out: dict[str, str] = field(default_factory=dict)
     dependent: dict[str | None, str] = field(default_factory=dict)  # by what the cell assumes
     used: set[str] = field(default_factory=set)  # the conventions by which such cells were read

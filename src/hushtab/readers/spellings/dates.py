@@ -42,9 +42,10 @@ Reading = tuple[str, int, int | None]  # the year as written, the month, and any
 
 
 def spans(folded: str, order: str | None, years: range = range(0)) -> list[Span]:
-    """Give the runs of days that text could be: a day, a week, a month, a quarter or a year.
+    """List the periods that text could mean, each as its first and last day.
 
-    A year of two digits is each of `years` that ends in them.
+    `folded` is trimmed, lower-case text for a day, a week, a month, a quarter or a year. A
+    two-digit year stands for each of `years` that ends in those digits.
     """
     if found := _PERIOD_FIRST.fullmatch(folded):
         folded = found[2] + found[1]
@@ -69,9 +70,9 @@ def spans(folded: str, order: str | None, years: range = range(0)) -> list[Span]
             return []
         numbers += [digits] if digits else []
         months += [_MONTHS[word]] if word in _MONTHS else []
-    if len(months) > 1 or any(len(own) not in (1, 2, 4) for own in numbers):
+    if len(months) > 1 or any(len(number) not in (1, 2, 4) for number in numbers):
         return []
-    if any(len(own) == 4 for own in numbers):
+    if any(len(number) == 4 for number in numbers):
         return _spans_of(_with_whole_year(numbers, months, order), years)
     if _MONTH_AND_YEAR.fullmatch(text) and months:
         return _spans_of([(numbers[0], months[0], None)], years)
@@ -84,7 +85,7 @@ def without_time(folded: str) -> str:
 
 
 def clue(folded: str, kind: Dates) -> Clue:
-    """Say which orders of day, month and year text rules out, and whether its level depends."""
+    """Say which date orders text rules out, and whether the order changes its period."""
     levels = {
         order: frozenset(kind.of_span(*span) for span in found)
         for order in DATE_ORDER.answers
@@ -123,8 +124,8 @@ def spans_as_declared(text: str, form: str, years: range) -> list[Span]:
 
 
 def _with_whole_year(numbers: list[str], months: list[int], order: str | None) -> list[Reading]:
-    year = next(own for own in numbers if len(own) == 4)
-    rest = [int(own) for own in numbers if len(own) < 4]
+    year = next(number for number in numbers if len(number) == 4)
+    rest = [int(number) for number in numbers if len(number) < 4]
     if len(rest) != len(numbers) - 1 or len(parts := months + rest) > 2:
         return []
     if len(parts) < 2:
@@ -174,7 +175,10 @@ def _spans_of(readings: list[Reading], years: range) -> list[Span]:
 
 
 def _years_meant(written: str, years: range) -> list[int]:
-    """If no declared year ends so, any that does will serve: it has no level."""
+    """Expand a two-digit year to those of `years` that end in it.
+
+    If none does, the date is out of range in any century, so 20xx is used.
+    """
     if len(written) == 4:
         return [int(written)]
     return list(years[(int(written) - years.start) % 100 :: 100]) or [2000 + int(written)]

@@ -73,11 +73,11 @@ def _batches(
             uuids = {column.path for column in file.schema if column.logical_type.type == "UUID"}
             header = file.schema_arrow.names
             texts = [
-                own.name
-                for own in file.schema_arrow
-                if arrow.is_text(own.type)
-                and own.name not in stored
-                and header.count(own.name) == 1
+                column.name
+                for column in file.schema_arrow
+                if arrow.is_text(column.type)
+                and column.name not in stored
+                and header.count(column.name) == 1
             ]
             others = [] if options.totals is False else columns_to_search(source, metadata, texts)
             step = batch_rows(len(names) + len(others))

@@ -1,6 +1,6 @@
-"""Which of a Parquet file's unread columns must be searched for rows marked Total.
+"""Which of a Parquet file's unused columns must be searched for cells that say Total.
 
-Most text columns are stored as a short dictionary, and that alone shows them to have no mark.
+Most text columns are stored as a short dictionary, and reading that alone can rule them out.
 """
 
 from typing import IO, Any
@@ -13,7 +13,7 @@ _SHORT_DICTIONARY = 1 << 16  # bytes; writers give up on a dictionary only when 
 
 
 def columns_to_search(source: IO[bytes], metadata: Any, names: list[str]) -> list[str]:
-    """Leave out the text columns that have no mark. If one has, all are needed to judge its row."""
+    """Drop the columns that cannot say Total. If one does, all are needed to judge its row."""
     import pyarrow.parquet as pq
 
     if not names:
@@ -37,10 +37,10 @@ def columns_to_search(source: IO[bytes], metadata: Any, names: list[str]) -> lis
             return names
         cleared = [
             name
-            for name, own in dictionaries.items()
-            if own.nbytes < _SHORT_DICTIONARY
-            and len(own)
-            and _fits(chunks[name], own.nbytes, len(own))
+            for name, entries in dictionaries.items()
+            if entries.nbytes < _SHORT_DICTIONARY
+            and len(entries)
+            and _fits(chunks[name], entries.nbytes, len(entries))
         ]
     return [name for name in names if name not in cleared]
 

@@ -15,7 +15,7 @@ _MYSQL_BIT = 16  # the protocol's number for the type
 
 
 class Alchemy(Database):
-    """Asks of a dialect only what all have. Its driver gives each cell as a Python value."""
+    """Reads any SQLAlchemy dialect, using only what all offer. Cells come as Python values."""
 
     def _connect(self, stack: ExitStack) -> None:
         self._library = imported("sqlalchemy")
@@ -44,7 +44,7 @@ class Alchemy(Database):
         return quote(name).replace("%%", "%") if "%%" in quote("%") else quote(name)
 
     def _stored(self, name: str) -> str:
-        """Oracle and Snowflake store PEOPLE, which SQLAlchemy lists as people."""
+        """Spell a name as stored: Oracle and Snowflake keep PEOPLE for SQLAlchemy's people."""
         folds = self._dialect.requires_name_normalize
         return self._dialect.denormalize_name(name) if folds else name
 
@@ -119,7 +119,7 @@ class Alchemy(Database):
 
 
 class MySql(Alchemy):
-    """MySQL and MariaDB. Rolling back is not enough there, since some tables cannot."""
+    """MySQL and MariaDB, in a read-only session, since some of their tables cannot roll back."""
 
     def _url(self) -> Any:
         """Ask for all of Unicode. MariaDB's own driver always does, and has no such option."""

@@ -90,5 +90,5 @@ def date_format(program: str, form: str) -> DateFormat | None:
     formats, whole = _PROGRAMS[program]
     form = form.strip().lower()
     return next(
-        (own for key, own in formats.items() if re.fullmatch(whole.format(key), form)), None
+        (meaning for key, meaning in formats.items() if re.fullmatch(whole.format(key), form)), None
     )

@@ -46,7 +46,7 @@ class _UndecodableError(DataError):
     """The library met bytes that it cannot turn into text."""
 
 
-class _Survey:
+class _PackageFile:
     """One file and its header. Columns go by the library's names, which are not yet decoded."""
 
     def __init__(self, path: Path, options: InputKeys) -> None:
@@ -69,8 +69,10 @@ class _Survey:
         if self._options.catalog is not None and self._program in ("sas7bdat", "xport"):
             found = self._catalog_labels(self._path.parent / self._options.catalog)
         return {
-            name: {self._code(name, self._text(code)): self._text(own[code]) for code in own}
-            for name, own in found.items()
+            name: {
+                self._code(name, self._text(code)): self._text(by_code[code]) for code in by_code
+            }
+            for name, by_code in found.items()
             if name in self._meta.readstat_variable_types
         }
 
@@ -92,21 +94,30 @@ class _Survey:
         """
         columns = self._columns(list(dict.fromkeys(names.values())) + others, start, rows)
         unread = [
-            (self._text(name), [labels.get(name, {}).get(own, own) for own in columns.pop(name)])
+            (
+                self._text(name),
+                [labels.get(name, {}).get(value, value) for value in columns.pop(name)],
+            )
             for name in others
         ]
         cells, valid, missing, as_dates = {}, {}, {}, {}
         for field, name in names.items():
             values = columns[name]
             codes = self._missing_codes(name, values)
-            own = labels.get(name, {})
-            missing[field] = Missing(codes, {c: own[c] for c in own if self.is_missing(name, c)})
-            valid[field] = {code: own[code] for code in own if code not in missing[field].labels}
+            by_code = labels.get(name, {})
+            missing[field] = Missing(
+                codes, {c: by_code[c] for c in by_code if self.is_missing(name, c)}
+            )
+            valid[field] = {
+                code: by_code[code] for code in by_code if code not in missing[field].labels
+            }
             values = [None if at in codes else value for at, value in enumerate(values)]
             cells[field] = self._typed(name, values)
             if (dates := self._date_format(name)) and not dates.is_whole:
                 as_dates[field] = dates.read
-        undecodable = sum(own.count(None) for name, own in columns.items() if self._is_text(name))
+        undecodable = sum(
+            column.count(None) for name, column in columns.items() if self._is_text(name)
+        )
         return Batch(
             cells,
             ".",
@@ -124,7 +135,7 @@ class _Survey:
         if isinstance(code, str) != self._is_text(name):
             return True  # a tagged missing value, such as Stata's .a
         ranges = self._meta.missing_ranges.get(name, ())
-        return any(self._text(own["lo"]) <= code <= self._text(own["hi"]) for own in ranges)
+        return any(self._text(span["lo"]) <= code <= self._text(span["hi"]) for span in ranges)
 
     def _missing_codes(self, name: str, values: list[Any]) -> dict[int, Any]:
         found = {value for value in set(values) - {None} if self.is_missing(name, value)}
@@ -146,7 +157,10 @@ class _Survey:
             return {name: self._by_halves(name, start, rows) for name in names}
 
     def _by_halves(self, name: str, start: int, rows: int) -> list[Any]:
-        """Close in on each cell that the library fails on even in Latin-1: Stata's long text."""
+        """Read a column by bisection, to isolate the cells that fail even as Latin-1.
+
+        Only Stata's long strings do that.
+        """
         try:
             return self._decoded(name, self._rows([name], start, rows, **self._undecoded)[name])
         except _UndecodableError:
@@ -223,22 +237,22 @@ class _Survey:
 
 def header_of(path: Path, options: InputKeys) -> list[str]:
     """Give the names of the file's columns."""
-    return _Survey(path, options).header
+    return _PackageFile(path, options).header
 
 
 def value_labels(path: Path, options: InputKeys) -> dict[str, dict[Any, str]]:
     """Give each column's labelled codes. They may come from the rows, so they are private."""
-    survey = _Survey(path, options)
+    survey = _PackageFile(path, options)
     titles = dict(zip(survey.names, survey.header, strict=True))
     return {
-        titles[name]: {code: own[code] for code in own if not survey.is_missing(name, code)}
-        for name, own in survey.labels().items()
+        titles[name]: {code: by_code[code] for code in by_code if not survey.is_missing(name, code)}
+        for name, by_code in survey.labels().items()
     }
 
 
 def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterator[Batch]]:
     """Say how the file is read, and give its rows in batches."""
-    survey = _Survey(path, options)
+    survey = _PackageFile(path, options)
     positions = locate(fields, survey.header, str(path))
     names = {field: survey.names[at] for field, at in zip(fields, positions, strict=True)}
     labels = survey.labels()
@@ -246,7 +260,7 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
     unread = (
         []
         if options.totals is False
-        else [own for own in survey.names if own not in names.values()]
+        else [name for name in survey.names if name not in names.values()]
     )
     others = [name for name in unread if survey.may_mark_totals(name, labels)]
 

@@ -16,8 +16,8 @@ _RANGE = re.compile(r"([A-Z]{1,3})([0-9]{1,7}):([A-Z]{1,3})([0-9]{1,7})")
 
 
 @dataclass(frozen=True)
-class Table:
-    """Where a table is, counting from 0. Its records end before `totals`, and it before `end`."""
+class ExcelTable:
+    """An Excel table's place, from 0. Records stop before row `totals`, and it before `end`."""
 
     header_row: int
     columns: range
@@ -29,7 +29,7 @@ class Table:
 class Declarations:
     """Each sheet's tables, by its name, and whether dates count from 1904."""
 
-    tables: dict[str, list[Table]] = field(default_factory=dict)
+    tables: dict[str, list[ExcelTable]] = field(default_factory=dict)
     counts_from_1904: bool = False
 
 
@@ -52,18 +52,18 @@ def _declared(archive: zipfile.ZipFile) -> Declarations:
         link = next((value for key, value in sheet.items() if key.endswith("}id")), "")
         if link in parts:
             tables[sheet.get("name", "")] = list(_tables_of(archive, parts[link]))
-    systems = [own.get("date1904") for own in book.iterfind("{*}workbookPr")]
+    systems = [element.get("date1904") for element in book.iterfind("{*}workbookPr")]
     return Declarations(tables, "1" in systems or "true" in systems)
 
 
-def _tables_of(archive: zipfile.ZipFile, sheet: str) -> Iterator[Table]:
+def _tables_of(archive: zipfile.ZipFile, sheet: str) -> Iterator[ExcelTable]:
     for part in _linked(archive, sheet, "table").values():
         table = ElementTree.fromstring(archive.read(part))
         if cells := _RANGE.fullmatch(table.get("ref", "").replace("$", "")):
             first, end = int(cells[2]) - 1, int(cells[4])
             header_row = first + int(table.get("headerRowCount", "1")) - 1
             columns = range(_number(cells[1]) - 1, _number(cells[3]))
-            yield Table(header_row, columns, end - int(table.get("totalsRowCount", "0")), end)
+            yield ExcelTable(header_row, columns, end - int(table.get("totalsRowCount", "0")), end)
 
 
 def _linked(archive: zipfile.ZipFile, part: str, kind: str) -> dict[str, str]:

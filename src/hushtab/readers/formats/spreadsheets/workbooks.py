@@ -13,7 +13,7 @@ from hushtab.errors import DataError, suggestion
 from hushtab.readers.formats import grids
 from hushtab.readers.formats.batch import Batch, Fault, Finding
 from hushtab.readers.formats.headings import UNKNOWN_HEADINGS, Headings, by_field, positions_in
-from hushtab.readers.formats.spreadsheets.excel_tables import Table, declarations_of
+from hushtab.readers.formats.spreadsheets.excel_tables import ExcelTable, declarations_of
 from hushtab.readers.formats.spreadsheets.workbook_text import mended_copy
 from hushtab.spec.columns import calendar
 from hushtab.spec.schema import InputKeys, Period
@@ -58,7 +58,9 @@ def headings_of(path: Path, options: InputKeys) -> Headings:
     top = [[as_text(cell) for cell in row] for row in rows[options.skip :][: grids.HEADER_SEARCH]]
     if not top or options.header_rows is not None:
         return _header(rows, [], options)[0]
-    tabled = [own.header_row - options.skip for own in declarations_of(path).tables.get(name, ())]
+    tabled = [
+        table.header_row - options.skip for table in declarations_of(path).tables.get(name, ())
+    ]
     at = min((at for at in tabled if 0 <= at < len(top)), default=grids.first_wide_row(top))
     return Headings.of(top[at:], None)
 
@@ -93,23 +95,27 @@ def read(path: Path, fields: list[str], options: InputKeys) -> tuple[str, Iterat
 
 
 def _sheet_with(path: Path, fields: list[str], options: InputKeys) -> _Sheet:
-    """Choose the one sheet on which the spec's columns are named by a row that heads a block.
+    """Choose the one sheet whose header names the spec's columns.
 
-    Somebody's record on another sheet may name them too. It can then stop the run, at most:
-    it cannot unseat a row that heads a block, and no other row is chosen among several sheets.
+    Somebody's record on another sheet may name them too. That can stop the run, at most: among
+    several sheets, only a row that is placed like a header, with just titles above it, is chosen.
     """
-    sheets = [_Sheet(*own, *_header(own[1], fields, options)) for own in sheets_in(path, options)]
-    sheets = [own for own in sheets if own.rows] or sheets
-    naming = [own for own in sheets if own.headings.count_named(fields) == len(fields)]
+    sheets = [
+        _Sheet(*named, *_header(named[1], fields, options)) for named in sheets_in(path, options)
+    ]
+    sheets = [sheet for sheet in sheets if sheet.rows] or sheets
+    naming = [sheet for sheet in sheets if sheet.headings.count_named(fields) == len(fields)]
     if len(sheets) == 1 or not naming:
-        return max(sheets, key=lambda own: own.headings.count_named(fields))
+        return max(sheets, key=lambda sheet: sheet.headings.count_named(fields))
     tables = declarations_of(path).tables
-    headed = [own for own in naming if _heads_a_block(own, tables.get(own.name, ()), options)]
-    headers = [set(own.headings.top) - {""} for own in headed]
-    rivals = [own for own in naming if set(own.headings.top) - {""} in headers]
+    headed = [
+        sheet for sheet in naming if _heads_a_block(sheet, tables.get(sheet.name, ()), options)
+    ]
+    headers = [set(sheet.headings.top) - {""} for sheet in headed]
+    rivals = [sheet for sheet in naming if set(sheet.headings.top) - {""} in headers]
     if len(rivals) == 1 and (len(naming) == 1 or rivals[0].rows[rivals[0].first :]):
         return rivals[0]
-    names = ", ".join(f'"{own.name}"' for own in (rivals if len(rivals) > 1 else naming))
+    names = ", ".join(f'"{sheet.name}"' for sheet in (rivals if len(rivals) > 1 else naming))
     doubt = (
         f"sheets {names} all have the spec's columns"
         if len(naming) > 1
@@ -118,11 +124,15 @@ def _sheet_with(path: Path, fields: list[str], options: InputKeys) -> _Sheet:
     raise DataError(f'{path}: {doubt}. Choose the sheet with sheet = "..." under [input].')
 
 
-def _heads_a_block(sheet: _Sheet, tables: Sequence[Table], options: InputKeys) -> bool:
+def _heads_a_block(sheet: _Sheet, tables: Sequence[ExcelTable], options: InputKeys) -> bool:
     """Say whether a header is declared, or has only narrower titles directly above it."""
     at = sheet.first - 1 - len(sheet.headings.below)
     is_declared = options.names is not None or options.header_rows is not None
-    if is_declared or sheet.headings.has_own_names or any(own.header_row == at for own in tables):
+    if (
+        is_declared
+        or sheet.headings.is_surely_a_tool_header
+        or any(table.header_row == at for table in tables)
+    ):
         return True
     filled = [
         sum(not grids.is_empty([cell]) for cell in row) for row in sheet.rows[options.skip : at + 1]
@@ -144,19 +154,25 @@ def _header(rows: Rows, fields: list[str], options: InputKeys) -> tuple[Headings
     return found[best], options.skip + best + 1 + len(found[best].below)
 
 
-def _table_of(tables: Sequence[Table], sheet: _Sheet, positions: list[int]) -> Table | None:
+def _table_of(
+    tables: Sequence[ExcelTable], sheet: _Sheet, positions: list[int]
+) -> ExcelTable | None:
     """Find the Excel table that the columns are in."""
     header_rows = range(sheet.first - 1 - len(sheet.headings.below), sheet.first)
-    headed = (own for own in tables if own.header_row in header_rows)
-    return next((own for own in headed if any(at in own.columns for at in positions)), None)
+    headed = (table for table in tables if table.header_row in header_rows)
+    return next((table for table in headed if any(at in table.columns for at in positions)), None)
 
 
-def _records(sheet: _Sheet, table: Table | None, positions: list[int]) -> Iterator[grids.Numbered]:
+def _records(
+    sheet: _Sheet, table: ExcelTable | None, positions: list[int]
+) -> Iterator[grids.Numbered]:
     """Yield the rows that may be people. A table's total row, and notes under it, are not."""
     margin = grids.margin_of(sheet.headings.top, positions) if table is None else []
     for at, row in enumerate(sheet.rows[sheet.first :], sheet.first):
         if table is not None and at >= table.totals:
-            filled = [own for own in table.columns if not grids.is_empty(row[own : own + 1])]
+            filled = [
+                place for place in table.columns if not grids.is_empty(row[place : place + 1])
+            ]
             is_like_a_record = 2 * len(filled) > len(table.columns) and {*filled} & {*positions}
             if at >= table.end and is_like_a_record:
                 yield at + 1, _BELOW_THE_TABLE
@@ -201,8 +217,8 @@ def _sheets_of(file: IO[bytes], path: Path, options: InputKeys) -> list[tuple[st
     import python_calamine as calamine
 
     book = calamine.CalamineWorkbook.from_filelike(file)
-    sheets = [own for own in book.sheets_metadata if own.typ == calamine.SheetTypeEnum.WorkSheet]
-    names = [own.name for own in sheets if own.visible == calamine.SheetVisibleEnum.Visible]
+    sheets = [tab for tab in book.sheets_metadata if tab.typ == calamine.SheetTypeEnum.WorkSheet]
+    names = [tab.name for tab in sheets if tab.visible == calamine.SheetVisibleEnum.Visible]
     if options.sheet is not None:
         names = [sheet.name for sheet in sheets if sheet.name == options.sheet]
     if not names:

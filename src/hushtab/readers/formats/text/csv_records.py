@@ -49,7 +49,10 @@ class Record(NamedTuple):
 
 
 class _Parser:
-    """Python's CSV reader for a sound line. It cannot tell where a faulty record ends."""
+    """Splits lines into records: with `csv` for a sound line, and by hand for the rest.
+
+    The `csv` module cannot tell where a faulty record ends.
+    """
 
     def __init__(self, lines: Iterable[str], delimiter: str, line_breaks: bool) -> None:
         self._lines = iter(lines)

@@ -77,7 +77,9 @@ def header_of(path: Path, options: InputKeys) -> list[str]:
 def headings_of(path: Path, options: InputKeys) -> Headings:
     """Give the header that starts at the first line that is not a title."""
     found = [dialect.headings for dialect in _candidates(path, [], options)]
-    return found[grids.first_wide_row([own.top for own in found])] if found else Headings([])
+    return (
+        found[grids.first_wide_row([headings.top for headings in found])] if found else Headings([])
+    )
 
 
 def dialect_of(path: Path, fields: list[str], options: InputKeys) -> Dialect:
@@ -119,7 +121,7 @@ def _candidates(path: Path, fields: list[str], options: InputKeys) -> Iterator[D
 def _split(lines: list[str], fields: list[str], delimiters: str) -> tuple[list[str], str]:
     """Split the first record by the separator that finds most fields, or else most cells."""
     splits = [(_first_record(lines, delimiter)[0], delimiter) for delimiter in delimiters]
-    return max(splits, key=lambda own: (fields_named(fields, own[0]), len(own[0])))
+    return max(splits, key=lambda split: (fields_named(fields, split[0]), len(split[0])))
 
 
 def _first_records(
@@ -213,15 +215,15 @@ def _numbered_rows(dialect: Dialect) -> Iterator[grids.Numbered]:
 
 
 @dataclass
-class _Survey:
+class _ByteScan:
     """What a pass over the bytes of a regular file found."""
 
     has_quotes: bool = False
     may_hold_totals: bool = False
 
 
-def _survey(dialect: Dialect) -> _Survey | None:
-    """Give None for a file with anything that the two readers would treat differently."""
+def _scan_bytes(dialect: Dialect) -> _ByteScan | None:
+    """Scan the bytes, and return None if DuckDB and Python might read them differently."""
     if (
         not dialect.file.encoding.startswith("utf-8")
         or dialect.lines_before_rows != (1 if dialect.has_header else 0)
@@ -232,7 +234,7 @@ def _survey(dialect: Dialect) -> _Survey | None:
         return None
     ends = re.escape(dialect.delimiter.encode()) + rb"\r\n"
     padded_quote = re.compile(rb'[%s] +"|" +[%s]' % (ends, ends))
-    found = _Survey()
+    found = _ByteScan()
     has_returns = None
     with dialect.file.container.open() as file:
         while chunk := file.read(_CHUNK) + file.readline():
@@ -267,26 +269,26 @@ def _has_space_by_quote(chunk: bytes) -> bool:
 
 def quick_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
     """Yield what `careful_columns` would, or raise NeedsCareError on meeting a malformed record."""
-    survey = _survey(dialect)
-    if survey is None:
+    scan = _scan_bytes(dialect)
+    if scan is None:
         return careful_columns(dialect, positions)
-    return _duckdb_columns(dialect, positions, survey)
+    return _duckdb_columns(dialect, positions, scan)
 
 
 def _duckdb_columns(
-    dialect: Dialect, positions: list[int], survey: _Survey
+    dialect: Dialect, positions: list[int], scan: _ByteScan
 ) -> Iterator[grids.Block]:
     import duckdb
 
     names = [f"c{at}" for at in range(len(dialect.header))]
     first = names[positions[0]]
     first_name = database.quoted(dialect.header[positions[0]].lstrip(" "))
-    others = [at for at in range(len(names)) if survey.may_hold_totals and at not in positions]
+    others = [at for at in range(len(names)) if scan.may_hold_totals and at not in positions]
     chosen = [*(f"ltrim({names[at]}, ' ')" for at in positions), *(names[at] for at in others)]
     # A row is looked at whole only if it might be empty, repeat the header, or take in records.
     might_be_empty = f"({first} IS NULL OR regexp_full_match({first}, '{_WHITE_SPACE}*'))"
     minds_breaks = dialect.line_breaks is False or dialect.quoted_lines is not None
-    breaks = [f"contains({name}, chr(10))" for name in names if survey.has_quotes and minds_breaks]
+    breaks = [f"contains({name}, chr(10))" for name in names if scan.has_quotes and minds_breaks]
     query = f"""
         SELECT {", ".join(chosen)},
                CASE WHEN {might_be_empty} OR ltrim({first}, ' ') = {first_name}
@@ -303,8 +305,10 @@ def _duckdb_columns(
             for batch in connection.sql(query).to_arrow_reader(batch_rows(len(chosen))):
                 columns = _records(batch, dialect).columns[:-1]
                 read, rest = columns[: len(positions)], columns[len(positions) :]
-                unread = [(dialect.header[at], own) for at, own in zip(others, rest, strict=True)]
-                yield grids.Block(read, unread=unread, may_hold_totals=survey.may_hold_totals)
+                unread = [
+                    (dialect.header[at], cells) for at, cells in zip(others, rest, strict=True)
+                ]
+                yield grids.Block(read, unread=unread, may_hold_totals=scan.may_hold_totals)
     except (duckdb.Error, pa.ArrowException, OSError):
         raise NeedsCareError from None
 

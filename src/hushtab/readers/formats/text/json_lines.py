@@ -59,12 +59,14 @@ def _batches(path: Path, fields: list[str], options: InputKeys) -> Iterator[Batc
             if len(row) < len(used):
                 findings.append(Finding(_REPEATED_KEY, f"{path}, {place}"))
             else:
-                if total_marks.has_letters("".join([own for _, own in pairs if type(own) is str])):
+                if total_marks.has_letters(
+                    "".join([cell for _, cell in pairs if type(cell) is str])
+                ):
                     marked[len(rows)] = dict(pairs)
                 rows.append(row)
         rows_read += len(rows)
         cells = {name: [_cell(row.get(key)) for row in rows] for name, key in keys.items()}
-        header = [*dict.fromkeys(key for own in marked.values() for key in own)]
+        header = [*dict.fromkeys(key for record in marked.values() for key in record)]
         unread = [
             (text_files.mended(key), [marked.get(at, {}).get(key) for at in range(len(rows))])
             for key in header
@@ -152,7 +154,7 @@ def _array_in(file: text_files.TextFile) -> list[Any] | None:
         return list(_decoded(text))
     except json.JSONDecodeError as error:
         cause = f"line {number + error.lineno - 1}: not valid JSON ({error.msg})"
-    if {".jsonl", ".ndjson"} & {own.lower() for own in file.container.inner_name.suffixes}:
+    if {".jsonl", ".ndjson"} & {suffix.lower() for suffix in file.container.inner_name.suffixes}:
         return None
     raise DataError(
         f"{file.path}, {cause}. Mend the array or, if each line is a record, name the file .jsonl."

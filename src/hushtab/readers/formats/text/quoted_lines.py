@@ -69,6 +69,8 @@ class QuotedLines:
 
     def _read(self, row: Sequence[str]) -> dict[str, str]:
         """Give the cell of each field that a row reaches."""
-        places = {field: own for field, own in self.places.items() if own[0] < len(row)}
+        places = {
+            field: positions for field, positions in self.places.items() if positions[0] < len(row)
+        }
         columns = [[row[at] if at < len(row) else ""] for at in positions_in(places)]
         return {field: cells[0] for field, cells in by_field(places, columns).items()}
