@@ -75,7 +75,7 @@ class Job:
         for other in ("owner", "pet", "rooms"):
             self.ask("street", other)
 
-    def ring(self):
+    def cycle(self):
         self.ask("owner", "rooms")
 
     def found_levels(self):
@@ -148,7 +148,7 @@ class Job:
 
 # In the order in which they are applied.
 FEATURES = (
-    *("areas", "ring", "found_levels", "derived", "mean", "rule", "model", "whole", "invariant"),
+    *("areas", "cycle", "found_levels", "derived", "mean", "rule", "model", "whole", "invariant"),
     *("weights", "pure", "unit", "entities", "query"),
 )
 
@@ -241,9 +241,9 @@ def test_weighted_tables_of_groupings_that_cross_give_synthetic_rows(by):
 @pytest.mark.parametrize(
     ("features", "mechanism"),
     [
-        ("areas ring whole", "gaussian"),
-        ("areas ring weights", "auto"),
-        ("areas ring query", "projection"),
+        ("areas cycle whole", "gaussian"),
+        ("areas cycle weights", "auto"),
+        ("areas cycle query", "projection"),
         ("model pure query", "mwem"),
         ("entities mean query", "auto"),
     ],

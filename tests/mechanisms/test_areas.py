@@ -26,8 +26,8 @@ SHAPES = {
     "marginals too": [["block", "c0", "c1"], ["block", "c0"], ["block", "c1"], ["c1", "tract"]],
     "a chain": [["block", "c0", "c1"], ["block", "c1", "c2"], ["block", "c3"]],
     "more detail above": [["block", "band"], ["block", "c1"], ["county", "c0", "c1", "c2"]],
-    "a ring above": [["block", "c1"], {"all": 2, "of": ["c0", "c1", "c2", "county"]}],
-    "a ring": [["block", "c0", "c1"], ["block", "c1", "c2"], ["block", "c0", "c2"]],
+    "a cycle above": [["block", "c1"], {"all": 2, "of": ["c0", "c1", "c2", "county"]}],
+    "a cycle": [["block", "c0", "c1"], ["block", "c1", "c2"], ["block", "c0", "c2"]],
     "another hierarchy": [["school", "c2"], ["tract", "c1"]],
     "no smallest areas": [["tract", "c2"], ["c0"]],
 }
@@ -72,7 +72,7 @@ def test_a_ring_that_is_too_large_to_close_is_projected(is_whole, tmp_path, monk
     monkeypatch.setattr(area_order, "_MOST_GROWTH", 0)
     fixed = [(["tract"], PEOPLE)] * is_whole
     for rho in (0.05, 1e7):
-        spec = country_spec(AREAS, tmp_path, SHAPES["a ring above"], {"rho": rho}, fixed)
+        spec = country_spec(AREAS, tmp_path, SHAPES["a cycle above"], {"rho": rho}, fixed)
         out = hushtab.release(spec, PEOPLE)
         assert {"areas", "projection"} <= set(out.facts)
         assert_adds_up(out)
@@ -341,9 +341,9 @@ def test_target_margins_are_met_with_a_geography(tmp_path):
 def test_areas_is_refused_where_it_cannot_run(tmp_path):
     with pytest.raises(hushtab.SpecError, match=r"needs a \[geography\]"):
         hushtab.plan(spec_of([3, 3]), "areas")
-    ring = spec_of([50] * 5, [{"all": 3}], geography={"levels": ["a"], "areas": {"a": ["x", "y"]}})
-    with pytest.raises(hushtab.SpecError, match="large ring"):
-        hushtab.plan(ring, "areas")
+    cycle = spec_of([50] * 5, [{"all": 3}], geography={"levels": ["a"], "areas": {"a": ["x", "y"]}})
+    with pytest.raises(hushtab.SpecError, match="large cycle"):
+        hushtab.plan(cycle, "areas")
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ def test_every_mechanism_replays(mechanism, case):
 @pytest.mark.slow
 def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
     privacy = {"rho": 0.5, "unit": "id", "max_rows": 3}
-    order = 2 if mechanism == "areas" else 3  # it refuses a large ring in the smallest areas
+    order = 2 if mechanism == "areas" else 3  # it refuses a large cycle in the smallest areas
     spec = spec_of([2] * 11, [{"all": order}], privacy, release={"whole": whole})
     spec = suited_to(mechanism, spec)
     data = simulated([2] * 11, 400).assign(id=np.arange(400) // 2)

@@ -25,8 +25,8 @@ def _show(frame: Any, as_json: bool, labels: int) -> None:
         output.name_limit(frame.attrs.get("limit"), output.warn)
         return
     columns = [
-        map(_figure if at >= labels and own.dtype.kind in "fi" else str, own)
-        for at, (_, own) in enumerate(frame.items())
+        map(_figure if at >= labels and cells.dtype.kind in "fi" else str, cells)
+        for at, (_, cells) in enumerate(frame.items())
     ]
     output.grid(list(frame), zip(*columns, strict=True), labels)
     output.name_limit(frame.attrs.get("limit"), output.say)

@@ -30,16 +30,16 @@ def show_check(inspections: list[Inspection], report: ReadReport) -> None:
     say("CONFIDENTIAL: true counts, for the curator only. Nothing was spent.\n")
     for source in report.sources[:_MOST_LEVELS]:
         say(source)
-    for own in inspections:
-        _show_rows(own.view, report.by_entity[own.view.entity])
-        for at, tally in own.counts.items():
-            column = own.view.columns[at]
+    for inspection in inspections:
+        _show_rows(inspection.view, report.by_entity[inspection.view.entity])
+        for at, tally in inspection.counts.items():
+            column = inspection.view.columns[at]
             origin = "" if column.field == column.name else f' from "{column.field}"'
             noun = "ticked or not" if column.tick else _KINDS[type(column.kind)]
             kind = f"{noun}{origin}, {counted(column.size, 'level')}"
             say(f"\n{column.name}: {kind}, {np.count_nonzero(tally == 0):,} with no rows")
             _show_bars(column, tally)
-        for amount, figures in amount_figures(own.view, report):
+        for amount, figures in amount_figures(inspection.view, report):
             _show_amount(amount, figures)
         for name, found in own.largest_units.items():
             totals = ", ".join(map(_number, found["totals"]))

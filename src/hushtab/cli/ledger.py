@@ -70,14 +70,14 @@ def show(path: LedgerPath, as_json: AsJson = False) -> None:
     output.say()
     rows = (
         [
-            c["time"],
-            c["title"] or "",
-            c["what"],
-            c["status"],
-            f"{own['epsilon']:.6g}",
-            f"{c['rho']:.6g}",
+            charge["time"],
+            charge["title"] or "",
+            charge["what"],
+            charge["status"],
+            f"{entry['epsilon']:.6g}",
+            f"{charge['rho']:.6g}",
         ]
-        for c, own in zip(balance["charges"], books["entries"], strict=False)
+        for charge, entry in zip(balance["charges"], books["entries"], strict=False)
     )
     output.grid(["Time", "Title", "What", "Status", "epsilon", "rho"], rows, text_columns=4)
 

@@ -109,7 +109,9 @@ def init(
     from hushtab.support.atomic import new_file
 
     listed = None if names is None else [name.strip() for name in names.split(",")]
-    sizes = widths and [int(own) if own.strip().isdecimal() else own for own in widths.split(",")]
+    sizes = widths and [
+        int(width) if width.strip().isdecimal() else width for width in widths.split(",")
+    ]
     options = input_keys(
         names=listed,
         skip=skip,

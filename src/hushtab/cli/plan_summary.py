@@ -44,17 +44,19 @@ def show(plan: Plan, relative: float, simulated: Mapping[str, float]) -> None:
 
 def show_session(plan: Plan, questions: int) -> None:
     """Print what a session can expect, and how that changes with the number of questions."""
-    own = plan.session(questions)
+    terms = plan.session(questions)
     say(f"Session    {questions:,} questions, for epsilon {plan.epsilon:.4g} (rho {plan.rho:.4g})")
     say("Risk       {}\n           {}".format(*plan._whole.guarantee.in_words()))
-    if own["method"] == "measured":
-        margin = plan._whole.critical_value * own["rmse"]
+    if terms["method"] == "measured":
+        margin = plan._whole.critical_value * terms["rmse"]
         say(f"Method     each question is measured, with a 95% margin of ±{margin:,.1f} or less")
     else:
-        unless = "" if own["method"] else ", unless the rows are many; give --rows N"
+        unless = "" if terms["method"] else ", unless the rows are many; give --rows N"
         say(f"Method     a model answers, and its answers are checked{unless}")
-        say(f"Checks     catch errors well over {own['threshold']:,.0f}")
-        say(f"           and measure them, at first with an RMSE of {own['correction_rmse']:,.0f}")
+        say(f"Checks     catch errors well over {terms['threshold']:,.0f}")
+        say(
+            f"           and measure them, at first with an RMSE of {terms['correction_rmse']:,.0f}"
+        )
     say()
     counts = sorted({10, 100, 1000, 10_000, 100_000, questions})
     grid(
@@ -74,8 +76,10 @@ def show_session(plan: Plan, questions: int) -> None:
 
 def _show_terms(plan: Plan) -> None:
     forecasts = [part._forecast for part in plan._parts.values()]
-    cells = sum(int(own.copies @ own.workload.layout.table_cells) for own in forecasts)
-    tables = sum(own.problem.table_count for own in forecasts)
+    cells = sum(
+        int(forecast.copies @ forecast.workload.layout.table_cells) for forecast in forecasts
+    )
+    tables = sum(forecast.problem.table_count for forecast in forecasts)
     show_terms(plan._whole.spec, tables, cells, plan.mechanism, plan._whole.budget)
     for note in plan._notes:
         say(f"Note       {note}")

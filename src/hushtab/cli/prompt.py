@@ -43,7 +43,7 @@ _MOST_REMEMBERED = 1000
 
 
 class Asking:
-    """A session that is opened, and so paid for, only at its first sound question."""
+    """A session that is opened, and so charged, only at its first valid question."""
 
     def __init__(
         self,
@@ -76,7 +76,11 @@ class Asking:
         return self.session
 
     def read(self, sql: str) -> Select:
-        """Read a question, or refuse it. If it names a column with open levels, find those."""
+        """Parse a question, or refuse it.
+
+        If it names a column whose levels must be discovered from the data, this opens the session,
+        which finds them.
+        """
         if any(
             column.is_open and column.name.lower() in sql.lower() for column in self.spec.columns
         ):
@@ -90,7 +94,7 @@ class Asking:
         return answers
 
     def note_on_checks(self) -> str | None:
-        """Say what "checked" means, if an answer was since the last note."""
+        """Explain the source "checked", if any answer has had it since the last note."""
         was_checked, self._was_checked = self._was_checked, False
         if not was_checked or self.session is None or self.session.threshold is None:
             return None
@@ -138,9 +142,9 @@ def converse(asking: Asking, show: Callable[[Any, int], None]) -> None:
 def _lines(asking: Asking) -> Iterator[str]:
     while True:
         left = ""
-        if (own := asking.session) is not None:
-            measurements = counted(own.corrections_left, "measurement")
-            left = f" [{own.budget_left:.0%} of budget, {measurements} left]"
+        if (session := asking.session) is not None:
+            measurements = counted(session.corrections_left, "measurement")
+            left = f" [{session.budget_left:.0%} of budget, {measurements} left]"
         try:
             yield input(f"hushtab{left}> ")
         except KeyboardInterrupt:  # as in a shell, it drops the line
@@ -183,19 +187,26 @@ def _line_editing(asking: Asking) -> Iterator[None]:
 
 
 def completions(spec: CheckedSpec, line: str) -> tuple[int, list[str]]:
-    """Give where a line's last word starts, and the levels, names or keywords that it could be."""
+    """Find where a line's last word starts, and the levels, names or keywords it could be."""
     last = [*_TOKEN.finditer(line)][-1:]
     start = last[0].start() if last and last[0].end() == len(line) else len(line)
     typed = line[start:].casefold()
     compared = _COMPARED.search(line[:start])
     name = fold((compared[1] or compared[2]).replace('""', '"')) if compared else None
-    column = next((own for own in spec.columns if fold(own.name) == name), None)
+    column = next((candidate for candidate in spec.columns if fold(candidate.name) == name), None)
     if column is not None:
         choices = [*map(_literal, column.levels)]
     else:
-        names = [*(own.name for own in spec.columns), *(own.name for own in spec.measures)]
+        names = [
+            *(declared.name for declared in spec.columns),
+            *(measure.name for measure in spec.measures),
+        ]
         choices = [*map(_identifier, names), *_KEYWORDS]
-    found = (own for own in choices if own.casefold().lstrip("'\"").startswith(typed.lstrip("'\"")))
+    found = (
+        choice
+        for choice in choices
+        if choice.casefold().lstrip("'\"").startswith(typed.lstrip("'\""))
+    )
     return start, list(found)[:_MOST_OFFERED]
 
 

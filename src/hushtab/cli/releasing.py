@@ -43,7 +43,7 @@ def release_to_folder(
     start: list[str] | None = None,
     resume: bool | None = None,
 ) -> Publication:
-    """Release into a new folder. The charge is done only once the folder is saved."""
+    """Release into a new folder. The ledger marks the job done only once the folder is saved."""
 
     def review(report: ReadReport) -> None:
         show_warnings(report)

@@ -76,7 +76,7 @@ def regress(
     if as_json:
         typer.echo(fitted.reset_index().to_json(orient="records", double_precision=15))
         return
-    rows = ([term, *(f"{x:.4g}" for x in own)] for term, *own in fitted.itertuples())
+    rows = ([term, *(f"{x:.4g}" for x in figures)] for term, *figures in fitted.itertuples())
     output.grid(["Term", "Estimate", "Low", "High"], rows)
     output.say("The 95% intervals are for the population, and hold both noise and sampling error.")
 

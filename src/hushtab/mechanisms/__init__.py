@@ -1,4 +1,8 @@
-"""The mechanisms, one a file. Each gets a Curator and a Problem, never rows or true counts."""
+"""The mechanisms, one a file.
+
+Each gets a Problem (what is asked for) and a Curator, which holds the private data and gives only
+noisy answers. None sees rows or true counts.
+"""
 
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas

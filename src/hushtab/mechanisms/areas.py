@@ -1,7 +1,7 @@
-"""Tables of nested areas: the least noise, and then an estimate from the top down.
+"""Tables of nested areas: optimal noise, and then estimates from the largest areas down.
 
 The noise is that of `optimal`, or of `laplace` on a pure budget. All that follows sees only noisy
-values and the spec, so it costs nothing more. Invariants are part of the spec.
+values, the spec and its invariants (totals that are already public), so it costs no more privacy.
 """
 
 from dataclasses import replace
@@ -30,7 +30,8 @@ from hushtab.mechanisms.projection import Projection
 from hushtab.spec.workload import Workload
 from hushtab.support import workers
 
-_KNOWN_LOAD = 1e-12  # a residual that the invariants give is still measured, for next to nothing
+# the weight of a margin that invariants already fix, so it gets almost no budget
+_KNOWN_LOAD = 1e-12
 
 
 class Areas(Mechanism):
@@ -54,7 +55,7 @@ class Areas(Mechanism):
         order = area_order_of(problem.domain, closed)
         if order is None or (order.top is not None and problem.budget.is_pure):
             raise SpecError(
-                "`areas` cannot order these tables: the smallest areas' form a large ring, as all "
+                "`areas` cannot order these tables: the smallest areas' form a large cycle, as all "
                 "the pairs of many columns do, or their rules and invariants cross. Use another "
                 "mechanism."
             )
@@ -103,7 +104,7 @@ class Areas(Mechanism):
         return Effort(seconds, stored, working)
 
     def run(self, curator: Curator) -> Outcome:
-        """Measure, fit any levels that have a cycle, and then the rest from the top down."""
+        """Measure, project the levels whose tables form a cycle, and fit the rest from the top."""
         problem = self.problem
         is_whole = problem.spec.release.whole
         measured = self._measuring.run(curator)
@@ -151,11 +152,13 @@ class Areas(Mechanism):
 
 
 class _AroundInvariants(Optimal):
-    """Spends nothing on what the invariants say, and puts them in its place."""
+    """`optimal`, but margins that public totals fix get next to no budget, and exact values."""
 
     def __init__(self, problem: Problem) -> None:
         residuals = problem.loads.residuals
-        implied = [problem.spec.records.implied_by(own.by) for own in problem.spec.invariants]
+        implied = [
+            problem.spec.records.implied_by(invariant.by) for invariant in problem.spec.invariants
+        ]
         self._known = {
             at: invariant
             for invariant, columns in zip(problem.spec.invariants, implied, strict=True)

@@ -1,8 +1,9 @@
 """Measure a random share of the parities, fit a low-rank tensor, and answer them all.
 
-The idea of learning all answers from a few is due to Gupta et al. (2011). The
-choice of parities depends on the spec alone, they are measured once, and the fit sees only their
-noisy values.
+The parity of some yes/no columns is the sum over rows of their product, coded as +1 and -1. Any
+table follows from the parities of its columns' subsets. The idea of learning all answers from a few
+is due to Gupta et al. (2011). The choice of parities depends on the spec alone, they are measured
+once, and the fit sees only their noisy values.
 """
 
 import math
@@ -31,17 +32,17 @@ from hushtab.spec.tables import TableSet
 
 @dataclass(frozen=True)
 class CompletionSettings:
-    """Tuned on benchmarks/yes_no.py."""
+    """The budget shares and tuning constants of `completion`, chosen on benchmarks/yes_no.py."""
 
     # The share of the parities that is measured. More are each noisier, and take longer to fit.
     measured_share: float = 0.25
     # The fewest and the most parities for each column.
     fewest_each: int = 3
     most_each: int = 200
-    # The shares of the budget for the total and the columns. More leaves less for their links.
+    # The budget shares for the total and the single columns. More leaves less for the rest.
     for_total: float = 0.03
     for_columns: float = 0.08
-    # One parity in this many chooses the rank. Holding out more leaves fewer to fit.
+    # One parity in this many is held out to choose the rank. More held out leaves fewer to fit.
     held_out: int = 6
     # The least error in a parity, as a share of the rows. Trusting them more only slows the fit.
     model_error: float = 1e-4
@@ -109,9 +110,9 @@ class Completion(Mechanism):
         facts = {"rank": fitted.rank, "parities": len(subsets)}
         # A cell's squared error is a sum over its table's parities. Only some are held out.
         squares = np.append(variances[orders < 2], (fitted.excess + least_variance) * rows**2)
-        own = np.append(orders[orders < 2], orders[held_out])
-        if np.bincount(own, minlength=spec.order + 1).all():
-            facts |= _estimated_error(squares, own, spec.order)
+        square_orders = np.append(orders[orders < 2], orders[held_out])
+        if np.bincount(square_orders, minlength=spec.order + 1).all():
+            facts |= _estimated_error(squares, square_orders, spec.order)
         tensors = fitted.tensors
         mixture = Mixture.of_bits(self.problem.domain, tensors.means, tensors.masses * rows)
         noise = np.repeat(variances[orders == 1] / 2, 2)  # a level is half a parity from even
@@ -136,7 +137,7 @@ class Completion(Mechanism):
 def _chosen(
     requests: Sequence[TableSet], columns: int, order: int, settings: CompletionSettings
 ) -> np.ndarray:
-    """Choose the total, every column, and a random share of the rest, evenly over their orders."""
+    """Choose the sets of columns to measure: none, each alone, and a sample of each size above."""
     rng = np.random.default_rng(0)
     width = max(order, 1)
     most = settings.most_each * columns
@@ -161,17 +162,17 @@ def _estimated_error(squares: np.ndarray, orders: np.ndarray, order: int) -> dic
 def _pool(
     requests: Sequence[TableSet], size: int, enough: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int]:
-    """Sets of this size within some requested table, shuffled, and about how many there are."""
+    """List shuffled sets of `size` columns within requested tables, and estimate their number."""
     blocks = []
     unlisted = 0
     for request in (request for request in requests if request.order >= size):
-        own = np.array(request.columns, np.int32)
+        columns = np.array(request.columns, np.int32)
         count = math.comb(len(request.columns), size)
         if count <= max(_LISTABLE, enough):
-            blocks.append(own[combinations(len(own), size)])
+            blocks.append(columns[combinations(len(columns), size)])
         else:
-            drawn = np.sort(rng.integers(len(own), size=(2 * enough, size)), axis=1)
-            blocks.append(own[drawn[(np.diff(drawn, axis=1) > 0).all(axis=1)]])
+            drawn = np.sort(rng.integers(len(columns), size=(2 * enough, size)), axis=1)
+            blocks.append(columns[drawn[(np.diff(drawn, axis=1) > 0).all(axis=1)]])
             unlisted += count - len(blocks[-1])
     sets = ascending(np.vstack(blocks))
     sets = sets[distinct_rows(sets)[0]]

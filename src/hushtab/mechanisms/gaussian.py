@@ -107,7 +107,7 @@ class Gaussian(Mechanism):
 
 
 def _of_ranges(problem: Problem, errors: SeparateErrors) -> float:
-    """Add up the variances of all ranges. Each cell's counts once for each range that holds it."""
+    """Add up the variances of all range sums. A cell counts once for each range that holds it."""
     total = 0.0
     for by, lengths in problem.spec.ranged_tables.items():
         table = problem.layout_of(by)

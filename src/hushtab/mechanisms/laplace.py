@@ -33,13 +33,16 @@ class Laplace(Gaussian):
 
 
 class TabledLaplace(Laplace):
-    """Reads each query from a table of its columns, so that none is measured itself."""
+    """Laplace noise on tables only: each query is answered from a table of its columns."""
 
     def __init__(self, problem: Problem) -> None:
         tabled = problem.tabled
         spec = tabled.spec.without_statistics()
         # A total that nobody asked for is added up from the rest.
-        asked = tuple(own for own in spec.requests if own is not JUST_THE_TOTAL) or spec.requests
+        asked = (
+            tuple(request for request in spec.requests if request is not JUST_THE_TOTAL)
+            or spec.requests
+        )
         super().__init__(replace(tabled, spec=replace(spec, requests=asked)))
         self.problem = tabled
 

@@ -1,7 +1,8 @@
 """The matrix mechanism (Li, Hay, Rastogi, Miklau and McGregor 2010), with exact noise.
 
-It measures whole-number contrasts that suit the listed queries and ranges, and reads every answer
-from those. The contrasts follow from the spec alone, and the Curator works out their sensitivity.
+It measures a strategy: integer linear combinations of cells, chosen to suit the listed queries and
+ranges. Every answer is reconstructed from those. The strategy follows from the spec alone, and the
+Curator works out its sensitivity.
 """
 
 from dataclasses import replace
@@ -36,9 +37,9 @@ from hushtab.support import progress
 
 
 class UnbiasedMatrix(Mechanism):
-    """Measures a strategy, and publishes the unbiased answers that follow from it."""
+    """Measures well-chosen linear combinations of cells, and solves for unbiased answers."""
 
-    name = "optimal"  # which it stands in for, given ranges or a matrix
+    name = "optimal"  # `optimal` becomes this mechanism, given ranges or a matrix
 
     @cached_property
     def _asked(self) -> Asked:
@@ -68,17 +69,17 @@ class UnbiasedMatrix(Mechanism):
     def forecast(self, rows: int | None = None) -> Forecast:
         """Give the exact variances of the tables, their ranges and the queries."""
         errors, asked = self._errors, self._asked
-        ranges = sum(asked.design.variance_of(own, errors.by_product) for own in asked.ranges)
+        ranges = sum(asked.design.variance_of(demand, errors.by_product) for demand in asked.ranges)
         return Forecast(self.problem, errors, self._variances, range_squares=ranges)
 
     @cached_property
     def _variances(self) -> np.ndarray:
         errors, asked = self._errors, self._asked
-        own = {
+        by_statement = {
             statement: np.einsum("aag->ag", errors.covariances(query.layout, query)).ravel()
             for statement, query in asked.queries.items()
         }
-        found = [own[statement] for statement in self.problem.spec.statements]
+        found = [by_statement[statement] for statement in self.problem.spec.statements]
         if (matrix := asked.matrix) is not None:
             ungrouped = np.zeros(matrix.shape[1], int)
             pulled = errors.times_covariance(self.problem.domain.columns, ungrouped, matrix)
@@ -100,8 +101,11 @@ class UnbiasedMatrix(Mechanism):
         if not problem.has_queries:
             return Outcome(self.name, tables, self._errors)
         with progress.step("Answering queries"):
-            own = {s: q.totals(tables.viewed(q)).ravel() for s, q in asked.queries.items()}
-        found = [own[statement] for statement in problem.spec.statements]
+            by_statement = {
+                statement: query.totals(tables.viewed(query)).ravel()
+                for statement, query in asked.queries.items()
+            }
+        found = [by_statement[statement] for statement in problem.spec.statements]
         if asked.matrix is not None:
             found.append(
                 asked.matrix @ tables.read(problem.layout_of(range(len(problem.spec.sizes))))
@@ -112,16 +116,17 @@ class UnbiasedMatrix(Mechanism):
 
 
 class Matrix(UnbiasedMatrix):
-    """Also moves the answers to the nearest that data could have, unless they are for ranges.
+    """The matrix mechanism, followed by projection to the nearest answers that data could have.
 
-    A projection leaves a little in each empty cell, which would add up along an unlisted range.
+    Ranges are not projected: that leaves a little in each empty cell, which would add up along a
+    range.
     """
 
     name = "matrix"
 
     @classmethod
     def is_worth_comparing(cls, spec: CheckedSpec) -> bool:
-        """Say no for plain tables, where it does as `projection` does."""
+        """Say whether `plan` should list it: not for plain tables, where it equals `projection`."""
         return bool(spec.statements or spec.ranged_tables)
 
     @cached_property
@@ -150,16 +155,16 @@ class Matrix(UnbiasedMatrix):
 
     def effort(self, rows: int | None) -> Effort:
         """Add the effort of the projection."""
-        own = super().effort(rows)
+        measuring = super().effort(rows)
         if self._fits_histogram:
             more = histogram_effort(self.problem, None)
         else:
             cells = self.problem.loads.residuals.cells if self._projects_tables else 0
             more = Effort(projecting_seconds(cells), cells, 170 * cells)
         return Effort(
-            own.seconds + more.seconds,
-            own.stored_cells + more.stored_cells,
-            own.working_bytes + more.working_bytes,
+            measuring.seconds + more.seconds,
+            measuring.stored_cells + more.stored_cells,
+            measuring.working_bytes + more.working_bytes,
             more.query_bytes,
         )
 

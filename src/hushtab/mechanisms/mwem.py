@@ -28,7 +28,10 @@ from hushtab.support import progress
 
 @dataclass(frozen=True)
 class MwemSettings:
-    """Tuned on benchmarks/queries.py. The signal is the rows over the noise on one count."""
+    """The budget shares and tuning constants of `mwem`, chosen on benchmarks/queries.py.
+
+    The signal is the number of rows divided by the standard error of one count.
+    """
 
     # The share of the budget that counts the rows.
     for_total: Fraction = Fraction(2, 100)
@@ -36,7 +39,8 @@ class MwemSettings:
     for_intervals: Fraction = Fraction(5, 100)
     # The share of each round that chooses its answer. More chooses better, and measures worse.
     for_selection: Fraction = Fraction(3, 10)
-    # Rounds for each root of the signal, by the budget's unit. More rounds are each noisier.
+    # The rounds are this times the root of the signal, under rho and under pure epsilon. More
+    # rounds are each noisier.
     rho_rounds: float = 0.7
     epsilon_rounds: float = 0.25
     # Limits on the rounds, and on rounds times records. They trade accuracy for time and memory.
@@ -46,7 +50,7 @@ class MwemSettings:
     repeats: int = 3
     # A table this small is measured whole, for the same cost as one of its answers.
     small_table: int = 256
-    # The pull towards equal weights, at a signal of 1,000. More is smoother.
+    # The strength of the prior towards equal weights, at a signal of 1,000. More is smoother.
     penalty: float = 20
 
 
@@ -137,7 +141,10 @@ class Mwem(Mechanism):
         return int(np.clip(pace * math.sqrt(signal), 1, most))
 
     def _useful_rounds(self) -> int:
-        """Count the small tables and the other answers, which can say no more than the records."""
+        """Find the number of rounds beyond which the same things would only be measured again.
+
+        Those are the small tables and the other tables' answers, or the possible records if fewer.
+        """
         linear = self.problem.explicit_matrix.linear
         is_whole = linear.counted.table_cells <= self._settings.small_table
         starts = linear.matrix.indptr
@@ -184,5 +191,5 @@ def _row(linear: Linear, answer: int) -> Linear:
     row = linear.matrix[[answer]]
     tables = linear.counted
     table = int(np.searchsorted(tables.offsets, row.indices[0], side="right")) - 1 if row.nnz else 0
-    own = row[:, tables.offsets[table] : tables.offsets[table + 1]]
-    return Linear(tables.with_tables(tables.tables[[table]]), own)
+    weights = row[:, tables.offsets[table] : tables.offsets[table + 1]]
+    return Linear(tables.with_tables(tables.tables[[table]]), weights)

@@ -1,8 +1,9 @@
 """Unbiased, consistent tables with the least Gaussian noise.
 
-Each margin of each requested table is centred along its axes and measured once. The tables are
-sums of those residuals. The costs add, and the Curator derives each from the margin's shape.
-This is ResidualPlanner's basis (Xiao et al. 2023), with an integer form that takes exact noise.
+Each margin of each requested table is centred along its axes, like an interaction term in ANOVA,
+and measured once. The tables are sums of those terms, called residuals. The costs add, and the
+Curator derives each from the margin's shape. This is ResidualPlanner's basis (Xiao et al. 2023),
+with an integer form that takes exact noise.
 """
 
 import numpy as np
@@ -25,7 +26,7 @@ _UNEVEN_ROUNDS = 3
 
 
 class Optimal(Mechanism):
-    """Measures each residual once, with the share of the budget that gives the least error."""
+    """Measures each interaction term once, sharing the budget to minimise the tables' error."""
 
     name = "optimal"
     meets_targets = True
@@ -43,7 +44,7 @@ class Optimal(Mechanism):
 
     @classmethod
     def for_problem(cls, problem: Problem) -> Mechanism:
-        """Choose other contrasts for ranges, or for a matrix of queries."""
+        """Switch to the matrix mechanism for ranges, or for a matrix of queries."""
         spec = problem.spec
         is_fixed = spec.release.whole or spec.has_targets
         if cls is Optimal and (spec.ranged_tables or problem.matrix is not None) and not is_fixed:
@@ -51,7 +52,7 @@ class Optimal(Mechanism):
         return cls(problem)
 
     def _loads(self) -> Loads:
-        """Give the loads by which the budget is shared."""
+        """Say how much noise in each residual adds to each table's error, which sets its budget."""
         return self.problem.loads
 
     def check(self) -> None:

@@ -1,7 +1,8 @@
 """Measure every low-order parity, and answer high-order tables by a polynomial in them (Thaler,
 Ullman and Vadhan 2012).
 
-The parities are measured once, with Gaussian noise. The degree follows from the spec alone.
+The parity of some yes/no columns is the sum over rows of their product, coded as +1 and -1. The
+parities are measured once, with Gaussian noise. The degree follows from the spec alone.
 """
 
 import math

@@ -52,7 +52,7 @@ class Projection(Optimal):
         return Forecast(self.problem, self.errors, is_projected=True, projected_rmse=bound)
 
     def _width_bound(self, rows: int) -> float:
-        """Bound the RMSE of the Euclidean projection: its square is at most rows times width."""
+        """Bound the RMSE after projection: squared error is at most rows times Gaussian width."""
         cells = self.problem.workload.layout.table_cells
         peaks = np.sqrt(self.problem.peak_variances(self.errors))
         width = float(peaks @ np.sqrt(2 * np.log(cells)))
@@ -72,7 +72,7 @@ class Projection(Optimal):
 
     @property
     def beats_models(self) -> bool:
-        """Say whether every table is a pair of yes/no columns, or smaller."""
+        """Say whether no model is likely to do better: true if no table has over four cells."""
         return self.problem.workload.layout.table_cells.max() <= 4
 
     def run(self, curator: Curator) -> Outcome:
@@ -85,7 +85,7 @@ class Projection(Optimal):
         return Outcome(self.name, projected.tables, errors, unbiased, {self.name: projected.facts})
 
     def _tilted(self, request: TableRequest, curator: Curator) -> TableRequest:
-        """With few rows, projection removes most of the pairs' noise but little of the singles'.
+        """Move budget from the pairs of columns to the single columns, if the rows are few.
 
         A correlation with noise s keeps a variance of about s / (2 sqrt(columns)), by the set's
         Gaussian width. So the pairs' share is cut to suit the variance that will be left.

@@ -93,8 +93,8 @@ def _without_sums(forecast: Forecast) -> Forecast:
     """Keep the answers that are counts, since a sum's error is in other units."""
     spec = forecast.problem.spec
     is_count = [
-        np.full(math.prod(spec.sizes[at] for at in own.groups), total.values is None)
-        for own in spec.statements
-        for total in own.totals
+        np.full(math.prod(spec.sizes[at] for at in statement.groups), total.values is None)
+        for statement in spec.statements
+        for total in statement.totals
     ]
     return replace(forecast, query_variances=forecast.query_variances[np.concatenate(is_count)])

@@ -1,7 +1,8 @@
 """Errors that no mechanism of a given kind can beat. docs/floors.md derives each.
 
-Every function gives a total squared error, in expectation, on the worst data set. It counts
-units: with max_rows = r, the caller divides the rows by r and multiplies the result by r^2.
+These lower bounds are called floors. Every function gives a total squared error, in expectation, on
+the worst data set. It counts units: with max_rows = r, the caller divides the rows by r and
+multiplies the result by r^2.
 """
 
 import math
@@ -19,7 +20,7 @@ _TRIVIAL = 0.5  # counts
 
 @dataclass(frozen=True)
 class Floor:
-    """An RMSE that no mechanism can beat, among those that it `covers`."""
+    """A lower bound on the RMSE of every mechanism in the class that `covers` describes."""
 
     name: str
     rmse: float
@@ -37,7 +38,11 @@ def _nuclear(spectrum: Spectrum) -> float:
 
 
 def reconstruction(spectrum: Spectrum, guarantee: Guarantee, units: int) -> float:
-    """Each of some random records is there k times, or not at all, and no one can tell which."""
+    """Bound the squared error from below by a reconstruction argument.
+
+    Let each of some random records be present k times or not at all. Privacy hides which, so the
+    answers must be off by about what those records add.
+    """
     if not len(spectrum.lengths):
         return 0.0
     order = np.argsort(spectrum.lengths / spectrum.dimensions)  # parts that are spread most thinly
@@ -56,7 +61,10 @@ def reconstruction(spectrum: Spectrum, guarantee: Guarantee, units: int) -> floa
 
 
 def _hidden(guarantee: Guarantee, k: int) -> float:
-    """Give the least share of a fair bit's variance that is left, if the bit adds k units."""
+    """Bound from below the share of a secret coin flip's variance that a release leaves.
+
+    The flip decides whether k units are in the data.
+    """
     if guarantee.epsilon is None:
         assert guarantee.rho is not None
         return 2 / (1 + math.exp(min(2 * guarantee.rho * k**2, 700)))
@@ -67,7 +75,10 @@ def _hidden(guarantee: Guarantee, k: int) -> float:
 
 
 def fingerprinting(spectrum: Spectrum, guarantee: Guarantee, units: int) -> float:
-    """Accurate means of many columns would correlate with the rows more than privacy allows."""
+    """Bound the squared error from below by a fingerprinting argument.
+
+    Accurate means of many columns would correlate with the rows more than privacy allows.
+    """
     d, weight = _columns(spectrum)
     n = _some_of(units).astype(float)
     if guarantee.epsilon is None:
@@ -83,14 +94,17 @@ def fingerprinting(spectrum: Spectrum, guarantee: Guarantee, units: int) -> floa
 
 
 def packing(spectrum: Spectrum, epsilon: float, units: int) -> float:
-    """k copies of one secret record can reveal only k epsilon nats about it."""
+    """Bound the squared error from below under pure DP, by a packing argument.
+
+    The release can reveal only k epsilon nats about a secret record that is present k times.
+    """
     d, weight = _columns(spectrum)
     k = np.clip(np.round(d / (3 * epsilon)), 1, units)
     return float((weight * k**2 * (d - 2 * k * epsilon)).max(initial=0))
 
 
 def _columns(spectrum: Spectrum) -> tuple[np.ndarray, np.ndarray]:
-    """Choices of how many of the weightiest columns to use, and the least weight among them."""
+    """List choices of how many of the heaviest columns to use, and the least weight in each."""
     weights = np.sort(spectrum.columns)[::-1]
     last = np.flatnonzero(np.diff(weights, append=-1))
     return last[:, None] + 1.0, weights[last, None]

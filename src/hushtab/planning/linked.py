@@ -1,4 +1,4 @@
-"""The plan of a spec with several entities: each one's own plan, under one budget."""
+"""The plan of a spec with several linked tables: a plan for each, under one budget."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 class LinkedPlan(Plan):
-    """A Plan whose frames have an `entity`. What the entities share is taken from the last."""
+    """The plans of several entities (kinds of row), shown as one with an `entity` column.
+
+    Attributes that all share, such as the budget, are copied from the last.
+    """
 
     def __init__(self, parts: Mapping[str, Plan]) -> None:
         *_, last = parts.values()
@@ -41,7 +44,7 @@ class LinkedPlan(Plan):
         import pandas as pd
 
         frames = [frame(part).assign(entity=name) for name, part in self._parts.items()]
-        return pd.concat([own for own in frames if len(own)] or frames, ignore_index=True)
+        return pd.concat([rows for rows in frames if len(rows)] or frames, ignore_index=True)
 
     @property
     def rmse(self) -> float:
@@ -50,14 +53,16 @@ class LinkedPlan(Plan):
 
     @property
     def floor_rmse(self) -> float:
-        """Give the floor if each entity has its own share of the budget."""
+        """Pool the entities' lower bounds on RMSE, each under its share of the budget."""
         return self._pooled(lambda part: part.floor_rmse)
 
     @property
     def _needed(self) -> Budget | None:
         needs = [need for part in self._parts.values() if (need := part._needed) is not None]
         return (
-            Budget(sum((own.amount for own in needs), Fraction()), needs[0].unit) if needs else None
+            Budget(sum((need.amount for need in needs), Fraction()), needs[0].unit)
+            if needs
+            else None
         )
 
     @property

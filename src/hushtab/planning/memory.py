@@ -50,7 +50,7 @@ def _data(spec: CheckedSpec, rows: int) -> float:
 
 
 def _listing(problem: Problem, effort: Effort) -> float:
-    """Give the lists of tables, of their marginals, and of the weights of queries."""
+    """Estimate the bytes in the lists of tables, of their marginals, and of query weights."""
     layout = problem.workload.layout
     marginals = float((2.0 ** (layout.tables != PAD).sum(axis=1)).sum())
     if not effort.lists_marginals:  # only the report lists the marginals
@@ -68,7 +68,7 @@ def _making_whole(problem: Problem, rows: int | None) -> float:
 
 
 def _writing(problem: Problem, effort: Effort, is_projected: bool) -> float:
-    """Add up what is stored, and each open table's figures and one piece of its file."""
+    """Estimate the bytes used in saving: the stored counts, and the tables being written."""
     layout = problem.workload.layout
     is_adjusted = is_projected or problem.spec.release.whole
     per_cell = 40 if is_adjusted or problem.domain.has_families else 16
@@ -79,7 +79,7 @@ def _writing(problem: Problem, effort: Effort, is_projected: bool) -> float:
 
 
 def _exploring(problem: Problem) -> float:
-    """Add up the tables that fit in explore.html, and the arrays behind the largest of them."""
+    """Estimate the bytes used in making explore.html, from the tables that fit in it."""
     most_tables, most_figures = limits.EXPLORER
     smallest = np.sort(problem.workload.layout.cells_with_totals())[:most_tables]
     taken = smallest[smallest.cumsum() <= most_figures]

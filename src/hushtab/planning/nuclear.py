@@ -1,6 +1,6 @@
-"""The nuclear norm of the listed queries and ranges, which gives the floors under their error.
+"""The nuclear norm of the matrix of queries and ranges, which bounds their error from below.
 
-Any part of the queries, on any set of records, gives a floor for the whole (docs/floors.md).
+Any part of the queries, on any set of records, gives a bound for the whole (docs/floors.md).
 """
 
 import math
@@ -19,7 +19,7 @@ _MOST_QUERIES = 5000
 
 
 def nuclear_floor(problem: Problem, with_ranges: bool) -> float:
-    """Give the squared nuclear norm, over the number of records, of the hardest part found."""
+    """Find the largest squared nuclear norm per record, among the queries and each range table."""
     spec = problem.spec
     floors = [_of_queries(spec)]
     for table, lengths in spec.ranged_tables.items() if with_ranges and not spec.rules else ():
@@ -29,15 +29,19 @@ def nuclear_floor(problem: Problem, with_ranges: bool) -> float:
 
 
 def _of_all_ranges(size: int, length: int) -> float:
-    """The Gram matrix of all ranges is n + 1 times the inverse of a second difference."""
+    """Compute the squared nuclear norm per level of all ranges over `length` ordered levels.
+
+    Their Gram matrix is n + 1 times the inverse of a second difference, so its eigenvalues are
+    known.
+    """
     angles = np.arange(1, length + 1) * np.pi / (2 * length + 2)
     of_ranges = (np.sqrt(length + 1) / (2 * np.sin(angles))).sum() ** 2 / max(length, 1)
     return float(of_ranges + size - length)
 
 
 def _of_queries(spec: CheckedSpec) -> float:
-    counts = [own for own in spec.statements[:_MOST_QUERIES] if not own.is_sum]
-    codes = _records(spec, {at for own in counts for at in own.columns})
+    counts = [statement for statement in spec.statements[:_MOST_QUERIES] if not statement.is_sum]
+    codes = _records(spec, {at for statement in counts for at in statement.columns})
     if not counts or not codes.size:
         return 0.0
     levels = dict(enumerate(codes))

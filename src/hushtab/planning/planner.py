@@ -43,7 +43,10 @@ def plan(
 
 
 def _supposed(release: PreparedRelease) -> tuple[Spec, dict[str, EntitySteps]]:
-    """Give open columns some stand-in levels, since margins hardly depend on how many."""
+    """Invent levels for the columns whose levels will be found from the data.
+
+    The margins of error hardly depend on how many there are.
+    """
     checked = checked_spec_of(release.spec)
     if not checked.has_open_levels:
         return release.spec, release.entities
@@ -60,7 +63,7 @@ def _supposed(release: PreparedRelease) -> tuple[Spec, dict[str, EntitySteps]]:
 def _part(
     release: PreparedRelease, alternatives: Alternatives, prepared: EntitySteps, rows: int | None
 ) -> Plan:
-    """Plan one entity's view."""
+    """Plan the tables of one entity (kind of row)."""
     spec = alternatives.view
     try:
         prepared.require_runnable()

@@ -8,7 +8,7 @@ from hushtab.mechanisms.sessions.budgeting import SessionBudget
 
 
 def session_forecast(budget: SessionBudget, rows: int | None) -> dict[str, Any]:
-    """Give the keys of `Plan.session`."""
+    """Predict a session's method and errors, as the dictionary that `Plan.session` returns."""
     problem = budget.problem
     each = stderr_of(problem, budget.for_question)
     is_direct = budget.is_direct(rows or 1)

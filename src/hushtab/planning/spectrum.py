@@ -1,7 +1,7 @@
-"""The workload as the floors see it: orthogonal parts, over columns that vary freely.
+"""The requested tables as orthogonal components, from which lower bounds are computed.
 
-A floor needs only some hard data sets, so it may leave out levels and tables. It keeps levels
-that can break no rule, and tables that use no coarser column of a nesting.
+A lower bound needs only some hard data sets, so it may leave out levels and tables. This keeps the
+levels that can break no rule, and the tables that use no derived column.
 """
 
 import math
@@ -18,10 +18,12 @@ from hushtab.spec.checked import CheckedSpec
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """Part i stands for `copies[i]` residuals, each with `dimensions[i]` degrees of freedom.
+    """The requested tables, split into orthogonal interaction terms, as in ANOVA.
 
-    One record's answers have squared length `lengths[i]` in each. Were every column cut to two
-    levels, an error e in column j's parity would force a squared error of `columns[j]` e^2.
+    Entry i stands for `copies[i]` terms, each with `dimensions[i]` degrees of freedom. One record
+    adds a vector of squared length `lengths[i]` to each. Were every column cut to two levels, an
+    error e in the difference of column j's two counts would force a squared error of `columns[j]`
+    e^2.
     """
 
     lengths: np.ndarray
@@ -31,7 +33,7 @@ class Spectrum:
 
 
 def spectrum_of(problem: Problem, weights: np.ndarray | None = None) -> Spectrum:
-    """`weights` multiply each listed table's squared error."""
+    """Split the requested tables into components. `weights` multiply their squared errors."""
     if problem.is_summary:
         return _of_largest_request(problem.spec)
     layout = problem.workload.layout
@@ -65,7 +67,10 @@ def _of_largest_request(spec: CheckedSpec) -> Spectrum:
 
 
 def _free_sizes(spec: CheckedSpec) -> np.ndarray:
-    """For each rule, the column that loses the smallest share of its levels gives up the rule's."""
+    """Count each column's levels, after dropping enough that no rule can be broken.
+
+    For each rule, the column that would lose the smallest share gives up the levels that it names.
+    """
     allowed = [np.ones(size, bool) for size in spec.sizes]
     for masks in spec.records.masks:
         lost = {

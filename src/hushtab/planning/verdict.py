@@ -23,7 +23,7 @@ _MOST_NAMED = 3
 
 
 def closeness(rmse: float, floor: Floor, is_loose: bool) -> str:
-    """Compare an RMSE with a floor, in a sentence that says which mechanisms the floor covers."""
+    """Compare an RMSE with a lower bound, in a sentence that says which mechanisms it covers."""
     if floor.rmse <= 0:
         return "No useful floor is known for this spec"
     named = f"the floor for {floor.covers}"
@@ -48,7 +48,7 @@ def is_loose(problem: Problem) -> bool:
 
 
 def on_pure_noise(spec: CheckedSpec, problem: Problem, forecast: Forecast) -> list[str]:
-    """Give a note if pure noise, which the unbiased floor may not cover, does better."""
+    """Write a note if Laplace noise under pure DP would do better than Gaussian noise."""
     if problem.is_summary or not spec.privacy.has_budget:
         return []
     pure, usual = (float(Problem.of(spec, is_pure).budget.rho) for is_pure in (True, False))
@@ -103,7 +103,7 @@ def on_targets(
 
 
 def _ruled_out(problem: Problem, rows: int | None) -> str:
-    """Name the widest class of mechanisms that a floor shows cannot meet the targets."""
+    """Name the widest class of mechanisms that provably cannot meet the target margins."""
     # Weighted by the targets, a mechanism that met them would have an RMSE of at most one.
     weights = 1 / problem.target_variances
     cells = float(problem.workload.layout.table_cells @ (weights > 0))

@@ -63,7 +63,8 @@ def drafts_in(path: Path, is_fixed_width: bool) -> dict[str, Draft]:
     found = {}
     for batch in files.read([path], names, InputKeys(), careful=True, notes=[]):
         columns = [
-            own if isinstance(own, list) else own.to_pylist() for own in batch.cells.values()
+            cells if isinstance(cells, list) else cells.to_pylist()
+            for cells in batch.cells.values()
         ]
         for row in zip(*columns, strict=True):
             name, kind, *rest = ("" if cell is None else as_text(cell).strip() for cell in row)
@@ -74,7 +75,7 @@ def drafts_in(path: Path, is_fixed_width: bool) -> dict[str, Draft]:
 
 def _redcap_names(header: Sequence[str]) -> list[str]:
     known = set(map(fold, header))
-    return next((list(own) for own in _REDCAP_NAMES if known >= set(map(fold, own))), [])
+    return next((list(names) for names in _REDCAP_NAMES if known >= set(map(fold, names))), [])
 
 
 def _of_ddi(variable: codebooks.CodebookVariable, is_fixed_width: bool) -> Draft:
@@ -118,7 +119,8 @@ def _of_redcap(
         return Draft(remark="the dictionary says that it identifies people")
     if kind in ("radio", "dropdown", "checkbox", *_FIXED_CHOICES):
         pairs = (
-            own.partition(",") for own in re.split(r"\||\\n", _FIXED_CHOICES.get(kind, choices))
+            choice.partition(",")
+            for choice in re.split(r"\||\\n", _FIXED_CHOICES.get(kind, choices))
         )
         labels = {code.strip(): _untagged(label) for code, _, label in pairs if code.strip()}
         if not labels:
@@ -133,13 +135,13 @@ def _of_redcap(
         return Draft({"from": f"{name}___{{}}", "ticks": keys["values"], "labels": keys["labels"]})
     if kind == "slider":
         return _of_numbers("integer", low or "0", high or "100")
-    if check.startswith("date") and all(calendar.span_of(own[:10]) for own in (low, high)):
+    if check.startswith("date") and all(calendar.span_of(bound[:10]) for bound in (low, high)):
         return Draft({"dates": "year", "min": low[:10], "max": high[:10], "other": OTHER})
     return _of_numbers(check, low, high) if check.startswith(("integer", "number")) else Draft()
 
 
 def _of_numbers(check: str, low: str, high: str) -> Draft:
-    ends = [found[0] for own in (low, high) if (found := notation.numbers(own))]
+    ends = [found[0] for bound in (low, high) if (found := notation.numbers(bound))]
     if len(ends) < 2 or ends[0] >= ends[1]:
         return Draft(None, UNKNOWN_BOUNDS)
     bounds = {"min": ends[0], "max": ends[1]}

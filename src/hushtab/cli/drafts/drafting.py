@@ -77,12 +77,16 @@ def draft(
     has_header: bool = False,
     dictionary: Path | None = None,
 ) -> str:
-    """Give the text of a spec. Each switch is the user's word that a part of the file is public."""
+    """Write the text of a draft spec for a data file.
+
+    The flags are the user's word on what may be copied into a public spec: the rows (`public`), the
+    value labels (`codebook`), and the first line (`has_header`).
+    """
     path = files.paths_in([path])[0]
     if dictionaries.is_ddi(path) or dictionaries.is_redcap(files.header_of(path, options)):
-        own = _with_layout(InputKeys(), path, path.with_suffix(".dat"))
-        drafts = dictionaries.drafts_in(path, is_fixed_width=own.dictionary is not None)
-        return spec_text(own, drafts, ["Levels come from the codebook."])
+        layout = _with_layout(InputKeys(), path, path.with_suffix(".dat"))
+        drafts = dictionaries.drafts_in(path, is_fixed_width=layout.dictionary is not None)
+        return spec_text(layout, drafts, ["Levels come from the codebook."])
     described = {}
     if dictionary is not None:
         options = _with_layout(options, dictionary, path)
@@ -104,7 +108,7 @@ def draft(
         batches = files.read([path], names.usable, options, careful=True, notes=[])
         tallies = tallied(batches, names.usable)
         drafts = {
-            name: levels.from_rows(own, labels.get(name, {})) for name, own in tallies.items()
+            name: levels.from_rows(tally, labels.get(name, {})) for name, tally in tallies.items()
         }
         notes.append("Levels below come from the rows of a file that you declared public.")
     drafts = {name: drafts.get(name) or by_name(name) for name in names.usable}
@@ -121,7 +125,7 @@ def _with_layout(options: InputKeys, dictionary: Path, data: Path) -> InputKeys:
         return options
     place = os.path.relpath(dictionary, data.parent)
     laid_out = options.model_copy(update={"dictionary": Path(place).as_posix()})
-    has_places = any(own.place for own in codebooks.variables_in(dictionary))
+    has_places = any(variable.place for variable in codebooks.variables_in(dictionary))
     is_fixed = not data.exists() or files.reader_for(data, laid_out) is fixed_width
     return laid_out if has_places and is_fixed else options
 
@@ -132,8 +136,8 @@ def _labels(path: Path, options: InputKeys, is_public: bool) -> dict[str, dict[A
     if not is_public:
         output.warn(_WHY_NO_LABELS)
         return {}
-    with files.opened(path, options) as (_, plain, own):
-        return surveys.value_labels(plain, own)
+    with files.opened(path, options) as (_, plain, settings):
+        return surveys.value_labels(plain, settings)
 
 
 def tallied(batches: Iterable[Batch], header: list[str]) -> dict[str, Counter[str]]:
@@ -154,9 +158,11 @@ def by_name(name: str) -> Draft:
 def _with_question(
     drafts: dict[str, Draft], question: str, items: dict[str, str], tally: Counter[str] | None
 ) -> dict[str, Draft]:
-    """Keep a question that has a column for each answer, or else the items of its grid.
+    """Draft a survey question that spans several columns: as one column, or one for each item.
 
-    `items` has each item's label by its name. Only public rows can say which of the two it is.
+    It is one column if its cells repeat the items' labels, as in tick-all-that-apply, and several
+    if it is a grid of ratings. `items` maps each item's name to its label. `tally` counts the
+    public rows' values; without it, the choice is left to the user.
     """
     if tally is None:
         shown = _toml(list(items.values()))
@@ -165,24 +171,24 @@ def _with_question(
     known = set(map(fold, items.values()))
     parts = [(fold(part), n) for text, n in tally.items() for part in text.split(SEVERAL) if part]
     if 2 * sum(n for part, n in parts if part in known) <= sum(n for _, n in parts):
-        return {name: own for name, own in drafts.items() if name != question}
+        return {name: entry for name, entry in drafts.items() if name != question}
     is_list = any(len(known & set(map(fold, text.split(SEVERAL)))) > 1 for text in tally)
     answers = list({fold(label): label for label in items.values()}.values())
     typed = {fold(part) for part, _ in parts}  # "Other (please specify)" is only ever free text
-    ticks = [own for own in answers if fold(own) in typed]
+    ticks = [answer for answer in answers if fold(answer) in typed]
     keys = {"ticks": ticks} if is_list else {"values": answers, "other": levels.OTHER}
-    return {n: own for n, own in drafts.items() if n not in items} | {question: Draft(keys)}
+    return {n: entry for n, entry in drafts.items() if n not in items} | {question: Draft(keys)}
 
 
 def _with_described(drafts: dict[str, Draft], described: dict[str, Draft]) -> dict[str, Draft]:
-    """Put a codebook's drafts in their columns' places. REDCap names a tick question___option."""
-    by_fold = {fold(name): (name, own) for name, own in described.items()}
+    """Replace guessed drafts by a codebook's. REDCap names a checkbox question___option."""
+    by_fold = {fold(name): (name, entry) for name, entry in described.items()}
     found = {}
-    for name, own in drafts.items():
+    for name, guessed in drafts.items():
         title, public = by_fold.get(fold(name)) or by_fold.get(
-            fold(name).split("___")[0], (name, own)
+            fold(name).split("___")[0], (name, guessed)
         )
-        found[title] = public if public.keys or public.remark or not own.keys else own
+        found[title] = public if public.keys or public.remark or not guessed.keys else guessed
     return found
 
 
@@ -196,11 +202,18 @@ def spec_text(
     parts = [_OPENING, *(reading if given else []), *(linked if entities else [])]
     parts += ["\n[columns]\n", _WHY_NO_LEVELS]
     parts += [f"# {note}\n" for note in notes]
-    for name, own in drafts.items():
-        line = f"{_key(name)} = {_toml(own.keys or own.unfinished or {'values': []})}"
-        parts += ["" if own.keys else "# ", line, f"  # {own.remark}" * bool(own.remark), "\n"]
-    measures = [f"# {_key(n)} = {_toml(own.measure)}\n" for n, own in drafts.items() if own.measure]
-    columns = sum(len(own.keys.get("ticks", [0])) for own in drafts.values() if own.keys)
+    for name, column in drafts.items():
+        line = f"{_key(name)} = {_toml(column.keys or column.unfinished or {'values': []})}"
+        parts += [
+            "" if column.keys else "# ",
+            line,
+            f"  # {column.remark}" * bool(column.remark),
+            "\n",
+        ]
+    measures = [
+        f"# {_key(n)} = {_toml(entry.measure)}\n" for n, entry in drafts.items() if entry.measure
+    ]
+    columns = sum(len(entry.keys.get("ticks", [0])) for entry in drafts.values() if entry.keys)
     closing = _CLOSING.format(order=1 if columns == 1 else 2)
     return "".join([*parts, *([_MEASURES, *measures] if measures else []), closing])
 
@@ -212,7 +225,9 @@ def _key(name: str) -> str:
 def _toml(value: Any) -> str:
     """Write a value on one line. A table has spaces inside its braces, which tomlkit leaves out."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_toml(own)}" for key, own in value.items()) + " }"
+        return (
+            "{ " + ", ".join(f"{_key(key)} = {_toml(item)}" for key, item in value.items()) + " }"
+        )
     if isinstance(value, list):
         return "[" + ", ".join(map(_toml, value)) + "]"
     value = int(value) if _is_whole_float(value) else value  # 25000 reads better than 25000.0

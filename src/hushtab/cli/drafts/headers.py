@@ -38,7 +38,8 @@ _YEAR = re.compile(r"(19|20)\d\d")
 class Names(NamedTuple):
     """The names that a spec can use, and notes on those that it cannot.
 
-    `questions` has those with several columns: each one's items, and their labels.
+    `questions` has each survey question that spans several columns, with its items' names and
+    labels.
     """
 
     usable: list[str]
@@ -47,7 +48,7 @@ class Names(NamedTuple):
 
 
 def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) -> Names:
-    """Give a file's names. `vouched` is the user's word that the first row is the header."""
+    """List a file's column names. `vouched` is the user's word that line 1 is the header."""
     headings = Headings(options.names) if options.names else files.headings_of(path, options)
     header = [name.strip() for name in headings.top]
     if not _is_sure(headings, path, options):
@@ -58,7 +59,7 @@ def column_names(path: Path, options: InputKeys, public: bool, vouched: bool) ->
     notes = _notes(header, headings) + [_SECOND_ROW] * (not is_safe)
     for note in notes:
         output.warn(note)
-    return Names([n for own in usable for n in (own, *questions.get(own, ()))], questions, notes)
+    return Names([n for name in usable for n in (name, *questions.get(name, ()))], questions, notes)
 
 
 def _is_sure(headings: Headings, path: Path, options: InputKeys) -> bool:
@@ -70,7 +71,10 @@ def _is_sure(headings: Headings, path: Path, options: InputKeys) -> bool:
 
 
 def _questions(headings: Headings, usable: list[str]) -> dict[str, dict[str, str]]:
-    """Name an item by its label alone, if nothing else in the header has that."""
+    """Map each question of several columns to its items' names and labels.
+
+    An item is named by its label alone if that is unique, and otherwise as "question - label".
+    """
     uses = Counter(map(fold, [*headings.top, *(label for _, label in headings.items.values())]))
     found: dict[str, dict[str, str]] = {}
     for at in (at for run in headings.groups.values() for at in run if at in headings.items):
@@ -89,10 +93,10 @@ def _notes(header: list[str], headings: Headings) -> list[str]:
     for at in (at for at in range(len(header)) if at not in grouped):
         places.setdefault(fold(header[at]), []).append(at + 1)
     notes = [
-        f"{json.dumps(header[own[0] - 1])} is the name of columns {_some(own)}, so it was left "
-        "out. Rename all but one."
-        for name, own in places.items()
-        if name and len(own) > 1
+        f"{json.dumps(header[positions[0] - 1])} is the name of columns {_some(positions)}, so it "
+        "was left out. Rename all but one."
+        for name, positions in places.items()
+        if name and len(positions) > 1
     ]
     if blank := places.get(""):
         subject = f"Column {blank[0]} has" if len(blank) == 1 else f"Columns {_some(blank)} have"
@@ -108,7 +112,7 @@ def _some(numbers: list[int]) -> str:
 def _vetted(
     header: list[str], path: Path, options: InputKeys, public: bool, vouched: bool
 ) -> list[str]:
-    """Give a row that nothing marks as the header, unless it may be a record."""
+    """Return a presumed header, or refuse it if it may be a person's record."""
     reader = files.reader_for(path, options)
     if reader is json_lines:
         if not public and not vouched:
@@ -171,7 +175,7 @@ def _first_cells(names: list[str], path: Path, options: InputKeys) -> dict[str, 
 
 
 def _is_first_row(header: list[str], path: Path, options: InputKeys) -> bool:
-    """Say whether nothing was passed over to find this row: skip one line more, and it is gone."""
+    """Say whether the header is the very first row: if so, skipping a line changes it."""
     try:
         later = files.header_of(path, options.model_copy(update={"skip": options.skip + 1}))
     except DataError:

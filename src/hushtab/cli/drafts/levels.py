@@ -88,7 +88,10 @@ def from_rows(tally: Counter[str], labels: Mapping[Any, str]) -> Draft:
 
 
 def listed(codes: list[Any], labels: Mapping[Any, str]) -> Keys:
-    """List codes in order. One with no label stands for itself, and a shared label gains it."""
+    """Write the spec keys for these codes, in order.
+
+    A code with no label is its own label. A label that several codes share gains the code.
+    """
     codes = sorted(set(codes))
     texts = {code: labels.get(code, as_text(code)) for code in codes}
     uses = Counter(map(fold, texts.values())) + Counter(["", fold(OTHER)])
@@ -113,7 +116,10 @@ def _years(texts: Iterable[str], century: range) -> list[int]:
 
 
 def _points_between(codes: list[Any]) -> list[int]:
-    """Fill a scale such as 1 = Not at all, 5 = Fully. Under 1, 2, 8, 9 there is nothing to fill."""
+    """List the unlabelled points of a scale such as 1 = Not at all, 5 = Fully.
+
+    Codes such as 1, 2, 8, 9 are no scale, so nothing is filled in.
+    """
     if not all(isinstance(code, int) for code in codes):
         return []
     answers = sorted(code for code in codes if code >= 0)
@@ -157,9 +163,11 @@ def _rounded_up(number: float) -> float:
 def _ticked(answers: list[str]) -> list[Any]:
     """Give the options, if the answers are lists: the same few things, alone and together."""
     for separator in _LIST_SEPARATORS:
-        lists = [[part.strip() for part in own.split(separator) if part.strip()] for own in answers]
-        uses = Counter(part for own in lists for part in set(own))
-        alone = {own[0] for own in lists if len(own) == 1}
+        lists = [
+            [part.strip() for part in answer.split(separator) if part.strip()] for answer in answers
+        ]
+        uses = Counter(part for parts in lists for part in set(parts))
+        alone = {parts[0] for parts in lists if len(parts) == 1}
         recurs = sum(count > 1 for count in uses.values()) >= 0.7 * len(uses)
         is_list = separator == SEVERAL or (recurs and any(uses[part] > 1 for part in alone))
         if is_list and max(map(len, lists), default=0) > 1 and len(uses) <= _MOST_TICKS:

@@ -21,7 +21,7 @@ _MOST_CELLS = 200_000
 
 
 def by_objective(spec: CheckedSpec, workload: Workload) -> Workload:
-    """Give the workload with the weights that its objective implies."""
+    """Reweight the requested tables by their sizes, as the spec's `objective` asks."""
     power = _POWERS[spec.release.objective]
     if not power:
         return workload
@@ -31,7 +31,7 @@ def by_objective(spec: CheckedSpec, workload: Workload) -> Workload:
 
 
 def heavy_tables(workload: Workload) -> np.ndarray:
-    """Give the numbers of the tables that weigh far more than the rest."""
+    """List the indices of the requested tables whose weights far exceed the rest."""
     order = np.argsort(workload.weights, kind="stable")
     weights = workload.weights[order]
     lighter = np.cumsum(weights)[:-1] / np.arange(1, len(weights))
@@ -44,16 +44,17 @@ def heavy_tables(workload: Workload) -> np.ndarray:
 def finest_views(
     tables: list[tuple[int, ...]], resolutions: dict[int, list[Axis]], most_cells: float
 ) -> Layout:
-    """Lay out each table on the finest resolution that keeps it within this many cells.
+    """Lay out each table with the finest grouping of levels that fits in `most_cells`.
 
-    One that is too large to fit even on the coarsest loses its largest axes.
+    `resolutions` has each column's groupings, coarsest first. A table that is too large even on the
+    coarsest loses its largest axes.
     """
     room = _MOST_CELLS / len(tables)
     number: dict[Axis, int] = {}
     rows = []
     for table in tables:
         coarsenings = list(zip(*(resolutions[column] for column in table), strict=True))
-        fitting = [own for own in coarsenings if _cells(own) <= min(most_cells, room)]
+        fitting = [choice for choice in coarsenings if _cells(choice) <= min(most_cells, room)]
         axes = sorted(fitting[-1] if fitting else coarsenings[0], key=lambda axis: axis.size)
         while len(axes) > 1 and _cells(axes) > room:
             axes.pop()

@@ -1,8 +1,9 @@
-"""Learning from a public start, as far as the noisy measurements bear it out.
+"""Using a start: public rows or an earlier release that may resemble the private data.
 
-Two models are fitted to the same measurements: the plain one, and one that is anchored to the
-start. One more measurement says how to mix them, so a useless start costs next to nothing.
-A start is worth as many rows as would, by chance alone, differ from the data as much as it does.
+Two models are fitted to the same noisy measurements: a plain one, and one whose prior is anchored
+to the start. One more measurement says how to mix them, so a useless start costs next to nothing. A
+start's worth is an effective sample size: the number of rows in a sample that would differ from the
+data, by chance alone, as much as the start does.
 """
 
 import math
@@ -22,35 +23,38 @@ from hushtab.mechanisms.common.calibrating import some_requested
 from hushtab.mechanisms.common.model_start import ColumnCounts
 from hushtab.mechanisms.common.problem import Problem
 
-# No start is worth more than this share of the data's rows, since those vary by chance too.
+# A start is worth at most this share of the data's rows, since the data varies by chance too.
 _MOST_WORTH = 1 / 2
-# From this share on, the anchored model is the one whose errors choose what is measured.
+# If the start is worth this share of the rows, the anchored model chooses what is measured.
 GUIDING_WORTH = 1 / 10
-# The anchor's pull for each row of its worth. An earlier model has less: it was fitted to pairs,
-# and so is better on them than elsewhere.
+# The prior's strength for each row that the start is worth. An earlier release's model gets less:
+# it was fitted to pairs, and so is better on them than elsewhere.
 PULL_OF_ROWS = 0.5
 PULL_OF_A_MODEL = 0.1
-# A start can tell apart levels with this many rows.
+# With a start, a level needs only this many rows to be modelled separately.
 LEAST_LEVEL = 20
 _COMPARED_CELLS = 500_000
 
 
-def blended(own: ColumnCounts, levels: np.ndarray, total: float) -> ColumnCounts:
-    """Average a column's noisy counts with the start's, each level by the precision of the two."""
-    seen = np.bincount(levels[levels != PAD], minlength=len(own.counts)) + 0.1
+def blended(noisy: ColumnCounts, levels: np.ndarray, total: float) -> ColumnCounts:
+    """Average a column's noisy counts with the start's, weighting each by its precision."""
+    seen = np.bincount(levels[levels != PAD], minlength=len(noisy.counts)) + 0.1
     theirs = seen * (total / seen.sum())
-    spread = (theirs + own.counts) / 2
-    excess = np.sum((own.counts - theirs) ** 2) - own.variance * (len(theirs) - 1)
-    doubt = own.variance * math.sqrt(2 * len(theirs))
+    spread = (theirs + noisy.counts) / 2
+    excess = np.sum((noisy.counts - theirs) ** 2) - noisy.variance * (len(theirs) - 1)
+    doubt = noisy.variance * math.sqrt(2 * len(theirs))
     drift = spread * max((excess + doubt) / total, 1 / _MOST_WORTH)
-    counts = theirs + (own.counts - theirs) * drift / (drift + own.variance)
-    return replace(own, counts=counts * (total / counts.sum()))
+    counts = theirs + (noisy.counts - theirs) * drift / (drift + noisy.variance)
+    return replace(noisy, counts=counts * (total / counts.sum()))
 
 
 def worth_of(
     groups: LevelGroups, chances: np.ndarray, pairs: NoisyPairs | None, total: float
 ) -> float:
-    """Give the rows that the start's ties between columns are worth, or the most if unknown."""
+    """Estimate the start's effective sample size, from how well it fits the noisy pairs.
+
+    With no pairs measured, it gets the most that is allowed.
+    """
     excess = 0 if pairs is None else PairMisfit(groups, pairs, total, 1).excess(chances)
     return total / max(excess, 1 / _MOST_WORTH)
 
@@ -58,7 +62,7 @@ def worth_of(
 def share_for(
     problem: Problem, curator: Curator, plain: Estimate, anchored: Estimate, cost: Budget
 ) -> float:
-    """Measure how far the truth lies along the line from the plain model to the anchored one."""
+    """Measure the weight, from 0 to 1, that the anchored model should get beside the plain."""
     tables = some_requested(problem, _COMPARED_CELLS)
     origin = plain.read(tables)
     way = anchored.read(tables) - origin

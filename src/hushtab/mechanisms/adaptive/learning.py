@@ -36,13 +36,14 @@ from hushtab.mechanisms.common import model_start
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.support import progress
 
-_USELESS = 0.7  # an L1 error, over the rows, at which a table would show nothing
-_QUICK_SIGNAL = 15_000  # up to this, the settings' steps of fitting are enough
+_USELESS = 0.7  # a table is not worth measuring if its L1 error would be this share of the rows
+# above this ratio of rows to noise, the fit takes more steps than the settings give
+_QUICK_SIGNAL = 15_000
 
 
 @dataclass(frozen=True, eq=False)
 class Learnt:
-    """A model, what it was fitted to, and facts of the run."""
+    """A fitted model, the noisy measurements behind it, and facts for the release's notes."""
 
     model: JointEstimate
     measurements: Measurements
@@ -50,7 +51,11 @@ class Learnt:
 
 
 class Learning:
-    """One run of the rounds. It shares out the budget by the answer to the `first` request."""
+    """One run of select, measure and refit.
+
+    `measured` is the answer to the `first` request, for each column's counts. Its noisy total
+    decides how the rest of the budget is shared.
+    """
 
     def __init__(
         self,
@@ -77,17 +82,17 @@ class Learning:
         self._patience = np.clip((signal / _QUICK_SIGNAL) ** 0.35, 1, settings.most_patience)
 
     def learnt(self) -> Learnt:
-        """Measure what is sure to be needed, run the rounds, and fit for the last time."""
+        """Measure the heavily weighted tables and the pairs, run the rounds, and fit the model."""
         resolutions = {
-            column: resolutions_of(self._problem.domain, column, own.counts, self._least_level)
-            for column, own in self._columns.items()
+            column: resolutions_of(self._problem.domain, column, noisy.counts, self._least_level)
+            for column, noisy in self._columns.items()
         }
         tables = [
             self._column_table(column, coarsenings[-1])
             for column, coarsenings in resolutions.items()
         ]
         tables += self._heavy_tables(resolutions)
-        counts = {column: own.counts for column, own in self._columns.items()}
+        counts = {column: noisy.counts for column, noisy in self._columns.items()}
         models = Models(
             self._problem,
             self._settings,
@@ -144,11 +149,11 @@ class Learning:
         return fitter.estimate(self._row_count.rows)
 
     def _column_table(self, column: int, axis: Axis) -> NoisyTable:
-        own = self._columns[column]
+        noisy = self._columns[column]
         declared = self._problem.spec.columns[column]
-        group_of = coarsening.learnable_groups(declared, own.counts, self._least_level)
-        variances = own.variance * np.bincount(group_of)
-        return NoisyTable((axis,), np.bincount(group_of, own.counts), variances)
+        group_of = coarsening.learnable_groups(declared, noisy.counts, self._least_level)
+        variances = noisy.variance * np.bincount(group_of)
+        return NoisyTable((axis,), np.bincount(group_of, noisy.counts), variances)
 
     def _heavy_tables(self, resolutions: dict[int, list[Axis]]) -> list[NoisyTable]:
         """Measure the tables that weigh far more than the rest, without waiting to select them."""
@@ -158,7 +163,7 @@ class Learning:
         problem = self._problem
         stderr = stderr_of(problem, cost.split(len(heavy)))
         carriers = problem.domain.carriers(problem.workload.layout)[heavy]
-        tables = [problem.domain.column_of[own[own != PAD]].tolist() for own in carriers]
+        tables = [problem.domain.column_of[axes[axes != PAD]].tolist() for axes in carriers]
         layout = emphasis.finest_views(tables, resolutions, self._cells_leaving(_USELESS, stderr))
         return self._measured(TableRequest(layout, cost, np.sqrt(problem.workload.weights[heavy])))
 
@@ -167,8 +172,10 @@ class Learning:
         if not shares.pair_levels:
             return None
         axes = {
-            column: view_of_size(domain, column, own.counts, self._least_level, shares.pair_levels)
-            for column, own in self._columns.items()
+            column: view_of_size(
+                domain, column, noisy.counts, self._least_level, shares.pair_levels
+            )
+            for column, noisy in self._columns.items()
             if column == domain.finest[column]
         }
         layout = pairs.pair_layout(shares.pairs, axes)
@@ -183,7 +190,7 @@ class Learning:
         return found
 
     def _cells_leaving(self, share: float, stderr: float) -> float:
-        """Give the cells of a table whose measurement leaves this share of the rows as L1 error."""
+        """Find how many cells a table may have before noise leaves `share` of the rows as error."""
         return share * self._total / (self._settings.noise_kept * stderr)
 
     def _candidates(self, resolutions: dict[int, list[Axis]]) -> Candidates:
@@ -197,7 +204,7 @@ class Learning:
         )
 
     def _selected(self, candidates: Candidates, fitter: Fitter) -> Layout:
-        """Choose one round's tables, which overlap little."""
+        """Choose one round's tables by the exponential mechanism, avoiding those that overlap."""
         layout, shares = candidates.layout, self._shares
         guess = Guess(layout, self._total * fitter.tables(layout))
         allowances = self._settings.noise_kept * shares.stderr * layout.table_cells

@@ -1,4 +1,4 @@
-"""The mechanism itself: it learns a model, and then measures how wrong that is."""
+"""The `adaptive` mechanism: it fits a model to noisy tables, and then measures its error."""
 
 import math
 from typing import Any
@@ -23,7 +23,8 @@ from hushtab.mechanisms.common.problem import Problem, require_cells
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.support.words import counted
 
-_LIKELY_DIRECT = 15  # counts
+# the RMSE, in counts, up to which the requested tables are likely to be measured directly
+_LIKELY_DIRECT = 15
 _NOTABLE_GAP = 0.05
 
 
@@ -61,7 +62,8 @@ class Adaptive(Mechanism):
         """Estimate the effort, which follows the columns more than the tables."""
         problem, layout = self.problem, self.problem.workload.layout
         direct = self._direct()
-        # Whether the tables are measured whole turns on the rows, but seldom past this much noise.
+        # Whether the tables are measured directly depends on the rows, but it is rare with more
+        # noise than this.
         noise = math.inf if direct is None else direct.errors.table_variances(layout).sum()
         is_direct = noise <= _LIKELY_DIRECT**2 * layout.cells
         cells = problem.loads.residuals.cells if is_direct else 0

@@ -1,4 +1,4 @@
-"""The models that `adaptive` begins with: their groups of levels, their size and their prior."""
+"""The initial mixture models of `adaptive`: their groups of levels, their size and their prior."""
 
 from dataclasses import dataclass
 
@@ -19,24 +19,27 @@ from hushtab.mechanisms.common.start import Start
 
 @dataclass(frozen=True, eq=False)
 class Models:
-    """What is known before the first round: each column's noisy counts, and any pairs."""
+    """Builds initial models from each column's noisy counts, and any noisy two-way tables."""
 
     problem: Problem
     settings: AdaptiveSettings
     counts: dict[int, np.ndarray]
     total: float
-    least_level: float  # smaller levels are joined
+    least_level: float  # levels with fewer rows than this are merged
     pairs: NoisyPairs | None
 
     def plain(self) -> MixtureFitter:
-        """Begin a model at random, with a pull towards independent columns."""
+        """Start a model at random, with a prior that favours independent columns."""
         groups = groups_for(self.problem.domain, self.counts, self.least_level)
         terms = self._strength, self._components(groups)
         steps = priors.steps_of(self.problem.spec, groups)
         return self._fitter(groups, priors.Smoothness(*terms, steps))
 
     def anchored(self, start: Start) -> tuple[MixtureFitter, float]:
-        """Begin a model at a public start, with a pull back to it. Also give the start's worth."""
+        """Start a model at public data, with a prior centred there.
+
+        Also return how many rows of private data that start is worth.
+        """
         problem = self.problem
         least = min(self.least_level, head_start.LEAST_LEVEL)
         groups = groups_for(problem.domain, self.counts, self.least_level, least)

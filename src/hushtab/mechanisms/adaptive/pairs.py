@@ -1,7 +1,8 @@
 """Measuring every pair of columns that some requested table holds, before any is selected.
 
-The tables are centred, so the budget goes to how the columns are tied, and not to their own counts
-again. Many weak ties, none worth selecting, make up much of a survey's structure.
+The tables are centred (their margins are removed), so the budget goes to the columns' associations,
+and not to their own counts again. Many weak associations, none worth selecting, make up much of a
+survey's structure.
 """
 
 import math
@@ -25,14 +26,21 @@ _FOR_LARGER = 0.3
 
 
 def pairs_within(problem: Problem) -> np.ndarray:
-    """Give the pairs of columns that requested tables hold, at their finest, one a row."""
+    """List the pairs of columns that occur together in a requested table, one pair a row.
+
+    A derived column is replaced by the finest one that it comes from.
+    """
     marginals = problem.loads.residuals.tables
     pairs = marginals[orders_of(marginals) == 2, :2].reshape(-1, 2)
     return np.unique(np.sort(problem.domain.finest[problem.domain.column_of[pairs]]), axis=0)
 
 
 def levels_for(pairs: int, signal: float, each_cell: float) -> int:
-    """Say how many levels a column keeps, given the signal of all the pairs' budget. 0 is none."""
+    """Choose how many groups of levels each column keeps in the pairs, or 0 to skip them.
+
+    `signal` is the rows over the noise, if one table had all the pairs' budget. Each cell should
+    hold about `each_cell` standard errors of rows.
+    """
     each = signal / math.sqrt(max(pairs, 1))
     if not pairs or each < _LEAST_SIGNAL or 4 * pairs > _MOST_CELLS:
         return 0
@@ -41,7 +49,7 @@ def levels_for(pairs: int, signal: float, each_cell: float) -> int:
 
 
 def pair_layout(pairs: np.ndarray, axes: dict[int, Axis]) -> Layout:
-    """Lay out the pairs on one view of each column, less those with a column of one group."""
+    """Lay out the two-way tables, dropping any in which a column has just one group of levels."""
     number = np.zeros(max(axes) + 1, np.int32)
     number[list(axes)] = np.arange(len(axes))
     every = Layout(tuple(axes.values()), number[pairs])
@@ -49,13 +57,16 @@ def pair_layout(pairs: np.ndarray, axes: dict[int, Axis]) -> Layout:
 
 
 def shares_of(layout: Layout) -> np.ndarray:
-    """Give more to a pair with more to learn, and whose centring leaves more noise."""
+    """Weight each pair's budget: more for more degrees of freedom, and so more noise."""
     sizes = layout.sizes[layout.tables]
     return (sizes - 1).prod(axis=1) ** _FOR_LARGER * np.sqrt((1 - 1 / sizes).prod(axis=1))
 
 
 def in_counts(measured: Measurement) -> NoisyPairs:
-    """Undo the gain of centring, and centre the noise too."""
+    """Rescale centred measurements to counts, and remove the margins of their noise too.
+
+    The Curator multiplies a centred table by its number of cells, to keep it in whole numbers.
+    """
     layout = measured.layout
     values = measured.values / np.repeat(layout.table_cells, layout.table_cells)
     sizes = np.repeat(layout.sizes[:-1], layout.sizes[:-1])

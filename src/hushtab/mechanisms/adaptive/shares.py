@@ -17,7 +17,7 @@ from hushtab.mechanisms.common.problem import Problem
 
 
 def first_request(problem: Problem, settings: AdaptiveSettings) -> TableRequest:
-    """Ask for each column's own table."""
+    """Build the first request, for each column's one-way table."""
     axes = problem.loads.residuals.tables
     used = np.unique(problem.domain.column_of[axes[axes != PAD]])
     columns = np.union1d(used, problem.domain.finest)
@@ -35,7 +35,7 @@ def stderr_of(problem: Problem, cost: Budget) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Shares:
-    """What is measured after the columns, and at what cost."""
+    """How the budget is divided among the steps that follow the one-way tables."""
 
     heavy: np.ndarray  # the numbers of requested tables that are sure to be measured
     for_heavy: Budget
@@ -43,10 +43,12 @@ class Shares:
     pair_levels: int  # 0 if the pairs are not measured
     for_pairs: Budget
     rounds: int
+    # tables measured in a round
     each_round: int
-    choosing: Budget  # each of those tables
+    choosing: Budget  # for selecting each of those tables
+    # for measuring each
     measuring: Budget
-    stderr: float  # on their counts
+    stderr: float  # the noise on each of their counts
 
     def without_pairs(self) -> "Shares":
         """Give the pairs' budget to the rounds."""
@@ -58,7 +60,7 @@ class Shares:
 def shares_for(
     problem: Problem, settings: AdaptiveSettings, total: float, first: TableRequest
 ) -> Shares:
-    """Share out what the `first` request left, but for what measures the model's error."""
+    """Divide the budget left after the `first` request, reserving some to measure the error."""
     signal = model_start.signal_of(problem, total)
     for_bounds = share_for_bounds(len(problem.workload), signal, settings.most_for_bounds)
     left = problem.budget.share(1 - for_bounds - settings.for_intervals) - first.cost
@@ -85,7 +87,7 @@ def shares_for(
 
 
 def _heavy(problem: Problem, settings: AdaptiveSettings) -> tuple[np.ndarray, Fraction]:
-    """Give the heavy tables, and their share: that of their weight, within limits."""
+    """List the tables with far more weight than the rest, and the budget share that they get."""
     workload = problem.workload
     heavy = emphasis.heavy_tables(workload)
     heavy = heavy[workload.layout.tables[heavy, 0] != PAD]  # every table measures the total

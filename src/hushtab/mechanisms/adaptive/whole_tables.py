@@ -1,4 +1,4 @@
-"""When `adaptive` also measures every requested table, and how."""
+"""Whether `adaptive` should also measure every requested table directly, to refine its model."""
 
 import math
 from dataclasses import replace
@@ -15,18 +15,18 @@ from hushtab.mechanisms.common.calibrating import some_requested
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.optimal import Optimal
 
-# A large table is mostly empty, and the model mends those cells. So by default a table's weight
-# goes as its cells to this power.
+# A large table is mostly empty, and the model corrects those cells. So by default a table's weight
+# is proportional to this power of its number of cells.
 _FOR_LARGE = -0.6
 _JUDGED_CELLS = 1_000_000
-# Measuring pays if it leaves at most this much error, for tables with this many cells in all. With
-# few cells the model can hold their detail by itself.
+# Measuring pays if it leaves at most this share of the model's error: 0.1 for 10^4 cells in all,
+# rising to 0.8 for 10^5. With few cells the model can hold their detail by itself.
 _MOST_LEFT = (0.1, 0.8)
 _LOG_CELLS = (4, 5)
 
 
 def to_refine(problem: Problem, budget: Budget) -> Optimal | None:
-    """Make the mechanism that measures the tables for refining a model's, unless it cannot run."""
+    """Build the `optimal` mechanism for the requested tables, or None if it cannot run."""
     workload = problem.workload
     if workload.layout.cells > limits.PROJECTED_CELLS:
         return None
@@ -43,7 +43,7 @@ def to_refine(problem: Problem, budget: Budget) -> Optimal | None:
 
 
 def is_worth_while(direct: Optimal, columns: Measurement) -> bool:
-    """Say whether the measurements would show enough that a model cannot hold."""
+    """Say whether measuring directly would reveal enough detail that the model would miss."""
     cells = math.log10(direct.problem.workload.layout.cells)
     most = float(np.interp(cells, _LOG_CELLS, _MOST_LEFT))
     return _is_within_a_count(direct) or _detail_left(direct, columns) <= most
@@ -63,7 +63,7 @@ def _detail_left(direct: Optimal, columns: Measurement) -> float:
     total = model_start.RowCount(columns).rows
     known = model_start.column_counts(problem, columns, total)
     tables = some_requested(problem, _JUDGED_CELLS)
-    shares = {column: own.counts / total for column, own in known.items()}
+    shares = {column: noisy.counts / total for column, noisy in known.items()}
     for column, finest in enumerate(problem.domain.finest.tolist()):
         shares[column] = np.bincount(
             problem.domain.from_finest[column], shares[finest], problem.spec.sizes[column]

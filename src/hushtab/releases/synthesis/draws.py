@@ -1,4 +1,4 @@
-"""Drawing one real value for each synthetic row, from a shape, and keeping published means."""
+"""Drawing a number for each synthetic row from a distribution, while keeping published means."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _FEW_ROWS = 5  # a group with this many rows is moved half of the way, so that i
 
 @dataclass(frozen=True, eq=False)
 class Means:
-    """A published table of means, for the rows that pass a filter."""
+    """A published table of means: grouped `by` these columns, over the rows that pass `where`."""
 
     by: tuple[int, ...]
     where: Filter
@@ -34,28 +34,31 @@ def published_means(part: ReleaseData, measure: Measure) -> list[Means]:
 
 def published_deviation(part: ReleaseData, measure: Measure) -> float | None:
     """Give a measure's standard deviation, if it was published."""
-    found = [own for own in _published(part, Statistic("", "sd", measure)) if not own.by]
+    found = [table for table in _published(part, Statistic("", "sd", measure)) if not table.by]
     return float(found[-1].values[0]) if found else None
 
 
 def _published(part: ReleaseData, statistic: Statistic) -> Iterator[Means]:
     tabulated = part.outcome.statistics
-    tables = [] if tabulated is None else [own for own in tabulated.tables if own.gives(statistic)]
-    asked = [(own.by, own.where) for own in tables] + [((), own.where) for own in tables]
+    tables = (
+        [] if tabulated is None else [table for table in tabulated.tables if table.gives(statistic)]
+    )
+    asked = [(table.by, table.where) for table in tables] + [((), table.where) for table in tables]
     for by, text in dict.fromkeys(asked):
         where = part.spec.reader().filter(text or None)
         if (source := tabulated.source(statistic, by, where)) is None:
             continue
         groups, reading = source.summed(), Reading(part.critical_value)
         published = groups.interval(statistic.kind, reading).estimate
-        # The rows follow the estimates, so their likely error counts, and not the interval.
+        # Synthetic rows follow the estimates, so use the estimates' likely error, and not the
+        # cautious published interval.
         _, low, high = getattr(groups.guessed, statistic.kind)(reading)
         if not np.isnan(published).all():
             yield Means(by, where, published, ((high - low) / 2 / reading.z) ** 2)
 
 
 def even_points(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Give each row a random point from 0 to 1. Those of one group are spread evenly."""
+    """Draw a number from 0 to 1 for each row, stratified so that each group's are spread evenly."""
     order = np.argsort(groups + rng.random(len(groups)))
     sizes = np.bincount(groups)
     points = np.empty(len(groups))
@@ -64,7 +67,11 @@ def even_points(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 class Ranges:
-    """A shape, and each row's range of values: `spans[.][slot]`. Past the last, a row is blank."""
+    """A distribution (`shape`), truncated for each row to the range of that row's band.
+
+    `spans` has each band's least and greatest value, and `slots` each row's band. A row whose slot
+    is past the last band is blank.
+    """
 
     def __init__(
         self, shape: ValueShape, spans: tuple[np.ndarray, np.ndarray], slots: np.ndarray
@@ -77,7 +84,7 @@ class Ranges:
         self._low, self._width = low[slots], (high - low)[slots]
 
     def at(self, points: np.ndarray) -> np.ndarray:
-        """Give the value that lies this share of the way through each row's range."""
+        """Look up each row's value at this quantile of its truncated distribution."""
         values = self._shape.quantiles(self._low + points * self._width)
         return np.clip(values, self._least, self._most)
 
@@ -85,19 +92,20 @@ class Ranges:
 def with_means(
     ranges: Ranges, points: np.ndarray, tables: list[tuple[Means, np.ndarray]]
 ) -> np.ndarray:
-    """Give values at about these points, shifted in rank until groups have their published means.
+    """Draw values near the quantiles `points`, shifted until groups have their published means.
 
-    Each table comes with every row's cell, or -1. Shifting ranks keeps spikes and bounds.
+    Each table comes with every row's cell in it, or -1. Shifting ranks, and not values, keeps the
+    distribution's spikes and bounds.
     """
     scores = scipy.special.ndtri(points.clip(1e-12, 1 - 1e-12))
     values = ranges.at(points)
     groups = [_Groups(means, cells, values) for means, cells in tables]
     for _ in range(_STEPS):
-        for own in groups:
-            now = own.means(values)
-            slopes = (own.means(ranges.at(scipy.special.ndtr(scores + _NUDGE))) - now) / _NUDGE
-            shifts = np.clip((own.targets - now) / np.maximum(slopes, 1e-300), -0.5, 0.5)
-            scores += np.append(shifts, 0)[own.cells]
+        for table in groups:
+            now = table.means(values)
+            slopes = (table.means(ranges.at(scipy.special.ndtr(scores + _NUDGE))) - now) / _NUDGE
+            shifts = np.clip((table.targets - now) / np.maximum(slopes, 1e-300), -0.5, 0.5)
+            scores += np.append(shifts, 0)[table.cells]
             values = ranges.at(scipy.special.ndtr(scores))
     return values
 
@@ -113,7 +121,7 @@ class _Groups:
         is_known = (self._rows > 0) & np.isfinite(published.values + published.variances)
         gaps = np.where(is_known, published.values - now, 0)
         noise = np.where(is_known, published.variances, 1) + 1e-300
-        # A noisy mean is followed only as far as the groups' gaps are more than noise.
+        # Shrink each gap by its share of real variance, so that noise in a mean is not followed.
         weights = is_known * self._rows**2.0 + 1e-300
         real = max(float(np.average(gaps**2 - noise, weights=weights)), 0)
         trust = real / (real + noise) * self._rows**2.0 / (self._rows**2.0 + _FEW_ROWS**2)

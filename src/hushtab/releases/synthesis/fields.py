@@ -1,4 +1,4 @@
-"""The fields of a sheet: each one's name, and how a piece of rows becomes its Arrow array."""
+"""The columns of a table of synthetic rows: their names, and how to make their Arrow arrays."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from hushtab.spec.text import Level, as_text
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """One column of the output. A typed one of listed levels has `labels` for its values."""
+    """One output column. `array` makes its cells for some rows, and `labels` names its codes."""
 
     name: str
     array: Callable[[Piece], pa.Array]
@@ -25,7 +25,7 @@ class Field:
 
 
 def id_fields(sheet: Sheet) -> list[Field]:
-    """Give the made-up id of each row's unit, under each name that the id has."""
+    """List the fields that hold each row's invented unit id: one for each id column."""
     is_wanted = sheet.entity or sheet.typist is not None
     names = sheet.spec.privacy.unit_fields if is_wanted else ()
     taken = {column.field if sheet.typist else column.name for column in sheet.spec.columns}
@@ -38,9 +38,9 @@ def _ids(piece: Piece) -> pa.Array:
 
 
 def fields_of(sheet: Sheet) -> list[Field]:
-    """Give a sheet's fields: those of the input if it is typed, and otherwise its columns."""
+    """List a table's fields: the input file's if it is typed, and otherwise the spec's columns."""
     if sheet.typist is not None:
-        return list({own.name: own for own in [*id_fields(sheet), *_typed(sheet)]}.values())
+        return list({made.name: made for made in [*id_fields(sheet), *_typed(sheet)]}.values())
     columns = {at: sheet.spec.columns[at] for at in sheet.columns}
     return id_fields(sheet) + [
         Field(column.name, partial(_of_levels, tidy.labeller(column), at))
@@ -61,8 +61,8 @@ def _typed(sheet: Sheet) -> Iterator[Field]:
     for at in sorted({*typist.columns, *areas}):
         column = spec.columns[at]
         if column.tick:
-            own = [n for n in sheet.columns if spec.columns[n].field == column.field]
-            options = {n: spec.columns[n] for n in own if spec.columns[n].tick}
+            siblings = [n for n in sheet.columns if spec.columns[n].field == column.field]
+            options = {n: spec.columns[n] for n in siblings if spec.columns[n].tick}
             yield Field(column.field, partial(_ticks, options))
         elif isinstance(column.kind, Dates):
             yield Field(column.field, partial(_dates, at))
@@ -76,7 +76,9 @@ def _typed(sheet: Sheet) -> Iterator[Field]:
         is_whole = typist.digits(name) == 0 and spec.measures[at].high < limits.WHOLE_NUMBER
         is_whole &= not spec.measures[at].low % 1 and not spec.measures[at].high % 1
         yield Field(name, partial(_amounts, at, is_whole))
-    if spec.weight is not None and spec.weight.origin not in [own.field for own in spec.columns]:
+    if spec.weight is not None and spec.weight.origin not in [
+        declared.field for declared in spec.columns
+    ]:
         yield Field(spec.weight.origin or "", partial(_constant, typist.weight))
     if spec.has_frequency:
         yield Field(spec.amounts[-1].origin or "", partial(_constant, 1))
@@ -90,7 +92,7 @@ def _has_whole_numbers(kind: Bands) -> bool:
 
 
 def _listed(column: Column, at: int) -> Field:
-    """Give the values that the data has for each level. NULL, and an unknown number, are null."""
+    """Make a field that writes each level as the input would. Unknown values become null."""
     values = list(column.values)
     for level, raw in column.recoded:
         values[level] = raw
@@ -111,7 +113,7 @@ def _ticks(options: Mapping[int, Column], piece: Piece) -> pa.Array:
     lists = np.full(len(piece), "", object)
     for at, column in options.items():
         lists[piece.rows.levels[at] == 1] += f"; {as_text(column.tick[0])}"
-    return pa.array([own[2:] or None for own in lists], pa.string())
+    return pa.array([text[2:] or None for text in lists], pa.string())
 
 
 def _dates(at: int, piece: Piece) -> pa.Array:

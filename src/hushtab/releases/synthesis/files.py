@@ -1,4 +1,4 @@
-"""A sheet of synthetic rows as a frame, or as a CSV, Parquet, Stata or SPSS file."""
+"""A table of synthetic rows as a frame, or as a CSV, Parquet, Stata or SPSS file."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +28,7 @@ def tables(sheet: Sheet) -> Iterator[pa.Table]:
     fields = fields_of(sheet)
     with progress.step("Making rows", sheet.size) as advance:
         for piece in sheet.pieces():
-            yield pa.table({own.name: own.array(piece) for own in fields})
+            yield pa.table({field.name: field.array(piece) for field in fields})
             advance(len(piece))
 
 
@@ -40,7 +40,7 @@ def frame(sheet: Sheet) -> "pd.DataFrame":
         return pa.concat_tables(tables(sheet)).to_pandas(date_as_object=False)
     pieces = list(sheet.pieces())
     codes = np.hstack([piece.rows.levels for piece in pieces])
-    ids = {own.name: np.hstack([own.array(p) for p in pieces]) for own in id_fields(sheet)}
+    ids = {field.name: np.hstack([field.array(p) for p in pieces]) for field in id_fields(sheet)}
     columns = {at: sheet.spec.columns[at] for at in sheet.columns}
     levels = {
         column.name: tidy.label_series(column, codes[at])

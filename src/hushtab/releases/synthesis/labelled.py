@@ -29,19 +29,21 @@ _STATA_LABELLED_CODES = 65_536
 _SPSS_CODE_BYTES = 8
 
 
-class _Program(NamedTuple):
-    """The most bytes in a variable's label and in a value's label."""
+class _LabelLimits(NamedTuple):
+    """A program's limits, in bytes, on a variable's label and on a value's label."""
 
     name: str
     title_bytes: int
     label_bytes: int
 
 
-_STATA = _Program("Stata", 80, 32_000)
-_SPSS = _Program("SPSS", 255, 120)
+_STATA = _LabelLimits("Stata", 80, 32_000)
+_SPSS = _LabelLimits("SPSS", 255, 120)
 
 
-class _Variable(NamedTuple):
+class _LabelledColumn(NamedTuple):
+    """One column of a Stata or SPSS file, with its value labels."""
+
     title: str
     values: pa.ChunkedArray
     labels: Mapping[Any, str]
@@ -87,7 +89,9 @@ def _check_width(variables: int) -> None:
         _warn(f"Stata/BE loads {_STATA_BE_VARIABLES:,} variables at most: name some with `use`.")
 
 
-def _variables(values: pa.ChunkedArray, field: Field, program: _Program) -> Iterator[_Variable]:
+def _variables(
+    values: pa.ChunkedArray, field: Field, program: _LabelLimits
+) -> Iterator[_LabelledColumn]:
     """Yield a field's variable, and a second with its labels if the program cannot attach them."""
     listed = list(field.labels)
     texts = [as_text(int(value) if isinstance(value, bool) else value) for value in listed]
@@ -99,20 +103,25 @@ def _variables(values: pa.ChunkedArray, field: Field, program: _Program) -> Iter
     elif pa.types.is_string(values.type):
         values = values.fill_null("")
     if [*map(as_text, codes)] == labels:
-        yield _Variable(field.name, values, {})
+        yield _LabelledColumn(field.name, values, {})
     elif _can_label(codes, values.type, program):
-        yield _Variable(field.name, values, dict(zip(codes, labels, strict=True)))
+        yield _LabelledColumn(field.name, values, dict(zip(codes, labels, strict=True)))
     else:
         _warn(
             f'{program.name} cannot attach labels to the codes of "{field.name}", so the next '
             "variable holds them as text."
         )
-        yield _Variable(field.name, values, {})
-        yield _Variable(f"{field.name}_label", pc.take(pa.array(labels), places).fill_null(""), {})
+        yield _LabelledColumn(field.name, values, {})
+        yield _LabelledColumn(
+            f"{field.name}_label", pc.take(pa.array(labels), places).fill_null(""), {}
+        )
 
 
 def _whole_codes(texts: list[str]) -> list[int]:
-    """Keep whole numbers, and number words from 1. Codes such as 01 or 2.5 stay as they are."""
+    """Choose integer codes: whole numbers keep theirs, and words are numbered from 1.
+
+    The list is empty for codes such as 01 or 2.5, which must stay as they are.
+    """
     if all(map(_PLAIN_CODE.fullmatch, texts)):
         return [*map(int, texts)]
     if any(re.fullmatch(r"[-+.0-9e]+", text) for text in texts):
@@ -120,7 +129,7 @@ def _whole_codes(texts: list[str]) -> list[int]:
     return list(range(1, len(texts) + 1))
 
 
-def _can_label(codes: list[Any], kind: pa.DataType, program: _Program) -> bool:
+def _can_label(codes: list[Any], kind: pa.DataType, program: _LabelLimits) -> bool:
     if program is _STATA:
         return pa.types.is_int32(kind) and len(codes) <= _STATA_LABELLED_CODES
     return all(len(code.encode()) <= _SPSS_CODE_BYTES for code in codes if isinstance(code, str))
@@ -145,7 +154,7 @@ def _fitted(texts: list[str], most_bytes: int, what: str) -> list[str]:
     return fitted
 
 
-def _names(variables: Sequence[_Variable], program: _Program) -> list[str]:
+def _names(variables: Sequence[_LabelledColumn], program: _LabelLimits) -> list[str]:
     """Give names that the program takes. A name that needs no change is never displaced."""
     # pyreadstat names each set of labels by its variable and a running number. In Stata that name
     # too must fit, and be unique.

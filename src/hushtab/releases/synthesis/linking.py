@@ -1,4 +1,4 @@
-"""Tying entities' synthetic rows together: each unit gets a number of rows that agree with it."""
+"""Linking synthetic tables: each unit, such as a household, gets rows that agree with it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _GOLDEN = (np.sqrt(5) - 1) / 2  # its multiples fill the unit interval evenly
 
 @dataclass(frozen=True, eq=False)
 class LinkedRows:
-    """codes[column, row] under a part's spec, and each row's unit, in ascending order."""
+    """One table's synthetic `codes[column, row]`, and each row's unit number, ascending."""
 
     part: ReleaseData
     codes: np.ndarray
@@ -30,19 +30,19 @@ class LinkedRows:
 
 
 def linked_rows(publication: Publication, wanted: int | None) -> dict[str, LinkedRows]:
-    """Make each entity's rows, parents first, for this many units or else the release's own."""
+    """Make each table's rows, parents first, for `wanted` units or else the released number."""
     rng = np.random.default_rng(0)
     parents = publication.spec.entities.parents
     parts = dict(sorted(publication.parts.items(), key=lambda item: item[0] not in parents))
-    own_count = _unit_count(publication, parts)
-    count = own_count if wanted is None else wanted
+    released_units = _unit_count(publication, parts)
+    count = released_units if wanted is None else wanted
     known: dict[str, np.ndarray] = {}  # each unit's level, by the name of a parent's column
     found: dict[str, LinkedRows] = {}
     for entity, part in parts.items():
         spec = part.spec
         is_parent = entity in parents
         total = total_of(part.domain, part.outcome.counts)
-        codes = _codes(part, count if is_parent else round(total * count / max(own_count, 1)))
+        codes = _codes(part, count if is_parent else round(total * count / max(released_units, 1)))
         owners = spec.entities.of_column
         for absent in sorted(set(owners) - {*parts, *found}):  # a parent with no tables of its own
             found[absent] = LinkedRows(part, _codes(part, count), np.arange(count))
@@ -53,7 +53,9 @@ def linked_rows(publication: Publication, wanted: int | None) -> dict[str, Linke
         if is_parent:
             slots = np.arange(count)
         else:
-            chances = _size_chances(publication.profiles.sizes.get(entity), spec, own_count, total)
+            chances = _size_chances(
+                publication.profiles.sizes.get(entity), spec, released_units, total
+            )
             slots = np.arange(count).repeat(_sizes(*chances, levels, codes[shared], rng))
         rows = _matched(spec, shared, levels[:, slots], codes, is_parent)
         slots, codes = slots[rows >= 0], codes[:, rows[rows >= 0]]
@@ -92,7 +94,10 @@ def _unit_count(publication: Publication, parts: Mapping[str, ReleaseData]) -> i
 def _size_chances(
     measured: UnitCounts | None, spec: CheckedSpec, units: int, rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give the numbers of rows that a unit may have, and their chances."""
+    """List the numbers of rows that a unit may have, and the probability of each.
+
+    They follow the noisy `measured` distribution if there is one, and are otherwise geometric.
+    """
     limit = spec.privacy.max_rows
     sizes = np.unique([0, *np.geomspace(1, limit, _MOST_SIZES).round()]).astype(np.int64)
     if measured is None or measured.units[1:].clip(0).sum() < 1:
@@ -101,7 +106,8 @@ def _size_chances(
         counts[0] *= 0 < mean < 1 and units > 0
         return sizes, counts / counts.sum() if counts.any() else sizes == 0
     found = np.maximum(measured.units, 0)
-    # A unit between two knots was shared between them, so this spreads them out again.
+    # Units were counted at a few sizes, and one between two was shared between them. Interpolating
+    # spreads them out again.
     within = measured.rows < limit
     density = (found / np.gradient(measured.rows))[1:]
     counts = np.interp(sizes, measured.rows[1:], density) * np.gradient(sizes)
@@ -116,7 +122,7 @@ def _size_chances(
 def runs(
     measured: UnitCounts | None, spec: CheckedSpec, rows: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Number the units of rows that have no parent. Each is a run of rows, of a likely length."""
+    """Assign rows with no parent table to units, as consecutive runs of plausible lengths."""
     sizes, chances = _size_chances(measured, spec, 0, rows)
     ends = np.cumsum(rng.choice(sizes, rows, p=chances))
     return np.searchsorted(ends, np.arange(rows), side="right")
@@ -129,11 +135,16 @@ def _sizes(
     of_rows: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Draw each unit's number of rows. Its levels tilt the chances, so that each has its rows."""
+    """Draw each unit's number of rows, from `sizes` with these `chances`.
+
+    `of_units` and `of_rows` are the codes of the shared columns in the parent and child tables. The
+    chances are exponentially tilted, so that the units of each level get about as many rows as the
+    child table has of it.
+    """
     count, total = of_units.shape[1], of_rows.shape[1]
     if not count:
         return np.zeros(0, np.int64)
-    of_units, of_rows = (np.pad(own, ((1, 0), (0, 0))) for own in (of_units, of_rows))
+    of_units, of_rows = (np.pad(codes, ((1, 0), (0, 0))) for codes in (of_units, of_rows))
     example, kind_of = distinct_rows(of_units.T)
     members = np.bincount(kind_of)
     logs = np.log(chances + 1e-12)
@@ -174,9 +185,10 @@ def _adding_up(sizes: np.ndarray, total: int, limit: int, rng: np.random.Generat
 def _matched(
     spec: CheckedSpec, shared: Sequence[int], slots: np.ndarray, codes: np.ndarray, fills_all: bool
 ) -> np.ndarray:
-    """Give each slot a row with the same shared levels, or as many of them as it can, or -1.
+    """Match each slot (a unit's place for a row) to a row, or to -1 if none fits.
 
-    A column that a rule bears on must match. With `fills_all`, a row may be used twice for that.
+    The row agrees with the unit on as many of the `shared` columns as it can, and on all that a
+    rule mentions. With `fills_all`, a row may be used twice for that.
     """
     ruled = {column for masks in spec.records.masks for column in masks}
     finest = [place for place, at in enumerate(shared) if spec.records.finest[at] == at]
@@ -192,7 +204,7 @@ def _matched(
             break
         keys = np.hstack([slots[order[:depth]][:, empty], codes[shared][order[:depth]][:, unused]])
         kinds = distinct_rows(np.pad(keys, ((1, 0), (0, 0))).T)[1]
-        both = [_numbered(own, len(kinds)) for own in np.split(kinds, [len(empty)])]
+        both = [_numbered(side, len(kinds)) for side in np.split(kinds, [len(empty)])]
         _, filled, taken = np.intersect1d(both[0], both[1], True, return_indices=True)
         rows[empty[filled]] = unused[taken]
         unused = np.delete(unused, taken)
@@ -203,7 +215,7 @@ def _matched(
 
 
 def _numbered(kinds: np.ndarray, most: int) -> np.ndarray:
-    """Give a number that tells each item's kind, and its place among those of that kind."""
+    """Number items so that the nth of a kind gets the same number in any list."""
     order = np.argsort(kinds, kind="stable")
     places = np.empty(len(kinds), np.int64)
     places[order] = np.arange(len(kinds)) - np.searchsorted(kinds[order], kinds[order])

@@ -17,7 +17,8 @@ from hushtab.mechanisms import kind_named
 from hushtab.recipes.later_steps import obstacle_to_rows
 from hushtab.releases.data import ReleaseData
 
-_FEWEST_TABLES = 30  # a model shares its budget among about this many, however few are asked for
+# a model shares its budget among about this many tables, however few are asked for
+_FEWEST_TABLES = 30
 
 
 def records_of(
@@ -29,21 +30,28 @@ def records_of(
     _warn_of_unmeasured(contents)
     domain = contents.domain
     counts = contents.outcome.counts
-    own = total_of(domain, counts)
-    rows = own if rows is None else rows
+    total = total_of(domain, counts)
+    rows = total if rows is None else rows
     if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or not 0 <= rows <= most:
         hint = " `hushtab synth` writes more to a file." if most < limits.SYNTHETIC_ROWS else ""
         raise HushtabError(
             f"rows is {rows!r}, but it must be a whole number from 0 to {most:,}.{hint}"
         )
-    if counts.is_whole and rows == own and (records := counts.starting_records(own)) is not None:
+    if (
+        counts.is_whole
+        and rows == total
+        and (records := counts.starting_records(total)) is not None
+    ):
         return records
     zeros = None if counts.is_whole or contents.counts_are_figures else partial(_zeros, contents)
     return rows_like(domain, contents.measured_workload, counts, int(rows), zeros)
 
 
 def _zeros(contents: ReleaseData, tables: Layout, counts: np.ndarray) -> np.ndarray:
-    """Mark likely structural zeros. A model's noise is taken as that of measuring every table."""
+    """Mark the cells that are likely impossible, and not just small.
+
+    A model has no standard errors, so the noise of measuring every pair of columns stands in.
+    """
     outcome = contents.outcome
     if outcome.errors is not None:
         # The joint table of a cycle may come from a fit, with no measurement to show it empty.
@@ -71,7 +79,10 @@ def _warn_of_unmeasured(contents: ReleaseData) -> None:
 
 
 def shuffled(records: WeightedRecords, step: int) -> Iterator[np.ndarray]:
-    """Give codes[column, row] in parts. A stride prime to the total visits every row once."""
+    """Yield `codes[column, row]` in shuffled batches of `step` rows.
+
+    Stepping by a stride coprime to the total visits every row once, without listing them all.
+    """
     order = np.random.default_rng(0).permutation(len(records.weights))
     ends = np.cumsum(records.weights[order])
     total = int(records.weights.sum())

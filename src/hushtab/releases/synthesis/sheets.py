@@ -1,4 +1,4 @@
-"""A sheet: one entity's synthetic rows, given a piece at a time, as levels or as typed values."""
+"""Tables of synthetic rows, called sheets: one for each kind of row, made in batches."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ _MOST_AT_ONCE = 1_000_000
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Some rows, and the number of each one's unit if they have units."""
+    """A batch of synthetic rows, and each one's unit number if they have units."""
 
     rows: RowValues
     units: np.ndarray | None = None
@@ -32,7 +32,11 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """The rows of `entity`, coded under `spec`. With a `typist`, they have values too."""
+    """The `size` synthetic rows of one entity (kind of row), which `pieces` yields in batches.
+
+    Without a `typist` they hold only levels, such as an age band. With one they also hold values,
+    such as an age.
+    """
 
     entity: str
     spec: CheckedSpec
@@ -49,7 +53,7 @@ class Sheet:
 def sheets_of(
     publication: Publication, rows: int | None, typed: bool, most_cells: int | None = None
 ) -> list[Sheet]:
-    """Make each entity's rows. With entities, `rows` is the number of units."""
+    """Make a sheet for each entity. With several, `rows` is the number of units."""
     if publication.spec.linked:
         sheets = _linked(publication, rows, typed)
     else:
@@ -93,15 +97,17 @@ def _linked(publication: Publication, units: int | None, typed: bool) -> list[Sh
     rng = np.random.default_rng(0)
     sheets = []
     parents: dict[str, np.ndarray] = {}  # each unit's typed values, by the name of their source
-    for entity, own in linking.linked_rows(publication, units).items():
-        spec = own.part.spec
-        rows = RowValues(own.codes)
-        typist = Typist(own.part, publication.profiles, entity, len(own.units)) if typed else None
+    for entity, linked in linking.linked_rows(publication, units).items():
+        spec = linked.part.spec
+        rows = RowValues(linked.codes)
+        typist = (
+            Typist(linked.part, publication.profiles, entity, len(linked.units)) if typed else None
+        )
         if typist is not None:
-            rows = typist.typed(typist.inheriting(own.codes, parents, own.units), rng)
+            rows = typist.typed(typist.inheriting(linked.codes, parents, linked.units), rng)
             if entity in spec.entities.parents:
                 parents |= typist.by_name(rows)
-        piece = Piece(rows, own.units)
+        piece = Piece(rows, linked.units)
         sheets.append(Sheet(entity, spec, len(piece), partial(_cut, piece, _step(spec)), typist))
     return sorted(sheets, key=lambda sheet: publication.spec.entities.names.index(sheet.entity))
 
@@ -109,5 +115,5 @@ def _linked(publication: Publication, units: int | None, typed: bool) -> list[Sh
 def _cut(piece: Piece, step: int) -> Iterator[Piece]:
     assert piece.units is not None
     for start in range(0, max(len(piece), 1), step):
-        own = np.arange(start, min(start + step, len(piece)))
-        yield replace(piece, rows=piece.rows.take(own), units=piece.units[own])
+        chosen = np.arange(start, min(start + step, len(piece)))
+        yield replace(piece, rows=piece.rows.take(chosen), units=piece.units[chosen])

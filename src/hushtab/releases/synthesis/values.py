@@ -1,6 +1,7 @@
-"""Typed values for synthetic rows: numbers within bands, days within periods, and measures.
+"""Values for synthetic rows: numbers within bands, days within periods, and measures.
 
-They come from noisy shapes and published figures. The random numbers are fixed.
+They are drawn from privately measured distributions (shapes) and published figures. The seed is
+fixed, so a release always gives the same rows.
 """
 
 import warnings
@@ -32,7 +33,7 @@ _PLAIN_REDRAWS = 100  # after these, a value that breaks a rule tries the ends o
 
 
 def shape_of(part: ReleaseData, profiles: Profiles, at: int) -> tuple[ValueShape, bool]:
-    """Give the shape of a column of bands, and whether it was learned or only guessed."""
+    """Find a banded column's distribution, and say whether it was measured or only guessed."""
     column = part.spec.columns[at]
     assert isinstance(column.kind, Bands)
     for amount in reversed(part.spec.amounts):  # the column's own values come after the measures
@@ -49,9 +50,9 @@ def shape_of(part: ReleaseData, profiles: Profiles, at: int) -> tuple[ValueShape
 
 
 class Typist:
-    """Fills in the values of one entity's own columns and measures, for this many rows in all.
+    """Draws realistic values for the `rows` synthetic rows of one entity (kind of row).
 
-    `columns` and `measures` are those that it writes. Each has a field of the input to itself.
+    `columns` and `measures` number those that it writes: one for each column of the input file.
     """
 
     def __init__(self, part: ReleaseData, profiles: Profiles, entity: str, rows: int) -> None:
@@ -65,13 +66,15 @@ class Typist:
         finest_first = sorted(spec.columns_of(entity), key=lambda at: -spec.sizes[at])
         self._column_of = {spec.columns[at].field: at for at in reversed(finest_first)}
         self.columns = sorted(self._column_of.values())
-        self._own = [at for at in spec.amounts_of(entity) if at < len(spec.measures)]
-        self._means = {at: draws.published_means(part, spec.measures[at]) for at in self._own}
+        self._entity_measures = [at for at in spec.amounts_of(entity) if at < len(spec.measures)]
+        self._means = {
+            at: draws.published_means(part, spec.measures[at]) for at in self._entity_measures
+        }
         banded = (at for at in self.columns if isinstance(spec.columns[at].kind, Bands))
         self._shapes = {at: self._column_shape(at) for at in banded}
         self._measure_of: dict[str | None, int] = {}
         self._measure_shapes: dict[int, ValueShape] = {}
-        for at in self._own:
+        for at in self._entity_measures:
             self._take_on(at)
         self.measures = list(self._measure_shapes)
         self._models: dict[int, BandModel] = {}
@@ -87,7 +90,7 @@ class Typist:
         return shape
 
     def _take_on(self, at: int) -> None:
-        """Find a measure's shape, unless a column or another measure fills its field."""
+        """Choose a distribution for a measure, unless something else fills its input column."""
         measure = self._spec.measures[at]
         if measure.origin in self._column_of or measure.origin in self._measure_of:
             return
@@ -113,10 +116,10 @@ class Typist:
         return self._measure_shapes[self._measure_of[field]].digits
 
     def by_name(self, rows: RowValues) -> dict[str, np.ndarray]:
-        """Give a parent's values, for `inheriting`."""
+        """Key a parent's values by name, so that its child rows can inherit them."""
         spec = self._spec
-        columns = {spec.columns[at].name: own for at, own in rows.exact.items()}
-        return columns | {spec.measures[at].title: rows.amounts[at] for at in self._own}
+        columns = {spec.columns[at].name: values for at, values in rows.exact.items()}
+        return columns | {spec.measures[at].title: rows.amounts[at] for at in self._entity_measures}
 
     def inheriting(
         self, codes: np.ndarray, parents: Mapping[str, np.ndarray], units: np.ndarray
@@ -126,9 +129,9 @@ class Typist:
         names = {at: column.name for at, column in enumerate(spec.columns)}
         exact = {at: parents[name][units] for at, name in names.items() if name in parents}
         amounts = np.full((len(spec.measures), len(units)), np.nan)
-        for own, measure in zip(amounts, spec.measures, strict=True):
+        for values, measure in zip(amounts, spec.measures, strict=True):
             if measure.title in parents:
-                own[:] = parents[measure.title][units]
+                values[:] = parents[measure.title][units]
         return RowValues(codes, exact, amounts)
 
     def typed(self, rows: RowValues, rng: np.random.Generator) -> RowValues:
@@ -142,9 +145,11 @@ class Typist:
             if not len(broken):
                 return rows
             for rule in self._spec.row_rules:
-                own = broken[np.broadcast_to(rule.broken(rows.take(broken)), len(broken))]
-                if len(own):
-                    rows.put(own, self._drawn(rows.take(own), rng, attempt, self._fields(rule)))
+                breaking = broken[np.broadcast_to(rule.broken(rows.take(broken)), len(broken))]
+                if len(breaking):
+                    rows.put(
+                        breaking, self._drawn(rows.take(breaking), rng, attempt, self._fields(rule))
+                    )
             broken = broken[self._broken(rows.take(broken))]
         return self._replaced(rows, broken, rng)
 
@@ -152,7 +157,9 @@ class Typist:
         """Name the fields whose values a rule looks at."""
         spec = self._spec
         columns = (spec.columns[spec.records.finest[at]] for at in rule.columns)
-        return {own.field for own in columns} | {spec.measures[at].origin for at in rule.amounts}
+        return {column.field for column in columns} | {
+            spec.measures[at].origin for at in rule.amounts
+        }
 
     def _broken(self, rows: RowValues) -> np.ndarray:
         broken = np.zeros(rows.levels.shape[1], bool)
@@ -161,12 +168,15 @@ class Typist:
         return broken
 
     def _replaced(self, rows: RowValues, broken: np.ndarray, rng: np.random.Generator) -> RowValues:
-        """Where no values obey the rules, take the columns in the rules from rows that do."""
+        """Mend the `broken` rows, for which no draw obeyed the rules.
+
+        The columns that the rules mention are copied from random rows that do obey.
+        """
         sound = np.setdiff1d(np.arange(rows.levels.shape[1]), broken)
         spec = self._spec
         finest = spec.records.finest
         families = {finest[at] for rule in spec.row_rules for at in rule.columns}
-        ruled = [at for at, own in enumerate(spec.entities.of_column) if own == self._entity]
+        ruled = [at for at, owner in enumerate(spec.entities.of_column) if owner == self._entity]
         ruled = [at for at in ruled if finest[at] in families]
         if len(broken):
             warnings.warn(_LEVELS_CHANGED, RuntimeWarning, stacklevel=1)
@@ -176,7 +186,9 @@ class Typist:
                 mixed.levels[at] = donors.levels[at]
                 if at in mixed.exact:
                     mixed.exact[at][:] = donors.exact[at]
-            for at in (at for rule in spec.row_rules for at in rule.amounts if at in self._own):
+            for at in (
+                at for rule in spec.row_rules for at in rule.amounts if at in self._entity_measures
+            ):
                 mixed.amounts[at] = donors.amounts[at]
             rows.put(broken, mixed)
             on_levels = self._spec.records.broken(mixed.levels)
@@ -191,7 +203,7 @@ class Typist:
     def _drawn(
         self, rows: RowValues, rng: np.random.Generator, attempt: int, fields: set[str | None]
     ) -> RowValues:
-        """Draw some fields. Only the first attempt, which is for all the rows, keeps the means."""
+        """Draw values for some fields. Attempt 0 is for all rows, and alone matches the means."""
         spec = self._spec
         codes = rows.levels
         exact = dict(rows.exact)
@@ -221,7 +233,7 @@ class Typist:
             )
             tables = [] if attempt else self._tables(measure.origin, rows)
             rows.amounts[at] = draws.with_means(ranges, shares, tables)
-        for at in self._own:
+        for at in self._entity_measures:
             rows.amounts[at] = self._field(spec.measures[at].origin, rows, exact)
         for at, column in enumerate(spec.columns):  # a coarser column of the same values
             source = spec.records.finest[at]
@@ -244,7 +256,10 @@ class Typist:
     def _ranks(
         self, at: int, codes: np.ndarray, points: np.ndarray, attempt: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Say which rows have a measure blank, and give the others' ranks in it, from 0 to 1."""
+        """Choose the rows in which a measure is blank, and the others' quantiles in it.
+
+        Where its links to the columns were measured, the quantiles depend on each row's levels.
+        """
         links = self._profiles.links.get(self._spec.measures[at].name)
         if attempt > _PLAIN_REDRAWS and attempt % 3 == 0:
             return np.ones(len(points), bool), points
@@ -255,8 +270,8 @@ class Typist:
         chances = self._models[at].chances(codes)
         ends = chances.cumsum(axis=1)
         slots = np.minimum((points[:, None] >= ends).sum(axis=1), ends.shape[1] - 1)
-        own = np.arange(len(slots)), slots
-        within = 1 - (ends[own] - points) / np.maximum(chances[own], 1e-300)
+        chosen = np.arange(len(slots)), slots
+        within = 1 - (ends[chosen] - points) / np.maximum(chances[chosen], 1e-300)
         # Ranking the rows keeps the shape's own shares, which are less noisy than the links'.
         order = np.argsort(slots + within.clip(0, 1 - 1e-9))
         blanks = np.count_nonzero(slots == 0)
@@ -270,8 +285,10 @@ class Typist:
     def _tables(self, field: str | None, rows: RowValues) -> list[tuple[Means, np.ndarray]]:
         """Give the published means of a field's values, each with every row's cell, or -1."""
         tables = []
-        for at in (at for at in self._own if self._spec.measures[at].origin == field):
-            for means in (own for own in self._means[at] if not own.where.condition.uses_amounts):
+        for at in (at for at in self._entity_measures if self._spec.measures[at].origin == field):
+            for means in (
+                table for table in self._means[at] if not table.where.condition.uses_amounts
+            ):
                 cells = np.zeros(rows.levels.shape[1], np.int64)
                 for column in means.by:
                     cells = cells * self._spec.sizes[column] + rows.levels[column]

@@ -40,7 +40,7 @@ def days_of(years: np.ndarray, months: np.ndarray, days: np.ndarray) -> np.ndarr
 
 
 def of_serial(number: float) -> datetime.date | None:
-    """Give the date of one of Excel's numbers. Before 61 they count a day that never was."""
+    """Convert an Excel serial number to a date. Those below 61 count a 29 February 1900."""
     return _EXCEL_ZERO + datetime.timedelta(number // 1) if 61 <= number < 2_958_466 else None
 
 

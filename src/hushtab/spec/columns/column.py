@@ -26,12 +26,14 @@ _TRUE_WORDS = ("true", "1", "yes")
 
 @dataclass(frozen=True)
 class Column:
-    """One declared column, and the field of the data that it is read from.
+    """One declared column, and the `field` (header name) that it is read from.
 
-    `levels` are as published, and end with any `other` and then any `blank`. `values` are the rest,
-    before any labels. If it `discovers`, more levels are still to be found, and so are about
-    `bands_sought` bands.
-    If it `keeps_values`, its numbers are read as an amount too, so that their shape can be learned.
+    `levels` are its categories as published, ending with any `other` and then any `blank`. `values`
+    are the rest of them, before labels are applied.
+
+    Some levels are found privately from the data: categories if it `discovers`, or about
+    `bands_sought` bins. With `keeps_values`, each cell's exact number is kept too, so that its
+    distribution within the bins can be measured.
     """
 
     name: str
@@ -48,7 +50,7 @@ class Column:
     recoded: tuple[tuple[int, Level], ...] = ()  # a value in the data, for each level that has one
     is_found: bool = False
     format: str | None = None  # how its dates are written, or the unit of its durations
-    tick: tuple[Level, ...] = ()  # how a list in the field spells the option that this column is
+    tick: tuple[Level, ...] = ()  # for one option of a tick-all-that-apply question: its spellings
     blank: str | None = None
     pools_rare: bool = False  # whether `other` holds the values that were too rare to be found
     joined: frozenset[int] = frozenset()  # the levels to which several raw values are recoded
@@ -77,7 +79,7 @@ class Column:
 
     @property
     def is_open(self) -> bool:
-        """Say whether its levels are still to be found, in either way."""
+        """Say whether its categories or bins are still to be found from the data."""
         return self.discovers or self.bands_sought > 0
 
     def hint(self, wrong: str, known: Iterable[str]) -> str:
@@ -136,12 +138,12 @@ def finds_levels(keys: ColumnKeys) -> bool:
 
 
 def holds_null_in_other(keys: ColumnKeys) -> bool:
-    """Say whether a column that is read from the data has `other` for its NULL."""
+    """Say whether `other` takes the column's blanks, and so is NULL in SQL."""
     return keys.other is not None and keys.blank is None and not finds_levels(keys)
 
 
 def _keeps_values(keys: ColumnKeys) -> bool:
-    """Bands that are still sought always need the values. Later they may do without."""
+    """Say whether exact numbers must be kept: always while bin edges are still sought."""
     if keys.bands is None:
         return bool(keys.shape)
     return not keys.found or keys.shape is not False
@@ -162,7 +164,7 @@ def _joined(kind: Kind, keys: ColumnKeys) -> frozenset[int]:
 
 
 def _before_discovery(keys: ColumnKeys) -> ColumnKeys:
-    """Give the column that has only the listed levels, if any, and `other` for all the rest."""
+    """Fill in the keys that apply until levels are found: any listed ones, and `other`."""
     for key in ("min", "max", "edges", "bands", "dates", "ordered", "found"):
         if getattr(keys, key) not in (None, False):
             raise SpecError(f"has discover = true, which cannot go with {key}. Remove one.")
@@ -285,19 +287,19 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     values: Sequence[Level] = list(recode) if keys.values is None else keys.values
     _require_size(max(len(values), keys.discover or keys.found))
     key = partial(_key_of, exact=bool(keys.exact))
-    own = _positions(values, bool(keys.exact))
+    positions = _positions(values, bool(keys.exact))
     spellings: dict[str, int] = {}
     for level, raw_values in recode.items():
-        if key(level) not in own:
+        if key(level) not in positions:
             hint = suggestion(level, map(as_text, values))
             raise SpecError(f'recodes to "{level}", which is not in its values.{hint}')
         for raw in raw_values:
-            first = spellings.setdefault(key(raw), own[key(level)])
-            if first != own[key(level)]:
+            first = spellings.setdefault(key(raw), positions[key(level)])
+            if first != positions[key(level)]:
                 raise SpecError(
                     f'puts {raw!r} under both "{values[first]}" and "{level}". Keep it under one.'
                 )
-    spellings = own | spellings
+    spellings = positions | spellings
     if keys.exact:
         return values, Categories(spellings, {}, exact=True)
     # A file may hold the labels instead of the codes, unless that could be misread.
@@ -306,7 +308,7 @@ def _listed(keys: ColumnKeys) -> tuple[Sequence[Level], Categories]:
     if all(spellings.get(label, at) == at for label, at in labels.items()):
         spellings |= labels
     if not keys.found:
-        spellings = _truth_synonyms(own) | spellings
+        spellings = _truth_synonyms(positions) | spellings
     raw_values = [*values, *(raw for raws in recode.values() for raw in raws)]
     unquoted = {raw: spellings[key(raw)] for raw in raw_values if not isinstance(raw, str)}
     fractions = {raw: at for raw, at in unquoted.items() if isinstance(raw, float)}
@@ -322,11 +324,13 @@ def _by_prefix(values: Sequence[Level], kind: Categories, prefix: int) -> Catego
     return Categories(kind.spellings, {}, exact=False, prefix=prefix)
 
 
-def _truth_synonyms(own: dict[str, int]) -> dict[str, int]:
+def _truth_synonyms(positions: dict[str, int]) -> dict[str, int]:
     """Let a true/false or 0/1 column read either pair, as programs save one as the other."""
     for no, yes in (("false", "true"), ("0", "1")):
-        if own.keys() == {no, yes}:
-            return dict.fromkeys(_FALSE_WORDS, own[no]) | dict.fromkeys(_TRUE_WORDS, own[yes])
+        if positions.keys() == {no, yes}:
+            return dict.fromkeys(_FALSE_WORDS, positions[no]) | dict.fromkeys(
+                _TRUE_WORDS, positions[yes]
+            )
     return {}
 
 
@@ -362,7 +366,7 @@ def _bands(edges: list[float]) -> tuple[Sequence[Level], Bands]:
 
 
 def _found_bands(keys: ColumnKeys) -> tuple[Sequence[Level], Bands]:
-    """Cut from min to max, both included, at those `edges` that are known."""
+    """Make the bins from min to max, both included, cut at any `edges` known so far."""
     low, high = keys.min, keys.max
     for bound in (low, high):
         if isinstance(bound, str | bool | None) or not abs(bound) <= limits.WHOLE_NUMBER:

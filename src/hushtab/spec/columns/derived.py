@@ -1,4 +1,4 @@
-"""A spec's columns together: what one takes from the declared column that it comes from."""
+"""Checking all the columns together, since some are derived from others."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,10 @@ def _sources(name: str, declared: Mapping[str, ColumnKeys]) -> list[ColumnKeys]:
 
 
 def _blank_of(chain: Sequence[ColumnKeys]) -> str | None:
-    """Give the first column's level for blanks. Each inherits the next's, unless it lists that."""
+    """Find the blank level's label for the first of a chain of derived columns.
+
+    Each inherits the label from its source, the next, unless it lists that as an ordinary value.
+    """
     blank = None
     for keys in reversed(chain):
         recode = keys.recode or {}

@@ -19,7 +19,8 @@ NO_LEVEL = -1
 class Categories:
     """Levels named one by one. With a `prefix`, only that many characters of a value count.
 
-    `numbers` has the level of each number, and `unquoted` of those that the spec writes as numbers.
+    `spellings` maps text to a level's position, and `numbers` maps a number to it. `unquoted` has
+    only the numbers that the spec writes without quotes.
     """
 
     spellings: Mapping[str, int]
@@ -71,11 +72,11 @@ class WholeNumbers:
 
 @dataclass(frozen=True)
 class Bands:
-    """Finite numbers, in bands [low, high). If it `is_whole`, a fraction counts for nothing."""
+    """Finite numbers, in bins [low, high). With `is_whole`, fractions are rounded down."""
 
     edges: tuple[float, ...]
     is_whole: bool = False
-    is_found: bool = False  # whether it was declared by `bands`
+    is_found: bool = False  # whether its edges are chosen from the data, as `bands` asks
 
     @cached_property
     def spans(self) -> tuple[np.ndarray, np.ndarray]:

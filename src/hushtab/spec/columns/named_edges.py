@@ -1,4 +1,7 @@
-"""Edges that a column of `bands` must have, since the spec cuts it there in some other place."""
+"""Bin edges that the spec itself needs, in a column whose other edges come from the data.
+
+A query with age >= 65 can be answered exactly only if 65 is an edge.
+"""
 
 import math
 from collections.abc import Iterator
@@ -21,18 +24,23 @@ _ABOVE = ("gt expression", "lte expression", "lt this", "gte this", "between hig
 
 
 def with_named_edges(keys: SpecKeys) -> SpecKeys:
-    """Add to each column that seeks bands the edges that rules, queries and other columns name."""
+    """Add the edges named by rules, queries and derived columns to each column with `bands`."""
     seeking = {
-        fold(name): name for name, own in keys.columns.items() if own.bands and not own.found
+        fold(name): name
+        for name, declared in keys.columns.items()
+        if declared.bands and not declared.found
     }
     if not seeking:
         return keys
     columns = dict(keys.columns)
     for name, number, is_above in _cuts(keys):
         if fold(name) in seeking and math.isfinite(number):
-            own = columns[seeking[fold(name)]]
-            edges = [*(own.edges or ()), math.nextafter(number, math.inf) if is_above else number]
-            columns[seeking[fold(name)]] = own.model_copy(update={"edges": edges})
+            column = columns[seeking[fold(name)]]
+            edges = [
+                *(column.edges or ()),
+                math.nextafter(number, math.inf) if is_above else number,
+            ]
+            columns[seeking[fold(name)]] = column.model_copy(update={"edges": edges})
     return keys.model_copy(update={"columns": columns})
 
 
@@ -52,13 +60,15 @@ def _cuts(keys: SpecKeys) -> Iterator[_Cut]:
         try:
             yield from _cuts_in(parse(text))
         except (SpecError, RecursionError):
-            continue  # its own reader gives the cause
+            continue  # the error is reported later, when this SQL is read in full
 
 
 def _cuts_in(tree: Any) -> Iterator[_Cut]:
     for column in tree.find_all(sqlglot.exp.Column):
         test = column.parent
-        for number in (own for own in test.iter_expressions() if own.is_number) if test else ():
+        for number in (
+            (operand for operand in test.iter_expressions() if operand.is_number) if test else ()
+        ):
             key = f"{test.key} {number.arg_key}"
             if test.key in _BOTH_SIDES or key in _BELOW:
                 yield column.name, float(number.sql()), False

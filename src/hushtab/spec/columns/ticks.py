@@ -13,25 +13,25 @@ from hushtab.spec.text import Level, as_text, fold
 
 Document = dict[str, Any]
 
-_PLACE = "{}"  # in `from`, where each option has a column of its own
+_PLACE = "{}"  # in `from`, it stands for the option, where the file has a column for each
 _SHARED = ("other", "blank", "missing", "entity")
 _UNTICKED: list[Level] = [0, "", "false", "n", "unchecked", "not selected", "unticked", "off", -99]
 _TICKED: list[Level] = [1, "true", "y", "x", "checked", "selected", "ticked", "on", "\u2713"]
 
 
 def with_ticks(document: Document, keys: SpecKeys) -> Document:
-    """Write out each question's columns. A table of the question is one for each of its options."""
+    """Expand each tick question into yes/no columns, and each table of it into one an option."""
     columns: Document = {}
     questions: dict[str, list[str]] = {}
-    for name, own in keys.columns.items():
+    for name, declared in keys.columns.items():
         given = document["columns"][name]
-        made = [(name, given)] if own.ticks is None else list(_options(name, own, given))
-        if own.ticks is not None:
+        made = [(name, given)] if declared.ticks is None else list(_options(name, declared, given))
+        if declared.ticks is not None:
             questions[name] = [title for title, _ in made]
         for title, column in made:
             if columns.setdefault(title, column) is not column:
                 raise SpecError(f'two columns are named "{title}". Rename one, or label the ticks.')
-    tables = [made for own in document.get("tables", []) for made in _tables(own, questions)]
+    tables = [made for table in document.get("tables", []) for made in _tables(table, questions)]
     return document | {"columns": columns} | ({"tables": tables} if tables else {})
 
 
@@ -56,17 +56,20 @@ def _options(name: str, keys: ColumnKeys, given: Document) -> Iterator[tuple[str
         if _PLACE in origin:
             field = origin.replace(_PLACE, as_text(option))
             recode = _recode(spellings, keys.recode or {}, keeps_blanks=keys.blank is not None)
-            own: Document = {"from": field, "recode": recode}
+            reading: Document = {"from": field, "recode": recode}
         else:
-            own = {"from": origin, "tick": spellings}
-        yield f"{name}_{as_text(label)}", shared | own
+            reading = {"from": origin, "tick": spellings}
+        yield f"{name}_{as_text(label)}", shared | reading
 
 
 def _recode(
     spellings: list[Level], given: Mapping[str, list[Level]], keeps_blanks: bool
 ) -> dict[str, list[Level]]:
-    """A cell may repeat its option's words. A number could as well be the 2 of 1 = Yes, 2 = No."""
-    words = [own for own in spellings if any(map(str.isalpha, as_text(own)))]
+    """List the cell values that mean Yes and No for an option with a column to itself.
+
+    The option's own words mean Yes. Its number does not, as it could be the 2 of 1 = Yes, 2 = No.
+    """
+    words = [spelling for spelling in spellings if any(map(str.isalpha, as_text(spelling)))]
     recode = {level: list(given.get(level, ())) for level in ("No", "Yes")}
     taken = {fold(as_text(raw)) for raws in recode.values() for raw in raws}
     taken |= {""} if keeps_blanks else set()
@@ -78,7 +81,9 @@ def _recode(
 
 def _tables(table: Document, questions: Mapping[str, list[str]]) -> Iterator[Document]:
     if table.get("of") is not None:
-        table = table | {"of": [own for name in table["of"] for own in questions.get(name, [name])]}
+        table = table | {
+            "of": [column for name in table["of"] for column in questions.get(name, [name])]
+        }
     if table.get("by") is None:
         yield table
         return

@@ -37,7 +37,7 @@ _QUOTED = re.compile(r"`([^`]*)`")
 
 
 class Expression:
-    """Arithmetic on columns. If it `is_categorical`, it was wrapped in C(), which is taken off."""
+    """Arithmetic on columns, from a formula. `is_categorical` says it was wrapped in C()."""
 
     def __init__(self, text: str) -> None:
         self.text = text

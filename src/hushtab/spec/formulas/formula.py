@@ -28,7 +28,9 @@ class Formula:
 
     def names_in(self, *factors: str) -> list[str]:
         """List the columns that these factors use."""
-        return list(dict.fromkeys(name for own in factors for name in self.factors[own].names))
+        return list(
+            dict.fromkeys(name for factor in factors for name in self.factors[factor].names)
+        )
 
     @property
     def names(self) -> list[str]:
@@ -53,10 +55,12 @@ def formula_from(text: str, columns: Sequence[str], measures: Sequence[str]) -> 
     factors = {}
     for factor in dict.fromkeys([*response, *(factor for term in terms for factor in term)]):
         is_name = factor.eval_method.value == "lookup"
-        factors[factor.expr] = own = Expression(f"`{factor.expr}`" if is_name else factor.expr)
-        if not own.names:
+        factors[factor.expr] = expression = Expression(
+            f"`{factor.expr}`" if is_name else factor.expr
+        )
+        if not expression.names:
             raise SpecError(f'"{factor.expr}" in the formula uses no column. {_EXAMPLE}')
-        for name in (name for name in own.names if name not in columns):
+        for name in (name for name in expression.names if name not in columns):
             if name in measures:
                 raise SpecError(
                     f'"{name}" is a measure, and a model is fitted to tables of columns. Declare '
@@ -77,7 +81,7 @@ def _parsed(text: str) -> tuple[list[Any], list[list[Any]]]:
         _most_terms(formulaic.parser.DefaultFormulaParser().get_ast(text))
         parsed: Any = formulaic.Formula(text)
         (response,) = parsed.lhs
-        terms = [[own for own in term.factors if own.expr != "1"] for term in parsed.rhs]
+        terms = [[factor for factor in term.factors if factor.expr != "1"] for term in parsed.rhs]
     except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as error:
         cause = str(error).partition("\n")[0][:200]
         raise SpecError(f"The formula cannot be read: {cause} {_EXAMPLE}") from None

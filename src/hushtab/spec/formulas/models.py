@@ -34,14 +34,15 @@ def with_model_tables(
     columns = list(with_area_columns(keys).columns)
     tables = list(document.get("tables", []))
     others = sum(
-        own.weight * (1 if own.all is None else math.comb(len(own.of or columns), max(own.all, 0)))
-        for own in keys.tables
+        table.weight
+        * (1 if table.all is None else math.comb(len(table.of or columns), max(table.all, 0)))
+        for table in keys.tables
     )
     usual = min(max(_LEAST_WEIGHT, _SHARE * others), 1000) if others else 1
     for model, listed in zip(keys.models, regressions, strict=True):
         names = listed.formula.names
-        plain = (own for own in tables if own.keys() <= {"by", "weight", "margin"})
-        if not any(set(own.get("by") or ()) == set(names) for own in plain):
+        plain = (table for table in tables if table.keys() <= {"by", "weight", "margin"})
+        if not any(set(table.get("by") or ()) == set(names) for table in plain):
             by = [name for name in columns if name in names]
             tables.append({"by": by, "weight": usual if model.weight is None else model.weight})
     return document | {"tables": tables}

@@ -1,7 +1,8 @@
 """Which entity each column and measure belongs to, and which one a table counts.
 
-Entities are linked by the unit's id. One with max_rows = 1 describes the unit, so every other
-entity sees its columns. A spec with no [entities] has one, whose name is empty.
+An entity is a kind of row, such as households or their trips. Entities are linked by the id of the
+protected unit. One with max_rows = 1 is a parent: it describes the unit, so every other entity sees
+its columns. A spec with no [entities] has one, whose name is empty.
 """
 
 from collections.abc import Iterable, Sequence
@@ -55,7 +56,10 @@ class Uses:
 
 @dataclass(frozen=True)
 class Entities:
-    """The entities' names, those with one row a unit, and the owner of each column and amount."""
+    """The kinds of row in a spec, and which of them each column and amount belongs to.
+
+    `parents` are those with one row for each unit, such as households beside their trips.
+    """
 
     names: tuple[str, ...]
     parents: tuple[str, ...]
@@ -69,7 +73,10 @@ class Entities:
         }
 
     def counted(self, uses: Uses, stated: str | None, who: str) -> str:
-        """Name the entity whose rows are counted: the stated one, or the most detailed in use."""
+        """Name the entity whose rows a table counts: the `stated` one, or else a child in use.
+
+        With only parents in use, it is the last of those. `who` names the table in any error.
+        """
         named = self.named_by(uses) | ({self.known(stated, who)} if stated else set())
         detailed = [name for name in self.names if name in named and name not in self.parents]
         if len(detailed) > 1 or (stated and detailed and detailed != [stated]):
@@ -98,7 +105,7 @@ def entities_from(
 ) -> Entities:
     """Find each column's and amount's entity. A derived column has that of its source."""
     names = tuple(keys.entities) or ("",)
-    parents = tuple(name for name, own in keys.entities.items() if own.max_rows == 1)
+    parents = tuple(name for name, entity in keys.entities.items() if entity.max_rows == 1)
     entities = Entities(names, parents, (), ())
 
     def owner(stated: str | None, who: str) -> str:
@@ -107,7 +114,7 @@ def entities_from(
         return names[0] if stated is None else entities.known(stated, who)
 
     derived = {nesting.coarse for nesting in nestings if nesting.derived}
-    stated = [own.entity for own in keys.columns.values()] or [(parents or names)[0]]
+    stated = [column.entity for column in keys.columns.values()] or [(parents or names)[0]]
     of_column = [
         "" if at in derived else owner(stated[at] or None, f'column "{column.name}"')
         for at, column in enumerate(columns)
@@ -119,11 +126,11 @@ def entities_from(
                 "must have the same entity."
             )
         of_column[nesting.coarse] = of_column[nesting.fine]
-    by_name = {column.name: own for column, own in zip(columns, of_column, strict=True)}
+    by_name = {column.name: entity for column, entity in zip(columns, of_column, strict=True)}
     of_amount = []
     for amount in amounts:
-        if (own := keys.measures.get(amount.name)) is not None:
-            given = own.entity or by_name.get(own.origin or "")
+        if (measure := keys.measures.get(amount.name)) is not None:
+            given = measure.entity or by_name.get(measure.origin or "")
         elif amount.name == WEIGHT and keys.survey is not None:
             given = keys.survey.entity or next(iter(parents), None)
         else:

@@ -14,12 +14,14 @@ from hushtab.spec.text import fold
 
 def hierarchies_of(keys: GeographyKeys) -> list[list[str]]:
     """List each hierarchy's levels, largest first. They all end in the same smallest area."""
-    found = [own for own in keys.levels if isinstance(own, list)] or [[*map(str, keys.levels)]]
-    if not all(own and len(set(own)) == len(own) for own in found):
+    found = [entry for entry in keys.levels if isinstance(entry, list)] or [
+        [*map(str, keys.levels)]
+    ]
+    if not all(levels and len(set(levels)) == len(levels) for levels in found):
         raise SpecError(
             '[geography] must name each level once, largest first: levels = ["county", "tract"].'
         )
-    if len({own[-1] for own in found}) > 1:
+    if len({levels[-1] for levels in found}) > 1:
         raise SpecError("[geography] has several hierarchies, so all must end in the same level.")
     return found
 
@@ -27,12 +29,12 @@ def hierarchies_of(keys: GeographyKeys) -> list[list[str]]:
 def level_names(keys: GeographyKeys | None) -> list[str]:
     """List every level once, with the first hierarchy's first."""
     hierarchies = [] if keys is None else hierarchies_of(keys)
-    return list(dict.fromkeys(name for own in hierarchies for name in own))
+    return list(dict.fromkeys(name for levels in hierarchies for name in levels))
 
 
 def _links(keys: GeographyKeys) -> list[tuple[str, str]]:
-    """List each level beside the one that it is made of."""
-    return [pair for own in hierarchies_of(keys) for pair in pairwise(own)]
+    """List each pair of adjacent levels, as (coarse, fine)."""
+    return [pair for levels in hierarchies_of(keys) for pair in pairwise(levels)]
 
 
 def areas_in_file(keys: GeographyKeys, folder: Path) -> dict[str, Any]:
@@ -86,10 +88,10 @@ def without_parents(by: list[str], keys: GeographyKeys | None) -> list[str]:
     hierarchies = [] if keys is None else hierarchies_of(keys)
     above = {
         name
-        for own in hierarchies
-        for at, fine in enumerate(own)
+        for levels in hierarchies
+        for at, fine in enumerate(levels)
         if fine in by
-        for name in own[:at]
+        for name in levels[:at]
     }
     return [name for name in by if name not in above]
 

@@ -20,7 +20,7 @@ from hushtab.spec.tables import positions_of, require_small_table
 from hushtab.spec.text import as_text, fold
 
 _COUNT = re.compile(r"[0-9]{1,18}")
-# Two or more separators can only part thousands. One might be a decimal mark.
+# Two or more separators can only mark thousands. One might be a decimal mark.
 _GROUPED_COUNT = re.compile(
     r"[1-9][0-9]{0,2}(?:(?:[ '][0-9]{3})+|([,.])[0-9]{3}(?:\1[0-9]{3})+|,[0-9]{3})"
 )
@@ -28,14 +28,14 @@ _GROUPED_COUNT = re.compile(
 
 @dataclass(frozen=True)
 class Invariant:
-    """The declared counts of one table, flat, with its levels in declared order."""
+    """A table whose exact counts are already public. `counts` is flat, in declared order."""
 
     name: str
     by: tuple[int, ...]
     counts: tuple[int, ...]
 
     def summed(self, records: PossibleRecords, by: Sequence[int]) -> np.ndarray:
-        """Give the flat counts of a table whose columns follow from this one's."""
+        """Add up these counts into a coarser table, of the columns `by`, flattened."""
         cells = math.prod(records.sizes[at] for at in by)
         return np.bincount(records.cells_within(self.by, by), self.counts, cells).astype(np.int64)
 
@@ -60,10 +60,10 @@ def invariants_from(
                 )
         if any(columns[records.finest[at]].is_open for at in by):
             raise SpecError(f"{name} cannot fix the counts of levels that are still to be found.")
-        own = [columns[at] for at in by]
-        require_small_table(own, name)
-        invariants.append(Invariant(name, by, tuple(_counts(keys, own, name, folder))))
-        _require_possible(invariants[-1], own, records)
+        grouping = [columns[at] for at in by]
+        require_small_table(grouping, name)
+        invariants.append(Invariant(name, by, tuple(_counts(keys, grouping, name, folder))))
+        _require_possible(invariants[-1], grouping, records)
     return tuple(invariants)
 
 

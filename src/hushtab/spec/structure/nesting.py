@@ -20,7 +20,8 @@ from hushtab.spec.text import as_text
 class Nesting:
     """Level i of column `fine` lies in level `parents[i]` of column `coarse`.
 
-    Under a `rule`, the coarse column is read from the data and checked. Otherwise it is derived.
+    If a [[nested]] `rule` declared this, the coarse column is read from the data and checked
+    against it. Otherwise it is computed from the fine one.
     """
 
     fine: int

@@ -1,7 +1,8 @@
-"""The records that a spec's nestings and rules leave possible.
+"""The records (combinations of levels) that a spec's rules and nested columns allow.
 
-A record is a level of each family's finest column. Levels that every rule treats alike form a
-class, and questions about all records are answered by eliminating classes column by column.
+A family is a column with all its coarser versions, such as age in years and in bands, so a record
+is a level of each family's finest column. Levels that every rule treats alike form a class. Sums
+over all records are done by variable elimination on those classes, as in a graphical model.
 """
 
 import math
@@ -20,9 +21,10 @@ _Factor = tuple[tuple[int, ...], np.ndarray]
 
 
 class PossibleRecords:
-    """The records that can occur, described without listing them.
+    """The combinations of levels that can occur, described without listing them.
 
-    `finest[c]` is the finest column of c's family, and `from_finest[c]` maps its levels to c's.
+    `finest[c]` is the finest column that c is derived from, or c itself. `from_finest[c]` maps that
+    column's levels to c's.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class PossibleRecords:
         return type(self), self._arguments
 
     def _masks(self, rule: Rule) -> dict[int, np.ndarray]:
-        """Give the rule in terms of finest columns."""
+        """Restate a rule as a mask over the levels of each finest column that it involves."""
         masks: dict[int, np.ndarray] = {}
         for column, levels in rule.levels.items():
             finest = int(self.finest[column])
@@ -64,7 +66,7 @@ class PossibleRecords:
         return masks
 
     def _allowed(self, rules: Sequence[dict[int, np.ndarray]]) -> list[_Factor]:
-        """Give one factor for all the rules on the same columns."""
+        """Build a 0/1 array of allowed combinations for each set of columns that has rules."""
         factors: dict[tuple[int, ...], np.ndarray] = {}
         for masks in rules:
             columns = tuple(sorted(masks))
@@ -88,12 +90,14 @@ class PossibleRecords:
     def _product(self, factors: Sequence[_Factor], columns: tuple[int, ...]) -> np.ndarray:
         self._require_small(columns)
         result = np.ones([self._classes(column) for column in columns])
-        for own, values in factors:
-            result = result * values.reshape([self._classes(c) if c in own else 1 for c in columns])
+        for scope, values in factors:
+            result = result * values.reshape(
+                [self._classes(c) if c in scope else 1 for c in columns]
+            )
         return result
 
     def _marginal(self, factors: Sequence[_Factor], wanted: tuple[int, ...]) -> np.ndarray:
-        """Give, in proportion, how many possible combinations of classes have these classes."""
+        """Sum the product of the factors over all but the `wanted` columns, up to a constant."""
         factors = list(factors)
         while True:
             joined: dict[int, set[int]] = {}
@@ -118,7 +122,7 @@ class PossibleRecords:
         return counts / counts.sum()
 
     def coarser_levels(self, fine: int, coarse: int) -> np.ndarray | None:
-        """Give each level of one column its level of another, if it has just one."""
+        """Map each level of `fine` to its level of `coarse`, or return None if it has several."""
         if self.finest[fine] != self.finest[coarse]:
             return None
         if fine == coarse:
@@ -145,10 +149,10 @@ class PossibleRecords:
         return tuple(sorted(kept))
 
     def cells_within(self, table: Sequence[int], smaller: Sequence[int]) -> np.ndarray:
-        """Give each of a table's cells its cell in a table whose columns follow from its own."""
+        """Map each cell of `table` to its cell in `smaller`, whose columns it determines."""
         cells = np.zeros([self.sizes[column] for column in table], np.int64)
         for column in smaller:
-            links = ((at, self.coarser_levels(own, column)) for at, own in enumerate(table))
+            links = ((at, self.coarser_levels(fine, column)) for at, fine in enumerate(table))
             place, link = next((at, link) for at, link in links if link is not None)
             cells = cells * self.sizes[column] + link.reshape(-1, *[1] * (len(table) - place - 1))
         return cells.ravel()
@@ -159,25 +163,28 @@ class PossibleRecords:
         return in_family | np.isin(self.finest, list(self._class_of))
 
     def chances(self, table: Sequence[int]) -> np.ndarray:
-        """Give a table under one fixed distribution, positive on just the possible records."""
+        """Compute a table's cell probabilities under a distribution on all possible records.
+
+        A cell is zero exactly when the rules allow nobody in it.
+        """
         families = sorted({int(self.finest[column]) for column in table})
         ruled = tuple(family for family in families if family in self._class_of)
         result = self._class_chances(ruled)
         order = []
         for family in [*ruled, *(family for family in families if family not in ruled)]:
-            own = [column for column in table if self.finest[column] == family]
-            shape = [self.sizes[column] for column in own]
-            cell = np.ravel_multi_index([self.from_finest[column] for column in own], shape)
+            members = [column for column in table if self.finest[column] == family]
+            shape = [self.sizes[column] for column in members]
+            cell = np.ravel_multi_index([self.from_finest[column] for column in members], shape)
             classes = self._class_of.get(family, np.zeros(self.sizes[family], int))
             spread = np.zeros((classes.max() + 1, math.prod(shape)))
             np.add.at(spread, (classes, cell), 1 / np.bincount(classes)[classes])
             source = result if family in ruled else result[None]
             result = np.tensordot(source, spread.reshape(-1, *shape), (0, 0))
-            order += own
+            order += members
         return result.transpose([order.index(column) for column in table])
 
     def example(self, levels: Mapping[int, int] | None = None) -> np.ndarray:
-        """Give one possible record, with any such levels. Only the finest columns are filled in."""
+        """Find a possible record that has the given `levels`. Only finest columns are filled in."""
         record = np.zeros(len(self.sizes), np.int64)
         factors = list(self._factors)
         fitting = {

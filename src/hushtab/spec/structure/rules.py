@@ -19,7 +19,7 @@ from hushtab.spec.text import Level, as_text
 
 @dataclass(frozen=True)
 class Rule:
-    """No record has, in every one of these columns, one of the levels given for it."""
+    """A forbidden combination: a record that has a given level in each of these columns."""
 
     name: str
     levels: Mapping[int, tuple[int, ...]]
@@ -31,7 +31,10 @@ def rules_from(
     measures: Sequence[Measure],
     mismatch: Callable[[str], None],
 ) -> tuple[tuple[Rule, ...], tuple[RowRule, ...]]:
-    """Give the rules on levels, and those that were written in SQL, which bind typed rows too."""
+    """Read the [[impossible]] rules, as forbidden combinations of levels.
+
+    Those written in SQL are also returned whole, since synthetic rows' exact values must obey them.
+    """
     positions = {column.name: at for at, column in enumerate(columns)}
     sizes = [column.size for column in columns]
     rules = []
@@ -78,9 +81,10 @@ def _listed_condition(
 def require_settled_levels(
     rules: Sequence[Rule], columns: Sequence[Column], nestings: Sequence[Nesting]
 ) -> None:
-    """Refuse a rule on the level that holds every unlisted value until levels are found.
+    """Refuse a rule on `other` in a column whose levels are still to be discovered.
 
-    It would remove the rows from which they are found. `nestings` must have the finest first.
+    Until then `other` holds every unlisted value, so the rule would remove the very rows in which
+    levels are sought. `nestings` must have the finest first.
     """
     unsettled = {at: column.other_level for at, column in enumerate(columns) if column.discovers}
     for nesting in nestings:
