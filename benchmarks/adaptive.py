@@ -28,15 +28,15 @@ def mean_l1(spec, data, mechanism="adaptive", runs=RUNS, **options):
 def scored(spec, data):
     """One release's L1, coverage, worst coverage and width by size, and bounds that hold."""
     out = hushtab.release(spec, data, "adaptive")
-    own, true = figures(out), true_cells(out, data)
-    errors = np.abs(own["count"] - true)
-    covered = (own["low"] <= true) & (true <= own["high"])
-    sizes = [(least <= own["count"]) & (own["count"] < most) for least, most in SIZES]
-    halves = (own["high"] - own["low"]) / 2
+    released, true = figures(out), true_cells(out, data)
+    errors = np.abs(released["count"] - true)
+    covered = (released["low"] <= true) & (true <= released["high"])
+    sizes = [(least <= released["count"]) & (released["count"] < most) for least, most in SIZES]
+    halves = (released["high"] - released["low"]) / 2
     widths = [np.median(halves[size]) / np.quantile(errors[size], 0.95) for size in sizes[1:]]
     by_table = np.add.reduceat(errors, out._contents.workload.layout.offsets[:-1])
     return (
-        l1(own["count"], true),
+        l1(released["count"], true),
         covered.mean(),
         min(covered[size].mean() for size in sizes),
         max(widths),

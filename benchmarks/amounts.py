@@ -63,7 +63,7 @@ def by_hushtab(rows, statistic, low, high):
 
     spec, text = spec_for(int(rows.g.max()) + 1, statistic, low, high)
     found = [hushtab.release(spec, rows).estimates(text, "g") for _ in range(RUNS)]
-    return [np.array([own[key] for own in found]) for key in ("estimate", "low", "high")]
+    return [np.array([frame[key] for frame in found]) for key in ("estimate", "low", "high")]
 
 
 def by_opendp(rows, statistic, low, high):
@@ -72,7 +72,7 @@ def by_opendp(rows, statistic, low, high):
 
     dp.enable_features("contrib")
     space = dp.vector_domain(dp.atom_domain(T=float, nan=False)), dp.symmetric_distance()
-    groups = [own.to_numpy(copy=True) for _, own in rows.groupby("g").x]
+    groups = [values.to_numpy(copy=True) for _, values in rows.groupby("g").x]
 
     def at(epsilon, make):
         return dp.binary_search_chain(make, d_in=1, d_out=epsilon)
@@ -82,14 +82,16 @@ def by_opendp(rows, statistic, low, high):
         choose = at(
             1.0, lambda s: dp.m.make_private_quantile(*space, dp.max_divergence(), grid, 0.5, s)
         )
-        return [[choose(own) for own in groups] for _ in range(TUMULT_RUNS)]
+        return [[choose(values) for values in groups] for _ in range(TUMULT_RUNS)]
     centre = (low + high) / 2 if statistic == "mean" else 0.0
     summed = space >> dp.t.then_clamp((low - centre, high - centre)) >> dp.t.then_sum()
     total = at(0.5 if statistic == "mean" else 1.0, lambda s: summed >> dp.m.then_laplace(s))
     if statistic != "mean":
-        return [[total(own) for own in groups] for _ in range(RUNS)]
+        return [[total(values) for values in groups] for _ in range(RUNS)]
     count = at(0.5, lambda s: space >> dp.t.then_count() >> dp.m.then_laplace(s))
-    return [[centre + total(own - centre) / count(own) for own in groups] for _ in range(RUNS)]
+    return [
+        [centre + total(values - centre) / count(values) for values in groups] for _ in range(RUNS)
+    ]
 
 
 def by_tumult():
@@ -109,7 +111,7 @@ def by_tumult():
         method = {"mean": "average", "weight": "sum"}.get(statistic, statistic)
         query = getattr(QueryBuilder("rows").groupby(keys), method)("x", low, high, name="y")
         answers = (session.evaluate(query, PureDPBudget(1)) for _ in range(TUMULT_RUNS))
-        found[name] = [own.toPandas().sort_values("g").y.tolist() for own in answers]
+        found[name] = [answer.toPandas().sort_values("g").y.tolist() for answer in answers]
     print(json.dumps(found))
 
 

@@ -80,7 +80,8 @@ def coded(name):
     """Give a table's [columns], and its rows as whole numbers or blanks."""
     if name == "stays":
         patients, visits = (
-            pd.read_csv(SHARED / f"data/diabetes/{own}.csv.gz") for own in ("patients", "visits")
+            pd.read_csv(SHARED / f"data/diabetes/{entity}.csv.gz")
+            for entity in ("patients", "visits")
         )
         raw, listed = visits.drop_duplicates("patient").merge(patients), STAYS
     else:

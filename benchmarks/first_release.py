@@ -27,9 +27,9 @@ panels = {
 figure, both = subplots(1, 2, figsize=(8.5, 3.2))
 for axes, (title, (frame, true)) in zip(both, panels.items(), strict=True):
     for shift, sex in [(-0.2, "Female"), (0.2, "Male")]:
-        own, places = frame[frame.sex == sex], np.arange(len(bands)) + shift
-        margins = [own.estimate - own.low, own.high - own.estimate]
-        axes.bar(places, own.estimate, 0.4, yerr=margins, capsize=3, alpha=0.7, label=sex)
+        of_sex, places = frame[frame.sex == sex], np.arange(len(bands)) + shift
+        margins = [of_sex.estimate - of_sex.low, of_sex.high - of_sex.estimate]
+        axes.bar(places, of_sex.estimate, 0.4, yerr=margins, capsize=3, alpha=0.7, label=sex)
         axes.plot(places, true[sex], "k.", label="True value" if shift > 0 else None)
     axes.set(title=title, xlabel="Age", xticks=range(len(bands)), xticklabels=bands)
 both[1].legend(loc="upper left")

@@ -70,25 +70,25 @@ def blocks(folder):
     (folder / "spec.toml").write_text((harness.SHARED / "jobs/blocks.toml").read_text())
     spec = hushtab.Spec.load(folder / "spec.toml")
     releases = [hushtab.release(spec, folder / "data.csv") for _ in range(RUNS)]
-    own = np.array([errors_of(0 * true + out.counts("block", "group"), true) for out in releases])
+    ours = np.array([errors_of(0 * true + out.counts("block", "group"), true) for out in releases])
     peers = [
         np.mean([errors_of(inf_tda(true, 0.1, first), true) for _ in range(PEER_RUNS)], axis=0)
         for first in (True, False)
     ]
     print("tract, block group and block: totals and cells; then what an empty block reads")
     for name, row in zip(
-        ["hushtab", "areas first", "groups first"], [own.mean(0), *peers], strict=True
+        ["hushtab", "areas first", "groups first"], [ours.mean(0), *peers], strict=True
     ):
         print(f"{name:14}", *(f"{x:6.2f}" for x in row))
-    ratios = np.exp(np.log(own / np.minimum(*peers))[:, :6].mean(axis=1))
+    ratios = np.exp(np.log(ours / np.minimum(*peers))[:, :6].mean(axis=1))
     print(f"over the better peer: {ratios.mean():.3f} ({ratios.min():.3f} to {ratios.max():.3f})")
     for level in cuts:
         cells = true.groupby(level, sort=False).sum()
         for by, counts in (([level], cells.sum(axis=1)), ([level, "group"], cells)):
             counts = counts.to_numpy().ravel()
             tables = [out.table(*by) for out in releases]
-            covered = np.mean([(own.low <= counts) & (counts <= own.high) for own in tables])
-            error = np.mean([np.abs(own["count"] - counts) for own in tables])
+            covered = np.mean([(table.low <= counts) & (counts <= table.high) for table in tables])
+            error = np.mean([np.abs(table["count"] - counts) for table in tables])
             print(f"{by}: off by {error:.2f}, covered {covered:.1%}")
 
 
@@ -104,8 +104,8 @@ def released(folder, data, runs=3):
 
 def planned(folder, rows):
     plan = hushtab.plan(hushtab.Spec.load(folder / "spec.toml"), rows=rows)
-    own = plan.compare().set_index("mechanism").loc[plan.mechanism]
-    return f"the plan says {own.seconds:.1f} s and {own.gigabytes:.2f} GB"
+    chosen = plan.compare().set_index("mechanism").loc[plan.mechanism]
+    return f"the plan says {chosen.seconds:.1f} s and {chosen.gigabytes:.2f} GB"
 
 
 def tracts(folder):
@@ -140,7 +140,7 @@ def simulated(folder, areas, people_each):
     rng = np.random.default_rng(0)
     number = np.arange(areas)
     levels = {"region": number * 10 // areas, "county": number // 1000, "district": number // 25}
-    codes = {name: np.char.add(name[0], own.astype(str)) for name, own in levels.items()}
+    codes = {name: np.char.add(name[0], numbers.astype(str)) for name, numbers in levels.items()}
     codes["area"] = np.char.add("a", number.astype(str))
     pd.DataFrame(codes).to_csv(folder / "areas.csv", index=False)
     ages = np.exp(-0.5 * ((np.arange(18) - rng.uniform(5, 11, (areas, 1))) / 4) ** 2)

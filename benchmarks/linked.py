@@ -47,9 +47,9 @@ def by_opendp(rows, limit):
         )
         return dp.c.make_zCDP_to_approxDP(plain).map(limit**0.5).epsilon(DELTA / 2)
 
-    scale = dp.binary_search(lambda own: epsilon(own) <= EPSILON, (1.0, 1e3))
+    scale = dp.binary_search(lambda tried: epsilon(tried) <= EPSILON, (1.0, 1e3))
     threshold = dp.binary_search(
-        lambda own: made(scale, own).map(moved)[1] <= DELTA / 2, (2, 10**4)
+        lambda threshold: made(scale, threshold).map(moved)[1] <= DELTA / 2, (2, 10**4)
     )
     return len(made(scale, threshold)(kept.product_type.value_counts().to_dict()))
 
@@ -87,8 +87,8 @@ def levels():
             "release": {"discovery": SHARE},
         }
     )
-    own = [len(hushtab.release(spec, rows).spec.columns["product_type"]) - 1 for _ in range(20)]
-    print(f"hushtab finds {np.mean(own):.0f} product types (from {min(own)} to {max(own)})")
+    ours = [len(hushtab.release(spec, rows).spec.columns["product_type"]) - 1 for _ in range(20)]
+    print(f"hushtab finds {np.mean(ours):.0f} product types (from {min(ours)} to {max(ours)})")
     opendp = {k: np.mean([by_opendp(rows, k) for _ in range(RUNS)]).item() for k in PEER_LIMITS}
     print(f"OpenDP, by limit: {opendp}")
     print(f"Tumult, by limit: {run('-Wignore', __file__, 'by_tumult', python=TUMULT).result}")
@@ -106,8 +106,8 @@ def hospital():
     print(
         f"{np.mean([len(out.spec.columns['diag_1']) - 1 for out in outs]):.0f} diagnoses; distinct "
         "patients have "
-        f"RMSE {np.sqrt(np.mean([(own.estimate - true) ** 2 for own in units])):.1f}, "
-        f"and cover {np.mean([(own.low <= true) & (true <= own.high) for own in units]):.1%}"
+        f"RMSE {np.sqrt(np.mean([(frame.estimate - true) ** 2 for frame in units])):.1f}, "
+        f"and cover {np.mean([(frame.low <= true) & (true <= frame.high) for frame in units]):.1%}"
     )
 
 
@@ -139,8 +139,8 @@ def release_rows(folder):
         "entities": {"patients": {"max_rows": 1}, "visits": {"max_rows": 20}},
         "columns": {
             name: {"entity": entity, "min": 0, "max": size - 1}
-            for entity, own in sizes.items()
-            for name, size in own.items()
+            for entity, per_unit in sizes.items()
+            for name, size in per_unit.items()
         },
         "tables": [{"by": by} for by in TABLES],
     }
@@ -161,8 +161,8 @@ def size():
     with tempfile.TemporaryDirectory() as folder:
         run(__file__, "write_rows", folder)
         peer = median(__file__, "group_rows", folder, runs=3)
-        own = median(__file__, "release_rows", folder, runs=3)
-        print(f"DuckDB: {peer.wall:.2f} s; hushtab: {own.against(peer)}")
+        ours = median(__file__, "release_rows", folder, runs=3)
+        print(f"DuckDB: {peer.wall:.2f} s; hushtab: {ours.against(peer)}")
 
 
 def release_table():
@@ -181,8 +181,8 @@ def postgres():
     from adbc_driver_postgresql import dbapi
 
     with (
-        dbapi.connect(os.environ["HUSHTAB_POSTGRES"], autocommit=True) as own,
-        own.cursor() as cursor,
+        dbapi.connect(os.environ["HUSHTAB_POSTGRES"], autocommit=True) as connection,
+        connection.cursor() as cursor,
     ):
         cursor.executescript(
             "CREATE UNLOGGED TABLE hushtab_benchmark AS SELECT n / 5 AS id, 'w' || n % 30 AS ward, "

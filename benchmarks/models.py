@@ -27,13 +27,15 @@ def squares():
         y = x @ rng.normal(size=40) + rng.normal(size=200)
         losses.append((LinearRegression().fit(x[:100], y[:100]).predict(x) - y) ** 2)
     figure, axes = subplots(figsize=(6, 3.4))
-    for own, name in zip(np.hsplit(np.array(losses), 2), ("In the data", "Control"), strict=True):
+    for of_group, name in zip(
+        np.hsplit(np.array(losses), 2), ("In the data", "Control"), strict=True
+    ):
         axes.hist(
-            own.ravel(),
+            of_group.ravel(),
             np.linspace(0, 8, 41),
             alpha=0.6,
             log=True,
-            label=f"{name}: mean {own.mean():.2f}",
+            label=f"{name}: mean {of_group.mean():.2f}",
         )
     axes.set(xlabel="Squared error", ylabel="Records")
     axes.legend()

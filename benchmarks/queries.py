@@ -96,15 +96,16 @@ def quantiles(runs=10):
     data = pd.read_csv(ADULT)
     shares = np.arange(1, 10) / 10
     true = [
-        np.quantile(own, shares, method="inverted_cdf") for _, own in data.groupby("occupation").age
+        np.quantile(ages, shares, method="inverted_cdf")
+        for _, ages in data.groupby("occupation").age
     ]
     spec, found = real("adult-2way")[0], {}
     for name, fewest in {"chosen": 99, "from ranges": 3}.items():
         with mock.patch("hushtab.api.statistics._MANY_QUANTILES", fewest):
             ask = partial(hushtab.quantiles, spec, data, "age", shares.tolist(), by=["occupation"])
             found[name] = [ask()[["estimate", "low", "high"]].to_numpy(float) for _ in range(runs)]
-    for name, own in found.items():
-        estimate, low, high = np.moveaxis(own, 2, 0)
+    for name, results in found.items():
+        estimate, low, high = np.moveaxis(results, 2, 0)
         error = np.abs(estimate - np.ravel(true)).mean()
         print(f"deciles {name}: mean error {error:.2f} years, width {np.mean(high - low):.1f}")
 

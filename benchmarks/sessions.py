@@ -39,7 +39,7 @@ def questions(number, seed=0):
     """Conditions on two or three columns."""
     rng = np.random.default_rng(seed)
     drawn = (rng.choice(list(KEYS), order, replace=False) for order in rng.integers(2, 4, number))
-    sql, true = zip(*(count_of([condition(c, rng) for c in own]) for own in drawn), strict=True)
+    sql, true = zip(*(count_of([condition(c, rng) for c in names]) for names in drawn), strict=True)
     return list(sql), np.array(true)
 
 
@@ -78,12 +78,14 @@ def compared(number, runs, **terms):
 
 def plot():
     runs = {10: 20, 100: 6, 300: 4, 1000: 4, 10_000: 1, 100_000: 1}
-    errors = np.array([compared(number, own, questions=number) for number, own in runs.items()])
+    errors = np.array(
+        [compared(number, repeats, questions=number) for number, repeats in runs.items()]
+    )
     compared(1000, 4)
     figure, axes = subplots(figsize=(6, 3.8))
     names = "a session", "Gaussian noise on each", "a release of all pairs"
-    for name, own in zip(names, errors.T, strict=True):
-        axes.loglog(list(runs), own, "o-", label=name)
+    for name, of_method in zip(names, errors.T, strict=True):
+        axes.loglog(list(runs), of_method, "o-", label=name)
     axes.set(xlabel="questions", ylabel="RMSE, in counts")
     axes.legend()
     save_figure(figure, "sessions")
@@ -94,11 +96,13 @@ def hunted(answer, number, copies):
     rng, errors, worst = np.random.default_rng(0), {}, []
     while len(errors) < number:
         conditions = worst[rng.integers(10)][1] if len(errors) >= number / 10 else []
-        kept = [own for own in conditions if rng.random() < 0.8][-4:]
+        kept = [earlier for earlier in conditions if rng.random() < 0.8][-4:]
         name = rng.choice(list(KEYS))
-        conditions = [own for own in kept if own[0] != name] + [condition(name, rng)]
+        conditions = [earlier for earlier in kept if earlier[0] != name] + [condition(name, rng)]
         if not kept:
-            conditions = [condition(own, rng) for own in rng.choice(list(KEYS), 3, replace=False)]
+            conditions = [
+                condition(column, rng) for column in rng.choice(list(KEYS), 3, replace=False)
+            ]
         sql, true = count_of(sorted(conditions))
         if sql not in errors:
             errors[sql] = abs(answer([sql])[0] - copies * true)

@@ -62,7 +62,7 @@ def logit():
     """The whole file is the population, and each release is of a fresh sample of it."""
     people = adult()
     truth = smf.logit(FORMULA, people).fit(disp=0).params
-    columns = {name: {"values": sorted(own.unique().tolist())} for name, own in people.items()}
+    columns = {name: {"values": sorted(cells.unique().tolist())} for name, cells in people.items()}
     columns |= {"age": {"min": 3, "max": 18}, "schooling": {"min": 1, "max": 16}}
     few = dict(list(columns.items())[:4])
     for mechanism, declared, order, runs in (

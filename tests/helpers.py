@@ -58,13 +58,15 @@ def _checked(columns, data, options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         found = hushtab.check(spec, data)["columns"]
-    return found, " ".join(str(own.message) for own in caught if "CONFID" in str(own.message))
+    return found, " ".join(
+        str(warning.message) for warning in caught if "CONFID" in str(warning.message)
+    )
 
 
 def counts_read(columns, data, **options):
     """Each column's levels that have any rows, with their true counts. Options are [input]'s."""
     found = _checked(columns, data, options)[0]
-    return {name: {level: n for level, n in own.items() if n} for name, own in found.items()}
+    return {name: {level: n for level, n in counts.items() if n} for name, counts in found.items()}
 
 
 def warnings_of(columns, data, **options):
@@ -224,7 +226,7 @@ def country_spec(areas, folder, tables, privacy=None, invariants=(), **sections)
     geography = {"file": str(folder / "areas.csv"), "levels": levels}
     columns = {f"c{at}": {"min": 0, "max": size - 1} for at, size in enumerate([6, 2, 3, 2])}
     columns["band"] = {"from": "c0", "edges": [0, 2, 6]}
-    tables = [{"by": own} if isinstance(own, list) else own for own in tables]
+    tables = [{"by": table} if isinstance(table, list) else table for table in tables]
     spec = spec_of(columns, tables, privacy, geography=geography, **sections)
     declared = []
     for at, (by, frame) in enumerate(invariants):
@@ -262,7 +264,9 @@ def true_statistic(frame, statistic, by, weighted=False):
         mean = np.average(x, weights=w)
         return np.sqrt(w @ (x - mean) ** 2 / (w.sum() - (not weighted))) if kind == "sd" else mean
 
-    return np.array([of_group(*own[["x", "w"]].to_numpy(float).T) for _, own in rows.groupby(by)])
+    return np.array(
+        [of_group(*group[["x", "w"]].to_numpy(float).T) for _, group in rows.groupby(by)]
+    )
 
 
 NASTY = ["<script>alert(1)</script>", "=1+1", "../x", "<r><t>a</t></r>", "{{7*7}}", "w" * 90]

@@ -23,11 +23,13 @@ def _spelt(name, value):
         or inspect.ismethod(value)
         or (inspect.isclass(value) and value.__name__ in _CONSTRUCTED)
     ):
-        for place, own in enumerate(inspect.signature(value).parameters.values()):
-            if not own.name.startswith("_") and own.name != "self":
-                how = "keyword" if own.kind == own.KEYWORD_ONLY else place
-                default = "" if own.default is own.empty else f" = {own.default!r}"
-                yield f"{name}({how}: {own.name}{default})"
+        for place, parameter in enumerate(inspect.signature(value).parameters.values()):
+            if not parameter.name.startswith("_") and parameter.name != "self":
+                how = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else place
+                default = (
+                    "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
+                )
+                yield f"{name}({how}: {parameter.name}{default})"
 
 
 _CONSTRUCTED = {"Canaries", "Risk", "Session"}
@@ -48,7 +50,9 @@ def lines():
     for name, command in commands():
         yield f"$ {name}"
         yield from (
-            f"$ {name} {flag}" for own in command.params for flag in own.opts + own.secondary_opts
+            f"$ {name} {flag}"
+            for option in command.params
+            for flag in option.opts + option.secondary_opts
         )
 
 

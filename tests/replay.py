@@ -80,8 +80,8 @@ class Replayer(Recorder):
             assert noise.cost.unit == request.cost.unit
             rate = noise.multiplier / noise.scale
             for table in noise.tables:
-                own = moved[table] * (rate if pure else rate**2 / 2)
-                assert own <= noise.cost.amount, "an answer moved by more than its sensitivity"
+                loss = moved[table] * (rate if pure else rate**2 / 2)
+                assert loss <= noise.cost.amount, "an answer moved by more than its sensitivity"
                 cost += noise.cost.amount
         assert cost <= request.cost.amount, "the noise costs more than was charged"
         return noisy

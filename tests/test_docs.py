@@ -124,21 +124,21 @@ def test_the_reference_has_the_true_signatures():
 def test_the_reference_has_every_flag():
     text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     shared_by_audits = {"--epsilon", "--delta", "--out", "--json"}
-    for name, own in commands():
-        if not hasattr(own, "commands"):
+    for name, parsed in commands():
+        if not hasattr(parsed, "commands"):
             (usage,) = re.findall(rf"\| `hushtab {name} ([^`]*)`", text)
-            flags = {p.opts[0] for p in own.params if p.opts[0].startswith("--")}
-            flags |= {flag for p in own.params for flag in p.secondary_opts}
+            flags = {p.opts[0] for p in parsed.params if p.opts[0].startswith("--")}
+            flags |= {flag for p in parsed.params for flag in p.secondary_opts}
             flags -= shared_by_audits if name.startswith("audit") else set()
             assert set(re.findall(r"--[a-z-]+", usage)) == flags, name
 
 
 def test_every_command_has_an_example_that_parses():
-    for name, own in commands():
-        (example,) = re.findall(r"Example: hushtab (.*)", own.help)
+    for name, parsed in commands():
+        (example,) = re.findall(r"Example: hushtab (.*)", parsed.help)
         assert example.startswith(name)
-        if not hasattr(own, "commands"):
-            own.make_context(name, shlex.split(example.removeprefix(name)))
+        if not hasattr(parsed, "commands"):
+            parsed.make_context(name, shlex.split(example.removeprefix(name)))
 
 
 def followed(name, folder):

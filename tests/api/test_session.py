@@ -108,12 +108,12 @@ def test_few_questions_are_measured_and_each_improves_the_next(books):
 
 PAID = DATA.assign(pay=np.random.default_rng(0).lognormal(3, 0.5, len(DATA)) + 3 * DATA.c2)
 GROUPED = {
-    "COUNT(*)": lambda own: len(own),
-    "SUM(c0)": lambda own: own.c0.sum(),
-    "AVG(c0)": lambda own: own.c0.mean(),
-    "COUNT(*) FILTER (WHERE c3 > 2) / COUNT(*)": lambda own: (own.c3 > 2).mean(),
-    "AVG(pay)": lambda own: own.pay.mean(),
-    "MEDIAN(c0)": lambda own: own.c0.quantile(0.5, "lower"),
+    "COUNT(*)": lambda group: len(group),
+    "SUM(c0)": lambda group: group.c0.sum(),
+    "AVG(c0)": lambda group: group.c0.mean(),
+    "COUNT(*) FILTER (WHERE c3 > 2) / COUNT(*)": lambda group: (group.c3 > 2).mean(),
+    "AVG(pay)": lambda group: group.pay.mean(),
+    "MEDIAN(c0)": lambda group: group.c0.quantile(0.5, "lower"),
 }
 
 
@@ -131,7 +131,7 @@ def test_groups_sums_means_and_shares_are_covered(tmp_path, expected, privacy):
                 sql = f"SELECT {by}, {figure} FROM data WHERE c3 >= {least} GROUP BY {by}"
                 answer = session.ask(sql)
                 assert before - session.corrections_left <= 1
-                true = [truth(own) for _, own in PAID[PAID.c3 >= least].groupby(by)]
+                true = [truth(group) for _, group in PAID[PAID.c3 >= least].groupby(by)]
                 covered[figure] += list((answer.low <= true) & (true <= answer.high))
     assert min(map(np.mean, covered.values())) >= 0.87
     assert np.mean(list(covered.values())) >= 0.93

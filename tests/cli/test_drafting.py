@@ -19,7 +19,7 @@ def read_with(text, path):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = hushtab.check(hushtab.Spec.from_dict(tomllib.loads(text)), path)
-    return {name: +Counter(own) for name, own in found["columns"].items()}
+    return {name: +Counter(counts) for name, counts in found["columns"].items()}
 
 
 def test_the_unlabelled_points_of_a_scale_are_kept(tmp_path):
@@ -34,7 +34,7 @@ def test_the_unlabelled_points_of_a_scale_are_kept(tmp_path):
     }
     pyreadstat.write_sav(frame, str(path := tmp_path / "d.sav"), variable_value_labels=labels)
     columns = tomllib.loads(draft(path, InputKeys(), public=False, codebook=True))["columns"]
-    assert {name: own["values"] for name, own in columns.items()} == {
+    assert {name: column["values"] for name, column in columns.items()} == {
         "trust": [1, 2, 3, 4, 5, 8, 9],
         "own": [1, 2, 8],
     }

@@ -93,7 +93,7 @@ def test_a_heavy_table_is_always_measured_and_its_measurement_is_unbiased(tmp_pa
     for table in tables:
         by = list(table)[:-2]
         inside = ([data[name].isin(cell[name]) for name in by] for _, cell in table.iterrows())
-        true = np.array([np.all(own, axis=0).sum() for own in inside], float)
+        true = np.array([np.all(conditions, axis=0).sum() for conditions in inside], float)
         shape = [table[name].nunique() for name in by]
         true = true.reshape(shape)
         for axis in range(2) if table.attrs["centred"] else ():

@@ -107,8 +107,8 @@ def test_any_spec_is_refused_at_once_or_meets_its_invariants_and_rules(
 
     def broken(frame):
         hits = [
-            np.logical_and.reduce([frame[c].isin(np.ravel(v)) for c, v in own["where"].items()])
-            for own in rules
+            np.logical_and.reduce([frame[c].isin(np.ravel(v)) for c, v in rule["where"].items()])
+            for rule in rules
         ]
         return np.logical_or.reduce([np.zeros(len(frame), bool), *hits])
 
@@ -158,15 +158,15 @@ def test_cells_and_sums_of_areas_are_covered(privacy, tmp_path):
         covered[sql] += ((sums.low <= true_sums) & (true_sums <= sums.high)).tolist()
         error = out.unbiased.counts("tract") - country_counts(spec, PEOPLE, ["tract"])
         scores += (error / out.unbiased.stderr("tract")).tolist()
-    assert min(np.mean(own) for own in covered.values()) > 0.89
+    assert min(np.mean(hits) for hits in covered.values()) > 0.89
     assert abs(np.mean(scores)) < 0.15
     assert 0.85 < np.std(scores) < 1.15
 
 
 def test_an_invariant_costs_nothing_and_frees_its_share(tmp_path):
     free, fixed = (
-        hushtab.plan(country_spec(AREAS, tmp_path, USUAL, invariants=own))
-        for own in ([], [(["tract"], PEOPLE)])
+        hushtab.plan(country_spec(AREAS, tmp_path, USUAL, invariants=invariants))
+        for invariants in ([], [(["tract"], PEOPLE)])
     )
     assert not fixed.stderr("county").any()
     assert not fixed.stderr("tract").any()
@@ -282,11 +282,11 @@ def test_amounts_weights_and_frequencies_work_by_area(tmp_path):
         out = hushtab.release(country_spec(AREAS, tmp_path, tables, **keys, **way), people)
         for level in ("county", "tract"):
             sums = (people.x * people[field]).groupby(people[level]).sum()
-            own = out.estimates("sum(x)", level).set_index(level).estimate
-            np.testing.assert_allclose(own[sums.index], sums, rtol=0.01, atol=2)
+            released = out.estimates("sum(x)", level).set_index(level).estimate
+            np.testing.assert_allclose(released[sums.index], sums, rtol=0.01, atol=2)
         counts = people.groupby("block")[field].sum()
-        own = out.table("block").set_index("block")["count"]
-        np.testing.assert_allclose(own[counts.index], counts, atol=0.2)
+        released = out.table("block").set_index("block")["count"]
+        np.testing.assert_allclose(released[counts.index], counts, atol=0.2)
         out.save(tmp_path / field)
 
 

@@ -44,7 +44,7 @@ def floor(plan):
 
 def listing(columns, sql, tables=(), privacy=None):
     keys = {"privacy": privacy or {"rho": 0.5}, "columns": columns, "tables": list(tables)}
-    return hushtab.Spec.from_dict(keys | {"queries": [{"sql": own} for own in sql]})
+    return hushtab.Spec.from_dict(keys | {"queries": [{"sql": text} for text in sql]})
 
 
 @pytest.mark.filterwarnings("ignore:The projection did not")
@@ -74,16 +74,18 @@ def test_answers_are_unbiased_and_their_errors_exact(sql, tables, classes, joint
     # The estimate is linear in the noisy answers, so its response to each gives its covariance.
     measured = out._contents.outcome.counts
     errors, size = measured.errors, len(measured.values)
-    noise = np.repeat(errors.noise, [own.size for own in measured._answers.values()])
+    noise = np.repeat(errors.noise, [answers.size for answers in measured._answers.values()])
     for by in out.tables:
         table = out._contents.one_table(by)
-        response = np.array([StrategyTables(errors, own).read(table) for own in np.eye(size)])
+        response = np.array(
+            [StrategyTables(errors, impulse).read(table) for impulse in np.eye(size)]
+        )
         np.testing.assert_allclose(out.stderr(*by).ravel() ** 2, noise @ response**2, 1e-6)
         np.testing.assert_allclose(out.table(*by).stderr ** 2, noise @ response**2, 1e-6)
     for statement in out._contents.spec.statements:
         totals = [
-            StrategyTables(errors, own).totals(out._contents.domain, statement, 2).values[0]
-            for own in np.eye(size)
+            StrategyTables(errors, impulse).totals(out._contents.domain, statement, 2).values[0]
+            for impulse in np.eye(size)
         ]
         at = out._contents.listed_starts[statement.text]
         variances = out._contents.outcome.listed.variances[at : at + len(totals[0])]
@@ -202,7 +204,9 @@ def test_wrong_ranges_are_refused(keys, message):
 def test_many_grouped_quantiles_are_covered_and_narrower(monkeypatch):
     data = simulated([60, 4], 3000)
     spec, shares = spec_of([60, 4], privacy={"rho": 0.02}), [0.1, 0.3, 0.5, 0.7, 0.9]
-    true = [np.quantile(own, shares, method="inverted_cdf") for _, own in data.groupby("c1").c0]
+    true = [
+        np.quantile(values, shares, method="inverted_cdf") for _, values in data.groupby("c1").c0
+    ]
     true = np.tile(np.ravel(true), 10)
     widths = []
     for fewest in (3, 99):

@@ -200,10 +200,12 @@ def with_patient(copies, visits):
     """Add one unit to both tables, with codes that nobody else has."""
     patient = pd.DataFrame({"id": -1, "sex": ["F", "M"] * copies, "age": 3})[:copies]
     codes = ["K001", *(f"only {at}" for at in range(visits))][:visits]
-    own = pd.DataFrame({"id": -1, "ward": np.resize([*"ABC"], visits), "code": codes, "days": 99})
+    added_visits = pd.DataFrame(
+        {"id": -1, "ward": np.resize([*"ABC"], visits), "code": codes, "days": 99}
+    )
     return {
         name: pd.concat([HOSPITAL[name], more])
-        for name, more in zip(HOSPITAL, (patient, own), strict=True)
+        for name, more in zip(HOSPITAL, (patient, added_visits), strict=True)
     }
 
 
@@ -298,7 +300,7 @@ def test_ranges_replay(classes, faulty, monkeypatch):
     if faulty:  # the longest column is thought a tenth shorter
         right = products.effect_of
         monkeypatch.setattr(
-            products, "effect_of", lambda own: (right(own)[0] * 9 // 10 or 1, 2**12)
+            products, "effect_of", lambda matrix: (right(matrix)[0] * 9 // 10 or 1, 2**12)
         )
     spec = hushtab.Spec.from_dict(RANGES.to_dict())
     with pytest.raises(AssertionError, match="sensitivity") if faulty else nullcontext():

@@ -153,8 +153,8 @@ def test_disjunctions_are_as_accurate_as_conjunctions(seeded_noise):
 def test_releases_save_load_answer_and_synthesize(mechanism, rows, order, tmp_path):
     queries = [{"sql": "SELECT c0, AVG(c1) FROM data GROUP BY c0"}] * (order == 3)
     spec, data = spec_of([2] * 4, [{"all": order}], queries=queries), planted(4, rows)
-    for name, own in {"plain": spec, "whole": made_whole(spec)}.items():
-        made = hushtab.release(own, data, mechanism)
+    for name, variant in {"plain": spec, "whole": made_whole(spec)}.items():
+        made = hushtab.release(variant, data, mechanism)
         made.save(tmp_path / name)
         out = hushtab.load(tmp_path / name)
         pd.testing.assert_frame_equal(out.table("c2", "c0"), made.table("c2", "c0"))

@@ -336,7 +336,7 @@ def test_an_impossible_character_in_a_workbook(odd, tmp_path):
 
 def test_long_ids_in_an_spss_file_cost_only_their_rows(tmp_path):
     others = [[float(at), *row[1:]] for at, row in enumerate(people(random.Random(0)))]
-    odd = [[own, "F", "1", ""] for own in (1e16, 1e300, np.nan)]
+    odd = [[odd_id, "F", "1", ""] for odd_id in (1e16, 1e300, np.nan)]
     WRITERS["d.sav"]([*odd, *others], tmp_path / "d.sav")
     assert_others_unmoved(tmp_path / "d.sav", others, 0, unit=True)
 

@@ -46,9 +46,9 @@ def test_a_folder_holds_every_statistic_with_its_flags(survey, tmp_path, seeded_
         for statistic in ASKED:
             found = out.estimates(statistic, "area", "sex", name=name)
             assert found.equals(loaded.estimates(statistic, "area", "sex", name=name))
-            own = written[written.statistic == statistic]
-            assert own.estimate.tolist() == pytest.approx(found.estimate.tolist(), abs=1e-6)
-            assert own.flag.tolist() == found.flag.tolist()
+            saved = written[written.statistic == statistic]
+            assert saved.estimate.tolist() == pytest.approx(found.estimate.tolist(), abs=1e-6)
+            assert saved.flag.tolist() == found.flag.tolist()
             with np.errstate(divide="ignore"):
                 ratio = (found.high - found.low) / 2 / found.estimate.abs()
             expected = np.select([ratio > 0.5, ratio > 0.1], ["suppress", "caution"], "")
@@ -79,9 +79,9 @@ def test_sql_matches_duckdb(sql):
     found = out.query(sql).filter(regex="^(?!.*(low|high|stderr|flag)$)")
     true = duckdb.connect().register("data", DATA).sql(sql).df()
     assert found.shape == true.shape
-    for own, other in zip(found.T.to_numpy(), true.T.to_numpy(), strict=True):
-        is_text = isinstance(own[0], str)
-        assert list(own) == (list(other) if is_text else pytest.approx(list(other), rel=5e-3))
+    for ours, other in zip(found.T.to_numpy(), true.T.to_numpy(), strict=True):
+        is_text = isinstance(ours[0], str)
+        assert list(ours) == (list(other) if is_text else pytest.approx(list(other), rel=5e-3))
 
 
 def test_a_statistic_that_was_not_measured_says_what_was():

@@ -57,7 +57,7 @@ def test_typed_rows_look_like_the_input_and_obey_the_rules(out, tmp_path):
     rows = hushtab.load(tmp_path / "r").synthesize(typed=True)
     assert rows.equals(out.synthesize(typed=True))
     assert list(rows) == list(DATA)
-    assert [own.kind for own in rows.dtypes] == [own.kind for own in DATA.dtypes]
+    assert [dtype.kind for dtype in rows.dtypes] == [dtype.kind for dtype in DATA.dtypes]
     assert not rows.eval(
         "(age < 15 and pay == pay) or left < came or (pay > 5e4 and age < 20)"
     ).any()
@@ -103,7 +103,7 @@ def test_every_format_holds_the_same_rows_and_can_be_audited(out, tmp_path):
         for name in ("s.csv", "levels.csv")
     ]
     assert np.array_equal(scores[0], scores[1])
-    assert all(np.corrcoef(scores[0], own)[0, 1] > 0.5 for own in scores)
+    assert all(np.corrcoef(scores[0], score)[0, 1] > 0.5 for score in scores)
 
 
 @pytest.mark.parametrize("privacy", [{"epsilon": 1, "delta": 1e-9}, {"epsilon": 1, "delta": 0}])
@@ -183,9 +183,9 @@ def test_a_measure_keeps_its_means_its_blanks_and_its_links():
     assert (rows.pay.dropna() % 1 == 0).all()
     assert rows.pay[rows.age < 10].isna().all()
     assert rows.pay.isna().mean() == pytest.approx(data.pay.isna().mean(), abs=0.01)
-    by_sex = [own.groupby("Sex").pay.mean().tolist() for own in (rows, data)]
+    by_sex = [frame.groupby("Sex").pay.mean().tolist() for frame in (rows, data)]
     assert by_sex[0] == pytest.approx(by_sex[1], rel=0.02)
-    by_age = [own.groupby(own.age // 16).pay.mean()[1:].tolist() for own in (rows, data)]
+    by_age = [frame.groupby(frame.age // 16).pay.mean()[1:].tolist() for frame in (rows, data)]
     assert by_age[0] == pytest.approx(by_age[1], rel=0.08)
 
 
@@ -231,8 +231,8 @@ def test_linked_rows_keep_visits_for_each_patient_and_their_links(typed):
         gaps = joined.value_counts(by).sub(visits.value_counts(by), fill_value=0)
         assert gaps.abs().sum() < 0.04 * len(visits)
     sizes = [
-        np.bincount(np.bincount(own.id, minlength=20_000), minlength=6)[:6]
-        for own in (joined, visits)
+        np.bincount(np.bincount(frame.id, minlength=20_000), minlength=6)[:6]
+        for frame in (joined, visits)
     ]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.15, abs=150)
     assert len(out.synthesize(100, typed=typed)["patients"]) == 100

@@ -22,7 +22,7 @@ COLUMNS = {
 }
 VALUES = [[0, 1, 2, 3, 4, None], [2, 3, 4, 5, None], ["x", "y", "z", None], ["z", "y"]]
 EVERY = pd.DataFrame(itertools.product(*VALUES), columns=list(COLUMNS))
-CODES = np.array(list(itertools.product(*(range(len(own)) for own in VALUES)))).T
+CODES = np.array(list(itertools.product(*(range(len(levels)) for levels in VALUES)))).T
 SUMS = st.sampled_from(["a", "b", "a + b", "b - 2 * a", "-a", "a + 1"])
 LEAVES = st.one_of(
     st.builds(

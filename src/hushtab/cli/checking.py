@@ -41,7 +41,7 @@ def show_check(inspections: list[Inspection], report: ReadReport) -> None:
             _show_bars(column, tally)
         for amount, figures in amount_figures(inspection.view, report):
             _show_amount(amount, figures)
-        for name, found in own.largest_units.items():
+        for name, found in inspection.largest_units.items():
             totals = ", ".join(map(_number, found["totals"]))
             say(f"\nThe largest units hold {found['share']:.1%} of the {name}: {totals}")
 

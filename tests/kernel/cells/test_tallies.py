@@ -47,10 +47,10 @@ def plain_shares(scale, value):
     value = min(max(Fraction(value), knots[0]), knots[-1])
     piece = max(at for at, knot in enumerate(knots[:-1]) if knot <= value)
     t = (value - knots[piece]) / (knots[piece + 1] - knots[piece])
-    own = {STEP: [1], LINE: [1 - t, t], CURVE: [(1 - t) ** 2, 2 * t * (1 - t), t**2]}
+    by_degree = {STEP: [1], LINE: [1 - t, t], CURVE: [(1 - t) ** 2, 2 * t * (1 - t), t**2]}
     shares = np.zeros(scale.slots)
     first = sum(max(degree, 1) for degree in scale.degrees[:piece])
-    for at, share in enumerate(own[scale.degrees[piece]]):
+    for at, share in enumerate(by_degree[scale.degrees[piece]]):
         shares[first + at] = share
     return shares
 

@@ -45,8 +45,10 @@ def test_every_statistic_matches_pandas(privacy, weighted, seeded_noise):
 
 
 def coverage(spec, frames, statistic, true, **options):
-    found = [hushtab.release(spec, own).estimates(statistic, "area", **options) for own in frames]
-    return np.mean([(own.low <= true) & (true <= own.high) for own in found])
+    found = [
+        hushtab.release(spec, frame).estimates(statistic, "area", **options) for frame in frames
+    ]
+    return np.mean([(table.low <= true) & (true <= table.high) for table in found])
 
 
 @pytest.mark.parametrize("statistic", STATISTICS)
@@ -81,7 +83,7 @@ def test_loose_bounds_cost_an_estimate_little(seeded_noise):
         measures = {"pay": {"min": -1000, "max": 1e9} | keys}
         spec = spec_for(["mean(pay)"], {"epsilon": 1, "delta": 0}, measures=measures)
         found = [hushtab.release(spec, DATA).estimates("mean(pay)", "area") for _ in range(20)]
-        return np.sqrt(np.mean([(own.estimate - true) ** 2 for own in found]))
+        return np.sqrt(np.mean([(table.estimate - true) ** 2 for table in found]))
 
     assert rmse() < 1.3 * rmse(max=DATA.pay.max(), tighten=False) < rmse(tighten=False) / 100
 
@@ -176,10 +178,10 @@ def test_accuracy_on_the_acs(statistic, by, survey, most, seeded_noise):
     )
     true = true_statistic(acs, statistic, by, bool(survey))
     found = [hushtab.release(spec, acs).estimates(statistic, *by) for _ in range(40)]
-    assert np.sqrt(np.mean([(own.estimate - true) ** 2 for own in found])) < most
-    assert np.mean([(own.low <= true) & (true <= own.high) for own in found]) >= 0.93
+    assert np.sqrt(np.mean([(table.estimate - true) ** 2 for table in found])) < most
+    assert np.mean([(table.low <= true) & (true <= table.high) for table in found]) >= 0.93
     if statistic == "mean(pay)":
-        assert np.median([(own.high - own.low) / 2 for own in found]) <= 5500
+        assert np.median([(table.high - table.low) / 2 for table in found]) <= 5500
 
 
 def test_a_loose_upper_bound_leaves_the_low_end_tight(seeded_noise):
@@ -225,7 +227,7 @@ def test_cells_that_the_rules_leave_empty_have_no_weight_and_no_mean():
     out = hushtab.release(
         spec_of(COLUMNS, tables, measures=MEASURES, survey=SURVEY, impossible=rules), DATA
     )
-    first = [out.estimates(own, "sex", "area").estimate[0] for own in STATISTICS[:5]]
+    first = [out.estimates(statistic, "sex", "area").estimate[0] for statistic in STATISTICS[:5]]
     np.testing.assert_array_equal(first, [0, 0, np.nan, np.nan, np.nan])
     assert out.counts("sex", "area").sum(axis=0) == pytest.approx(out.counts("area"))
 

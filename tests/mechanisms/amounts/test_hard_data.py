@@ -32,7 +32,7 @@ def hard_groups(signed):
         np.full(400, BOUND),
         np.array([BOUND, 3, 40]),
     ]
-    sizes = [len(own) for own in groups]
+    sizes = [len(group) for group in groups]
     pay = np.concatenate(groups).clip(max=BOUND)
     rows = pd.DataFrame({"c0": np.repeat(np.arange(len(groups)), sizes), "pay": pay})
     rows["w"] = rng.uniform(5, 40, len(rows))
@@ -48,7 +48,7 @@ def worst_coverage(spec, rows, statistics, weighted):
         for by in [["c0"]] if "median" in statistic else [["c0"], []]:
             true = true_statistic(rows.assign(whole=0), statistic, by or ["whole"], weighted)
             found = [out.estimates(statistic, *by) for out in releases]
-            held = [(own.low <= true + 1e-9) & (true - 1e-9 <= own.high) for own in found]
+            held = [(table.low <= true + 1e-9) & (true - 1e-9 <= table.high) for table in found]
             worst[statistic, *by] = np.mean(held, axis=0).min()
     return worst
 

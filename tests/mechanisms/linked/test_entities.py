@@ -73,7 +73,7 @@ def test_a_folder_keeps_every_entity(tmp_path):
     visits = openpyxl.load_workbook(tmp_path / "out/tables.xlsx").worksheets[2]
     assert visits["E7"].value == pytest.approx(len(JOINED), abs=1)  # its total is not of patients
     rows = out.synthesize()
-    assert [len(own) for own in rows.values()] == [2000, len(JOINED)]
+    assert [len(frame) for frame in rows.values()] == [2000, len(JOINED)]
 
 
 def test_distinct_units_are_never_added_up():
@@ -96,7 +96,7 @@ def test_a_table_gets_only_the_noise_of_its_entity(seeded_noise):
     )
     true = JOINED.groupby(["sex", "ward"]).id.nunique().to_numpy()
     found = [out.estimates("units", "sex", "ward") for out in outs]
-    assert 0.92 < np.mean([(own.low <= true) & (true <= own.high) for own in found]) < 0.98
+    assert 0.92 < np.mean([(table.low <= true) & (true <= table.high) for table in found]) < 0.98
 
 
 def test_orphans_and_repeats_are_reported_and_multiply_nobody():
@@ -160,9 +160,9 @@ def test_the_dropped_share_is_told_and_covered(seeded_noise):
     assert hushtab.check(spec, visits)["dropped_share"] == pytest.approx(true)
     with pytest.warns(RuntimeWarning, match="drops about 3.% of them"):
         found = [hushtab.release(spec, visits).facts["limits"][""] for _ in range(40)]
-    assert np.mean([own["low"] <= true <= own["high"] for own in found]) >= 0.9
+    assert np.mean([figure["low"] <= true <= figure["high"] for figure in found]) >= 0.9
     # No high end can be close, since noise could hide one unit with thousands of rows.
-    assert np.median([true - own["low"] for own in found]) < 0.075
+    assert np.median([true - figure["low"] for figure in found]) < 0.075
 
 
 def test_a_chosen_limit_is_nearly_as_good_as_the_best(seeded_noise):
@@ -226,7 +226,7 @@ def test_a_rehearsal_and_a_review(tmp_path):
     reviewed = audit.review(out, DATA, tmp_path / "review", spec=spec, seconds=1)
     assert reviewed["coverage"] > 0.8
     assert len(pd.read_csv(tmp_path / "review/errors.csv")) == 3
-    assert {own["statistic"] for own in reviewed["statistics"]} == {"units", "mean(days)"}
+    assert {entry["statistic"] for entry in reviewed["statistics"]} == {"units", "mean(days)"}
 
 
 @pytest.mark.slow

@@ -199,7 +199,9 @@ def test_areas_are_fitted_on_the_executors_and_written_in_partitions(spark, tmp_
     on_the_driver = []
     nearest = splitting.Split.nearest
     monkeypatch.setattr(  # executors are other processes, which have the method as it was
-        splitting.Split, "nearest", lambda *own: on_the_driver.append(len(own[1])) or nearest(*own)
+        splitting.Split,
+        "nearest",
+        lambda *arguments: on_the_driver.append(len(arguments[1])) or nearest(*arguments),
     )
     with drawing_with(Replayer(log)):
         there = hushtab.release(spec, spark.createDataFrame(people))

@@ -137,10 +137,12 @@ OPTIONS = ["Bus", "Walk", "Walk, run or jog", "Car (as driver)"]
 def test_lists_of_ticks_against_the_sets_that_made_them(join):
     rng = random.Random(0)
     chosen = [rng.sample(OPTIONS, rng.randrange(4)) for _ in range(200)]
-    frame = pd.DataFrame({"travel": [join(own) for own in chosen]})
+    frame = pd.DataFrame({"travel": [join(ticked) for ticked in chosen]})
     found = counts_read({"travel": {"ticks": OPTIONS, "other": "?"}}, frame)
     for option in OPTIONS:
-        right = Counter(("Yes" if option in own else "No") if own else "?" for own in chosen)
+        right = Counter(
+            ("Yes" if option in ticked else "No") if ticked else "?" for ticked in chosen
+        )
         assert found[f"travel_{option}"] == right
 
 

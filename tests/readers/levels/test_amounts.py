@@ -27,7 +27,9 @@ def read(cells, decimal="."):
     return AmountReader(spec.amounts[0], spec.input, decimal).read(cells, Counter())
 
 
-@pytest.mark.parametrize("form", [list, pa.array, lambda own: pa.array(own).dictionary_encode()])
+@pytest.mark.parametrize(
+    "form", [list, pa.array, lambda cells: pa.array(cells).dictionary_encode()]
+)
 def test_texts(form):
     assert read(form(list(TEXTS))).tolist() == pytest.approx(list(TEXTS.values()), nan_ok=True)
 

@@ -24,7 +24,7 @@ def report_of(spec, folder, **keys):
     hushtab.release(spec, DATA, **keys).save(folder)
     page = (folder / "report.html").read_text(encoding="utf-8").split("</style>")[1]
     texts = page.split("</section>", 1)
-    return [" ".join(html.unescape(re.sub("<[^>]+>", " ", own)).split()) for own in texts]
+    return [" ".join(html.unescape(re.sub("<[^>]+>", " ", markup)).split()) for markup in texts]
 
 
 def test_the_first_page_says_what_when_whose_and_what_was_spent(tmp_path):
