@@ -19,6 +19,7 @@ nav:
       - mechanisms.md
       - statistics.md
       - linked.md
+      - bounds.md
       - geography.md
       - synthetic.md
       - data.md

@@ -218,6 +218,24 @@ def test_a_whole_unit_of_linked_tables_replays(max_rows, unit):
         assert_replays(spec, HOSPITAL, with_patient(*unit), "auto")
 
 
+@pytest.mark.parametrize("privacy", [{"epsilon": 20, "delta": 0}, {"rho": 20}])
+def test_a_unit_of_any_size_replays_under_found_bounds(privacy, monkeypatch):
+    rows = pd.DataFrame(
+        {"id": np.arange(600) // 3, "c0": np.arange(600) % 4, "x": np.arange(600) % 7 - 2}
+    )
+    giant = pd.DataFrame({"id": -1, "c0": np.arange(5000) % 4, "x": np.arange(5000) % 2 * 1e9 - 9})
+    tables = [{"by": ["c0"], "statistics": ["count", "sum(x)", "share(x > 1)"]}]
+    terms = privacy | {"unit": "id", "max_rows": "auto"}
+    spec = spec_of([4], tables, terms, measures={"x": {"min": "auto", "max": "auto"}})
+    assert_replays(spec, rows, pd.concat([rows, giant]), "auto")
+    monkeypatch.setattr(
+        "hushtab.kernel.cells.tallies.portions",
+        lambda units, sizes, whole: np.full(len(units), whole, np.int32),
+    )
+    with pytest.raises(AssertionError, match="sensitivity"):
+        assert_replays(spec, rows, pd.concat([rows, giant]), "auto")
+
+
 @pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
 def test_every_mechanism_replays_on_linked_tables_and_found_levels(mechanism):
     spec = hospital_spec([{"all": 2}], max_rows=30, discover=True)

@@ -35,7 +35,7 @@ epsilon = 1.0  # smaller protects more, and adds more noise
 delta = 1e-9   # keep it far below 1 / (number of people)
 # If a person can have several rows, name the column that identifies them, and limit their rows:
 # unit = "person_id"
-# max_rows = 2
+# max_rows = "auto"  # or a number, if a public limit exists
 """
 _WHY_NO_LEVELS = """\
 # Levels and bounds are never taken from private rows: a rare level, or the largest value, could
@@ -55,12 +55,13 @@ _WHY_NO_LABELS = (
 _ENTITIES = """
 # Each table is an entity. Remove those that you do not need, or draft just one with --table.
 # Set `unit` above to the column that identifies a person. Where a table has another name for it,
-# add unit = "..." here. Give each table its limit on a person's rows: 1 if it lists the people.
+# add unit = "..." here. Give each table its limit on a person's rows: 1 if it lists the people,
+# and otherwise "auto", unless a public limit exists.
 [entities]
 """
 _MEASURES = """
-# These look like amounts. For sums, means and medians, give each public bounds, and ask a
-# table for statistics = ["mean(name)"].
+# These look like amounts. For sums, means and medians, give each public bounds or "auto", and ask
+# a table for statistics = ["mean(name)"].
 # [measures]
 """
 _CLOSING = """

@@ -1,10 +1,12 @@
 """Requests about real values, through a Tally, which counts in fixed-point grains.
 
 Sensitivity: max_rows * unit grains, in L1 and in L2. If units are counted once a cell, it is `unit`
-grains in each of `distinct` cells.
+grains in each of `distinct` cells. In a tally by UnitSize it is `unit` grains, for any max_rows.
 Proof: a row adds at most `unit` grains in all, none negative, to the slots of one cell. So cells
-are disjoint groups, and one charge covers them all.
-Checked by brute force in test_a_row_adds_at_most_its_unit_to_one_cell.
+are disjoint groups, and one charge covers them all. By UnitSize, a unit's rows share those grains,
+and each row's slots depend on that unit's rows alone.
+Checked by brute force in test_a_row_adds_at_most_its_unit_to_one_cell and
+test_a_unit_of_any_rows_adds_at_most_one_rows_grains.
 """
 
 import math

@@ -161,3 +161,23 @@ def test_statistics_are_refuted_only_if_max_rows_is_forgotten(statistic, seeded_
         right = getattr(request, name)
         monkeypatch.setattr(request, name, lambda self, max_rows, right=right: right(self, 1))
     assert audit.epsilon_by_canaries(run, 1000, seed=0).epsilon > 1
+
+
+@pytest.mark.slow
+def test_scaled_sums_are_refuted_only_if_a_units_rows_do_not_share(seeded_noise, monkeypatch):
+    """Each canary is a person with 16 rows, alone in a group, whose total is at the bound."""
+    privacy = CLAIM | {"unit": "id", "max_rows": 16, "scaled": True}
+    tables = [{"by": ["c0"], "statistics": ["sum(x)"]}]
+    spec = spec_of([1000], tables, privacy, measures={"x": {"min": 0, "max": 9, "max_total": 16}})
+
+    def run(included):
+        people = np.flatnonzero(included).repeat(16)
+        rows = pd.DataFrame({"id": people, "c0": people, "x": 1})
+        return hushtab.release(spec, rows).estimates("sum(x)", "c0").high.to_numpy()
+
+    assert audit.epsilon_by_canaries(run, 1000, budget=CLAIM, seed=0).verdict == "leak found"
+    monkeypatch.setattr(
+        "hushtab.kernel.cells.tallies.portions",
+        lambda units, sizes, whole: np.full(len(units), whole, np.int32),
+    )
+    assert audit.epsilon_by_canaries(run, 1000, budget=CLAIM, seed=0).verdict == "budget refuted"
