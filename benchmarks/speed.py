@@ -6,7 +6,7 @@ from fractions import Fraction
 import opendp.prelude as dp
 from harness import ADULT, SHARED, all_counts, baseline, median
 
-from hushtab.kernel.noise.gaussian import discrete_gaussian
+from hushtab.kernel.noise.exact_gaussian import discrete_gaussian
 from hushtab.kernel.noise.randomness import Stream
 
 WIDE_PLAN = """

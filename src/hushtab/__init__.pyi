@@ -1,5 +1,5 @@
 from . import audit
-from .api.checking import check
+from .api.inspection import check
 from .api.ledgers import create_ledger, read_ledger
 from .api.rehearsal import rehearse
 from .api.releasing import release

@@ -6,7 +6,7 @@ import pytest
 
 import hushtab
 import hushtab.audit
-from hushtab.estimation.amounts.bounds import found_bound, size_edges
+from hushtab.estimation.amounts.bound_choice import found_bound, size_edges
 from hushtab.estimation.amounts.noise import SlotNoise
 
 pytestmark = pytest.mark.filterwarnings("error::hushtab.ConfidentialWarning")

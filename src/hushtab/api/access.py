@@ -23,7 +23,7 @@ from hushtab.kernel.ledger.store import Ledger
 from hushtab.kernel.noise.draws import Draws
 from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.registry import opened
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.published import public_keys
 

@@ -19,8 +19,8 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
 from hushtab.mechanisms.sessions.answering import UNANSWERED, UNCHECKED
 from hushtab.mechanisms.sessions.questions import Question
-from hushtab.readers.levels.report import ReadReport
-from hushtab.recipes.sessions import PreparedSession, with_main_parent
+from hushtab.readers.levels.read_report import ReadReport
+from hushtab.recipes.session_recipe import PreparedSession, with_main_parent
 from hushtab.releases import querying
 from hushtab.releases.release import Release
 from hushtab.releases.row_limit import marked

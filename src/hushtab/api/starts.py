@@ -17,11 +17,11 @@ from hushtab.mechanisms.common.start import Start
 from hushtab.readers.engines.registry import opened
 from hushtab.readers.engines.rows import Rows
 from hushtab.readers.formats.files import paths_in
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.output import folder
 from hushtab.releases.release import Release
-from hushtab.releases.synthesis.records import records_of
+from hushtab.releases.synthesis.fitted_records import records_of
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.text import as_text

@@ -15,14 +15,18 @@ from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.amounts.measuring import measured_figures, require_figures_measurable
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.matrix import Matrix
-from hushtab.mechanisms.statistics import fenced_mean, quantile_levels, require_fenced_mean_fits
-from hushtab.recipes.statistics import PreparedStatistic
+from hushtab.mechanisms.single_statistics import (
+    fenced_mean,
+    quantile_levels,
+    require_fenced_mean_fits,
+)
+from hushtab.recipes.statistic_recipe import PreparedStatistic
 from hushtab.releases import tidy
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.figures import quantile_of_counts
 from hushtab.releases.row_limit import marked
 from hushtab.spec.model import Spec, checked_spec_of
-from hushtab.spec.sql.figures import summable
+from hushtab.spec.sql.figure_reader import summable
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import column_measure
 from hushtab.spec.statistics.statistic import Statistic, quantile_share

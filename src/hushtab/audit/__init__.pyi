@@ -3,7 +3,7 @@ from .models.canaries import Canaries, memorisation, text_scorer
 from .models.epsilon.empirical import epsilon_by_canaries, epsilon_by_trials
 from .models.epsilon.training import training
 from .models.membership import losses, membership
-from .results.bounds import epsilon_clopper_pearson, epsilon_one_run
+from .results.confidence_bounds import epsilon_clopper_pearson, epsilon_one_run
 from .results.risk import Risk
 from .statistics.reconstruction.bits import reconstruct_bits
 from .statistics.reconstruction.secret_column import reconstruct_column

@@ -14,7 +14,7 @@ from hushtab.audit.arguments import MissingExtraError, imported
 from hushtab.audit.readers.people import people_of
 from hushtab.audit.readers.published_tables import PublishedTables
 from hushtab.cli import output, plan_summary
-from hushtab.cli.releasing import release_to_folder
+from hushtab.cli.release_command import release_to_folder
 from hushtab.estimation.base import WeightedRecords
 from hushtab.planning.planner import plan
 from hushtab.releases.release import Release

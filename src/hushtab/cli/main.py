@@ -146,9 +146,9 @@ def check(spec: SpecPath, data: DataPaths, as_json: AsJson = False) -> None:
 
     Example: hushtab check spec.toml people.csv
     """
-    from hushtab.api.checking import check_document, inspected
-    from hushtab.cli.checking import show_check
-    from hushtab.cli.releasing import show_warnings
+    from hushtab.api.inspection import check_document, inspected
+    from hushtab.cli.check_summary import show_check
+    from hushtab.cli.release_command import show_warnings
     from hushtab.spec.model import Spec
 
     inspections, report = inspected(Spec.load(spec), data)
@@ -183,7 +183,7 @@ def release(
 
     Example: hushtab release spec.toml people.csv --out release
     """
-    from hushtab.cli.releasing import release_to_folder
+    from hushtab.cli.release_command import release_to_folder
     from hushtab.spec.model import Spec
 
     release_to_folder(

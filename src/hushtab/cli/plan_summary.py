@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from hushtab.cli.output import grid, say
-from hushtab.cli.summaries import show_terms
+from hushtab.cli.release_summary import show_terms
 from hushtab.planning.comparison import Option
 from hushtab.planning.plan import Plan
-from hushtab.planning.statistics import STATISTIC_HEADER, statistic_grid
-from hushtab.planning.steps import STEP_HEADER, step_grid
+from hushtab.planning.statistic_margins import STATISTIC_HEADER, statistic_grid
+from hushtab.planning.step_summary import STEP_HEADER, step_grid
 from hushtab.spec.text import table_title
 
 _MOST_SHOWN = 20

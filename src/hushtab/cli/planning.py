@@ -39,7 +39,7 @@ def plan(
     Example: hushtab plan spec.toml --rows 50000
     """
     import hushtab
-    from hushtab.cli import plan_summary, summaries
+    from hushtab.cli import plan_summary, release_summary
 
     loaded = hushtab.Spec.load(spec)
     planned = hushtab.plan(loaded, mechanism, rows=rows, ledger=ledger or bool(questions))
@@ -55,7 +55,7 @@ def plan(
     if simulate and models:
         runs = hushtab.rehearse(loaded, rows=rows, mechanisms=models, runs=1)
         simulated = dict(zip(runs.mechanism, runs.rmse, strict=True))
-    summaries.warn_if_weak(planned.rho)
+    release_summary.warn_if_weak(planned.rho)
     if as_json:
         typer.echo(json.dumps(plan_summary.document(planned, relative, simulated)))
     else:

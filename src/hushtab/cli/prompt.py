@@ -10,10 +10,10 @@ from typing import Any
 
 from hushtab.api.session import Session
 from hushtab.cli import output
-from hushtab.cli.releasing import show_warnings
+from hushtab.cli.release_command import show_warnings
 from hushtab.errors import SpecError
 from hushtab.mechanisms.sessions.answering import CHECKED
-from hushtab.recipes.sessions import PreparedSession
+from hushtab.recipes.session_recipe import PreparedSession
 from hushtab.releases.release import Release
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.spoken import column_rows

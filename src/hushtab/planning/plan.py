@@ -17,21 +17,21 @@ from hushtab.planning import verdict
 from hushtab.planning.comparison import Option, options_for
 from hushtab.planning.floors import MATRIX, Floor, floors_of
 from hushtab.planning.nuclear import nuclear_floor
-from hushtab.planning.sessions import session_forecast
+from hushtab.planning.session_forecast import session_forecast
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.planning.statistics import (
+from hushtab.planning.statistic_margins import (
     STATISTIC_HEADER,
     STATISTIC_KEYS,
     statistic_grid,
     statistic_rows,
 )
-from hushtab.planning.steps import STEP_HEADER, step_grid, step_rows
+from hushtab.planning.step_summary import STEP_HEADER, step_grid, step_rows
 from hushtab.recipes.entities import EntitySteps
 from hushtab.recipes.first.steps import FindBounds, FindLevels, FindLinks, FindShapes
 from hushtab.recipes.later_steps import obstacle_to_rows
 from hushtab.recipes.methods import Alternatives
 from hushtab.recipes.releases import PreparedRelease
-from hushtab.recipes.sessions import PreparedSession
+from hushtab.recipes.session_recipe import PreparedSession
 from hushtab.spec.checked import JUST_THE_TOTAL
 from hushtab.spec.model import checked_spec_of
 from hushtab.spec.text import table_title

@@ -16,7 +16,7 @@ from helpers import command, simulated, spec_of
 
 import hushtab
 from hushtab import BudgetError, LedgerError
-from hushtab.cli.releasing import release_to_folder
+from hushtab.cli.release_command import release_to_folder
 from hushtab.kernel.ledger.journal import Journal
 from hushtab.kernel.ledger.store import Ledger, _uri
 

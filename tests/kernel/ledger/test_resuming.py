@@ -12,7 +12,7 @@ from helpers import simulated, spec_of
 import hushtab
 from hushtab.api import releasing
 from hushtab.cli.main import main
-from hushtab.cli.releasing import release_to_folder
+from hushtab.cli.release_command import release_to_folder
 from hushtab.kernel.ledger.store import Ledger
 from hushtab.kernel.noise.draws import Draws
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hushtab.kernel.noise import gaussian, inversion
-from hushtab.kernel.noise.gaussian import discrete_gaussian, scale_at_least
-from hushtab.kernel.noise.laplace import discrete_laplace, one_laplace
+from hushtab.kernel.noise import exact_gaussian, inversion
+from hushtab.kernel.noise.exact_gaussian import discrete_gaussian, scale_at_least
+from hushtab.kernel.noise.exact_laplace import discrete_laplace, one_laplace
 from hushtab.kernel.noise.randomness import Stream
 
 FALSE_ALARM = 1e-6  # and the streams are seeded
@@ -55,7 +55,7 @@ def test_whole_distribution(scale):
 
 
 def test_largest_scale_does_not_overflow():
-    scale = Fraction(gaussian.LARGEST_SCALE)
+    scale = Fraction(exact_gaussian.LARGEST_SCALE)
     assert fit(discrete_gaussian(SeededStream(), scale, DRAWS), scale) > FALSE_ALARM
 
 
@@ -97,7 +97,7 @@ def test_the_test_rejects_planted_faults(fault):
 def test_acceptance_has_its_exact_chance(k, j, width):
     """The step is too mild to show in the whole distribution, so it is tested where it bites."""
     tries = 400_000 if k < 4096 else 20_000
-    kept = gaussian._accepted(SeededStream(), np.full(tries, k), np.full(tries, j), width)
+    kept = exact_gaussian._accepted(SeededStream(), np.full(tries, k), np.full(tries, j), width)
     chance = math.exp(-j * (2 * k * width + j) / (2 * (64 * width) ** 2))
     assert stats.binomtest(int(kept.sum()), tries, chance).pvalue > FALSE_ALARM
 
@@ -111,7 +111,9 @@ def test_offsets_lean_towards_zero_within_blocks(monkeypatch):
         return stats.binomtest(int((draws % 1024 < 512).sum()), draws.size, chance).pvalue
 
     assert lean() > FALSE_ALARM
-    monkeypatch.setattr(gaussian, "_accepted", lambda stream, k, j, width: np.ones(k.size, bool))
+    monkeypatch.setattr(
+        exact_gaussian, "_accepted", lambda stream, k, j, width: np.ones(k.size, bool)
+    )
     assert lean() < FALSE_ALARM
 
 

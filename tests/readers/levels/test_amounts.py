@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hushtab
-from hushtab.readers.levels.amounts import AmountReader
+from hushtab.readers.levels.amount_reader import AmountReader
 from hushtab.spec.model import checked_spec_of
 
 MEASURES = {"x": {"min": -100, "max": 1e6, "missing": [-9, "Refused"]}}

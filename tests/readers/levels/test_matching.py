@@ -10,7 +10,7 @@ from helpers import spec_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushtab.readers.coding.units import unit_id, unit_ids
+from hushtab.readers.coding.unit_ids import unit_id, unit_ids
 from hushtab.readers.levels import arrays
 from hushtab.readers.levels.matching import AMBIGUOUS, BLANK, Matcher
 from hushtab.spec.columns.kinds import NO_LEVEL

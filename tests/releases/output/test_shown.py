@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import hushtab
 from hushtab.cli.main import app
-from hushtab.cli.summaries import show_release
+from hushtab.cli.release_summary import show_release
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RNG = np.random.default_rng(0)

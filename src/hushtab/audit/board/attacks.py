@@ -21,7 +21,7 @@ from hushtab.readers.coding.coded import Coded
 from hushtab.readers.engines import local
 from hushtab.recipes.later_steps import obstacle_to_rows
 from hushtab.releases.data import ReleaseData
-from hushtab.releases.synthesis.records import records_of
+from hushtab.releases.synthesis.fitted_records import records_of
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of, for_trial
 from hushtab.spec.sql.row_rules import row_rule

@@ -8,7 +8,7 @@ from scipy import stats
 
 from hushtab.audit.board.true_errors import TrueErrors
 from hushtab.audit.results.risk import Risk
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.releases.output.accuracy import Check
 from hushtab.support.words import counted, rounded
 

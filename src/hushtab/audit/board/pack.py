@@ -19,7 +19,7 @@ from hushtab.audit.usefulness.result import Utility
 from hushtab.errors import DataError, HushtabError
 from hushtab.readers.engines import local
 from hushtab.readers.engines.rows import Rows
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.releases import estimates
 from hushtab.releases.output import accuracy, report
 from hushtab.releases.publication import Publication

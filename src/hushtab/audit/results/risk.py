@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hushtab.audit.arguments import StatedBudget, guarantee_from, numbers
-from hushtab.audit.results import bounds, page
+from hushtab.audit.results import confidence_bounds, page
 from hushtab.audit.results.roc import Roc
 from hushtab.errors import HushtabError
 from hushtab.support import pages
@@ -131,7 +131,7 @@ class Risk:
         if "epsilon" in self.facts:
             return self.facts["epsilon"]
         delta = 0 if self._guarantee is None else self._guarantee.delta
-        return float(bounds.epsilon_from_rates(*self._proven(0.05), delta).max())
+        return float(confidence_bounds.epsilon_from_rates(*self._proven(0.05), delta).max())
 
     def _proven(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         """Bound true-positive rates from below and false-positive rates from above, given drift."""
@@ -319,7 +319,7 @@ class Risk:
 
 def rate_fact(hits: int, trials: int) -> dict[str, Any]:
     """Describe a share and its 95% interval, as an entry for `Risk.facts`."""
-    return {"share": hits / trials, "interval": list(bounds.interval(hits, trials))}
+    return {"share": hits / trials, "interval": list(confidence_bounds.interval(hits, trials))}
 
 
 def _rate(fpr: float) -> float:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from hushtab.audit.results.bounds import at_least, at_most
+from hushtab.audit.results.confidence_bounds import at_least, at_most
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from hushtab.cli.drafts.drafting import by_name, spec_text, tallied
 from hushtab.cli.drafts.levels import Draft, Keys
 from hushtab.errors import DataError
 from hushtab.readers.formats import databases
-from hushtab.readers.formats.databases.base import Database
 from hushtab.readers.formats.databases.catalogue import DeclaredColumn
+from hushtab.readers.formats.databases.connection import Database
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import fold
 

@@ -9,9 +9,9 @@ from fractions import Fraction
 import numpy as np
 
 from hushtab.kernel.cells.layout import Layout
+from hushtab.kernel.noise.exact_gaussian import discrete_gaussian
+from hushtab.kernel.noise.exact_laplace import discrete_laplace, one_laplace
 from hushtab.kernel.noise.exponential import choose
-from hushtab.kernel.noise.gaussian import discrete_gaussian
-from hushtab.kernel.noise.laplace import discrete_laplace, one_laplace
 from hushtab.kernel.noise.randomness import Stream
 from hushtab.kernel.requests.base import Measurable, Request, Selectable
 from hushtab.kernel.requests.keys import KeyRequest

@@ -15,7 +15,7 @@ from statistics import NormalDist
 from hushtab.errors import SpecError
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.units import KEY_UNIT, key_weight
-from hushtab.kernel.noise.gaussian import LARGEST_SCALE, scale_at_least
+from hushtab.kernel.noise.exact_gaussian import LARGEST_SCALE, scale_at_least
 
 _FOR_ROUNDING = 1 + 1e-9  # the normal quantile is in floating point
 _LEAST_DELTA = 1e-200

@@ -9,7 +9,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.kernel.budget import Budget
-from hushtab.kernel.noise.gaussian import LARGEST_SCALE, scale_at_least
+from hushtab.kernel.noise.exact_gaussian import LARGEST_SCALE, scale_at_least
 
 _HEADROOM = 2**62 // limits.ROWS
 _FINE_SCALE = 2**32

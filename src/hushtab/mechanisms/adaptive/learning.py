@@ -29,7 +29,7 @@ from hushtab.kernel.requests.distances import Guess, Selection
 from hushtab.kernel.requests.measurement import Measurement
 from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive import emphasis, head_start, pairs
-from hushtab.mechanisms.adaptive.models import Models
+from hushtab.mechanisms.adaptive.initial_models import Models
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
 from hushtab.mechanisms.adaptive.shares import shares_for, stderr_of
 from hushtab.mechanisms.common import model_start

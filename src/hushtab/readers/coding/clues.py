@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Cells
 from hushtab.readers.levels.matching import plain_value
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.readers.spellings.conventions import Ambiguity, Clue, Evidence
 from hushtab.spec.text import as_text
 from hushtab.support import arrow

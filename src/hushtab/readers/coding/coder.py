@@ -10,15 +10,15 @@ import pyarrow as pa
 from hushtab.readers.coding import clues, declared
 from hushtab.readers.coding.coded import Coded, code_type
 from hushtab.readers.coding.codes import read_codes
-from hushtab.readers.coding.units import Ids, note_float_ids, unit_ids
+from hushtab.readers.coding.unit_ids import Ids, note_float_ids, unit_ids
 from hushtab.readers.formats.batch import SEVERAL, Batch, Cells
 from hushtab.readers.levels import arrays
-from hushtab.readers.levels.amounts import AmountReader
-from hushtab.readers.levels.keys import KeyReader
+from hushtab.readers.levels.amount_reader import AmountReader
+from hushtab.readers.levels.key_reader import KeyReader
 from hushtab.readers.levels.matching import AMBIGUOUS, BLANK, Matcher, plain_value
-from hushtab.readers.levels.report import ColumnReport, ReadReport
+from hushtab.readers.levels.read_report import ColumnReport, ReadReport
 from hushtab.readers.levels.summaries import AmountSummary
-from hushtab.readers.levels.ticks import TickReader
+from hushtab.readers.levels.tick_reader import TickReader
 from hushtab.readers.levels.value_labels import as_the_spec_has_them
 from hushtab.readers.spellings import durations
 from hushtab.readers.spellings.conventions import (

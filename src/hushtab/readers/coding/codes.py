@@ -11,7 +11,7 @@ from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Cells
 from hushtab.readers.levels.code_forms import forms_of
 from hushtab.readers.levels.matching import plain_value
-from hushtab.readers.levels.report import CODE_OR_LABEL, ColumnReport, ReadReport
+from hushtab.readers.levels.read_report import CODE_OR_LABEL, ColumnReport, ReadReport
 from hushtab.spec.columns.column import Column
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, fold

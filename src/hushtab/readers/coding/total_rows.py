@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from hushtab.errors import DataError
-from hushtab.readers.coding.judging import SpecJudge
+from hushtab.readers.coding.row_judge import SpecJudge
 from hushtab.readers.formats.batch import Batch, Cells, Fault, Finding
 from hushtab.readers.formats.total_marks import is_mark, marks_in
 from hushtab.readers.levels.matching import BLANK_WORDS, plain_value
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.text import fold
 from hushtab.support import arrow
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from hushtab.kernel.cells.units import in_random_order
 from hushtab.readers.coding.coded import Coded, joined, joined_cases, joined_ids
-from hushtab.readers.coding.units import count_case_pairs
+from hushtab.readers.coding.unit_ids import count_case_pairs
 from hushtab.support.compiled import compiled
 
 Bundle = dict[str, Coded]  # all the rows of some units, by entity

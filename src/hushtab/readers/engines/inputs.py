@@ -7,12 +7,12 @@ from typing import Any
 
 from hushtab.errors import DataError, suggestion
 from hushtab.readers.coding.coder import Coder
-from hushtab.readers.coding.judging import SpecJudge
+from hushtab.readers.coding.row_judge import SpecJudge
 from hushtab.readers.coding.total_rows import without_totals
 from hushtab.readers.engines.grouping import Piece
 from hushtab.readers.formats import databases
 from hushtab.readers.formats.batch import Batch, fields_of
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.schema import InputKeys
 

@@ -22,7 +22,7 @@ from hushtab.readers.engines.rows import Holdings, Rows
 from hushtab.readers.engines.shelf import Passing, Shelf, Shelved, in_threads
 from hushtab.readers.formats import databases, files, frames
 from hushtab.readers.formats.batch import Batch, NeedsCareError
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress
 

@@ -10,11 +10,11 @@ from hushtab import limits
 from hushtab.errors import DataError
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
 from hushtab.readers.coding.codes import refuse_doubtful_codes
-from hushtab.readers.coding.units import refuse_case_pairs, require_exact_ids
+from hushtab.readers.coding.unit_ids import refuse_case_pairs, require_exact_ids
 from hushtab.readers.engines import local, spark
 from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.rows import Rows
-from hushtab.readers.levels.report import PEOPLE, ReadReport
+from hushtab.readers.levels.read_report import PEOPLE, ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.structure.invariants import cell_name
 from hushtab.support.words import counted

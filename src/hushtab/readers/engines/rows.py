@@ -20,7 +20,7 @@ from hushtab.kernel.cells.units import first_cells, first_rows, key_weight
 from hushtab.readers.coding.coded import Coded, code_type
 from hushtab.readers.engines.grouping import Bundle
 from hushtab.readers.engines.viewing import Viewed, viewed
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.checked import CheckedSpec, UnitSizes
 
 Views = dict[str, Viewed]  # of one bundle, by entity

@@ -27,7 +27,7 @@ from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.inputs import Input, inputs_of
 from hushtab.readers.engines.rows import Holdings, Rows
 from hushtab.readers.formats.batch import Batch, locate
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress, workers
 

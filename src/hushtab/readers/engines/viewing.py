@@ -13,9 +13,9 @@ import numpy as np
 
 from hushtab.kernel.cells.units import first_rows
 from hushtab.readers.coding.coded import Coded, code_type, joined
-from hushtab.readers.coding.units import CASE_PAIR
+from hushtab.readers.coding.unit_ids import CASE_PAIR
 from hushtab.readers.engines.grouping import Bundle
-from hushtab.readers.levels.report import ColumnReport, ReadReport
+from hushtab.readers.levels.read_report import ColumnReport, ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import NO_LEVEL, Bands, Categories

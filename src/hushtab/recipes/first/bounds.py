@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hushtab import limits
-from hushtab.estimation.amounts.bounds import FoundBound, found_bound, size_edges
+from hushtab.estimation.amounts.bound_choice import FoundBound, found_bound, size_edges
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.conditions import Condition, UnitSize
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes

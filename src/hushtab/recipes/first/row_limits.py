@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushtab import limits
-from hushtab.estimation.amounts.bounds import FoundBound, found_bound, size_edges
+from hushtab.estimation.amounts.bound_choice import FoundBound, found_bound, size_edges
 from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.estimation.amounts.slots import cleaned
 from hushtab.estimation.values.profiles import UnitCounts

@@ -12,7 +12,7 @@ from hushtab.estimation.values.profiles import UnitCounts
 from hushtab.kernel.cells.layout import apportioned, distinct_rows
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.publication import Publication
-from hushtab.releases.synthesis.records import records_of, shuffled
+from hushtab.releases.synthesis.fitted_records import records_of, shuffled
 from hushtab.spec.checked import CheckedSpec
 
 _MOST_SIZES = 48

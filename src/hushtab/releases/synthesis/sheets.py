@@ -10,7 +10,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.releases.publication import Publication
 from hushtab.releases.synthesis import linking
-from hushtab.releases.synthesis.records import records_of, shuffled
+from hushtab.releases.synthesis.fitted_records import records_of, shuffled
 from hushtab.releases.synthesis.values import Typist
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.comparisons import RowValues

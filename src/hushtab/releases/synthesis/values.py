@@ -16,8 +16,8 @@ from hushtab.estimation.values.links import BandModel
 from hushtab.estimation.values.profiles import Profiles
 from hushtab.estimation.values.shape import ValueShape
 from hushtab.releases.data import ReleaseData
-from hushtab.releases.synthesis import draws
-from hushtab.releases.synthesis.draws import Means, Ranges
+from hushtab.releases.synthesis import value_draws
+from hushtab.releases.synthesis.value_draws import Means, Ranges
 from hushtab.spec.columns.kinds import Bands, Dates
 from hushtab.spec.sql.comparisons import RowValues
 from hushtab.spec.sql.row_rules import RowRule
@@ -68,7 +68,7 @@ class Typist:
         self.columns = sorted(self._column_of.values())
         self._entity_measures = [at for at in spec.amounts_of(entity) if at < len(spec.measures)]
         self._means = {
-            at: draws.published_means(part, spec.measures[at]) for at in self._entity_measures
+            at: value_draws.published_means(part, spec.measures[at]) for at in self._entity_measures
         }
         banded = (at for at in self.columns if isinstance(spec.columns[at].kind, Bands))
         self._shapes = {at: self._column_shape(at) for at in banded}
@@ -97,7 +97,7 @@ class Typist:
         shape = self._profiles.shapes.get(measure.name)
         if shape is None and self._means[at]:
             mean = float(np.nanmean(self._means[at][-1].values))
-            deviation = draws.published_deviation(self._part, measure)
+            deviation = value_draws.published_deviation(self._part, measure)
             shape = ValueShape.of_moments(measure.low, measure.high, mean, deviation)
         if measure.name not in self._profiles.shapes:
             fate = "is left out" if shape is None else "keeps only its published means"
@@ -209,7 +209,7 @@ class Typist:
         exact = dict(rows.exact)
 
         def points(groups: np.ndarray) -> np.ndarray:
-            found = draws.even_points(groups, rng)
+            found = value_draws.even_points(groups, rng)
             is_extreme = rng.random(len(found)) < 0.5 if attempt > _PLAIN_REDRAWS else False
             return np.where(is_extreme, found.round().clip(1e-12, 1 - 1e-12), found)
 
@@ -220,7 +220,7 @@ class Typist:
             elif isinstance(kind, Bands):
                 ranges = Ranges(self._shapes[at], kind.spans, codes[at])
                 tables = [] if attempt else self._tables(spec.columns[at].field, rows)
-                exact[at] = draws.with_means(ranges, points(codes[at]), tables)
+                exact[at] = value_draws.with_means(ranges, points(codes[at]), tables)
         for at, shape in self._measure_shapes.items():
             measure = spec.measures[at]
             if measure.origin not in fields:
@@ -232,7 +232,7 @@ class Typist:
                 shape, (np.array([measure.low]), np.array([measure.high])), 1 * is_blank
             )
             tables = [] if attempt else self._tables(measure.origin, rows)
-            rows.amounts[at] = draws.with_means(ranges, shares, tables)
+            rows.amounts[at] = value_draws.with_means(ranges, shares, tables)
         for at in self._entity_measures:
             rows.amounts[at] = self._field(spec.measures[at].origin, rows, exact)
         for at, column in enumerate(spec.columns):  # a coarser column of the same values

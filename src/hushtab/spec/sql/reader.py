@@ -13,7 +13,7 @@ from hushtab.errors import SpecError, suggestion
 from hushtab.kernel.cells.conditions import Condition
 from hushtab.spec.columns.column import Column
 from hushtab.spec.sql.comparisons import Comparison, Variable, comparisons_in
-from hushtab.spec.sql.figures import FigureReader, spelt
+from hushtab.spec.sql.figure_reader import FigureReader, spelt
 from hushtab.spec.sql.predicates import compiled, number_in, refuse, unsupported
 from hushtab.spec.sql.selects import Select, SortKey
 from hushtab.spec.statistics.figure import Figure

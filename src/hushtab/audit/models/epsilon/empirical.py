@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hushtab.audit.arguments import StatedBudget, guarantee_from, numbers, require_count
-from hushtab.audit.results import bounds
+from hushtab.audit.results import confidence_bounds
 from hushtab.audit.results.risk import Risk
 from hushtab.audit.seeds import generator
 from hushtab.errors import DataError
@@ -46,7 +46,7 @@ def epsilon_by_trials(
     members, control = _scores(_outputs(mechanism, data, neighbour, trials), learned)
     epsilon = _held_out_epsilon(members, control, learned, delta, confidence)
     judged = trials - learned
-    most = bounds.epsilon_clopper_pearson(judged, 0, 0, judged, delta, confidence)
+    most = confidence_bounds.epsilon_clopper_pearson(judged, 0, 0, judged, delta, confidence)
     return Risk(
         members[learned:],
         control[learned:],
@@ -98,8 +98,10 @@ def _held_out_epsilon(
             for x in (members, control)
         )
         count = len(members[runs])
-        return bounds.epsilon_from_rates(
-            bounds.at_least(hits, count, alpha), bounds.at_most(false, count, alpha), delta
+        return confidence_bounds.epsilon_from_rates(
+            confidence_bounds.at_least(hits, count, alpha),
+            confidence_bounds.at_most(false, count, alpha),
+            delta,
         )
 
     best = thresholds[[bound(slice(learned), thresholds, 0.005).argmax()]]
@@ -164,9 +166,11 @@ def best_of(
             top, bottom = int(ranked[-ends:].sum()), int((~ranked[:ends]).sum())
             for guesses, correct in [(ends, top), (ends, bottom), (2 * ends, top + bottom)]:
                 guesses = min(guesses, count)
-                epsilon = bounds.epsilon_one_run(count, guesses, min(correct, guesses), delta, each)
+                epsilon = confidence_bounds.epsilon_one_run(
+                    count, guesses, min(correct, guesses), delta, each
+                )
                 found.append((epsilon, guesses, correct, name))
-        most = max(most, bounds.epsilon_one_run(count, count, count, delta, each))
+        most = max(most, confidence_bounds.epsilon_one_run(count, count, count, delta, each))
     epsilon, guesses, correct, name = max(found)
     included, scores = tests[name]
     facts = {"epsilon": epsilon, "guesses": guesses, "correct": correct, "confidence": confidence}
@@ -196,7 +200,7 @@ def _powerless(most: float, budget: StatedBudget, remedy: str) -> str:
 def _delta(budget: StatedBudget, confidence: float) -> float:
     guarantee = guarantee_from(budget)
     delta = 0.0 if guarantee is None else guarantee.delta
-    bounds.require_levels(delta, confidence)
+    confidence_bounds.require_levels(delta, confidence)
     return delta
 
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from hushtab.errors import DataError
 from hushtab.readers.formats.databases.alchemy import Alchemy, MySql
-from hushtab.readers.formats.databases.base import Database
+from hushtab.readers.formats.databases.connection import Database
 from hushtab.readers.formats.databases.embedded import DuckDb, Sqlite
 from hushtab.readers.formats.databases.postgres import AdbcPostgres, AlchemyPostgres
 from hushtab.readers.formats.locations import local_path

@@ -7,8 +7,8 @@ from typing import Any
 
 from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Cells
-from hushtab.readers.formats.databases.base import Database, close_quietly, fetched, imported
 from hushtab.readers.formats.databases.catalogue import DeclaredColumn, TableName
+from hushtab.readers.formats.databases.connection import Database, close_quietly, fetched, imported
 
 _SNAPSHOT_LEVELS = ("REPEATABLE READ", "SERIALIZABLE")
 _MYSQL_BIT = 16  # the protocol's number for the type

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import quote
 
 from hushtab.readers.formats.batch import Cells, batch_rows
-from hushtab.readers.formats.databases.base import Database, fetched
 from hushtab.readers.formats.databases.catalogue import DeclaredColumn, TableName
+from hushtab.readers.formats.databases.connection import Database, fetched
 from hushtab.support import database
 
 

@@ -16,8 +16,8 @@ import pyarrow as pa
 from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Cells, batch_rows
 from hushtab.readers.formats.databases.alchemy import Alchemy
-from hushtab.readers.formats.databases.base import Database, close_quietly, imported
 from hushtab.readers.formats.databases.catalogue import DeclaredColumn, TableName
+from hushtab.readers.formats.databases.connection import Database, close_quietly, imported
 from hushtab.spec.schema import InputKeys
 
 _SETTINGS = ("SET DateStyle = ISO", "SET extra_float_digits = 3")

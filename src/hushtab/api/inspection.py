@@ -11,7 +11,7 @@ from hushtab.kernel.cells.conditions import UnitSize
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
 from hushtab.readers.engines.registry import opened
 from hushtab.readers.engines.rows import Rows
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Categories

@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Cells, Fault
 from hushtab.readers.levels.matching import BLANK_WORDS, plain_value
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, tidied_in_its_case, whole_number
 from hushtab.support import arrow

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hushtab.readers.formats.batch import SEVERAL
-from hushtab.readers.levels.amounts import AmountReader
+from hushtab.readers.levels.amount_reader import AmountReader
 from hushtab.readers.levels.matching import BLANK, BLANK_WORDS, Matcher
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.kinds import Categories

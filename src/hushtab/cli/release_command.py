@@ -11,9 +11,9 @@ import typer
 from hushtab.api import releasing
 from hushtab.api.access import Access
 from hushtab.api.starts import is_release
-from hushtab.cli import output, summaries
+from hushtab.cli import output, release_summary
 from hushtab.errors import HushtabError, advising
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.releases.output import folder
 from hushtab.releases.publication import Publication
 from hushtab.spec.model import Spec
@@ -61,8 +61,8 @@ def release_to_folder(
         publication = charge.enter_context(releasing.released(spec, access, mechanism, None, start))
         folder.write(publication, staging)
     with advising(f"The release is complete, in {out}. Do not run it again."):
-        summaries.warn_if_weak(float(publication.budget.rho))
-        summaries.show_release(publication, out)
+        release_summary.warn_if_weak(float(publication.budget.rho))
+        release_summary.show_release(publication, out)
     return publication
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hushtab.readers.formats.batch import Cells
 from hushtab.readers.levels.matching import BLANK_WORDS, plain_value, unforced
-from hushtab.readers.levels.report import CODE_OR_LABEL, PEOPLE
+from hushtab.readers.levels.read_report import CODE_OR_LABEL, PEOPLE
 from hushtab.readers.levels.summaries import AmountSummary
 from hushtab.readers.spellings import notation
 from hushtab.readers.spellings.conventions import Clue

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from hushtab.api.checking import Inspection, amount_figures
+from hushtab.api.inspection import Inspection, amount_figures
 from hushtab.cli import output
 from hushtab.cli.output import say
-from hushtab.readers.levels.report import ReadReport
+from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Categories, Dates, WholeNumbers
