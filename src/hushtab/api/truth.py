@@ -14,7 +14,7 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
 
 
-class Counted(NamedTuple):
+class CountedRows(NamedTuple):
     """Which rows count, and the cell, value and weight of each of those."""
 
     kept: np.ndarray
@@ -48,7 +48,7 @@ class ExactStatistics:
         every = range(len(tables))
         return np.concatenate([self.of(COUNT, tables.axes_of(at), Filter()) for at in every])
 
-    def rows_in(self, statistic: Statistic, by: Sequence[int], where: Filter) -> Counted:
+    def rows_in(self, statistic: Statistic, by: Sequence[int], where: Filter) -> CountedRows:
         """Give the rows that a statistic is about."""
         rows = self._codes, self._amounts
         values = self._weights if statistic.measure is None else statistic.measure.value.of(*rows)
@@ -56,7 +56,7 @@ class ExactStatistics:
         cell = np.zeros(np.count_nonzero(kept), np.int64)
         for column in by:
             cell = cell * self._spec.sizes[column] + self._codes[column, kept]
-        return Counted(kept, cell, values[kept], self._weights[kept])
+        return CountedRows(kept, cell, values[kept], self._weights[kept])
 
     def of(self, statistic: Statistic, by: Sequence[int], where: Filter) -> np.ndarray:
         """Give a statistic for each cell of a table."""

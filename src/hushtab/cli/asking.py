@@ -73,12 +73,12 @@ def ask(
 
     Example: hushtab ask spec.toml people.csv --ledger books --questions 100
     """
-    from hushtab.cli.prompt import Asking, converse
+    from hushtab.cli.prompt import LazySession, converse
     from hushtab.releases.release import load
     from hushtab.spec.model import Spec
 
     earlier = None if start is None else load(start)
-    asking = Asking(Spec.load(spec), data, ledger, earlier, corrections, questions, resume)
+    asking = LazySession(Spec.load(spec), data, ledger, earlier, corrections, questions, resume)
     with closing(asking):
         if not sql and sys.stdin.isatty():
             converse(asking, lambda frame, labels: _show(frame, as_json, labels))

@@ -42,7 +42,7 @@ _MOST_OFFERED = 200
 _MOST_REMEMBERED = 1000
 
 
-class Asking:
+class LazySession:
     """A session that is opened, and so charged, only at its first valid question."""
 
     def __init__(
@@ -109,7 +109,7 @@ class Asking:
             self.session.close()
 
 
-def converse(asking: Asking, show: Callable[[Any, int], None]) -> None:
+def converse(asking: LazySession, show: Callable[[Any, int], None]) -> None:
     """Answer what is typed until the input ends."""
     output.warn(_HELP)
     output.warn(
@@ -139,7 +139,7 @@ def converse(asking: Asking, show: Callable[[Any, int], None]) -> None:
                     output.warn(note)
 
 
-def _lines(asking: Asking) -> Iterator[str]:
+def _lines(asking: LazySession) -> Iterator[str]:
     while True:
         left = ""
         if (session := asking.session) is not None:
@@ -155,7 +155,7 @@ def _lines(asking: Asking) -> Iterator[str]:
 
 
 @contextmanager
-def _line_editing(asking: Asking) -> Iterator[None]:
+def _line_editing(asking: LazySession) -> Iterator[None]:
     """Keep the history beside the ledger, where only its owner can read it."""
     try:
         import readline

@@ -24,7 +24,7 @@ _PLAIN_ALL = {"all", "of", "weight"}
 
 
 @dataclass
-class _Asked:
+class _EntityRequests:
     """What is asked of one entity, and what that uses."""
 
     tables: list[Document] = field(default_factory=list)
@@ -37,7 +37,7 @@ def view_documents(
     document: Document, spec: CheckedSpec, joined: Mapping[str, Uses]
 ) -> dict[str, Document]:
     """Write the keys of each entity's view. `joined` is what each uses beyond its own tables."""
-    asked = {name: _Asked(uses=joined.get(name, Uses())) for name in spec.entities.names}
+    asked = {name: _EntityRequests(uses=joined.get(name, Uses())) for name in spec.entities.names}
     for entity, table, uses in _tables(document, spec):
         asked[entity].tables.append(table)
         asked[entity].uses |= uses
@@ -110,7 +110,7 @@ def _of(table: Document, spec: CheckedSpec) -> list[int]:
     return [spec.positions[name] for name in table.get("of") or spec.positions]
 
 
-def _view(document: Document, spec: CheckedSpec, entity: str, asked: _Asked) -> Document:
+def _view(document: Document, spec: CheckedSpec, entity: str, asked: _EntityRequests) -> Document:
     own = document["entities"][entity]
     privacy = {key: value for key, value in document["privacy"].items() if key not in LIMIT_KEYS}
     reading = {key: value for key, value in own.items() if key not in (*LIMIT_KEYS, "unit")}

@@ -18,7 +18,7 @@ from hushtab.mechanisms.common.start import Start
 
 
 @dataclass(frozen=True, eq=False)
-class Models:
+class InitialModels:
     """Builds initial models from each column's noisy counts, and any noisy two-way tables."""
 
     problem: Problem

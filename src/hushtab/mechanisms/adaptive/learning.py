@@ -29,7 +29,7 @@ from hushtab.kernel.requests.distances import Guess, Selection
 from hushtab.kernel.requests.measurement import Measurement
 from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive import emphasis, head_start, pairs
-from hushtab.mechanisms.adaptive.initial_models import Models
+from hushtab.mechanisms.adaptive.initial_models import InitialModels
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
 from hushtab.mechanisms.adaptive.shares import shares_for, stderr_of
 from hushtab.mechanisms.common import model_start
@@ -42,7 +42,7 @@ _QUICK_SIGNAL = 15_000
 
 
 @dataclass(frozen=True, eq=False)
-class Learnt:
+class LearntModel:
     """A fitted model, the noisy measurements behind it, and facts for the release's notes."""
 
     model: JointEstimate
@@ -81,7 +81,7 @@ class Learning:
         signal = model_start.signal_of(problem, self._total)
         self._patience = np.clip((signal / _QUICK_SIGNAL) ** 0.35, 1, settings.most_patience)
 
-    def learnt(self) -> Learnt:
+    def learnt(self) -> LearntModel:
         """Measure the heavily weighted tables and the pairs, run the rounds, and fit the model."""
         resolutions = {
             column: resolutions_of(self._problem.domain, column, noisy.counts, self._least_level)
@@ -93,7 +93,7 @@ class Learning:
         ]
         tables += self._heavy_tables(resolutions)
         counts = {column: noisy.counts for column, noisy in self._columns.items()}
-        models = Models(
+        models = InitialModels(
             self._problem,
             self._settings,
             counts,
@@ -118,7 +118,7 @@ class Learning:
                 facts["start"] = {"columns": names, "share": round(share, 2)}
         kept = Measurements.joined(self._kept)
         facts |= {"measurements": len(kept.layout), "components": len(model.masses)}
-        return Learnt(model, kept, facts)
+        return LearntModel(model, kept, facts)
 
     def _run_rounds(
         self,

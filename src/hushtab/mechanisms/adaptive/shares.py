@@ -34,7 +34,7 @@ def stderr_of(problem: Problem, cost: Budget) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Shares:
+class RoundBudgets:
     """How the budget is divided among the steps that follow the one-way tables."""
 
     heavy: np.ndarray  # the numbers of requested tables that are sure to be measured
@@ -50,7 +50,7 @@ class Shares:
     measuring: Budget
     stderr: float  # the noise on each of their counts
 
-    def without_pairs(self) -> "Shares":
+    def without_pairs(self) -> "RoundBudgets":
         """Give the pairs' budget to the rounds."""
         each = self.for_pairs.split(self.rounds * self.each_round)
         measuring = replace(each, amount=each.amount + self.measuring.amount)
@@ -59,7 +59,7 @@ class Shares:
 
 def shares_for(
     problem: Problem, settings: AdaptiveSettings, total: float, first: TableRequest
-) -> Shares:
+) -> RoundBudgets:
     """Divide the budget left after the `first` request, reserving some to measure the error."""
     signal = model_start.signal_of(problem, total)
     for_bounds = share_for_bounds(len(problem.workload), signal, settings.most_for_bounds)
@@ -81,7 +81,7 @@ def shares_for(
     choosing = each.share(settings.for_selection)
     measuring = each - choosing
     stderr = stderr_of(problem, measuring)
-    return Shares(
+    return RoundBudgets(
         heavy, for_heavy, within, levels, for_pairs, rounds, each_round, choosing, measuring, stderr
     )
 

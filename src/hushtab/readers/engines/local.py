@@ -18,8 +18,8 @@ from hushtab.readers.engines import grouping
 from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.grouping import Bundle, Piece
 from hushtab.readers.engines.inputs import Input, inputs_of, paths_of
-from hushtab.readers.engines.rows import Holdings, Rows
-from hushtab.readers.engines.shelf import Passing, Shelf, Shelved, in_threads
+from hushtab.readers.engines.rows import CodedData, Rows
+from hushtab.readers.engines.shelf import OnePass, Shelf, Shelved, in_threads
 from hushtab.readers.formats import databases, files, frames
 from hushtab.readers.formats.batch import Batch, NeedsCareError
 from hushtab.readers.levels.read_report import ReadReport
@@ -61,7 +61,7 @@ def rows_from(spec: CheckedSpec, coded: Coded) -> Rows:
     """Hold simulated or already limited rows of a one-table spec, each as a separate unit."""
     units = None if spec.privacy.unit is None else np.arange(len(coded), dtype=np.int32)
     bundles = Shelved(Shelf(), [{spec.entity: replace(coded, units=units)}])
-    return Holdings(spec, bundles).rows(spec)
+    return CodedData(spec, bundles).rows(spec)
 
 
 def _load(
@@ -82,7 +82,7 @@ def _load(
             bundles: Iterator[Bundle] = ({entity: coded} for entity, coded in pieces)
         else:
             bundles = _bundles(pieces, shelf)
-        holdings = Holdings(spec, (Passing if spec.is_settled else Shelved)(shelf, bundles))
+        holdings = CodedData(spec, (OnePass if spec.is_settled else Shelved)(shelf, bundles))
     refuse_doubtful_totals(report)
     holdings.add_losses(report.by_entity)
     return holdings.rows(spec.views[-1]), report

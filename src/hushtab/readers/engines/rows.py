@@ -19,11 +19,11 @@ from hushtab.kernel.cells.tallies import Tally, add_tallies
 from hushtab.kernel.cells.units import first_cells, first_rows, key_weight
 from hushtab.readers.coding.coded import Coded, code_type
 from hushtab.readers.engines.grouping import Bundle
-from hushtab.readers.engines.viewing import Viewed, viewed
+from hushtab.readers.engines.viewing import UsableRows, viewed
 from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.checked import CheckedSpec, UnitSizes
 
-Views = dict[str, Viewed]  # of one bundle, by entity
+Views = dict[str, UsableRows]  # of one bundle, by entity
 
 
 class Store(Protocol):
@@ -42,7 +42,7 @@ class Store(Protocol):
         """Let go of the items."""
 
 
-class Holdings:
+class CodedData:
     """All the coded data, from which each entity's countable rows are made.
 
     `bundles` is visited a second time only if the spec has levels or limits that are first found
@@ -92,7 +92,7 @@ class Holdings:
 class Rows:
     """One entity's rows."""
 
-    def __init__(self, spec: CheckedSpec, views: Store, holdings: Holdings) -> None:
+    def __init__(self, spec: CheckedSpec, views: Store, holdings: CodedData) -> None:
         self._spec = spec
         self._views = views
         self._holdings = holdings

@@ -68,7 +68,7 @@ class Shelf:
             self._file.close()
 
 
-class Passing:
+class OnePass:
     """Items that are still being made, and so can be visited only once."""
 
     def __init__(self, shelf: Shelf, items: Iterable[Any]) -> None:
@@ -102,7 +102,7 @@ class Passing:
         """Do nothing, since nothing is held."""
 
 
-class Shelved(Passing):
+class Shelved(OnePass):
     """Items on a shelf, which can be visited again and again."""
 
     def __init__(self, shelf: Shelf, items: Iterable[Any]) -> None:

@@ -25,7 +25,7 @@ from hushtab.readers.coding.total_rows import refuse_doubtful_totals
 from hushtab.readers.engines import grouping
 from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.inputs import Input, inputs_of
-from hushtab.readers.engines.rows import Holdings, Rows
+from hushtab.readers.engines.rows import CodedData, Rows
 from hushtab.readers.formats.batch import Batch, locate
 from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.checked import CheckedSpec
@@ -40,22 +40,24 @@ _BUCKETS = (16, 4096)  # the fewest and the most; between those, two for each fi
 _TASKS_AT_ONCE = 128  # each a few megabytes, which pass through the driver
 
 
-class _Spread:
+class _ClusterStore:
     """Items spread over a cluster, as a Spark frame. Closing `held` frees their cached copies."""
 
     def __init__(self, frame: Any, held: ExitStack) -> None:
         self._frame = frame
         self._held = held
 
-    def kept(self) -> "_Spread":
+    def kept(self) -> "_ClusterStore":
         """Keep the items, so that every count sees the same choice of rows."""
         self._frame = self._frame.persist()
         self._held.callback(self.close)
         return self
 
-    def mapped(self, work: Callable[[Any], Any]) -> "_Spread":
+    def mapped(self, work: Callable[[Any], Any]) -> "_ClusterStore":
         """Work on each item once, and hold the results."""
-        return _Spread(self._frame.mapInArrow(partial(_each, work), _SCHEMA), self._held).kept()
+        return _ClusterStore(
+            self._frame.mapInArrow(partial(_each, work), _SCHEMA), self._held
+        ).kept()
 
     def gathered(self, work: Callable[[Iterable[Any]], Any]) -> list[Any]:
         """Work on each partition, and bring back the results."""
@@ -121,7 +123,7 @@ def opened(
             if spec.privacy.unit is not None:
                 in_order = bundles.repartition(buckets, "bucket").sortWithinPartitions("bucket")
                 bundles = in_order.mapInArrow(_bundle, _SCHEMA)
-            holdings = Holdings(spec, _Spread(bundles, held))
+            holdings = CodedData(spec, _ClusterStore(bundles, held))
             holdings.add_losses(report.by_entity)
         with workers.on_cluster(partial(_spread_out, frames[0].sparkSession)):
             yield holdings.rows(spec.views[-1]), report

@@ -23,7 +23,7 @@ from hushtab.spec.sql.comparisons import RowValues
 
 
 @dataclass(frozen=True)
-class Viewed:
+class UsableRows:
     """Usable rows: those `within` each unit's limit, and those `beyond` it.
 
     `sizes` has each unit's rows before the limit, and `report` counts what was left out.
@@ -45,13 +45,13 @@ class Viewed:
         return joined([self.within, self.beyond]) if len(self.beyond) else self.within
 
 
-def viewed(bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec) -> Viewed:
+def viewed(bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec) -> UsableRows:
     """Join, clean and limit one entity's rows. `read_as` has the specs that coded the bundle."""
     report = ReadReport({})
     rows = _laid_out(bundle, read_as, spec, spec.entity)
     if rows.units is None:
         rows = _usable(rows, spec, report)
-        return Viewed(rows, rows.take(np.arange(0)), np.empty(0, np.int32), report)
+        return UsableRows(rows, rows.take(np.arange(0)), np.empty(0, np.int32), report)
     if case_pairs := max((coded.case_pairs for coded in bundle.values()), default=0):
         report.faults[CASE_PAIR] = case_pairs
     sizes = None
@@ -71,7 +71,9 @@ def viewed(bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec
     kept = first_rows(_units(rows), spec.privacy.max_rows)
     if not spec.privacy.scales:  # if it does, the rows past this limit still count
         report.over_limit += int(np.count_nonzero(~kept))
-    return Viewed(rows.where(kept), rows.where(~kept), sizes[sizes > 0].astype(np.int32), report)
+    return UsableRows(
+        rows.where(kept), rows.where(~kept), sizes[sizes > 0].astype(np.int32), report
+    )
 
 
 def _units(rows: Coded) -> np.ndarray:

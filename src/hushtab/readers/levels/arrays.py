@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from hushtab.readers.formats.batch import Cells
 from hushtab.readers.levels.matching import BLANK, Matcher
-from hushtab.readers.levels.recall import Recall
+from hushtab.readers.levels.recall import LevelCache
 from hushtab.spec.columns import calendar
 from hushtab.spec.columns.kinds import Bands, Dates, WholeNumbers
 from hushtab.support.arrow import is_text, python_values, simplified
@@ -85,7 +85,7 @@ def _of_distinct(matcher: Matcher, values: pa.Array) -> np.ndarray:
     if size < _MANY_LEVELS or not (is_text(kind) or pa.types.is_integer(kind)):
         return _of_values(matcher, values)
     if kind not in matcher.recalls:
-        matcher.recalls[kind] = Recall(partial(_of_values, matcher), kind, 2 * size)
+        matcher.recalls[kind] = LevelCache(partial(_of_values, matcher), kind, 2 * size)
     return matcher.recalls[kind].levels(values)
 
 

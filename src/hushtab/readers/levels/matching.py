@@ -12,7 +12,7 @@ import numpy as np
 
 from hushtab.readers.formats.batch import SEVERAL
 from hushtab.readers.formats.text.text_files import decoded
-from hushtab.readers.levels.recall import Recall
+from hushtab.readers.levels.recall import LevelCache
 from hushtab.readers.spellings import dates, notation
 from hushtab.readers.spellings.conventions import DATE_ORDER, Clue
 from hushtab.readers.spellings.truths import truth_of
@@ -85,7 +85,7 @@ class Matcher:
             if label is not None and not notation.numbers(fold(label))
         }
         self._known: dict[tuple[type, Any], int] = {}
-        self.recalls: dict[Any, Recall] = {}  # for whole arrays, by their type
+        self.recalls: dict[Any, LevelCache] = {}  # for whole arrays, by their type
 
     def level(self, cell: Any) -> int:
         if type(cell) not in (str, int):

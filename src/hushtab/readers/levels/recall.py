@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from hushtab.support import hashing
 
 
-class Recall:
+class LevelCache:
     """Caches the levels of about `most` values of one Arrow type, sorted by their hashes."""
 
     def __init__(

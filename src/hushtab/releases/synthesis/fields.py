@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hushtab import limits
 from hushtab.releases import tidy
-from hushtab.releases.synthesis.sheets import Piece, Sheet
+from hushtab.releases.synthesis.sheets import Sheet, SheetBatch
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Categories, Dates
 from hushtab.spec.text import Level, as_text
@@ -20,26 +20,26 @@ class Field:
     """One output column. `array` makes its cells for some rows, and `labels` names its codes."""
 
     name: str
-    array: Callable[[Piece], pa.Array]
+    array: Callable[[SheetBatch], pa.Array]
     labels: Mapping[Level, str] = field(default_factory=dict)
 
 
 def id_fields(sheet: Sheet) -> list[Field]:
     """List the fields that hold each row's invented unit id: one for each id column."""
-    is_wanted = sheet.entity or sheet.typist is not None
+    is_wanted = sheet.entity or sheet.sampler is not None
     names = sheet.spec.privacy.unit_fields if is_wanted else ()
-    taken = {column.field if sheet.typist else column.name for column in sheet.spec.columns}
+    taken = {column.field if sheet.sampler else column.name for column in sheet.spec.columns}
     return [Field(name, _ids) for name in names if name not in taken]
 
 
-def _ids(piece: Piece) -> pa.Array:
+def _ids(piece: SheetBatch) -> pa.Array:
     assert piece.units is not None
     return pa.array(piece.units + 1, pa.int64())
 
 
 def fields_of(sheet: Sheet) -> list[Field]:
     """List a table's fields: the input file's if it is typed, and otherwise the spec's columns."""
-    if sheet.typist is not None:
+    if sheet.sampler is not None:
         return list({made.name: made for made in [*id_fields(sheet), *_typed(sheet)]}.values())
     columns = {at: sheet.spec.columns[at] for at in sheet.columns}
     return id_fields(sheet) + [
@@ -49,16 +49,16 @@ def fields_of(sheet: Sheet) -> list[Field]:
     ]
 
 
-def _of_levels(label: Callable[[np.ndarray], pa.Array], at: int, piece: Piece) -> pa.Array:
+def _of_levels(label: Callable[[np.ndarray], pa.Array], at: int, piece: SheetBatch) -> pa.Array:
     return label(piece.rows.levels[at])
 
 
 def _typed(sheet: Sheet) -> Iterator[Field]:
-    spec, typist = sheet.spec, sheet.typist
-    assert typist is not None
+    spec, sampler = sheet.spec, sheet.sampler
+    assert sampler is not None
     # Larger areas follow from the smallest, but a file of people usually names them too.
     areas = [at for at in sheet.columns if spec.columns[at].field == spec.columns[at].name]
-    for at in sorted({*typist.columns, *areas}):
+    for at in sorted({*sampler.columns, *areas}):
         column = spec.columns[at]
         if column.tick:
             siblings = [n for n in sheet.columns if spec.columns[n].field == column.field]
@@ -66,20 +66,20 @@ def _typed(sheet: Sheet) -> Iterator[Field]:
             yield Field(column.field, partial(_ticks, options))
         elif isinstance(column.kind, Dates):
             yield Field(column.field, partial(_dates, at))
-        elif isinstance(column.kind, Bands) and at in typist.columns:
-            is_whole = typist.digits(column.field) == 0 and _has_whole_numbers(column.kind)
+        elif isinstance(column.kind, Bands) and at in sampler.columns:
+            is_whole = sampler.digits(column.field) == 0 and _has_whole_numbers(column.kind)
             yield Field(column.field, partial(_within_bands, at, is_whole))
         elif not isinstance(column.kind, Bands):
             yield _listed(column, at)
-    for at in typist.measures:
+    for at in sampler.measures:
         name = spec.measures[at].origin or ""
-        is_whole = typist.digits(name) == 0 and spec.measures[at].high < limits.WHOLE_NUMBER
+        is_whole = sampler.digits(name) == 0 and spec.measures[at].high < limits.WHOLE_NUMBER
         is_whole &= not spec.measures[at].low % 1 and not spec.measures[at].high % 1
         yield Field(name, partial(_amounts, at, is_whole))
     if spec.weight is not None and spec.weight.origin not in [
         declared.field for declared in spec.columns
     ]:
-        yield Field(spec.weight.origin or "", partial(_constant, typist.weight))
+        yield Field(spec.weight.origin or "", partial(_constant, sampler.weight))
     if spec.has_frequency:
         yield Field(spec.amounts[-1].origin or "", partial(_constant, 1))
 
@@ -108,7 +108,7 @@ def _listed(column: Column, at: int) -> Field:
     return Field(column.field, partial(_of_levels, array.take, at), labels if is_listed else {})
 
 
-def _ticks(options: Mapping[int, Column], piece: Piece) -> pa.Array:
+def _ticks(options: Mapping[int, Column], piece: SheetBatch) -> pa.Array:
     """List the options that each row ticks. With none it is blank."""
     lists = np.full(len(piece), "", object)
     for at, column in options.items():
@@ -116,19 +116,19 @@ def _ticks(options: Mapping[int, Column], piece: Piece) -> pa.Array:
     return pa.array([text[2:] or None for text in lists], pa.string())
 
 
-def _dates(at: int, piece: Piece) -> pa.Array:
+def _dates(at: int, piece: SheetBatch) -> pa.Array:
     return _numbers(piece.rows.exact[at], True).cast(pa.int32()).cast(pa.date32())
 
 
-def _within_bands(at: int, is_whole: bool, piece: Piece) -> pa.Array:
+def _within_bands(at: int, is_whole: bool, piece: SheetBatch) -> pa.Array:
     return _numbers(piece.rows.exact[at], is_whole)
 
 
-def _amounts(at: int, is_whole: bool, piece: Piece) -> pa.Array:
+def _amounts(at: int, is_whole: bool, piece: SheetBatch) -> pa.Array:
     return _numbers(piece.rows.amounts[at], is_whole)
 
 
-def _constant(value: float, piece: Piece) -> pa.Array:
+def _constant(value: float, piece: SheetBatch) -> pa.Array:
     return pa.array(np.full(len(piece), value))
 
 

@@ -36,7 +36,7 @@ def frame(sheet: Sheet) -> "pd.DataFrame":
     """Give the rows as a frame. Typed, its columns are as pandas would read them from a file."""
     import pandas as pd
 
-    if sheet.typist is not None:
+    if sheet.sampler is not None:
         return pa.concat_tables(tables(sheet)).to_pandas(date_as_object=False)
     pieces = list(sheet.pieces())
     codes = np.hstack([piece.rows.levels for piece in pieces])

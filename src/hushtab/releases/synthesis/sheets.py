@@ -11,7 +11,7 @@ from hushtab import limits
 from hushtab.releases.publication import Publication
 from hushtab.releases.synthesis import linking
 from hushtab.releases.synthesis.fitted_records import records_of, shuffled
-from hushtab.releases.synthesis.values import Typist
+from hushtab.releases.synthesis.values import ValueSampler
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.comparisons import RowValues
 
@@ -20,7 +20,7 @@ _MOST_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class SheetBatch:
     """A batch of synthetic rows, and each one's unit number if they have units."""
 
     rows: RowValues
@@ -34,15 +34,15 @@ class Piece:
 class Sheet:
     """The `size` synthetic rows of one entity (kind of row), which `pieces` yields in batches.
 
-    Without a `typist` they hold only levels, such as an age band. With one they also hold values,
+    Without a `sampler` they hold only levels, such as an age band. With one they also hold values,
     such as an age.
     """
 
     entity: str
     spec: CheckedSpec
     size: int
-    pieces: Callable[[], Iterator[Piece]]
-    typist: Typist | None
+    pieces: Callable[[], Iterator[SheetBatch]]
+    sampler: ValueSampler | None
 
     @cached_property
     def columns(self) -> Sequence[int]:
@@ -58,7 +58,7 @@ def sheets_of(
         sheets = _linked(publication, rows, typed)
     else:
         sheets = [_flat(publication, rows, typed, most_cells)]
-    for note in (note for sheet in sheets if sheet.typist for note in sheet.typist.caveats):
+    for note in (note for sheet in sheets if sheet.sampler for note in sheet.sampler.caveats):
         warnings.warn(note, RuntimeWarning, stacklevel=1)
     return sheets
 
@@ -73,23 +73,23 @@ def _flat(publication: Publication, rows: int | None, typed: bool, most_cells: i
     most = limits.SYNTHETIC_ROWS if most_cells is None else most_cells // len(spec.columns)
     records = records_of(part, rows, most)
     size = int(records.weights.sum())
-    typist = Typist(part, publication.profiles, "", size) if typed else None
+    sampler = ValueSampler(part, publication.profiles, "", size) if typed else None
 
-    def pieces() -> Iterator[Piece]:
+    def pieces() -> Iterator[SheetBatch]:
         rng = np.random.default_rng(0)
         first_unit = 0
         for codes in shuffled(records, _step(spec)):
-            if typist is None:
-                yield Piece(RowValues(codes))
+            if sampler is None:
+                yield SheetBatch(RowValues(codes))
             elif spec.privacy.unit is None:
-                yield Piece(typist.typed(RowValues(codes), rng))
+                yield SheetBatch(sampler.typed(RowValues(codes), rng))
             else:
                 sizes = publication.profiles.sizes.get("")
                 units = first_unit + linking.runs(sizes, spec, codes.shape[1], rng)
                 first_unit = int(units.max(initial=0)) + 1
-                yield Piece(typist.typed(RowValues(codes), rng), units)
+                yield SheetBatch(sampler.typed(RowValues(codes), rng), units)
 
-    return Sheet("", spec, size, pieces, typist)
+    return Sheet("", spec, size, pieces, sampler)
 
 
 def _linked(publication: Publication, units: int | None, typed: bool) -> list[Sheet]:
@@ -100,19 +100,21 @@ def _linked(publication: Publication, units: int | None, typed: bool) -> list[Sh
     for entity, linked in linking.linked_rows(publication, units).items():
         spec = linked.part.spec
         rows = RowValues(linked.codes)
-        typist = (
-            Typist(linked.part, publication.profiles, entity, len(linked.units)) if typed else None
+        sampler = (
+            ValueSampler(linked.part, publication.profiles, entity, len(linked.units))
+            if typed
+            else None
         )
-        if typist is not None:
-            rows = typist.typed(typist.inheriting(linked.codes, parents, linked.units), rng)
+        if sampler is not None:
+            rows = sampler.typed(sampler.inheriting(linked.codes, parents, linked.units), rng)
             if entity in spec.entities.parents:
-                parents |= typist.by_name(rows)
-        piece = Piece(rows, linked.units)
-        sheets.append(Sheet(entity, spec, len(piece), partial(_cut, piece, _step(spec)), typist))
+                parents |= sampler.by_name(rows)
+        piece = SheetBatch(rows, linked.units)
+        sheets.append(Sheet(entity, spec, len(piece), partial(_cut, piece, _step(spec)), sampler))
     return sorted(sheets, key=lambda sheet: publication.spec.entities.names.index(sheet.entity))
 
 
-def _cut(piece: Piece, step: int) -> Iterator[Piece]:
+def _cut(piece: SheetBatch, step: int) -> Iterator[SheetBatch]:
     assert piece.units is not None
     for start in range(0, max(len(piece), 1), step):
         chosen = np.arange(start, min(start + step, len(piece)))

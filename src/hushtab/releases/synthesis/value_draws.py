@@ -18,7 +18,7 @@ _FEW_ROWS = 5  # a group with this many rows is moved half of the way, so that i
 
 
 @dataclass(frozen=True, eq=False)
-class Means:
+class PublishedMeans:
     """A published table of means: grouped `by` these columns, over the rows that pass `where`."""
 
     by: tuple[int, ...]
@@ -27,7 +27,7 @@ class Means:
     variances: np.ndarray
 
 
-def published_means(part: ReleaseData, measure: Measure) -> list[Means]:
+def published_means(part: ReleaseData, measure: Measure) -> list[PublishedMeans]:
     """List the tables that give a measure's mean. The grand mean is last, if it is known."""
     return list(_published(part, Statistic("", "mean", measure)))
 
@@ -38,7 +38,7 @@ def published_deviation(part: ReleaseData, measure: Measure) -> float | None:
     return float(found[-1].values[0]) if found else None
 
 
-def _published(part: ReleaseData, statistic: Statistic) -> Iterator[Means]:
+def _published(part: ReleaseData, statistic: Statistic) -> Iterator[PublishedMeans]:
     tabulated = part.outcome.statistics
     tables = (
         [] if tabulated is None else [table for table in tabulated.tables if table.gives(statistic)]
@@ -54,7 +54,7 @@ def _published(part: ReleaseData, statistic: Statistic) -> Iterator[Means]:
         # cautious published interval.
         _, low, high = getattr(groups.guessed, statistic.kind)(reading)
         if not np.isnan(published).all():
-            yield Means(by, where, published, ((high - low) / 2 / reading.z) ** 2)
+            yield PublishedMeans(by, where, published, ((high - low) / 2 / reading.z) ** 2)
 
 
 def even_points(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -66,7 +66,7 @@ def even_points(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (points + rng.random(len(groups))) / sizes[groups]
 
 
-class Ranges:
+class TruncatedShapes:
     """A distribution (`shape`), truncated for each row to the range of that row's band.
 
     `spans` has each band's least and greatest value, and `slots` each row's band. A row whose slot
@@ -90,7 +90,7 @@ class Ranges:
 
 
 def with_means(
-    ranges: Ranges, points: np.ndarray, tables: list[tuple[Means, np.ndarray]]
+    ranges: TruncatedShapes, points: np.ndarray, tables: list[tuple[PublishedMeans, np.ndarray]]
 ) -> np.ndarray:
     """Draw values near the quantiles `points`, shifted until groups have their published means.
 
@@ -113,7 +113,7 @@ def with_means(
 class _Groups:
     """The rows of each cell of a table, and the mean that they should have."""
 
-    def __init__(self, published: Means, cells: np.ndarray, values: np.ndarray) -> None:
+    def __init__(self, published: PublishedMeans, cells: np.ndarray, values: np.ndarray) -> None:
         size = len(published.values)
         self.cells = np.where((cells < 0) | np.isnan(values), size, cells)
         self._rows = np.bincount(self.cells, minlength=size + 1)[:-1]

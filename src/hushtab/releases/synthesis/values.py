@@ -17,7 +17,7 @@ from hushtab.estimation.values.profiles import Profiles
 from hushtab.estimation.values.shape import ValueShape
 from hushtab.releases.data import ReleaseData
 from hushtab.releases.synthesis import value_draws
-from hushtab.releases.synthesis.value_draws import Means, Ranges
+from hushtab.releases.synthesis.value_draws import PublishedMeans, TruncatedShapes
 from hushtab.spec.columns.kinds import Bands, Dates
 from hushtab.spec.sql.comparisons import RowValues
 from hushtab.spec.sql.row_rules import RowRule
@@ -49,7 +49,7 @@ def shape_of(part: ReleaseData, profiles: Profiles, at: int) -> tuple[ValueShape
     return shape, False
 
 
-class Typist:
+class ValueSampler:
     """Draws realistic values for the `rows` synthetic rows of one entity (kind of row).
 
     `columns` and `measures` number those that it writes: one for each column of the input file.
@@ -218,7 +218,7 @@ class Typist:
                 first, last = (np.append(days, [np.nan] * 2)[codes[at]] for days in kind.spans)
                 exact[at] = first + np.floor(points(codes[at]) * (last - first + 1))
             elif isinstance(kind, Bands):
-                ranges = Ranges(self._shapes[at], kind.spans, codes[at])
+                ranges = TruncatedShapes(self._shapes[at], kind.spans, codes[at])
                 tables = [] if attempt else self._tables(spec.columns[at].field, rows)
                 exact[at] = value_draws.with_means(ranges, points(codes[at]), tables)
         for at, shape in self._measure_shapes.items():
@@ -228,7 +228,7 @@ class Typist:
             is_blank, shares = self._ranks(
                 at, codes, points(np.zeros(codes.shape[1], int)), attempt
             )
-            ranges = Ranges(
+            ranges = TruncatedShapes(
                 shape, (np.array([measure.low]), np.array([measure.high])), 1 * is_blank
             )
             tables = [] if attempt else self._tables(measure.origin, rows)
@@ -282,7 +282,9 @@ class Typist:
             ranks = np.interp(slots - 1 + within, np.arange(len(below)), below)
         return slots == 0, ranks
 
-    def _tables(self, field: str | None, rows: RowValues) -> list[tuple[Means, np.ndarray]]:
+    def _tables(
+        self, field: str | None, rows: RowValues
+    ) -> list[tuple[PublishedMeans, np.ndarray]]:
         """Give the published means of a field's values, each with every row's cell, or -1."""
         tables = []
         for at in (at for at in self._entity_measures if self._spec.measures[at].origin == field):

@@ -72,7 +72,7 @@ class Variable:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Comparison(Condition):
+class LinearCondition(Condition):
     """Compares the sum of some terms and a constant with zero. A blank term fails it.
 
     It is a leaf of rules and of HAVING, and never of a request to the Curator.
@@ -109,7 +109,7 @@ class Comparison(Condition):
 
 
 def comparisons_in(
-    node: Any, negated: bool, read: Callable[[Any, str, Any], Comparison], remedy: str
+    node: Any, negated: bool, read: Callable[[Any, str, Any], LinearCondition], remedy: str
 ) -> Condition:
     """Split BETWEEN, IN or a comparison into plain ones, each made by read(left, sign, right)."""
     if isinstance(node, sqlglot.exp.Between) and not node.args.get("symmetric"):
@@ -131,7 +131,7 @@ class ComparisonReader:
         self._columns = columns
         self._predicates = predicates
 
-    def read(self, node: Any, left: Any, operator: str, right: Any) -> Comparison:
+    def read(self, node: Any, left: Any, operator: str, right: Any) -> LinearCondition:
         """Read `left operator right`. `node` is blamed for a fault."""
         if (listed := self._of_listed(node, left.unnest(), operator, right.unnest())) is not None:
             return listed
@@ -140,11 +140,11 @@ class ComparisonReader:
         constant = self._added(left, 1, terms, dates) + self._added(right, -1, terms, dates)
         if sum(dates):
             raise unsupported(node, "Compare a date with a date, such as '2024-03-01'.")
-        return Comparison(
+        return LinearCondition(
             terms=[term for term in terms if term[0]], constant=constant, operator=operator
         )
 
-    def _of_listed(self, node: Any, left: Any, operator: str, right: Any) -> Comparison | None:
+    def _of_listed(self, node: Any, left: Any, operator: str, right: Any) -> LinearCondition | None:
         """Compare two columns of text, by numbering their values alike."""
         if not all(self._is_text(side) for side in (left, right)):
             return None
@@ -161,7 +161,7 @@ class ComparisonReader:
                 [*(number.setdefault(text, len(number)) for text in texts), np.nan, np.nan]
             )
             terms.append((sign, Variable(at, (own, own))))
-        return Comparison(terms=terms, constant=0, operator=operator)
+        return LinearCondition(terms=terms, constant=0, operator=operator)
 
     def _is_text(self, node: Any) -> bool:
         if not isinstance(node, sqlglot.exp.Column) or self._predicates.amount(node) is not None:

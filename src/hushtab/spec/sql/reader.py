@@ -12,7 +12,7 @@ from hushtab import limits
 from hushtab.errors import SpecError, suggestion
 from hushtab.kernel.cells.conditions import Condition
 from hushtab.spec.columns.column import Column
-from hushtab.spec.sql.comparisons import Comparison, Variable, comparisons_in
+from hushtab.spec.sql.comparisons import LinearCondition, Variable, comparisons_in
 from hushtab.spec.sql.figure_reader import FigureReader, spelt
 from hushtab.spec.sql.predicates import compiled, number_in, refuse, unsupported
 from hushtab.spec.sql.selects import Select, SortKey
@@ -186,7 +186,7 @@ class _SelectReader:
             node, negated, self._compared, "In HAVING, compare figures and numbers."
         )
 
-    def _compared(self, left: Any, operator: str, right: Any) -> Comparison:
+    def _compared(self, left: Any, operator: str, right: Any) -> LinearCondition:
         terms, constant = [], 0.0
         for sign, side in ((1.0, left), (-1.0, right)):
             node = self._unaliased(side.unnest())
@@ -197,7 +197,7 @@ class _SelectReader:
             else:
                 figure = self._figure(node)
                 terms.append((sign, Variable(list(self._figures.values()).index(figure))))
-        return Comparison(terms=terms, constant=constant, operator=operator)
+        return LinearCondition(terms=terms, constant=constant, operator=operator)
 
 
 def _is_column(node: Any) -> bool:

@@ -19,7 +19,12 @@ from hushtab.errors import SpecError
 from hushtab.kernel.cells.conditions import Condition
 from hushtab.spec.columns.column import Column
 from hushtab.spec.columns.kinds import Bands, Dates
-from hushtab.spec.sql.comparisons import Comparison, ComparisonReader, RowValues, comparisons_in
+from hushtab.spec.sql.comparisons import (
+    ComparisonReader,
+    LinearCondition,
+    RowValues,
+    comparisons_in,
+)
 from hushtab.spec.sql.predicates import USE_COMPARISONS, Predicates, compiled
 from hushtab.spec.sql.reader import parsed_condition
 from hushtab.spec.statistics.measures import Measure
@@ -45,7 +50,9 @@ class RowRule:
     def amounts(self) -> frozenset[int]:
         """Give the measures that it looks at."""
         leaves = self.condition.leaves()
-        compared = (at for leaf in leaves if isinstance(leaf, Comparison) for at in leaf.amounts)
+        compared = (
+            at for leaf in leaves if isinstance(leaf, LinearCondition) for at in leaf.amounts
+        )
         return frozenset([*compared, *(leaf.test.amount for leaf in leaves if leaf.test)])
 
     def broken(self, rows: RowValues) -> np.ndarray:
@@ -121,7 +128,7 @@ class _Reader:
 
 def _columns_in(condition: Condition) -> list[int]:
     leaves = condition.leaves()
-    compared = {at for leaf in leaves if isinstance(leaf, Comparison) for at in leaf.columns}
+    compared = {at for leaf in leaves if isinstance(leaf, LinearCondition) for at in leaf.columns}
     return sorted(compared | {leaf.column for leaf in leaves if leaf.column is not None})
 
 

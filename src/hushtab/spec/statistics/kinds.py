@@ -119,7 +119,7 @@ class Deviation(MeasuredKind):
         return (setting.high - setting.low) * math.sqrt(noise / setting.rows)
 
 
-class Quantile(MeasuredKind):
+class QuantileKind(MeasuredKind):
     """The value that has a given share of the rows below it."""
 
     name = "quantile"
@@ -152,5 +152,5 @@ class Ratio(Kind):
 
 KINDS: dict[str, Kind] = {
     kind.name: kind
-    for kind in (Count(), Units(), Sum(), Mean(), Deviation(), Quantile(), Share(), Ratio())
+    for kind in (Count(), Units(), Sum(), Mean(), Deviation(), QuantileKind(), Share(), Ratio())
 }

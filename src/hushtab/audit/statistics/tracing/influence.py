@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hushtab.api.truth import Counted, ExactStatistics
+from hushtab.api.truth import CountedRows, ExactStatistics
 from hushtab.audit.readers.people import People
 from hushtab.releases import estimates
 from hushtab.releases.data import ReleaseData
@@ -118,7 +118,7 @@ class _Expected:
         self.gap = ends[0] - centre
         self.variance = ratio * (1 + ratio) * sampling + ((ends[2] - ends[1]) / 3.92) ** 2 + 1e-300
 
-    def influence(self, rows: Counted) -> np.ndarray:
+    def influence(self, rows: CountedRows) -> np.ndarray:
         """Approximate how far adding each row would move its group's figure."""
         kind, usual = self._statistic.kind, self._usual[rows.cells]
         if kind in ("count", "sum"):
