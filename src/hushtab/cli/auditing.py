@@ -1,4 +1,4 @@
-"""`hushtab audit`: each command runs one test, and shows its Risk."""
+"""`hushtab audit`: each command runs one attack, and shows the risk that it finds."""
 
 import json
 from collections.abc import Callable

@@ -26,7 +26,7 @@ def warn(text: str) -> None:
 
 
 def name_limit(limit: str | None, show: Callable[[str], None]) -> None:
-    """Say which rows some figures are of, if a unit's rows were limited."""
+    """Note that figures cover only the rows kept under the limit for each unit, if any."""
     if limit:
         show(f"Figures of {limit}.")
 

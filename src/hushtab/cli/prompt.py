@@ -156,7 +156,7 @@ def _lines(asking: LazySession) -> Iterator[str]:
 
 @contextmanager
 def _line_editing(asking: LazySession) -> Iterator[None]:
-    """Keep the history beside the ledger, where only its owner can read it."""
+    """Turn on completion, and a history kept beside the ledger that only its owner can read."""
     try:
         import readline
     except ImportError:  # Windows has none, and its console keeps a history of its own

@@ -91,7 +91,7 @@ class Areas(Mechanism):
         return replace(measured, problem=self.problem, is_projected=True)
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort, which follows the cells. benchmarks/geography.py checks it."""
+        """Estimate time and memory from the cells. benchmarks/geography.py checks this."""
         problem = self.problem
         stored = self._layout.cells
         seconds = whole.SECONDS_A_CELL * stored + counting_seconds(problem, rows)
@@ -178,7 +178,7 @@ class _AroundInvariants(Optimal):
         return replace(errors, noise=np.where(self._is_known, 0, errors.noise))
 
     def run(self, curator: Curator) -> Outcome:
-        """Measure the residuals, replace those that are known, and add them up."""
+        """Measure the tables, and overwrite the margins that public totals give exactly."""
         counts, errors = self.measure(curator, self.request)
         layout = counts.layout
         for at, invariant in self._known.items():

@@ -90,7 +90,7 @@ class Completion(Mechanism):
         require_affordable(self.problem, self.problem.budget.share(self._settings.for_intervals))
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort, which follows the columns."""
+        """Estimate time and memory, which grow with the number of columns."""
         columns = len(self.problem.spec.columns)
         return Effort(0.03 * columns + 2e-8 * (rows or 0) * columns, 0, 1e6 * columns)
 

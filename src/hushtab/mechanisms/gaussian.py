@@ -23,7 +23,7 @@ from hushtab.mechanisms.common.targets import SLACK
 
 
 class Gaussian(Mechanism):
-    """Measures each table, and the matrix of queries, as it is."""
+    """Adds independent noise directly to each requested table and query."""
 
     name = "gaussian"
     meets_targets = True
@@ -57,7 +57,7 @@ class Gaussian(Mechanism):
         return Fraction(int(np.clip(1000 * odds / (1 + odds), 1, 999)), 1000)
 
     def _meeting_targets(self, layout: Layout, rank: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Give each table with a target what it needs, and share the rest among the others."""
+        """Share the budget so that target margins are met, with the rest going to other tables."""
         problem = self.problem
         unit = SeparateErrors(problem.domain, layout, np.full(len(layout), problem.unit_noise))
         needs = np.zeros(len(layout))
@@ -67,7 +67,7 @@ class Gaussian(Mechanism):
         return needs + others / max(others.sum(), 1e-300) * max(1 - needs.sum(), 1e-9)
 
     def check(self) -> None:
-        """Refuse too many cells, and whole counts beside queries."""
+        """Refuse too many cells, or integer counts in a spec that lists queries."""
         self.problem.require_measurable(self._tables)
         self.problem.require_no_whole_queries()
         if self._queries is not None:
@@ -86,7 +86,7 @@ class Gaussian(Mechanism):
         return replace(forecast, query_variances=each.variance / problem.query_matrix.scales**2)
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort of the noise, and the memory of the queries' weights."""
+        """Estimate time and memory, including that of the matrix of queries."""
         effort = replace(super().effort(rows), lists_marginals=False)
         if self._queries is None:
             return effort

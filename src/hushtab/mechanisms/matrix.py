@@ -56,7 +56,7 @@ class UnbiasedMatrix(Mechanism):
         return StrategyErrors(self._asked.design.strategy, np.array([n.variance for n in noises]))
 
     def check(self) -> None:
-        """Refuse whole counts beside queries, and too many cells."""
+        """Refuse too many cells, or integer counts in a spec that lists queries."""
         self.problem.require_no_whole_queries()
         require_cells(self.problem.workload.layout.cells, limits.STRATEGY_CELLS)
         if self._request.counted.table_cells.sum(dtype=float) > limits.STRATEGY_CELLS:
@@ -87,7 +87,7 @@ class UnbiasedMatrix(Mechanism):
         return np.concatenate([[], *found]).clip(0)
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort of the contrasts, and of reading the tables back."""
+        """Estimate the time and memory to measure the strategy and solve for the tables."""
         problem = self.problem
         cells = self._request.counted.cells
         seconds = 1 + 5e-7 * cells + counting_seconds(problem, rows)
@@ -154,7 +154,7 @@ class Matrix(UnbiasedMatrix):
         return replace(super().forecast(rows), is_projected=is_projected)
 
     def effort(self, rows: int | None) -> Effort:
-        """Add the effort of the projection."""
+        """Add the time and memory of the projection."""
         measuring = super().effort(rows)
         if self._fits_histogram:
             more = histogram_effort(self.problem, None)

@@ -71,7 +71,7 @@ class Mwem(Mechanism):
         self._settings = self.tuned(SETTINGS)
 
     def check(self) -> None:
-        """Refuse too many records or queries, and a budget that is too thin."""
+        """Refuse too many records or queries, and a budget too small to divide."""
         problem = self.problem
         if not is_small(problem.spec):
             raise SpecError(
@@ -85,7 +85,7 @@ class Mwem(Mechanism):
         _ = problem.answerer
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort, which follows the possible records."""
+        """Estimate time and memory, which grow with the number of possible records."""
         problem = self.problem
         settings = self._settings
         records = domain_size(problem.spec)

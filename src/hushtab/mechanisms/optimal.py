@@ -65,7 +65,7 @@ class Optimal(Mechanism):
         return Forecast(self.problem, self.errors)
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort of the noise on every residual."""
+        """Estimate the time and memory for measuring every interaction term."""
         return measuring_effort(self.problem, rows, self.request.layout.cells)
 
     def run(self, curator: Curator) -> Outcome:

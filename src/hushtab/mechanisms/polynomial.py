@@ -81,11 +81,11 @@ class Polynomial(Mechanism):
             require_few_groups(statement)
 
     def forecast(self, rows: int | None = None) -> Forecast:
-        """Give the exact noise, and the most that the polynomial adds."""
+        """Predict the exact noise, and the largest bias from the polynomial approximation."""
         return Forecast(self.problem, ParityNoise(self.noise), approximation=self.approximation)
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort of the noise on every parity's table."""
+        """Estimate the time and memory for measuring every parity."""
         cells = parities.count_up_to(len(self.problem.spec.columns), self.degree) * 2**self.degree
         return replace(measuring_effort(self.problem, rows, cells), working_bytes=40 * cells)
 

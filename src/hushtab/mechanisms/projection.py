@@ -29,7 +29,7 @@ _FOR_THE_TOTAL = Fraction(1, 500)
 
 
 class Projection(Optimal):
-    """Measures what `optimal` does, and publishes the nearest tables that data could have."""
+    """Adds optimal Gaussian noise, then finds the nearest tables that real data could have."""
 
     name = "projection"
     distorts_sums = True
@@ -64,7 +64,7 @@ class Projection(Optimal):
         return math.sqrt(rows * width / cells.sum())
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort of the solver."""
+        """Estimate the time and memory of the projection."""
         listed = self.problem.workload.layout.cells
         stored = self.request.layout.cells
         seconds = projecting_seconds(listed) + counting_seconds(self.problem, rows)

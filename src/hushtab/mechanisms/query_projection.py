@@ -24,7 +24,7 @@ class QueryProjection(Gaussian):
         return dataclasses.replace(super().forecast(rows), is_projected=True)
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort, which follows the possible records."""
+        """Estimate time and memory, which grow with the number of possible records."""
         return histogram_effort(self.problem, rows)
 
     def run(self, curator: Curator) -> Outcome:

@@ -116,7 +116,7 @@ def _some_of(most: int) -> np.ndarray:
 
 
 def class_of(problem: Problem) -> tuple[Guarantee, str]:
-    """Give the guarantee that the floors for biased mechanisms assume, and its name."""
+    """Find the privacy guarantee that the bounds for biased mechanisms assume, and its name."""
     guarantee = problem.guarantee
     if guarantee.epsilon is None:
         return guarantee, zcdp_of(problem)
@@ -134,7 +134,7 @@ def zcdp_of(problem: Problem) -> str:
 def floors_of(
     problem: Problem, spectrum: Spectrum, cells: float, rows: int | None, nuclear: float = 0
 ) -> list[Floor]:
-    """Give each floor as an RMSE over `cells` answers.
+    """List the lower bounds on error that apply, each as an RMSE over `cells` answers.
 
     The first is for unbiased mechanisms with the same rho. An (epsilon, delta) budget also admits
     mechanisms with a larger rho, which it does not cover. Given the `nuclear` floor of some

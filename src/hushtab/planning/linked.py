@@ -76,7 +76,7 @@ class LinkedPlan(Plan):
         return list(dict.fromkeys(line for part in self._parts.values() for line in part.advice))
 
     def rows_needed(self, relative: float) -> int:
-        """Give the most rows that any entity needs."""
+        """Find the rows needed for this relative error, in the entity that needs most."""
         return max(part.rows_needed(relative) for part in self._parts.values())
 
     def stderr(self, *by: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A recipe's steps, as rows for a frame, JSON, the terminal or a page."""
+"""A release's steps and their budget shares, as rows for a frame, JSON or a page."""
 
 from collections.abc import Sequence
 from typing import Any

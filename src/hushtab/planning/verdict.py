@@ -37,7 +37,7 @@ def closeness(rmse: float, floor: Floor, is_loose: bool) -> str:
 
 
 def is_loose(problem: Problem) -> bool:
-    """Say whether the unbiased floor may lie well below what any mechanism can reach."""
+    """Say whether the lower bound for unbiased mechanisms may be far from attainable."""
     return bool(
         problem.spec.nestings
         or problem.spec.rules

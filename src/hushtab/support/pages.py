@@ -24,6 +24,6 @@ def in_notebook(template: str, **values: Any) -> str:
 
 
 def source(name: str) -> str:
-    """Give one of the templates' own files, such as a script, as it is."""
+    """Read a file from the templates folder, such as a script, without rendering it."""
     environment = _environment()
     return environment.loader.get_source(environment, name)[0]

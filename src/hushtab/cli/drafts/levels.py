@@ -1,4 +1,4 @@
-"""A column's keys, drafted from labels or rows that the user declared public."""
+"""A column's spec entry, drafted from labels or rows that the user declared public."""
 
 import datetime
 import math
@@ -52,7 +52,7 @@ def from_labels(labels: Mapping[Any, str]) -> Draft:
 
 
 def from_rows(tally: Counter[str], labels: Mapping[Any, str]) -> Draft:
-    """Cover the values that the rows have, and every labelled code."""
+    """Draft levels that cover the values in public rows, and every labelled code."""
     spellings: dict[str, str] = {}
     for text, _ in tally.most_common():
         if fold(text) not in {*BLANK_WORDS, fold(OTHER)} - {"none"}:
@@ -134,7 +134,10 @@ def _points_between(codes: list[Any]) -> list[int]:
 
 
 def _numeric(values: np.ndarray, labels: Mapping[Any, str]) -> Draft:
-    """Give a range or bands. A labelled code that is far from the other values means no answer."""
+    """Draft a numeric column as a range or as bins, from its public values.
+
+    A labelled code that is far from the other values is taken to mean no answer.
+    """
     codes = sorted(_plain(code) for code in labels if not isinstance(code, str))
     reach = 0.1 * np.ptp(values)
     near = [code for code in codes if values.min() - reach <= code <= values.max() + reach]
@@ -153,7 +156,7 @@ def _numeric(values: np.ndarray, labels: Mapping[Any, str]) -> Draft:
 
 
 def _rounded_up(number: float) -> float:
-    """Give a loose bound: 0, or else 1, 2 or 5 times a power of ten."""
+    """Round up to a loose bound: 0, or else 1, 2 or 5 times a power of ten."""
     if number <= 0:
         return 0
     power = 10.0 ** math.floor(math.log10(number))
@@ -161,7 +164,7 @@ def _rounded_up(number: float) -> float:
 
 
 def _ticked(answers: list[str]) -> list[Any]:
-    """Give the options, if the answers are lists: the same few things, alone and together."""
+    """List the options, if the answers look like tick-all-that-apply lists."""
     for separator in _LIST_SEPARATORS:
         lists = [
             [part.strip() for part in answer.split(separator) if part.strip()] for answer in answers

@@ -72,7 +72,7 @@ def _by_type(column: DeclaredColumn, has_public_labels: bool) -> Draft:
 
 
 def _linked(tables: dict[str, dict[str, Draft]]) -> dict[str, Draft]:
-    """Give each column its entity. A name that several tables have starts with the table's."""
+    """Merge the tables' drafts, marking each column with its table and prefixing shared names."""
     uses = Counter(fold(name) for drafts in tables.values() for name in drafts)
     linked = {}
     for table, drafts in tables.items():

@@ -43,7 +43,7 @@ class Adaptive(Mechanism):
         self._first = first_request(problem, self._settings)
 
     def check(self) -> None:
-        """Refuse tables or columns that are too large, and a budget that is too thin."""
+        """Refuse tables or columns that are too large, and a budget too small to divide."""
         problem = self.problem
         require_cells(problem.workload.layout.cells, limits.RELEASE_CELLS)
         problem.require_measurable(self._first)
@@ -59,7 +59,7 @@ class Adaptive(Mechanism):
         require_affordable(problem, problem.budget.share(self._settings.for_intervals))
 
     def effort(self, rows: int | None) -> Effort:
-        """Estimate the effort, which follows the columns more than the tables."""
+        """Estimate time and memory, which grow with the columns more than with the tables."""
         problem, layout = self.problem, self.problem.workload.layout
         direct = self._direct()
         # Whether the tables are measured directly depends on the rows, but it is rare with more

@@ -29,7 +29,7 @@ def first_request(problem: Problem, settings: AdaptiveSettings) -> TableRequest:
 
 
 def stderr_of(problem: Problem, cost: Budget) -> float:
-    """Give the noise on each count of a table that is measured at this cost."""
+    """Compute the standard error of a count in a table that is measured at this cost."""
     return math.sqrt(problem.unit_noise * problem.budget.rho / cost.rho)
 
 
@@ -51,7 +51,7 @@ class RoundBudgets:
     stderr: float  # the noise on each of their counts
 
     def without_pairs(self) -> "RoundBudgets":
-        """Give the pairs' budget to the rounds."""
+        """Move the budget for two-way tables to the rounds, when no pair is worth measuring."""
         each = self.for_pairs.split(self.rounds * self.each_round)
         measuring = replace(each, amount=each.amount + self.measuring.amount)
         return replace(self, pair_levels=0, measuring=measuring)

@@ -55,7 +55,7 @@ def _is_within_a_count(direct: Optimal) -> bool:
 
 
 def _detail_left(direct: Optimal, columns: Measurement) -> float:
-    """Give the share of a smooth model's L1 error that those measurements would leave.
+    """Estimate the share of a model's L1 error that direct measurements would leave.
 
     That error is about the root of each count. Here the counts are those of independent columns.
     """

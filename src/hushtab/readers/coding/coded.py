@@ -92,7 +92,7 @@ def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
 
 
 def joined_cases(parts: Sequence[Coded]) -> np.ndarray | None:
-    """Join the hashes of the ids' capitals, unless no id has any."""
+    """Concatenate the hashes of the ids' capital letters, or return None if no id has any."""
     if all(part.id_cases is None for part in parts):
         return None
     return np.hstack(
@@ -101,5 +101,5 @@ def joined_cases(parts: Sequence[Coded]) -> np.ndarray | None:
 
 
 def code_type(spec: CheckedSpec) -> np.dtype:
-    """Give the smallest type that holds every level, and one more for a cell that has none."""
+    """Choose the smallest integer type for level codes, with room for a "no level" code."""
     return np.min_scalar_type(max(spec.sizes))

@@ -1,4 +1,4 @@
-"""From batches of raw cells to rows of level codes. Both engines use this."""
+"""From batches of raw cells to rows of level codes, on one machine or on Spark."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -79,7 +79,7 @@ def _has_prefix(column: Column) -> bool:
 
 
 def _is_cut(spec: CheckedSpec, at: int) -> bool:
-    """Say whether a column's cells are cut to a prefix: as they are read, or once found."""
+    """Say whether only a column's first few characters count, here or in a derived column."""
     column = spec.columns[at]
     derived = (spec.columns[n.coarse] for n in spec.nestings if n.derived and n.fine == at)
     return _has_prefix(column) or (column.discovers and any(map(_has_prefix, derived)))

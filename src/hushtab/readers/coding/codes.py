@@ -84,7 +84,7 @@ def _is_text(cells: Cells) -> bool:
 
 
 def _distinct_texts(cells: Cells, labels: Mapping[Any, str]) -> tuple[pa.Array, pa.Array]:
-    """Give the text of each distinct cell, or its label, and each cell's place among those."""
+    """Dictionary-encode cells: return the distinct texts (or labels), and each cell's index."""
     if not isinstance(cells, list):
         cells = arrow.simplified(cells)
         cells = arrow.python_values(cells) if pa.types.is_nested(cells.type) else cells

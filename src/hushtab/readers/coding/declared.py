@@ -37,7 +37,7 @@ def cells_of(column: Column, batch: Batch, setting: str | None) -> tuple[Cells, 
 
 
 def _spelling(code: Any, column: Column, missing: Missing, setting: str | None) -> Any:
-    """Give the way that the spec lists a missing code as a level, or None if it does not.
+    """Find how the spec lists a missing-value code as a level, or None if it does not.
 
     A range such as 0 to 99 only happens to hold the code 99, unless it gives that a label.
     """

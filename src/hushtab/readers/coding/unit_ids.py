@@ -47,7 +47,7 @@ class Ids(NamedTuple):
 
 
 def unit_id(cell: Any) -> str:
-    """Give the id as text that is the same in every format, or "" if the cell names nobody."""
+    """Normalise an id to text that is the same in every format, or "" for a blank."""
     return _written_id(cell).casefold()
 
 
@@ -63,7 +63,10 @@ def _written_id(cell: Any) -> str:
 
 
 def unit_ids(columns: Sequence[Cells], options: InputKeys) -> Ids:
-    """Give each row's id, or null if any part is blank. A number stands for its own text."""
+    """Normalise each row's id, joining its parts if it has several columns.
+
+    The id is null if any part is blank. Integer ids stay integers, and equal their own text.
+    """
     blanks = [*BLANK_WORDS, *map(unit_id, options.missing)]
     cells = columns[0] if isinstance(columns[0], list) else arrow.simplified(columns[0])
     if len(columns) == 1 and not isinstance(cells, list) and pa.types.is_signed_integer(cells.type):
@@ -105,7 +108,7 @@ def refuse_case_pairs(report: ReadReport) -> None:
 
 
 def _exact(cells: Cells) -> Cells:
-    """Blank the floats that are too long to be exact, while their own type still says so."""
+    """Blank the float ids that are too long to be exact, before a cast hides their precision."""
     if isinstance(cells, list):
         return cells
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type

@@ -30,7 +30,7 @@ _BUCKETS = 64
 
 
 def accepts(data: Any) -> bool:
-    """Take whatever no other engine does. The readers refuse what they do not know."""
+    """Accept any data: this engine is tried last, and its readers refuse unknown kinds."""
     return True
 
 
@@ -114,7 +114,7 @@ def _batches(source: Input, careful: bool, notes: list[str]) -> Iterator[Batch]:
 
 
 def _bundles(pieces: Iterable[Piece], shelf: Shelf) -> Iterator[Bundle]:
-    """Group the rows by unit: in one bundle if they are few, and otherwise by bucket."""
+    """Group the rows by unit: all at once if they are few, or else in buckets by hashed id."""
     waiting = grouping.gathered(pieces)
     few: list[Piece] = []
     for piece in waiting:

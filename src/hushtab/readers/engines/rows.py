@@ -33,10 +33,10 @@ class Store(Protocol):
         """Work on each item once, and hold the results."""
 
     def gathered(self, work: Callable[[Iterable[Any]], Any]) -> list[Any]:
-        """Work on each part of the items, and bring back the results."""
+        """Run `work` on each partition of the items, and list the results."""
 
     def summed(self, work: Callable[[Iterable[Any]], np.ndarray], size: int) -> np.ndarray:
-        """Work on each part of the items, and add up the int64 arrays, modulo 2^64."""
+        """Run `work` on each partition of the items, and add the int64 arrays modulo 2^64."""
 
     def close(self) -> None:
         """Let go of the items."""
@@ -90,7 +90,7 @@ class CodedData:
 
 
 class Rows:
-    """One entity's rows."""
+    """One entity's usable rows, which can be counted into tables."""
 
     def __init__(self, spec: CheckedSpec, views: Store, holdings: CodedData) -> None:
         self._spec = spec
@@ -102,7 +102,7 @@ class Rows:
         return self._spec.privacy.max_rows
 
     def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
-        """Count the rows in each cell of these tables, or add up their tallies."""
+        """Count the rows in each cell of these tables, or add up the values that `tally` names."""
         work = partial(self._totals_of, self._spec, layout, tally)
         return self._views.summed(work, _size(layout, tally))
 
@@ -147,7 +147,7 @@ class Rows:
     def largest_units(
         self, sizes: Sequence[UnitSize], count: int
     ) -> list[tuple[list[float], float]]:
-        """Give the largest units' totals of each size, and all units' total. Only `check` asks."""
+        """Find the largest units' totals and the overall total, for `hushtab check` alone."""
         parts = self._views.gathered(partial(_largest_units, self._spec.entity, sizes, count))
         found = [[bundle[at] for part in parts for bundle in part] for at in range(len(sizes))]
         return [
@@ -168,7 +168,7 @@ class _Sizes(Rows):
     """A row for each unit, whose one amount is its number of rows before the limit."""
 
     def max_rows(self) -> int:
-        """Give one, since a row is a unit."""
+        """Return 1, since each row here stands for a whole unit."""
         return 1
 
     @staticmethod

@@ -24,7 +24,7 @@ class Shelf:
         self._file: IO[bytes] | None = None
 
     def put(self, item: dict[str, Any]) -> int:
-        """Keep an item, and give its ticket."""
+        """Store an item, and return the number by which to fetch it."""
         self._tickets += 1
         size = sum(part.nbytes for part in item.values())
         if self._bytes + size <= limits.MEMORY_FOR_ROWS:
@@ -44,7 +44,7 @@ class Shelf:
         return self._tickets
 
     def get(self, ticket: int) -> Any:
-        """Give an item, and go on holding it."""
+        """Fetch an item, and keep it stored."""
         if ticket in self._held:
             return self._held[ticket][0]
         assert self._file is not None
@@ -56,7 +56,7 @@ class Shelf:
         self._bytes -= self._held.pop(ticket, (None, 0))[1]
 
     def take(self, ticket: int) -> Any:
-        """Give an item, and let go of it."""
+        """Fetch an item, and remove it."""
         item = self.get(ticket)
         self.drop(ticket)
         return item
@@ -83,11 +83,11 @@ class OnePass:
         return Shelved(self._shelf, in_threads(work, self))
 
     def gathered(self, work: Callable[[Iterable[Any]], Any]) -> list[Any]:
-        """Work on all the items as one part."""
+        """Run `work` once over all the items, since one machine has one partition."""
         return [work(self)]
 
     def summed(self, work: Callable[[Iterable[Any]], np.ndarray], size: int) -> np.ndarray:
-        """Work on all the items as one part, and show how far that has got."""
+        """Run `work` once over all the items, showing progress."""
         items = self._items
         with progress.step("Counting", len(items) if isinstance(items, list) else None) as advance:
 

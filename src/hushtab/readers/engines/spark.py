@@ -48,7 +48,7 @@ class _ClusterStore:
         self._held = held
 
     def kept(self) -> "_ClusterStore":
-        """Keep the items, so that every count sees the same choice of rows."""
+        """Cache the items, so that every count sees the same random choice of rows."""
         self._frame = self._frame.persist()
         self._held.callback(self.close)
         return self

@@ -41,7 +41,7 @@ class UsableRows:
 
     @property
     def rows(self) -> Coded:
-        """Give all the rows. Each unit's are in the order in which the limit takes them."""
+        """Join the rows within and beyond the limit, each unit's in the order they are kept."""
         return joined([self.within, self.beyond]) if len(self.beyond) else self.within
 
 
@@ -136,7 +136,7 @@ def _lacking(rows: Coded, spec: CheckedSpec) -> np.ndarray:
 
 
 def _merged(rows: Coded, spec: CheckedSpec) -> Coded:
-    """Give each unit one row: its fullest, with any blanks filled from its other rows."""
+    """Merge each unit's rows into its most complete one, filling blanks from the others."""
     units = _units(rows)
     if first_rows(units, 1).all():
         return rows
@@ -178,7 +178,7 @@ def _with_parent(
 
 
 def _usable(rows: Coded, spec: CheckedSpec, report: ReadReport) -> Coded:
-    """Give `other` the cells with no level, derive columns, and leave out what cannot count."""
+    """Recode unmatched cells to `other`, derive columns, and drop the rows that cannot count."""
     keep = np.ones(len(rows), bool)
     with_gaps = np.flatnonzero(rows.codes.max(axis=1, initial=0) == spec.sizes).tolist()
     codes = rows.codes.copy() if with_gaps or spec.nestings else rows.codes

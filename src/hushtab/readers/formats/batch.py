@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 
 
 class Missing(NamedTuple):
-    """The code behind each missing value of a statistical package, by row, and any labels."""
+    """For an SPSS, Stata or SAS column: each missing row's code, and those codes' labels."""
 
     codes: Mapping[int, Any]
     labels: Mapping[Any, str]
@@ -75,7 +75,7 @@ class RowJudge(Protocol):
 
 
 class NeedsCareError(Exception):
-    """The quick reader met something irregular. Read again from the start, with care."""
+    """The fast CSV reader met something irregular, so the slow one must start again."""
 
 
 def fields_of(spec: CheckedSpec) -> list[str]:

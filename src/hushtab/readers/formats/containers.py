@@ -150,7 +150,11 @@ class _Streams(io.RawIOBase):
 
 
 def container_of(path: Path, has_header: bool) -> Container:
-    """Find how a file is packed. With no header it starts with a record, so its name must say."""
+    """Find how a file is compressed, from its first bytes.
+
+    A file with no header starts with someone's record, so it is checked only if its name says that
+    it is compressed.
+    """
     if not has_header and path.suffix.lower() not in SUFFIXES:
         return Container(path)
     with path.open("rb") as file:

@@ -108,7 +108,7 @@ def reader_for(path: Path, options: InputKeys | None = None) -> ModuleType:
 
 
 def _shows_format(suffix: str, has_header: bool) -> bool:
-    """Say whether a file's first bytes are sure to be nobody's record."""
+    """Say whether a file's first bytes may decide its format: only if they are no record."""
     by_name = _BY_SUFFIX.get(suffix, delimited)
     # Many programs give the name .xls to text, so for that name the bytes must decide.
     return by_name is not json_lines and (

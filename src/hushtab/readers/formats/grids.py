@@ -46,7 +46,7 @@ def margin_of(header: Sequence[str], positions: Sequence[int]) -> list[int]:
 
 
 def label_in(row: Sequence[Any], margin: Sequence[int], words: re.Pattern[str]) -> int | None:
-    """Give the place of a row's first filled cell, if that is in the margin and has these words."""
+    """Find a row's first filled cell, if it is in a `margin` column and matches `words`."""
     for at in margin:
         if at < len(row) and isinstance(row[at], str) and words.fullmatch(row[at]):
             return at if is_empty(row[:at]) else None

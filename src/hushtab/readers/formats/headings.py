@@ -42,7 +42,10 @@ _UNNAMED = re.compile(r"\s*(Unnamed: [0-9]+)?\s*")  # the second is how pandas s
 
 @dataclass(frozen=True)
 class Headings:
-    """A header's top row, and any rows under it. If `is_declared`, the spec gave their number."""
+    """A header's top row, and any header rows `below` it.
+
+    `is_declared` means that the spec gave their number, so nothing is inferred.
+    """
 
     top: Sequence[str]
     below: Sequence[Sequence[str]] = ()
@@ -76,7 +79,7 @@ class Headings:
 
     @cached_property
     def groups(self) -> dict[int, range]:
-        """Give the columns of each question that has several, by the first of them."""
+        """Map the first column of each question that spans several columns to all of them."""
         if not (len(self.below) if self.is_declared else self._id is not None):
             return {}
         runs = map(range, self._named, [*self._named[1:], len(self.top)])
@@ -84,7 +87,7 @@ class Headings:
 
     @cached_property
     def items(self) -> dict[int, tuple[str, str]]:
-        """Give the question and the lower label of each column that has one."""
+        """Map each column that has a label in a lower header row to its question and that label."""
         first_of = {at: first for first, run in self.groups.items() for at in run}
         found = {}
         for at in range(len(self.top) if self.below else 0):
@@ -186,7 +189,7 @@ def positions_in(places: Places) -> list[int]:
 
 
 def by_field(places: Places, columns: Sequence[Cells]) -> dict[str, Cells]:
-    """Give each field its cells. Those of a question with several columns are joined."""
+    """Map each field to its cells, joining those of a question that spans several columns."""
     waiting = iter(columns)
     parts = {field: [next(waiting) for _ in positions] for field, positions in places.items()}
     return {

@@ -53,7 +53,7 @@ def holds_text(kind: pa.DataType) -> bool:
 
 
 def marks_in(cells: Cells) -> dict[Any, np.ndarray]:
-    """Give each mark in a column, and the numbers of the rows that have it."""
+    """Map each cell value that says Total to the numbers of the rows that have it."""
     if isinstance(cells, list | tuple):
         return _in_list(cells)
     cells = arrow.simplified(cells)

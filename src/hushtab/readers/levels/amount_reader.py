@@ -86,7 +86,7 @@ class AmountReader:
         return np.clip(numbers, low, high) if read.below or read.above else numbers
 
     def as_written(self, cells: Cells, labels: Mapping[Any, str] | None) -> Cells:
-        """Give what `read` takes its numbers from: the cells, or any labels that they have."""
+        """List the values that will be parsed: each cell's value label, or else the cell."""
         if not labels or not self._uses_labels:
             return cells
         values = cells if isinstance(cells, list) else arrow.python_values(arrow.simplified(cells))

@@ -1,4 +1,7 @@
-"""Matching a whole array of cells quickly. The result equals Matcher.level on each cell."""
+"""Finding the level (category) of every cell in an array, quickly.
+
+The result is the same as matching the cells one at a time.
+"""
 
 from functools import partial
 
@@ -41,7 +44,7 @@ def levels(matcher: Matcher, cells: Cells) -> tuple[np.ndarray, np.ndarray | Non
 
 
 def numbers(matcher: Matcher, cells: Cells) -> np.ndarray:
-    """Give `Matcher.number` for each cell."""
+    """Parse every cell as a number, or NaN, just as the matcher would one at a time."""
     if isinstance(cells, list):
         return np.fromiter(map(matcher.number, cells), float, len(cells))
     cells = simplified(cells)

@@ -1,4 +1,8 @@
-"""The lengths and endings of a column's codes, which show when it is ambiguous."""
+"""The lengths and endings of a column's codes, which show when it is ambiguous.
+
+The code 1001 beside 01001 may have lost a zero, and 250.0 beside 250.00 may be one code or two.
+What is seen here only ever stops a run. It never changes how a cell is read.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -14,7 +18,7 @@ _FRACTION = -1  # the ending of 250.01, which is not all zeros
 
 @dataclass
 class CodeForms:
-    """The forms of a column's codes, without the codes. A length counts digits before any point."""
+    """The lengths and endings seen in a column's codes. A length counts digits before a point."""
 
     longest: int = 0
     unpadded_lengths: set[int] = field(default_factory=set)  # of codes with no leading zero
@@ -56,7 +60,7 @@ class CodeForms:
 
 
 def forms_of(texts: pa.Array, missing: Collection[str]) -> CodeForms:
-    """Find the forms among some text. Codes for missing values have none."""
+    """Collect the lengths and endings of some codes, ignoring those that mean missing."""
     texts = texts.cast(pa.large_binary())
     texts = texts.filter(pc.invert(pc.is_in(texts, pa.array(missing, pa.large_binary()))))
     forms = np.zeros((len(texts), 3), np.int64)

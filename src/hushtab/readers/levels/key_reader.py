@@ -30,7 +30,7 @@ class KeyReader:
         self._blanks = BLANK_WORDS | {fold(as_text(value)) for value in missing}
 
     def read(self, cells: Cells) -> tuple[pa.Array, np.ndarray]:
-        """Give the keys as Arrow text, and mark the blanks."""
+        """Turn the cells into candidate levels, as Arrow text, and mark the blanks."""
         index = None
         if not isinstance(cells, list):
             cells = arrow.simplified(cells)
@@ -49,7 +49,7 @@ class KeyReader:
         return keys.take(places), is_blank[places]
 
     def _key(self, cell: Any) -> str | None:
-        """Give "" for a blank, and None for a value that can only be `other`."""
+        """Normalise one cell: "" for a blank, and None if it could never be a level."""
         value = plain_value(cell)
         if isinstance(value, datetime.date):
             value = value.isoformat().replace("T00:00:00", "").replace("T", " ")

@@ -1,4 +1,4 @@
-"""Which level one cell has, from that cell, the spec and its column's convention alone."""
+"""Which level (category) a cell has, from just its value, the spec and its column's format."""
 
 import datetime
 import math
@@ -103,7 +103,7 @@ class Matcher:
         return found
 
     def number(self, cell: Any) -> float:
-        """Give the number by which a cell got its band. It is NaN if there is none."""
+        """Parse the number that decides a cell's bin, or NaN if it has none."""
         cell = plain_value(cell)
         if not isinstance(cell, str):
             return float(cell) if isinstance(cell, int | float) else math.nan
@@ -144,7 +144,7 @@ class Matcher:
 
     @cached_property
     def _truth_levels(self) -> dict[bool, int]:
-        """Give the levels of false and true, if the column declares those two alone."""
+        """Map False and True to their levels, if the column has just those two."""
         names = [fold(as_text(value)) for value in self.column.values[:3]]
         truths = [{"0": False, "1": True}.get(name, truth_of(name, True)) for name in names]
         if isinstance(self.kind, Bands | Dates) or truths not in ([False, True], [True, False]):

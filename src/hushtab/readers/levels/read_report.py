@@ -138,7 +138,7 @@ class ReadReport:
 
     @property
     def dropped_share(self) -> float:
-        """Give the share of the usable rows that the limit removes."""
+        """Compute the share of usable rows removed by the limit on each unit's rows."""
         return (
             0.0 if self.repeats_by_design else self.over_limit / max(self.kept + self.over_limit, 1)
         )
@@ -179,7 +179,7 @@ class ReadReport:
         return self.conventions.setdefault((name, question, suggested), Evidence(question))
 
     def add_batch(self, batch: Batch, rows: int) -> None:
-        """Count a batch's rows, and what its reader found."""
+        """Count a batch's rows, with any that were short, undecodable or malformed."""
         self.rows_read += rows
         self.short_rows += batch.short_rows
         self.undecodable += batch.undecodable

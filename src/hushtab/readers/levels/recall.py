@@ -1,4 +1,4 @@
-"""The levels of values that earlier batches had, for columns with very many, such as areas."""
+"""A cache from cell values to levels, for columns with very many levels, such as areas."""
 
 from collections.abc import Callable
 

@@ -59,7 +59,7 @@ class Examples(Counter[str]):
         self.add(found)
 
     def commonest(self) -> dict[str, int]:
-        """Give the few values that are shown."""
+        """Pick the few commonest values, with their counts, to show to the curator."""
         return dict(self.most_common(_SHOWN))
 
     def listed(self, rows: int) -> str:
@@ -112,7 +112,7 @@ class AmountSummary:
         self.examples.add(more.examples)
 
     def document(self, rows: int) -> dict[str, object]:
-        """Give the figures for JSON, out of this many rows. One that does not exist is None."""
+        """Summarise a column of this many `rows` for JSON. A figure that does not exist is None."""
         figures = {
             "least": self.least,
             "mean": self.total / self.finite if self.finite else math.nan,
@@ -135,7 +135,7 @@ class AmountSummary:
 def _summed_up(
     numbers: np.ndarray, low: float, high: float
 ) -> tuple[int, int, int, int, float, float, float, float]:
-    """Give the first fields of an AmountSummary, in one pass."""
+    """Compute an AmountSummary's counts, extremes and totals, in one pass."""
     given = finite = below = above = 0
     least, greatest, total, clamped_total = np.inf, -np.inf, 0.0, 0.0
     for number in numbers:

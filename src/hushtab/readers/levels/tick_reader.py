@@ -37,7 +37,7 @@ class Answers(NamedTuple):
 
 
 class TickReader:
-    """Reads the one field that these columns share. Each is an option, numbered as it comes."""
+    """Reads a tick-all-that-apply field into its options, one for each of these columns."""
 
     def __init__(self, columns: Sequence[Column], options: InputKeys) -> None:
         self._options = {
@@ -86,7 +86,7 @@ class TickReader:
 
 
 def parts_of(text: str) -> tuple[str, ...]:
-    """Split a list, and fold its parts."""
+    """Split a list of answers at its separators, and normalise the case and spacing of each."""
     parts = (fold(part.strip(_WRAPPING)) for part in _SEPARATORS.split(text))
     return tuple(part for part in parts if part)
 

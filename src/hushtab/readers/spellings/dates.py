@@ -159,7 +159,7 @@ def _either_way(year: str, *parts: int, order: str | None) -> Iterator[Reading]:
 
 
 def _spans_of(readings: list[Reading], years: range) -> list[Span]:
-    """Give the span of each reading that exists. A month of -1 stands for the whole year."""
+    """Turn each valid (year, month, day) into its first and last day. Month -1 is all year."""
     found = []
     for written, month, day in readings:
         for year in _years_meant(written, years):

@@ -98,7 +98,7 @@ def _taken_apart(tidy: str) -> _Written | None:
 
 
 def band_start(tidy: str) -> float | None:
-    """Give the least number of a band that is written as a release labels it: [18, 65)."""
+    """Parse a bin's label, such as [18, 65), and return the least number in it."""
     if not (found := _BAND.fullmatch(tidy)):
         return None
     return float(found[2]) if found[1] == "[" else math.nextafter(float(found[2]), math.inf)

@@ -1,4 +1,4 @@
-"""Records fitted to a release, listed in a fixed, shuffled order."""
+"""Synthetic records whose counts match a release's tables, in a fixed, shuffled order."""
 
 import math
 import warnings

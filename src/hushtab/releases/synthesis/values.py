@@ -124,7 +124,7 @@ class ValueSampler:
     def inheriting(
         self, codes: np.ndarray, parents: Mapping[str, np.ndarray], units: np.ndarray
     ) -> RowValues:
-        """Give rows the values that their parents already have."""
+        """Start child rows off with the values that were drawn for their parents."""
         spec = self._spec
         names = {at: column.name for at, column in enumerate(spec.columns)}
         exact = {at: parents[name][units] for at, name in names.items() if name in parents}
@@ -244,7 +244,7 @@ class ValueSampler:
     def _field(
         self, field: str | None, rows: RowValues, exact: Mapping[int, np.ndarray]
     ) -> np.ndarray | float:
-        """Give the numbers in a field, for a measure that reads it."""
+        """Fetch the numbers already drawn for an input column, or NaN if it has none."""
         if field in self._measure_of:
             return rows.amounts[self._measure_of[field]]
         at = self._column_of.get(field or "")
@@ -285,7 +285,7 @@ class ValueSampler:
     def _tables(
         self, field: str | None, rows: RowValues
     ) -> list[tuple[PublishedMeans, np.ndarray]]:
-        """Give the published means of a field's values, each with every row's cell, or -1."""
+        """List the published tables of a field's means, each with every row's cell in it, or -1."""
         tables = []
         for at in (at for at in self._entity_measures if self._spec.measures[at].origin == field):
             for means in (

@@ -30,12 +30,12 @@ SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}  # uni
 
 
 def day_of(date: datetime.date) -> int:
-    """Number a date. Any time of day is left aside."""
+    """Count the days from 1 January 1970 to a date, ignoring any time of day."""
     return date.toordinal() - _DAY_ZERO.toordinal()
 
 
 def days_of(years: np.ndarray, months: np.ndarray, days: np.ndarray) -> np.ndarray:
-    """Number many dates."""
+    """Count the days from 1 January 1970 to each of many dates."""
     return first_days(12 * (years - _DAY_ZERO.year) + months - 1, "month") + days - 1
 
 
@@ -64,7 +64,7 @@ def first_days(periods: np.ndarray, period: Period) -> np.ndarray:
 
 
 def months_from(year: int, month: int, count: int) -> Span:
-    """Give the days of this many months, from the first of one."""
+    """Find the first and last day of `count` months, starting with this one."""
     first = 12 * (year - _DAY_ZERO.year) + month - 1
     start, end = first_days(np.array([first, first + count]), "month").tolist()
     return start, end - 1
@@ -94,7 +94,7 @@ def span_of(folded: str) -> Span | None:
 
 
 def span_of_bound(bound: Level, period: Period) -> Span:
-    """Give the days that a column's `min` or `max` names."""
+    """Find the first and last day of a date column's `min` or `max`, such as "2024-Q1"."""
     text = fold(as_text(bound))
     parts = _MONTH_AND_DAY.fullmatch(text)
     if parts and period in ("year", "month") and (month := span_of(parts[1])):

@@ -252,7 +252,7 @@ def _key_of(level: Level, exact: bool) -> str:
 
 
 def _positions(levels: Sequence[Level], exact: bool) -> dict[str, int]:
-    """Give each level's position by the text that it matches, which must be its alone."""
+    """Map each level's text to its position, refusing two that match the same text."""
     seen: dict[str, int] = {}
     for at, level in enumerate(levels):
         key = _key_of(level, exact)
@@ -269,7 +269,7 @@ def _positions(levels: Sequence[Level], exact: bool) -> dict[str, int]:
 
 
 def labelled(values: Sequence[Level], labels: list[str] | dict[str, str] | None) -> Sequence[Level]:
-    """Give what is published for each value."""
+    """Replace each value by its label, where it has one."""
     if labels is None:
         return values
     if isinstance(labels, list):
@@ -335,7 +335,7 @@ def _truth_synonyms(positions: dict[str, int]) -> dict[str, int]:
 
 
 def _by_number(spellings: dict[str, int]) -> dict[float, int]:
-    """Give the whole numbers that stand for one level only."""
+    """Map each whole number that can mean only one level to that level."""
     pairs = {(whole_number(text), position) for text, position in spellings.items()}
     uses = Counter(number for number, _ in pairs)
     return {number: at for number, at in pairs if number is not None and uses[number] == 1}

@@ -110,7 +110,7 @@ class Dates:
     days: calendar.Span
 
     def of_span(self, first: int, last: int) -> int:
-        """Give the position of the period that holds all these days, unless none is in bounds."""
+        """Find the period that holds all these days, or NO_LEVEL if none does within bounds."""
         start, end = calendar.periods_of(np.array([first, last]), self.period).tolist()
         is_inside = first <= self.days[1] and last >= self.days[0]
         return self.periods.of_number(start) if is_inside and start == end else NO_LEVEL

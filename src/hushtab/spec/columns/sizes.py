@@ -10,7 +10,7 @@ _IN_A_YEAR = {"year": 1, "quarter": 4, "month": 12, "week": 52, "day": 365}
 
 
 def require_few_levels(document: Any) -> None:
-    """Count the levels of a document that is not yet checked. Its other faults are named later."""
+    """Refuse a raw spec with too many levels in all. Any other faults are reported later."""
     columns = document.get("columns") if isinstance(document, Mapping) else None
     declared = columns.values() if isinstance(columns, Mapping) else ()
     sizes = [_size(keys) for keys in declared if isinstance(keys, Mapping)]

@@ -20,7 +20,10 @@ _TICKED: list[Level] = [1, "true", "y", "x", "checked", "selected", "ticked", "o
 
 
 def with_ticks(document: Document, keys: SpecKeys) -> Document:
-    """Expand each tick question into yes/no columns, and each table of it into one an option."""
+    """Expand each tick-all-that-apply question into a yes/no column for each option.
+
+    A table of the question becomes one table for each of those columns.
+    """
     columns: Document = {}
     questions: dict[str, list[str]] = {}
     for name, declared in keys.columns.items():

@@ -61,7 +61,7 @@ class Expression:
         return isinstance(self._tree, ast.Name)
 
     def of(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Work it out, from the numbers or text of each column."""
+        """Evaluate the expression, given each column's numbers or text."""
         try:
             with np.errstate(all="ignore"):
                 return np.asarray(self._value(self._tree, values))

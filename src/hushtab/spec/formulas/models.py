@@ -30,7 +30,7 @@ def regressions_from(keys: SpecKeys) -> tuple[Regression, ...]:
 def with_model_tables(
     document: dict[str, Any], keys: SpecKeys, regressions: Sequence[Regression]
 ) -> dict[str, Any]:
-    """Give the spec's keys with an entry of [[tables]] for each model that has none."""
+    """Add to the spec a table of each regression's columns, unless it already has one."""
     columns = list(with_area_columns(keys).columns)
     tables = list(document.get("tables", []))
     others = sum(

@@ -90,7 +90,7 @@ class Entities:
         return max(named, key=self.names.index, default=(self.parents or self.names)[0])
 
     def known(self, name: str, who: str) -> str:
-        """Give the name back, if it is that of an entity."""
+        """Return `name` if it is an entity's, and otherwise raise an error about `who`."""
         if name not in self.names:
             hint = suggestion(name, self.names)
             raise SpecError(f'{who} names the entity "{name}", which is not in [entities].{hint}')

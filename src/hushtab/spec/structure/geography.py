@@ -38,7 +38,10 @@ def _links(keys: GeographyKeys) -> list[tuple[str, str]]:
 
 
 def areas_in_file(keys: GeographyKeys, folder: Path) -> dict[str, Any]:
-    """Read the file into the keys that a spec keeps: its bare name, `areas` and `parents`."""
+    """Read the file of areas into what a spec stores of it.
+
+    That is the file's name, each level's `areas`, and the index of each area's parent.
+    """
     if keys.file is None:
         raise SpecError('[geography] needs file = "areas.csv", with a row for each smallest area.')
     names = level_names(keys)
@@ -60,7 +63,7 @@ def areas_in_file(keys: GeographyKeys, folder: Path) -> dict[str, Any]:
 
 
 def _numbered(texts: list[str]) -> tuple[list[str], list[int]]:
-    """Give the distinct areas as each is first spelt, and each text's number among them."""
+    """List the distinct areas as first spelt, and each text's index among them."""
     areas: list[str] = []
     by_folded: dict[str, int] = {}
     by_text = dict.fromkeys(texts, 0)
@@ -140,7 +143,7 @@ def with_area_columns(keys: SpecKeys) -> SpecKeys:
 
 
 def area_nestings(keys: GeographyKeys | None) -> list[Nesting]:
-    """Give the nestings of the columns that `with_area_columns` declares."""
+    """Build the map from each level of area to the one above it."""
     if keys is None:
         return []
     names = level_names(keys)

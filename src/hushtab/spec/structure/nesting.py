@@ -31,7 +31,7 @@ class Nesting:
 
     @cached_property
     def links(self) -> np.ndarray:
-        """Give `parents` as an array."""
+        """Convert `parents`, each fine level's coarse level, to an array."""
         return np.array(self.parents)
 
     @property
@@ -41,7 +41,7 @@ class Nesting:
 
 
 def derivations(columns: Sequence[Column], keys: Sequence[ColumnKeys]) -> list[Nesting]:
-    """Give a nesting for each column that comes from another declared column."""
+    """Map fine levels to coarse ones, for each column derived from another declared column."""
     positions = {column.name: at for at, column in enumerate(columns)}
     found = []
     for coarse, column in enumerate(columns):

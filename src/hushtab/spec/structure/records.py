@@ -132,7 +132,7 @@ class PossibleRecords:
         return link if (link[self.from_finest[fine]] == self.from_finest[coarse]).all() else None
 
     def implied_by(self, table: Iterable[int]) -> frozenset[int]:
-        """Give a table's columns, and every column that follows from one of them."""
+        """Collect a table's columns, and every coarser column that they determine."""
         return frozenset(
             other
             for column in table

@@ -19,7 +19,7 @@ from hushtab.spec.text import Level, as_text
 
 @dataclass(frozen=True)
 class Rule:
-    """A forbidden combination: a record that has a given level in each of these columns."""
+    """A forbidden combination: no record may match the listed levels in all these columns."""
 
     name: str
     levels: Mapping[int, tuple[int, ...]]
@@ -129,7 +129,7 @@ def nesting_from(
 
 
 def _index(column: Column) -> dict[str, int]:
-    """Give each level's position by its code and by its label. The code wins a clash."""
+    """Map each level's code and label to its position. The code wins a clash."""
     return {
         as_text(v): at for names in (column.levels, column.values) for at, v in enumerate(names)
     }

@@ -54,7 +54,7 @@ def parts_in(folder: Path) -> list[Path]:
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
-    """Follow links, visit each folder once, and fail on one that cannot be listed."""
+    """Yield every file under a folder, following links once. An unlistable folder raises."""
 
     def fail(error: OSError) -> None:
         raise error

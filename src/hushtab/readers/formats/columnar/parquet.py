@@ -104,7 +104,7 @@ def _constant(text: str, rows: int) -> pa.Array:
 
 
 def _arrow_types(metadata: Any) -> pa.Schema:
-    """Give the Arrow types that the writer noted. Arrow's reader drops a categorical's zone."""
+    """Read the Arrow types that the writer stored, since loading drops a categorical's zone."""
     noted = (metadata.metadata or {}).get(b"ARROW:schema")
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted))) if noted else pa.schema([])
 

@@ -46,7 +46,7 @@ def columns_to_search(source: IO[bytes], metadata: Any, names: list[str]) -> lis
 
 
 def _fits(chunk: Any, dictionary_bytes: int, entries: int) -> bool:
-    """Say whether a chunk has room for a dictionary and its indexes, and for no more text."""
+    """Say whether a column chunk is so small that all its text must be in its dictionary."""
     bits = entries.bit_length() + 2  # the index, the mark of a blank, and the pages' headers
     most = dictionary_bytes + chunk.num_values * bits // 8 + 256
     return bool(chunk.has_dictionary_page and chunk.total_uncompressed_size <= most)

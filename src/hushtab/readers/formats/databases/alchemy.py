@@ -62,7 +62,7 @@ class Alchemy(Database):
         return fetched(self._run(query), width)
 
     def _tables(self, wanted: str | None) -> list[TableName]:
-        """Look in another schema only if it is named, since most are not ours to list."""
+        """List the default schema's tables, and another's only if `wanted` names that schema."""
         tables = [TableName((name,)) for name in self._names_in(None)]
         named = (wanted or "").rpartition(".")[0].casefold()
         if named and wanted not in [str(table) for table in tables]:
@@ -102,7 +102,7 @@ class Alchemy(Database):
             return [result.cursor.description[header.index(name)][1] for name in names]
 
     def _may_mark_totals(self, source: str, names: list[str]) -> list[str]:
-        """Leave out what the driver says is not text. It may fail on one odd date."""
+        """Keep the columns that may be text. Fetching the rest could fail on one odd date."""
         driver = self._dialect.loaded_dbapi
         others = [getattr(driver, kind) for kind in ("NUMBER", "DATETIME") if hasattr(driver, kind)]
         codes = self._type_codes(source, names)
@@ -122,7 +122,7 @@ class MySql(Alchemy):
     """MySQL and MariaDB, in a read-only session, since some of their tables cannot roll back."""
 
     def _url(self) -> Any:
-        """Ask for all of Unicode. MariaDB's own driver always does, and has no such option."""
+        """Add a request for full Unicode to the URL. MariaDB's own driver needs none."""
         url = super()._url()
         if url.get_driver_name() == "mariadbconnector":
             return url
@@ -134,7 +134,7 @@ class MySql(Alchemy):
         self._connection.exec_driver_sql("START TRANSACTION WITH CONSISTENT SNAPSHOT")
 
     def _columns(self, source: str, names: list[str]) -> Iterator[list[Cells]]:
-        """Ask for a BIT, which often holds a yes or no, as a number. It would come as bytes."""
+        """Stream the columns, casting BIT (often a yes or no) to a number instead of bytes."""
         selected = [
             f"CAST({self._quoted(name)} AS UNSIGNED)" if code == _MYSQL_BIT else self._quoted(name)
             for name, code in zip(names, self._type_codes(source, names), strict=True)

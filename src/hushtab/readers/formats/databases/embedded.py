@@ -16,7 +16,7 @@ from hushtab.support import database
 
 
 class Sqlite(Database):
-    """Python's own driver gives each cell as stored. ADBC's would guess types from early rows."""
+    """Reads SQLite by Python's driver, since ADBC's would guess types from the first rows."""
 
     def _connect(self, stack: ExitStack) -> None:
         path = Path(self._target).absolute().as_posix().removeprefix("/")
@@ -46,7 +46,7 @@ class Sqlite(Database):
         return [DeclaredColumn(name, kind) for name, kind in self._texts(query, *table.parts)]
 
     def _may_mark_totals(self, source: str, names: list[str]) -> list[str]:
-        """Any column may hold text, and SQLite searches them sooner than it hands them over."""
+        """Keep all the columns if any cell says Total. Searching is quicker than fetching them."""
         cells = ", ".join(f"{self._quoted(name)} LIKE '%total%'" for name in names)
         found = self._connection.execute(f"SELECT 1 FROM {source} WHERE 1 IN ({cells}) LIMIT 1")
         return names if found.fetchall() else []
@@ -56,7 +56,7 @@ class Sqlite(Database):
 
 
 class DuckDb(Database):
-    """DuckDB hands over Arrow arrays in the columns' declared types."""
+    """Reads a DuckDB file, as Arrow arrays in the columns' declared types."""
 
     def _connect(self, stack: ExitStack) -> None:
         self._connection = stack.enter_context(database.connection(Path(self._target)))

@@ -116,7 +116,7 @@ class _Postgres(Database):
         return [TableName((schema, name), is_visible) for schema, name, is_visible in rows]
 
     def _types(self, source: str, names: list[str]) -> list[_Type]:
-        """Ask the types of one row of nulls. COALESCE gives the type beneath a domain."""
+        """Find the columns' types without reading a row. COALESCE unwraps a domain's base type."""
         kinds = ", ".join(f"pg_typeof(COALESCE(d.{self._quoted(name)}, NULL))" for name in names)
         rows = self._rows(
             "SELECT t.oid::int8, typname::text, typcategory::text FROM (SELECT 1) one "

@@ -27,7 +27,7 @@ class DateFormat:
 
 
 def days_after(epoch: datetime.date, per_day: int, number: float, period: Period) -> object:
-    """Give the date that is this many units after a day."""
+    """Convert `number`, counted in `per_day` ticks a day since `epoch`, to a date."""
     try:
         return epoch + datetime.timedelta(number // per_day)
     except (OverflowError, ValueError):
@@ -39,7 +39,10 @@ def _stata_period(per_year: int, spelling: str, number: float, period: Period) -
 
 
 def _stata_week(number: float, period: Period) -> object:
-    """Stata's weeks start from 1 January. The fourth day of each is in ISO's of that number."""
+    """Convert a Stata week number to a date. Stata's weeks start from 1 January.
+
+    For a column of weeks it is the fourth day, which lies in the ISO week of the same number.
+    """
     try:
         new_year = datetime.date(1960 + int(number // 52), 1, 1)
     except (OverflowError, ValueError):

@@ -197,7 +197,7 @@ class _PackageFile:
         return pa.array(values, _NUMBER_TYPES.get(storage, pa.int64()))
 
     def _date_format(self, name: str) -> DateFormat | None:
-        """Dates are converted here, since the library would fail a file on one bad date."""
+        """Find a column's date format. We convert dates, as the library fails on one bad date."""
         form = self._meta.original_variable_types.get(name) or ""
         return None if self._is_text(name) else date_format(self._program, form)
 

@@ -34,7 +34,7 @@ class Declarations:
 
 
 def declarations_of(path: Path) -> Declarations:
-    """Read them from an .xlsx or .xlsm file. Other workbooks give none."""
+    """Read an .xlsx or .xlsm file's tables and date system. Other workbooks have none."""
     if not zipfile.is_zipfile(path):
         return Declarations()
     try:
@@ -67,7 +67,7 @@ def _tables_of(archive: zipfile.ZipFile, sheet: str) -> Iterator[ExcelTable]:
 
 
 def _linked(archive: zipfile.ZipFile, part: str, kind: str) -> dict[str, str]:
-    """Give the parts of this kind that a part links to, by the link's id."""
+    """Map each link's id to its target, among one workbook part's links of this kind."""
     folder, name = posixpath.split(part)
     links = f"{folder}/_rels/{name}.rels"
     if links not in archive.namelist():

@@ -38,7 +38,7 @@ def _mended(content: bytes) -> bytes:
 
 
 def _character(reference: re.Match[str]) -> str:
-    """Spell out a reference to half of a pair, or to no character. Leave any other."""
+    """Expand an XML character reference if it is a surrogate or invalid. Leave any other."""
     digits = reference[1]
     number = int(digits[1:], 16) if digits[0] == "x" else int(digits.lstrip("0")[:9] or "0")
     if number > 0x10FFFF:

@@ -62,7 +62,7 @@ class _Parser:
         self._closing = re.compile(f'" *?(?:({re.escape(delimiter)})|[\r\n]*\\Z)')
 
     def records(self) -> Iterator[list[str] | Record]:
-        """Yield every record. A sound one of one line is just its cells, which is quicker."""
+        """Yield every record. A well-formed, one-line one is a plain list, which is quicker."""
         waiting: list[str] = []
         reader = csv.reader(
             iter(waiting.pop, None), delimiter=self._delimiter, skipinitialspace=True, strict=True
@@ -193,7 +193,7 @@ def numbered(
 
 
 def ending_at_line_feeds(lines: Iterable[str], shape: Shape) -> Iterator[str]:
-    """Yield lines in which a lone carriage return is a space, unless it parts whole records."""
+    """Yield lines in which a lone carriage return becomes a space, unless it ends a record."""
     pieces: list[str] = []
     for line in chain(lines, [""]):
         if line.endswith("\r"):

@@ -268,7 +268,7 @@ def _has_space_by_quote(chunk: bytes) -> bool:
 
 
 def quick_columns(dialect: Dialect, positions: list[int]) -> Iterator[grids.Block]:
-    """Yield what `careful_columns` would, or raise NeedsCareError on meeting a malformed record."""
+    """Read the columns with DuckDB where it can. A malformed record raises NeedsCareError."""
     scan = _scan_bytes(dialect)
     if scan is None:
         return careful_columns(dialect, positions)

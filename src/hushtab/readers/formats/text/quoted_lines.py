@@ -68,7 +68,7 @@ class QuotedLines:
         return len(row) >= self.width and grids.is_empty(row[self.width :])
 
     def _read(self, row: Sequence[str]) -> dict[str, str]:
-        """Give the cell of each field that a row reaches."""
+        """Map each field to its cell, for the fields that a possibly short row has."""
         places = {
             field: positions for field, positions in self.places.items() if positions[0] < len(row)
         }

@@ -36,7 +36,7 @@ class TextFile:
 
 
 def text_file(path: Path, declared: str | None, has_header: bool) -> TextFile:
-    """Find the packing and the encoding, from the name, the spec, a mark or the header."""
+    """Find a text file's compression and encoding, from its name, first bytes and the spec."""
     container = container_of(path, has_header)
     with container.open() as file:
         start = file.read(4)
