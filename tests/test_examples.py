@@ -1,6 +1,7 @@
 """The examples in the docstrings of public names run, and print what they show.
 
 An example may use `hushtab`, `np` and `pd` without importing them. It runs in an empty folder.
+A method's example goes on from that of its class.
 """
 
 import doctest
@@ -35,13 +36,16 @@ EXAMPLES = {
 )
 def test_an_example_prints_what_it_shows(name, tmp_path, monkeypatch, seeded_noise):
     monkeypatch.chdir(tmp_path)
-    EXAMPLES[name].globs = {"hushtab": hushtab, "np": np, "pd": pd}
+    names = {"hushtab": hushtab, "np": np, "pd": pd}
     runner = doctest.DocTestRunner(False, False, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     report = []
-    result = runner.run(EXAMPLES[name], out=report.append)
-    assert not result.failed, "".join(report)
+    for docstring in filter(None, [EXAMPLES.get(name.rpartition(".")[0]), EXAMPLES[name]]):
+        docstring.globs = names
+        result = runner.run(docstring, out=report.append, clear_globs=False)
+        assert not result.failed, "".join(report)
+    if "session" in names:
+        names["session"].close()
 
 
 def test_every_audit_has_an_example():
-    names = {"hushtab.utility", *(f"hushtab.audit.{name}" for name in hushtab.audit.__all__)}
-    assert names <= set(EXAMPLES)
+    assert {f"hushtab.audit.{name}" for name in hushtab.audit.__all__} <= set(EXAMPLES)

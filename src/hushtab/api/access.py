@@ -37,7 +37,7 @@ _WITHOUT_A_LEDGER = (
 
 
 def warn_of(report: ReadReport) -> None:
-    """Tell the curator what was odd in the data."""
+    """Warn whoever holds the data of anything odd in it, such as rows that were left out."""
     if messages := report.warnings():
         warn_confidentially(messages)
 
@@ -63,15 +63,15 @@ class Access:
 
 
 class Spending(Protocol):
-    """What the kernel and the ledger take from a recipe."""
+    """The parts of a recipe (a job's plan for its budget) that the kernel and the ledger need."""
 
     @property
     def pure(self) -> bool:
-        """Say whether to spend the budget as pure epsilon."""
+        """Whether to spend the budget as pure epsilon-DP, and not as zCDP."""
 
     @property
     def needed(self) -> Budget | None:
-        """Give what the target margins cost. It counts only if the spec states no budget."""
+        """The cost of the target margins of error. Used only if the spec states no budget."""
 
     def to_json(self) -> str:
         """Write the steps, to be stored with the charge."""
@@ -79,7 +79,11 @@ class Spending(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """What is to be done. Runs with the same public spec and `details` are the same job."""
+    """A release, session or statistic that is to be paid for.
+
+    The ledger takes runs with the same public spec and `details` for the same job, so one may
+    resume another.
+    """
 
     spec: Spec
     recipe: Spending
@@ -95,7 +99,10 @@ class Job:
         return budget
 
     def claim(self) -> Claim:
-        """Make the claim on a ledger. A change to [input] is a change of data, and not of job."""
+        """Describe the job to a ledger, with a digest by which a later run can find its charge.
+
+        The digest leaves out [input]: a change there is a change of data, and not of job.
+        """
 
         def digest_of(document: dict[str, Any]) -> str:
             terms = {key: keys for key, keys in document.items() if key not in ("about", "policy")}
@@ -115,7 +122,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Paid:
-    """A Curator that can spend just the `budget` that was charged, and what that promises."""
+    """A Curator that can spend just the `budget` that was charged, and the resulting guarantee."""
 
     curator: Curator
     budget: Budget
@@ -124,7 +131,7 @@ class Paid:
 
     @property
     def stored_recipe(self) -> str | None:
-        """Give the recipe that the charge began with, as JSON."""
+        """The recipe, as JSON, of the run that first made this charge. None without a ledger."""
         return None if self.charge is None else self.charge.recipe
 
 
@@ -134,12 +141,13 @@ def open_curator(
 ) -> Iterator[Paid]:
     """Read the data, charge the ledger, and only then make a Curator.
 
-    With `keep`, which gets a receipt, the ledger keeps the noisy answers after the block ends.
+    The ledger normally drops its copy of the noisy answers when the block ends. If `keep` is given,
+    it is called with a receipt, and the answers stay until the release is saved.
     """
     budget = job.budget
     # The data is closed first, so that a failure there too leaves the charge to be resumed.
     with ExitStack() as paying, ExitStack() as source:
-        log = None
+        answer_log = None
         if access.ledger is None:
             rows = _read(job, access, source, None)
             paying.enter_context(advising(_WITHOUT_A_LEDGER))
@@ -147,11 +155,11 @@ def open_curator(
             ledger, claim = _afforded(job, access, access.ledger, paying)
             rows = _read(job, access, source, row_sum := RowSum())
             charging = journal.charged(ledger, claim, row_sum.value, access.resume, keep=keep)
-            log = paying.enter_context(charging)
-            budget = log.charge.budget
-        curator = Curator(rows, Account(budget), Draws(), log)
+            answer_log = paying.enter_context(charging)
+            budget = answer_log.charge.budget
+        curator = Curator(rows, Account(budget), Draws(), answer_log)
         guarantee = checked_spec_of(job.spec).terms.guarantee(budget)
-        yield Paid(curator, budget, guarantee, None if log is None else log.charge)
+        yield Paid(curator, budget, guarantee, None if answer_log is None else answer_log.charge)
 
 
 @contextmanager

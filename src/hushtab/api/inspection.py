@@ -31,7 +31,10 @@ _MOST_SUSPICIONS = 20
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    """The true counts of each of one entity's own columns, by its position in the view."""
+    """The true counts of each column that belongs to one linked table (entity).
+
+    `view` is that table's spec, and `counts` is keyed by the column's position in it.
+    """
 
     view: CheckedSpec
     counts: dict[int, np.ndarray]
@@ -40,7 +43,25 @@ class Inspection:
 
 
 def check(spec: Spec, data: Any) -> dict[str, Any]:
-    """See how `data` reads, spending nothing. The result holds true counts: it is confidential."""
+    """See how `data` reads under a spec. It spends nothing, and the result is confidential.
+
+    The result has the true number of `rows` kept and `left_out`, and the count of each level of
+    each of the `columns`.
+
+    Args:
+        spec: The columns, and how to read them.
+        data: The private data, in any form that `release` takes.
+
+    Example:
+        >>> people = pd.DataFrame({"sex": ["F"] * 600 + ["M"] * 400})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"sex": {"values": ["F", "M"]}},
+        ...     "tables": [{"by": ["sex"]}],
+        ... })
+        >>> hushtab.check(spec, people)["columns"]
+        {'sex': {'F': 600, 'M': 400}}
+    """
     with progress.shown():
         inspections, report = inspected(spec, data)
     warn_of(report)
@@ -48,7 +69,7 @@ def check(spec: Spec, data: Any) -> dict[str, Any]:
 
 
 def inspected(spec: Spec, data: Any) -> tuple[list[Inspection], ReadReport]:
-    """Count each column exactly. One that discovers shows its commonest values, however rare."""
+    """Count each column exactly. If its levels are to be found from the data, use the commonest."""
     checked = checked_spec_of(spec)
     with opened(checked, data) as (rows, report):
         found = {
@@ -59,25 +80,29 @@ def inspected(spec: Spec, data: Any) -> tuple[list[Inspection], ReadReport]:
         caps = Bounds({v.entity: v.privacy.cap for v in checked.views if v.privacy.chooses_limit})
         inspections = []
         for view in checked_spec_of(settled(spec, found, caps) if found or caps else spec).views:
-            own = [at for at, owner in enumerate(view.entities.of_column) if owner == view.entity]
-            layout = Layout(plain_axes(view.sizes), padded([*([at] for at in own), []]))
+            positions = [
+                at for at, owner in enumerate(view.entities.of_column) if owner == view.entity
+            ]
+            layout = Layout(plain_axes(view.sizes), padded([*([at] for at in positions), []]))
             totals = rows.of(view).totals(layout)
-            counts = {at: layout.cut(totals, table) for table, at in enumerate(own)}
+            counts = {at: layout.cut(totals, table) for table, at in enumerate(positions)}
             inspections.append(Inspection(view, counts, int(totals[-1]), _largest(view, rows)))
             read = report.by_entity[view.entity]
-            doubts = (_suspicion(view.columns[at], counts[at], read) for at in own)
+            doubts = (_suspicion(view.columns[at], counts[at], read) for at in positions)
             read.suspicions += list(filter(None, doubts))[:_MOST_SUSPICIONS]
     return inspections, report
 
 
 def _largest(view: CheckedSpec, rows: Rows) -> dict[str, Any]:
-    """Say what lies in the few largest units, which noise hides when a bound is looked for."""
+    """Report the totals of the few largest units. A private search for a bound cannot see these."""
     is_sought = view.privacy.scales or any(measure.open_ends for measure in view.measures)
     if view.has_frequency or not is_sought:
         return {}
-    own_amounts = [view.amounts[at] for at in view.amounts_of(view.entity)]
+    entity_amounts = [view.amounts[at] for at in view.amounts_of(view.entity)]
     sizes = {"rows": UnitSize()} if view.privacy.scales else {}
-    sizes |= {m.name: UnitSize(m.value, m.low, m.high) for m in view.measures if m in own_amounts}
+    sizes |= {
+        m.name: UnitSize(m.value, m.low, m.high) for m in view.measures if m in entity_amounts
+    }
     found = rows.of(view).largest_units(list(sizes.values()), _LARGEST_UNITS)
     return {
         name: {"totals": largest, "share": sum(largest) / (in_all or 1)}
@@ -91,8 +116,12 @@ def _suspicion(column: Column, counts: np.ndarray, report: ReadReport) -> str | 
     A range of numbers or dates often has gaps, so there only a range with nobody at all is odd.
     """
     empty = np.flatnonzero(counts[: len(column.values)] == 0)
-    own = report.columns[column.name]
-    lacking = own.blank + own.unmatched if column.other is None else int(counts[column.other_level])
+    column_report = report.columns[column.name]
+    lacking = (
+        column_report.blank + column_report.unmatched
+        if column.other is None
+        else int(counts[column.other_level])
+    )
     needed = 1 if isinstance(column.kind, Categories) else len(column.values)
     is_many = lacking > 0 and lacking >= _MANY * (counts[: len(column.values)].sum() + lacking)
     if column.is_found or len(empty) < needed or not is_many:
@@ -135,15 +164,15 @@ def check_document(inspections: list[Inspection], report: ReadReport) -> dict[st
     """Give the true counts and the rows left out, ready for JSON."""
     columns = {}
     entities = {}
-    for own in inspections:
-        for at, tally in own.counts.items():
-            column = own.view.columns[at]
+    for inspection in inspections:
+        for at, tally in inspection.counts.items():
+            column = inspection.view.columns[at]
             columns[column.name] = dict(
                 zip(map(as_text, column.levels), tally.tolist(), strict=True)
             )
-        read = report.by_entity[own.view.entity]
-        entities[own.view.entity] = {
-            "rows": own.rows,
+        read = report.by_entity[inspection.view.entity]
+        entities[inspection.view.entity] = {
+            "rows": inspection.rows,
             "left_out": read.left_out,
             "over_limit": 0 if read.repeats_by_design else read.over_limit,
             "dropped_share": read.dropped_share,

@@ -21,7 +21,19 @@ def create_ledger(
     epsilon: float | None = None,
     delta: float | None = None,
 ) -> None:
-    """Start the books for one data set, with a total budget of rho, or of epsilon and delta."""
+    """Make a ledger: a file that records what is spent on one data set, and refuses to overspend.
+
+    Args:
+        path: Where to put it. No file may be there yet.
+        rho: The total budget, under zero-concentrated DP.
+        epsilon: The total budget, in place of `rho`.
+        delta: The delta that goes with `epsilon`. Zero means pure DP.
+
+    Example:
+        >>> hushtab.create_ledger("survey.ledger", epsilon=3, delta=1e-9)
+        >>> hushtab.read_ledger("survey.ledger")["epsilon"]
+        3.0
+    """
     privacy = privacy_from(PrivacyKeys.model_construct(rho=rho, epsilon=epsilon, delta=delta))
     with new_file(Path(path)) as staging:
         store.create(staging, privacy.terms)
@@ -34,7 +46,17 @@ def hand_over(path: str | os.PathLike[str], charge: int, copy: str | os.PathLike
 
 
 def read_ledger(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Give a ledger's budget and charges, as `hushtab ledger show --json` prints them."""
+    """Read a ledger's budget and charges, as `hushtab ledger show --json` prints them.
+
+    Args:
+        path: The ledger's file.
+
+    Example:
+        >>> hushtab.create_ledger("survey.ledger", rho=2)
+        >>> ledger = hushtab.read_ledger("survey.ledger")
+        >>> ledger["remaining_rho"], ledger["charges"]
+        (2.0, [])
+    """
     with closing(store.Ledger(path)) as opened:
         balance = opened.balance()
         format_version = opened.format_version()

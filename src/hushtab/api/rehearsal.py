@@ -54,11 +54,30 @@ def rehearse(
     epsilons: Sequence[float] | None = None,
     runs: int = 5,
 ) -> "pd.DataFrame":
-    """Release many times from `public` data, or else from `rows` simulated rows, and score each.
+    """Release many times from public or simulated data, and measure the true errors.
 
-    Gives a row for each run: `mechanism`, `epsilon`, `run`, and the true `rmse`, `l1` and `worst`
-    error over the requested tables. Each statistic adds its own `rmse of ...` and `coverage of
+    The frame has a row for each run: `mechanism`, `epsilon`, `run`, and the `rmse`, `l1` and
+    `worst` error over the requested tables. Each statistic adds `rmse of ...` and `coverage of
     ...`. Nothing here is private, so never pass the real data.
+
+    Args:
+        spec: What is to be released.
+        public: Public data that is like the real data.
+        rows: How many rows to simulate, if there is no public data.
+        mechanisms: The names of those to try. By default, all that apply and are quick.
+        epsilons: Budgets to try in place of the spec's.
+        runs: How many releases to make for each mechanism and budget.
+
+    Example:
+        >>> people = pd.DataFrame({"sex": ["F"] * 600 + ["M"] * 400})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"sex": {"values": ["F", "M"]}},
+        ...     "tables": [{"by": ["sex"]}],
+        ... })
+        >>> runs = hushtab.rehearse(spec, people, mechanisms=["gaussian"], runs=2)
+        >>> (runs["worst"] < 10).tolist()
+        [True, True]
     """
     import pandas as pd
 
@@ -73,7 +92,10 @@ def rehearse(
         checked = checked_spec_of(spec)
     specs = [_with_epsilon(spec, epsilon) for epsilon in epsilons] if epsilons else [spec]
     names = mechanisms or _worth_trying(checked, rows)
-    trials = [(name, releasing.checked_release(own, name)) for name, own in product(names, specs)]
+    trials = [
+        (name, releasing.checked_release(trial_spec, name))
+        for name, trial_spec in product(names, specs)
+    ]
     results = []
     with progress.shown(), _rows_of(checked, public, rows) as data:
         truth = lru_cache(1)(partial(_Truth, data))
@@ -89,16 +111,18 @@ def rehearse(
 
 
 def _worth_trying(spec: CheckedSpec, rows: int | None) -> list[str]:
-    """List the quick mechanisms, or just the spec's own where they cannot be compared."""
+    """List the mechanisms that run quickly, or just the spec's if they cannot be compared."""
     has_only_statistics = spec.tabulations and spec.requests == (JUST_THE_TOTAL,)
     if has_only_statistics or spec.linked or not spec.is_settled:
         return [spec.release.mechanism]
     options = [
-        own for own in options_for(Alternatives(spec, spec.terms), rows) if own.seconds < _TOO_SLOW
+        option
+        for option in options_for(Alternatives(spec, spec.terms), rows)
+        if option.seconds < _TOO_SLOW
     ]
-    if any(own.mechanism == Areas.name for own in options):  # models are slow on many areas
-        options = [own for own in options if own.rmse is not None]
-    names = [own.mechanism for own in options]
+    if any(option.mechanism == Areas.name for option in options):  # models are slow on many areas
+        options = [option for option in options if option.rmse is not None]
+    names = [option.mechanism for option in options]
     return (
         [AUTO, *names] if pure_error_ratio(spec) is not None else names or [spec.release.mechanism]
     )
@@ -124,15 +148,15 @@ class _Truth:
             "worst": np.nanmax(np.abs(errors)),
         }
         for true, part in pairs:
-            for own in true.statistics.errors_of(part) if true.statistics else ():
+            for scored in true.statistics.errors_of(part) if true.statistics else ():
                 for key in ("rmse", "coverage"):
-                    value = math.nan if own[key] is None else own[key]
-                    scores[f"{key} of {own['statistic']} by {own['table']}"] = value
+                    value = math.nan if scored[key] is None else scored[key]
+                    scores[f"{key} of {scored['statistic']} by {scored['table']}"] = value
         return scores
 
 
 class _TruePart:
-    """The true figures of one flat spec. Statistics are of all the rows, even past the limit."""
+    """The true figures of one entity's tables. Statistics include rows past a unit's limit."""
 
     def __init__(self, view: Spec, data: Rows) -> None:
         checked = checked_spec_of(view)
@@ -157,13 +181,16 @@ def _with_epsilon(spec: Spec, epsilon: float) -> Spec:
 
 
 def _with_simulated_invariants(spec: Spec, rows: int | None) -> Spec:
-    """Declare the simulated rows' own counts, since the real ones would be far from theirs."""
+    """Set the spec's exactly known counts (invariants) to those of the simulated rows.
+
+    The real ones would be far from them.
+    """
     checked = checked_spec_of(spec)
     keys = spec.to_dict()
     with _rows_of(checked, None, rows) as data:
-        for own, invariant in zip(keys["invariants"], checked.invariants, strict=True):
+        for declared, invariant in zip(keys["invariants"], checked.invariants, strict=True):
             counts = data.totals(Layout(plain_axes(checked.sizes), padded([invariant.by])))
-            own |= {"count": None, "counts": counts}
+            declared |= {"count": None, "counts": counts}
     return Spec.from_dict(keys)
 
 
@@ -181,10 +208,10 @@ def draw(results: "pd.DataFrame", path: Path) -> None:
     panels = {"rmse": "RMSE, in counts", "l1": "L1 error / rows"}
     for axes, (key, label) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         across = "epsilon" if by_epsilon else "mechanism"
-        for name, own in results.groupby("mechanism", sort=False):
-            means = own.groupby(across)[key].mean()
+        for name, runs in results.groupby("mechanism", sort=False):
+            means = runs.groupby(across)[key].mean()
             (line,) = axes.plot(means.index, means, "_-", markersize=16, label=name)
-            axes.plot(own[across], own[key], ".", color=line.get_color(), alpha=0.5)
+            axes.plot(runs[across], runs[key], ".", color=line.get_color(), alpha=0.5)
         if by_epsilon:
             axes.set(xscale="log", yscale="log", xlabel="epsilon")
             axes.set_xticks(ticks := results.epsilon.unique(), [f"{x:.3g}" for x in ticks])
@@ -216,7 +243,7 @@ def _rows_of(spec: CheckedSpec, public: Any, rows: int | None) -> Iterator[Rows]
 
 
 def simulated_codes(spec: CheckedSpec, rows: int) -> np.ndarray:
-    """People from a few classes, each of which favours its own levels. They break no rule."""
+    """Simulate codes[column, row] from a latent class model. No row breaks a rule of the spec."""
     rng = np.random.default_rng(0)
     members = rng.multinomial(rows, rng.dirichlet(np.ones(_CLASSES)))
     records = np.zeros((rows, len(spec.sizes)), np.int32)
@@ -236,7 +263,7 @@ def _simulated_amounts(spec: CheckedSpec, rows: int) -> np.ndarray:
     """Make skewed values that reach their bounds, so that nothing is gained from loose ones."""
     rng = np.random.default_rng(1)
     amounts = np.ones((len(spec.amounts), rows))
-    for own, measure in zip(amounts, spec.amounts, strict=True):
+    for values, measure in zip(amounts, spec.amounts, strict=True):
         if measure.name != FREQUENCY:
-            own[:] = measure.low + (measure.high - measure.low) * rng.beta(0.8, 2.5, rows)
+            values[:] = measure.low + (measure.high - measure.low) * rng.beta(0.8, 2.5, rows)
     return amounts

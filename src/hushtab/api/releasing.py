@@ -49,21 +49,35 @@ def release(
     start: Any = None,
     resume: bool | None = None,
 ) -> Release:
-    """Publish the spec's tables and queries from `data`: paths, a frame, or a database.
+    """Publish the spec's tables and queries from private data.
 
-    With [entities], `data` may map each one's name to its own.
+    Each call draws new noise and spends the spec's whole budget. Rows that are left out, and values
+    that match no level, give a ConfidentialWarning.
 
-    Each call draws new noise and spends the spec's whole budget, from `ledger` if one is given.
-    `queries` is a matrix with a row for each further query and a column for each possible record.
-    Rows that are left out, and values that match no level, give a ConfidentialWarning. With
-    `strict`, rows left out raise DataError instead, before anything is spent.
+    Args:
+        spec: What to publish, and its budget.
+        data: A path, a list of paths, a frame or a database. With [entities], it may be a
+            dictionary of those, by the entity's name.
+        mechanism: The name of one to use in place of the spec's.
+        ledger: The path of a ledger to charge. An interrupted release then goes on from its
+            stored noise, or stops if the data has changed.
+        queries: A matrix with a row for each further query and a column for each possible
+            record.
+        strict: Raise DataError, before anything is spent, if any rows would be left out.
+        start: An earlier Release, or a file or frame that is PUBLIC: it gets no protection. A
+            model begins from it, as far as the noisy measurements bear it out.
+        resume: True goes on under an earlier charge whatever the data, and also recovers a
+            release that was never saved. False makes a new charge.
 
-    `start` is an earlier Release, or a file or frame that is PUBLIC: it gets no protection. A model
-    begins from it, as far as the noisy measurements bear it out.
-
-    Under a ledger, an interrupted release goes on from its stored noise, or stops if the data has
-    changed. `resume=True` goes on whatever the data, and also recovers a release that was never
-    saved. `resume=False` makes a new charge.
+    Example:
+        >>> people = pd.DataFrame({"sex": ["F"] * 600 + ["M"] * 400})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"sex": {"values": ["F", "M"]}},
+        ...     "tables": [{"by": ["sex"]}],
+        ... })
+        >>> hushtab.release(spec, people).counts("sex").round(-1).tolist()
+        [600.0, 400.0]
     """
     receipts: list[Receipt] = []
     access = Access(data, ledger, strict, resume=resume)
@@ -102,10 +116,10 @@ def released(
     what = f"release by {prepared.name}: {asked}"
     job = Job(spec, prepared.recipe, what, (prepared.name, linear, *started))
     with open_curator(job, access, keep) as paid:
-        books = None
+        ledger_totals = None
         if access.ledger is not None and paid.charge is not None:
-            books = spending(access.ledger) | {"own": paid.charge.id - 1}
-        yield replace(_run(prepared, paid), spending=books)
+            ledger_totals = spending(access.ledger) | {"own": paid.charge.id - 1}
+        yield replace(_run(prepared, paid), spending=ledger_totals)
 
 
 def trial(prepared: PreparedRelease, rows: Rows) -> Publication:
@@ -116,7 +130,7 @@ def trial(prepared: PreparedRelease, rows: Rows) -> Publication:
 
 
 def without_noise(view: Spec, rows: Rows) -> ReleaseData:
-    """Answer a flat spec's queries with next to no noise, for a rehearsal to compare with."""
+    """Answer one entity's queries with next to no noise, for a rehearsal to compare with."""
     checked = checked_spec_of(view)
     asked = replace(checked, requests=(JUST_THE_TOTAL,), breakdowns=(), release=ReleaseKeys())
     problem = Problem(asked, Budget(Fraction(limits.RHO[1])))

@@ -45,15 +45,33 @@ Answer = list[Any]  # as the ledger keeps it: each of _ENDS for every group, and
 class Session:
     """Answers queries one at a time, each with an interval, under one budget.
 
-    `questions` is how many you expect to ask. If they are few, each is measured. Otherwise a model
-    answers, and up to `corrections` answers that it gets far wrong are measured. `start` is an
-    earlier release for the model to build on.
-
     The first session with a spec charges that spec's budget to the ledger. Opening it again with
     the same spec and data continues it, at no further cost, with its first `corrections`,
-    `questions` and `start`. Other data stops it, unless `resume=True` says to go on under the same
-    charge. `resume=False` begins and pays for a new one. Threads may share a session: they take
-    turns.
+    `questions` and `start`. Threads may share a session: they take turns.
+
+    The examples of the methods go on from the one below.
+
+    Args:
+        spec: The columns that may be asked about, and the budget.
+        data: The private data, in any form that `release` takes.
+        ledger: The path of the ledger that is charged, and that keeps the answers.
+        start: An earlier release for the model to build on.
+        corrections: How many of the model's answers may be replaced by a noisy measurement,
+            when a private check finds them far wrong.
+        questions: How many you expect to ask. If they are few, each is measured. Otherwise a
+            model of the data answers.
+        resume: Changed data stops a session, unless this is True: go on under the same charge.
+            False begins and pays for a new session.
+
+    Example:
+        >>> people = pd.DataFrame({"sex": ["F"] * 600 + ["M"] * 400})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"sex": {"values": ["F", "M"]}},
+        ...     "tables": [{"by": ["sex"]}],
+        ... })
+        >>> hushtab.create_ledger("survey.ledger", rho=2)
+        >>> session = hushtab.Session(spec, people, "survey.ledger", questions=4)
     """
 
     def __init__(
@@ -97,29 +115,49 @@ class Session:
 
     @property
     def spec(self) -> Spec:
-        """Give the session's spec, with any levels, bands and limits that it found."""
+        """The session's spec, with any levels, bands and limits that it found from the data.
+
+        Example:
+            >>> session.spec.columns
+            {'sex': ('F', 'M')}
+        """
         return self._prepared.spec
 
     @property
     def corrections_left(self) -> int:
-        """Count the answers that can still be measured."""
+        """The number of answers that can still be measured from the data.
+
+        Example:
+            >>> session.corrections_left
+            4
+        """
         with self._turn:
             self._catch_up()
             return sum(answerer.left for answerer in self._prepared.answerers.values())
 
     @property
     def budget_left(self) -> float:
-        """Give the share of the session's budget that its answers have not yet used."""
+        """The share of the session's budget that its answers have not yet used.
+
+        Example:
+            >>> _ = session.ask("SELECT COUNT(*) FROM data")
+            >>> round(session.budget_left, 1)
+            0.8
+        """
         with self._turn:
             self._catch_up()
             return float(self._stored.remaining.amount / self._prepared.budget.amount)
 
     @property
     def threshold(self) -> int | None:
-        """Give the error, in counts, at which the next check is as likely to fail as to pass.
+        """The model's error, in counts, at which the next check is as likely to fail as to pass.
 
-        It is None if every answer is measured, or if no check is left. With [entities], it is
-        the largest of theirs.
+        It is None if every answer is measured, or if no check is left. With [entities], it is the
+        largest of theirs.
+
+        Example:
+            >>> session.threshold is None
+            True
         """
         with self._turn:
             self._catch_up()
@@ -127,10 +165,18 @@ class Session:
             return max(filter(None, thresholds), default=None)
 
     def ask(self, sql: str | Sequence[str]) -> "pd.DataFrame":
-        """Give a row for each group of each question: `count`, `low`, `high` (95%) and `source`.
+        """Answer questions, with a row for each group: `count`, `low`, `high` (95%) and `source`.
 
         The frame is like that of `Release.query`. If several questions are not all single figures,
         `question` numbers them from 0.
+
+        Args:
+            sql: One SELECT, or a list of them.
+
+        Example:
+            >>> answer = session.ask("SELECT COUNT(*) FROM data WHERE sex = 'F'")
+            >>> answer["count"].round(-2).tolist()
+            [600.0]
         """
         texts = [sql] if isinstance(sql, str) else sql
         with self._turn, progress.shown(), progress.step("Answering", len(texts)) as advance:
@@ -193,18 +239,26 @@ class Session:
         return pd.concat(frames, ignore_index=True)
 
     def _catch_up(self) -> bool:
-        """Take up what the ledger holds, if that is news. Say whether the session has begun."""
-        learnt = self._stored.catch_up()
-        if learnt is not None and learnt is not self._taken_up:
+        """Load any state that the ledger has and this object lacks. Return whether it has any.
+
+        Another process that shares the session may have added to it.
+        """
+        state = self._stored.catch_up()
+        if state is not None and state is not self._taken_up:
             try:
-                if learnt != self._prepared.learnt():
-                    self._prepared.take_up(learnt)
+                if state != self._prepared.learnt():
+                    self._prepared.take_up(state)
             except (ValueError, LookupError, TypeError):
                 raise self._stored.damaged() from None
-            self._taken_up = learnt
-        return learnt is not None
+            self._taken_up = state
+        return state is not None
 
     def close(self) -> None:
+        """Close the data and the ledger, as the end of a `with` block does. It can be reopened.
+
+        Example:
+            >>> session.close()
+        """
         with self._turn:
             self._close()
 

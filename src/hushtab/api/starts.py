@@ -1,4 +1,7 @@
-"""Reading a start: a public file or frame, or an earlier release. Nothing here is private."""
+"""Reading a start: a public file or frame, or an earlier release, that a model begins from.
+
+Nothing here is private.
+"""
 
 import os
 import warnings
@@ -75,13 +78,13 @@ def _identities(data: Any) -> Iterator[object]:
     if isinstance(data, Mapping):
         data = list(data.values())
     if isinstance(data, list | tuple):
-        for own in data:
-            yield from _identities(own)
+        for source in data:
+            yield from _identities(source)
     elif isinstance(data, str | os.PathLike):
         for name in {str(data), str(data).partition("=")[2]} - {""}:
             yield name  # which may be a database's address
             with suppress(DataError, OSError):  # reading it will give the cause
-                yield from ((own.stat().st_dev, own.stat().st_ino) for own in paths_in([name]))
+                yield from ((path.stat().st_dev, path.stat().st_ino) for path in paths_in([name]))
     else:
         yield id(data)
 
@@ -113,7 +116,7 @@ def _from_rows(spec: Spec, data: Any) -> dict[str, Start]:
 
 
 def _just_the_columns(spec: Spec) -> CheckedSpec:
-    """Give a spec that needs no ids, amounts or weights, and keeps rows with unknown levels."""
+    """Make a spec that needs no ids, measures or weights, and keeps rows with unknown levels."""
     checked, document = checked_spec_of(spec), spec.to_dict()
     columns = {}
     for column in (checked.columns[at] for at in np.unique(checked.records.finest)):
@@ -135,16 +138,18 @@ def _misread(report: ReadReport) -> set[str]:
     """Name the columns in which hardly a value is a declared level."""
     return {
         name
-        for own in report.by_entity.values()
-        for name, column in own.columns.items()
-        if column.unmatched > _MISREAD * own.rows_read
+        for entity_report in report.by_entity.values()
+        for name, column in entity_report.columns.items()
+        if column.unmatched > _MISREAD * entity_report.rows_read
     }
 
 
 def _start(spec: CheckedSpec, codes: np.ndarray, left_out: Collection[str] = ()) -> Start:
-    known = [own for own in zip(spec.columns, codes, strict=True) if not own[0].is_open]
-    known = [(column, own) for column, own in known if column.name not in left_out]
+    known = [pair for pair in zip(spec.columns, codes, strict=True) if not pair[0].is_open]
+    known = [
+        (column, column_codes) for column, column_codes in known if column.name not in left_out
+    ]
     return Start(
         {column.name: tuple(map(as_text, column.levels)) for column, _ in known},
-        {column.name: own for column, own in known},
+        {column.name: column_codes for column, column_codes in known},
     )

@@ -50,9 +50,29 @@ def quantiles(
     by: Sequence[str] | None = None,
     resume: bool | None = None,
 ) -> Any:
-    """Give the value of an ordered column or a measure at each share in `at`, as a list.
+    """Estimate quantiles of an ordered column or a measure, spending the spec's whole budget.
 
-    With `by`, even an empty one, give a frame: the labels, `at`, `estimate`, `low` and `high`.
+    The result is a list, with a value for each of `at`.
+
+    Args:
+        spec: The columns, and the budget.
+        data: The private data, in any form that `release` takes.
+        column: The name of the column or measure.
+        at: Which quantiles, from 0 to 1.
+        ledger: The path of a ledger to charge.
+        by: Columns to group by. With this, even if it is empty, the result is a frame: the
+            labels, `at`, `estimate`, `low` and `high` (95%).
+        resume: Whether to go on under an interrupted run's charge, as in `release`.
+
+    Example:
+        >>> people = pd.DataFrame({"age": [30, 40, 50] * 1000})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"age": {"min": 0, "max": 99}},
+        ...     "tables": [{"by": ["age"]}],
+        ... })
+        >>> hushtab.quantiles(spec, people, "age", at=[0.1, 0.5])
+        [30, 40]
     """
     if not len(at) or not all(0 <= share <= 1 for share in at):
         raise SpecError(f"at is {list(at)}, but it must list shares from 0 to 1, such as [0.5].")
@@ -96,10 +116,28 @@ def robust_mean(
     by: Sequence[str] | None = None,
     resume: bool | None = None,
 ) -> Any:
-    """Give the mean of a whole-number column, leaving out values far beyond its quartiles.
+    """Estimate a whole-number column's mean, leaving out values far beyond its quartiles.
 
-    For a measure, or under survey weights, it is the plain mean. With `by`, even an empty one, give
-    a frame: the labels, `estimate`, `low` and `high`.
+    For a measure, or under survey weights, it is the plain mean. It spends the spec's whole budget.
+
+    Args:
+        spec: The columns, and the budget.
+        data: The private data, in any form that `release` takes.
+        column: The name of the column or measure.
+        ledger: The path of a ledger to charge.
+        by: Columns to group by. With this, even if it is empty, the result is a frame and not a
+            number: the labels, `estimate`, `low` and `high` (95%).
+        resume: Whether to go on under an interrupted run's charge, as in `release`.
+
+    Example:
+        >>> people = pd.DataFrame({"age": [30, 40, 50] * 1000})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"age": {"min": 0, "max": 99}},
+        ...     "tables": [{"by": ["age"]}],
+        ... })
+        >>> round(hushtab.robust_mean(spec, people, "age"))
+        40
     """
 
     def measuring(stated: Spec, problem: Problem) -> Callable[[Curator], Any]:
@@ -147,7 +185,7 @@ def _run(prepared: PreparedStatistic[Any], job: Job, access: Access) -> Any:
 
 
 class _Asked:
-    """A measure or an ordered column, and the groups that it is wanted for."""
+    """What a statistic is about: a measure or an ordered column, and the columns to group by."""
 
     def __init__(self, spec: Spec, problem: Problem, name: str, by: Sequence[str] | None) -> None:
         self._stated = spec
@@ -172,7 +210,10 @@ class _Asked:
         self.is_plain_column = self._column is not None and checked.weight is None
 
     def strategy(self) -> Callable[[Curator], ReleaseData] | None:
-        """Give a way to measure every range of the column in each group, if there is one."""
+        """Return a function that measures every range of the column's levels in each group.
+
+        It uses the matrix mechanism. The result is None where that does not apply.
+        """
         spec = self.problem.spec
         if not self.is_plain_column or self.problem.budget.is_pure or self.position in self.by:
             return None
@@ -191,7 +232,7 @@ class _Asked:
         return None
 
     def labelled(self, values: np.ndarray) -> list[Any]:
-        """Turn the places of a column's levels into the levels. A measure's values stay."""
+        """Turn positions among a column's levels into the levels. A measure's values are kept."""
         if self._column is None:
             return values.tolist()
         return [None if np.isnan(at) else self._column.levels[int(at)] for at in values]

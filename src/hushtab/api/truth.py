@@ -24,7 +24,7 @@ class CountedRows(NamedTuple):
 
 
 class ExactStatistics:
-    """Holds all the rows in memory. A statistic of an empty group is NaN."""
+    """Computes true statistics from rows that it holds in memory. An empty group gives NaN."""
 
     def __init__(self, spec: CheckedSpec, batches: Iterable[Coded]) -> None:
         self._spec = spec
@@ -88,9 +88,11 @@ class ExactStatistics:
         """Score each statistic of a release, over the groups in which it is defined."""
         found = []
         for entry in estimates.published(contents):
-            own = entry.breakdown
-            for statistic, figures in zip(own.statistics, entry.figures.values(), strict=True):
-                true = self.of(statistic, own.by, own.where)
+            breakdown = entry.breakdown
+            for statistic, figures in zip(
+                breakdown.statistics, entry.figures.values(), strict=True
+            ):
+                true = self.of(statistic, breakdown.by, breakdown.where)
                 known = ~np.isnan(true)
                 errors = np.abs(figures["estimate"] - true)[known]
                 covered = ((figures["low"] <= true) & (true <= figures["high"]))[known]

@@ -1,4 +1,4 @@
-"""The Plan: the accuracy that a spec will get, and the floors under it."""
+"""The Plan: the accuracy that a spec will get, and lower bounds (floors) on its error."""
 
 import math
 from collections.abc import Mapping
@@ -40,11 +40,24 @@ from hushtab.support import pages
 if TYPE_CHECKING:
     import pandas as pd
 
-SUPPOSED_LEVELS = 100  # of a column that discovers
+SUPPOSED_LEVELS = 100  # assumed for a column whose levels will be found from the data
 
 
 class Plan:
-    """Predicted error, in counts. Made by `hushtab.plan`, which reads no data."""
+    """The predicted error of a release, in counts. Made by `hushtab.plan`, which reads no data.
+
+    The examples of the methods go on from the one below.
+
+    Example:
+        >>> keys = {
+        ...     "privacy": {"rho": 0.02},
+        ...     "columns": {"sex": {"values": ["F", "M"]}},
+        ...     "tables": [{"by": ["sex"], "margin": 20}],
+        ... }
+        >>> plan = hushtab.plan(hushtab.Spec.from_dict(keys), "gaussian")
+        >>> plan.mechanism, plan.rho
+        ('gaussian', 0.02)
+    """
 
     def __init__(
         self,
@@ -74,14 +87,23 @@ class Plan:
 
     @property
     def rmse(self) -> float:
-        """Give the root mean squared error over all requested cells, ranges and queries."""
+        """The root mean squared error over all requested cells, ranges and queries.
+
+        Example:
+            >>> round(plan.rmse, 1)
+            5.0
+        """
         return self._forecast.rmse
 
     @property
     def floor_rmse(self) -> float:
-        """Give an `rmse` that no unbiased mechanism can beat if it is zCDP at this `rho`.
+        """An `rmse` that no unbiased mechanism can beat if it is zCDP at this `rho`.
 
         On an (epsilon, delta) spec, `laplace` usually has a larger rho, and may beat it.
+
+        Example:
+            >>> round(plan.floor_rmse)
+            5
         """
         return self._floors[0].rmse
 
@@ -97,8 +119,8 @@ class Plan:
 
     @property
     def _nearest_floor(self) -> Floor:
-        """Give the floor for matrix mechanisms, which is the higher, if there is one."""
-        return next((own for own in self._floors if own.name == MATRIX), self._floors[0])
+        """The lower bound for matrix mechanisms, which is the higher, or else the general one."""
+        return next((floor for floor in self._floors if floor.name == MATRIX), self._floors[0])
 
     @cached_property
     def _options(self) -> list[Option]:
@@ -110,18 +132,33 @@ class Plan:
 
     @property
     def needed_rho(self) -> float | None:
-        """Give the least rho that meets the spec's target margins, if it has any."""
+        """The least rho that meets the spec's target margins of error, or None if it has none.
+
+        Example:
+            >>> round(plan.needed_rho, 3)
+            0.005
+        """
         return None if self._needed is None else float(self._needed.rho)
 
     @property
     def needed_epsilon(self) -> float | None:
-        """Give the least epsilon that meets the spec's target margins, if it has any."""
+        """The least epsilon that meets the spec's target margins of error, or None if it has none.
+
+        Example:
+            >>> plan.needed_epsilon < plan.epsilon
+            True
+        """
         needed = self._needed
         return None if needed is None else self._whole.spec.terms.epsilon_and_delta(needed)[0]
 
     @property
     def verdict(self) -> str:
-        """Say in a sentence whether the targets are met, or how near its floor the noise is."""
+        """A sentence on whether the targets are met, or how near the error is to its lower bound.
+
+        Example:
+            >>> print(plan.verdict)
+            Every target is met. The least budget at which this mechanism meets them is ...
+        """
         if self._needed is not None:
             return (
                 verdict.on_targets(self._alternatives, self._prepared, self._needed, self._rows)
@@ -144,7 +181,14 @@ class Plan:
 
     @property
     def people_needed(self) -> dict[str, int]:
-        """Give, for each column that discovers, the units at which a level is 95% sure."""
+        """How many units must have a level for it to be found 19 times in 20.
+
+        There is an entry for each column whose levels are to be found from the data.
+
+        Example:
+            >>> plan.people_needed  # every level is declared
+            {}
+        """
         return {
             request.column: request.people_needed(0.95)
             for step in self._release.first_steps
@@ -157,9 +201,13 @@ class Plan:
         return step_rows(self._whole.spec, self._release.recipe)
 
     def recipe(self) -> "pd.DataFrame":
-        """Give the release's steps in order: `step`, `entity`, `share` of the budget, `details`.
+        """List the release's steps in order: `step`, `entity`, `share` of the budget, `details`.
 
-        A step that is taken only if it is needed hands its share on to the entity's later steps.
+        A step that turns out not to be needed hands its share on to the entity's later steps.
+
+        Example:
+            >>> plan.recipe()["share"].tolist()
+            [1.0]
         """
         import pandas as pd
 
@@ -217,9 +265,15 @@ class Plan:
         return statistic_rows(self._spec, self._prepared.statistics(self._rows), self._rows)
 
     def statistics(self) -> "pd.DataFrame":
-        """Give each `statistic`, `by`, `where`, 95% `margin` in its own units, and `target`.
+        """List each `statistic`, `by`, `where`, 95% `margin` in its own units, and `target`.
 
         A margin is for the declared bounds, and `basis` says what else it assumes.
+
+        Example:
+            >>> keys["measures"] = {"hours": {"min": 0, "max": 80}}
+            >>> keys["tables"] = [{"by": ["sex"], "statistics": ["sum(hours)"]}]
+            >>> hushtab.plan(hushtab.Spec.from_dict(keys)).statistics()["statistic"].tolist()
+            ['sum(hours)']
         """
         import pandas as pd
 
@@ -227,41 +281,93 @@ class Plan:
 
     @property
     def advice(self) -> list[str]:
-        """Say what would make the tables more accurate."""
+        """Sentences on what would make the tables more accurate.
+
+        Example:
+            >>> plan.advice[-1]
+            'Four times the rho, about twice the epsilon, halves every margin.'
+        """
         return verdict.advice(self._forecast)
 
     def session(self, questions: int = 10_000, *, corrections: int = 50) -> dict[str, Any]:
         """Forecast a Session that spends this budget: its `method`, and the `rmse` of a count.
 
-        A model's `rmse` is rough, and needs the rows. `measured_rmse` is that of measuring every
-        question. Beside a model, checks catch errors well over `threshold`, and the first answer
-        that is then measured has `correction_rmse`. What does not apply, or is unknown, is None.
-        With [entities], it is for the last one that has tables.
+        If a model answers, `rmse` is rough, and needs the plan's `rows`; checks catch errors well
+        over `threshold`; and the first answer that is then measured has `correction_rmse`.
+        `measured_rmse` is the error if every question were measured. What does not apply, or is
+        unknown, is None. With [entities], it is for the last one that has tables.
+
+        Args:
+            questions: How many you expect to ask.
+            corrections: How many of a model's answers may be replaced by measurements.
+
+        Example:
+            >>> round(plan.session(questions=4)["measured_rmse"], -1)
+            10.0
         """
         session = PreparedSession(self._release.spec, corrections, questions)
         return session_forecast(session.answerers[self._spec.entity].budget, self._rows)
 
     def rows_needed(self, relative: float) -> int:
-        """Give the rows at which every table's 95% margin is this share of its mean cell."""
+        """Return how many rows the data needs for its tables to reach a relative accuracy.
+
+        Args:
+            relative: The largest 95% margin of error, as a share of a table's mean cell.
+
+        Example:
+            >>> round(plan.rows_needed(0.05), -2)
+            400
+        """
         _require_share("relative", relative)
         cells = self._forecast.workload.layout.table_cells
         return math.ceil((self._forecast.margins * cells).max() / relative)
 
     def detectable(self, fpr: float = 0.01) -> float:
-        """Give the most members that any test can find, as a share, at this false-positive rate."""
+        """Return the largest true-positive rate that any test of who is in the data can have.
+
+        Args:
+            fpr: The test's false-positive rate.
+
+        Example:
+            >>> round(plan.detectable(0.01), 2)
+            0.02
+        """
         return self._whole.guarantee.detectable(_require_share("fpr", fpr))
 
     def belief(self, prior: float = 0.5) -> float:
-        """Bound what a belief about one person can rise to, but for one release in a million."""
+        """Bound how sure of a fact about one person anyone can become by seeing the release.
+
+        The bound fails for at most one release in a million.
+
+        Args:
+            prior: The probability that they gave the fact beforehand.
+
+        Example:
+            >>> round(plan.belief(0.5), 1)
+            0.7
+        """
         return self._whole.guarantee.belief(_require_share("prior", prior))
 
     def stderr(self, *by: str) -> np.ndarray:
-        """Give the standard error of each cell of a table, with axes in the order asked."""
+        """Predict the standard error of each cell of a table.
+
+        Args:
+            *by: A column for each axis of the result.
+
+        Example:
+            >>> plan.stderr("sex").round(1).tolist()
+            [5.0, 5.0]
+        """
         table = Layout(self._problem.domain.columns, padded([self._problem.spec.table(by)]))
         return table.cut(np.sqrt(self._forecast.errors.variances(table)), 0)
 
     def tables(self) -> "pd.DataFrame":
-        """Give each table's `by`, `cells`, `weight`, `rmse`, `margin` and `target`."""
+        """List each table's `by`, `cells`, `weight`, `rmse`, 95% `margin` and `target` margin.
+
+        Example:
+            >>> plan.tables()["margin"].round().tolist()
+            [10.0]
+        """
         import pandas as pd
 
         workload = self._forecast.workload
@@ -277,13 +383,23 @@ class Plan:
         )
 
     def floors(self) -> "pd.DataFrame":
-        """Give lower bounds on `rmse`: each one's `name`, `rmse`, whom it `covers`, a `note`."""
+        """List lower bounds on `rmse`: `name`, `rmse`, the mechanisms that it `covers`, a `note`.
+
+        Example:
+            >>> plan.floors()["name"].tolist()
+            ['unbiased']
+        """
         import pandas as pd
 
         return pd.DataFrame(map(asdict, self._floors))
 
     def compare(self) -> "pd.DataFrame":
-        """Give each `mechanism` that applies: `rmse`, `basis`, `seconds` and `gigabytes`."""
+        """List each `mechanism` that applies, with its `rmse`, `basis`, `seconds` and `gigabytes`.
+
+        Example:
+            >>> "optimal" in plan.compare()["mechanism"].tolist()
+            True
+        """
         import pandas as pd
 
         return pd.DataFrame(map(asdict, self._options))

@@ -25,8 +25,21 @@ def plan(
 ) -> Plan:
     """Predict the error of a release, without reading any data.
 
-    `rows` is a public, rough number of rows. It lets `auto` say what it will choose, and gives the
-    floors that hold for every mechanism. `ledger` says that the release will be charged to one.
+    Args:
+        spec: What is to be released, and its budget.
+        mechanism: The name of one to use in place of the spec's.
+        rows: A rough, public number of rows. It lets `auto` say what it will choose, and gives
+            the lower bounds on error that hold for every mechanism.
+        ledger: Whether the release will be charged to a ledger.
+
+    Example:
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 0.02},
+        ...     "columns": {"sex": {"values": ["F", "M"]}},
+        ...     "tables": [{"by": ["sex"]}],
+        ... })
+        >>> round(hushtab.plan(spec, "gaussian").rmse, 1)
+        5.0
     """
     checked = checked_spec_of(spec)
     if rows is not None and not (isinstance(rows, int | np.integer) and 1 <= rows <= 10**15):

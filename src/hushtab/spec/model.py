@@ -25,12 +25,23 @@ from hushtab.spec.views import entity_for, view_documents, with_owners
 from hushtab.support import pages
 from hushtab.support.public_text import read_text
 
-# For each entity, which listed figures are measured although they could be read from counts.
+# For each entity, the positions of the figures that get a measurement of their own, although they
+# could be worked out from the tables of counts.
 Routes = Mapping[str, Sequence[int]]
 
 
 class Spec:
-    """The public description of a release: privacy terms, columns and tables."""
+    """The public description of a release: privacy terms, columns and tables.
+
+    Make one with `load` or `from_dict`. The examples of the methods go on from the one below.
+
+    Example:
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"sex": {"values": ["F", "M"]}},
+        ...     "tables": [{"by": ["sex"]}],
+        ... })
+    """
 
     def __init__(
         self,
@@ -67,14 +78,14 @@ class Spec:
             raise SpecError(f"{_source}: {error}") from None
 
     def _keep_invariants(self) -> None:
-        """Copy each invariant's file into the document, and keep only the file's name."""
+        """Copy the exactly known counts (invariants) from their files, and keep only the names."""
         declared = self._document.get("invariants", [])
         for keys, invariant in zip(declared, self._checked.invariants, strict=True):
             if keys.get("file") is not None:
                 keys |= {"file": Path(keys["file"]).name, "counts": list(invariant.counts)}
 
     def _link(self, routes: Routes | None, joined: Mapping[str, Uses]) -> None:
-        """Make each entity's view."""
+        """Make a single-table spec (a view) for each of the linked tables (entities)."""
         whole = self._checked
         for entity, document in view_documents(self._document, whole, joined).items():
             try:
@@ -91,12 +102,36 @@ class Spec:
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "Spec":
-        """Make a spec from a dictionary with the same keys as the TOML file."""
+        """Make a spec from a dictionary.
+
+        Args:
+            document: The same keys as a TOML spec has.
+
+        Example:
+            >>> hushtab.Spec.from_dict({
+            ...     "privacy": {"epsilon": 1, "delta": 1e-9},
+            ...     "columns": {"age": {"min": 0, "max": 99}, "sex": {"values": ["F", "M"]}},
+            ...     "tables": [{"by": ["age", "sex"]}, {"by": ["sex"]}],
+            ... })
+            <Spec: 2 columns, 2 tables>
+        """
         return cls(document)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Spec":
-        """Read a TOML spec."""
+        """Read a spec from a file.
+
+        Args:
+            path: A TOML file. Any files that it names are looked for beside it.
+
+        Example:
+            >>> with open("spec.toml", "w") as file:
+            ...     print("privacy = { rho = 1 }", file=file)
+            ...     print("columns.children = { min = 0, max = 2 }", file=file)
+            ...     print("tables = [{ by = ['children'] }]", file=file)
+            >>> hushtab.Spec.load("spec.toml").columns
+            {'children': (0, 1, 2)}
+        """
         try:
             document = tomllib.loads(read_text(Path(path)))
         except OSError as error:
@@ -108,12 +143,24 @@ class Spec:
         return cls(document, _source=str(path), _folder=Path(path).parent)
 
     def to_dict(self) -> dict[str, Any]:
-        """Copy the spec's keys, to change and pass to `from_dict`."""
+        """Copy the spec's keys, to change and pass to `from_dict`.
+
+        Example:
+            >>> keys = spec.to_dict()
+            >>> keys["privacy"]["rho"] = 0.5
+            >>> hushtab.plan(hushtab.Spec.from_dict(keys)).rho
+            0.5
+        """
         return plain(self._document)
 
     @property
     def columns(self) -> dict[str, tuple[Level, ...]]:
-        """Give each column's levels, in declared order."""
+        """Each column's levels, in declared order.
+
+        Example:
+            >>> spec.columns
+            {'sex': ('F', 'M')}
+        """
         return {column.name: column.levels for column in self._checked.columns}
 
     def __eq__(self, other: object) -> bool:
@@ -156,18 +203,21 @@ def _flat(document: dict[str, Any], entities: Sequence[str], routes: Sequence[in
 
 
 def for_trial(view: Spec) -> Spec:
-    """Give a view's spec for an audit's trial, whose rows are joined, and which fits no models."""
+    """Adapt one entity's spec to an audit's trial, which has joined rows and no regressions."""
     entities = [name for name in view._checked.entities.names if name]
     return _flat(view.to_dict(), entities, view._checked.routes)
 
 
 def routes_of(spec: Spec) -> Routes:
-    """Give the routes that a spec's figures take, to store beside whatever was measured for it."""
+    """Return which figures get a measurement of their own, to store with the measurements."""
     return {view.entity: list(view.routes) for view in spec._checked.views}
 
 
 def with_routes(spec: Spec, routes: Routes) -> Spec:
-    """Give the spec with stored routes. With none listed, all that can be read from counts is."""
+    """Return the spec, with `routes` fixing which figures get a measurement of their own.
+
+    Any other figure that can be worked out from the tables of counts will be.
+    """
     return Spec(spec.to_dict(), _routes=routes)
 
 
@@ -182,7 +232,7 @@ def with_joins(spec: Spec, joined: Mapping[str, Uses]) -> Spec:
 
 
 def checked_spec_of(spec: Spec) -> CheckedSpec:
-    """Give the checked form of a Spec, and refuse anything else."""
+    """Return the parsed and checked form of a Spec, and refuse anything that is not one."""
     if not isinstance(spec, Spec):
         raise SpecError(
             f"Expected a Spec, not {type(spec).__name__}. Use Spec.load(path) or "
@@ -192,6 +242,9 @@ def checked_spec_of(spec: Spec) -> CheckedSpec:
 
 
 def views_of(spec: Spec) -> dict[str, Spec]:
-    """Give the flat spec of each entity that has tables or queries, by the entity's name."""
+    """Return the single-table spec of each entity that has tables or queries, by its name.
+
+    A spec with no [entities] is its own view, under the name "".
+    """
     views = spec._views or {"": spec}
     return {name: view for name, view in views.items() if view._checked.is_asked}
