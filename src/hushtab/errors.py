@@ -27,11 +27,11 @@ class LedgerError(HushtabError):
 
 
 class ConfidentialWarning(UserWarning):
-    """A fact about the private data, for the curator alone."""
+    """A fact about the private data, which only the person who holds that data should see."""
 
 
 def warn_confidentially(messages: Iterable[str]) -> None:
-    """Tell the curator some facts about the private data."""
+    """Warn whoever holds the private data of some facts about it."""
     text = "\n  ".join(["CONFIDENTIAL, for the curator only:", *messages])
     # With no registry, the warning is given every time, and not just the first.
     warnings.warn_explicit(text, ConfidentialWarning, "hushtab", 0, "hushtab")

@@ -13,7 +13,7 @@ RARELY = 1e-6
 class Guarantee:
     """A rho-zCDP guarantee, an (epsilon, delta) one, or both.
 
-    The rho holds but for a chance of `failure`.
+    The rho-zCDP guarantee may fail with probability `failure`, which finding levels spends.
     """
 
     rho: float | None = None

@@ -43,7 +43,7 @@ class Terms:
         return Budget(rho_for(self.epsilon, self.delta))
 
     def epsilon_and_delta(self, charged: Budget) -> tuple[float, float]:
-        """Work out the epsilon that a charge keeps, at the stated delta or one in a billion."""
+        """Return the epsilon that a charge guarantees, and its delta: the stated one, or 1e-9."""
         if charged.is_pure:
             return float(charged.amount), 0.0 if self.epsilon is None else float(self.delta or 0)
         delta = self.delta or USUAL_DELTA

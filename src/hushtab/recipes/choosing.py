@@ -33,26 +33,29 @@ from hushtab.spec.checked import CheckedSpec
 
 @dataclass(frozen=True)
 class AutoSettings:
-    """Set from benchmarks/adaptive.py and benchmarks/projection.py."""
+    """The thresholds by which `auto` chooses. Tuned on benchmarks/adaptive.py and projection.py."""
 
-    # The shares of rho, and of epsilon, that count the rows. More chooses better near the line.
+    # The shares of rho, and of epsilon, that count the rows. More chooses better in close cases.
     rho_for_total: Fraction = Fraction(1, 500)
     epsilon_for_total: Fraction = Fraction(1, 50)
-    # The mean L1 error over rows at which a model takes over. Less gives up exact intervals sooner.
+    # A model is used once a measured table's L1 error would pass this share of the rows. Less gives
+    # up exact intervals sooner.
     too_noisy: float = 0.1
-    # The same for `adaptive`, with this many tables for each column, or with a public start.
+    # The same for `adaptive`, if there are `many_a_column` tables for each column, or a public
+    # start.
     too_noisy_if_many: float = 0.025
     many_a_column: float = 4
     # With fewer tables than this, each is measured however noisy it is.
     fewest_tables: int = 3
     # Past this many tables of three or more columns, choosing among them takes too long.
     most_selected: int = 1_000_000
-    # Another way to measure is taken if it cuts the error of the queries and ranges to this.
+    # Another way to measure is taken if it cuts the error of the queries and ranges to this
+    # fraction.
     clear_gain: float = 0.95
 
 
 SETTINGS = AutoSettings()
-_WORST_OF_MANY = 4  # standard errors
+_WORST_OF_MANY = 4  # about the worst of many errors, in standard errors
 
 
 AUTO = "auto"
@@ -123,11 +126,11 @@ class Chooser:
                 found = rival
         return found
 
-    def _is_better(self, rival: Mechanism, held: Mechanism | SpecError) -> bool:
-        """Compare on the error of the queries and ranges. The tables must not lose by it."""
-        if isinstance(held, SpecError):
+    def _is_better(self, rival: Mechanism, best: Mechanism | SpecError) -> bool:
+        """Whether `rival` clearly does better on queries and ranges, at little cost to tables."""
+        if isinstance(best, SpecError):
             return True
-        new, old = self._forecast(rival), self._forecast(held)
+        new, old = self._forecast(rival), self._forecast(best)
         if new.listed_rmse is None or old.listed_rmse is None or new.ranges != old.ranges:
             return isinstance(rival, Matrix)  # which is never much worse than what it extends
         is_fair = _all_squares(new) <= _all_squares(old) / self._settings.clear_gain
@@ -202,7 +205,7 @@ class Chooser:
     def _choice_for_queries(
         self, direct: Mechanism, forecast: Forecast, rows: float | None
     ) -> Choice:
-        """Go by the queries and ranges, unless most of the answers are tables' cells."""
+        """Choose by the error of the queries and ranges, unless most answers are tables' cells."""
         model = self._model.name
         if rows is None:
             return Choice(None, f"`{direct.name}` or `{model}`, by the number of rows")
@@ -220,7 +223,10 @@ class Chooser:
         return Choice(model, f"{measured}, so a model should do better")
 
     def _too_noisy(self, forecast: Forecast) -> float:
-        """Give the error past which a model does better. It gains from tables that overlap."""
+        """Return the L1 error, as a share of the rows, past which a model does better.
+
+        It is lower when many tables overlap, since a model gains from that.
+        """
         settings = self._settings
         if self._model is not Adaptive:
             return settings.too_noisy

@@ -1,4 +1,4 @@
-"""The step "measure figures": its part of an entity's budget, its targets and its forecasts."""
+"""The step that measures sums, means and quantiles: its budget, its targets and its forecasts."""
 
 import math
 from fractions import Fraction
@@ -19,7 +19,8 @@ from hushtab.recipes.recipe import MEASURE_FIGURES
 from hushtab.spec.statistics.statistic import COUNT, Filter
 
 _BYTES_A_SLOT = 130
-_USUAL_SLOTS = 30  # of a value or a weight; the number depends on how loose its bounds are
+# totals kept in a cell for a value or a weight; it depends on how loose the bounds are
+_USUAL_SLOTS = 30
 
 
 def least_budget(kind: type[Mechanism] | None, problem: Problem) -> Budget | None:
@@ -40,7 +41,10 @@ def _counts_need(kind: type[Mechanism] | None, problem: Problem) -> float:
 def split_off_figures(
     problem: Problem, kind: type[Mechanism] | None, given: dict[str, Fraction] | None
 ) -> tuple[list[Budget], Budget]:
-    """Give each tabulation's cost, and what is left. A recipe's shares fix those costs' total."""
+    """Return the cost of each measurement of statistics, and the budget that is left for counts.
+
+    If a stored recipe's shares are `given`, the costs are scaled to add up to its share for them.
+    """
     if not problem.spec.tabulations or (given is not None and MEASURE_FIGURES not in given):
         return [], problem.budget
     costs, rest = shares.shared_out(problem, _counts_need(kind, problem))
@@ -79,7 +83,7 @@ def weighted_forecast(problem: Problem, figures: tuple[StatisticForecast, ...]) 
 
 
 def effort_of_statistics(problem: Problem, rows: int | None) -> Effort:
-    """Estimate the time and memory of measuring the tabulations."""
+    """Estimate the time and memory of measuring the statistics."""
     spec = problem.spec
     seconds = working = 0.0
     for tabulation in spec.tabulations:

@@ -1,4 +1,4 @@
-"""What the steps after the noise will read, checked from the spec alone, before any charge.
+"""Checks, made before any charge, that what follows the noise will be able to run.
 
 A mechanism's own `check` covers its measurements and the listed queries. This covers the rest:
 whole counts, listed regressions and synthetic rows.
@@ -77,7 +77,7 @@ def require_small_regressions(spec: CheckedSpec) -> None:
 
 
 def _with_stand_ins(spec: Spec) -> Spec:
-    """Suppose that each column which discovers finds two levels, and any that a formula names."""
+    """Invent levels for each column whose levels are to be found: two, and any in a formula."""
     checked = checked_spec_of(spec)
     found = {column.name: {*_STAND_INS} for column in checked.columns if column.discovers}
     for listed in checked.regressions:
@@ -98,7 +98,7 @@ def _require_known_response(spec: CheckedSpec, listed: Regression) -> None:
 
 
 def _turns_on_edges(spec: CheckedSpec, listed: Regression) -> bool:
-    """Say whether a term transforms bands, whose means are known only once they are measured."""
+    """Whether a term transforms a banded column, whose bands' means are not yet measured."""
     transforms = [factor for factor in listed.formula.factors.values() if not factor.is_a_name]
     names = {name for factor in transforms for name in factor.names}
     return any(isinstance(spec.columns[at].kind, Bands) for at in spec.table(list(names)))

@@ -84,7 +84,7 @@ def method_for(view: CheckedSpec, name: str | None) -> Method:
 
 @dataclass(frozen=True)
 class Alternatives:
-    """One entity's view and its `share` of the stated budget, for trying mechanisms on."""
+    """Tries different mechanisms on one entity's spec (`view`) and its `share` of the budget."""
 
     view: CheckedSpec
     terms: Terms

@@ -1,7 +1,7 @@
 """When pure Laplace noise keeps a spec's epsilon and delta with less error than Gaussian noise.
 
-An epsilon-DP release is (epsilon, delta)-DP for every delta. Its rho is far larger, so `auto` takes
-this way only when there is no ledger to add the rhos up.
+An epsilon-DP release is (epsilon, delta)-DP for every delta. Its rho is far larger, so `auto`
+chooses it only when there is no ledger to add the rhos up.
 """
 
 import math
@@ -38,7 +38,7 @@ def pure_method(spec: CheckedSpec) -> Method:
 
 
 def pure_error_ratio(spec: CheckedSpec) -> float | None:
-    """Give the error of pure noise over that of Gaussian noise, if it is the better choice."""
+    """Return the error of Laplace noise over that of Gaussian, or None unless Laplace is better."""
     figures = spec.table_count + len(spec.statements) + len(spec.tabulations)
     if spec.privacy.epsilon is None or not spec.privacy.delta or figures > _MOST_FIGURES:
         return None

@@ -1,4 +1,7 @@
-"""A recipe as plain data. It is made before any row is read, and stored with the job's charge."""
+"""A recipe: the steps of a job, and each one's share of the budget.
+
+It is plain data, made before any row is read and stored with the job's charge.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -34,12 +37,13 @@ class Recipe:
     steps: tuple[Step, ...]
     pure: bool = False  # whether to spend the budget as pure epsilon
     needed: Budget | None = None  # what the target margins cost, if the spec states no budget
-    # By entity, the listed figures that are measured although tables of counts could give them.
+    # By entity, the positions of the figures that get a measurement of their own, although the
+    # tables of counts could give them.
     routes: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @property
     def first_steps(self) -> list[Step]:
-        """List the steps that find what the spec leaves open."""
+        """The steps that learn what the spec leaves to the data, such as levels and bounds."""
         return [step for step in self.steps if step.entity is None]
 
     def shares_of(self, entity: str) -> dict[str, Fraction]:
@@ -70,7 +74,7 @@ class Recipe:
 
 
 def stored_routes(text: str) -> Mapping[str, Sequence[int]]:
-    """Read the routes of a stored recipe."""
+    """Read from a stored recipe which figures get a measurement of their own."""
     return json.loads(text)["routes"]
 
 

@@ -26,10 +26,10 @@ from hushtab.spec.structure.entities import Uses
 
 
 class PreparedSession:
-    """A session's `recipe`, and an answerer for each entity. All that it holds is public.
+    """A session's `recipe`, and an object that answers questions for each linked table (entity).
 
-    It refuses whatever can be refused before the charge. Entities get equal shares, since nobody
-    knows what will be asked.
+    All that it holds is public. It refuses whatever can be refused before the charge. Entities get
+    equal shares, since nobody knows what will be asked.
     """
 
     def __init__(self, spec: Spec, corrections: int, questions: int) -> None:
@@ -52,7 +52,7 @@ class PreparedSession:
     def _use(
         self, spec: Spec, knowledge: Mapping[str, Mapping[str, Any]] | None = None
     ) -> dict[str, Problem]:
-        """Take up a spec, and make its answerers. Without `knowledge`, they know nothing yet."""
+        """Switch to a spec, and make its answerers, from any stored `knowledge`."""
         self.spec = spec
         self._checked = checked = checked_spec_of(with_main_parent(spec))
         self._readers = {view.entity: view.reader() for view in (checked, *checked.views)}
@@ -73,7 +73,7 @@ class PreparedSession:
         self.recipe, self.budget = self.recipe.as_stored(stored_recipe), charged
 
     def settle(self, curator: Curator) -> None:
-        """Run the first steps, and keep as many levels as the answerers can take."""
+        """Find any levels and bounds from the data, and keep as many levels as can be handled."""
 
         def prepare(spec: Spec) -> dict[str, Problem]:
             problems = self._use(spec)
@@ -119,14 +119,14 @@ class PreparedSession:
         }
 
     def take_up(self, learnt: dict[str, Any]) -> None:
-        """Go on from what an earlier `learnt` gave, in this process or another."""
+        """Restore the state that `learnt` returned earlier, in this process or another."""
         learnt = copy.deepcopy(learnt)
         self.waiting, self._share = learnt["waiting"], Fraction(learnt["share"])
         self._use(Spec(learnt["spec"]) if learnt["spec"] else self._stated, learnt["entities"])
 
 
 def with_main_parent(spec: Spec) -> Spec:
-    """Join the first parent's columns and measures to each entity that has many rows a unit.
+    """Join the first one-row-a-unit table (parent) to each table that has many rows a unit.
 
     Other parents are joined only as far as the spec's tables use them. They may describe few of
     the units, and a row that lacks a joined column can be left out.

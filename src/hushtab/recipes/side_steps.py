@@ -29,7 +29,7 @@ _FOR_REGRESSIONS = Fraction(1, 5), Fraction(1, 2)
 
 
 class SideStep(ABC):
-    """One step of a recipe, with its cost. It runs only beside a mechanism that needs it."""
+    """A measurement made beside a mechanism whose counts would not serve some listed figures."""
 
     name: ClassVar[str]
 
@@ -45,7 +45,7 @@ class SideStep(ABC):
     @staticmethod
     @abstractmethod
     def is_needed(mechanism: Mechanism) -> bool:
-        """Say whether this mechanism's counts would not do."""
+        """Whether this mechanism's counts are unfit for the figures, so that the step must run."""
 
     @abstractmethod
     def check(self) -> None:
@@ -63,7 +63,7 @@ class MeasureModels(SideStep):
 
     @staticmethod
     def share(problem: Problem) -> Fraction:
-        """Give the tables the share that their weight has among all the tables."""
+        """Return the regressions' tables' share of the weight of all tables, within bounds."""
         if not problem.spec.regressions:
             return Fraction(0)
         _, weights = _regression_tables(problem)
@@ -111,7 +111,7 @@ class MeasureSums(SideStep):
     @staticmethod
     def is_needed(mechanism: Mechanism) -> bool:
         spec = mechanism.problem.spec
-        # With target margins the budget is spoken for, and sums are read from the unbiased tables.
+        # Target margins need the whole budget, so sums are then read from the unbiased tables.
         return mechanism.distorts_sums and bool(spec.sums) and not spec.has_targets
 
     @cached_property

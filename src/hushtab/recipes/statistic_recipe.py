@@ -24,9 +24,9 @@ Result = TypeVar("Result")
 class PreparedStatistic(Generic[Result]):
     """A statistic's `recipe`. It refuses whatever can be refused before the charge.
 
-    It is about the most detailed entity among the columns and measures that it `uses`.
-    `measuring` takes a spec and that entity's problem under it. It raises SpecError, or else gives
-    a function that spends the problem's budget.
+    It is about the most detailed of the linked tables (entities) whose columns and measures it
+    `uses`. `measuring` takes a spec and that entity's problem under it. It raises SpecError, or
+    else returns a function that spends the problem's budget.
     """
 
     def __init__(

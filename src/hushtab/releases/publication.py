@@ -1,4 +1,4 @@
-"""A whole release: a part for each entity, under one budget, and which part answers what."""
+"""A whole release: a part for each linked table (entity), and which part answers what."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ class Publication:
 
     @property
     def main(self) -> ReleaseData:
-        """Give the only part, or else that of the last detailed entity."""
+        """The only part, or else the last one whose table has several rows for a unit."""
         detailed = [name for name in self.parts if name not in self.spec.entities.parents]
         return self.parts[(detailed or list(self.parts))[-1]]
 

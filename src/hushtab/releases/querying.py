@@ -38,7 +38,9 @@ def all_answers(publication: Publication) -> "pd.DataFrame":
     import pandas as pd
 
     frames = [listed_answers(part) for part in publication.parts.values()]
-    return pd.concat([own for own in frames if len(own)] or frames, join="inner", ignore_index=True)
+    return pd.concat(
+        [answers for answers in frames if len(answers)] or frames, join="inner", ignore_index=True
+    )
 
 
 def listed_answers(contents: ReleaseData, arranged: bool = True) -> "pd.DataFrame":
@@ -59,11 +61,11 @@ def listed_answers(contents: ReleaseData, arranged: bool = True) -> "pd.DataFram
             cells = tidy.cell_labels([spec.columns[at] for at in select.groups], as_text)
             labels = np.array(["; ".join(cell) for cell in cells], object)
             rows = rows if arranged else np.arange(len(labels))
-            for name, own in figures.items():
+            for name, shown in figures.items():
                 title = keys.name or keys.sql
                 names += [title if len(figures) == 1 else f"{title}: {name}"] * len(rows)
                 groups += labels[rows].tolist()
-                parts.append({key: values[rows] for key, values in contents.flagged(own).items()})
+                parts.append({key: values[rows] for key, values in contents.flagged(shown).items()})
             advance(1)
     if (of_matrix := matrix_rows(contents)) is not None:
         parts.append(contents.flagged(of_matrix))
@@ -129,9 +131,9 @@ def frame(
     numbers = figures[select.shown[0]]
     if len(select.shown) > 1:
         numbers = {
-            own.name if key == "count" else f"{own.name}_{key}": values
-            for own in select.shown
-            for key, values in figures[own].items()
+            figure.name if key == "count" else f"{figure.name}_{key}": values
+            for figure in select.shown
+            for key, values in figures[figure].items()
             if key != "stderr"
         }
     whole = tidy.frame([spec.columns[at] for at in select.groups], numbers | more)

@@ -43,7 +43,9 @@ def regress(publication: Publication, text: str, family: str | None) -> "pd.Data
     import pandas as pd
 
     whole = publication.spec
-    formula = formula_from(text, list(whole.positions), [own.name for own in whole.measures])
+    formula = formula_from(
+        text, list(whole.positions), [measure.name for measure in whole.measures]
+    )
     kind = _family(publication, text, family)
     part = publication.part_for(formula.names)
     spec = part.spec
@@ -52,14 +54,14 @@ def regress(publication: Publication, text: str, family: str | None) -> "pd.Data
     layout = table_of(part.domain, formula.names)
     table = layout.axes_of(0)
     numbers = {name: _numbers(publication, part, name) for name in formula.names}
-    known = {name: own for name, own in numbers.items() if own is not None}
+    known = {name: moments for name, moments in numbers.items() if moments is not None}
     levels = cell_levels(part.domain, table)
     lay_out = partial(design_of, spec, formula, kind, levels, usable=interior(spec, layout) > 0)
-    means = {name: own[0] for name, own in known.items()}
+    means = {name: moments[0] for name, moments in known.items()}
     design = lay_out(means)
-    banded = {name: own for name, own in known.items() if own[1].any()}
-    moved = [lay_out(means | {name: own[0] + own[1]}) for name, own in banded.items()]
-    moved = [own for own in moved if own.names == design.names]
+    banded = {name: moments for name, moments in known.items() if moments[1].any()}
+    moved = [lay_out(means | {name: moments[0] + moments[1]}) for name, moments in banded.items()]
+    moved = [shifted for shifted in moved if shifted.names == design.names]
     fit = fitted(design, kind, _evidence(part, formula, kind, table), moved)
     if moved:
         warnings.warn(_BY_BANDS.format(", ".join(banded)), RuntimeWarning, stacklevel=3)
@@ -84,7 +86,7 @@ def regress(publication: Publication, text: str, family: str | None) -> "pd.Data
 def _family(publication: Publication, text: str, family: str | None) -> Family:
     if family is None:
         listed = publication.stated.to_dict().get("models", [])
-        families = {"".join(own["formula"].split()): own.get("family") for own in listed}
+        families = {"".join(model["formula"].split()): model.get("family") for model in listed}
         family = families.get("".join(text.split())) or "gaussian"
     if family not in get_args(Family):
         hint = suggestion(str(family), get_args(Family))
@@ -118,7 +120,7 @@ def _unsupported(formula: Formula, family: Family, cause: str) -> HushtabError:
 
 
 def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table) -> NoisyCounts:
-    """Find unbiased counts for the table, or else correct a model's."""
+    """Find unbiased counts for the regression's table, or else correct a model's counts."""
     outcome = part.outcome
     layout = part.problem.layout_of(table)
     each = part.spec.privacy.max_rows
@@ -130,7 +132,7 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
         assert stderr is not None
         variances = stderr**2
         weights = each * outcome.counts.typical_weights(layout)
-        return NoisyCounts(outcome.counts.read(layout), lambda own: own**2 @ variances, weights)
+        return NoisyCounts(outcome.counts.read(layout), lambda rows: rows**2 @ variances, weights)
     errors, unbiased = outcome.errors, outcome.unbiased or outcome.counts
     if (apart := outcome.for_regressions) is not None and apart.supports(layout)[0]:
         errors, unbiased = apart.errors, apart
@@ -144,12 +146,12 @@ def _evidence(part: ReleaseData, formula: Formula, family: Family, table: _Table
     axes = tuple(part.domain.columns[at] for at in table)
 
     def noise(weights: np.ndarray) -> np.ndarray:
-        queries = (QueryWeights(axes, 1, np.zeros(layout.cells, int), [own]) for own in weights)
+        queries = (QueryWeights(axes, 1, np.zeros(layout.cells, int), [row]) for row in weights)
         return np.array([errors.covariances(layout, query)[0, 0, 0] for query in queries])
 
     if unbiased.supports(layout)[0]:
         return NoisyCounts(unbiased.read(layout).astype(float), noise, each)
-    # Leaving out a column's blanks ties it to every term.
+    # Leaving out the rows in which a column is blank makes every term depend on that column.
     columns = (part.spec.columns[part.spec.positions[name]] for name in formula.names)
     blanks = [column.name for column in columns if column.size > len(column.values)]
     used = ([*{*names, *blanks}] for names in _needed(formula, family))
@@ -173,9 +175,9 @@ def _with_marginals(part: ReleaseData, table: _Table, needed: Sequence[_Table]) 
     """Make a table that has these marginals, by spreading what each lacks evenly over its cells."""
     unbiased = part.outcome.unbiased or part.outcome.counts
     counts = np.zeros([part.spec.sizes[at] for at in table])
-    for own in dict.fromkeys(needed):
-        ordered = [at for at in table if at in own]
-        others = tuple(place for place, at in enumerate(table) if at not in own)
+    for marginal in dict.fromkeys(needed):
+        ordered = [at for at in table if at in marginal]
+        others = tuple(place for place, at in enumerate(table) if at not in marginal)
         sums = counts.sum(axis=others, keepdims=True)
         wanted = unbiased.read(part.problem.layout_of(ordered)).reshape(sums.shape)
         counts += (wanted - sums) * sums.size / counts.size
@@ -183,7 +185,10 @@ def _with_marginals(part: ReleaseData, table: _Table, needed: Sequence[_Table]) 
 
 
 def _of_a_model(part: ReleaseData, formula: Formula, table: _Table) -> NoisyCounts:
-    """Update a model on the finest columns, since those are what was measured."""
+    """Estimate the table by updating a model's counts with its noisy measurements.
+
+    That is done on the finest columns that these derive from, since those are what was measured.
+    """
     outcome, spec = part.outcome, part.spec
     finest = tuple(int(spec.records.finest[at]) for at in table)
     if math.prod(spec.sizes[at] for at in finest) > limits.MODEL_CELLS // 50:
@@ -198,7 +203,9 @@ def _of_a_model(part: ReleaseData, formula: Formula, table: _Table) -> NoisyCoun
     cells = spec.records.cells_within(finest, table)
     size = math.prod(spec.sizes[at] for at in table)
     counts = np.bincount(cells, updated.counts, size)
-    return NoisyCounts(counts, lambda own: updated.variances(own[:, cells]), spec.privacy.max_rows)
+    return NoisyCounts(
+        counts, lambda weights: updated.variances(weights[:, cells]), spec.privacy.max_rows
+    )
 
 
 def _whole(part: ReleaseData, table: _Table) -> Iterator[Observed]:
@@ -210,10 +217,10 @@ def _whole(part: ReleaseData, table: _Table) -> Iterator[Observed]:
     holds = np.array([(layout.tables == at).any(axis=1) for at in table])
     for order in range(1, len(table) + 1):
         for places in combinations(range(len(table)), order):
-            own = [table[place] for place in places]
+            columns = [table[place] for place in places]
             sources = holds[list(places)].all(axis=0) & (holds.sum(axis=0) == order)
             if sources.any():
-                summed = part.problem.layout_of(own)
+                summed = part.problem.layout_of(columns)
                 values = summed.cut(part.outcome.counts.read(summed), 0)
                 variance = stderr**2 / (values.size / layout.table_cells[sources]).sum()
-                yield Observed(part.spec.records.cells_within(table, own), values, variance)
+                yield Observed(part.spec.records.cells_within(table, columns), values, variance)

@@ -99,7 +99,7 @@ def write_csv(path: Path, columns: Sequence[Column], pieces: Pieces) -> None:
 
 
 def _rounded(numbers: np.ndarray) -> np.ndarray:
-    """Six decimals keep margins in agreement."""
+    """Round to six decimals, which is enough for cells still to add up to their totals."""
     return numbers.round(6) if numbers.dtype.kind == "f" else numbers
 
 
@@ -112,10 +112,12 @@ def arrow_tables(
     names = headers(columns, figures)
     labellers = [labeller(column) for column in columns]
 
-    def table(cells: range | np.ndarray, own: Mapping[str, np.ndarray]) -> "pa.Table":
+    def table(cells: range | np.ndarray, cell_figures: Mapping[str, np.ndarray]) -> "pa.Table":
         labelled = zip(names, labellers, _cell_codes(columns, cells), strict=True)
         labels = {name: label(codes) for name, label, codes in labelled}
-        return pa.table(labels | {k: pa.array(v, from_pandas=True) for k, v in own.items()})
+        return pa.table(
+            labels | {k: pa.array(v, from_pandas=True) for k, v in cell_figures.items()}
+        )
 
     return table
 

@@ -47,8 +47,8 @@ def title(publication: Publication) -> str:
     spec = publication.spec
     if spec.about.heading:
         return spec.about.heading
-    used = [at for own in spec.breakdowns for at in own.by]
-    used += [at for own in spec.requests if own.order for at in own.columns]
+    used = [at for entry in spec.breakdowns for at in entry.by]
+    used += [at for request in spec.requests if request.order for at in request.columns]
     used += [at for statement in spec.statements for at in statement.columns]
     used += [at for figure in spec.figures for at in figure.by]
     names = list(spec.names(list(dict.fromkeys(used))))
@@ -70,9 +70,10 @@ def method_notes(publication: Publication) -> list[str]:
 def plain_notes(publication: Publication) -> list[str]:
     """Give the notes that a reader of the figures needs."""
     found = [
-        f'{counted(own["found"], "level")} of "{column}" were found privately. One that '
-        f"{own['people_needed']:,} people have is nearly always found; rarer ones are pooled."
-        for column, own in publication.facts.get("levels", {}).items()
+        f'{counted(facts["found"], "level")} of "{column}" were found privately. One that '
+        f"{facts['people_needed']:,} people have is nearly always found; rarer ones are "
+        "pooled."
+        for column, facts in publication.facts.get("levels", {}).items()
     ]
     if shapes := publication.facts.get("shapes"):
         found.append(
@@ -92,12 +93,12 @@ def plain_notes(publication: Publication) -> list[str]:
             "lie above all but a handful of units, which are clamped or scaled down to them."
         )
     found += [
-        f"{_invariant_title(view, own)} declared in the spec, and published as declared: with no "
-        "noise, and with no protection from this release."
+        f"{_invariant_title(view, invariant)} declared in the spec, and published as declared: "
+        "with no noise, and with no protection from this release."
         for view in publication.spec.views
-        for own in view.invariants
+        for invariant in view.invariants
     ]
-    is_modelled = any(own.outcome.calibration is not None for own in publication.parts.values())
+    is_modelled = any(part.outcome.calibration is not None for part in publication.parts.values())
     return found + [_MODEL_INTERVALS] * is_modelled
 
 
@@ -111,16 +112,16 @@ def _invariant_title(spec: CheckedSpec, invariant: Invariant) -> str:
 def caveats(publication: Publication) -> list[str]:
     """Say what went wrong in the run, if anything."""
     found = [
-        f'{own["passed"]:,} levels of "{column}" were found, but the tables could hold only the '
-        f"commonest {own['found']:,}."
-        for column, own in publication.facts.get("levels", {}).items()
-        if own["found"] < own["passed"]
+        f'{facts["passed"]:,} levels of "{column}" were found, but the tables could hold only the '
+        f"commonest {facts['found']:,}."
+        for column, facts in publication.facts.get("levels", {}).items()
+        if facts["found"] < facts["passed"]
     ]
     found += [
-        f"The limit on {entity or 'rows'} drops about {own['dropped']:.0%} of them, so counts and "
-        "sums are too low by about that much. Their intervals do not allow for it."
-        for entity, own in publication.facts.get("limits", {}).items()
-        if own["low"] > _MUCH_DROPPED
+        f"The limit on {entity or 'rows'} drops about {facts['dropped']:.0%} of them, so counts "
+        "and sums are too low by about that much. Their intervals do not allow for it."
+        for entity, facts in publication.facts.get("limits", {}).items()
+        if facts["low"] > _MUCH_DROPPED
     ]
     found += [
         f"Too few units stand out from the noise to find a bound on {name}, so that bound is a "

@@ -8,15 +8,16 @@ from hushtab.errors import SpecError
 from hushtab.kernel.terms import Terms
 from hushtab.spec.schema import PrivacyKeys
 
-_SUPPOSED_LIMIT = 100  # what a plan takes a limit to be, if it will be found and has no cap
+_SUPPOSED_LIMIT = 100  # the `max_rows` that a plan assumes, if that is "auto" and has no cap
 
 
 @dataclass(frozen=True)
 class Privacy:
     """Either rho, or epsilon with delta. One unit adds at most `max_rows` rows.
 
-    If it `chooses_limit`, `max_rows` only stands in until the limit is found, which is at most
-    `cap`. If it `scales`, a unit past the limit is scaled down wherever a figure allows that.
+    If it `chooses_limit`, `max_rows` only stands in until the limit is found from the data, which
+    is at most `cap`. If it `scales`, the rows of a unit past the limit are weighted down, and not
+    dropped, wherever a figure allows that.
     """
 
     epsilon: Fraction | None

@@ -136,7 +136,7 @@ class SurveyKeys(_Keys):
 
 
 class FlagKeys(_Keys):
-    """The margins, over their estimates, past which a figure is flagged."""
+    """The ratios of margin of error to estimate past which a figure is flagged."""
 
     caution: Number | None = None
     suppress: Number | None = None
@@ -212,7 +212,7 @@ class NestedKeys(_Keys):
 
 def _level_names(value: Any) -> list[str] | list[list[str]]:
     lists = value if isinstance(value, list) and all(type(x) is list for x in value) else [value]
-    if not all(type(own) is list and all(type(name) is str for name in own) for own in lists):
+    if not all(type(names) is list and all(type(name) is str for name in names) for names in lists):
         raise ValueError("it must list the names of the levels, or hold several such lists")
     return value
 

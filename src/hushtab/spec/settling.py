@@ -1,4 +1,4 @@
-"""Writing what a release found privately into its spec, which then leaves nothing open."""
+"""Writing the levels and bounds that a release found from the data into its spec."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -54,4 +54,5 @@ def settled(
             document["survey"]["max_weight"] = ends["max"]
         else:
             document["measures"][name] |= ends
-    return Spec(document, _routes=routes_of(spec))  # the budget was shared out for these
+    # the budget was shared out for these choices of which figures to measure
+    return Spec(document, _routes=routes_of(spec))

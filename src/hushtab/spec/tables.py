@@ -12,7 +12,7 @@ from hushtab.spec.schema import TableKeys
 
 @dataclass(frozen=True)
 class TableSet:
-    """Every table of `order` of these columns. One named table has all of them."""
+    """Every table that has `order` of these columns. If `named`, it is one, listed with `by`."""
 
     columns: tuple[int, ...]
     order: int
@@ -31,7 +31,7 @@ class TableSet:
 
 
 def positions_of(names: Sequence[str], positions: Mapping[str, int], who: str) -> tuple[int, ...]:
-    """Find the columns of a table by name. `who` is blamed for a wrong one."""
+    """Find the columns of a table by name. `who` names the table in an error."""
     seen = set()
     for name in names:
         if not isinstance(name, str):
@@ -90,7 +90,7 @@ def table_set_from(
             )
     if ranges and (keys.margin is not None or keys.where is not None):
         raise SpecError(f"{who} has ranges, which cannot go with a margin or with where.")
-    if ranges and "count" not in [own.strip().lower() for own in keys.statistics or ["count"]]:
+    if ranges and "count" not in [text.strip().lower() for text in keys.statistics or ["count"]]:
         raise SpecError(f'{who} has ranges, which are of counts. Add "count" to its statistics.')
     return TableSet(chosen, order, float(keys.weight), keys.by is not None, ranges=ranges)
 

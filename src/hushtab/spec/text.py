@@ -38,7 +38,7 @@ def tidied_in_its_case(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Tidied, and without a final ".0"."""
+    """Reduce text to the form in which it is compared: no case, extra spaces or final ".0"."""
     if text.isascii() and text.isalnum():  # a short cut, for a million codes of areas
         return text.lower()
     text = tidied(text)
@@ -47,7 +47,7 @@ def fold(text: str) -> str:
 
 
 def prefix_of(folded: str, length: int | None) -> str:
-    """Cut folded text to at most this length."""
+    """Cut text that `fold` has normalised to at most this length."""
     return folded if length is None else fold(folded[:length])
 
 
@@ -57,7 +57,7 @@ def normal_form(folded: str) -> str:
 
 
 def whole_number(folded: str) -> int | None:
-    """Read folded text as a whole number, if it is one."""
+    """Read text that `fold` has normalised as a whole number, if it is one."""
     return int(folded) if _WHOLE.fullmatch(folded) else None
 
 

@@ -1,7 +1,8 @@
-"""Splitting a spec with [entities] into one flat spec for each: its view.
+"""Splitting a spec of linked tables (entities) into a single-table spec for each: its view.
 
-A view has the entity's own columns, those of its parents that its tables use, and the tables and
-queries that count its rows. Everything that handles a flat spec handles a view.
+A parent is an entity with one row for each unit. A view has the entity's own columns, those of its
+parents that its tables use, and the tables and queries that count its rows. Everything that handles
+a single-table spec handles a view.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -56,16 +57,16 @@ def view_documents(
             )
         asked[entity].invariants.append(_unowned(keys))
         asked[entity].uses |= uses
-    return {name: _view(document, spec, name, own) for name, own in asked.items()}
+    return {name: _view(document, spec, name, requests) for name, requests in asked.items()}
 
 
 def with_owners(view: CheckedSpec, whole: CheckedSpec, entity: str) -> CheckedSpec:
     """Tell a view which entity it counts, and which owns each of its columns and amounts."""
     entities = whole.entities
     columns = dict(zip(whole.positions, entities.of_column, strict=True))
-    amounts = dict(zip((own.name for own in whole.amounts), entities.of_amount, strict=True))
+    amounts = dict(zip((amount.name for amount in whole.amounts), entities.of_amount, strict=True))
     of_column = tuple(columns.get(name, entity) for name in view.positions)
-    of_amount = tuple(amounts[own.name] for own in view.amounts)
+    of_amount = tuple(amounts[amount.name] for amount in view.amounts)
     owners = Entities(entities.names, entities.parents, of_column, of_amount)
     return replace(view, entity=entity, entities=owners)
 
@@ -74,7 +75,7 @@ def _tables(document: Document, spec: CheckedSpec) -> Iterator[tuple[str, Docume
     """Give each table with the entity that it counts. `all` is listed out if it spans several."""
     reader = spec.reader()
     entities = spec.entities
-    named = {frozenset(own["by"]) for own in document.get("tables", []) if _is_plain_by(own)}
+    named = {frozenset(keys["by"]) for keys in document.get("tables", []) if _is_plain_by(keys)}
     for number, given in enumerate(document.get("tables", []), 1):
         who = f"table {number}"
         table = {key: value for key, value in given.items() if key != "entity"}
@@ -96,10 +97,10 @@ def _tables(document: Document, spec: CheckedSpec) -> Iterator[tuple[str, Docume
             is_joinable = len(entities.named_by(uses) - set(entities.parents)) < 2
             is_overridden = set(given) <= _PLAIN_ALL and frozenset(spec.names(by)) in named
             if is_joinable and not is_overridden:
-                own = rest | {"by": list(spec.names(by))}
-                if "ranges" in own:
-                    own["ranges"] = [name for name in own["ranges"] if name in own["by"]]
-                yield entities.counted(uses, given.get("entity"), who), own, uses
+                listed = rest | {"by": list(spec.names(by))}
+                if "ranges" in listed:
+                    listed["ranges"] = [name for name in listed["ranges"] if name in listed["by"]]
+                yield entities.counted(uses, given.get("entity"), who), listed, uses
 
 
 def _is_plain_by(table: Document) -> bool:
@@ -111,9 +112,9 @@ def _of(table: Document, spec: CheckedSpec) -> list[int]:
 
 
 def _view(document: Document, spec: CheckedSpec, entity: str, asked: _EntityRequests) -> Document:
-    own = document["entities"][entity]
+    entity_keys = document["entities"][entity]
     privacy = {key: value for key, value in document["privacy"].items() if key not in LIMIT_KEYS}
-    reading = {key: value for key, value in own.items() if key not in (*LIMIT_KEYS, "unit")}
+    reading = {key: value for key, value in entity_keys.items() if key not in (*LIMIT_KEYS, "unit")}
     rules = list(_rules(document, spec))
     uses = asked.uses
     for name, _, used in rules:
@@ -124,7 +125,8 @@ def _view(document: Document, spec: CheckedSpec, entity: str, asked: _EntityRequ
     amounts = uses.amounts | set(spec.amounts_of(entity))
     declared = document.get("columns", {})
     view = {
-        "privacy": privacy | {key: own[key] for key in (*LIMIT_KEYS, "unit") if key in own},
+        "privacy": privacy
+        | {key: entity_keys[key] for key in (*LIMIT_KEYS, "unit") if key in entity_keys},
         "columns": {
             name: _unowned(declared[name]) | _edges_of(spec, name)
             for name in columns
@@ -175,7 +177,7 @@ def _rules(document: Document, spec: CheckedSpec) -> Iterator[tuple[str, Documen
 
 
 def _seen(spec: CheckedSpec, entity: str, uses: Uses) -> list[int]:
-    """List an entity's own columns, and the families of those that its tables or rules use."""
+    """List an entity's columns, those that its tables or rules use, and any nested with those."""
     owners = spec.entities.of_column
     seen = uses.columns | {at for at, owner in enumerate(owners) if owner == entity}
     families = {spec.records.finest[at] for at in seen}
@@ -183,7 +185,7 @@ def _seen(spec: CheckedSpec, entity: str, uses: Uses) -> list[int]:
 
 
 def _edges_of(spec: CheckedSpec, name: str) -> Document:
-    """Give a column that seeks bands the edges that any entity's tables name."""
+    """Return the edges that any entity's tables name, for a column whose bands are to be found."""
     column = spec.columns[spec.positions[name]]
     if column.bands_sought and isinstance(column.kind, Bands):
         return {"edges": list(column.kind.edges[1:-1])}
@@ -197,7 +199,7 @@ def _unowned(keys: Document) -> Document:
 def entity_for(spec: CheckedSpec, by: Sequence[str], statistic: str, name: str | None) -> str:
     """Name the entity that a table or statistic is about.
 
-    It is the most detailed one in use, unless only another has that very table, or that name.
+    It is the most detailed entity in use, unless only another has that very table, or that name.
     """
     if not spec.linked:
         return ""
@@ -210,7 +212,7 @@ def entity_for(spec: CheckedSpec, by: Sequence[str], statistic: str, name: str |
 def _lists(view: CheckedSpec, by: Sequence[str], asked: Statistic, name: str | None) -> bool:
     if name is not None:
         return any(entry.name == name for entry in view.breakdowns)
-    tables = [own.by for own in view.breakdowns if asked in own.statistics]
+    tables = [entry.by for entry in view.breakdowns if asked in entry.statistics]
     if asked == COUNT:
-        tables += [own.columns for own in view.requests if own.named]
+        tables += [request.columns for request in view.requests if request.named]
     return any(set(view.names(table)) == set(by) for table in tables)

@@ -23,8 +23,9 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.tables import TableSet
 
 _FEW_PAIRS = _SAMPLED_TABLES = 1000
-# These two are set on benchmarks/geography.py. The weight of areas' totals, beside that of a table
-# which breaks them down. They get more, since a small cell can borrow from its parent's shares.
+# These two are tuned on benchmarks/geography.py. The weight of areas' totals, relative to that of a
+# table which breaks them down. They get more, since a small cell can borrow from the shares in the
+# larger area around it.
 _FOR_TOTALS = 3.0
 # A level with this many areas has half the weight of one with many, since its counts are so large.
 _FEW_AREAS = 5
@@ -32,7 +33,10 @@ _FEW_AREAS = 5
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """Axis i of `layout` is column i. Tables and their columns are in the spec's order."""
+    """The requested tables, with the weight of each one's error and its target margin of error.
+
+    Axis i of `layout` is column i. Tables and their columns are in the spec's order.
+    """
 
     layout: Layout
     weights: np.ndarray
@@ -72,13 +76,13 @@ class TableNames(Sequence[tuple[str, ...]]):
 
 
 def is_long(spec: CheckedSpec) -> bool:
-    """Would a summary of yes/no columns leave these tables unlisted?"""
+    """Whether the tables are too many to list, so that a release must answer them on demand."""
     cells = sum(request.count * 2**request.order for request in spec.requests)
     return spec.table_count > limits.SUMMARY_TABLES or cells > limits.SUMMARY_CELLS
 
 
 def summary_workload(spec: CheckedSpec) -> Workload:
-    """List what a summary shows: its total, its columns, and their pairs if those are few."""
+    """List what is shown of too many tables: the total, the columns, and any few pairs."""
     columns = tuple(range(len(spec.columns)))
     orders = range(3 if 1 <= math.comb(len(columns), 2) <= _FEW_PAIRS else 2)
     return workload_of(
@@ -111,7 +115,7 @@ def workload_of(spec: CheckedSpec) -> Workload:
     best_first = np.lexsort((-weights, ~named, rank))
     kept = np.sort(best_first[np.diff(rank[best_first], prepend=-1) > 0])
     margins = np.full(rank.max() + 1, np.inf)
-    if spec.has_targets:  # the narrowest, but that `by` overrides `all`
+    if spec.has_targets:  # the narrowest target wins, but `by` overrides `all`
         asked = np.repeat([request.margin for request in spec.requests], counts)
         np.minimum.at(margins, rank, asked)
         margins[rank[named & (asked < np.inf)]] = asked[named & (asked < np.inf)]
@@ -123,11 +127,13 @@ def workload_of(spec: CheckedSpec) -> Workload:
 
 
 def _without_parents(spec: CheckedSpec, tables: np.ndarray) -> np.ndarray:
-    """Take from each table of an `all` entry the levels that hold another of its levels."""
+    """Drop from each table any level of geography that contains another of the table's levels."""
     depths = np.zeros(len(spec.columns) + 1, np.int64)
     depths[list(spec.hierarchy)] = np.arange(len(spec.hierarchy)) + 1
-    own = depths[tables]
-    tables = np.where((own > 0) & (own < own.max(axis=1, keepdims=True)), PAD, tables)
+    table_depths = depths[tables]
+    tables = np.where(
+        (table_depths > 0) & (table_depths < table_depths.max(axis=1, keepdims=True)), PAD, tables
+    )
     return np.take_along_axis(tables, np.argsort(tables == PAD, axis=1, kind="stable"), axis=1)
 
 

@@ -7,14 +7,14 @@ from hushtab.support import threads
 from hushtab.support.compiled import compiled
 
 
-def centre(layout: Layout, values: np.ndarray, own: np.ndarray, shared: np.ndarray) -> None:
-    """Along each axis, replace x by own * x - shared * (the sum of x's group), in place.
+def centre(layout: Layout, values: np.ndarray, gain: np.ndarray, stretch: np.ndarray) -> None:
+    """Along each axis, replace x by gain * x - stretch * (the sum of x's group), in place.
 
-    `own` and `shared` have one entry for each position of each axis.
+    `gain` and `stretch` have one entry for each position of each axis.
     """
     shape = (layout.tables, layout.sizes, layout.offsets, layout.axis_offsets, layout.group_of)
     threads.over_ranges(
-        lambda start, stop: _centre(values, *shape, own, shared, start, stop), layout.offsets
+        lambda start, stop: _centre(values, *shape, gain, stretch, start, stop), layout.offsets
     )
 
 
@@ -26,8 +26,8 @@ def _centre(
     offsets: np.ndarray,
     axis_offsets: np.ndarray,
     group_of: np.ndarray,
-    own: np.ndarray,
-    shared: np.ndarray,
+    gain: np.ndarray,
+    stretch: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
@@ -53,8 +53,8 @@ def _centre(
                         sums[group_of[first + level]] += values[base + level]
                     for level in range(size):
                         at = first + level
-                        centre_part = shared[at] * sums[group_of[at]]
-                        values[base + level] = own[at] * values[base + level] - centre_part
+                        centre_part = stretch[at] * sums[group_of[at]]
+                        values[base + level] = gain[at] * values[base + level] - centre_part
                     continue
                 for level in range(size):
                     row = values[base + level * inner :]
@@ -64,6 +64,6 @@ def _centre(
                 for level in range(size):
                     row = values[base + level * inner :]
                     total = sums[group_of[first + level] * inner :]
-                    a, b = own[first + level], shared[first + level]
+                    a, b = gain[first + level], stretch[first + level]
                     for i in range(inner):
                         row[i] = a * row[i] - b * total[i]

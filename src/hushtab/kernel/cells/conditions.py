@@ -31,7 +31,11 @@ class AmountTest:
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """With a `column`, the levels that pass. With a `test`, that. Else all, or any, of `parts`."""
+    """A test of a row, in one of three forms.
+
+    With a `column`, `passes` marks the levels that pass. With a `test`, it is that test of a real
+    value. Otherwise all of `parts` must hold, or any of them if not `needs_all`.
+    """
 
     column: int | None = None
     passes: np.ndarray | None = None
@@ -77,7 +81,7 @@ class Amount:
 
 @dataclass(frozen=True, eq=False)
 class Remainder:
-    """What an amount has beyond a whole number."""
+    """The fractional part of a real value that was read from the data."""
 
     number: int
 

@@ -16,10 +16,10 @@ PAD = -1
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """One dimension of a table: a column's levels, or, given `view`, groups of them.
+    """One dimension of a table: a column's levels, or groups of them.
 
-    `groups` gives each position's level on the coarser axis `parent`. An axis with no parent
-    is one group.
+    If there is a `view`, view[level] is that level's position on this axis. `groups` gives each
+    position's level on the coarser axis `parent`. An axis with no parent is one group.
     """
 
     column: int

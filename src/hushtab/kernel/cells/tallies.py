@@ -1,11 +1,13 @@
-"""Adding rows' real values into the slots of a table's cells, in fixed point.
+"""Adding up rows' real values in each cell of a table, in fixed point.
 
-A row has `unit` grains to give. Its value decides how they are shared among neighbouring slots of
-its one cell, and so does its weight. No share is negative, and together they are at most `unit`.
-That one fact bounds what a row can change, whatever its value is.
+Each cell keeps several totals, called slots, like the bins of a histogram. A grain is the
+fixed-point unit, and a row has `Tally.unit` grains to give. Its value decides how they are shared
+among neighbouring slots of its one cell, and so does its weight. No share is negative, and together
+they are at most `Tally.unit`. That one fact bounds what a row can change, whatever its value is.
 
-In a tally by UnitSize, it is the unit that has those grains. Its rows share them in proportion to
-their sizes, so a unit of any number of rows can change no more than one row could.
+In a tally by UnitSize, it is the protected unit (a person, say) that has those grains. Its rows
+share them in proportion to their sizes, so a unit of any number of rows can change no more than one
+row could.
 """
 
 from dataclasses import dataclass
@@ -24,17 +26,18 @@ FINEST_UNIT = 1 << _BITS
 STEP, LINE, CURVE = 0, 1, 2
 
 _BLOCK = 512  # rows that go through each step together
-_FIRST, _SLOTS, _SHARES = 0, 1, 2  # where a row's place keeps each of these
+_FIRST, _SLOTS, _SHARES = 0, 1, 2  # the columns of the array that `_place` fills
 _Side = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """Knots cut a value's range into pieces. `knots` has one row for all cells, or one for each.
+    """How a value is spread over a cell's totals (slots), as in a spline basis.
 
-    A value a share t of the way along a piece gives its grains, by the piece's degree:
-    a STEP, all to the piece's one slot; a LINE, 1 - t and t to the slots at its ends; a CURVE,
-    (1 - t)^2, 2 t (1 - t) and t^2 to those and a slot between. A value beyond the knots is clamped.
+    `knots` cut the value's range into pieces, and have one row for all cells, or one for each. A
+    value a share t of the way along a piece is spread by the piece's degree: a STEP, all to the
+    piece's one slot; a LINE, 1 - t and t to the slots at its ends; a CURVE, (1 - t)^2, 2 t (1 - t)
+    and t^2 to those and a slot between. A value beyond the knots is clamped.
     """
 
     value: Value
@@ -64,7 +67,8 @@ class Scale:
 class Tally:
     """What each row that meets `where` adds to its cell. A row with a blank value adds nothing.
 
-    With `distinct`, a unit counts once in a cell, and in at most that many cells.
+    It adds `unit` in all, spread over a grid of totals by its survey weight and by its value. With
+    `distinct`, a protected unit counts once in a cell, and in at most that many cells.
     """
 
     where: Condition
@@ -75,13 +79,13 @@ class Tally:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Give a cell's slots, by weight and by value."""
+        """The shape of a cell's grid of totals: along `weights`, and along `values`."""
         weights, values = (1 if s is None else s.slots for s in (self.weights, self.values))
         return weights, values
 
     @property
     def unit_size(self) -> UnitSize | None:
-        """Give the size by which a unit's rows share one row's grains, if they do."""
+        """The size by which a unit's rows share what one row would add, or None if they do not."""
         sizes = (scale.value for scale in (self.weights, self.values) if scale is not None)
         return next((size for size in sizes if isinstance(size, UnitSize)), None)
 
@@ -126,16 +130,16 @@ def add_tallies(
     times = passes if copies is None else np.where(passes, copies, False)
     # Each thread adds to totals of its own, unless those would be larger than the rows.
     parts = threads.cores() if rows > 4 * len(totals) + 50_000 else 1
-    own = [totals, *(np.zeros_like(totals) for _ in range(parts - 1))]
+    thread_totals = [totals, *(np.zeros_like(totals) for _ in range(parts - 1))]
     cuts = np.linspace(0, rows, parts + 1).astype(np.int64)
 
     def add(part: int) -> None:
-        shaped = own[part].reshape(table.cells, *tally.shape)
+        shaped = thread_totals[part].reshape(table.cells, *tally.shape)
         start, stop = cuts[part : part + 2]
         _add(codes, columns, sizes, times, *sides, grains, shaped, start, stop)
 
     threads.each(add, range(parts))
-    for other in own[1:]:
+    for other in thread_totals[1:]:
         totals += other
 
 
@@ -157,7 +161,10 @@ def _place(
     starts: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    """Give each value its first slot, its number of slots, and shares that make FINEST_UNIT."""
+    """Fill `places` with each value's first slot, its number of slots, and its share of each.
+
+    The shares add up to FINEST_UNIT.
+    """
     flat = knots.ravel()
     lines = cells * np.uint64(knots.shape[1] if len(knots) > 1 else 0)
     found = lines.copy()

@@ -1,4 +1,4 @@
-"""Choosing among the rows of each unit. Units are numbered from zero.
+"""Choosing among the rows of each unit (a person, say). Units are numbered from zero.
 
 What is chosen from one unit's rows never depends on another's. So adding a unit adds at most its
 limit of rows, and changes nothing else.
@@ -12,11 +12,15 @@ import numpy as np
 from hushtab.support.compiled import compiled
 
 KEY_UNIT = 1 << 20
-_FINEST_PART = 1 << 32  # times a row's grains, or a number of rows, it still fits in 64 bits
+# times a row's fixed-point value, or a number of rows, it still fits in 64 bits
+_FINEST_PART = 1 << 32
 
 
 def key_weight(keys: int) -> int:
-    """Give the weight of each of a unit's keys. Their squares add up to at most KEY_UNIT^2."""
+    """Return the fixed-point weight of each value of a unit that has this many: 1 / sqrt(keys).
+
+    Their squares add up to at most KEY_UNIT^2.
+    """
     return math.isqrt(KEY_UNIT**2 // keys)
 
 

@@ -13,7 +13,7 @@ from hushtab.kernel.terms import USUAL_DELTA
 
 @dataclass(frozen=True)
 class Claim:
-    """A claim is what a run asks of the budget. `job` is a digest of its public terms."""
+    """What a run asks a ledger to pay. `job` is a digest of its public terms."""
 
     what: str
     job: str
@@ -26,7 +26,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Charge:
-    """A charge is a row of the table `charges`. The defaults are those of a ledger of format 1."""
+    """A row of the ledger's table `charges`. The defaults are those of a ledger of format 1."""
 
     id: int
     time: str
@@ -40,7 +40,7 @@ class Charge:
     owner: str | None = None
     delta: str | None = None
     title: str | None = None
-    stated_epsilon: float | None = None  # these two are for people to read; the books use rho
+    stated_epsilon: float | None = None  # these two are for people to read; the accounting uses rho
     stated_delta: float | None = None
     recipe: str | None = None
 
@@ -64,7 +64,7 @@ class Charge:
 
 @dataclass(frozen=True)
 class Balance:
-    """A balance is a budget and its charges. With delta = 0 the epsilons add up, as the rhos do."""
+    """A ledger's total budget and its charges. With delta = 0 the epsilons add up, as rhos do."""
 
     rho: Fraction
     epsilon: Fraction | None
@@ -78,11 +78,15 @@ class Balance:
 
     @property
     def spent_delta(self) -> Fraction:
-        """Give the total delta that went on finding levels."""
+        """The total delta that was spent on finding columns' levels from the data."""
         return sum((Fraction(charge.delta or 0) for charge in self.charges), Fraction(0))
 
     def total(self, more_delta: Fraction = Fraction(0)) -> Fraction:
-        """Give the rho that may be spent in all. Delta that finds levels cannot also buy rho."""
+        """Return the rho that may be spent in all.
+
+        The ledger's epsilon and delta convert to a rho. Delta that is spent on finding levels, with
+        `more_delta`, is not available for that conversion.
+        """
         used = self.spent_delta + more_delta
         if not used:
             return self.rho

@@ -46,9 +46,10 @@ def upgrade(database: sqlite3.Connection, version: int) -> None:
 def recipe_of(charge: Charge, proposed: str) -> str:
     """Give the recipe that a charge began with. `proposed` is the one that it would get today.
 
-    Both formats read from tables of counts whatever those could give, so they have no routes.
-    Format 1 gave a release's whole budget to its counts, but for any count of the rows by `auto`.
-    Format 2 shared it by today's rules, which a recipe with no steps asks for.
+    Formats 1 and 2 worked out from the tables of counts every figure that those could give, so no
+    figure has a measurement of its own in `routes`. Format 1 gave a release's whole budget to its
+    counts, but for any count of the rows by `auto`. Format 2 shared it by today's rules, which a
+    recipe with no steps asks for.
     """
     if charge.recipe is not None:
         return charge.recipe

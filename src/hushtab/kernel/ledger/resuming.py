@@ -30,7 +30,10 @@ def charge_to_continue(
     resume: bool | None,
     is_free: Callable[[Charge], bool] = lambda charge: True,
 ) -> Charge | None:
-    """Give the charge to go on under, or None if the run must pay. `is_free` says no run has it."""
+    """Return the earlier charge to go on under, or None if this run must pay.
+
+    `is_free` tests that no other run is still using a charge.
+    """
     charges = _resumable(balance, claim, resume)
     # The same data first, then data that is not known; among equals, the latest.
     charges.sort(key=lambda c: (c.fingerprint != fingerprint, c.fingerprint is not None, -c.id))

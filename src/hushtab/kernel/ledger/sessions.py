@@ -25,7 +25,10 @@ _HOW_TO_CONTINUE = (
 
 
 class StoredSession:
-    """Finds or makes a session's charge. All who have it open share its owner token."""
+    """A session's state in the ledger. It finds the session's charge, or makes one.
+
+    Processes that have the same session open share the token that lets them write to that charge.
+    """
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class StoredSession:
 
     @contextmanager
     def drawing(self, learnt: Callable[[], dict[str, Any]]) -> Iterator[None]:
-        """Draw noise in one transaction, and store its cost with what was `learnt` from it.
+        """Draw noise in one transaction, and store its cost with the state that `learnt` returns.
 
         A refusal may depend on that noise, so the cost is kept then too. After any other failure
         nothing was given out, so all is undone, and the state is read afresh.
@@ -100,7 +103,7 @@ class StoredSession:
             self._saved = json.loads(text)
 
     def catch_up(self) -> dict[str, Any] | None:
-        """Take up what other processes have spent. Give what the session has learnt, if begun."""
+        """Load what other processes have spent. Return the stored state, or None if it is new."""
         version = self._ledger.run("PRAGMA data_version")
         if version != self._version:
             sql = "SELECT state FROM sessions WHERE charge = ?"

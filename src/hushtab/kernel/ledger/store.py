@@ -69,7 +69,7 @@ def _uri(path: PurePath) -> str:
 
 
 class Ledger:
-    """This is an open ledger. Any thread may use it, but only one at a time."""
+    """An open ledger. Any thread may use it, but only one at a time."""
 
     def __init__(self, path: str | os.PathLike[str], wait_seconds: float = _WAIT_SECONDS) -> None:
         self.path = Path(path).expanduser().resolve()
@@ -125,7 +125,7 @@ class Ledger:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Write alone until this is committed, or undone. The first one updates the format."""
+        """Hold the write lock for the block, and commit or undo it. An old format is upgraded."""
         try:
             self.run("BEGIN IMMEDIATE")
             if (version := self.format_version()) < FORMAT_VERSION:
@@ -158,7 +158,7 @@ class Ledger:
         return balance
 
     def fingerprint(self, data_sum: int) -> str:
-        """Hash the sum of some data's rows under this ledger's own key."""
+        """Make a keyed hash of `data_sum`, the sum of the rows' hashes, to notice changed data."""
         keys = self.run("SELECT key FROM fingerprint_key")
         if len(keys) != 1:
             raise self.damaged("its key is missing")
@@ -196,7 +196,7 @@ class Ledger:
         return replace(charge, job=job, fingerprint=fingerprint, recipe=recipe)
 
     def take_over(self, charge: Charge) -> Charge:
-        """Give a charge a new owner token, which ends any earlier one."""
+        """Give a charge a new owner token, so that any run with the old one can write no more."""
         owner = secrets.token_hex(16)
         self.run("UPDATE charges SET owner = ? WHERE id = ?", owner, charge.id)
         return replace(charge, owner=owner)

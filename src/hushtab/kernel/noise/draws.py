@@ -1,7 +1,7 @@
 """Every random draw that the Curator makes.
 
-It is the Curator's one seam: the replay test stands in for it, to record draws and to repeat them.
-So each draw is told its request, though the draws here need only its scale.
+Tests replace this one class, to record draws and to repeat them on neighbouring data. So each draw
+is told its request, though the draws here need only its scale.
 """
 
 from fractions import Fraction
@@ -62,15 +62,15 @@ class Draws:
         stream = Stream()
         chosen = np.empty(len(scores), np.int64)
         with progress.step("Choosing in each group", len(scores)) as advance:
-            for group, own in enumerate(scores):
-                chosen[group] = choose(stream, own, rate)
+            for group, group_scores in enumerate(scores):
+                chosen[group] = choose(stream, group_scores, rate)
                 advance(1)
         return chosen
 
     def passing(
         self, request: KeyRequest, weights: dict[str, int], scale: Fraction, threshold: int
     ) -> list[str]:
-        """List the keys whose weights pass a threshold with noise, by their noisy weights."""
+        """List the values whose weights, with Gaussian noise, pass a threshold: heaviest first."""
         keys = list(weights)
         noisy = np.fromiter(weights.values(), np.int64, len(keys))
         noisy += discrete_gaussian(Stream(), scale, len(keys))
@@ -78,11 +78,11 @@ class Draws:
         return [key for _, key in passed]
 
     def threshold(self, scale: int) -> int:
-        """Draw the secret noise on the threshold of a run of comparisons."""
+        """Draw the secret noise on the threshold, for one run of the sparse vector technique."""
         return one_laplace(Stream(), scale)
 
     def compared(self, request: Comparison, excess: int, scale: int, threshold: int) -> bool:
-        """Say whether an excess, with noise of twice the threshold's scale, reaches it."""
+        """Test whether `excess` plus Laplace noise of twice `scale` reaches the noisy threshold."""
         return excess + one_laplace(Stream(), 2 * scale) >= threshold
 
 

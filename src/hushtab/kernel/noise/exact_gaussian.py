@@ -22,6 +22,7 @@ from hushtab.kernel.noise.randomness import Stream
 
 BLOCKS = 64
 LARGEST_SCALE = 2**50
+# the denominator of the first trial in `_accepted`
 _GATE = 2 * BLOCKS**2
 _BATCH = 1 << 17
 

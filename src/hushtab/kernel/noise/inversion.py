@@ -63,7 +63,10 @@ def _ends(scale: Fraction, bits: int) -> tuple[list[int], list[int], int]:
 
 
 def _landing(scale: Fraction, point: int, bits: int) -> int:
-    """Say where a point with these leading bits lands, whatever its later bits."""
+    """Return the k that a uniform point selects, given only its leading `bits`.
+
+    The result is PAST_THE_END if it selects none, or _IN_DOUBT if that turns on later bits.
+    """
     lows, highs, end = _ends(scale, bits)
     if point >= end:
         return PAST_THE_END
@@ -81,6 +84,7 @@ def _tables(scale: Fraction, bits: int) -> tuple[np.ndarray, np.ndarray]:
 
 @lru_cache(maxsize=256)
 def _first_look(scale: Fraction) -> np.ndarray:
+    """Tabulate the draw for each value of a point's first 16 bits, which nearly always suffice."""
     starts, landings = _tables(scale, 16)
     return np.repeat(landings, np.diff(starts, append=1 << 16)).astype(np.int32)
 

@@ -1,4 +1,7 @@
-"""Requests about real values, through a Tally, which counts in fixed-point grains.
+"""Requests about real values, which a Tally adds up in fixed point.
+
+A grain is the fixed-point unit, and a row is worth `tally.unit` of them. Each cell keeps several
+totals of grains, called slots.
 
 Sensitivity: max_rows * unit grains, in L1 and in L2. If units are counted once a cell, it is `unit`
 grains in each of `distinct` cells. In a tally by UnitSize it is `unit` grains, for any max_rows.
@@ -29,7 +32,7 @@ LARGEST_QUANTILE_UNIT = 256
 
 @dataclass(frozen=True, eq=False)
 class TallyRequest:
-    """Measure every slot of every cell of one table, in grains."""
+    """Asks for all the fixed-point totals (slots) that a tally keeps in each cell of one table."""
 
     counted: Layout
     tally: Tally
@@ -46,7 +49,7 @@ class TallyRequest:
         return counts
 
     def noise(self, max_rows: int) -> list[Noise]:
-        """Work out the noise. A unit's rows may all be in one cell, unless they are distinct."""
+        """Work out the noise. A unit's rows may all be in one cell, unless it counts once."""
         max_rows = max_rows if self.tally.unit_size is None else 1
         cells, each = (1, max_rows) if self.tally.distinct is None else (self.tally.distinct, 1)
         sensitivity = Fraction(cells * (each * self.tally.unit) ** (1 if self.cost.is_pure else 2))
@@ -55,10 +58,11 @@ class TallyRequest:
 
 @dataclass(frozen=True, eq=False)
 class GroupQuantiles:
-    """In each cell, choose a value slot with about `share` of the cell's grains below it.
+    """In each cell of a table, choose the bin of values with about `share` of the rows below it.
 
-    Only the last weight slot counts. A unit with r of its k rows in a cell moves that cell's
-    scores by r / k of the most, so its losses over all cells add up to no more than one cell's.
+    Rows count by the grains (fixed-point units) that they put in the tally's last slot of weight. A
+    unit with r of its k rows in a cell moves that cell's scores by r / k of the most, so its losses
+    over all cells add up to no more than one cell's.
     """
 
     counted: Layout
@@ -72,7 +76,7 @@ class GroupQuantiles:
         return quantile_scores(grains, self.share)
 
     def rate(self, max_rows: int) -> Fraction:
-        """Work out how steeply the chances may follow the scores."""
+        """Return r, such that a bin's probability is proportional to exp(r * score)."""
         a, b = self.share.as_integer_ratio()
         if self.tally.unit_size is not None:
             raise ValueError("a quantile is chosen from rows that are limited, not scaled")

@@ -24,7 +24,7 @@ class Request(Protocol):
 
     @property
     def tally(self) -> Tally | None:
-        """Say what each row adds to its cell, unless that is just one."""
+        """What each row adds to its cell, or None if it just adds one."""
 
 
 class Measurable(Request, Protocol):
@@ -52,4 +52,4 @@ class Selectable(Request, Protocol):
         """Give each eligible candidate a whole-number score."""
 
     def rate(self, max_rows: int) -> Fraction:
-        """Work out how steeply the chances may follow the scores."""
+        """Return r, such that a candidate's probability is proportional to exp(r * score)."""

@@ -12,12 +12,16 @@ import numpy as np
 
 from hushtab.kernel.cells.layout import Axis
 
+# when groups differ in size, all are stretched at least this much, so rounding costs little
 _FINENESS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    """How one axis is centred, and the most that a row can then move it."""
+    """How one axis is centred, and the most that a row can then move it.
+
+    A level's centred value is `gain` times its count, less `stretch` times its group's total.
+    """
 
     stretch: np.ndarray
     gain: np.ndarray
@@ -30,7 +34,7 @@ class Contrast:
 
 
 def contrast_of(axis: Axis) -> Contrast:
-    """Stretch small groups until every group is about as sensitive as the largest."""
+    """Centre an axis within its groups, scaling each to be about as sensitive as the largest."""
     sizes = axis.group_size
     lengths = {n: n * (n - 1) for n in np.unique(sizes).tolist() if n > 1}
     target = max(lengths.values(), default=0) * (_FINENESS**2 if len(lengths) > 1 else 1)

@@ -20,7 +20,9 @@ from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import PAD, Axis, Layout
 from hushtab.kernel.requests.scales import Noise, noise_for
 
+# distances are in fixed point, and one count is this many grains
 GRAIN = 1 << 10
+# the largest weight of a table in a Selection
 HEAVIEST = 16
 
 
@@ -40,11 +42,11 @@ class Guess:
         return grains.astype(np.int64)
 
     def distances(self, counts: np.ndarray) -> np.ndarray:
-        """Give each table's distance from the true counts, in grains."""
+        """Return each table's L1 distance from the true counts, times GRAIN."""
         return np.add.reduceat(self.gaps(counts), self.layout.offsets[:-1])
 
     def gaps(self, counts: np.ndarray) -> np.ndarray:
-        """Give each cell's distance from its true count, in grains."""
+        """Return each cell's distance from its true count, times GRAIN."""
         gaps = counts * GRAIN
         gaps -= self.grains
         return np.abs(gaps, out=gaps)
@@ -52,7 +54,7 @@ class Guess:
 
 @dataclass(frozen=True, eq=False)
 class DistanceRequest:
-    """Measure each table's distance, in grains. The tables share `cost` equally."""
+    """Asks for each table's L1 distance from a guess, times GRAIN. They share `cost` equally."""
 
     guess: Guess
     cost: Budget
@@ -78,9 +80,10 @@ class DistanceRequest:
 
 @dataclass(frozen=True, eq=False)
 class SizeDistanceRequest:
-    """Measure the distance in grains over all the tables, split by the size of each cell's guess.
+    """Asks for the L1 distance from a guess, times GRAIN, in bins of cells by their guessed size.
 
-    A cell's size is public. So a row moves the answers by at most one for each table, in all.
+    The bins, which `edges` divides, are public. So a row moves the answers by at most one count for
+    each table, in all.
     """
 
     guess: Guess
@@ -113,7 +116,10 @@ class SizeDistanceRequest:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Choose a table with a high weight * (distance - allowance). Weight 0 rules a table out."""
+    """Choose a table that a guess fits badly, by the exponential mechanism.
+
+    A table's score is weight * (L1 distance - allowance). Weight 0 rules a table out.
+    """
 
     guess: Guess
     allowances: np.ndarray
@@ -142,7 +148,7 @@ class Selection:
 
 
 def selection_rate(cost: Budget, sensitivity: int) -> Fraction:
-    """Chances go as exp(rate * score).
+    """Return the rate at which choosing with probability exp(rate * score) costs `cost`.
 
     With rate = epsilon / (2 sensitivity) this is the exponential mechanism, which costs
     epsilon^2 / 8 in rho (Cesar and Rogers 2021). Scores can move both ways, hence the 2.

@@ -54,7 +54,7 @@ class KeyRequest:
         )
 
     def people_needed(self, chance: float) -> int:
-        """Count the units, each with just this one value, at which it is found this often."""
+        """Return how many units must have a value, and no other, for this chance of finding it."""
         return math.ceil(
             (self.threshold + float(self.scale) * NormalDist().inv_cdf(chance)) / KEY_UNIT
         )

@@ -66,7 +66,7 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class LinearRequest:
-    """Measure all the answers, with equal noise."""
+    """Asks for the answers to some linear queries, with equal noise on each."""
 
     linear: Linear
     cost: Budget
@@ -93,7 +93,7 @@ class LinearRequest:
 
 @dataclass(frozen=True, eq=False)
 class WorstAnswer:
-    """Choose an answer that is far from its guess."""
+    """Choose a linear query whose answer is far from its guess, by the exponential mechanism."""
 
     linear: Linear
     guesses: np.ndarray
@@ -158,7 +158,7 @@ class Comparison:
     epsilon: Fraction
 
     def scale(self, max_rows: int) -> int:
-        """That of the threshold's noise. An error's is twice this."""
+        """Return the scale of the Laplace noise on the threshold. An error's is twice this."""
         if len(self.linear.counted) != 1 or self.epsilon <= 0:
             raise ValueError("a comparison takes one table, and a positive epsilon")
         return math.ceil(2 * max_rows / self.epsilon)

@@ -25,8 +25,9 @@ LARGEST_ENTRY = 2**12
 class ProductRequest:
     """Table t of `counted` is seen as having the dimensions in row t of `dimensions`.
 
-    A dimension is a matrix to multiply by, or else the size of one that is left as it is. The
-    tables share `cost` in proportion to the whole numbers in `shares`.
+    A dimension is a matrix to multiply by, or else the size of one that is left as it is. Each
+    entry of `dimensions` is an index into `matrices`. The tables share `cost` in proportion to the
+    whole numbers in `shares`.
     """
 
     counted: Layout

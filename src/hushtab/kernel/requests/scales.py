@@ -11,6 +11,7 @@ from hushtab.errors import SpecError
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.noise.exact_gaussian import LARGEST_SCALE, scale_at_least
 
+# the most that a count may be multiplied by, and still fit in 64 bits
 _HEADROOM = 2**62 // limits.ROWS
 _FINE_SCALE = 2**32
 
@@ -37,7 +38,7 @@ def noise_for(tables: np.ndarray, sensitivity: Fraction, gain: int, cost: Budget
     """Work out the noise for answers that are at most `gain` times the number of rows.
 
     `sensitivity` is L1 if the cost is pure, and otherwise squared L2. The answers are multiplied
-    up, as far as 64 bits allow, so that the scale rounds for free.
+    up, as far as 64 bits allow, so that rounding the scale to a whole number loses next to nothing.
     """
     if cost.amount <= 0:
         raise ValueError("a request needs a positive budget")

@@ -24,7 +24,10 @@ from hushtab.kernel.requests.scales import Noise, noise_for
 
 @dataclass(frozen=True, eq=False)
 class TableRequest:
-    """The tables of a layout, as they are or centred, sharing `cost` in proportion to `shares`."""
+    """Asks for the tables of a layout, which share `cost` in proportion to `shares`.
+
+    If `centred`, the mean along each axis is first taken from the counts.
+    """
 
     layout: Layout
     cost: Budget
@@ -49,7 +52,7 @@ class TableRequest:
         return counts
 
     def noise(self, max_rows: int) -> list[Noise]:
-        """Work out the noise for units of up to `max_rows` rows. Like tables go together."""
+        """Work out the noise for units of up to `max_rows` rows. Similar tables share a Noise."""
         if self.cost.amount <= 0 or not np.all((self.shares > 0) & np.isfinite(self.shares)):
             raise ValueError("every table needs a positive share of a positive budget")
         if self.cost.is_pure and self.centred:

@@ -1,4 +1,4 @@
-"""A problem's tables, ranges and queries as terms, and the strategy that follows."""
+"""Choosing what the matrix mechanism measures (its strategy) for a spec's tables and queries."""
 
 import math
 from collections import Counter
@@ -19,14 +19,16 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.sql.statements import Statement
 from hushtab.support import progress
 
-_MOST_JOINT = 512  # levels; a matrix, whose columns may have no pattern, gets limits.CLASSES
+# Several columns are also tried as one, if they have at most this many combinations of levels. A
+# query matrix, whose columns may have no pattern, gets limits.CLASSES instead.
+_MOST_JOINT = 512
 _MOST_LEVELS_SEEN = 5 * 10**7  # over all the queries
 _MOST_MATRIX_ENTRIES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
 class Asked:
-    """The best design that was found, and what it was found for."""
+    """The best strategy that was found, and the ranges and queries that it was found for."""
 
     design: ChosenStrategy
     ranges: list[Term]
@@ -36,7 +38,7 @@ class Asked:
 
 @dataclass(frozen=True)
 class _Job:
-    """All that a design depends on. A plan asks for the same one under several budgets."""
+    """A cache key: all that a strategy depends on. A plan asks for one under several budgets."""
 
     problem: Problem = field(compare=False)
     key: object
@@ -55,7 +57,9 @@ def _asked(job: _Job) -> Asked:
     problem = job.problem
     queries = _weights(problem, problem.spec.statements)
     matrix = None if problem.matrix is None else _dense(problem)
-    columns = _finest(problem, [*(own.columns for own in queries), *problem.spec.ranged_tables])
+    columns = _finest(
+        problem, [*(statement.columns for statement in queries), *problem.spec.ranged_tables]
+    )
     most = _MOST_JOINT
     if matrix is not None:
         columns, most = tuple(range(len(problem.spec.sizes))), limits.CLASSES
@@ -68,21 +72,23 @@ def _asked(job: _Job) -> Asked:
             terms, ranges = _terms(problem, Parts(problem.domain, joint), queries, matrix)
             found.append(Asked(designed(terms), ranges, queries, matrix))
     # A near tie goes to the first, so that every machine chooses the same.
-    least = min(own.design.loss for own in found)
-    return next(own for own in found if own.design.loss <= 1.01 * least)
+    least = min(candidate.design.loss for candidate in found)
+    return next(candidate for candidate in found if candidate.design.loss <= 1.01 * least)
 
 
 def _weights(problem: Problem, statements: Sequence[Statement]) -> dict[Statement, QueryWeights]:
     spec = problem.spec
     distinct = dict.fromkeys(statements)
-    levels = sum(spec.sizes[spec.records.finest[at]] for own in distinct for at in own.columns)
+    levels = sum(
+        spec.sizes[spec.records.finest[at]] for statement in distinct for at in statement.columns
+    )
     if len(distinct) + spec.table_count > limits.STRATEGY_QUERIES or levels > _MOST_LEVELS_SEEN:
         raise SpecError(
             f"A strategy is chosen for at most {limits.STRATEGY_QUERIES:,} different queries and "
             f"tables, which use {_MOST_LEVELS_SEEN:,} levels in all. For ranges, write ranges = "
             "[...] on a table."
         )
-    return {own: weights_for(problem.domain, own, merge=True) for own in distinct}
+    return {statement: weights_for(problem.domain, statement, merge=True) for statement in distinct}
 
 
 def _dense(problem: Problem) -> np.ndarray:
@@ -101,7 +107,10 @@ def _terms(
     queries: dict[Statement, QueryWeights],
     matrix: np.ndarray | None,
 ) -> tuple[TermCollector, list[Term]]:
-    """Give all the terms, and those of ranges. A sum is weighed in units of its largest value."""
+    """Write the tables and queries as terms of the error that the strategy minimises.
+
+    Return all the terms, and those of ranges. A sum is weighed in units of its largest value.
+    """
     terms = TermCollector(parts)
     layout = problem.workload.layout
     by_table = problem.spec.release.objective != "cells"
@@ -111,7 +120,8 @@ def _terms(
         axes = [layout.axes[at] for at in columns]
         lengths = problem.spec.ranged_tables.get(columns, (0,) * len(columns))
         answers = answers_of([axis.size for axis in axes], lengths)
-        # A table's many ranges together weigh as its cells do, so they starve no other table.
+        # A table's many ranges together weigh as much as its cells, so that they do not take the
+        # budget from other tables.
         cells = 1 if by_table else math.prod(axis.size for axis in axes)
         terms.add_table(axes, lengths, weight * cells / answers)
         ranges += terms.listed[-1:] * any(lengths)

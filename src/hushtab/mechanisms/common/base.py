@@ -21,10 +21,10 @@ class Mechanism(ABC):
     units: ClassVar[tuple[Unit, ...]] = ("rho",)  # the budgets that it can spend
     is_model: ClassVar[bool] = False  # if so, its error depends on the data
     meets_targets: ClassVar[bool] = False
-    makes_whole: ClassVar[bool] = False  # if so, its whole counts need no records
+    makes_whole: ClassVar[bool] = False  # if so, it gives whole counts with no search for records
     tables_agree: ClassVar[bool] = True
-    distorts_sums: ClassVar[bool] = False  # if so, listed sums are measured apart
-    keeps_unbiased: ClassVar[bool] = True  # if not, listed regressions' tables are measured apart
+    distorts_sums: ClassVar[bool] = False  # if so, listed sums get a measurement of their own
+    keeps_unbiased: ClassVar[bool] = True  # if not, regressions' tables get their own measurement
     takes_weights: ClassVar[bool] = False  # if so, it may be named beside [survey]
     takes_start: ClassVar[bool] = False  # if so, it can learn from public rows
 
@@ -33,7 +33,7 @@ class Mechanism(ABC):
         self.tuning: dict[str, Any] = {}  # its settings as JSON values, for the recipe
 
     def tuned(self, usual: Settings) -> Settings:
-        """Give a dataclass of settings: the usual ones, unless the run began with others."""
+        """Return a dataclass of settings: `usual`, unless a resumed run began with others."""
         stored = self.problem.tuning.get(self.name, {})
         values = {name: stored.get(name, value) for name, value in vars(usual).items()}
         self.tuning = {name: str(x) if isinstance(x, Fraction) else x for name, x in values.items()}
@@ -47,7 +47,7 @@ class Mechanism(ABC):
 
     @classmethod
     def is_worth_comparing(cls, spec: CheckedSpec) -> bool:
-        """Say whether a plan or a rehearsal should show it, as more than a copy of another."""
+        """Whether a plan or a rehearsal should show it: not if it would just repeat another."""
         return True
 
     def check(self) -> None:  # noqa: B027 - a mechanism may have nothing to refuse

@@ -1,4 +1,4 @@
-"""Paying for intervals around a model: its error is measured in cells of each size."""
+"""Spending some budget to give a model intervals, by measuring its error in cells of each size."""
 
 import math
 import random
@@ -23,10 +23,11 @@ from hushtab.kernel.requests.distances import GRAIN, Guess, SizeDistanceRequest
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.workload import scored_tables
 
-# The tables and cells of each sample. More stand better for the rest, and take longer.
+# The most tables and cells in each sample. More represent the rest better, and take longer.
 _MOST_TABLES = 200
 _MOST_CELLS = 1_500_000
-# Other tables get less, since their errors are larger, and so easier to measure.
+# The share for tables that were not requested. It is less, since their errors are larger, and so
+# easier to measure.
 _FOR_OTHERS = Fraction(1, 4)
 
 
@@ -45,15 +46,20 @@ def calibrated(
 ) -> Calibration:
     """Measure the errors in a sample of the requested tables, and in a sample of other tables.
 
-    The noises are the variances of the number of rows and, if known, of each column's levels.
+    `total_noise` is the variance of the noise in the number of rows, and `noise` that in the count
+    of each level of each column, if it is known.
     """
     requested = some_requested(problem, _MOST_CELLS)
     others = _sample(problem, _unrequested(problem), _MOST_CELLS // 3)
     for_others = cost.share(_FOR_OTHERS if len(others) else 0)
-    own = _ratios(curator, counts, requested, cost - for_others)
-    theirs = np.maximum(own, _ratios(curator, counts, others, for_others)) if len(others) else own
+    in_requested = _ratios(curator, counts, requested, cost - for_others)
+    in_others = (
+        np.maximum(in_requested, _ratios(curator, counts, others, for_others))
+        if len(others)
+        else in_requested
+    )
     noise = np.zeros(sum(problem.spec.sizes)) if noise is None else noise
-    return Calibration(problem.spec, np.array([own, theirs]), noise, total_noise)
+    return Calibration(problem.spec, np.array([in_requested, in_others]), noise, total_noise)
 
 
 def some_requested(problem: Problem, cells: int) -> Layout:

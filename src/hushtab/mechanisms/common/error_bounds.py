@@ -1,4 +1,4 @@
-"""Paying to learn how wrong a model is: a noisy L1 distance for each requested table."""
+"""Spending some budget to bound a model's error: a noisy L1 distance for each requested table."""
 
 from fractions import Fraction
 
@@ -16,7 +16,7 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 def deviations(tables: int) -> float:
-    """Give the standard errors at which 95% of the bounds hold in 99 releases of 100."""
+    """Return how many standard errors to add, for 95% of the bounds to hold 99 times in 100."""
     allowed = tables // 20
     return float(
         -scipy.special.ndtri(scipy.special.betaincinv(allowed + 1, tables - allowed, 0.01))
@@ -24,7 +24,10 @@ def deviations(tables: int) -> float:
 
 
 def share_for_bounds(tables: int, signal: float, most: Fraction) -> Fraction:
-    """Enough budget, within reason, for that margin to be about as large as a model's error."""
+    """Return the share of the budget at which a bound's noise is about a model's likely error.
+
+    `signal` is the number of rows over the noise on one count. The share is from 2% to `most`.
+    """
     likely_error = 0.09 * (signal / 1000) ** -0.35
     wanted = tables * (deviations(tables) / (signal * likely_error)) ** 2
     return min(most, Fraction(round(np.clip(100 * wanted, 2, 100)), 100))

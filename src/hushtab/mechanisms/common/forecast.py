@@ -68,7 +68,7 @@ class Forecast:
 
     @cached_property
     def workload(self) -> Workload:
-        """Give the tables. For a summary, one table stands for each request."""
+        """The tables. If they are too many to list, one stands for each entry of [[tables]]."""
         if not self.problem.is_summary:
             return self.problem.workload
         requests = self.problem.spec.requests
@@ -99,7 +99,7 @@ class Forecast:
 
     @cached_property
     def _as_cells(self) -> np.ndarray:
-        """Give the copies of each table, or none if its cells are counted among its ranges."""
+        """How many tables each row stands for, or 0 if its cells are counted among its ranges."""
         if not self.ranges:
             return self.copies
         layout, ranged = self.workload.layout, self.problem.spec.ranged_tables
@@ -120,11 +120,11 @@ class Forecast:
         spec = self.problem.spec
         units = [
             np.full(
-                math.prod(spec.sizes[at] for at in own.groups),
+                math.prod(spec.sizes[at] for at in statement.groups),
                 1 if total.values is None else max(1, np.abs(total.values).max()),
             )
-            for own in spec.statements
-            for total in own.totals
+            for statement in spec.statements
+            for total in statement.totals
         ]
         return np.concatenate([*units, np.ones(len(self.query_variances))])[
             : len(self.query_variances)
@@ -136,28 +136,29 @@ class Forecast:
         return float(self._as_cells @ (self.workload.layout.table_cells * self.table_rmse**2))
 
     def as_listed(self, problem: Problem) -> "Forecast":
-        """Give the error of the queries themselves, if this is of the tables that they come from.
+        """Turn a forecast for the tables that queries are read from into one for those queries.
 
-        `problem` is the one that was set. If those tables are huge, the forecast stays as it is.
+        `problem` is the one with the queries. If the tables are huge, the forecast stays as it is.
         """
         spec, errors = problem.spec, self.errors
         if not isinstance(errors, Errors):  # noise in parities has no covariances to give
             return self
         cells = sum(
-            math.prod(spec.sizes[at] for at in own.columns) + 5000 for own in set(spec.statements)
+            math.prod(spec.sizes[at] for at in statement.columns) + 5000
+            for statement in set(spec.statements)
         )
         is_tabled = cells and not len(self.query_variances) and not self.problem.is_summary
         if not is_tabled or cells > _MOST_DERIVED or spec.has_targets or spec.counts_are_figures:
             return self
-        own = {}
+        variances = {}
         for statement in set(spec.statements):
             query = weights_for(problem.domain, statement)
             covariances = errors.covariances(query.plain_layout(problem.domain), query)
-            own[statement] = np.einsum("aag->ag", covariances).ravel()
+            variances[statement] = np.einsum("aag->ag", covariances).ravel()
         return replace(
             self,
             problem=problem.with_budget(self.problem.budget),
-            query_variances=np.concatenate([own[each] for each in spec.statements]),
+            query_variances=np.concatenate([variances[each] for each in spec.statements]),
             projected_rmse=math.inf,
         )
 
@@ -168,7 +169,7 @@ class Forecast:
 
     @property
     def margins(self) -> np.ndarray:
-        """Give each table's 95% margin: its widest against a target, and else its typical one."""
+        """Each table's 95% margin: the widest if there are targets, else a typical one."""
         has_targets = self.problem.spec.has_targets
         stderr = (
             np.sqrt(self.problem.peak_variances(self.errors)) if has_targets else self.table_rmse

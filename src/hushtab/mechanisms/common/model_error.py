@@ -6,8 +6,9 @@ import numpy as np
 
 from hushtab.mechanisms.common.problem import Problem
 
-# Over the noise that the whole budget would put on one count, the error is about this times the
-# root of the columns, times the signal to this power. Set on benchmarks/sessions.py.
+# Relative to the noise that the whole budget would put on one count, the error is about the first
+# number, times the root of the number of columns, times (rows / that noise) to the power of the
+# second. Tuned on benchmarks/sessions.py.
 _FROM_NOISE = {"rho": (0.21, 0.3), "epsilon": (0.27, 0.45)}
 _FROM_SHAPE = 2.5e-4  # of the rows: what a model misses at any budget
 _EXACTNESS = 1.2  # measuring may have this much more error, and be chosen for its exact intervals

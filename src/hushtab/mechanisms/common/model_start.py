@@ -68,12 +68,15 @@ def column_counts(problem: Problem, measured: Measurement, total: float) -> dict
 
 
 def signal_of(problem: Problem, total: float) -> float:
-    """Give the rows over the noise on one count. Every tuned schedule follows this."""
+    """Return the signal-to-noise ratio: the rows, over the noise on one count at full budget.
+
+    The models' tuned settings are functions of this.
+    """
     return min(total / math.sqrt(problem.unit_noise), MOST_SIGNAL)
 
 
 def strength_of(problem: Problem, total: float, penalty: float) -> float:
-    """Give the strength of a prior that has strength `penalty` at a signal of 1,000."""
+    """Return the strength of a prior that has strength `penalty` at a signal-to-noise of 1,000."""
     return penalty * (signal_of(problem, total) / 1000) ** 0.9
 
 

@@ -37,7 +37,7 @@ class Problem:
     spec: CheckedSpec
     budget: Budget
     matrix: Any = None  # the caller's further queries, one a row
-    is_summary: bool = False  # if so, `workload` lists only a few small tables
+    is_summary: bool = False  # if so, the tables are too many, and `workload` lists a few
     listed: Workload | None = None  # tables that stand in for the spec's
     start: Start | None = None  # public rows for a model to start from
     # The settings that a stored recipe gives each mechanism, by name, in place of today's.
@@ -94,14 +94,14 @@ class Problem:
 
     @cached_property
     def explicit_matrix(self) -> QueryMatrix:
-        """Give the queries, then the tables' cells, in the form that a histogram can answer."""
+        """The queries and then the tables' cells, as a matrix over every possible record."""
         layout = self.workload.layout
         tables = [layout.axes_of(table) for table in range(len(layout))]
         return query_matrix_of(self.domain, self.spec.statements, self.matrix, True, tables)
 
     @cached_property
     def answerer(self) -> HistogramAnswerer:
-        """Give what answers the explicit matrix from a histogram."""
+        """Multiplies `explicit_matrix` by a histogram of all the possible records."""
         return HistogramAnswerer(self.spec, self.explicit_matrix.linear)
 
     @cached_property
@@ -118,12 +118,12 @@ class Problem:
 
     @cached_property
     def variance(self) -> Variance:
-        """Give what carries the noise of residuals to cells."""
+        """Turns the noise in residuals (tables less their marginals) into that of cells."""
         return Variance(self.domain)
 
     @cached_property
     def loads(self) -> Loads:
-        """Give how much each residual's noise weighs on each listed table."""
+        """How much the noise in each residual adds to the variance of each listed table."""
         return self.variance.loads(self.workload.layout)
 
     @property

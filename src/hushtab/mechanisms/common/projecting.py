@@ -1,4 +1,4 @@
-"""Moving any unbiased answers to the nearest that data could have. It costs no budget."""
+"""Projecting unbiased answers onto the nearest that real data could have. It costs no budget."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from hushtab.estimation.projection.nearest import Projected, project
 from hushtab.mechanisms.common.forecast import Effort, counting_seconds
 from hushtab.mechanisms.common.problem import Problem
 
-_CONVERGED = 1e-2  # of the noise
+_CONVERGED = 1e-2  # the largest gap from the optimum, as a share of the noise
 
 
 def projecting_seconds(cells: int) -> float:

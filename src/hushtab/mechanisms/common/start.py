@@ -15,14 +15,17 @@ _MATCHED = 0.8
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Row r has the level levels[name][codes[name][r]] in each column."""
+    """Public rows for a model to start from. Row r has levels[name][codes[name][r]] in a column."""
 
     levels: Mapping[str, tuple[str, ...]]
     codes: Mapping[str, np.ndarray]
-    runs: int = 0  # if they were drawn from a mixture: its components, whose rows come in turn
+    runs: int = 0  # if drawn from a mixture, its components: each has one run of rows
 
     def columns_in(self, spec: CheckedSpec) -> dict[int, np.ndarray]:
-        """Give the rows' levels in each finest column that they share with a spec, or else PAD."""
+        """Return the rows' codes in each column that a spec shares, with PAD for an unknown level.
+
+        Columns that are derived from another are left out.
+        """
         found = {}
         for at in np.unique(spec.records.finest).tolist():
             column = spec.columns[at]

@@ -27,7 +27,10 @@ def require_yes_no(problem: Problem, name: str) -> None:
 
 
 def parity_request(problem: Problem, subsets: np.ndarray, shares: np.ndarray) -> TableRequest:
-    """A centred table of yes/no columns is its parity, repeated with signs."""
+    """Make the request for parities: counts of rows with an even number of yeses, less the rest.
+
+    A centred table of yes/no columns is its parity, repeated with signs.
+    """
     return TableRequest(
         Layout(problem.domain.columns, subsets), problem.budget, shares, centred=True
     )

@@ -1,4 +1,8 @@
-"""How a session shares out its budget. It all follows from public terms, and a rough row count."""
+"""How a session shares out its budget. It follows from public terms, and a rough row count.
+
+If few questions are expected, each is measured directly. Otherwise a model answers, a private check
+(the sparse vector technique) tests each answer, and one that fails is measured: a correction.
+"""
 
 import math
 from dataclasses import dataclass
@@ -59,17 +63,17 @@ class SessionBudget:
         return self._rest.share(1 - _FOR_OVERRUN).split(self.questions)
 
     def for_model(self, is_direct: bool) -> Budget:
-        """Give the cost of the model, which if questions are measured comes only after them."""
+        """The model's cost. If questions are measured directly, it serves only any extra ones."""
         if is_direct:
             return self._rest.share(_FOR_OVERRUN)
         return self._rest.share(1 - self._for_checks - self._for_corrections)
 
     def for_correction(self, number: int) -> Budget:
-        """Give the cost of one measured answer beside a model, counting from 0."""
+        """The cost of measuring an answer that the model got wrong. `number` counts from 0."""
         return self._rest.share(self._for_corrections * self._tapered(number))
 
     def check_epsilon(self, number: int) -> Fraction:
-        """Give the epsilon of one run of checks, counting from 0."""
+        """The epsilon of a run of checks, which ends when one fails. `number` counts from 0."""
         run = self._rest.share(self._for_checks * self._tapered(number))
         return run.as_pure().amount
 

@@ -29,8 +29,8 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.schema import ReleaseKeys
 from hushtab.spec.tables import TableSet
 
-# A question adds up many cells, so beside a release the model has coarser tables and less
-# smoothing. Set on benchmarks/sessions.py.
+# A question adds up many cells, so the model has coarser tables and less smoothing than that of a
+# release. Tuned on benchmarks/sessions.py.
 _SETTINGS = AdaptiveSettings(
     for_columns=Fraction(15, 100),
     for_pairs=Fraction(50, 100),
@@ -48,18 +48,21 @@ _SETTINGS = AdaptiveSettings(
 _PURE_SETTINGS = replace(
     _SETTINGS, for_pairs=Fraction(0), for_intervals=Fraction(6, 100), tables_a_column=0.7
 )
-# For tables of each order: the most columns that all are made of, and the most levels of those.
+# The model is fitted to all tables of 1, 2 and 3 columns. For each of those: the most columns for
+# which that is done, and the most levels that such a column may have.
 _BROAD_TABLES = {1: (math.inf, math.inf), 2: (300, 3000), 3: (50, 200)}
-_FOR_OWN_TABLES = 1 / 2  # the weight of the spec's tables, beside all of those
+_FOR_OWN_TABLES = 1 / 2  # the weight of the spec's tables, relative to all of those
 _WIDEST = 6  # columns; a wider table says nothing of which small ones matter
 _TRIAL_TABLES = 150  # like those of ordinary questions, on which the model's error is measured
 _CORRECTING_STEPS = 120
 _TILTS = 50
-_FIRMNESS = 100  # of a correction, over the earlier model's hold on a count of the same size
+# A correction's precision, as a multiple of that with which the earlier model holds a count of the
+# same size. More follows corrections more closely.
+_FIRMNESS = 100
 
 
 def modelled(problem: Problem) -> Problem:
-    """Give the problem that the model is set: the spec's tables, and every small table besides."""
+    """Return the problem that the model is fitted for: the spec's tables, and all small ones."""
     spec = problem.spec.with_query_tables
     finest = np.unique(spec.records.finest).tolist()
     broad = []
@@ -68,13 +71,15 @@ def modelled(problem: Problem) -> Problem:
         if order <= len(columns) <= most:
             broad.append(TableSet(columns, order, 1.0, named=False))
     count = sum(tables.count for tables in broad)
-    own = [
+    requested = [
         tables for tables in spec.requests if 1 < tables.order <= _WIDEST and tables.count <= count
     ]
-    scale = _FOR_OWN_TABLES * count / max(sum(t.count * t.weight for t in own), 1e-9)
-    own = [replace(t, weight=max(1, t.weight * scale), margin=math.inf) for t in own]
+    scale = _FOR_OWN_TABLES * count / max(sum(t.count * t.weight for t in requested), 1e-9)
+    requested = [replace(t, weight=max(1, t.weight * scale), margin=math.inf) for t in requested]
     plain = spec.without_statistics()
-    return replace(problem, spec=replace(plain, requests=(*broad, *own), release=ReleaseKeys()))
+    return replace(
+        problem, spec=replace(plain, requests=(*broad, *requested), release=ReleaseKeys())
+    )
 
 
 def _settings_for(problem: Problem) -> AdaptiveSettings:
@@ -92,14 +97,14 @@ def require_affordable(problem: Problem) -> None:
 
 @dataclass(frozen=True, eq=False)
 class SessionModel:
-    """A mixture, and how wrong it is on ordinary questions."""
+    """A latent class model of the data, and its measured error on ordinary questions."""
 
     mixture: Mixture
     calibration: Calibration
 
     @classmethod
     def learnt(cls, problem: Problem, curator: Curator) -> Self:
-        """Spend the budget of a `modelled` problem."""
+        """Fit the model, spending the budget of a problem that `modelled` returned."""
         settings = _settings_for(problem)
         first = first_request(problem, settings)
         learnt = Learning(problem, settings, curator, first, curator.measure(first)).learnt()
@@ -111,9 +116,10 @@ class SessionModel:
 
     @cached_property
     def for_counts(self) -> Calibration:
-        """Leave out the noise on columns' own counts, since the trials' errors include it.
+        """The error model for counts. It omits the noise in the columns' own counts.
 
-        A sum keeps it: a few false rows far out in a tail hardly show in a count, but move a mean.
+        The measured errors already include that. A sum keeps it: a few false rows far out in a tail
+        hardly show in a count, but move a mean.
         """
         return replace(self.calibration, noise=np.zeros_like(self.calibration.noise))
 
@@ -132,7 +138,7 @@ class SessionModel:
         return cls(Mixture.restore(problem.spec, arrays), Calibration.restore(problem.spec, arrays))
 
     def corrected(self, targets: Sequence[tuple[tuple[Axis, ...], np.ndarray]]) -> Self:
-        """Give the nearest model that has these tables, and its own counts of each column."""
+        """Return the nearest model that has these tables, and keeps each column's counts."""
         old = self.mixture
         if np.ptp(old.masses):
             old = old.evened(len(old.masses))
@@ -150,9 +156,9 @@ class SessionModel:
         if domain.spec.rules:
             fitter.enforce_rules()
         noisy = []
-        for axes, own in tables:  # a cell that is to be emptied must not outweigh all the rest
+        for axes, wanted in tables:  # a cell that is to be emptied must not outweigh all the rest
             before = old.viewed(QueryWeights(axes, 1, np.zeros(0), []))
-            noisy.append(NoisyTable(axes, own, (np.maximum(own, before) + 1) / _FIRMNESS))
+            noisy.append(NoisyTable(axes, wanted, (np.maximum(wanted, before) + 1) / _FIRMNESS))
         fitter.fit(noisy, total, _CORRECTING_STEPS)
         return replace(self, mixture=fitter.estimate(total))
 
@@ -181,10 +187,10 @@ def _ratios(problem: Problem, curator: Curator, mixture: Mixture, cost: Budget) 
     tables, guesses = [], []
     for _ in range(_TRIAL_TABLES):
         columns = rng.permutation(finest)[: rng.integers(1, 4)].tolist()
-        own = tuple(_cut(problem, at, counts[at], rng) for at in columns)
-        tables.append(range(len(axes), len(axes) + len(own)))
-        axes += own
-        guesses.append(mixture.viewed(QueryWeights(own, 1, np.zeros(0), [])))
+        table_axes = tuple(_cut(problem, at, counts[at], rng) for at in columns)
+        tables.append(range(len(axes), len(axes) + len(table_axes)))
+        axes += table_axes
+        guesses.append(mixture.viewed(QueryWeights(table_axes, 1, np.zeros(0), [])))
     return error_ratios(curator, Layout(tuple(axes), padded(tables)), np.concatenate(guesses), cost)
 
 

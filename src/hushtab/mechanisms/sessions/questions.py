@@ -27,10 +27,10 @@ class Counted:
 
     @cached_property
     def mixing(self) -> np.ndarray:
-        """Give the matrix from the totals to what is measured in their place.
+        """The matrix that turns a ratio's two totals into the two sums that are measured.
 
         A mean is measured about the middle of its values, which halves what one row can add. Its
-        count is then stretched to a like size, so that one noise suits both.
+        count is then scaled up to a like size, so that one noise suits both.
         """
         if len(self.table.weights) == 1:
             return np.ones((1, 1), np.int64)
@@ -38,12 +38,14 @@ class Counted:
         middle = 0
         if below.any() and np.isin(below, (0, 1)).all() and not above[below == 0].any():
             middle = int(above[below == 1].min() + above[below == 1].max()) // 2
-        first, second = (max(1, int(np.abs(own).max())) for own in (above - middle * below, below))
+        first, second = (
+            max(1, int(np.abs(weights).max())) for weights in (above - middle * below, below)
+        )
         return np.array([[max(1, second // first), -middle], [0, max(1, first // (2 * second))]])
 
     @cached_property
     def linear(self) -> Linear:
-        """Give what is measured or checked: each mixed total, for every group."""
+        """The linear queries that are measured or checked: `mixing` times each group's totals."""
         table = self.table
         weights = self.mixing @ np.array(table.weights)
         totals, cells = np.nonzero(weights)
@@ -80,7 +82,7 @@ class Question:
 
 
 def is_measured(problem: Problem, figure: Figure) -> bool:
-    """Say whether a figure that has a table of counts should be measured without it."""
+    """Whether to measure a figure from the rows, although a table of counts could give it."""
     router = Router(problem.spec.sizes, problem.budget.is_pure, is_centred=True)
     return has_choice(figure) and router.is_measured([figure])
 

@@ -24,7 +24,10 @@ _EDGES = size_edges(*limits.FOUND_BOUND)
 
 
 def sought_keys(views: Sequence[CheckedSpec], may_sum_any: bool) -> dict[str, list[str]]:
-    """Name the keys to find for each amount. A total is found only if it might be used."""
+    """List which of "min", "max" and "max_total" must be found for each real value, by its name.
+
+    A bound on a unit's total is found only if the value might be summed.
+    """
     sought: dict[str, list[str]] = {}
     for view in views:
         summed = {t.measure for t in view.tabulations if not t.quantiles and not t.has_sd}
@@ -32,8 +35,8 @@ def sought_keys(views: Sequence[CheckedSpec], may_sum_any: bool) -> dict[str, li
             if amount.open_ends:
                 sought.setdefault(amount.name, list(amount.open_ends))
             is_summed = amount in view.measures and (may_sum_any or amount in summed)
-            is_its_own = at in view.amounts_of(view.entity) and amount.max_total is None
-            if view.privacy.chooses_limit and view.scales_units and is_summed and is_its_own:
+            needs_total = at in view.amounts_of(view.entity) and amount.max_total is None
+            if view.privacy.chooses_limit and view.scales_units and is_summed and needs_total:
                 sought.setdefault(amount.name, []).append("max_total")
     return sought
 

@@ -23,7 +23,12 @@ Preparing = Callable[[Spec], Mapping[str, Problem]]
 
 @dataclass(eq=False)
 class Findings:
-    """All of it comes from noisy answers, so it may be published."""
+    """What has been learnt from the data before any figure is measured: levels, bounds and so on.
+
+    All of it comes from noisy answers, so it may be published. `stated` is the user's spec.
+    `shapes` are the distributions of real values, `links` how those vary with the columns, and
+    `units` how many rows the units have.
+    """
 
     stated: Spec
     prepare: Preparing
@@ -38,11 +43,11 @@ class Findings:
 
     @property
     def profiles(self) -> Profiles:
-        """Give what typed synthetic rows are drawn from."""
+        """The distributions from which synthetic rows draw real values and units' sizes."""
         return Profiles(self.shapes, self.links, self.units)
 
     def with_bounds(self) -> Spec:
-        """Give the stated spec with the bounds that were found, and its levels still open."""
+        """Return the user's spec with the bounds that were found, but not yet the levels."""
         return settled(self.stated, {}, self.bounds) if self.bounds else self.stated
 
     def spec(self) -> Spec:

@@ -1,6 +1,7 @@
 """Learning how real values are spread: for the edges of `bands`, and for typed synthetic rows.
 
-Each request is a tally in which a row falls in one slot, and the Curator charges each.
+A value's shape is its distribution, and its links are how that varies with each column. Each
+request is a histogram in which a row falls in one bin, and the Curator charges each.
 """
 
 import math
@@ -29,20 +30,23 @@ from hushtab.spec.structure.entities import Uses
 
 @dataclass(frozen=True)
 class ProfileSettings:
-    """Set on benchmarks/synthetic.py."""
+    """How much is spent on learning distributions, and how. Tuned on benchmarks/synthetic.py."""
 
-    # The budget of one shape. It grows as the root of their number, up to a limit. Pure DP needs
-    # more, since its costs add up faster. More gives closer shapes, and worse tables.
+    # The share of the budget for one value's distribution. It grows as the root of their number, up
+    # to `most`. Pure DP needs `if_pure` times more, since its costs add up faster. More gives
+    # closer distributions, and worse tables.
     for_one: float = 0.05
     most: float = 0.25
     if_pure: float = 1.6
-    # A measure's links, beside a shape.
+    # Learning how a measure varies with the columns counts as this many distributions.
     for_links: int = 2
-    # Histograms for a shape. More find a spike at a less round number, and each is noisier.
+    # Histograms for each distribution. More can find a spike at a less round number, but each is
+    # noisier.
     rounds: int = 4
     # The share of a shape's budget that tells whether the values are whole numbers.
     for_wholeness: Fraction = Fraction(1, 10)
-    # The bands of equal size in a table of links, and the share in one more at the top.
+    # To relate a measure to a column, it is cut into this many bands of equal size, with this share
+    # of its values in one more band at the top.
     link_bands: int = 5
     top_band: float = 0.05
 
@@ -51,9 +55,11 @@ SETTINGS = ProfileSettings()
 
 
 def proposed(spec: CheckedSpec, for_rows: bool) -> tuple[list[str], list[str], Fraction, Fraction]:
-    """Name the amounts that get a shape, and those that get links, and give the two shares.
+    """Choose the real values whose distributions are learnt, and those related to the columns.
 
-    Unless they are wanted `for_rows`, only bands that are still to be found get a shape.
+    Return the two lists of names, and then the share of the budget for each list. Unless they are
+    wanted `for_rows` (synthetic ones), only a column whose band edges are still to be found is
+    listed.
     """
     amounts = [
         (view, amount)
@@ -110,7 +116,7 @@ def _is_for_rows(view: CheckedSpec, amount: Measure) -> bool:
 
 
 def _has_links(view: CheckedSpec, amount: Measure) -> bool:
-    """A value that a column reads too is linked through that column."""
+    """Whether to learn how a measure varies with the columns. Not if a column reads it too."""
     fields = [column.field for column in view.columns]
     return amount.column is None and amount.origin not in fields and any(fields)
 
@@ -126,7 +132,7 @@ def _slots(value: Value, edges: np.ndarray) -> Scale:
 def _counted(
     curator: Curator, view: CheckedSpec, cost: Budget, slots: Scale, groups: Scale | None = None
 ) -> tuple[np.ndarray, SlotNoise]:
-    """Give noisy counts by [group, slot]."""
+    """Count the rows, with noise, by [bin of `groups`, bin of `slots`]."""
     request = _request(Tally(Condition(), groups, slots), cost)
     noisy, noise = tallied(curator, request, view.privacy.max_rows)
     return noisy[0], noise

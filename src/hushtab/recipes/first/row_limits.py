@@ -20,11 +20,15 @@ from hushtab.mechanisms.amounts.measuring import tallied
 from hushtab.spec.checked import CheckedSpec, UnitSizes
 
 _DOUBLINGS = 12  # beyond the limit; a unit with more rows than that counts as having that many
-_EVERY_SIZE = 8  # up to this, each number of rows is a knot
+_EVERY_SIZE = 8  # up to this, each number of rows is counted separately
 
 
 def size_request(view: CheckedSpec, cost: Budget) -> TallyRequest:
-    """Count the units by their number of rows, with a knot at the limit or any that may be."""
+    """Make the request that counts the units by their number of rows.
+
+    A unit is shared between the two nearest of some sizes (knots), which include the limit, or
+    every size that the limit might be.
+    """
     most = view.privacy.max_rows
     if view.privacy.chooses_limit:
         knots = np.unique([0, *size_edges(1, limits.ROWS_PER_UNIT).round()])
@@ -40,7 +44,10 @@ def size_request(view: CheckedSpec, cost: Budget) -> TallyRequest:
 
 @dataclass(frozen=True, eq=False)
 class Sizes:
-    """The units at each knot, as a best guess and as measured. A sum of rows is linear in them."""
+    """How many units have each size in `knots`, as estimated (`units`) and measured (`noisy`).
+
+    A unit between two knots is shared between them, so any total of rows is linear in these.
+    """
 
     knots: np.ndarray
     units: np.ndarray
@@ -83,7 +90,7 @@ class Sizes:
         return {"dropped": dropped, "low": min(low, dropped), "high": max(high, dropped)}
 
     def for_rows(self) -> UnitCounts:
-        """Give what synthetic rows need."""
+        """Return the distribution of units' sizes, for drawing synthetic rows."""
         return UnitCounts(self.knots, self.units.round(2), self.stderr)
 
     def bound(self) -> FoundBound:

@@ -25,9 +25,11 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
 from hushtab.spec.statistics.measures import WEIGHT
 
-# Set on benchmarks/linked.py and bounds.py. The share that measures what a stated limit drops.
+# Tuned on benchmarks/linked.py and bounds.py. The share of the budget that measures how many rows a
+# stated `max_rows` drops.
 _FOR_DROPPED = Fraction(3, 100)
-# The percentage that finds one bound. It grows as the root of their number, up to the second.
+# The percentage of the budget for finding one bound, and the most for all of them. It grows as the
+# root of their number.
 _FOR_BOUNDS = 15, 35
 # The most values of one unit that count in finding levels. More raises the threshold a little.
 _MOST_KEYS = 100
@@ -37,7 +39,7 @@ Proposal = tuple[Fraction, dict[str, Any]]  # a share, and settings
 
 @dataclass(frozen=True)
 class Wanted:
-    """The views that a job will read, and what it wants to learn beyond what it must."""
+    """What a job wants to learn from the data, beyond what it must, and for which entities."""
 
     views: Sequence[CheckedSpec]
     dropped_rows: bool = False  # the share of rows that each limit drops
@@ -46,7 +48,7 @@ class Wanted:
 
 
 class FirstStep(ABC):
-    """One step of a recipe, with its cost."""
+    """A step that learns something for the spec, such as levels, before any figure is measured."""
 
     name: ClassVar[str]
 
@@ -60,7 +62,10 @@ class FirstStep(ABC):
     @staticmethod
     @abstractmethod
     def proposed(spec: CheckedSpec, wanted: Wanted) -> Proposal | None:
-        """Give the step's share, of what finding levels leaves, and its settings, if it is used."""
+        """Return the step's share of the budget and its settings, or None if it is not needed.
+
+        The share is of what is left after finding levels.
+        """
 
     @abstractmethod
     def check(self) -> None:
@@ -130,7 +135,7 @@ class FindBounds(FirstStep):
 
     @property
     def units_needed(self) -> int:
-        """Count the units that stand out from the noise, if they share one bin of a histogram."""
+        """How many units must share one bin of the histogram for it to stand out from the noise."""
         (noise,) = bounds.histogram_request(UnitSize(), self.each).noise(1)
         stderrs = 11 if self.cost.is_pure else 5.3
         return math.ceil(stderrs * math.sqrt(noise.variance) / FINEST_UNIT)
@@ -179,7 +184,7 @@ class FindBounds(FirstStep):
 
 
 class FindLimits(FirstStep):
-    """Counts units by their rows, to say what share a stated limit drops."""
+    """Counts the units by their number of rows, to report the share that `max_rows` drops."""
 
     name = "find limits"
 
@@ -286,7 +291,7 @@ def first_steps_of(spec: CheckedSpec, recipe: Recipe, total: Budget) -> list[Fir
 def run_first_steps(
     spec: Spec, recipe: Recipe, total: Budget, curator: Curator, prepare: Preparing
 ) -> Findings:
-    """Run a recipe's first steps. Found levels are trimmed until `prepare` accepts the spec."""
+    """Run a recipe's first steps. Rare levels are dropped until `prepare` accepts the spec."""
     findings = Findings(spec, prepare)
     for step in first_steps_of(checked_spec_of(spec), recipe, total):
         step.run(curator, findings)

@@ -1,7 +1,7 @@
 """Comparisons of sums of columns, such as `age - years_married < 12`.
 
 A level may stand for a range of values: a band, or a month. So a comparison is asked whether it
-surely holds. Of a typed row, whose values are known, that is just whether it holds.
+surely holds. For a synthetic row with exact values, that is just whether it holds.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -47,7 +47,7 @@ class RowValues:
         return RowValues(self.levels[:, rows], exact, amounts)
 
     def put(self, rows: np.ndarray, others: "RowValues") -> None:
-        """Overwrite the typed rows with these numbers."""
+        """Overwrite the rows with these numbers. They must have exact values."""
         self.levels[:, rows] = others.levels
         self.amounts[:, rows] = others.amounts
         for at, values in self.exact.items():
@@ -56,7 +56,10 @@ class RowValues:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A measure or a figure, or else a column with the least and greatest value of each level."""
+    """A term of a comparison: the measure, figure or column at position `at`.
+
+    For a column, `spans` has the least and the greatest value of each level.
+    """
 
     at: int
     spans: _Range | None = None
@@ -75,7 +78,7 @@ class Variable:
 class LinearCondition(Condition):
     """Compares the sum of some terms and a constant with zero. A blank term fails it.
 
-    It is a leaf of rules and of HAVING, and never of a request to the Curator.
+    It appears in [[impossible]] rules and in HAVING, and never in a request for private data.
     """
 
     terms: Sequence[tuple[float, Variable]]
@@ -85,12 +88,12 @@ class LinearCondition(Condition):
     @property
     def columns(self) -> frozenset[int]:
         """Give the columns that it looks at."""
-        return frozenset(own.at for _, own in self.terms if own.spans is not None)
+        return frozenset(variable.at for _, variable in self.terms if variable.spans is not None)
 
     @property
     def amounts(self) -> frozenset[int]:
         """Give the measures that it looks at."""
-        return frozenset(own.at for _, own in self.terms if own.spans is None)
+        return frozenset(variable.at for _, variable in self.terms if variable.spans is None)
 
     def leaves(self) -> list[Condition]:
         """List itself, since it has no parts."""
@@ -132,7 +135,7 @@ class ComparisonReader:
         self._predicates = predicates
 
     def read(self, node: Any, left: Any, operator: str, right: Any) -> LinearCondition:
-        """Read `left operator right`. `node` is blamed for a fault."""
+        """Read `left operator right`. An error quotes `node`."""
         if (listed := self._of_listed(node, left.unnest(), operator, right.unnest())) is not None:
             return listed
         terms: list[tuple[float, Variable]] = []
@@ -157,10 +160,10 @@ class ComparisonReader:
         terms = []
         for sign, at in zip((1.0, -1.0), places, strict=True):
             texts = [fold(as_text(value)) for value in self._columns[at].values]
-            own = np.array(
+            codes = np.array(
                 [*(number.setdefault(text, len(number)) for text in texts), np.nan, np.nan]
             )
-            terms.append((sign, Variable(at, (own, own))))
+            terms.append((sign, Variable(at, (codes, codes))))
         return LinearCondition(terms=terms, constant=0, operator=operator)
 
     def _is_text(self, node: Any) -> bool:
@@ -172,7 +175,10 @@ class ComparisonReader:
     def _added(
         self, node: Any, factor: float, terms: list[tuple[float, Variable]], dates: list[float]
     ) -> float:
-        """List an expression's terms, and the factors of its dates. Give its constant."""
+        """Add an expression's terms to `terms`, and its dates' factors to `dates`.
+
+        Return its constant part.
+        """
         exp = sqlglot.exp
         node = node.unnest()
         if isinstance(node, exp.Column):

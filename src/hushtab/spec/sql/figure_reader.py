@@ -64,7 +64,9 @@ class FigureReader:
                 measure = column_measure(self._columns, at, numbers_of(column))
                 self.predicates.require_placed(at)
                 return measure
-        known = [own.name for own in self._measures.values()] + [own.name for own in self._columns]
+        known = [measure.name for measure in self._measures.values()] + [
+            column.name for column in self._columns
+        ]
         raise SpecError(f'"{name}" is not in [measures] or [columns].{suggestion(name, known)}')
 
     def filter(self, node: Any) -> Filter:
@@ -142,7 +144,7 @@ class FigureReader:
     def _count(self, node: Any, where: Filter) -> Figure:
         counted = node.this
         if isinstance(counted, sqlglot.exp.Distinct):
-            names = {fold(own.name) for own in counted.find_all(sqlglot.exp.Column)}
+            names = {fold(column.name) for column in counted.find_all(sqlglot.exp.Column)}
             if not self._unit or names not in (self._unit, {"unit"}):
                 raise unsupported(node, _ONLY_UNITS)
             plain = sqlglot.exp.Distinct, sqlglot.exp.Tuple, sqlglot.exp.Paren, sqlglot.exp.Column

@@ -1,8 +1,9 @@
 """WHERE clauses, as sets of levels.
 
 The level that holds a column's blanks is SQL's NULL: it passes no comparison and no negation of
-one, only IS NULL or a test for its own label. So NOT is pushed down to each comparison. Where
-`other` stands for real values, it differs from every listed one, but has no place in their order.
+one, only IS NULL or a test for its own label. So NOT is pushed down to each comparison. Where the
+catch-all level `other` stands for real values, it differs from every listed one, but has no place
+in their order.
 """
 
 import operator
@@ -58,7 +59,8 @@ def compiled(node: Any, leaf: Callable[[Any, bool], Condition], negated: bool = 
 class Predicates:
     """Reads conditions on a spec's columns and measures. A column wins a clash of names.
 
-    `mismatch` is told of SQL that can be read, but whose answer could differ from that of the rows.
+    `mismatch` is called with a reason for SQL that can be read, but whose answer from the columns'
+    levels could differ from its answer from the raw rows.
     """
 
     def __init__(
@@ -182,7 +184,7 @@ class Predicates:
         return at, self._equal(at, _literal(value), node)
 
     def _level(self, at: int, value: Level) -> int:
-        """Text names a label first. A number names a code."""
+        """Find the level that a constant names. Text is tried as a label, and then as a code."""
         column = self._columns[at]
         labels = self._labels(at)
         if isinstance(value, str) and value in labels:

@@ -1,7 +1,7 @@
 """[[impossible]] rules, as conditions that no row meets.
 
 The combinations of levels in which a rule surely holds are ruled out everywhere. Where it turns on
-a value within a level, or on a measure, it binds only typed synthetic rows.
+a value within a level, or on a measure, it binds only synthetic rows that have exact values.
 """
 
 import math
@@ -79,7 +79,7 @@ def row_rule(
     measures: Sequence[Measure],
     mismatch: Callable[[str], None] = lambda reason: None,
 ) -> RowRule:
-    """Read a rule. `mismatch` is as in `Predicates`."""
+    """Read a rule. `mismatch` is called if levels and raw rows could give different results."""
     try:
         reader = _Reader(columns, measures, mismatch)
         return RowRule(name, compiled(parsed_condition(sql), reader.test_of))
@@ -97,7 +97,8 @@ class _Reader:
         mismatch: Callable[[str], None],
     ) -> None:
         self._columns = columns
-        # A rule drops rows, so it takes `other` for a value only where blanks are kept apart.
+        # A rule drops rows, so the catch-all level `other` counts as a value only if blanks have a
+        # separate level.
         plain = [
             column if column.blank else replace(column, pools_rare=False, other_is_value=False)
             for column in columns
@@ -140,7 +141,10 @@ def _without_amounts(condition: Condition) -> Condition:
 
 
 def _boxes(test: Condition, sizes: Sequence[int]) -> list[_Box]:
-    """Cover the records for which a test surely holds."""
+    """List boxes that together hold just the records for which a test surely holds.
+
+    A box marks some levels in each of some columns, and holds every combination of those.
+    """
     columns = _columns_in(test)
     if not test.parts or len(columns) < 2:
         shape = [sizes[at] for at in columns]
@@ -155,7 +159,10 @@ def _boxes(test: Condition, sizes: Sequence[int]) -> list[_Box]:
 
 
 def _split(holds: np.ndarray, columns: Sequence[int]) -> list[_Box]:
-    """Cover a table's marked cells. Levels of the first column that are alike share boxes."""
+    """Cover a table's marked cells with boxes: products of a set of levels from each column.
+
+    Levels of the first column that are marked alike share boxes.
+    """
     if not holds.any() or len(columns) < 2:
         return [dict.fromkeys(columns, holds)] if holds.any() else []
     alike: dict[bytes, list[int]] = {}

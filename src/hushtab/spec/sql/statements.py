@@ -1,4 +1,4 @@
-"""A query, once read: which records it counts, and what it adds up."""
+"""A query's figure as weighted sums of counts: which records it counts, and what it adds up."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class Total:
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """`factor` times one total, or times the ratio of two, for each group."""
+    """A figure that tables of counts can give: `factor` times a total or a ratio, by group."""
 
     text: str  # the same for the same figure, filter and groups, however they were spelt
     groups: tuple[int, ...]

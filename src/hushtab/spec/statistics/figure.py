@@ -16,7 +16,7 @@ class Figure:
     where: Filter = field(default_factory=Filter)
     name: str = ""  # its heading in a query's result
     factor: float = 1.0
-    weight: float = 1.0  # how much its error matters, beside that of other figures
+    weight: float = 1.0  # how much its error matters, relative to that of other figures
     target: float = math.inf  # the 95% margin that is wanted
     sides: tuple["Figure", ...] = ()  # for a ratio, the totals above and below the line
     statement: Statement | None = None  # how to read it from a table of counts, if it can be

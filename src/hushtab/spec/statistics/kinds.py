@@ -12,7 +12,8 @@ from typing import ClassVar
 
 import numpy as np
 
-# A sum and its squares share three slots, and the middle one adds noise at half the range.
+# A sum and its squares are measured as three noisy counts, placed at the two bounds and their
+# middle. The middle one adds noise at half the range, hence 1 + 1/4.
 SQUARES_COST = math.sqrt(1.25)
 
 
@@ -45,7 +46,7 @@ class Kind:
 
 @dataclass(frozen=True)
 class Setting:
-    """What a margin depends on: a measure's bounds, and the rows in a group."""
+    """What a margin of error depends on: a measure's bounds, and the rows in a group."""
 
     low: float = 0
     high: float = 0
@@ -58,7 +59,7 @@ class Setting:
 class MeasuredKind(Kind):
     """A kind that is read straight from a measurement, by the method of its name in `Groups`."""
 
-    claim: ClassVar[float] = 2  # its share of the budget, where a table of counts has one
+    claim: ClassVar[float] = 2  # its weight in sharing out the budget; a table of counts has 1
 
     def margin(self, noise: float, setting: Setting) -> float:
         """Predict the 95% margin on the worst data, given the margin `noise` of one count."""
@@ -71,7 +72,7 @@ class Count(MeasuredKind):
     name = "count"
     takes_measure = False
     is_total = True
-    claim = 1  # its noise is smallest beside its size
+    claim = 1  # its noise is the smallest, relative to its size
 
     def margin(self, noise: float, setting: Setting) -> float:
         """One row moves it by at most the largest weight."""

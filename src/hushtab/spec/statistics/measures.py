@@ -16,6 +16,7 @@ from hushtab.spec.text import Level, fold, unguarded
 
 WEIGHT = "(weight)"
 FREQUENCY = "(frequency)"
+# a band with no end is taken to reach this many times the largest edge
 _OPEN_REACH = 1000
 
 
@@ -30,7 +31,7 @@ class Measure:
     tighten: bool = True
     origin: str | None = None
     missing: tuple[Level, ...] = ()
-    shape: bool | None = None  # whether its shape is learned, if the spec says
+    shape: bool | None = None  # whether its distribution is learnt, if the spec says
     column: str | None = None  # the column of bands whose values these are
     format: str | None = None  # the unit in which durations are counted
     open_ends: tuple[str, ...] = ()  # "min" or "max", if still to be found; those lie far out
@@ -38,7 +39,7 @@ class Measure:
 
     @property
     def can_be_loose(self) -> bool:
-        """Say whether the values might lie in a small part of the range, and may be looked for."""
+        """Whether the values might fill just a small part of the range, which is worth finding."""
         return self.tighten and self.low < self.high / 2
 
     @property
@@ -58,32 +59,36 @@ class Measure:
 
 
 def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, ...]:
-    """List the amounts: the measures, columns' own values, any weight, and last any frequency."""
+    """List all that is read as a real number.
+
+    The order is: measures, the exact values within banded columns, any survey weight, and any
+    frequency.
+    """
     headers = {column.name: column.field for column in columns}
     found: list[Measure] = []
-    for name, own in keys.measures.items():
-        ends = {"min": own.min, "max": own.max}
-        low, high = _or_far(own.min, -1), _or_far(own.max, 1)
-        _require_bounds(name, low, high, own.max_total)
+    for name, declared in keys.measures.items():
+        ends = {"min": declared.min, "max": declared.max}
+        low, high = _or_far(declared.min, -1), _or_far(declared.max, 1)
+        _require_bounds(name, low, high, declared.max_total)
         if not name.strip() or name.startswith("(") or fold(name) in (fold(m.name) for m in found):
             raise SpecError(f'measure "{name}" needs a plain name that no other measure has.')
-        origin = own.origin or name
+        origin = declared.origin or name
         origin = headers.get(origin, origin)
         value = Amount(len(found))
-        missing = tuple(own.missing)
+        missing = tuple(declared.missing)
         found.append(
             Measure(
                 name,
                 low,
                 high,
                 value,
-                own.tighten,
+                declared.tighten,
                 origin,
                 missing,
-                own.shape,
-                format=own.format,
+                declared.shape,
+                format=declared.format,
                 open_ends=tuple(end for end, bound in ends.items() if bound == "auto"),
-                max_total=own.max_total,
+                max_total=declared.max_total,
             )
         )
     for column in columns:
@@ -105,7 +110,10 @@ def measures_from(keys: SpecKeys, columns: Sequence[Column]) -> tuple[Measure, .
                 "[input] frequency makes each of a line's people a unit, so [privacy] cannot name "
                 "another. Remove one."
             )
-        fields = [*(own.origin or "" for own in found), *(column.field for column in columns)]
+        fields = [
+            *(measure.origin or "" for measure in found),
+            *(column.field for column in columns),
+        ]
         if unguarded(fold(frequency)) in (unguarded(fold(field)) for field in fields):
             raise SpecError(
                 f'"{frequency}" is the frequency, so it cannot also be a column, measure or '

@@ -26,7 +26,7 @@ class Filter:
 
 @dataclass(frozen=True)
 class Statistic:
-    """Two statistics are equal if they are the same figure, however `text` spells them."""
+    """A statistic, such as mean(income). Two are equal if they differ only in `text`."""
 
     text: str = field(compare=False)
     kind: str  # a name in KINDS
