@@ -60,7 +60,7 @@ docs: .venv/has-dev
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/has-dev .venv/has-bench .venv/has-torch .venv-aim/installed .venv-sacro/installed \
-		.venv-tumult/installed
+		.venv-pipeline/installed .venv-tumult/installed
 	for name in speed scale memory projection adaptive amounts bounds linked geography synthetic queries sessions \
 		yes_no planner audits models first_release; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
@@ -88,6 +88,11 @@ figures: .venv/has-dev
 .venv-tumult/installed: | java
 	$(PYTHON) -m venv .venv-tumult
 	.venv-tumult/bin/python -m pip install --quiet tmlt.analytics==0.21.0
+	touch $@
+
+.venv-pipeline/installed:
+	$(PYTHON) -m venv .venv-pipeline
+	.venv-pipeline/bin/python -m pip install --quiet pipeline-dp pandas pyarrow
 	touch $@
 
 .venv-sacro/installed:

@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
-from harness import SHARED
+from harness import HERE, SHARED, run
 
 import hushtab
 
@@ -74,6 +74,22 @@ def accuracy():
         )
 
 
+def peers():
+    """Give each peer the limit on a unit's rows at which it errs least, which no user could know."""
+    for name, (rows, privacy, statistic) in jobs().items():
+        kind = {"count": "size", "sum(x)": "sum"}.get(statistic, "mean")
+        truth = rows.groupby("g").x.agg(kind).to_numpy()
+        with tempfile.TemporaryDirectory() as folder:
+            rows.assign(unit=pd.factorize(rows.unit)[0]).to_parquet(path := f"{folder}/rows.parquet")
+            for peer in ("tumult", "pipeline"):
+                python = HERE.parent / f".venv-{peer}/bin/python"
+                job = peer, path, kind, privacy.get("rho", 0)
+                found = run("-Wignore", "bounds_peers.py", *job, python=python).result
+                errors = {k: np.sqrt(np.mean((np.array(v) - truth) ** 2)) for k, v in found.items()}
+                best = min(errors, key=errors.get)
+                print(f"{name}: {peer} has RMSE {errors[best]:.4g} at {best}", flush=True)
+
+
 def write_tpch(folder):
     """Generate TPC-H at scale 1, and give a DuckDB file of the columns that the queries use."""
     generator = Path(sys.executable).with_name("tpchgen-cli")
@@ -97,7 +113,7 @@ def tpch():
         for name, (sql, of_r2t) in TPCH.items():
             statistic, total = ("sum(x)",) * 2 if " AS x " in sql else ("count", "count(*)")
             with duckdb.connect(path) as database:
-                truth = float(database.sql(f"SELECT {total} FROM ({sql})").fetchone()[0])
+                truth = float(database.sql(f"SELECT {total} FROM ({sql})").fetchall()[0][0])
             reading = {"sql": f"SELECT *, 0 AS g FROM ({sql})"}
             spec = spec_for({"epsilon": 0.8, "delta": 0}, statistic, 1, input=reading)
             releases = (hushtab.release(spec, path) for _ in range(TPCH_RUNS))
@@ -114,5 +130,5 @@ def tpch():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["accuracy", "tpch"]:
+    for part in sys.argv[1:] or ["accuracy", "peers", "tpch"]:
         globals()[part]()
