@@ -75,12 +75,14 @@ def accuracy():
 
 
 def peers():
-    """Give each peer the limit on a unit's rows at which it errs least, which no user could know."""
+    """Give each peer the limit at which it errs least, which no user could know."""
     for name, (rows, privacy, statistic) in jobs().items():
         kind = {"count": "size", "sum(x)": "sum"}.get(statistic, "mean")
         truth = rows.groupby("g").x.agg(kind).to_numpy()
         with tempfile.TemporaryDirectory() as folder:
-            rows.assign(unit=pd.factorize(rows.unit)[0]).to_parquet(path := f"{folder}/rows.parquet")
+            rows.assign(unit=pd.factorize(rows.unit)[0]).to_parquet(
+                path := f"{folder}/rows.parquet"
+            )
             for peer in ("tumult", "pipeline"):
                 python = HERE.parent / f".venv-{peer}/bin/python"
                 job = peer, path, kind, privacy.get("rho", 0)

@@ -105,6 +105,15 @@ def test_the_worst_group_is_covered_with_no_bound_at_all(privacy, seeded_noise):
         assert held.min() >= 0.85, statistic  # a true 95% falls below this once in 1,400
 
 
+def test_a_filter_sees_values_under_the_bound_that_was_found(seeded_noise):
+    rows = pd.DataFrame({"shop": 0, "spend": [1e4] * 20 + [5.0] * 3000})
+    tables = [{"by": ["shop"], "name": "huge", "where": "spend > 5000"}]
+    spec = spec_for([], {"epsilon": 2, "delta": 0}, tables=tables)
+    out = hushtab.release(spec, rows)
+    assert out.facts["bounds"]["spend"]["max"] < 5000
+    assert out.estimates("count", "shop", name="huge").high.max() < 10
+
+
 def test_the_largest_weight_is_found():
     rows = purchases(300).rename(columns={"spend": "w"})
     keys = {"privacy": EXACT, "columns": COLUMNS, "survey": {"weight": "w", "max_weight": "auto"}}

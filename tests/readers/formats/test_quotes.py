@@ -99,3 +99,24 @@ def test_correctly_quoted_files_are_read_as_written_or_not_at_all(line_breaks, t
             assert line_breaks is None
         else:
             assert found == ([3, 0, 0], 0), text
+
+
+@pytest.mark.parametrize("note", ["\nhello\n", "\nhello", ", hi"])
+def test_a_stray_quote_that_ends_at_another_fields_opening_quote_stops_the_run(note, tmp_path):
+    others = written([[number, note, "Oslo"] for number in range(5)])
+    assert read(tmp_path, "id,note,town\n" + others) == ([0, 5], 0)
+    with pytest.raises(DataError, match="line_breaks"):
+        read(tmp_path, 'id,note,town\n9,"oops,Bergen\n' + others)
+
+
+@pytest.mark.parametrize(
+    ("column", "telling", "cell"),
+    [
+        ({"dates": "month", "min": "2024-01", "max": "2024-12"}, "25/04/2024", "03/04/2024"),
+        ({"edges": [0, 2, 10]}, "3,5", "1,250"),
+    ],
+)
+def test_hidden_rows_are_judged_under_any_mark_or_date_order(column, telling, cell, tmp_path):
+    text = f'town;note\n{telling};a\n{telling};"Bob\n' + f"{cell};a\n" * 9 + f'{cell};6"\n'
+    with pytest.raises(DataError, match="line_breaks"):
+        read(tmp_path, text, {"town": column})

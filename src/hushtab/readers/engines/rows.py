@@ -214,7 +214,10 @@ def _size(layout: Layout, tally: Tally | None) -> int:
 
 
 def _reads_alike(first: CheckedSpec, second: CheckedSpec) -> bool:
-    return first.columns == second.columns and first.privacy.max_rows == second.privacy.max_rows
+    def terms(spec: CheckedSpec) -> object:
+        return spec.columns, spec.privacy.max_rows, [amount.open_ends for amount in spec.amounts]
+
+    return terms(first) == terms(second)
 
 
 def _views(

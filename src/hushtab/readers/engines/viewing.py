@@ -104,7 +104,10 @@ def _laid_out(
             codes[at] = rows.codes[source.positions[column.name]]
     names = [amount.name for amount in source.amounts]
     for at in spec.amounts_of(entity):
-        amounts[at] = rows.amounts[names.index(spec.amounts[at].name)]
+        amount, read_at = spec.amounts[at], names.index(spec.amounts[at].name)
+        amounts[at] = rows.amounts[read_at]
+        if source.amounts[read_at].open_ends:  # a stated bound clamps the cells as they are read
+            amounts[at] = amounts[at].clip(amount.low, amount.high)
     return Coded(codes, amounts, units=rows.units)
 
 

@@ -79,6 +79,7 @@ def write_report(
         guarantee=publication.guarantee,
         protected=wording.protected(spec),
         unit=spec.privacy.unit,
+        scales=any(view.scales_units for view in spec.views),
         has_workbook=(folder / "tables.xlsx").exists(),
         has_units=any(
             tabulation.counts_units for view in spec.views for tabulation in view.tabulations

@@ -26,16 +26,19 @@ class QuotedLines:
     judge: RowJudge
 
     def may_be_rows(self, record: Sequence[str | None], is_malformed: bool = False) -> bool:
-        """Say whether any field of a record takes in lines that could be usable rows."""
+        """Say whether any field of a record takes in lines that could be usable rows.
+
+        A faulty record of several lines always may: a stray quote can end at the opening quote of
+        another record's field, and then cuts that record in two.
+        """
         cells = [cell or "" for cell in record]
-        is_malformed = is_malformed or not self._fits(cells)
         return any(
-            self._takes_in_rows(cells, at, is_malformed)
+            is_malformed or not self._fits(cells) or self._takes_in_rows(cells, at)
             for at, cell in enumerate(cells)
             if "\n" in cell or "\r" in cell
         )
 
-    def _takes_in_rows(self, record: list[str], at: int, is_malformed: bool) -> bool:
+    def _takes_in_rows(self, record: list[str], at: int) -> bool:
         first, *later = _LINE_END.split(record[at])
         opening_fits = self._fits([*record[:at], *self._split(first)])
         usable_lines = 0
@@ -54,7 +57,6 @@ class QuotedLines:
             usable_lines += 1
             if (
                 is_shaped
-                or (is_malformed and len(row) > 1)
                 or usable_lines > _LINES_IN_A_COMMENT
                 or any(self.judge.declares(field, cell) for field, cell in read.items())
             ):
