@@ -10,7 +10,7 @@ import scipy
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Layout, padded, plain_axes
 from hushtab.kernel.requests.distances import DistanceRequest, Guess, Selection, SizeDistanceRequest
-from hushtab.kernel.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
+from hushtab.kernel.requests.linear import Linear, LinearRequest, QuantileRequest, WorstAnswer
 from hushtab.kernel.requests.products import ProductRequest
 
 MAX_ROWS = 2
@@ -72,7 +72,7 @@ def test_no_unit_moves_a_choice_by_more_than_was_paid_for(cost, seed):
     guess = Guess(TABLES, rng.uniform(0, 4, TABLES.cells))
     for request in [
         WorstAnswer(random_queries(rng), rng.uniform(-9, 9, 5), cost),
-        Quantile(ONE_TABLE, 3, Fraction(seed, 4), cost),
+        QuantileRequest(ONE_TABLE, 3, Fraction(seed, 4), cost),
         Selection(guess, np.zeros(2), np.array([3, 1]), cost),
     ]:
         for before, after in neighbours(request.counted, rng):

@@ -64,7 +64,7 @@ def listing(columns, sql, tables=(), privacy=None):
 def test_answers_are_unbiased_and_their_errors_exact(sql, tables, classes, joint):
     with (
         mock.patch("hushtab.limits.CLASSES", classes),
-        mock.patch("hushtab.mechanisms.common.asked._MOST_JOINT", joint),
+        mock.patch("hushtab.mechanisms.common.strategy_choice._MOST_JOINT", joint),
     ):
         out = hushtab.release(listing(COLUMNS, sql, tables, {"rho": 1e9}), DATA, "matrix").unbiased
     for text in sql:

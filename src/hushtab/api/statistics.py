@@ -79,7 +79,7 @@ def quantiles(
     shares = [Fraction(round(share * 10**6), 10**6) for share in at]
 
     def measuring(stated: Spec, problem: Problem) -> Callable[[Curator], Any]:
-        asked = _Asked(stated, problem, column, by)
+        asked = _GroupedValue(stated, problem, column, by)
         statistics = [Statistic("", "quantile", asked.measure, quantile_share(q)) for q in at]
         figures = [Figure(statistic, asked.by) for statistic in statistics]
         require_figures_measurable(problem, figures, problem.budget)
@@ -102,7 +102,7 @@ def quantiles(
         return measure
 
     prepared = PreparedStatistic(spec, _uses(spec, column, by), measuring)
-    details = "quantiles", column, shares, *_Asked(spec, prepared.problem, column, by).by
+    details = "quantiles", column, shares, *_GroupedValue(spec, prepared.problem, column, by).by
     job = Job(prepared.spec, prepared.recipe, f"quantiles of {column}", details)
     return _run(prepared, job, Access(data, ledger, resume=resume))
 
@@ -141,7 +141,7 @@ def robust_mean(
     """
 
     def measuring(stated: Spec, problem: Problem) -> Callable[[Curator], Any]:
-        asked = _Asked(stated, problem, column, by)
+        asked = _GroupedValue(stated, problem, column, by)
         if asked.is_plain_column:
             values = summable(problem.spec.columns[asked.position])
             problem.spec.table([*problem.spec.names(asked.by), column])
@@ -164,7 +164,7 @@ def robust_mean(
         return measure
 
     prepared = PreparedStatistic(spec, _uses(spec, column, by), measuring)
-    asked = _Asked(spec, prepared.problem, column, by)
+    asked = _GroupedValue(spec, prepared.problem, column, by)
     what = "robust mean" if asked.is_plain_column else "mean"
     job = Job(prepared.spec, prepared.recipe, f"{what} of {column}", (what, column, *asked.by))
     return _run(prepared, job, Access(data, ledger, resume=resume))
@@ -184,7 +184,7 @@ def _run(prepared: PreparedStatistic[Any], job: Job, access: Access) -> Any:
         return prepared.run(paid.curator, prepared.recipe.as_stored(paid.stored_recipe))
 
 
-class _Asked:
+class _GroupedValue:
     """What a statistic is about: a measure or an ordered column, and the columns to group by."""
 
     def __init__(self, spec: Spec, problem: Problem, name: str, by: Sequence[str] | None) -> None:

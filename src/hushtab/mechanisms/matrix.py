@@ -22,7 +22,6 @@ from hushtab.estimation.strategies.strategy_tables import (
 )
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.products import ProductRequest
-from hushtab.mechanisms.common.asked import Asked, asked_of
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
 from hushtab.mechanisms.common.problem import require_cells
@@ -32,6 +31,7 @@ from hushtab.mechanisms.common.projecting import (
     onto_tables,
     projecting_seconds,
 )
+from hushtab.mechanisms.common.strategy_choice import WorkloadStrategy, strategy_for
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.support import progress
 
@@ -42,18 +42,18 @@ class UnbiasedMatrix(Mechanism):
     name = "optimal"  # `optimal` becomes this mechanism, given ranges or a matrix
 
     @cached_property
-    def _asked(self) -> Asked:
-        return asked_of(self.problem)
+    def _chosen(self) -> WorkloadStrategy:
+        return strategy_for(self.problem)
 
     @cached_property
     def _request(self) -> ProductRequest:
-        design = self._asked.design
+        design = self._chosen.design
         return design.strategy.request(self.problem.budget, design.shares)
 
     @cached_property
     def _errors(self) -> StrategyErrors:
         noises = self._request.noise(self.problem.spec.privacy.max_rows)
-        return StrategyErrors(self._asked.design.strategy, np.array([n.variance for n in noises]))
+        return StrategyErrors(self._chosen.design.strategy, np.array([n.variance for n in noises]))
 
     def check(self) -> None:
         """Refuse too many cells, or integer counts in a spec that lists queries."""
@@ -68,19 +68,21 @@ class UnbiasedMatrix(Mechanism):
 
     def forecast(self, rows: int | None = None) -> Forecast:
         """Give the exact variances of the tables, their ranges and the queries."""
-        errors, asked = self._errors, self._asked
-        ranges = sum(asked.design.variance_of(demand, errors.by_product) for demand in asked.ranges)
+        errors, chosen = self._errors, self._chosen
+        ranges = sum(
+            chosen.design.variance_of(demand, errors.by_product) for demand in chosen.ranges
+        )
         return Forecast(self.problem, errors, self._variances, range_squares=ranges)
 
     @cached_property
     def _variances(self) -> np.ndarray:
-        errors, asked = self._errors, self._asked
+        errors, chosen = self._errors, self._chosen
         by_statement = {
             statement: np.einsum("aag->ag", errors.covariances(query.layout, query)).ravel()
-            for statement, query in asked.queries.items()
+            for statement, query in chosen.queries.items()
         }
         found = [by_statement[statement] for statement in self.problem.spec.statements]
-        if (matrix := asked.matrix) is not None:
+        if (matrix := chosen.matrix) is not None:
             ungrouped = np.zeros(matrix.shape[1], int)
             pulled = errors.times_covariance(self.problem.domain.columns, ungrouped, matrix)
             found.append((pulled * matrix).sum(axis=1))
@@ -91,24 +93,26 @@ class UnbiasedMatrix(Mechanism):
         problem = self.problem
         cells = self._request.counted.cells
         seconds = 1 + 5e-7 * cells + counting_seconds(problem, rows)
-        seconds += 1e-9 * (rows or 0) * len(self._request.counted) + 4e-3 * len(self._asked.queries)
+        seconds += 1e-9 * (rows or 0) * len(self._request.counted) + 4e-3 * len(
+            self._chosen.queries
+        )
         return Effort(seconds, 2 * cells, 1e8 + 100 * cells, lists_marginals=False)
 
     def run(self, curator: Curator) -> Outcome:
         """Measure the strategy, and read the listed answers from it."""
-        problem, asked = self.problem, self._asked
+        problem, chosen = self.problem, self._chosen
         tables = StrategyTables(self._errors, curator.measure(self._request).values)
         if not problem.has_queries:
             return Outcome(self.name, tables, self._errors)
         with progress.step("Answering queries"):
             by_statement = {
                 statement: query.totals(tables.viewed(query)).ravel()
-                for statement, query in asked.queries.items()
+                for statement, query in chosen.queries.items()
             }
         found = [by_statement[statement] for statement in problem.spec.statements]
-        if asked.matrix is not None:
+        if chosen.matrix is not None:
             found.append(
-                asked.matrix @ tables.read(problem.layout_of(range(len(problem.spec.sizes))))
+                chosen.matrix @ tables.read(problem.layout_of(range(len(problem.spec.sizes))))
             )
         values = np.concatenate(found)
         listed = QueryAnswers(values, values, self._variances)

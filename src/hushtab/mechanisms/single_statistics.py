@@ -11,7 +11,7 @@ from hushtab.estimation.amounts.moments import Moments
 from hushtab.estimation.intervals import Interval, Reading
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.curator import Curator
-from hushtab.kernel.requests.linear import Linear, LinearRequest, Quantile
+from hushtab.kernel.requests.linear import Linear, LinearRequest, QuantileRequest
 from hushtab.mechanisms.common.problem import Problem
 
 _FENCE = 6  # interquartile ranges beyond the quartiles
@@ -27,7 +27,9 @@ def quantile_levels(
     table = problem.layout_of([column])
     declared = len(problem.spec.columns[column].values)
     each = cost.split(len(shares))
-    levels = sorted(curator.select(Quantile(table, declared, share, each)) for share in shares)
+    levels = sorted(
+        curator.select(QuantileRequest(table, declared, share, each)) for share in shares
+    )
     return [levels[sorted(shares).index(share)] for share in shares]
 
 

@@ -10,7 +10,7 @@ from hushtab.kernel.cells.layout import Axis, Layout, padded
 from hushtab.kernel.ledger import digests
 from hushtab.kernel.ledger.digests import digest
 from hushtab.kernel.requests.distances import DistanceRequest, Guess, Selection
-from hushtab.kernel.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
+from hushtab.kernel.requests.linear import Linear, LinearRequest, QuantileRequest, WorstAnswer
 from hushtab.kernel.requests.tables import TableRequest
 
 LAYOUT = Layout(
@@ -29,7 +29,7 @@ COST = Budget(Fraction(1, 3))
         (Selection(GUESS, np.ones(1), np.ones(1, np.int64), COST), "1ca251335f83ac87"),
         (LinearRequest(LINEAR, COST), "a279408d8a1684ec"),
         (WorstAnswer(LINEAR, np.arange(4.0), COST), "87c8512c0372ecdc"),
-        (Quantile(LAYOUT, 2, Fraction(1, 2), COST), "22845fc6a4aa837f"),
+        (QuantileRequest(LAYOUT, 2, Fraction(1, 2), COST), "22845fc6a4aa837f"),
     ],
 )
 def test_digests_are_those_in_ledgers_of_format_1(asked, stored):

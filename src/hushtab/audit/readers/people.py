@@ -27,11 +27,6 @@ class People:
     units: np.ndarray
 
     @classmethod
-    def of_codes(cls, codes: np.ndarray) -> "People":
-        """Treat each row as a different person."""
-        return cls(codes, np.empty((0, codes.shape[1])), np.arange(codes.shape[1]))
-
-    @classmethod
     def of(cls, spec: CheckedSpec, rows: Rows) -> "People":
         """Collect the rows that a release would count. A row with a frequency is repeated."""
         codes = [np.empty((len(spec.columns), 0), code_type(spec))]

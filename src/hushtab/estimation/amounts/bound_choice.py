@@ -17,8 +17,12 @@ _FALSE_CLUSTER = 1e-3  # the same for a run of bins, which is tried when no one 
 _CLUSTER = 4  # bins in such a run
 _LEAST_STEPS = 3  # bins past the last visible one, since a few outliers often lie about that far
 _TAIL = 24  # bins over which the tail is followed
-_TOLERATED = 0.05  # what the bound may cut off, in bounds, for each unit of the histogram's noise
-_MOST_LOST = 2  # bounds counted as cut from one unit; rarer giants would push the bound up for ever
+# The bound may cut off this many times its own size from the total, for each standard error of the
+# histogram's noise.
+_TOLERATED = 0.05
+# One unit counts as losing at most this many times the bound. Otherwise rare, huge units would push
+# the bound up for ever.
+_MOST_LOST = 2
 _EXACT = 0.1  # with less noise than this, every unit is seen
 
 

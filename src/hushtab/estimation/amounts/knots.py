@@ -1,7 +1,9 @@
 """Where to cut a value's range, so that an estimate's noise follows the data, not the bounds.
 
-The bulk of the values gets one piece. Beyond it each piece is twice as wide as the last, out to
-the bounds. Nothing is clamped, so a poor choice of bulk costs accuracy but hides no value.
+A knot is a point at which the range is cut. The bulk is the central range that holds most of the
+values, and it gets one piece. Beyond it each piece is twice as wide as the last, out to the bounds.
+Nothing is clamped, so a poor choice of bulk costs accuracy but hides no value. The bulk is found
+from noisy counts of the values by octave: between one power of two and the next.
 """
 
 import math
@@ -14,25 +16,30 @@ from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.kernel.cells.tallies import CURVE, LINE, STEP, Scale
 from hushtab.spec.statistics.measures import Measure
 
-_OCTAVES = 44  # below the larger bound, in which the bulk is looked for
+_OCTAVES = 44  # how many octaves below the larger bound are searched for the bulk
 _SURE = 1e-5  # the chance of taking a far, empty octave for part of the bulk
 _FIRST_FIND = 2e-3  # the same, for the fullest octave
 _NEXT_DOOR = 0.01  # and for a neighbour of the bulk
 _WIDE_TOP = 2**1.5  # a found bound is at least this many times the last size that was seen
 _HALVINGS = 6  # of that size, below which all units share a piece
-_IN_TAIL = 0.1  # the most rows on each side of the bulk; with fewer, its own noise is larger
+# The largest share of rows left out of the bulk on each side. With less, the bulk is wider, and its
+# own noise is larger.
+_IN_TAIL = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Knots:
-    """A Scale whose piece number `bulk` is the bulk, and what each of its slots stands for."""
+    """A value's range, cut into pieces, with a few noisy counts (slots) for each.
+
+    Piece number `bulk` is the central one, which holds most of the values.
+    """
 
     scale: Scale
     bulk: int
 
     @cached_property
     def core(self) -> slice:
-        """Give the slots of the bulk. With steps, every slot is one."""
+        """The slots of the central piece. In a plain histogram, that is all of them."""
         if self.scale.degrees[0] == STEP:
             return slice(0, self.scale.slots)
         start = int(self.scale.starts[self.bulk])
@@ -41,7 +48,8 @@ class Knots:
     def powers(self, centre: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Give what a row in each slot adds to the sum of x - centre, and to that of its square.
 
-        Both are exact, but that a LINE overstates the square a little.
+        Both are exact, except that a piece with only two slots (a LINE) overstates the square a
+        little.
         """
         ends = self.scale.knots[0] - centre
         firsts = [ends[0]]
@@ -91,7 +99,7 @@ def octave_edges(measure: Measure) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Octaves:
-    """A measure's rows in each octave, where they stand clear of the noise, and otherwise zero."""
+    """A measure's rows between successive powers of two. Counts that may be just noise are zero."""
 
     edges: np.ndarray
     rows: np.ndarray
@@ -120,7 +128,7 @@ class Octaves:
 
     @property
     def bulk(self) -> tuple[float, float]:
-        """Give the range of the bulk."""
+        """The central range of the values, in whole octaves, less a thin tail on each side."""
         outside = _IN_TAIL * self.rows.sum()
         first = int(np.argmax(np.cumsum(self.rows) > outside))
         last = len(self.rows) - 1 - int(np.argmax(np.cumsum(self.rows[::-1]) > outside))
@@ -132,7 +140,7 @@ class Octaves:
 def knots_around(
     measure: Measure, bulk: tuple[float, float], inner: int, outer: int, growth: float = 2
 ) -> Knots:
-    """Cut the range into the bulk, of degree `inner`, and growing pieces of degree `outer`."""
+    """Cut the range into `bulk`, of degree `inner`, and growing pieces of degree `outer`."""
     low, high = bulk
     above = _outwards(high, measure.high, high - low, growth)
     below = [-knot for knot in _outwards(-low, -measure.low, high - low, growth)]
@@ -166,11 +174,11 @@ def candidates(measure: Measure, digits: int, most: int) -> np.ndarray:
     top = math.floor(math.log10(max(-low, high)))
     finest = max(top - 14, min(top - 7, -2))
     grid = np.empty(0)
-    for own in range(digits, 0, -1):
-        step = math.floor(math.log10(high - low)) - own + 1
+    for figures in range(digits, 0, -1):
+        step = math.floor(math.log10(high - low)) - figures + 1
         parts = [_multiples(math.ceil(low / 10.0**step), math.floor(high / 10.0**step), step)]
-        for power in range(finest - own + 1, step):
-            decade = _multiples(10 ** (own - 1), 10**own, power)
+        for power in range(finest - figures + 1, step):
+            decade = _multiples(10 ** (figures - 1), 10**figures, power)
             parts += [decade, -decade]
         grid = np.unique(np.clip(np.concatenate([[low, 0, high], *parts]), low, high))
         if len(grid) <= most:

@@ -1,4 +1,4 @@
-"""How far the noise in a tally's slots can reach by chance."""
+"""How large the noise can be, by chance, in the bins (slots) of a noisy histogram."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class SlotNoise:
         return critical_value(self.is_laplace)
 
     def reach(self, chance: float, slots: int = 1) -> float:
-        """Give a value that the sum of this many noises passes with about this chance, or less."""
+        """Return a value that a sum of `slots` noises exceeds with about this chance, or less."""
         normal = -float(scipy.special.ndtri(chance)) * math.sqrt(slots * self.variance)
         if not self.is_laplace:
             return normal

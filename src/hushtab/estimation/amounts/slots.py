@@ -1,8 +1,9 @@
-"""Telling rows from noise in the slots beyond the bulk. This is for estimates, never intervals.
+"""Telling rows from noise in the tails of a histogram. This is for estimates, never intervals.
 
-A far slot stands for a large value, so its noise would swamp a sum. All cells together show how
-far the rows seem to reach, and each far slot is pulled towards its cell's share of that. Rows
-that the noise hides are missed, so an interval is drawn from the slots as they were measured.
+A slot is one bin, and the bulk is the central bins, which hold most rows. A far slot stands for a
+large value, so its noise would swamp a sum. All cells together show how far the rows seem to reach,
+and each far slot is pulled towards its cell's share of that. Rows that the noise hides are missed,
+so an interval is drawn from the slots as they were measured.
 """
 
 from dataclasses import dataclass
@@ -36,12 +37,13 @@ class Slots:
 
     def only_in(self, cells: np.ndarray) -> "Slots":
         """Make the unmarked cells empty for certain."""
-        return Slots(*((own.T * cells).T for own in vars(self).values()))
+        return Slots(*((array.T * cells).T for array in vars(self).values()))
 
     def over_values(self) -> "Slots":
         """Add up the value slots."""
         measured, best, errors = (
-            own.sum(axis=2, keepdims=True) for own in (self.measured, self.best, self.best_errors)
+            array.sum(axis=2, keepdims=True)
+            for array in (self.measured, self.best, self.best_errors)
         )
         return Slots(measured, self.variances * self.measured.shape[2], best, errors)
 
@@ -49,9 +51,10 @@ class Slots:
 def cleaned(
     noisy: np.ndarray, weight_core: slice, value_core: slice, noise: SlotNoise, rows: np.ndarray
 ) -> Slots:
-    """Estimate the rows in every slot. Those of the bulk, by weight and by value, stay unbiased.
+    """Estimate the rows in noisy[cell, weight bin, value bin], shrinking the tails.
 
-    `rows` is about how many rows were added to each cell, each with a little rounding.
+    The central bins, `weight_core` and `value_core`, stay unbiased. `rows` is about how many rows
+    were added to each cell, each with a little rounding.
     """
     is_core = np.zeros(noisy.shape[1:], bool)
     is_core[weight_core, value_core] = True
@@ -82,7 +85,7 @@ def _scatter(residuals: np.ndarray, noise: SlotNoise) -> np.ndarray:
 
 
 def usual_slots(noisy: np.ndarray) -> slice:
-    """Give the first slots, which hold most of these counts, to serve as the bulk."""
+    """Return the first bins, which hold most of these counts, to be left unshrunk."""
     below = np.cumsum(np.maximum(noisy, 0))
     return slice(0, max(int(np.searchsorted(below, _USUAL * below[-1])) + 1, 2))
 
@@ -110,7 +113,7 @@ def _expected(
 
 
 def _pooled(by_slot: np.ndarray, core: slice, seen: np.ndarray, noise: SlotNoise) -> np.ndarray:
-    """Follow all cells' rows outwards from the bulk, on each side, until noise hides them."""
+    """Add up each bin over all cells, outwards from `core`. Once noise hides them, give zero."""
     pooled = by_slot.sum(axis=(1, 2))
     terms = by_slot[0].size
     is_sure = seen | (pooled > noise.reach(_SURE / len(pooled), terms))

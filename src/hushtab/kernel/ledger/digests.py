@@ -24,7 +24,7 @@ from hushtab.kernel.cells.tallies import Scale, Tally
 from hushtab.kernel.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.kernel.requests.distances import DistanceRequest, Guess, Selection, SizeDistanceRequest
 from hushtab.kernel.requests.keys import KeyRequest
-from hushtab.kernel.requests.linear import Linear, LinearRequest, Quantile, WorstAnswer
+from hushtab.kernel.requests.linear import Linear, LinearRequest, QuantileRequest, WorstAnswer
 from hushtab.kernel.requests.products import ProductRequest
 from hushtab.kernel.requests.tables import TableRequest
 
@@ -54,7 +54,7 @@ _TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
         "ProductRequest",
         ("counted", "matrices", "dimensions", "cost.amount", "shares"),
     ),
-    Quantile: ("Quantile", ("counted", "positions", "share", "cost.amount", "cost.is_pure")),
+    QuantileRequest: ("Quantile", ("counted", "positions", "share", "cost.amount", "cost.is_pure")),
     TableRequest: ("Query", ("layout", "cost.amount", "shares", "centred", "cost.is_pure")),
     Selection: ("Selection", ("guess", "allowances", "weights", "cost.amount")),
     SizeDistanceRequest: ("SizeDistanceRequest", ("guess", "edges", "cost.amount", "cost.unit")),

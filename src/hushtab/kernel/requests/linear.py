@@ -116,7 +116,7 @@ class WorstAnswer:
 
 
 @dataclass(frozen=True, eq=False)
-class Quantile:
+class QuantileRequest:
     """Choose a position on one table's only axis, with about `share` of the rows below it.
 
     Rows at a position count on whichever side helps, so a common value is not passed over.

@@ -9,8 +9,8 @@ import numpy as np
 from hushtab.estimation.algebra.query_weights import weights_for
 from hushtab.estimation.base import Errors, Variances
 from hushtab.kernel.cells.layout import padded
-from hushtab.mechanisms.common.asked import answers_of
 from hushtab.mechanisms.common.problem import Problem
+from hushtab.mechanisms.common.strategy_choice import answers_of
 from hushtab.spec.statistics.breakdowns import Tabulation
 from hushtab.spec.statistics.statistic import Statistic
 from hushtab.spec.workload import Workload

@@ -43,7 +43,7 @@ def size_request(view: CheckedSpec, cost: Budget) -> TallyRequest:
 
 
 @dataclass(frozen=True, eq=False)
-class Sizes:
+class RowsPerUnit:
     """How many units have each size in `knots`, as estimated (`units`) and measured (`noisy`).
 
     A unit between two knots is shared between them, so any total of rows is linear in these.
@@ -56,7 +56,7 @@ class Sizes:
     noise: SlotNoise
 
     @classmethod
-    def measured(cls, curator: Curator, view: CheckedSpec, cost: Budget) -> "Sizes":
+    def measured(cls, curator: Curator, view: CheckedSpec, cost: Budget) -> "RowsPerUnit":
         """Measure one entity's units."""
         request = size_request(view, cost)
         noisy, noise = tallied(curator.part(UnitSizes(view), cost), request, 1)

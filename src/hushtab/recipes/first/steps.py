@@ -19,7 +19,7 @@ from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.keys import KeyRequest
 from hushtab.recipes.first import bounds, profiling
 from hushtab.recipes.first.findings import Findings, Preparing
-from hushtab.recipes.first.row_limits import Sizes, size_request
+from hushtab.recipes.first.row_limits import RowsPerUnit, size_request
 from hushtab.recipes.recipe import Recipe, Step, portion
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of
@@ -164,7 +164,7 @@ class FindBounds(FirstStep):
 
     def _limit(self, curator: Curator, view: CheckedSpec, findings: Findings) -> tuple[int, bool]:
         """Find an entity's most rows, among the limits whose noise the later steps can draw."""
-        sizes = Sizes.measured(curator, view, self.each)
+        sizes = RowsPerUnit.measured(curator, view, self.each)
         found = sizes.bound()
         limit = int(found.value) if found.is_seen else view.privacy.max_rows
         limit = max(min(limit, view.privacy.cap), 2)  # one would make the entity a parent
@@ -208,7 +208,7 @@ class FindLimits(FirstStep):
 
     def run(self, curator: Curator, findings: Findings) -> None:
         for view in self._views:
-            sizes = Sizes.measured(curator, view, self.cost.split(len(self._views)))
+            sizes = RowsPerUnit.measured(curator, view, self.cost.split(len(self._views)))
             limit = view.privacy.max_rows
             facts = {"max_rows": limit, "chosen": False, **sizes.dropped(limit)}
             findings.facts.setdefault("limits", {})[view.entity] = facts

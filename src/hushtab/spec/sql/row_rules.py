@@ -81,13 +81,13 @@ def row_rule(
 ) -> RowRule:
     """Read a rule. `mismatch` is called if levels and raw rows could give different results."""
     try:
-        reader = _Reader(columns, measures, mismatch)
+        reader = _RuleReader(columns, measures, mismatch)
         return RowRule(name, compiled(parsed_condition(sql), reader.test_of))
     except RecursionError:
         raise SpecError("it is nested too deeply. Split it into several rules.") from None
 
 
-class _Reader:
+class _RuleReader:
     """Reads the tests in a rule, which unlike those of WHERE may compare several columns."""
 
     def __init__(

@@ -27,7 +27,7 @@ _MOST_MATRIX_ENTRIES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
-class Asked:
+class WorkloadStrategy:
     """The best strategy that was found, and the ranges and queries that it was found for."""
 
     design: ChosenStrategy
@@ -37,23 +37,23 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _StrategyKey:
     """A cache key: all that a strategy depends on. A plan asks for one under several budgets."""
 
     problem: Problem = field(compare=False)
     key: object
 
 
-def asked_of(problem: Problem) -> Asked:
+def strategy_for(problem: Problem) -> WorkloadStrategy:
     """Design a strategy, or raise SpecError if the problem is too large for one."""
     spec = problem.spec
     with_matrix = None if problem.matrix is None else problem  # the caller may change it later
     key = spec.records, spec.requests, spec.statements, spec.release.objective, with_matrix
-    return _asked(_Job(problem, key))
+    return _strategy(_StrategyKey(problem, key))
 
 
 @lru_cache(maxsize=2)
-def _asked(job: _Job) -> Asked:
+def _strategy(job: _StrategyKey) -> WorkloadStrategy:
     problem = job.problem
     queries = _weights(problem, problem.spec.statements)
     matrix = None if problem.matrix is None else _dense(problem)
@@ -70,7 +70,7 @@ def _asked(job: _Job) -> Asked:
     with progress.step("Choosing measurements"):
         for joint in choices:
             terms, ranges = _terms(problem, Parts(problem.domain, joint), queries, matrix)
-            found.append(Asked(designed(terms), ranges, queries, matrix))
+            found.append(WorkloadStrategy(designed(terms), ranges, queries, matrix))
     # A near tie goes to the first, so that every machine chooses the same.
     least = min(candidate.design.loss for candidate in found)
     return next(candidate for candidate in found if candidate.design.loss <= 1.01 * least)
