@@ -39,7 +39,7 @@ _UNKNOWN = "(not in the spec)"
 
 
 def is_release(start: Any) -> bool:
-    """Say whether a start is a release or names one, and so is not rows."""
+    """Whether a model's public starting point is a Release or its folder, and not rows of data."""
     start = _alone(start)
     if isinstance(start, str | os.PathLike):
         return (Path(start).expanduser() / "release.json").is_file()
@@ -51,7 +51,10 @@ def _alone(start: Any) -> Any:
 
 
 def starts_for(spec: Spec, start: Any, data: Any) -> dict[str, Start]:
-    """Give each entity's start, or refuse one that is of no use or is the private data itself."""
+    """Read the public rows that each linked table's model will begin from.
+
+    Refuse a start that shares no column with the spec, or that is the private data itself.
+    """
     if is_release(start):
         start = _alone(start)
         earlier = start._publication if isinstance(start, Release) else folder.read(start)
@@ -74,7 +77,7 @@ def starts_for(spec: Spec, start: Any, data: Any) -> dict[str, Start]:
 
 
 def _identities(data: Any) -> Iterator[object]:
-    """Yield what tells each file or frame from any other."""
+    """Yield an identity for each file or frame, to tell whether two arguments are the same data."""
     if isinstance(data, Mapping):
         data = list(data.values())
     if isinstance(data, list | tuple):

@@ -171,7 +171,7 @@ def robust_mean(
 
 
 def _uses(spec: Spec, name: str, by: Sequence[str] | None) -> Uses:
-    """Gather the columns and the measure that a statistic looks at."""
+    """Gather the columns and the measure that a statistic uses, to tell which table it counts."""
     checked = checked_spec_of(spec)
     groups = checked.table([by] if isinstance(by, str) else by or ())
     if name not in checked.positions and any(name == measure.name for measure in checked.measures):

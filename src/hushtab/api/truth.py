@@ -85,7 +85,7 @@ class ExactStatistics:
         return np.sqrt(squares / np.where(divisor > 0, divisor, np.nan))
 
     def errors_of(self, contents: ReleaseData) -> list[dict[str, Any]]:
-        """Score each statistic of a release, over the groups in which it is defined."""
+        """Compare each statistic of a release with its true value, in the groups that have one."""
         found = []
         for entry in estimates.published(contents):
             breakdown = entry.breakdown

@@ -256,7 +256,7 @@ class Plan:
 
     @property
     def _has_only_statistics(self) -> bool:
-        """Say whether the plain counts are beside the point: only a total, or weighted."""
+        """Whether the plan is about statistics: it counts only the total, or uses weights."""
         is_total = self._problem.spec.requests == (JUST_THE_TOTAL,)
         return bool(self._spec.tabulations) and (is_total or self._problem.spec.counts_are_figures)
 

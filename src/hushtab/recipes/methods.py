@@ -1,4 +1,4 @@
-"""From the name of a mechanism to the way that one entity's tables will be measured."""
+"""Looking up a mechanism by name, and deciding between Gaussian and Laplace noise for it."""
 
 import math
 from dataclasses import dataclass, replace

@@ -65,7 +65,7 @@ class Recipe:
         return json.dumps({"steps": steps, "routes": self.routes})
 
     def as_stored(self, text: str | None) -> "Recipe":
-        """Take the steps that the ledger holds for this job, if any, in place of these."""
+        """Return the recipe with the steps in `text`, a ledger's JSON, if there are any."""
         stored = None if text is None else json.loads(text)["steps"]
         if stored is None:
             return self

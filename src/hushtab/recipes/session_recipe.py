@@ -84,7 +84,7 @@ class PreparedSession:
         self._use(findings.spec())
 
     def begin(self, entity: str, curator: Curator, start: Start | None) -> None:
-        """Let a waiting answerer choose how to answer, and fit its model if it needs one."""
+        """Start one entity's answerer: it chooses how to answer, and fits any model."""
         answerer = self.answerers[entity]
         self.waiting.remove(entity)
         if start is not None:

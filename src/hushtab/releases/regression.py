@@ -39,7 +39,7 @@ _POINTS = (np.arange(400) + 0.5) / 400  # at which a band's shape is averaged
 
 
 def regress(publication: Publication, text: str, family: str | None) -> "pd.DataFrame":
-    """Give each term's estimate, and its 95% interval for the population."""
+    """Fit a regression: each term's estimate, and its 95% interval for the population."""
     import pandas as pd
 
     whole = publication.spec
@@ -172,7 +172,7 @@ def _needed(formula: Formula, family: Family) -> Iterator[list[str]]:
 
 
 def _with_marginals(part: ReleaseData, table: _Table, needed: Sequence[_Table]) -> np.ndarray:
-    """Make a table that has these marginals, by spreading what each lacks evenly over its cells."""
+    """Make a table that has the `needed` marginals, spreading each one's gap evenly over cells."""
     unbiased = part.outcome.unbiased or part.outcome.counts
     counts = np.zeros([part.spec.sizes[at] for at in table])
     for marginal in dict.fromkeys(needed):
@@ -209,7 +209,7 @@ def _of_a_model(part: ReleaseData, formula: Formula, table: _Table) -> NoisyCoun
 
 
 def _whole(part: ReleaseData, table: _Table) -> Iterator[Observed]:
-    """Give the requested tables that `adaptive` also measured whole, summed to these columns."""
+    """Yield what `adaptive` measured of these columns when it measured the requested tables."""
     stderr = part.outcome.facts.get("adaptive", {}).get("direct_stderr")
     if stderr is None:
         return

@@ -68,7 +68,7 @@ def method_notes(publication: Publication) -> list[str]:
 
 
 def plain_notes(publication: Publication) -> list[str]:
-    """Give the notes that a reader of the figures needs."""
+    """List what a reader must know of found levels, bounds, dropped rows and intervals."""
     found = [
         f'{counted(facts["found"], "level")} of "{column}" were found privately. One that '
         f"{facts['people_needed']:,} people have is nearly always found; rarer ones are "

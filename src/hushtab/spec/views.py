@@ -37,7 +37,10 @@ class _EntityRequests:
 def view_documents(
     document: Document, spec: CheckedSpec, joined: Mapping[str, Uses]
 ) -> dict[str, Document]:
-    """Write the keys of each entity's view. `joined` is what each uses beyond its own tables."""
+    """Write a single-table spec's keys for each entity.
+
+    `joined` has the columns and measures that each needs from others, beyond what its tables use.
+    """
     asked = {name: _EntityRequests(uses=joined.get(name, Uses())) for name in spec.entities.names}
     for entity, table, uses in _tables(document, spec):
         asked[entity].tables.append(table)
@@ -61,7 +64,7 @@ def view_documents(
 
 
 def with_owners(view: CheckedSpec, whole: CheckedSpec, entity: str) -> CheckedSpec:
-    """Tell a view which entity it counts, and which owns each of its columns and amounts."""
+    """Record in one entity's spec its name, and which entity each column and value is from."""
     entities = whole.entities
     columns = dict(zip(whole.positions, entities.of_column, strict=True))
     amounts = dict(zip((amount.name for amount in whole.amounts), entities.of_amount, strict=True))
@@ -72,7 +75,10 @@ def with_owners(view: CheckedSpec, whole: CheckedSpec, entity: str) -> CheckedSp
 
 
 def _tables(document: Document, spec: CheckedSpec) -> Iterator[tuple[str, Document, Uses]]:
-    """Give each table with the entity that it counts. `all` is listed out if it spans several."""
+    """Yield each table, with the entity whose rows it counts and the columns that it uses.
+
+    An entry with `all` is listed table by table if its columns come from several entities.
+    """
     reader = spec.reader()
     entities = spec.entities
     named = {frozenset(keys["by"]) for keys in document.get("tables", []) if _is_plain_by(keys)}

@@ -82,7 +82,10 @@ def is_long(spec: CheckedSpec) -> bool:
 
 
 def summary_workload(spec: CheckedSpec) -> Workload:
-    """List what is shown of too many tables: the total, the columns, and any few pairs."""
+    """List the few tables that are written out when the requested ones are too many.
+
+    They are the total, each column's counts, and all the pairs of columns if those are few.
+    """
     columns = tuple(range(len(spec.columns)))
     orders = range(3 if 1 <= math.comb(len(columns), 2) <= _FEW_PAIRS else 2)
     return workload_of(
@@ -138,7 +141,10 @@ def _without_parents(spec: CheckedSpec, tables: np.ndarray) -> np.ndarray:
 
 
 def _by_level(spec: CheckedSpec, layout: Layout) -> np.ndarray:
-    """Share one weight among the tables of each level of the geography, and one among the rest."""
+    """Weight the tables so that each level of geography gets about equal weight in all.
+
+    The tables that have no area share one more such weight.
+    """
     records = spec.records
     is_area = records.finest == (records.finest[spec.hierarchy[-1]] if spec.hierarchy else PAD)
     areas = np.append(np.where(is_area, spec.sizes, 0), 0)[layout.tables].max(axis=1)

@@ -46,7 +46,7 @@ class Knots:
         return slice(start, start + int(self.scale.degrees[self.bulk]) + 1)
 
     def powers(self, centre: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """Give what a row in each slot adds to the sum of x - centre, and to that of its square.
+        """Return what a row in each slot adds to the sum of x - centre, and to that of its square.
 
         Both are exact, except that a piece with only two slots (a LINE) overstates the square a
         little.
@@ -64,7 +64,7 @@ class Knots:
 
 
 def below_bound(size: Measure, least: float, most_slots: int) -> Knots:
-    """Cut the range of units' sizes, which ends at a found bound, into pieces that double.
+    """Cut the range of units' sizes, up to the bound that was found, into pieces that double.
 
     The last piece is wider, since few units are there and each knot near the bound adds noise.
     """
@@ -74,7 +74,7 @@ def below_bound(size: Measure, least: float, most_slots: int) -> Knots:
 
 
 def signs(measure: Measure) -> tuple[Knots, Knots]:
-    """Make a slot for negative values and one for positive: to measure with, and to read with."""
+    """Make two bins that split values by sign: one form to measure with, and one to read with."""
     measured, read = (
         Knots(Scale(measure.value, np.array([[-end, end]]), np.array([LINE])), 0)
         for end in (1e-300, 1.0)

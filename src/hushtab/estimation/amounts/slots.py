@@ -91,7 +91,7 @@ def usual_slots(noisy: np.ndarray) -> slice:
 
 
 def _fitted_to_pool(likely: np.ndarray, noisy: np.ndarray, noise: SlotNoise) -> np.ndarray:
-    """Move each slot's total towards its measured one, since weights and values may be related."""
+    """Move each bin's expected total towards its noisy one: weights and values may be related."""
     total = likely.sum(axis=0)
     gain = total / (total**2 + len(noisy) * noise.variance)
     return likely * np.maximum(1 + gain * (noisy.sum(axis=0) - total), 0)

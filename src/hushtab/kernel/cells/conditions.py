@@ -1,4 +1,4 @@
-"""Tests and values of one row. Each looks at that row alone, on which privacy rests.
+"""Conditions on a row, and values of it. Privacy rests on each seeing that one row alone.
 
 `levels[column]` holds the rows' level codes, and `amounts[number]` their real values, NaN if blank.
 """

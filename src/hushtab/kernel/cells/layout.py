@@ -30,7 +30,7 @@ class Axis:
 
     @cached_property
     def group_of(self) -> np.ndarray:
-        """Give each position's group, which is 0 throughout if the axis has no parent."""
+        """Each position's level on the coarser, parent axis, or 0 throughout if there is none."""
         return np.zeros(self.size, np.int64) if self.groups is None else self.groups
 
     @cached_property
@@ -102,7 +102,7 @@ class Layout:
         return np.repeat(shifts, cells) + np.arange(cells.sum())
 
     def positions(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield each cell's axis and position at each place in a table, the last place first."""
+        """For each dimension of the tables, from the last, yield every cell's axis and position."""
         rest = ramps(self.table_cells)
         for place in self.tables.T[::-1]:
             axis = np.repeat(place, self.table_cells)
@@ -126,7 +126,7 @@ class Layout:
             yield tables, self.with_tables(self.tables[tables])
 
     def find_all(self, rows: np.ndarray) -> np.ndarray:
-        """Find the table for each row of axes, or PAD where there is none."""
+        """Return the number of the table that has each row's axes, or PAD if there is none."""
         if 200 * len(rows) <= len(self) or len(rows) == 1:
             found = (self.find([axis for axis in row if axis != PAD]) for row in rows.tolist())
             return np.array([PAD if at is None else at for at in found], np.int64)
@@ -165,7 +165,7 @@ def ascending(rows: np.ndarray) -> np.ndarray:
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Index one of each distinct row, in dictionary order, and give each row's rank."""
+    """Return the index of one copy of each distinct row, in sorted order, and each row's rank."""
     key = np.zeros(len(rows), np.int64)
     span = 1
     for column in rows.T:

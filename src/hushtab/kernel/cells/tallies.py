@@ -144,7 +144,7 @@ def add_tallies(
 
 
 def _side(scale: Scale | None, values_of: dict[Scale, np.ndarray]) -> _Side:
-    """Give a scale's arrays for the loop. With no scale there are no values, and one slot."""
+    """Return a scale's arrays for the compiled loop. With no scale, all rows go in one slot."""
     if scale is None:
         return np.empty(0), np.zeros((1, 2)), np.zeros(1, np.int64), np.zeros(1, np.int64)
     values = np.ascontiguousarray(values_of[scale], float)

@@ -1,4 +1,4 @@
-"""All that is known of ledgers of formats 1 and 2. It only turns their rows into today's.
+"""Converting ledgers of formats 1 and 2 to the current one. No other module knows them.
 
 An old charge goes on under today's code if that repeats every request whose answer is stored. The
 journal checks this before it draws any noise. If not, `hand_over` lets the old version finish it.
@@ -44,7 +44,7 @@ def upgrade(database: sqlite3.Connection, version: int) -> None:
 
 
 def recipe_of(charge: Charge, proposed: str) -> str:
-    """Give the recipe that a charge began with. `proposed` is the one that it would get today.
+    """Return the recipe that a charge began with. `proposed` is the one that a new run would get.
 
     Formats 1 and 2 worked out from the tables of counts every figure that those could give, so no
     figure has a measurement of its own in `routes`. Format 1 gave a release's whole budget to its
@@ -93,7 +93,7 @@ def session_state(state: dict[str, Any], charge: Charge, max_rows: int) -> dict[
 def session_answers(
     rows: list[tuple[str, str]], key_of: Callable[[str], str], critical_value: float
 ) -> dict[str, list[Any]]:
-    """Give the answers that format 1 stored under their SQL, by today's key and in today's form."""
+    """Convert a session's answers from ledger format 1, which stored them under their SQL."""
     answers: dict[str, list[Any]] = {}
     for sql, answer in rows:
         if sql.startswith("SELECT "):

@@ -14,7 +14,10 @@ _NEW_CHARGE = "resume=False (--no-resume) makes a new charge"
 
 
 def require_affordable(balance: Balance, claim: Claim, resume: bool | None) -> None:
-    """Refuse early, to save reading the data. The binding check is made with the charge."""
+    """Refuse a run that the ledger cannot pay for, before any data is read.
+
+    This only saves time. The check that counts is made in the transaction that charges.
+    """
     if _resumable(balance, claim, resume):
         return
     if resume is None and _resumable(balance, claim, True):

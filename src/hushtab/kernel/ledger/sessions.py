@@ -134,7 +134,7 @@ class StoredSession:
         return self._ledger.damaged("a session's state is unreadable")
 
     def adopt_old_answers(self, key_of: Callable[[str], str], critical_value: float) -> None:
-        """Store again, under today's keys, any answers that an older format stored."""
+        """Copy answers that ledger format 1 stored under their SQL to the current keys."""
         sql = "SELECT question, answer FROM questions WHERE charge = ? AND question LIKE 'SELECT %'"
         rows = self._ledger.run(sql, self.charge.id)
         for key, answer in migration.session_answers(rows, key_of, critical_value).items():
@@ -142,7 +142,7 @@ class StoredSession:
                 self.keep_answer(key, answer)
 
     def answer_to(self, question: str) -> list[Any] | None:
-        """Give the answer that this question had, if it was asked before."""
+        """Return the stored answer to a question, or None if it has not been asked."""
         sql = "SELECT answer FROM questions WHERE charge = ? AND question = ?"
         asked = self._ledger.run(sql, self.charge.id, question)
         return json.loads(asked[0][0]) if asked else None

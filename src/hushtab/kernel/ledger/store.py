@@ -187,7 +187,7 @@ class Ledger:
         return self.take_over(self.tie(self.balance().charges[-1], claim, fingerprint))
 
     def tie(self, charge: Charge, claim: Claim, fingerprint: str) -> Charge:
-        """Record the job, the data and the recipe that a charge goes on with."""
+        """Store with a charge its job's digest, its data's fingerprint and its recipe of steps."""
         # A release keeps its digest of the job, by which the version that began it finds it.
         job = claim.job if charge.status == "open" else charge.job
         recipe = migration.recipe_of(charge, claim.recipe)
@@ -202,7 +202,7 @@ class Ledger:
         return replace(charge, owner=owner)
 
     def owns(self, charge: Charge) -> bool:
-        """Say whether the charge still has the owner token that it had when it was read."""
+        """Whether this run still holds the charge: no other has replaced its owner token."""
         sql = "SELECT 1 FROM charges WHERE id = ? AND owner = ?"
         return bool(self.run(sql, charge.id, charge.owner))
 
@@ -211,7 +211,7 @@ class Ledger:
         self.run("UPDATE charges SET status = ? WHERE id = ?", status, charge.id)
 
     def drop_answers(self, charge: Charge) -> None:
-        """Delete a done charge's answers, and its owner token, so that nobody can reopen it."""
+        """Delete a finished charge's noisy answers and owner token, so that none can resume it."""
         self.run("DELETE FROM answers WHERE charge = ?", charge.id)
         self.run("UPDATE charges SET owner = NULL WHERE id = ?", charge.id)
 

@@ -87,7 +87,7 @@ class Draws:
 
 
 def _pieces(layout: Layout, tables: np.ndarray) -> list[slice | np.ndarray]:
-    """Cover these tables' cells once each: large tables in slices, small ones gathered."""
+    """Split these tables' cells into batches: slices of large tables, indices of small ones."""
     starts, stops = layout.offsets[tables], layout.offsets[tables + 1]
     large = stops - starts >= 4096
     pieces: list[slice | np.ndarray] = [

@@ -38,7 +38,10 @@ def _exp_bounds(x: Fraction, bits: int) -> tuple[int, int]:
 
 @lru_cache(maxsize=256)
 def _ends(scale: Fraction, bits: int) -> tuple[list[int], list[int], int]:
-    """Bound where each weight ends, and bound their sum, all in units of Z / 2^bits."""
+    """Return lower and upper bounds on the weights' running sums, and a bound on their total.
+
+    All are in units of Z / 2^bits.
+    """
     precision = bits + _GUARD_BITS
     one = 1 << precision
     span = int(Fraction(1254, 1000) * scale) + 2  # the sum is below 1 + scale sqrt(pi / 2)

@@ -40,12 +40,12 @@ class TallyRequest:
 
     @cached_property
     def layout(self) -> Layout:
-        """Give the shape of the answers: one run of slots."""
+        """The shape of the answers: every cell's totals, in one flat row."""
         slots = self.counted.cells * math.prod(self.tally.shape)
         return Layout((Axis(0, slots),), padded([[0]]))
 
     def answers(self, counts: np.ndarray) -> np.ndarray:
-        """Give the slots as they are."""
+        """Return the tally's totals unchanged."""
         return counts
 
     def noise(self, max_rows: int) -> list[Noise]:
@@ -71,7 +71,7 @@ class GroupQuantiles:
     cost: Budget
 
     def scores(self, counts: np.ndarray) -> np.ndarray:
-        """Give scores[cell, slot]. Rows in a slot count on whichever side helps it."""
+        """Return scores[cell, bin]. The rows in a bin count on whichever side favours it."""
         grains = counts.reshape(self.counted.cells, *self.tally.shape)[:, -1]
         return quantile_scores(grains, self.share)
 

@@ -1,4 +1,4 @@
-"""Integer centring: the query behind optimal noise, and its sensitivity.
+"""Subtracting means along a table's axes in whole numbers, and the sensitivity of the result.
 
 Along an axis, a group of n levels is multiplied by stretch * (n I - J), with J all ones: that is
 `gain` = stretch * n times each count's distance from its group's mean. One row moves the result
@@ -29,7 +29,7 @@ class Contrast:
 
     @property
     def noise_shape(self) -> np.ndarray:
-        """Give each level's noise variance per unit of 1 / (2 rho), once divided by its gain."""
+        """The noise variance in each level's centred count, as a multiple of 1 / (2 rho)."""
         return self.squared_sensitivity / self.gain.astype(float) ** 2
 
 

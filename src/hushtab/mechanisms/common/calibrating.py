@@ -104,7 +104,7 @@ def _ratios(curator: Curator, counts: Estimate, tables: Layout, cost: Budget) ->
 
 
 def error_ratios(curator: Curator, tables: Layout, guesses: np.ndarray, cost: Budget) -> np.ndarray:
-    """Measure the error of a model's guesses, over the usual error, for each size of cell."""
+    """Measure a model's error privately, as a multiple of a typical model's, by size of cell."""
     request = SizeDistanceRequest(Guess(tables, guesses), EDGES, cost)
     measured = curator.measure(request)
     usual = np.bincount(request.sizes, usual_error(request.guess.values), len(EDGES) + 1)

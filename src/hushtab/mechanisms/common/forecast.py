@@ -109,7 +109,7 @@ class Forecast:
 
     @cached_property
     def listed_rmse(self) -> float | None:
-        """Give the RMSE of the ranges and queries. A sum is in units of its largest value."""
+        """The RMSE of the ranges and queries. A sum's error is divided by its largest value."""
         if not (count := self.ranges + len(self.query_variances)):
             return None
         scaled = self.query_variances / self._query_units**2

@@ -57,7 +57,7 @@ def column_request(
 
 
 def column_counts(problem: Problem, measured: Measurement, total: float) -> dict[int, ColumnCounts]:
-    """Smooth the answer to a `column_request`, and give it by column."""
+    """Turn the noisy counts of single columns into positive, smoothed ones, by column."""
     found = {}
     for table, column in enumerate(measured.layout.tables[:, 0].tolist()):
         noisy = measured.layout.cut(measured.values, table)
@@ -95,6 +95,6 @@ def new_fitter(
 
 
 def masses_of(groups: LevelGroups, counts: dict[int, np.ndarray], total: float) -> np.ndarray:
-    """Give each group's share of the rows."""
+    """Return the share of the rows in each group of levels, column after column."""
     masses = [np.bincount(of, counts[column]) / total for column, of in groups.of_level.items()]
     return np.concatenate(masses)

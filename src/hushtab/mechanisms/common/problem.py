@@ -84,7 +84,7 @@ class Problem:
 
     @property
     def summarised(self) -> "Problem":
-        """Give the problem for a mechanism that answers tables on demand, without listing them."""
+        """The problem for a mechanism that can answer tables on demand, if they are very many."""
         return replace(self, is_summary=True) if is_long(self.spec) else self
 
     @cached_property
@@ -113,7 +113,7 @@ class Problem:
 
     @cached_property
     def domain(self) -> Domain:
-        """Give the axes that measurements use."""
+        """The spec's columns as the axes that are measured, with any nesting among them."""
         return Domain(self.spec)
 
     @cached_property

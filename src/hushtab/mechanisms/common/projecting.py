@@ -21,7 +21,7 @@ def projecting_seconds(cells: int) -> float:
 
 
 def onto_tables(problem: Problem, agreeing: Estimate, errors: Variances) -> Projected:
-    """Project tables that agree with each other, whatever their noise."""
+    """Find the nearest tables that real data could have, from noisy ones whose marginals agree."""
     residuals = problem.loads.residuals
     marginals = problem.layout_of([]).with_tables(problem.domain.column_of[residuals.tables])
     # The solver needs only the scale of the noise, in the form that `optimal` has it.

@@ -37,7 +37,7 @@ def parity_request(problem: Problem, subsets: np.ndarray, shares: np.ndarray) ->
 
 
 def measured_parities(curator: Curator, request: TableRequest) -> tuple[np.ndarray, np.ndarray]:
-    """Give each parity in counts, and its variance."""
+    """Measure each parity (rows with an even number of yeses, less the rest), and its variance."""
     measured = curator.measure(request)
     cells = request.layout.table_cells
     return parities.of_tables(request.layout, measured.values) / cells, measured.variances / cells

@@ -59,7 +59,7 @@ class SessionBudget:
 
     @property
     def for_question(self) -> Budget:
-        """Give the cost of each question, if all are measured."""
+        """The cost of each question, if every one is measured and no model is used."""
         return self._rest.share(1 - _FOR_OVERRUN).split(self.questions)
 
     def for_model(self, is_direct: bool) -> Budget:
@@ -82,7 +82,7 @@ class SessionBudget:
         return 4 * self.problem.spec.privacy.max_rows / float(self.check_epsilon(number))
 
     def threshold(self, number: int) -> float:
-        """Give an error that noise alone seldom reaches in a run of checks."""
+        """Return an error, in counts, that noise alone seldom reaches in run `number` of checks."""
         return self.check_noise(number) * max(1, math.log(2 / 3 * self.questions / _FALSE_ALARMS))
 
     def is_direct(self, rows: float) -> bool:

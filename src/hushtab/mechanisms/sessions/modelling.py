@@ -1,4 +1,7 @@
-"""A session's model: that of `adaptive`, tuned for counts of ranges, and then corrected."""
+"""The latent class model that answers a session's questions, and how it is corrected.
+
+It is the model that the mechanism `adaptive` fits, tuned for counts over ranges of levels.
+"""
 
 import base64
 import io
@@ -164,7 +167,7 @@ class SessionModel:
 
 
 def tilted(query: QueryWeights, cells: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Give cells with about the `wanted` totals and the same sum, by multiplicative weights."""
+    """Rescale cells by multiplicative weights to give about the `wanted` totals. Keep their sum."""
     total = cells.sum()
     cells = cells + 1e-9
     for _ in range(_TILTS):
@@ -179,7 +182,7 @@ def tilted(query: QueryWeights, cells: np.ndarray, wanted: np.ndarray) -> np.nda
 
 
 def _ratios(problem: Problem, curator: Curator, mixture: Mixture, cost: Budget) -> np.ndarray:
-    """Measure the model's error on tables of one to three columns, each cut as a question would."""
+    """Measure the model's error on random tables of one to three columns, each split in two."""
     rng = np.random.default_rng(0)
     finest = np.unique(problem.domain.finest)
     counts = {int(at): mixture.read(problem.layout_of([at])) + 1e-9 for at in finest}
@@ -195,7 +198,7 @@ def _ratios(problem: Problem, curator: Curator, mixture: Mixture, cost: Budget) 
 
 
 def _cut(problem: Problem, column: int, counts: np.ndarray, rng: np.random.Generator) -> Axis:
-    """Part a column's levels in two: a range or one level, and the rest."""
+    """Split a column's levels in two at random: a range or one level, and the rest."""
     chances = counts / counts.sum() if rng.random() < 0.7 else None
     low, high = np.sort(rng.choice(len(counts), 2, p=chances))
     if not problem.spec.columns[column].ordered:
@@ -212,7 +215,10 @@ def _on_finest(mixture: Mixture, axis: Axis) -> Axis:
 
 
 def _split(mixture: Mixture, axes: Sequence[Axis]) -> tuple[LevelGroups, np.ndarray]:
-    """Split each group of levels that one of these axes tells apart. Also give the new chances."""
+    """Split the model's groups of levels until each lies within one position of every axis.
+
+    Also return the probability of each new group in each class of the model.
+    """
     of_level, shares, chances = {}, {}, []
     for column, rows in mixture.groups.rows.items():
         old, within = mixture.groups.of_level[column], mixture.groups.shares[column] + 1e-12

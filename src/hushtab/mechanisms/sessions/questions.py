@@ -55,7 +55,7 @@ class Counted:
 
     @cached_property
     def pieces(self) -> int:
-        """Count the cells that a group's answer adds up, or else leaves out, if those are fewer."""
+        """The most cells that a group's answer adds up, or leaves out if those are fewer."""
         table = self.table
         used = np.bincount(table.group_of, table.weights[0] != 0)
         return max(1, int(np.minimum(used, np.bincount(table.group_of) - used).max()))
@@ -70,7 +70,7 @@ class Question:
 
     @classmethod
     def of(cls, problem: Problem, select: Select, least: Budget) -> "Question":
-        """Check a question that may have to be measured for as little as `least`."""
+        """Make a question, or refuse one that could not be measured on a budget of `least`."""
         groups = math.prod(problem.spec.sizes[at] for at in select.groups)
         if groups > limits.SESSION_GROUPS:
             raise SpecError(

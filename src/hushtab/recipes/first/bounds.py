@@ -1,4 +1,4 @@
-"""Finding the bounds of amounts: their ends, and the most that one unit adds to a sum.
+"""Privately finding bounds for real values: a minimum, a maximum, and a cap on a unit's total.
 
 Each comes from a histogram in which a unit counts once, however many rows it has.
 """
@@ -42,7 +42,7 @@ def sought_keys(views: Sequence[CheckedSpec], may_sum_any: bool) -> dict[str, li
 
 
 def histogram_request(size: UnitSize, cost: Budget) -> TallyRequest:
-    """Count the units by size. The first bin has those with next to nothing."""
+    """Make the request for a histogram of units' sizes. Its first bin holds those of about zero."""
     scale = Scale(size, np.array([[-math.inf, *_EDGES]]), np.full(len(_EDGES), STEP))
     everyone = Layout(plain_axes([1]), padded([[]]))
     return TallyRequest(everyone, Tally(Condition(), None, scale), cost)

@@ -58,7 +58,7 @@ class Findings:
         return self._latest[1]
 
     def _largest_runnable(self) -> Spec:
-        """Keep as many of the commonest levels, and of the bands, as the later steps can take."""
+        """Make the spec with as many of the found levels and bands as later steps can handle."""
         spec = self.with_bounds() if self.edges else with_supposed_bands(self.with_bounds())
         if not self.levels and not self.edges:
             return spec

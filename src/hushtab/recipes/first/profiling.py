@@ -78,7 +78,7 @@ def proposed(spec: CheckedSpec, for_rows: bool) -> tuple[list[str], list[str], F
 
 
 def amounts_named(spec: CheckedSpec, names: list[str]) -> list[tuple[CheckedSpec, Measure]]:
-    """Give these amounts, each with the view of the entity that it is read from."""
+    """Look up real values by name, each with the spec of the linked table that it is read from."""
     return [(view, amount) for view, amount in _amounts(spec) if amount.name in names]
 
 
@@ -97,7 +97,7 @@ def _is_sought(view: CheckedSpec, amount: Measure) -> bool:
 
 
 def _is_for_rows(view: CheckedSpec, amount: Measure) -> bool:
-    """Say whether the spec seems to be meant for synthetic rows that hold this amount."""
+    """Guess from the spec whether it is meant for synthetic rows that include this value."""
     if amount not in view.measures:
         return amount.column is not None
     if amount.shape is not None or view.weight is not None or not view.is_asked:
@@ -139,7 +139,7 @@ def _counted(
 
 
 def shape_of(curator: Curator, view: CheckedSpec, amount: Measure, cost: Budget) -> ValueShape:
-    """Learn how an amount is spread, from histograms whose edges follow the earlier ones."""
+    """Learn a real value's distribution from noisy histograms, each refining the one before."""
     curator = curator.part(view, cost)
     is_whole = _is_whole(curator, view, amount)
     digits = 0 if is_whole else digits_for(amount.low, amount.high)

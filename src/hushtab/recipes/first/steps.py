@@ -163,7 +163,10 @@ class FindBounds(FirstStep):
             findings.facts["unseen_bounds"] = unseen
 
     def _limit(self, curator: Curator, view: CheckedSpec, findings: Findings) -> tuple[int, bool]:
-        """Find an entity's most rows, among the limits whose noise the later steps can draw."""
+        """Find an entity's `max_rows`, lowering it if the later steps' noise would overflow.
+
+        Also return whether enough units stood out from the noise to find it.
+        """
         sizes = RowsPerUnit.measured(curator, view, self.each)
         found = sizes.bound()
         limit = int(found.value) if found.is_seen else view.privacy.max_rows

@@ -31,7 +31,7 @@ _REMEDY = (
 
 
 def spelt(node: Any) -> str:
-    """Write SQL one way, whatever the spacing and case that it came in."""
+    """Write SQL in a canonical form, whatever the spacing and case that it came in."""
     node = node.copy()
     for identifier in node.find_all(sqlglot.exp.Identifier):
         identifier.set("this", identifier.name.casefold())

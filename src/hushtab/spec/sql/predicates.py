@@ -117,7 +117,7 @@ class Predicates:
         return None
 
     def declared(self, at: int) -> np.ndarray:
-        """Mark the levels whose values are known: all but `other` and `blank`."""
+        """Mark the declared levels: all but the catch-all `other`, and the level for blanks."""
         return np.arange(self._columns[at].size) < len(self._columns[at].values)
 
     def _non_null(self, at: int) -> np.ndarray:

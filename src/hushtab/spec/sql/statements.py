@@ -16,7 +16,7 @@ class Total:
     values: np.ndarray | None = None
 
     def by_level(self) -> list[tuple[int, np.ndarray]]:
-        """List every function of a column's levels that the total depends on."""
+        """List a column and an array over its levels, for each test or value that it uses."""
         pairs = [(leaf.column, leaf.passes) for leaf in self.condition.leaves()]
         return [
             (c, v)
@@ -45,7 +45,7 @@ class Statement:
 
     @property
     def is_one_count(self) -> bool:
-        """Say whether it is a single count, of no groups and times nothing."""
+        """Whether it is a single count, with no GROUP BY and no multiplier."""
         is_count = len(self.totals) == 1 and self.totals[0].column is None
         return is_count and not self.groups and self.factor == 1
 

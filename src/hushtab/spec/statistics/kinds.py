@@ -93,7 +93,7 @@ class Sum(MeasuredKind):
     is_total = True
 
     def margin(self, noise: float, setting: Setting) -> float:
-        """Three noisy counts stand for the two bounds and their middle."""
+        """The sum is measured as three noisy counts, placed at the two bounds and their middle."""
         low, high = setting.low, setting.high
         return noise * setting.max_weight * math.hypot(low, (low + high) / 2, high)
 

@@ -44,7 +44,7 @@ class Measure:
 
     @property
     def supposed_bounds(self) -> tuple[float, float]:
-        """Give its bounds for a plan. If any is still to be found, margins are for a bound of 1."""
+        """The bounds that a plan assumes: 0 and 1, if either is still to be found."""
         return (0, 1) if self.open_ends else (self.low, self.high)
 
     @property

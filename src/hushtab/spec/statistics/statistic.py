@@ -60,7 +60,7 @@ class Statistic:
 
     @property
     def measured(self) -> str:
-        """Name the value that is measured for it. A count has none."""
+        """The name of the value that must be added up or ranked for it, or "" for a count."""
         if self.kind == "units":
             return "(units)"
         return "" if self.measure is None else self.measure.name
