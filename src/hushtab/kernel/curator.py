@@ -46,6 +46,9 @@ class AnswerLog(Protocol):
     def once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
         """Give the stored answer to the next step, or else draw one and store it first."""
 
+    def allows(self, request: object) -> bool:
+        """Say whether the next step is new, or was this request."""
+
 
 class Account:
     """What is left of a budget. Mechanisms never hold one: they get a Curator that charges it."""
@@ -152,6 +155,13 @@ class Curator:
         if above:
             del runs[run]
         return above
+
+    def may_ask(self, request: object) -> bool:
+        """Say whether this can be the next request: a resumed run must repeat those that it made.
+
+        This lets a mechanism skip a step that it can do without. It depends on no data.
+        """
+        return self._log is None or self._log.allows(request)
 
     def _once(self, request: object, draw: Callable[[], np.ndarray]) -> np.ndarray:
         return draw() if self._log is None else self._log.once(request, draw)

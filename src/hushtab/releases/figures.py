@@ -10,7 +10,7 @@ import numpy as np
 from hushtab.errors import HushtabError, SpecError
 from hushtab.estimation import intervals
 from hushtab.estimation.algebra.query_weights import QueryWeights, weights_for
-from hushtab.estimation.amounts.quantiles import Quantiles
+from hushtab.estimation.amounts.quantiles import Quantiles, leaning_shares
 from hushtab.estimation.amounts.tabulated import on_levels, ratio_of
 from hushtab.estimation.base import QueryAnswers, Totals
 from hushtab.estimation.intervals import Interval, Reading, widened_count
@@ -24,6 +24,7 @@ from hushtab.spec.statistics.statistic import Statistic
 from hushtab.spec.text import table_title
 
 Numbers = dict[str, np.ndarray]  # `count`, `low`, `high` and the like, for each group
+_SHARE_ROUNDING = 1e-12
 ENDS = ("count", "low", "high")
 
 _SUM_AS_PUBLISHED = (
@@ -132,27 +133,26 @@ def quantile_of_counts(contents: ReleaseData, figure: Figure) -> Interval:
         own.reshape(-1, len(value.numbers))[:, order]
         for own in (totals.unbiased if is_known else totals.values, totals.covariances)
     )
-    short = np.cumsum(counts, axis=1) < share * counts.sum(axis=1, keepdims=True)
-    chosen = numbers.take(np.count_nonzero(short, axis=1), mode="clip")
+    z = contents.critical_value
+    up_to = leaning_shares(counts, variances if is_known else np.zeros(counts.shape), z)
+    chosen = numbers.take(np.count_nonzero(up_to < share - _SHARE_ROUNDING, axis=1), mode="clip")
     if not is_known:
         return Interval(chosen, chosen * np.nan, chosen * np.nan).times(figure.factor)
     signs = np.nan_to_num((value.numbers <= chosen[:, None]) - share + 0 * value.numbers)
     variances = variances * _correlation(contents, statement, signs, totals)[:, None]
     edges = np.broadcast_to((numbers[1:] + numbers[:-1]) / 2, (len(chosen), len(numbers) - 1))
-    sizes = np.ones(len(chosen))
-    overall = np.cumsum(counts.sum(axis=0))
-    pooled = numbers.take([np.count_nonzero(overall < share * overall[-1])], mode="clip")
     quantiles = Quantiles(
-        np.array([share]),
-        chosen[:, None],
-        pooled,
-        edges,
-        counts,
-        variances,
-        sizes,
-        *numbers[[0, -1]],
+        shares=np.array([share]),
+        chosen=chosen[:, None],
+        pooled=chosen[None],  # a tiny group's is already the whole table's
+        edges=edges,
+        weights=counts,
+        errors=variances,
+        typical_weight=np.ones(len(chosen)),
+        low=numbers[0],
+        high=numbers[-1],
     )
-    interval = quantiles.interval(share, Reading(contents.critical_value))
+    interval = quantiles.interval(share, Reading(z))
     return on_levels(statistic, interval).times(figure.factor)
 
 

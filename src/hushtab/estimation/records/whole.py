@@ -15,7 +15,7 @@ from hushtab.estimation.areas.descent import Descent, Guide
 from hushtab.estimation.areas.order import MANY_AREAS, AreaOrder, area_order_of, with_cycles_closed
 from hushtab.estimation.base import Estimate, Outcome, WeightedRecords
 from hushtab.estimation.measured.consistent import WholeTables
-from hushtab.estimation.records import exact_totals
+from hushtab.estimation.records import exact_fit, exact_totals
 from hushtab.estimation.records.dealing import dealt
 from hushtab.estimation.records.local_search import EFFORT, fitted_rows, loss_of, without_repeats
 from hushtab.estimation.records.starting_records import first_weights, independent_rows, joined_rows
@@ -167,7 +167,11 @@ def _searched(
         if joined_loss < start_loss:
             start = joined
             effort = EFFORT
-    return fitted_rows(domain.spec, layout, targets, weights, start, effort, empty)
+    rows = fitted_rows(domain.spec, layout, targets, weights, start, effort, empty)
+    rounded = exact_fit.rounded_tables(domain.spec, layout, targets)
+    if rounded is None or (empty is not None and rounded[empty].any()):
+        return rows
+    return exact_fit.exactly_fitted(domain.spec, layout, rounded, rows)
 
 
 def _on_axes(domain: Domain, workload: Workload, counts: Estimate) -> np.ndarray:
@@ -216,7 +220,30 @@ def made_whole(domain: Domain, workload: Workload, outcome: Outcome) -> Outcome:
     if outcome.counts.is_whole:
         return outcome
     rows = rows_like(domain, workload, outcome.counts, total_to_publish(domain, outcome.counts))
-    return dataclasses.replace(outcome, counts=rows, unbiased=outcome.unbiased or outcome.counts)
+    counts = _rounded_if_missed(domain, workload, outcome.counts, rows) or rows
+    return dataclasses.replace(outcome, counts=counts, unbiased=outcome.unbiased or outcome.counts)
+
+
+def _rounded_if_missed(
+    domain: Domain, workload: Workload, counts: Estimate, rows: WeightedRecords
+) -> WholeTables | None:
+    """Round counts that have almost no noise, if they then agree and `rows` do not match them."""
+    first = workload.layout.with_tables(workload.layout.tables[:1])
+    if not exact_fit.is_nearly_whole(counts.read(first)):
+        return None
+    on_axes = Variance(domain).loads(workload.layout).residuals
+    layout = Layout(domain.columns, domain.column_of[on_axes.tables])
+    if not counts.supports(layout).all():
+        return None
+    rounded = exact_fit.rounded_tables(domain.spec, layout, counts.read(layout))
+    if rounded is None or (rounded == rows.read(layout)).all():
+        return None
+    tables = WholeTables(domain, on_axes, rounded)
+    for invariant in exact_totals.within(domain, workload):
+        table = layout.with_tables(padded([invariant.by]))
+        if not tables.supports(table).all() or (tables.read(table) != invariant.counts).any():
+            return None
+    return tables
 
 
 def tables_to_fit(domain: Domain, workload: Workload) -> tuple[Layout, np.ndarray]:

@@ -70,6 +70,13 @@ class Journal:
                 )
         return answer
 
+    def allows(self, request: object) -> bool:
+        """Say whether the next step is new, or was this request."""
+        with self._as_owner():
+            sql = "SELECT request FROM answers WHERE charge = ? AND step = ? LIMIT 1"
+            stored = self._ledger.run(sql, self.charge.id, self._step + 1)
+        return not stored or bool(stored[0][0] == digest(request))
+
     @contextmanager
     def _as_owner(self) -> Iterator[None]:
         with self._ledger.transaction():

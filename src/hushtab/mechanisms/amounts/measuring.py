@@ -14,12 +14,14 @@ import numpy as np
 from hushtab import limits
 from hushtab.estimation.algebra.possible import interior
 from hushtab.estimation.amounts import knots
+from hushtab.estimation.amounts.candidates import Candidates
 from hushtab.estimation.amounts.groups import Groups
 from hushtab.estimation.amounts.knots import Knots, Octaves
 from hushtab.estimation.amounts.moments import FIRST, WEIGHT, Moments
 from hushtab.estimation.amounts.noise import SlotNoise
+from hushtab.estimation.amounts.overview import Overview
 from hushtab.estimation.amounts.pooling import with_agreeing_estimates
-from hushtab.estimation.amounts.quantiles import Quantiles, edges_around
+from hushtab.estimation.amounts.quantiles import Quantiles, histogram
 from hushtab.estimation.amounts.slots import Slots, cleaned, usual_slots
 from hushtab.estimation.amounts.tabulated import Table, Tabulated
 from hushtab.estimation.intervals import Interval, Reading
@@ -27,7 +29,8 @@ from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.conditions import AmountTest, Condition, Indicator, LevelNumber, UnitSize
 from hushtab.kernel.cells.tallies import CURVE, LINE, Tally
 from hushtab.kernel.curator import Curator
-from hushtab.kernel.requests.amounts import LARGEST_QUANTILE_UNIT, GroupQuantiles, TallyRequest
+from hushtab.kernel.requests.amounts import TallyRequest
+from hushtab.mechanisms.amounts.choosing import Chooser, choice_tally, overview_tally
 from hushtab.mechanisms.amounts.shares import SETTINGS
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checking import require_small_statistics
@@ -237,44 +240,59 @@ class Measuring:
 
     def _quantiles(self, tabulation: Tabulation, cost: Budget) -> Table:
         """Choose each quantile, and then count the rows at growing distances from the choices."""
-        measure = tabulation.measure
-        shares = tabulation.quantiles
+        measure, weight = tabulation.measure, self._problem.spec.weight
         assert measure is not None
         choosing = cost.share(SETTINGS.for_choice)
+        overview, left = self._overview(tabulation, measure, cost)
         for_pool = SETTINGS.for_pool if self._cells(tabulation) > 1 else Fraction(0)
         room = limits.TALLY_SLOTS // (self._cells(tabulation) * tabulation.bins)
-        weights = self._knots(tabulation, self._problem.spec.weight, room)
-        grid = self._candidates(tabulation, measure, choosing)
-        grid_edges = (grid[1:] + grid[:-1]) / 2
-        tally = _choice_tally(tabulation, self._problem.spec.weight, weights, measure, grid_edges)
-        in_order = self._chosen(tabulation.by, tally, shares, choosing.share(1 - for_pool))
-        pooled = self._chosen((), tally, shares, choosing.share(for_pool)) if for_pool else in_order
-        edges = edges_around(in_order, grid_edges)
-        slots = self._slots(tabulation, weights, knots.steps(measure, edges), cost - choosing)
-        adds = np.ones(1) if weights is None else weights.powers()[0]
+        weights = self._knots(tabulation, weight, room)
+        candidates = Candidates.among(self._candidates(tabulation, measure, choosing), overview)
+        tally = choice_tally(tabulation.where.condition, measure, candidates, weight, weights)
+        chooser = Chooser(self._problem, self._curator, candidates, tally, tabulation.quantiles)
+        chosen, rates = chooser.chosen(tabulation.by, choosing.share(1 - for_pool))
+        pooled, pooled_rates = (
+            chooser.chosen((), choosing.share(for_pool)) if for_pool else (chosen, rates)
+        )
+        edges = candidates.edges_around(chosen)
+        slots = self._slots(tabulation, weights, knots.steps(measure, edges), left - choosing)
         sizes = Moments.of_slots(slots.over_values(), weights, None, 0.0, cost.is_pure).guessed
-        stderr = np.sqrt(sizes.errors[:, WEIGHT, WEIGHT])
+        size, stderr = sizes.best[:, WEIGHT], np.sqrt(sizes.errors[:, WEIGHT, WEIGHT])
+        shares = np.array(tabulation.quantiles, float)
+        table_size = max(size.sum() - np.linalg.norm(stderr), 0)
+        pooled = candidates.leaning(pooled, shares, None, table_size * pooled_rates)[0]
+        sharpness = np.outer(np.maximum(size - stderr, 0), rates)
+        leaning = candidates.leaning(chosen, shares, pooled, sharpness)
+        adds = np.ones(1) if weights is None else weights.powers()[0]
+        capped: Sequence[np.ndarray | None] = None, None
+        if weight and (octaves := self._octaves.get(weight)):
+            cap = 2 * octaves.edges[1:][octaves.rows > 0].max()  # past the weights that were seen
+            capped = histogram(slots, edges, np.minimum(adds, cap))
         quantiles = Quantiles(
-            shares=np.array(shares, float),
-            chosen=grid[in_order],
-            pooled=grid[pooled[0]],
-            edges=edges,
-            weights=adds @ slots.measured,
-            errors=np.outer(slots.variances, np.full(edges.shape[1] + 1, adds @ adds)),
+            shares,
+            chosen,
+            pooled,
+            np.floor(edges) if candidates.is_whole else edges,
+            *histogram(slots, edges, adds),
             typical_weight=Groups(sizes, sizes.best.sum(axis=0)).typical_weight,
             low=measure.low,
             high=measure.high,
-            clearness=sizes.best[:, WEIGHT] / np.where(stderr > 0, stderr, 1),
-        )
+            clearness=size / np.where(stderr > 0, stderr, 1),
+            capped=capped[0],
+            capped_errors=capped[1],
+        ).preferring(leaning, Reading(self._problem.critical_value))
         return Table(tabulation.by, tabulation.where.text, measure.name, quantiles=quantiles)
 
-    def _chosen(
-        self, by: Sequence[int], tally: Tally, shares: Sequence[Fraction], cost: Budget
-    ) -> np.ndarray:
-        """Choose a candidate for each [cell, quantile], in order."""
-        table = self._problem.layout_of(list(by))
-        requests = [GroupQuantiles(table, tally, at, cost.split(len(shares))) for at in shares]
-        return np.sort(np.column_stack([*map(self._curator.select_each, requests)]), axis=1)
+    def _overview(
+        self, tabulation: Tabulation, measure: Measure, cost: Budget
+    ) -> tuple[Overview | None, Budget]:
+        """Count the whole table's values by octave. Give that, and what is left of `cost`."""
+        tally = overview_tally(tabulation.where.condition, measure)
+        paid = cost.share(SETTINGS.for_overview)
+        if not self._curator.may_ask(TallyRequest(self._problem.layout_of([]), tally, paid)):
+            return None, cost  # the charge that is being resumed began without one
+        noisy, noise = self._tallied((), tally, paid)
+        return Overview.found(knots.octave_edges(measure), noisy[0], noise), cost - paid
 
     def _candidates(self, tabulation: Tabulation, measure: Measure, cost: Budget) -> np.ndarray:
         cells = self._cells(tabulation)
@@ -304,19 +322,3 @@ class Measuring:
 
 def _has_only_sums(tabulation: Tabulation) -> bool:
     return all(statistic.kind == "sum" for statistic in tabulation.statistics)
-
-
-def _choice_tally(
-    tabulation: Tabulation,
-    weight: Measure | None,
-    weights: Knots | None,
-    measure: Measure,
-    grid_edges: np.ndarray,
-) -> Tally:
-    """Count rows by candidate. A weight is trimmed to its bulk here, though not in the interval."""
-    by_candidate = knots.steps(measure, grid_edges).scale
-    if weight is None or weights is None:
-        return Tally(tabulation.where.condition, None, by_candidate, unit=1)
-    trimmed = replace(weight, high=float(weights.scale.knots[0, weights.bulk + 1]))
-    by_weight = knots.whole_range(trimmed).scale
-    return Tally(tabulation.where.condition, by_weight, by_candidate, LARGEST_QUANTILE_UNIT)

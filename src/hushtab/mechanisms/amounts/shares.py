@@ -28,6 +28,8 @@ class AmountSettings:
     # Where a sum is measured by units' totals, the share that counts the rows: beside sums alone,
     # and beside a mean.
     for_count: tuple[Fraction, Fraction] = (Fraction(1, 16), Fraction(2, 5))
+    # The share of a quantile's budget that counts the whole table's values by octave.
+    for_overview: Fraction = Fraction(1, 20)
     # The share of a quantile's budget that chooses it. The rest gives its interval.
     for_choice: Fraction = Fraction(3, 5)
     # The share of that which chooses it for the whole table, for groups that are too small.
@@ -51,7 +53,7 @@ def margin_of(
     spec = problem.spec
     cells = math.prod(spec.sizes[at] for at in tabulation.by)
     if statistic.at is not None:
-        cost = cost.share(1 - SETTINGS.for_choice)
+        cost = cost.share(1 - SETTINGS.for_choice - SETTINGS.for_overview)
     margin = problem.critical_value * math.sqrt(problem.with_budget(cost).unit_noise)
     if spec.weight is not None or spec.scales_units:
         margin *= SQUARES_COST
