@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import made_whole, spec_of, true_counts
+from helpers import country, country_counts, country_spec, made_whole, spec_of, true_counts
 
 import hushtab
 from hushtab.estimation.records.exact_fit import rounded_tables
@@ -60,3 +60,14 @@ def test_tables_that_disagree_or_go_below_zero_are_not_rounded():
     assert rounded_tables(spec, layout, np.array([5.01, 2.02, 2.99])).tolist() == [5, 2, 3]
     for counts in ([6.0, 2, 3], [2.0, -1, 3], [5.4, 2.3, 3.1]):
         assert rounded_tables(spec, layout, np.array(counts)) is None
+
+
+@pytest.mark.parametrize("mechanism", ["optimal", "areas", "gaussian"])
+def test_nested_columns_give_the_true_tables(mechanism, tmp_path):
+    areas, data = country(60, 3000)
+    tables = [["block", "c0"], ["tract", "c1", "c2"], ["block", "c3"], ["band", "c2", "c3"]]
+    tables += [["county", "c0", "c1"], ["school", "c1", "c3"]]
+    spec = made_whole(country_spec(areas, tmp_path, tables, EXACT, [([], data)]))
+    out = hushtab.release(spec, data, mechanism)
+    for by in tables:
+        np.testing.assert_array_equal(out.counts(*by), country_counts(spec, data, by))

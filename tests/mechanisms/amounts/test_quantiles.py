@@ -62,7 +62,9 @@ def test_quantiles_of_whole_numbers_are_whole_and_others_are_not():
         assert (found[["estimate", "low", "high"]].to_numpy() % 1 == 0).all()
     for data in (rows, rows.assign(x=rows.x / 2)):
         (found,) = released(data, ["quantile(x, 0.3737)"], EXACT, -50, 400)
-        assert found.estimate.tolist() == true_statistic(data, "quantile(x, 0.3737)", ["c0"]).tolist()
+        assert (
+            found.estimate.tolist() == true_statistic(data, "quantile(x, 0.3737)", ["c0"]).tolist()
+        )
         assert (found.high - found.low).max() <= (0 if data is rows else 0.011)
 
 

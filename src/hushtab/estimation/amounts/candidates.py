@@ -55,7 +55,11 @@ class Candidates:
         return np.sort(edges.reshape(len(chosen), -1), axis=1)
 
     def leaning(
-        self, chosen: np.ndarray, shares: np.ndarray, pooled: np.ndarray | None, sharpness: np.ndarray
+        self,
+        chosen: np.ndarray,
+        shares: np.ndarray,
+        pooled: np.ndarray | None,
+        sharpness: np.ndarray,
     ) -> np.ndarray:
         """Pull each doubtful chosen[group, quantile] towards the whole table's, which is `pooled`.
 

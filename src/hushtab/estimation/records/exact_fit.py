@@ -42,7 +42,9 @@ def rounded_tables(spec: CheckedSpec, layout: Layout, counts: np.ndarray) -> np.
         for other in (numbers[marginal] for marginal in smaller if marginal in numbers):
             cells = records.cells_within(layout.axes_of(at), layout.axes_of(other))
             marginal = layout.cut(rounded, other).ravel()
-            if (np.bincount(cells, layout.cut(rounded, at).ravel(), len(marginal)) != marginal).any():
+            if (
+                np.bincount(cells, layout.cut(rounded, at).ravel(), len(marginal)) != marginal
+            ).any():
                 return None
     return rounded
 
