@@ -53,7 +53,8 @@ def test_a_folder_holds_every_statistic_with_its_flags(survey, tmp_path, seeded_
                 ratio = (found.high - found.low) / 2 / found.estimate.abs()
             expected = np.select([ratio > 0.5, ratio > 0.1], ["suppress", "caution"], "")
             assert found.flag.tolist() == expected.tolist()
-            assert set(found.flag[found.area == 8]) == {"suppress"}  # nobody lives there
+            # Nobody lives in area 8. Noise far below zero leaves a count of just 0 to 0.
+            assert set(found.flag[(found.area == 8) & (found.high > 0)]) == {"suppress"}
     report = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "median(pay)" in report
     assert "<b>old" not in report

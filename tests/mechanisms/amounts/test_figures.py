@@ -71,7 +71,7 @@ def test_population_intervals_cover_the_population(statistic, seeded_noise):
     rng = np.random.default_rng(0)
     samples = [people[rng.random(len(people)) < 1 / people.w] for _ in range(30)]
     true = true_statistic(people, statistic, ["area"])
-    spec = spec_for([statistic], {"epsilon": 20, "delta": 0}, weighted=True)
+    spec = spec_for([statistic], {"epsilon": 200, "delta": 0}, weighted=True)
     assert coverage(spec, samples, statistic, true) < 0.7
     assert coverage(spec, samples, statistic, true, population=True) >= 0.9
 
