@@ -242,6 +242,7 @@ class Outcome:
     calibration: Any = None  # a Calibration, if the counts are a model's
     measurements: Any = None  # the Measurements that it was fitted to, if they are tables
     for_regressions: Any = None  # SeparateTables for [[models]], if they were measured apart
+    is_possible: bool = False  # whether figures are moved to what data could have, or left unbiased
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hushtab.estimation.algebra.nonnegative import on_simplex
 from hushtab.estimation.base import Totals
 from hushtab.spec.sql.statements import Statement
 
@@ -59,6 +60,22 @@ def holding_estimate(statement: Statement, interval: Interval) -> Interval:
     if len(statement.totals) == 1 and statement.totals[0].column is None:
         interval = interval._replace(low=np.maximum(interval.low, 0))
     return interval.stretched()
+
+
+def not_below_zero(statement: Statement, interval: Interval) -> Interval:
+    """Keep a figure that cannot be negative from being so. Its groups keep their total."""
+    if any(total.values is not None and total.values.min() < 0 for total in statement.totals):
+        return interval
+    estimate, low, high = interval
+    if len(statement.totals) == 1 and (estimate < 0).any():
+        estimate = on_simplex(estimate, max(estimate.sum(), 0))
+    high = np.where(high < 0, high_past_zero(low, high), high)
+    return Interval(np.maximum(estimate, 0), np.maximum(low, 0), high).stretched()
+
+
+def high_past_zero(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Give a high end to an interval that fell wholly below zero, lest it look exact."""
+    return (high - low) / 8
 
 
 def is_surely_zero(noisy: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -123,3 +140,25 @@ def widened_count(interval: Interval, each: np.ndarray | float) -> Interval:
     low = interval.estimate - np.hypot(interval.estimate - interval.low, root - skew)
     high = interval.estimate + np.hypot(interval.high - interval.estimate, root + skew)
     return Interval(interval.estimate, low, high)
+
+
+def widened_share(interval: Interval, rows: np.ndarray) -> Interval:
+    """Add the error of sampling this many independent rows, as if two more said yes and two no."""
+    estimate, low, high = interval
+    rows = np.maximum(rows, 0)
+    share = (estimate * rows + 2) / (rows + 4)
+    margin = 1.96 * np.sqrt(share * (1 - share) / np.maximum(rows, 1e-9))
+    low, high = (
+        estimate - np.hypot(estimate - low, margin),
+        estimate + np.hypot(high - estimate, margin),
+    )
+    return Interval(estimate, np.maximum(low, 0), np.minimum(high, 1))
+
+
+def with_overall_share(interval: Interval, totals: Totals) -> Interval:
+    """Give a group that only seems empty the share of all groups. A surely empty one has none."""
+    above, below = totals.values.sum(axis=1)
+    overall = np.clip(above / below, 0, 1) if below > 0 else 0.5
+    estimate = np.where(np.isnan(interval.estimate), overall, interval.estimate)
+    is_empty = is_surely_zero(totals.unbiased[1], totals.covariances[1, 1])
+    return Interval(*np.where(is_empty, np.nan, interval._replace(estimate=estimate).stretched()))

@@ -5,11 +5,13 @@ the epsilons add.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from hushtab import limits
+from hushtab.errors import SpecError
 from hushtab.estimation.algebra.agreement import agreeing
 from hushtab.estimation.base import Outcome
 from hushtab.estimation.measured.separate import SeparateTables
@@ -18,11 +20,15 @@ from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
 from hushtab.mechanisms.common.problem import Problem, require_cells
-from hushtab.mechanisms.common.projecting import onto_tables
+from hushtab.mechanisms.common.projecting import onto_histogram, onto_tables
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.projection import Projection
 from hushtab.mechanisms.query_projection import QueryProjection
 from hushtab.spec.checked import JUST_THE_TOTAL
+
+# Past these, reconciling tables that `auto` measured one by one would take many minutes.
+_MOST_MARGINALS = 20_000
+_MOST_RECONCILED = 5_000_000  # cells
 
 
 class Laplace(Gaussian):
@@ -85,16 +91,32 @@ class ProjectedLaplace(TabledLaplace):
 
     def run(self, curator: Curator) -> Outcome:
         """Measure the tables, make them agree, and project."""
-        problem = self.problem
-        measured = super().run(curator)
-        assert isinstance(measured.counts, SeparateTables)
-        projected = onto_tables(problem, _agreeing(measured.counts), measured.counts.errors)
-        facts = {Projection.name: projected.facts}
-        return replace(measured, counts=projected.tables, unbiased=measured.counts, facts=facts)
+        return reconciled(self.problem, super().run(curator))
 
 
 class _ProjectedQueries(QueryProjection):
     name = Laplace.name
+
+
+def can_reconcile(problem: Problem, outcome: Outcome) -> bool:
+    """Say whether an outcome has separately measured tables that would gain from `reconciled`."""
+    spec = problem.spec
+    # Whole counts are fitted to the tables as measured, and a projection would add up along ranges.
+    if not isinstance(outcome.counts, SeparateTables) or spec.release.whole or spec.ranged_tables:
+        return False
+    marginals = 2.0**spec.order * len(problem.workload)
+    return marginals <= _MOST_MARGINALS and problem.loads.residuals.cells <= _MOST_RECONCILED
+
+
+def reconciled(problem: Problem, measured: Outcome) -> Outcome:
+    """Make separately measured tables agree, and project them, with any listed answers."""
+    assert isinstance(measured.counts, SeparateTables)
+    if measured.listed is not None and is_small(problem.spec):
+        with suppress(SpecError):  # the queries use too many sets of columns
+            return onto_histogram(problem, measured)
+    projected = onto_tables(problem, _agreeing(measured.counts), measured.counts.errors)
+    facts = {Projection.name: projected.facts}
+    return replace(measured, counts=projected.tables, unbiased=measured.counts, facts=facts)
 
 
 def _agreeing(measured: SeparateTables) -> SeparateTables:

@@ -24,7 +24,7 @@ from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, StatisticForecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.gaussian import Gaussian
-from hushtab.mechanisms.laplace import Laplace
+from hushtab.mechanisms.laplace import Laplace, can_reconcile, reconciled
 from hushtab.recipes.choosing import AUTO, Choice, Chooser
 from hushtab.recipes.figure_step import (
     effort_of_statistics,
@@ -235,7 +235,10 @@ class EntitySteps:
                 return Outcome(self.name, WeightedCounts.among(figures), statistics=figures)
         choice, (sides, mechanism) = self._chosen(curator)
         measured = {name: part for side in sides for name, part in side.run(curator).items()}
-        outcome = replace(mechanism.run(curator), statistics=figures, **measured)
+        outcome = mechanism.run(curator)
+        if choice is not None and can_reconcile(mechanism.problem, outcome):
+            outcome = reconciled(mechanism.problem, outcome)
+        outcome = replace(outcome, statistics=figures, **measured)
         if choice is None:
             return outcome
         facts = asdict(choice)

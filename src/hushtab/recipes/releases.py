@@ -9,6 +9,7 @@ from typing import Any
 
 from hushtab.errors import SpecError
 from hushtab.estimation.base import Outcome
+from hushtab.estimation.projection.statistics import made_possible
 from hushtab.estimation.records import whole
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.curator import Curator
@@ -35,6 +36,8 @@ from hushtab.spec.model import Spec, checked_spec_of, routes_of, views_of, with_
 
 # No entity's demand counts as less than this fraction of the largest. Set on benchmarks/linked.py.
 _LEAST_DEMAND = 0.05
+# Whoever names one of these wants unbiased figures, even if they are below zero.
+_UNBIASED = ("optimal", "gaussian", "laplace")
 # With more tables than this, a mechanism's shared noise beats scaling the units in each table.
 _MOST_SCALED_TABLES = 20
 
@@ -214,7 +217,10 @@ class PreparedRelease:
             outcome = steps.run(curator.part(problem.spec, problem.budget))
             if problem.spec.release.whole:
                 outcome = whole.made_whole(problem.tabled.domain, problem.tabled.workload, outcome)
-            outcomes[entity] = problem, outcome
+            is_raw = (
+                not self.is_automatic and steps.name in _UNBIASED and not outcome.counts.is_whole
+            )
+            outcomes[entity] = problem, outcome if is_raw else made_possible(outcome)
         return findings, outcomes
 
 

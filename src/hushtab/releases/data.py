@@ -147,8 +147,12 @@ class ReleaseData:
     def unbiased(self) -> "ReleaseData":
         """Give the same part before projection or rounding."""
         outcome = self.outcome
+        if outcome.is_possible:
+            figures = outcome.statistics and outcome.statistics.unprojected()
+            counts = WeightedCounts.among(figures) if self.counts_are_figures else outcome.counts
+            outcome = replace(outcome, counts=counts, statistics=figures, is_possible=False)
         if outcome.unbiased is None:
-            return self
+            return self if outcome is self.outcome else replace(self, outcome=outcome)
         listed = outcome.listed and replace(outcome.listed, values=outcome.listed.unbiased)
         unbiased = replace(outcome, counts=outcome.unbiased, unbiased=None, facts={}, listed=listed)
         return replace(self, outcome=unbiased)

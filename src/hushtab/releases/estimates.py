@@ -86,7 +86,8 @@ def filter_for(
     implied = [
         entry
         for entry in entries
-        if statistics and all(statistics.source(part, by, entry.where) for part in parts)
+        if (statistics and all(statistics.source(part, by, entry.where) for part in parts))
+        or (set(by) <= set(entry.by) and Figure(statistic, entry.by, entry.where).key in spec.held)
     ]
     unfiltered = [own for own in implied if not own.where.text]
     for found in ([own for own in asked if own.name is None], asked, unfiltered, implied):

@@ -20,7 +20,8 @@ from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.breakdowns import Breakdown
 from hushtab.spec.statistics.figure import Figure
-from hushtab.spec.statistics.statistic import Statistic
+from hushtab.spec.statistics.routes import held_statement
+from hushtab.spec.statistics.statistic import COUNT, Statistic
 from hushtab.spec.text import table_title
 
 Numbers = dict[str, np.ndarray]  # `count`, `low`, `high` and the like, for each group
@@ -40,12 +41,16 @@ _SUM_FROM_A_MODEL = (
 def read(contents: ReleaseData, figure: Figure, population: bool = False) -> Numbers:
     """Give each group's `count`, which is the figure, and its `low`, `high` and any `stderr`.
 
-    A measurement of the figure comes before the tables of counts. With `population`, a table's
-    statistic gets an interval that also covers the error of having only a sample.
+    A share or a count comes from a table of counts that holds it, and anything else from its own
+    measurement first. With `population`, a table's statistic gets an interval that also covers the
+    error of having only a sample.
     """
     statement = figure.statement
     interval = None
-    if _may_be_measured(contents, figure):
+    if (held := _held(contents, figure)) is not None:
+        if statement is None:
+            interval = _of_held(contents, held, population)
+    elif _may_be_measured(contents, figure):
         rows_a_unit = contents.spec.privacy.max_rows if population else 0
         reading = Reading(contents.critical_value, rows_a_unit)
         interval = contents.outcome.statistics.interval(figure, reading)
@@ -58,6 +63,43 @@ def read(contents: ReleaseData, figure: Figure, population: bool = False) -> Num
             raise not_measured(contents, figure.statistic, figure.by)
         interval = (_mixed_ratio if figure.sides else quantile_of_counts)(contents, figure)
     return dict(zip(ENDS, interval, strict=True))
+
+
+def _is_in_tables(contents: ReleaseData, statement: Statement) -> bool:
+    """Say whether a query only counts cells of one of the published tables."""
+    requests = contents.spec.requests
+    return not statement.is_sum and any(tables.hold(statement.columns) for tables in requests)
+
+
+def _held(contents: ReleaseData, figure: Figure) -> Statement | None:
+    """Say how to read a figure from the tables, unless it was measured although they hold it."""
+    spec, measured = contents.spec, figure.statistic.measured
+    if contents.counts_are_figures and figure.statistic == COUNT:
+        return None  # `Tabulated` reads it from those tables, with a narrower interval
+    held = held_statement(spec.requests, figure)
+    for tabulation in spec.tabulations if held else ():
+        is_same = (tabulation.where, tabulation.statistics[0].measured) == (figure.where, measured)
+        if is_same and held_statement(spec.requests, replace(figure, by=tabulation.by)):
+            return None
+    return held
+
+
+def _of_held(contents: ReleaseData, statement: Statement, population: bool) -> Interval:
+    """Read a table's share or filtered count from the counts."""
+    totals = _totals(contents, statement)
+    numbers = _numbers(contents, statement, totals)
+    interval = Interval(*(numbers[end] for end in ENDS))
+    is_share = len(statement.totals) == 2
+    if is_share:
+        interval = intervals.with_overall_share(interval, totals)
+    if not population:
+        return interval
+    table = contents.problem.layout_of(statement.groups)
+    each = contents.spec.privacy.max_rows * contents.outcome.counts.typical_weights(table)
+    if is_share:
+        return intervals.widened_share(interval, totals.values[1] / np.maximum(each, 1e-300))
+    wider = widened_count(interval, each)
+    return wider._replace(low=np.maximum(wider.low, np.minimum(interval.low, 0)))
 
 
 def _may_be_measured(contents: ReleaseData, figure: Figure) -> bool:
@@ -80,7 +122,8 @@ def matrix_rows(contents: ReleaseData) -> Numbers | None:
     if listed is None or start == len(listed.values):
         return None
     totals = _listed(listed, start, 1, len(listed.values) - start)
-    return _numbers(contents, Statement("", (), (Total(Condition(), 0),)), totals)
+    signed = Total(Condition(), 0, np.array([-1, 1]))  # a row's weights may have either sign
+    return _numbers(contents, Statement("", (), (signed,)), totals)
 
 
 def count_figures(
@@ -178,7 +221,11 @@ def _totals(contents: ReleaseData, statement: Statement) -> Totals:
         return _listed(outcome.sums, contents.sum_starts[statement.text], *shape)
     if outcome.calibration is not None:
         return _calibrated(contents, statement)
-    if outcome.listed is not None and statement.text in contents.listed_starts:
+    # A listed answer that the tables hold is read from them, if they were adjusted.
+    is_adjusted = outcome.is_possible and outcome.unbiased is not None
+    is_listed = statement.text in contents.listed_starts
+    is_listed &= not (is_adjusted and _is_in_tables(contents, statement))
+    if outcome.listed is not None and is_listed:
         totals = _listed(outcome.listed, contents.listed_starts[statement.text], *shape)
         if outcome.errors is not None and outcome.errors.suits_queries and shape[0] > 1:
             query = weights_for(contents.domain, statement, merge=True)
@@ -247,6 +294,11 @@ def _numbers(contents: ReleaseData, statement: Statement, totals: Totals) -> Num
     outcome = contents.outcome
     is_weighted = contents.counts_are_figures
     interval = intervals.of_statement(statement, totals, contents.critical_value, is_weighted)
+    is_plain = set(statement.columns) == set(statement.groups) and _is_in_tables(
+        contents, statement
+    )
+    if outcome.is_possible and not is_plain:  # a table's own counts stay as it gives them
+        interval = intervals.not_below_zero(statement, interval)
     if outcome.unbiased is None and outcome.errors is not None:
         stderr = statement.factor * intervals.standard_errors(totals)
         return dict(zip(ENDS, interval, strict=True), stderr=stderr)

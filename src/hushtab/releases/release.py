@@ -117,9 +117,9 @@ class Release:
         for part in parts.values():
             if part.outcome.errors is None and not part.counts_are_figures:
                 raise HushtabError(f"A release by `{part.mechanism}` has no unbiased counts.")
-        if all(part.outcome.unbiased is None for part in parts.values()):
-            return self
         unbiased = {entity: part.unbiased() for entity, part in parts.items()}
+        if unbiased == parts:
+            return self
         return Release(replace(self._publication, parts=unbiased), self._receipt)
 
     @property

@@ -73,7 +73,9 @@ class CheckedSpec:
     row_rules: tuple[RowRule, ...] = field(default=(), compare=False)  # those written in SQL
     # What the queries need. A figure with a `statement` is read from tables; others are measured.
     figures: tuple[Figure, ...] = field(default=(), compare=False)
-    routes: tuple[int, ...] = field(default=(), compare=False)  # as `measured_numbers` chose them
+    # The queries' figures that are measured, and then the tables' statistics that are not.
+    routes: tuple[int, ...] = field(default=(), compare=False)
+    held: frozenset[str] = field(default=frozenset(), compare=False)  # the keys of the latter
     regressions: tuple[Regression, ...] = field(default=(), compare=False)  # those in [[models]]
     mismatches: tuple[str, ...] = ()  # why its SQL could not be answered as it would be from rows
     entity: str = ""  # for a view, the one whose rows it counts
@@ -150,6 +152,7 @@ class CheckedSpec:
     def tabulations(self) -> tuple[Tabulation, ...]:
         """List what must be measured apart from the plain counts."""
         asked = [figure for entry in self.breakdowns for figure in entry.figures]
+        asked = [figure for figure in asked if figure.key not in self.held]
         if not self.counts_are_figures:  # plain counts are the mechanism's job
             asked = [figure for figure in asked if not figure.is_plain_count]
         asked += [figure for figure in self.figures if figure.statement is None]

@@ -33,7 +33,13 @@ from hushtab.spec.statistics.breakdowns import (
 )
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.measures import measures_from
-from hushtab.spec.statistics.routes import Router, has_choice, measured_numbers, routed
+from hushtab.spec.statistics.routes import (
+    Router,
+    has_choice,
+    held_numbers,
+    measured_numbers,
+    routed,
+)
 from hushtab.spec.statistics.statistic import COUNT, Filter
 from hushtab.spec.structure.entities import entities_from
 from hushtab.spec.structure.geography import (
@@ -139,8 +145,8 @@ def _with_routed(
 ) -> CheckedSpec:
     """Give a spec the figures of its queries, each on its way to be read or measured."""
     router = Router(spec.sizes, spec.privacy.delta == 0, spec.weight is not None)
+    in_tables = [figure for entry in spec.breakdowns for figure in entry.figures]
     if routes is None:
-        in_tables = [figure for entry in spec.breakdowns for figure in entry.figures]
         # Targets may take the whole budget, so a table that has one also serves the sums in it.
         promised = [
             tables for tables in spec.requests if spec.has_targets and tables.margin < math.inf
@@ -151,7 +157,14 @@ def _with_routed(
             if figure.statement and any(t.hold(figure.statement.columns) for t in promised)
         }
         routes = measured_numbers(router, figures, in_tables, are_free)
-    return replace(spec, figures=tuple(routed(router, figures, set(routes))), routes=tuple(routes))
+        routes += held_numbers(spec.requests, in_tables, len(figures))
+    chosen = set(routes)
+    return replace(
+        spec,
+        figures=tuple(routed(router, figures, chosen)),
+        routes=tuple(routes),
+        held=frozenset(one.key for at, one in enumerate(in_tables, len(figures)) if at in chosen),
+    )
 
 
 def _release_keys(keys: SpecKeys) -> ReleaseKeys:

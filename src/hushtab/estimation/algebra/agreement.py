@@ -48,23 +48,30 @@ def agreeing(
     if len(tables) < 2:
         return list(values)
     cells = [len(table) for table in values]
-    spread = np.sqrt(
-        np.hstack([np.broadcast_to(*pair) for pair in zip(variances, cells, strict=True)])
-    )
-    spread /= spread[spread > 0].min()
-    rules = _equalities(domain, tables, cells)
+    each = np.hstack([np.broadcast_to(*pair) for pair in zip(variances, cells, strict=True)])
+    joined = meeting(equalities(domain, tables, cells), np.concatenate(values), each)
+    return np.split(joined, np.cumsum(cells)[:-1])
+
+
+def meeting(
+    rules: "scipy.sparse.csr_array", values: np.ndarray, variances: np.ndarray
+) -> np.ndarray:
+    """Adjust values[cell, figure] by weighted least squares, until `rules @ values` is zero."""
+    if not rules.shape[0] or not variances.any():
+        return values
+    spread = np.sqrt(variances / variances[variances > 0].min())
     lengths = np.sqrt(rules.power(2) @ spread**2)
     rules = scipy.sparse.diags_array(1 / np.maximum(lengths, 1)) @ rules
     moves = rules @ scipy.sparse.diags_array(spread)
-    joined = np.concatenate(values)
+    joined = values.astype(float)
     for figure in joined.T:
         for _ in range(2):  # the second pass removes what rounding left of the first
             gaps = rules @ figure
             figure -= spread * scipy.sparse.linalg.lsqr(moves, gaps, atol=1e-10, btol=1e-10)[0]
-    return np.split(joined, np.cumsum(cells)[:-1])
+    return joined
 
 
-def _equalities(
+def equalities(
     domain: Domain, tables: Sequence[Sequence[int]], cells: list[int]
 ) -> "scipy.sparse.csr_array":
     """Make a row for each cell that two tables share: its sum in one, less its sum in the other."""

@@ -12,7 +12,14 @@ import numpy as np
 
 from hushtab.estimation.amounts.moments import FIRST, SQUARED_WEIGHT, WEIGHT, Moments
 from hushtab.estimation.amounts.noise import SlotNoise
-from hushtab.estimation.intervals import Interval, Reading, fieller, is_surely_zero, widened_count
+from hushtab.estimation.intervals import (
+    Interval,
+    Reading,
+    fieller,
+    high_past_zero,
+    is_surely_zero,
+    widened_count,
+)
 from hushtab.spec.statistics.kinds import KINDS
 
 _END_MISSES = 0.025  # the chance that one end of an interval misses
@@ -46,12 +53,16 @@ class Groups:
         In a group that the rules leave empty, a count or a sum is zero, and the rest are NaN.
         """
         estimate = getattr(self.guessed, kind)(reading).estimate
-        _, low, high = getattr(self, kind)(reading)
+        _, low, high = plain = getattr(self, kind)(reading)
         if (sides := self._moments.sides) is not None:
             sides = 0 * sides if kind == "sd" else sides  # a trim can move an sd either way
             low = np.max(self._ends(kind, reading, sides > 0, "low") or [low], axis=0)
             high = np.min(self._ends(kind, reading, sides < 0, "high") or [high], axis=0)
             low, high = np.clip([np.minimum(low, high), np.maximum(low, high)], *self._range(kind))
+        if KINDS[kind].is_total and self._moments.projected is not None:
+            estimate = self._moments.projected
+            if self._moments.low >= 0:
+                high = np.where(high > 0, high, high_past_zero(plain.low, plain.high))
         ends = np.array(Interval(estimate, low, high).stretched())
         is_empty = self._weight_error == 0
         if not self._moments.is_weighted and not KINDS[kind].is_total:

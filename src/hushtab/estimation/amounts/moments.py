@@ -21,7 +21,8 @@ class Moments:
 
     Those give the intervals, and `best` gives the estimates. `trimmed[cell, trim, total]` ignore
     some far slots: high ones if `sides[trim]` is 1, and low ones if it is -1. Their errors are
-    `trimmed_errors[trim]` times that of the cell's weight.
+    `trimmed_errors[trim]` times that of the cell's weight. If a release `projected` the count or
+    the sum of each cell, that is published in place of the one in `best`.
 
     A folder of format 2 has no trims and no `best_errors`. It has `shared`, a further error of all
     cells' sum, which they share in proportion to their weight.
@@ -41,6 +42,7 @@ class Moments:
     trimmed_errors: np.ndarray | None = None
     sides: np.ndarray | None = None
     shared: np.ndarray | None = None
+    projected: np.ndarray | None = None
 
     @classmethod
     def of_slots(
@@ -151,6 +153,7 @@ class Moments:
             errors=errors,
             best_errors=None if self.best_errors is None else added(self.best_errors, 2),
             trimmed=None if self.trimmed is None else added(self.trimmed),
+            projected=None if self.projected is None else added(self.projected),
         )
 
 

@@ -1,10 +1,9 @@
 """Everything that a release has tabulated, and how a statistic is found in it."""
 
-import dataclasses
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -83,6 +82,14 @@ class Tabulated(Stored):
     domain: Domain
     tables: Sequence[Table]
 
+    def unprojected(self) -> "Tabulated":
+        """Give the counts and sums as they were before they were projected."""
+        tables = [
+            replace(table, moments=table.moments and replace(table.moments, projected=None))
+            for table in self.tables
+        ]
+        return replace(self, tables=tables)
+
     def interval(self, figure: Figure, reading: Reading) -> Interval | None:
         """Read a figure for each of its groups, unless no measurement implies it."""
         if figure.sides:
@@ -120,6 +127,8 @@ class Tabulated(Stored):
         for i, (source, adds) in enumerate(sides):
             moments = source.moments(source.passes)
             best[i], unbiased[i] = moments.best[:, :3] @ adds, moments.totals[:, :3] @ adds
+            if moments.projected is not None:
+                best[i] = moments.projected
             for j, (other, other_adds) in enumerate(sides):
                 if other.table is source.table:
                     errors = source.moments(source.passes & other.passes).errors
@@ -204,6 +213,9 @@ def ratio_of(figure: Figure, totals: Totals, z: float) -> Interval:
     measures = [side.statistic.measure for side in figure.sides]
     if all(measure is None or measure.low >= 0 for measure in measures):
         interval = Interval(*np.maximum(interval, 0))
+        above, below = figure.sides
+        if below.statistic == COUNT and above.where == below.where and measures[0] is not None:
+            interval = Interval(*np.minimum(interval, measures[0].high))  # it is a mean
     return interval.stretched().times(figure.factor)
 
 
@@ -236,7 +248,7 @@ class WeightedCounts(Estimate):
     def among(cls, tabulated: Tabulated) -> Self:
         """Keep the tables that count all rows."""
         counts = [table for table in tabulated.tables if table.gives(COUNT) and not table.where]
-        return cls(dataclasses.replace(tabulated, tables=counts))
+        return cls(replace(tabulated, tables=counts))
 
     def _source(self, by: Sequence[int]) -> _Source:
         source = self.tabulated.source(COUNT, by, Filter())
@@ -300,6 +312,10 @@ class WeightedCounts(Estimate):
         best, unbiased = np.array([[own.best, own.totals] for own in sums])[..., WEIGHT].swapaxes(
             0, 1
         )
+        if (
+            moments.projected is not None and not statement.is_sum
+        ):  # which empty cells would distort
+            best = np.array([total.projected for total in sums])
         return Totals(best, unbiased, np.array(covariances))
 
     def arrays(self) -> Arrays:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hushtab.estimation.algebra.nonnegative import on_simplex
 from hushtab.estimation.algebra.residuals import Residuals
 from hushtab.kernel.cells.layout import PAD, Layout, padded
 
@@ -78,9 +79,3 @@ def _if_independent(layout: Layout, noisy: np.ndarray, stderr: np.ndarray) -> np
     for axes, positions in layout.positions():
         expected *= shares[layout.axis_offsets[axes] + positions]
     return expected
-
-
-def on_simplex(values: np.ndarray, total: float) -> np.ndarray:
-    """Project on to the simplex: find the nearest non-negative values with this sum."""
-    running = np.cumsum(np.sort(values)[::-1])
-    return np.maximum(values - ((running - total) / np.arange(1, len(values) + 1)).max(), 0)

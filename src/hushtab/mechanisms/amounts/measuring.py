@@ -20,11 +20,12 @@ from hushtab.estimation.amounts.knots import Knots, Octaves
 from hushtab.estimation.amounts.moments import FIRST, WEIGHT, Moments
 from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.estimation.amounts.overview import Overview
-from hushtab.estimation.amounts.pooling import with_agreeing_estimates
+from hushtab.estimation.amounts.pooling import pooled_tables
 from hushtab.estimation.amounts.quantiles import Quantiles, histogram
 from hushtab.estimation.amounts.slots import Slots, cleaned, usual_slots
 from hushtab.estimation.amounts.tabulated import Table, Tabulated
 from hushtab.estimation.intervals import Interval, Reading
+from hushtab.estimation.projection.statistics import projected
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.conditions import AmountTest, Condition, Indicator, LevelNumber, UnitSize
 from hushtab.kernel.cells.tallies import CURVE, LINE, Tally
@@ -65,7 +66,7 @@ def measured_figures(
     """Measure some figures and read them. Their measurements share `cost` evenly."""
     tabulations = tabulations_of(figures)
     costs = [cost.split(len(tabulations))] * len(tabulations)
-    tabulated = Measuring(problem, tabulations, costs, curator).tabulated()
+    tabulated = projected(Measuring(problem, tabulations, costs, curator).tabulated())
     found = (tabulated.interval(figure, Reading(problem.critical_value)) for figure in figures)
     intervals = [interval for interval in found if interval is not None]
     assert len(intervals) == len(figures)
@@ -106,7 +107,7 @@ class Measuring:
                 measure_one = self._quantiles if tabulation.quantiles else self._moments
                 tables.append(measure_one(tabulation, cost))
                 advance(1)
-        return Tabulated(self._problem.domain, self._agreeing(tables))
+        return Tabulated(self._problem.domain, pooled_tables(self._problem.domain, tables))
 
     def _loose(self, tabulation: Tabulation) -> list[Measure]:
         """List the values whose bulk is looked for. A target is promised at the declared bounds."""
@@ -306,18 +307,6 @@ class Measuring:
         group = (self._problem.spec.release.rows or 100 * cells) / cells
         is_fine = group > _FINE_SIGNAL * math.sqrt(self._problem.with_budget(cost).unit_noise)
         return knots.candidates(measure, 4 if is_fine else 3, most)
-
-    def _agreeing(self, tables: list[Table]) -> list[Table]:
-        """Make the estimates of each value and filter agree in the sums that they share."""
-        families: dict[tuple[str, str], list[int]] = {}
-        for at, table in enumerate(tables):
-            if table.moments is not None and not self._tabulations[at].counts_units:
-                families.setdefault((table.where, table.measured), []).append(at)
-        for family in families.values():
-            agreed = with_agreeing_estimates(self._problem.domain, [tables[at] for at in family])
-            for at, table in zip(family, agreed, strict=True):
-                tables[at] = table
-        return tables
 
 
 def _has_only_sums(tabulation: Tabulation) -> bool:

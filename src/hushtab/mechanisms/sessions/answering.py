@@ -7,14 +7,14 @@ fixed in advance by SessionBudget, and the Curator charges each.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hushtab.estimation.base import Totals
-from hushtab.estimation.intervals import Interval, holding_estimate, of_statement
+from hushtab.estimation.intervals import Interval, not_below_zero, of_statement
 from hushtab.estimation.measured.pooled import PooledTables
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Axis
@@ -189,10 +189,8 @@ class Answerer:
     def _interval(self, figure: Figure, totals: Totals) -> Interval:
         statement = figure.statement
         assert statement is not None
-        if len(statement.totals) == 1 and not statement.is_sum:
-            totals = replace(totals, values=np.maximum(totals.values, 0))
         interval = of_statement(statement, totals, self._problem.critical_value, is_weighted=False)
-        return holding_estimate(statement, interval)
+        return not_below_zero(statement, interval.stretched())
 
     def _totals(self, curator: Curator, part: Counted, cost: Budget) -> Totals:
         """Measure the totals themselves or, if that leaves less noise, their whole table."""

@@ -34,7 +34,8 @@ from hushtab.spec.schema import FORMAT_VERSION as SPEC_VERSION
 
 FORMAT_VERSION = 3
 _NOT_FINITE = ""  # a key that no spec can have
-_PARTS = tuple(field.name for field in fields(Outcome) if field.name not in ("mechanism", "facts"))
+_NOTES = ("mechanism", "facts", "is_possible")
+_PARTS = tuple(field.name for field in fields(Outcome) if field.name not in _NOTES)
 
 
 def write(publication: Publication, folder: Path) -> None:
@@ -119,6 +120,7 @@ def _part_entry(written: Written) -> dict[str, Any]:
         "mechanism": part.mechanism,
         "budget": _exactly(part.budget),
         "facts": part.outcome.facts,
+        "possible": part.outcome.is_possible,
         "summary": part.is_summary,
         "hides_query_tables": part.hides_query_tables,
         "parts": written.arrays,
@@ -220,6 +222,7 @@ def _publication(folder: Path, manifest: dict[str, Any]) -> Publication:
             }
             stored[role] = Stored.kinds[part["kind"]].restore(checked_spec_of(view), arrays)
         outcome = Outcome(entry["mechanism"], **stored, facts=entry["facts"])
+        outcome = replace(outcome, is_possible=entry.get("possible", False))
         part_budget = _budget(entry["budget"])
         flags = entry["summary"], from_format_1, entry.get("hides_query_tables", False)
         parts[entity] = ReleaseData(view, part_budget, outcome, guarantee, *flags)

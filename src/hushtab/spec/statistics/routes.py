@@ -1,8 +1,8 @@
 """Routing a figure: read it from tables of counts, or measure it, whichever should err less.
 
-Counts and shares are read from the tables, and a figure of a measure has to be measured. The choice
-is for sums and means of whole-number columns. Measuring adapts the noise to where the values lie,
-but divides the budget among the figures. Reading lets any number of them share their noise.
+Counts and shares are read from any table that holds them, and a figure of a measure has to be
+measured. The choice is for sums and means of whole-number columns. Measuring adapts the noise to
+where the values lie, but divides the budget among the figures. Reading lets them share their noise.
 
 Errors here are variances, relative to that of measuring one figure with the budget of them all.
 """
@@ -15,11 +15,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hushtab import limits
+from hushtab.kernel.cells.conditions import Condition, Indicator
+from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.breakdowns import measurement_key
 from hushtab.spec.statistics.figure import Figure
 from hushtab.spec.statistics.kinds import Setting
 from hushtab.spec.statistics.measures import Measure
-from hushtab.spec.statistics.statistic import Filter
+from hushtab.spec.statistics.statistic import COUNT, Filter
+from hushtab.spec.tables import TableSet
 
 # Finding where the values lie is expected to divide a variance by the column's range over
 # _NARROW_RANGE, up to _MOST_GAIN. Loose bounds gain far more, and bounds that are filled nothing.
@@ -99,6 +102,37 @@ class Router:
             return 1
         grid = np.ix_(*(np.arange(self.sizes[at]) for at in columns))
         return float(where.condition.holds(dict(zip(columns, grid, strict=True))).mean())
+
+
+def held_statement(requests: Sequence[TableSet], figure: Figure) -> Statement | None:
+    """Say how to read a share or a filtered count from a table of counts, if one holds it."""
+    statistic, where = figure.statistic, figure.where.condition
+    value = statistic.measure and statistic.measure.value
+    if isinstance(value, Indicator) and statistic.kind == "share":
+        known = Condition(parts=(where, value.known))
+        totals = Total(Condition(parts=(known, value.condition))), Total(known)
+        statement = Statement("", figure.by, totals, figure.factor, (0, 1))
+    elif statistic == COUNT and figure.where.text:
+        statement = Statement("", figure.by, (Total(where),), figure.factor)
+    else:
+        return None
+    if any(total.condition.uses_amounts for total in statement.totals):
+        return None
+    return statement if any(tables.hold(statement.columns) for tables in requests) else None
+
+
+def held_numbers(
+    requests: Sequence[TableSet], in_tables: Sequence[Figure], first: int
+) -> list[int]:
+    """Number the statistics of [[tables]] from `first`, and give those to read from counts.
+
+    One with a target is measured, since only then is its margin known in advance.
+    """
+    return [
+        at
+        for at, figure in enumerate(in_tables, first)
+        if figure.target == math.inf and held_statement(requests, figure)
+    ]
 
 
 def has_choice(figure: Figure) -> bool:

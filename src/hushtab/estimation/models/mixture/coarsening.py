@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hushtab.estimation.projection.metric import on_simplex
+from hushtab.estimation.algebra.nonnegative import on_simplex
 from hushtab.spec.columns.column import Column
 
 # More groups keep more of a long column's detail, but slow the fit.
