@@ -1,6 +1,7 @@
-"""What a mechanism hands back, and the two things that a new model must be: Estimate and Fitter.
+"""What a mechanism returns, and the two interfaces that a new model needs: Estimate and Fitter.
 
-Every reader takes a layout whose axes are the spec's columns, and returns a flat array.
+Each method that reads tables takes a layout whose axes are the spec's columns, and returns a flat
+array of their cells.
 """
 
 import math
@@ -120,7 +121,7 @@ class JointEstimate(Estimate):
 
 @dataclass(frozen=True, eq=False)
 class WeightedRecords(JointEstimate):
-    """Made-up records. Record r has level codes[column, r], and stands for weights[r] rows."""
+    """Synthetic records. Record r has level codes[column, r], and stands for weights[r] rows."""
 
     kind: ClassVar[str] = "rows"
     is_whole: ClassVar[bool] = True
@@ -267,11 +268,16 @@ class Fitter(Protocol):
     """Turns noisy tables into a model. Each fit goes on from the last."""
 
     def fit(
-        self, tables: Sequence[NoisyTable], total: float, steps: int, firmness: float | None = None
+        self,
+        tables: Sequence[NoisyTable],
+        total: float,
+        steps: int,
+        prior_strength: float | None = None,
     ) -> None:
         """Move the model of about `total` rows towards the tables.
 
-        A last fit has a `firmness`, which multiplies the pull of the model's prior.
+        `prior_strength` is given for the last fit. It multiplies the pull of the model's prior, so
+        a larger one smooths more.
         """
 
     def enforce_rules(self) -> None:
@@ -285,7 +291,10 @@ class Fitter(Protocol):
 
 
 def critical_value(laplace: bool) -> float:
-    """Give the standard errors in a 95% margin. A sum of Laplace noises needs no more than one."""
+    """Return the standard errors in a 95% margin, for Gaussian or Laplace noise.
+
+    The value for one Laplace draw is also enough for a sum of them.
+    """
     return math.log(20) / math.sqrt(2) if laplace else 1.959963984540054
 
 

@@ -18,17 +18,17 @@ def statistic_rows(
     spec: CheckedSpec, forecasts: Sequence[StatisticForecast], rows: int | None
 ) -> list[dict[str, Any]]:
     """Give a row for each statistic."""
-    written = {own.where: own.where_text for own in spec.breakdowns}
+    written = {entry.where: entry.where_text for entry in spec.breakdowns}
     return [
         {
-            "statistic": own.statistic.text,
-            "by": list(spec.names(own.tabulation.by)),
-            "where": written.get(own.tabulation.where, own.tabulation.where.text or None),
-            "margin": own.margin,
-            "target": own.target if own.target < math.inf else None,
-            "basis": _basis(spec, own, rows),
+            "statistic": forecast.statistic.text,
+            "by": list(spec.names(forecast.tabulation.by)),
+            "where": written.get(forecast.tabulation.where, forecast.tabulation.where.text or None),
+            "margin": forecast.margin,
+            "target": forecast.target if forecast.target < math.inf else None,
+            "basis": _basis(spec, forecast, rows),
         }
-        for own in forecasts
+        for forecast in forecasts
     ]
 
 

@@ -27,9 +27,11 @@ _ENDS = ("low", "high")
 
 
 class CellNoise(NamedTuple):
-    """An interval has this `margin`, or else that of this `variance`.
+    """Some cells' counts, and what their 95% intervals are made from.
 
-    If there is a `centre`, the interval is around that, and is then cut to what is `possible`.
+    An interval's half-width is `margin`, or else follows from `variance`. If there is a `centre`,
+    such as the unbiased count, the interval is around that. `possible` marks the cells that the
+    spec's rules allow to have rows.
     """
 
     counts: np.ndarray
@@ -41,9 +43,10 @@ class CellNoise(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ReleaseData:
-    """One entity's part of a release. `stated` is its flat spec, and `budget` its own share.
+    """The part of a release for one linked table (entity), or all of it if there is just one.
 
-    The `guarantee` is that of the whole release.
+    `stated` is that table's spec, and `budget` its share. The `guarantee` is that of the whole
+    release. `is_summary` means that its tables are too many to list, and are worked out on demand.
     """
 
     stated: Spec
@@ -76,11 +79,11 @@ class ReleaseData:
             return None if self.outcome.bounds is None else self.outcome.bounds.values
         layout = self.workload.layout
         tables = (frozenset(layout.axes_of(at)) for at in range(len(layout)))
-        return self.outcome.bounds.values[[self.measured_numbers[own] for own in tables]]
+        return self.outcome.bounds.values[[self.measured_numbers[columns] for columns in tables]]
 
     @cached_property
     def problem(self) -> Problem:
-        """Give the problem that the mechanism was set."""
+        """The spec and the budget that the mechanism was given."""
         return Problem(self.spec, self.budget, is_summary=self.is_summary)
 
     @property
@@ -95,7 +98,7 @@ class ReleaseData:
 
     @property
     def domain(self) -> Domain:
-        """Give the axes that the measurements use."""
+        """The spec's columns as the axes that were measured, with any nesting among them."""
         return self.problem.domain
 
     @property
@@ -105,12 +108,12 @@ class ReleaseData:
 
     @cached_property
     def listed_starts(self) -> dict[str | None, int]:
-        """Say where each statement's listed answers start. The matrix's are under None."""
+        """Where each query's answers start in `outcome.listed`, by SQL. None is the matrix's."""
         return self._starts(self.spec.statements)
 
     @cached_property
     def sum_starts(self) -> dict[str | None, int]:
-        """Say where each statement's answers start among the sums that were measured apart."""
+        """Where each query's answers start in `outcome.sums`, the separately measured sums."""
         return self._starts(self.spec.sums)
 
     def _starts(self, statements: tuple[Statement, ...]) -> dict[str | None, int]:
@@ -123,7 +126,7 @@ class ReleaseData:
 
     @property
     def workload(self) -> Workload:
-        """Give the tables that are listed. A summary answers its requested ones on demand."""
+        """The tables that are stored. If there were too many to list, others are made on demand."""
         return self.problem.workload
 
     @property
@@ -138,7 +141,7 @@ class ReleaseData:
 
     @property
     def table_names(self) -> Sequence[tuple[str, ...]]:
-        """Give the columns of each requested table. A summary works them out on demand."""
+        """The columns of each requested table. If they are very many, the sequence is lazy."""
         if self.is_summary:
             return TableNames(self.spec)
         layout = self.workload.layout
@@ -189,21 +192,25 @@ class ReleaseData:
             return figures
 
         def noisy_figures_of(cells: slice) -> dict[str, np.ndarray]:
-            own = count[cells]
+            counts = count[cells]
             if margin is not None and centre is not None and possible is not None:
-                return _adjusted(own, _around(centre[cells], margin[cells]), possible[cells])
+                return _adjusted(counts, _around(centre[cells], margin[cells]), possible[cells])
             if margin is not None and centre is not None:
                 _, low, high = _around(centre[cells], margin[cells]).values()
-                return {"count": own, "low": np.minimum(low, own), "high": np.maximum(high, own)}
+                return {
+                    "count": counts,
+                    "low": np.minimum(low, counts),
+                    "high": np.maximum(high, counts),
+                }
             if margin is not None:
-                return _around(own, margin[cells])
+                return _around(counts, margin[cells])
             if variance is None:  # a model in a folder of format 1 was not calibrated
-                return _around(own, np.nan)
+                return _around(counts, np.nan)
             stderr = np.sqrt(variance[cells])
             if centre is None or possible is None:
-                return _around(own, self.critical_value * stderr) | {"stderr": stderr}
+                return _around(counts, self.critical_value * stderr) | {"stderr": stderr}
             unbiased = _around(centre[cells], self.critical_value * stderr)
-            return _adjusted(own, unbiased, possible[cells])
+            return _adjusted(counts, unbiased, possible[cells])
 
         for start in range(0, max(tables.cells, 1), most):
             stop = min(start + most, tables.cells)
@@ -230,7 +237,7 @@ class ReleaseData:
         return CellNoise(count, centre, margin, variance, possible)
 
     def are_invariant(self, tables: Layout) -> np.ndarray:
-        """Say, for each table, whether it is published as an invariant gives it."""
+        """Mark the tables that follow from counts which the spec declares exactly (invariants)."""
         fixed = np.zeros(len(tables), bool)
         for invariant in self.spec.invariants if self.outcome.counts.is_whole else ():
             implied = [PAD, *self.spec.records.implied_by(invariant.by)]
@@ -275,7 +282,7 @@ def _around(count: np.ndarray, margin: np.ndarray | float) -> dict[str, np.ndarr
 def _adjusted(
     count: np.ndarray, unbiased: dict[str, np.ndarray], possible: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Give the unbiased interval, less what no true count could be, stretched to hold the count."""
+    """Cut the unbiased interval to the counts that are possible, and stretch it to hold `count`."""
     low = np.clip(np.ceil(unbiased["low"]), 0, np.floor(count))
     high = np.maximum(np.floor(unbiased["high"]), np.ceil(count))
     return {
@@ -288,7 +295,7 @@ def _adjusted(
 def flags_of(
     flags: FlagKeys | None, estimate: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
-    """Flag each figure whose margin, over its estimate, passes a limit, or is unknown."""
+    """Flag each figure whose margin of error is unknown, or too large a share of its estimate."""
     margin = (high - low) / 2
     found = np.full(estimate.shape, "", object)
     for name, limit in () if flags is None else flags:

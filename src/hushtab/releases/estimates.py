@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Published:
-    """One entry of the spec, and the figures of each of its statistics, by the statistic's text."""
+    """One entry of [[tables]], and the estimates of each of its statistics, by that one's text."""
 
     breakdown: Breakdown
     title: str
@@ -31,10 +31,10 @@ class Published:
 
     def naming(self, statistic: str) -> str:
         """Name one of its statistics, such as "mean(income) by area, where age >= 18 (adults)"."""
-        own = self.breakdown
-        rows = self.title.removeprefix(f"{own.name}: " if own.name else "")
-        rows = f" by {rows}" if own.by else rows.removeprefix(table_title(()))
-        return f"{statistic}{rows} ({own.name})" if own.name else f"{statistic}{rows}"
+        breakdown = self.breakdown
+        rows = self.title.removeprefix(f"{breakdown.name}: " if breakdown.name else "")
+        rows = f" by {rows}" if breakdown.by else rows.removeprefix(table_title(()))
+        return f"{statistic}{rows} ({breakdown.name})" if breakdown.name else f"{statistic}{rows}"
 
 
 def figures_of(
@@ -67,19 +67,21 @@ def estimates(
 def filter_for(
     contents: ReleaseData, statistic: Statistic, by: Sequence[int], name: str | None
 ) -> Filter:
-    """Find which rows are meant. Without a name, an entry that has none comes first."""
+    """Find the `where` of the entry of [[tables]] that is meant. Unnamed entries come first."""
     spec = contents.spec
-    entries = [own for own in spec.breakdowns if name in (None, own.name)]
+    entries = [entry for entry in spec.breakdowns if name in (None, entry.name)]
     if name is not None and not entries:
-        hint = suggestion(name, [own.name for own in spec.breakdowns if own.name])
+        hint = suggestion(name, [entry.name for entry in spec.breakdowns if entry.name])
         raise HushtabError(f'No table is named "{name}".{hint}')
-    asked = [own for own in entries if statistic in own.statistics and set(own.by) == set(by)]
+    asked = [
+        entry for entry in entries if statistic in entry.statistics and set(entry.by) == set(by)
+    ]
     if statistic == COUNT and name is None:
         is_listed = frozenset(by) in contents.measured_numbers and spec.requests != (
             JUST_THE_TOTAL,
         )
-        is_held = bool(by) and any(set(by) <= own for own in contents.measured_numbers)
-        if is_listed or (not by and not asked) or (is_held and all(own.name for own in asked)):
+        is_held = bool(by) and any(set(by) <= table for table in contents.measured_numbers)
+        if is_listed or (not by and not asked) or (is_held and all(entry.name for entry in asked)):
             return Filter()
     statistics = contents.outcome.statistics
     parts = statistic.parts or [statistic]
@@ -89,13 +91,13 @@ def filter_for(
         if (statistics and all(statistics.source(part, by, entry.where) for part in parts))
         or (set(by) <= set(entry.by) and Figure(statistic, entry.by, entry.where).key in spec.held)
     ]
-    unfiltered = [own for own in implied if not own.where.text]
-    for found in ([own for own in asked if own.name is None], asked, unfiltered, implied):
-        filters = {own.where for own in found}
+    unfiltered = [entry for entry in implied if not entry.where.text]
+    for found in ([entry for entry in asked if entry.name is None], asked, unfiltered, implied):
+        filters = {entry.where for entry in found}
         if len(filters) == 1:
             return filters.pop()
         if filters:
-            known = ", ".join(f'"{own.name}"' for own in found if own.name)
+            known = ", ".join(f'"{entry.name}"' for entry in found if entry.name)
             raise HushtabError(
                 f'Several tables give "{statistic.text}", for different rows. Choose one with '
                 f"name=: {known or 'none has a name, so ask with its own columns'}."
@@ -110,8 +112,8 @@ def published(contents: ReleaseData) -> list[Published]:
             entry,
             title_of(contents.spec, entry),
             {
-                own.text: figures_of(contents, own, entry.by, entry.where)
-                for own in entry.statistics
+                statistic.text: figures_of(contents, statistic, entry.by, entry.where)
+                for statistic in entry.statistics
             },
         )
         for entry in contents.spec.breakdowns

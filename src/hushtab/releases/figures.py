@@ -1,4 +1,4 @@
-"""Reading one figure from a release, by whichever route the release took. It spends nothing."""
+"""Reading one figure from a release: from its own measurement, or from the tables of counts."""
 
 import math
 import warnings
@@ -39,7 +39,7 @@ _SUM_FROM_A_MODEL = (
 
 
 def read(contents: ReleaseData, figure: Figure, population: bool = False) -> Numbers:
-    """Give each group's `count`, which is the figure, and its `low`, `high` and any `stderr`.
+    """Return the figure for each group, under `count`, with `low`, `high` and any `stderr`.
 
     A share or a count comes from a table of counts that holds it, and anything else from its own
     measurement first. With `population`, a table's statistic gets an interval that also covers the
@@ -103,7 +103,11 @@ def _of_held(contents: ReleaseData, statement: Statement, population: bool) -> I
 
 
 def _may_be_measured(contents: ReleaseData, figure: Figure) -> bool:
-    """Rule out a figure that was listed to be read, and a count that must agree with its table."""
+    """Whether to look for a measurement of the figure itself, before the tables of counts.
+
+    Not for a listed query that was planned to come from counts, nor for a count that must agree
+    with its table.
+    """
     if contents.outcome.statistics is None or figure.key in contents.listed_starts:
         return False
     if not figure.is_plain_count:
@@ -173,8 +177,8 @@ def quantile_of_counts(contents: ReleaseData, figure: Figure) -> Interval:
     order = np.argsort(value.numbers)[: np.count_nonzero(~np.isnan(value.numbers))]
     numbers = value.numbers[order]
     counts, variances = (
-        own.reshape(-1, len(value.numbers))[:, order]
-        for own in (totals.unbiased if is_known else totals.values, totals.covariances)
+        array.reshape(-1, len(value.numbers))[:, order]
+        for array in (totals.unbiased if is_known else totals.values, totals.covariances)
     )
     z = contents.critical_value
     up_to = leaning_shares(counts, variances if is_known else np.zeros(counts.shape), z)
@@ -311,7 +315,7 @@ def not_measured(contents: ReleaseData, statistic: Statistic, by: Sequence[int])
     """Make the error for a statistic that the release cannot give."""
     spec = contents.spec
     known = [
-        f"{', '.join(own.text for own in entry.statistics)} by {title_of(spec, entry)}"
+        f"{', '.join(statistic.text for statistic in entry.statistics)} by {title_of(spec, entry)}"
         for entry in spec.breakdowns[:5]
     ]
     what = statistic.kind + (f" of {statistic.measured}" if statistic.measure else "")

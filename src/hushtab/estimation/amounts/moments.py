@@ -10,19 +10,21 @@ from hushtab.estimation.amounts.slots import Slots
 # The totals of a cell, over rows with weight w and value x: w, w x', w x'^2 and w^2. Here x' is x
 # less a centre, which keeps the squares exact.
 WEIGHT, FIRST, SECOND, SQUARED_WEIGHT = range(4)
-_BULK_KURTOSIS = 4.0  # a little above a normal curve's
-_TRIM_GAIN = 2  # a trim is kept if it divides the noise by this much
+_BULK_KURTOSIS = 4.0  # assumed for the central values; a little above a normal curve's
+_TRIM_GAIN = 2  # Ignoring some far values is worth trying if it divides the noise by this much.
 _MOST_TRIMS = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Unbiased totals[cell, total], with errors[cell, total, total] for the first three.
+    """Each cell's sums of weights, values and squares, with their errors.|totals[cell, total] are
+    unbiased, and errors[cell, total, total] are the covariances of the first three. Those give
+    the intervals. `best` has the totals with their noisy tails shrunk, for the estimates. If a
+    release `projected` the count or the sum of each cell, that is published in place of the one
+    in `best`.
 
-    Those give the intervals, and `best` gives the estimates. `trimmed[cell, trim, total]` ignore
-    some far slots: high ones if `sides[trim]` is 1, and low ones if it is -1. Their errors are
-    `trimmed_errors[trim]` times that of the cell's weight. If a release `projected` the count or
-    the sum of each cell, that is published in place of the one in `best`.
+    Each of trimmed[cell, trim, total] ignores some far values: high ones if sides[trim] is 1, and
+    low ones if it is -1. Their errors are trimmed_errors[trim] times that of the cell's weight.
 
     A folder of format 2 has no trims and no `best_errors`. It has `shared`, a further error of all
     cells' sum, which they share in proportion to their weight.
@@ -56,7 +58,8 @@ class Moments:
         """Add up each cell's slots."""
         adds = _adds(weights, values, centre)
         measured, best, best_errors = (
-            own.reshape(len(own), -1) for own in (slots.measured, slots.best, slots.best_errors)
+            array.reshape(len(array), -1)
+            for array in (slots.measured, slots.best, slots.best_errors)
         )
         best_totals = best @ adds.T
         totals = measured @ adds.T
@@ -139,7 +142,7 @@ class Moments:
 
         def added(values: np.ndarray, power: int = 1) -> np.ndarray:
             flat = values.reshape(len(values), values[0].size).T * factors**power
-            sums = np.array([np.bincount(group_of, own, groups) for own in flat])
+            sums = np.array([np.bincount(group_of, row, groups) for row in flat])
             return sums.T.reshape(groups, *values.shape[1:])
 
         errors = added(self.errors, 2)

@@ -82,9 +82,12 @@ def _pooled_alike(domain: Domain, tables: Sequence[Table]) -> list[Table]:
     """
     moments = [table.moments for table in tables if table.moments is not None]
     main = FIRST if tables[0].measured else WEIGHT
-    noises = [even_noise(own.guessed.errors[:, main, main]) for own in moments]
+    noises = [even_noise(each.guessed.errors[:, main, main]) for each in moments]
     pooled = agreeing(
-        domain, [own.by for own in tables], [own.best[:, _EXACT_IN_ALL] for own in moments], noises
+        domain,
+        [table.by for table in tables],
+        [each.best[:, _EXACT_IN_ALL] for each in moments],
+        noises,
     )
     mean = _overall_mean(moments[0], pooled[0])
 
@@ -92,7 +95,7 @@ def _pooled_alike(domain: Domain, tables: Sequence[Table]) -> list[Table]:
     def shift(totals: np.ndarray) -> np.ndarray:
         return 2 * mean * totals[:, FIRST] - mean**2 * totals[:, WEIGHT]
 
-    squares = [(own.best[:, SECOND] - shift(own.best))[:, None] for own in moments]
+    squares = [(each.best[:, SECOND] - shift(each.best))[:, None] for each in moments]
     exact = [at for at, table in enumerate(tables) if table.has_sd]
     agreed = agreeing(
         domain,
@@ -100,16 +103,16 @@ def _pooled_alike(domain: Domain, tables: Sequence[Table]) -> list[Table]:
         [squares[at] for at in exact],
         [noises[at] for at in exact],
     )
-    for at, own in zip(exact, agreed, strict=True):
-        squares[at] = own
+    for at, agreed_squares in zip(exact, agreed, strict=True):
+        squares[at] = agreed_squares
     bests = [
-        np.insert(totals, SECOND, own[:, 0] + shift(totals), axis=1)
-        for totals, own in zip(pooled, squares, strict=True)
+        np.insert(totals, SECOND, square[:, 0] + shift(totals), axis=1)
+        for totals, square in zip(pooled, squares, strict=True)
     ]
     # In the order that a folder stores, so that sums round alike before and after saving.
     return [
-        replace(table, moments=replace(own, best=np.ascontiguousarray(best)))
-        for table, own, best in zip(tables, moments, bests, strict=True)
+        replace(table, moments=replace(old, best=np.ascontiguousarray(best)))
+        for table, old, best in zip(tables, moments, bests, strict=True)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Everything that a release has tabulated, and how a statistic is found in it."""
+"""All the statistics that a release measured, and how to find the one that is asked for."""
 
 import json
 import math
@@ -30,7 +30,10 @@ _FORMS: dict[str, Any] = {"moments": Moments, "quantiles": Quantiles}
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The result of one Tabulation. `where` and `measured` are texts, as the spec spells them."""
+    """One measurement of one value, in each cell of a table: its moments, or else its quantiles.
+
+    `where` is the filter and `measured` the value's name, both as the spec spells them.
+    """
 
     by: tuple[int, ...]
     where: str
@@ -169,8 +172,8 @@ class Tabulated(Stored):
         rest = sorted({*measured.columns, *where.columns} - set(levels))
         if cells * math.prod(spec.sizes[at] for at in rest) > _MOST_CASES:
             return None
-        cases = {at: own[None] for at, own in cell_levels(self.domain, rest).items()}
-        cases |= {at: own[:, None] for at, own in levels.items()}
+        cases = {at: codes[None] for at, codes in cell_levels(self.domain, rest).items()}
+        cases |= {at: codes[:, None] for at, codes in levels.items()}
         shape = cells, math.prod(spec.sizes[at] for at in rest)
         has, wanted = (np.broadcast_to(f.condition.holds(cases), shape) for f in (measured, where))
         passes = wanted.sum(axis=1) > 0
@@ -273,7 +276,7 @@ class WeightedCounts(Estimate):
         return self._intervals(tables, 1)[0]
 
     def _intervals(self, tables: Layout, z: float) -> np.ndarray:
-        return np.hstack([own.interval("count", Reading(z)) for own in self._groups(tables)])
+        return np.hstack([groups.interval("count", Reading(z)) for groups in self._groups(tables)])
 
     def margins(self, tables: Layout, z: float) -> np.ndarray:
         """Give each cell's distance to the farther end of its interval."""
@@ -283,13 +286,13 @@ class WeightedCounts(Estimate):
     def ends(self, tables: Layout, z: float) -> np.ndarray | None:
         """Give each cell's low and high. A folder of format 2 published only `margins`."""
         is_format_2 = any(
-            own.moments and own.moments.sides is None for own in self.tabulated.tables
+            table.moments and table.moments.sides is None for table in self.tabulated.tables
         )
         return None if is_format_2 else self._intervals(tables, z)[1:]
 
     def typical_weights(self, tables: Layout) -> np.ndarray:
         """Give what one sampled row adds to each cell."""
-        return np.concatenate([own.typical_weight for own in self._groups(tables)])
+        return np.concatenate([groups.typical_weight for groups in self._groups(tables)])
 
     def totals(self, domain: Domain, statement: Statement, z: float) -> Totals:
         """Answer a query, with the covariances of its totals."""
@@ -299,8 +302,8 @@ class WeightedCounts(Estimate):
         assert moments is not None
 
         def summed(factors: np.ndarray) -> Moments:
-            own = factors[source.group_of].astype(float)
-            return moments.summed(query.group_of[source.group_of], query.groups, own)
+            by_cell = factors[source.group_of].astype(float)
+            return moments.summed(query.group_of[source.group_of], query.groups, by_cell)
 
         def variance(factors: np.ndarray) -> np.ndarray:
             return summed(factors).errors[:, WEIGHT, WEIGHT]
@@ -309,9 +312,9 @@ class WeightedCounts(Estimate):
         covariances = [
             [(variance(a + b) - variance(a - b)) / 4 for a in query.weights] for b in query.weights
         ]
-        best, unbiased = np.array([[own.best, own.totals] for own in sums])[..., WEIGHT].swapaxes(
-            0, 1
-        )
+        best, unbiased = np.array([[total.best, total.totals] for total in sums])[
+            ..., WEIGHT
+        ].swapaxes(0, 1)
         if (
             moments.projected is not None and not statement.is_sum
         ):  # which empty cells would distort

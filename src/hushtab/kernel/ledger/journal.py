@@ -90,9 +90,9 @@ class Journal:
 
 
 class Receipt:
-    """A receipt names the charge of a release that is only in memory.
+    """Names the charge of a release that is only in memory, so that saving it can tell the ledger.
 
-    The ledger keeps its answers until the release has been saved, however the process ends.
+    The ledger keeps the noisy answers until the release has been saved, however the process ends.
     """
 
     def __init__(self, path: Path, charge: Charge) -> None:
@@ -125,7 +125,7 @@ def charged(
     *,
     keep: Callable[[Receipt], None] | None = None,
 ) -> Iterator[Journal]:
-    """Take over an earlier charge for this job, if its run has gone; or make one.
+    """Resume an earlier charge for this job, if no other run is using it, or else make one.
 
     The charge is done when the block ends well. Its answers are then dropped, unless there is a
     `keep` to hand a receipt for them to.

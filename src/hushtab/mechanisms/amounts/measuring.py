@@ -1,7 +1,8 @@
-"""Measuring the tabulations: first where each value's bulk lies, and then the tallies.
+"""Measuring statistics: first where most of each value lies (its bulk), and then its totals.
 
-Every knot and edge comes from the spec or from earlier noisy answers, and the Curator charges each
-step. A tally's cells are disjoint, so each table costs the same whatever its size.
+A tally adds up a value in the bins of each cell of a table. Every bin's edges come from the spec or
+from earlier noisy answers, and the Curator charges each step. The cells are disjoint, so each table
+costs the same whatever its size.
 """
 
 import math
@@ -82,7 +83,10 @@ def tallied(curator: Curator, request: TallyRequest, max_rows: int) -> tuple[np.
 
 
 class Measuring:
-    """One run. `costs` is each tabulation's budget, and shrinks as bulks are looked for."""
+    """Measures some statistics. `costs` has the budget of each measurement (tabulation).
+
+    A part of each is first spent on finding where the values lie within their bounds.
+    """
 
     def __init__(
         self,
@@ -101,7 +105,9 @@ class Measuring:
         """Measure every tabulation, and make those of one value agree."""
         tables = []
         with progress.step("Measuring statistics", len(self._tabulations)) as advance:
-            for measure in dict.fromkeys(m for own in self._tabulations for m in self._loose(own)):
+            for measure in dict.fromkeys(
+                m for tabulation in self._tabulations for m in self._loose(tabulation)
+            ):
                 self._octaves[measure] = self._found_bulk(measure)
             for tabulation, cost in zip(self._tabulations, self._costs, strict=True):
                 measure_one = self._quantiles if tabulation.quantiles else self._moments
@@ -110,7 +116,10 @@ class Measuring:
         return Tabulated(self._problem.domain, pooled_tables(self._problem.domain, tables))
 
     def _loose(self, tabulation: Tabulation) -> list[Measure]:
-        """List the values whose bulk is looked for. A target is promised at the declared bounds."""
+        """List the values whose bounds may be loose, so that finding their spread pays.
+
+        There are none if there is a target margin, since that is promised at the declared bounds.
+        """
         if tabulation.targets:
             return []
         has_slots = not tabulation.quantiles and self._total(tabulation) is None
@@ -118,14 +127,14 @@ class Measuring:
         return [measure for measure in measures if measure and measure.can_be_loose]
 
     def _weight(self, tabulation: Tabulation) -> Measure | None:
-        """Give what weighs each row. A scaled unit is one row, weighed by its number of rows."""
+        """Return each row's weight. If units are scaled, each is a row weighted by its size."""
         spec = self._problem.spec
         if not spec.scales_units or tabulation.quantiles or tabulation.counts_units:
             return spec.weight
         return Measure("(rows of a unit)", 0, spec.privacy.max_rows, UnitSize())
 
     def _total(self, tabulation: Tabulation) -> Measure | None:
-        """Give a unit's total of the measure, if bounding that beats rows times largest value."""
+        """Return a unit's total of the measure, if its bound is well below max_rows times `max`."""
         spec, measure = self._problem.spec, tabulation.measure
         if measure is None or measure.max_total is None or not spec.scales_units:
             return None
@@ -142,8 +151,15 @@ class Measuring:
         return Measure(f"(total of {measure.name})", 0, measure.max_total, size)
 
     def _found_bulk(self, measure: Measure) -> Octaves | None:
-        """Count all rows by octave, with a share of the budget of each tabulation that gains."""
-        users = [at for at, own in enumerate(self._tabulations) if measure in self._loose(own)]
+        """Count all the rows between successive powers of two, to find where most values lie.
+
+        Each measurement that gains from this pays a share of its budget.
+        """
+        users = [
+            at
+            for at, tabulation in enumerate(self._tabulations)
+            if measure in self._loose(tabulation)
+        ]
         edges = knots.octave_edges(measure)
         scale = knots.steps(measure, edges[1:-1]).scale
         for share in SETTINGS.for_bulk:
@@ -166,7 +182,7 @@ class Measuring:
     def _slots(
         self, tabulation: Tabulation, weights: Knots | None, values: Knots | None, cost: Budget
     ) -> Slots:
-        by_weight, by_value = (None if own is None else own.scale for own in (weights, values))
+        by_weight, by_value = (None if side is None else side.scale for side in (weights, values))
         tally = Tally(tabulation.where.condition, by_weight, by_value)
         if tabulation.counts_units:
             tally = replace(tally, distinct=self._problem.spec.cells_of_a_unit(tabulation.by))
@@ -299,11 +315,11 @@ class Measuring:
         cells = self._cells(tabulation)
         most = max(SETTINGS.most_scores // cells, 2)
         if isinstance(measure.value, LevelNumber):
-            own = np.unique(
+            levels = np.unique(
                 [*measure.value.numbers[~np.isnan(measure.value.numbers)], measure.high]
             )
-            if len(own) <= most:
-                return own
+            if len(levels) <= most:
+                return levels
         group = (self._problem.spec.release.rows or 100 * cells) / cells
         is_fine = group > _FINE_SIGNAL * math.sqrt(self._problem.with_budget(cost).unit_noise)
         return knots.candidates(measure, 4 if is_fine else 3, most)
