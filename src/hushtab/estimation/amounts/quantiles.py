@@ -56,8 +56,11 @@ class Quantiles:
         return Interval(*np.where(is_ruled_out, np.nan, [estimate, low, high]))
 
     def preferring(self, leaning: np.ndarray, reading: Reading) -> "Quantiles":
-        """Replace each choice by leaning[cell, quantile], unless the histogram rules that out."""
-        lows, highs = self._ends(reading)
+        """Replace each choice by leaning[cell, quantile], unless the histogram rules that out.
+
+        That must hold for all the cells together, or chance would bring back some wild choices.
+        """
+        lows, highs = self._ends(replace(reading, z=surely_full(len(leaning), reading.z)))
         chosen = np.where((lows <= leaning) & (leaning <= highs), leaning, self.chosen)
         return replace(self, chosen=np.sort(chosen, axis=1))
 
