@@ -13,7 +13,7 @@ import hushtab
 from hushtab.estimation.base import Estimate, Outcome
 from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms import REGISTRY
-from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.interface import Mechanism
 
 SIZES = [3, 2, 4]
 SPEC = spec_of(SIZES, privacy={"rho": 1000})

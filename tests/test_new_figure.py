@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import hushtab
-from hushtab.spec.statistics.kinds import KINDS, Kind
+from hushtab.spec.statistics.figure_kinds import KINDS, Kind
 
 
 class InterquartileRange(Kind):

@@ -25,7 +25,7 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.readers.engines.rows import Rows
-from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.releases import PreparedRelease
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData

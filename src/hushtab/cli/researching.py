@@ -36,20 +36,20 @@ def synth(
     """
     from hushtab.releases.output.folder import read
     from hushtab.releases.output.table_files import file_stem
-    from hushtab.releases.synthesis import files
+    from hushtab.releases.synthesis import writers
     from hushtab.releases.synthesis.sheets import sheets_of
     from hushtab.support.atomic import new_file
 
     suffix = out.suffix.lower()
-    if suffix not in files.SUFFIXES:
+    if suffix not in writers.SUFFIXES:
         raise HushtabError(f"--out is {out}, but it must end in .csv or .parquet, .dta or .sav.")
     publication = read(folder)
     written = []
     with ExitStack() as staged:
         first = None if publication.spec.linked else staged.enter_context(new_file(out))
-        for sheet in sheets_of(publication, rows, typed or suffix in files.LABELLED):
+        for sheet in sheets_of(publication, rows, typed or suffix in writers.LABELLED):
             path = out if first else out.with_stem(f"{out.stem}-{file_stem((sheet.entity,))}")
-            files.write(sheet, first or staged.enter_context(new_file(path)), suffix)
+            writers.write(sheet, first or staged.enter_context(new_file(path)), suffix)
             written.append(f"Wrote {counted(sheet.size, 'synthetic row')} to {path}")
     output.say("\n".join(written))
     output.warn(_TOO_NARROW)

@@ -15,10 +15,10 @@ from hushtab.kernel.cells.layout import Layout
 from hushtab.kernel.cells.tallies import Tally
 from hushtab.kernel.noise.draws import Draws
 from hushtab.kernel.requests.amounts import GroupQuantiles
-from hushtab.kernel.requests.base import Measurable, Selectable
 from hushtab.kernel.requests.keys import KeyRequest
 from hushtab.kernel.requests.linear import Comparison
 from hushtab.kernel.requests.measurement import Measurement
+from hushtab.kernel.requests.protocol import Measurable, Selectable
 
 
 class PrivateRows(Protocol):

@@ -6,7 +6,7 @@ noisy answers. None sees rows or true counts.
 
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas
-from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.completion import Completion
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace

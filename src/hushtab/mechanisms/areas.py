@@ -20,8 +20,8 @@ from hushtab.estimation.measured.consistent import ConsistentTables, ResidualErr
 from hushtab.estimation.projection.nearest import project
 from hushtab.estimation.records import exact_totals, whole
 from hushtab.kernel.curator import Curator
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem, require_cells
 from hushtab.mechanisms.common.projecting import projecting_seconds
 from hushtab.mechanisms.laplace import TabledLaplace

@@ -22,12 +22,12 @@ from hushtab.estimation.models.low_rank import Noisy, completed
 from hushtab.estimation.models.mixture.latent_class import Mixture
 from hushtab.kernel.cells.layout import ascending, combinations, distinct_rows, widened
 from hushtab.kernel.curator import Curator
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
 from hushtab.mechanisms.common.forecast import Effort
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.yes_no import measured_parities, parity_request, require_yes_no
-from hushtab.spec.tables import TableSet
+from hushtab.spec.table_sets import TableSet
 
 
 @dataclass(frozen=True)

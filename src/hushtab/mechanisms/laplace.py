@@ -17,8 +17,8 @@ from hushtab.estimation.base import Outcome
 from hushtab.estimation.measured.separate import SeparateTables
 from hushtab.estimation.models.histogram.joint_counts import is_small
 from hushtab.kernel.curator import Curator
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem, require_cells
 from hushtab.mechanisms.common.projecting import onto_histogram, onto_tables
 from hushtab.mechanisms.gaussian import Gaussian

@@ -22,8 +22,8 @@ from hushtab.estimation.strategies.strategy_tables import (
 )
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.products import ProductRequest
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import require_cells
 from hushtab.mechanisms.common.projecting import (
     histogram_effort,

@@ -19,9 +19,9 @@ from hushtab.estimation.models.histogram.solvers import MultiplicativeWeights
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.linear import Linear, LinearRequest, WorstAnswer
 from hushtab.kernel.requests.tables import TableRequest
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
 from hushtab.mechanisms.common.forecast import Effort, counting_seconds
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.support import progress
 

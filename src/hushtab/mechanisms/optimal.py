@@ -15,8 +15,8 @@ from hushtab.estimation.base import Outcome
 from hushtab.estimation.measured.consistent import ConsistentTables, ResidualErrors
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.tables import TableRequest
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.targets import SLACK
 from hushtab.mechanisms.matrix import UnbiasedMatrix

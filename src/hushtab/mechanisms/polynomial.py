@@ -25,8 +25,8 @@ from hushtab.estimation.measured.parity_polynomial import (
 )
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.tables import TableRequest
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, measuring_effort
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.yes_no import measured_parities, parity_request, require_yes_no
 from hushtab.support.words import counted

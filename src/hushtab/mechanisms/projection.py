@@ -18,8 +18,8 @@ from hushtab.estimation.projection.nearest import project
 from hushtab.kernel.cells.layout import PAD
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.tables import TableRequest
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, counting_seconds
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.projecting import projecting_seconds
 from hushtab.mechanisms.optimal import Optimal

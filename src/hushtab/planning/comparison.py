@@ -13,7 +13,7 @@ from hushtab.estimation.records.whole import seconds_for_rows
 from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.memory import peak_gigabytes
-from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.methods import Alternatives
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress

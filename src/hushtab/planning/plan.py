@@ -26,7 +26,7 @@ from hushtab.planning.statistic_margins import (
     statistic_rows,
 )
 from hushtab.planning.step_summary import STEP_HEADER, step_grid, step_rows
-from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.first.steps import FindBounds, FindLevels, FindLinks, FindShapes
 from hushtab.recipes.later_steps import obstacle_to_rows
 from hushtab.recipes.methods import Alternatives

@@ -12,7 +12,7 @@ from hushtab.mechanisms.polynomial import Polynomial
 from hushtab.planning.linked import LinkedPlan
 from hushtab.planning.plan import SUPPOSED_LEVELS, Plan
 from hushtab.planning.verdict import runnable
-from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.first.findings import with_supposed_bands
 from hushtab.recipes.methods import Alternatives
 from hushtab.recipes.releases import PreparedRelease

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hushtab.mechanisms.adaptive.shares import stderr_of
+from hushtab.mechanisms.adaptive.round_budgets import stderr_of
 from hushtab.mechanisms.common.model_error import model_error
 from hushtab.mechanisms.sessions.budgeting import SessionBudget
 

@@ -10,7 +10,7 @@ from hushtab.mechanisms.common.forecast import Forecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.planning.floors import Floor, class_of, floors_of, zcdp_of
 from hushtab.planning.spectrum import spectrum_of
-from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.methods import Alternatives
 from hushtab.recipes.pure_noise import pure_error_ratio
 from hushtab.spec.checked import CheckedSpec

@@ -17,8 +17,8 @@ from hushtab.estimation.models.histogram.joint_counts import is_small
 from hushtab.kernel.budget import Budget
 from hushtab.mechanisms.adaptive.mechanism import Adaptive
 from hushtab.mechanisms.areas import Areas
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Forecast
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.model_error import is_better_measured
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.completion import Completion

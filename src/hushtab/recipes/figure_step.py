@@ -12,8 +12,8 @@ from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Layout, distinct_rows
 from hushtab.mechanisms.amounts import shares
 from hushtab.mechanisms.common import targets
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, StatisticForecast
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.recipes.recipe import MEASURE_FIGURES
 from hushtab.spec.statistics.statistic import COUNT, Filter

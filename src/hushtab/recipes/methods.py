@@ -9,11 +9,11 @@ from hushtab.errors import SpecError, suggestion
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.terms import Terms
 from hushtab.mechanisms import REGISTRY, kind_named
-from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
 from hushtab.recipes.choosing import AUTO, Chooser, choice_for_targets
-from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.figure_step import least_budget
 from hushtab.recipes.recipe import Recipe, portion
 from hushtab.spec.checked import CheckedSpec

@@ -17,7 +17,7 @@ from hushtab.mechanisms.laplace import ProjectedLaplace
 from hushtab.mechanisms.matrix import Matrix
 from hushtab.mechanisms.projection import Projection
 from hushtab.recipes.choosing import Chooser
-from hushtab.recipes.entities import EntitySteps
+from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.methods import Method
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import progress

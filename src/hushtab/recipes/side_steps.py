@@ -20,7 +20,7 @@ from hushtab.kernel.cells.layout import Layout, distinct_rows
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.linear import LinearRequest
 from hushtab.kernel.requests.tables import TableRequest
-from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 
 # The least and the most of the budget.

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Receipt(Protocol):
+class ChargeReceipt(Protocol):
     """A ledger's hold on the noise of a release that is only in memory."""
 
     def saving(self) -> AbstractContextManager[None]:
@@ -41,7 +41,7 @@ class Receipt(Protocol):
 class Release:
     """The result of `hushtab.release` or `hushtab.load`. All of it is safe to publish."""
 
-    def __init__(self, contents: Publication, _receipt: Receipt | None = None) -> None:
+    def __init__(self, contents: Publication, _receipt: ChargeReceipt | None = None) -> None:
         self._publication = contents
         self._receipt = _receipt
 
@@ -199,7 +199,7 @@ class Release:
 
         Ordinary intervals on these rows are too narrow. `regress` gives ones that hold.
         """
-        from hushtab.releases.synthesis.files import frame  # Arrow is slow to import
+        from hushtab.releases.synthesis.writers import frame  # Arrow is slow to import
 
         with progress.shown():
             sheets = sheets_of(self._publication, rows, typed, limits.SYNTHETIC_FRAME_CELLS)

@@ -39,7 +39,7 @@ from hushtab.spec.structure.invariants import Invariant
 from hushtab.spec.structure.nesting import Nesting
 from hushtab.spec.structure.records import PossibleRecords
 from hushtab.spec.structure.rules import Rule
-from hushtab.spec.tables import (
+from hushtab.spec.table_sets import (
     TableSet,
     positions_of,
     require_small_table,

@@ -52,7 +52,7 @@ from hushtab.spec.structure.invariants import Invariant, invariants_from, requir
 from hushtab.spec.structure.nesting import derivations, fine_first
 from hushtab.spec.structure.records import PossibleRecords
 from hushtab.spec.structure.rules import nesting_from, require_settled_levels, rules_from
-from hushtab.spec.tables import (
+from hushtab.spec.table_sets import (
     TableSet,
     require_sound_targets,
     table_set_from,

@@ -20,7 +20,7 @@ from hushtab.kernel.cells.layout import (
     plain_axes,
 )
 from hushtab.spec.checked import CheckedSpec
-from hushtab.spec.tables import TableSet
+from hushtab.spec.table_sets import TableSet
 
 _FEW_PAIRS = _SAMPLED_TABLES = 1000
 # These two are tuned on benchmarks/geography.py. The weight of areas' totals, relative to that of a

@@ -20,7 +20,7 @@ from hushtab.estimation.intervals import (
     is_surely_zero,
     widened_count,
 )
-from hushtab.spec.statistics.kinds import KINDS
+from hushtab.spec.statistics.figure_kinds import KINDS
 
 _END_MISSES = 0.025  # the chance that one end of an interval misses
 _FOR_TRIMS = 0.005  # the part of it that trims share, where an end has any

@@ -13,9 +13,9 @@ from hushtab.kernel.noise.exact_gaussian import discrete_gaussian
 from hushtab.kernel.noise.exact_laplace import discrete_laplace, one_laplace
 from hushtab.kernel.noise.exponential import choose
 from hushtab.kernel.noise.randomness import Stream
-from hushtab.kernel.requests.base import Measurable, Request, Selectable
 from hushtab.kernel.requests.keys import KeyRequest
 from hushtab.kernel.requests.linear import Comparison
+from hushtab.kernel.requests.protocol import Measurable, Request, Selectable
 from hushtab.kernel.requests.scales import Noise
 from hushtab.support import progress, threads
 

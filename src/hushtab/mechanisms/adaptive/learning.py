@@ -30,8 +30,8 @@ from hushtab.kernel.requests.measurement import Measurement
 from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive import emphasis, head_start, pairs
 from hushtab.mechanisms.adaptive.initial_models import InitialModels
+from hushtab.mechanisms.adaptive.round_budgets import shares_for, stderr_of
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
-from hushtab.mechanisms.adaptive.shares import shares_for, stderr_of
 from hushtab.mechanisms.common import model_start
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.support import progress

@@ -13,12 +13,12 @@ from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.distances import GRAIN
 from hushtab.mechanisms.adaptive import whole_tables
 from hushtab.mechanisms.adaptive.learning import Learning
+from hushtab.mechanisms.adaptive.round_budgets import first_request, stderr_of
 from hushtab.mechanisms.adaptive.settings import FOR_PAIRS, SETTINGS
-from hushtab.mechanisms.adaptive.shares import first_request, stderr_of
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.calibrating import calibrated, require_affordable
 from hushtab.mechanisms.common.error_bounds import measured_bounds
 from hushtab.mechanisms.common.forecast import Effort, counting_seconds
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem, require_cells
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.support.words import counted

@@ -10,7 +10,7 @@ from hushtab.mechanisms.common.forecast import StatisticForecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.spec.statistics.breakdowns import Tabulation
-from hushtab.spec.statistics.kinds import SQUARES_COST, Setting
+from hushtab.spec.statistics.figure_kinds import SQUARES_COST, Setting
 from hushtab.spec.statistics.statistic import Statistic
 
 

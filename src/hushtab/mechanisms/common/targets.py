@@ -9,7 +9,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import SpecError
 from hushtab.kernel.budget import Budget
-from hushtab.mechanisms.common.base import Mechanism
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 
 SLACK = 1 + 1e-4  # of a variance: exact noise rounds its scale up a little

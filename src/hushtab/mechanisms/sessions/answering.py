@@ -21,7 +21,7 @@ from hushtab.kernel.cells.layout import Axis
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.linear import Comparison, LinearRequest
 from hushtab.kernel.requests.tables import TableRequest
-from hushtab.mechanisms.adaptive.shares import stderr_of
+from hushtab.mechanisms.adaptive.round_budgets import stderr_of
 from hushtab.mechanisms.amounts.measuring import measured_figures
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.sessions import modelling

@@ -14,7 +14,7 @@ import numpy as np
 from hushtab import limits
 from hushtab.errors import HushtabError, SpecError
 from hushtab.kernel.budget import Budget
-from hushtab.mechanisms.adaptive.shares import stderr_of
+from hushtab.mechanisms.adaptive.round_budgets import stderr_of
 from hushtab.mechanisms.common.model_error import is_better_measured
 from hushtab.mechanisms.common.problem import Problem
 

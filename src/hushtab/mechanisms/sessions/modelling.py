@@ -25,12 +25,12 @@ from hushtab.kernel.cells.layout import Axis, Layout, distinct_rows, padded
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.distances import GRAIN
 from hushtab.mechanisms.adaptive.learning import Learning
+from hushtab.mechanisms.adaptive.round_budgets import first_request
 from hushtab.mechanisms.adaptive.settings import AdaptiveSettings
-from hushtab.mechanisms.adaptive.shares import first_request
 from hushtab.mechanisms.common.calibrating import error_ratios
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.schema import ReleaseKeys
-from hushtab.spec.tables import TableSet
+from hushtab.spec.table_sets import TableSet
 
 # A question adds up many cells, so the model has coarser tables and less smoothing than that of a
 # release. Tuned on benchmarks/sessions.py.

@@ -16,7 +16,7 @@ from hushtab.spec.columns.column import Column
 from hushtab.spec.sql.predicates import Predicates, compiled, number_in, unsupported
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.figure import Figure
-from hushtab.spec.statistics.kinds import KINDS
+from hushtab.spec.statistics.figure_kinds import KINDS
 from hushtab.spec.statistics.measures import Measure, column_measure, numbers_of
 from hushtab.spec.statistics.statistic import COUNT, RATIO, UNITS, Filter, Statistic, quantile_share
 from hushtab.spec.text import fold

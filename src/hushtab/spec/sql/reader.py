@@ -17,7 +17,7 @@ from hushtab.spec.sql.figure_reader import FigureReader, spelt
 from hushtab.spec.sql.predicates import compiled, number_in, refuse, unsupported
 from hushtab.spec.sql.selects import Select, SortKey
 from hushtab.spec.statistics.figure import Figure
-from hushtab.spec.statistics.kinds import KINDS
+from hushtab.spec.statistics.figure_kinds import KINDS
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic, quantile_share
 from hushtab.spec.text import fold

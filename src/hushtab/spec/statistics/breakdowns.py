@@ -11,10 +11,10 @@ from hushtab.errors import SpecError
 from hushtab.spec.schema import TableKeys
 from hushtab.spec.sql.reader import SqlReader
 from hushtab.spec.statistics.figure import Figure
-from hushtab.spec.statistics.kinds import MeasuredKind
+from hushtab.spec.statistics.figure_kinds import MeasuredKind
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import COUNT, Filter, Statistic
-from hushtab.spec.tables import TableSet
+from hushtab.spec.table_sets import TableSet
 
 BINS_A_QUANTILE = 22
 

@@ -19,10 +19,10 @@ from hushtab.kernel.cells.conditions import Condition, Indicator
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.breakdowns import measurement_key
 from hushtab.spec.statistics.figure import Figure
-from hushtab.spec.statistics.kinds import Setting
+from hushtab.spec.statistics.figure_kinds import Setting
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import COUNT, Filter
-from hushtab.spec.tables import TableSet
+from hushtab.spec.table_sets import TableSet
 
 # Finding where the values lie is expected to divide a variance by the column's range over
 # _NARROW_RANGE, up to _MOST_GAIN. Loose bounds gain far more, and bounds that are filled nothing.

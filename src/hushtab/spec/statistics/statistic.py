@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from hushtab.errors import SpecError
 from hushtab.kernel.cells.conditions import Condition
-from hushtab.spec.statistics.kinds import KINDS, Kind, MeasuredKind
+from hushtab.spec.statistics.figure_kinds import KINDS, Kind, MeasuredKind
 from hushtab.spec.statistics.measures import Measure
 
 _FINEST_SHARE = 10_000

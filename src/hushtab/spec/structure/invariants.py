@@ -16,7 +16,7 @@ from hushtab.spec.columns.kinds import NO_LEVEL, Categories
 from hushtab.spec.public_files import PublicFile
 from hushtab.spec.schema import InvariantKeys
 from hushtab.spec.structure.records import PossibleRecords
-from hushtab.spec.tables import positions_of, require_small_table
+from hushtab.spec.table_sets import positions_of, require_small_table
 from hushtab.spec.text import as_text, fold
 
 _COUNT = re.compile(r"[0-9]{1,18}")

@@ -13,7 +13,7 @@ from hushtab.spec.schema import ImpossibleKeys, NestedKeys, RangeKeys
 from hushtab.spec.sql.row_rules import RowRule, row_rule
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.structure.nesting import Nesting
-from hushtab.spec.tables import positions_of
+from hushtab.spec.table_sets import positions_of
 from hushtab.spec.text import Level, as_text
 
 

@@ -20,8 +20,8 @@ from hushtab.mechanisms import kind_named
 from hushtab.mechanisms.amounts import shares
 from hushtab.mechanisms.amounts.measuring import Measuring, require_measurable
 from hushtab.mechanisms.common import targets
-from hushtab.mechanisms.common.base import Mechanism
 from hushtab.mechanisms.common.forecast import Effort, Forecast, StatisticForecast
+from hushtab.mechanisms.common.interface import Mechanism
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.gaussian import Gaussian
 from hushtab.mechanisms.laplace import Laplace, can_reconcile, reconciled
