@@ -5,10 +5,13 @@ A method's example goes on from that of its class.
 """
 
 import doctest
+import inspect
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from interface import public_members
 
 import hushtab
 
@@ -49,3 +52,14 @@ def test_an_example_prints_what_it_shows(name, tmp_path, monkeypatch, seeded_noi
 
 def test_every_audit_has_an_example():
     assert {f"hushtab.audit.{name}" for name in hushtab.audit.__all__} <= set(EXAMPLES)
+
+
+def test_every_public_name_has_an_example_and_gives_its_arguments():
+    for name, value in public_members(hushtab):
+        is_exception = inspect.isclass(value) and issubclass(value, Exception)
+        if is_exception or inspect.ismodule(value):
+            continue
+        assert name in EXAMPLES
+        if inspect.isroutine(value) or value is hushtab.Session:
+            arguments = {a for a in inspect.signature(value).parameters if a[0] != "_"} - {"self"}
+            assert arguments <= set(re.findall(r"^ +\*?(\w+): ", value.__doc__, re.M)), name

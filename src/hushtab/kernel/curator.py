@@ -1,6 +1,7 @@
 """The Curator: the only holder of private data.
 
-It works out each request's sensitivity, charges the budget, and only then touches the data.
+It works out each request's sensitivity, charges the budget, and only then touches the data. A unit
+is whoever is protected: a row, or all the rows with one id.
 """
 
 import json
@@ -22,16 +23,19 @@ from hushtab.kernel.requests.protocol import Measurable, Selectable
 
 
 class PrivateRows(Protocol):
-    """Rows of level codes. This is all that an engine gives the Curator."""
+    """The private rows, with each level coded as its position. The Curator sees only this."""
 
     def max_rows(self) -> int:
         """Give the most rows that one unit has."""
 
     def totals(self, layout: Layout, tally: Tally | None = None) -> np.ndarray:
-        """Make a new int64 array where each row adds one, or its tally, to one cell a table."""
+        """Count the rows into each table's cells, in a new int64 array.
+
+        With a `tally`, a row adds that tally's fixed-point amounts to its cell, in place of one.
+        """
 
     def key_weights(self, column: str, most: int) -> dict[str, int]:
-        """Add up, for each value of a column, the `key_weight` of every unit that has it.
+        """Add up the weight of each value of a column. A unit with t values gives each 1 / sqrt(t).
 
         A unit with more than `most` values counts for that many, chosen at random.
         """
@@ -55,7 +59,8 @@ class Account:
 
     def __init__(self, budget: Budget) -> None:
         self.remaining = budget
-        # The threshold noise of each open run of comparisons. Never show or publish it.
+        # The secret threshold noise of each open run of the sparse vector technique. Never show or
+        # publish it.
         self.runs: dict[str, int] = {}
 
     def charge(self, cost: Budget) -> None:
@@ -138,12 +143,15 @@ class Curator:
         return json.loads(self._once(request, draw).astype(np.uint8).tobytes())
 
     def part(self, view: Any, budget: Budget) -> "Curator":
-        """Hand some of the budget to a Curator of the same units' rows in another view."""
+        """Hand some of the budget to a new Curator of the same units, such as for one entity."""
         self._charge_converted(budget)
         return Curator(self._rows.of(view), Account(budget), self._draws, self._log)
 
     def exceeds(self, request: Comparison) -> bool:
-        """Test an error against a threshold. A run is charged once, and ends at its first yes."""
+        """Test whether an error passes a threshold, by the sparse vector technique.
+
+        A run of such tests is charged once, and ends at its first yes.
+        """
         max_rows, runs = self._rows.max_rows(), self._account.runs
         scale = request.scale(max_rows)
         run = f"{max_rows} {request.epsilon}"  # these two fix the scale of its noise

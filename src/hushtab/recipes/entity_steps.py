@@ -1,4 +1,4 @@
-"""One entity's steps: measure figures, count rows, any side steps, and then measure counts.
+"""The steps for one linked table (entity): measure statistics, count the rows, measure counts.
 
 Some steps are needed only under some mechanisms, and `auto` may choose that from a noisy count of
 the rows. A step that turns out not to be needed hands its share on to those after it.
@@ -41,7 +41,7 @@ from hushtab.recipes.side_steps import SIDE_STEPS, SideStep
 class EntitySteps:
     """The steps that spend one entity's budget. With no `kind` of mechanism, `auto` chooses one.
 
-    `shares` are those of a recipe that is already made. Without them, it proposes its own.
+    `shares` are those of a recipe that is already made. Without them, it proposes some.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class EntitySteps:
         self.problem = _with_budget(mechanism.problem, self.problem.budget)
 
     def resolved(self, rows: float | None) -> "EntitySteps":
-        """Give the steps as they would run on about this many rows, as far as that is known."""
+        """Return these steps with the mechanism that `auto` would choose for about `rows` rows."""
         if self._chooser is None:
             return self
         steps, choice = copy.copy(self), self._chooser.choice(rows)
@@ -147,7 +147,7 @@ class EntitySteps:
     def _funded(
         self, mechanism: Mechanism, counts_rows: bool = False
     ) -> tuple[list[SideStep], Mechanism]:
-        """Give the side steps that a mechanism needs, and that mechanism on what they leave."""
+        """Return the extra measurements that a mechanism needs, and it with what budget is left."""
         skipped = [side.name for side in SIDE_STEPS if not side.is_needed(mechanism)]
         costs = self._costs(skipped if counts_rows else [*skipped, COUNT_ROWS])
         problem = mechanism.problem
@@ -159,7 +159,7 @@ class EntitySteps:
 
     @cached_property
     def _known(self) -> tuple[list[SideStep], Mechanism]:
-        """Give the side steps and the mechanism, which does not turn on the rows."""
+        """The extra measurements and the mechanism, when the choice does not depend on the rows."""
         assert self._mechanism is not None
         return self._funded(self._mechanism)
 
@@ -247,7 +247,10 @@ class EntitySteps:
         return replace(outcome, facts={AUTO: facts, **outcome.facts})
 
     def _chosen(self, curator: Curator) -> tuple[Choice | None, tuple[list[SideStep], Mechanism]]:
-        """Count the rows if the choice turns on them. Give any choice to publish, and the steps."""
+        """Choose the mechanism, buying a noisy count of the rows if the choice depends on it.
+
+        Return the choice, if it is to be published, and the steps that follow from it.
+        """
         if self._chooser is None:
             is_published = self.reason and not self.problem.spec.has_targets
             return Choice(self.name, self.reason) if is_published else None, self._known

@@ -34,7 +34,8 @@ from hushtab.recipes.recipe import Recipe, portion, stored_routes
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.model import Spec, checked_spec_of, routes_of, views_of, with_routes
 
-# No entity's demand counts as less than this fraction of the largest. Set on benchmarks/linked.py.
+# No entity's claim on the budget counts as less than this fraction of the largest. Tuned on
+# benchmarks/linked.py.
 _LEAST_DEMAND = 0.05
 # Whoever names one of these wants unbiased figures, even if they are below zero.
 _UNBIASED = ("optimal", "gaussian", "laplace")
@@ -64,10 +65,10 @@ class PreparedRelease:
         has_targets = any(map(_has_targets, views))
         self._require_combinable(has_targets)
         # A mechanism that is named for a plain spec gets the whole budget.
-        is_whole = checked.is_settled and not checked.linked and not self.is_automatic
+        mechanism_gets_all = checked.is_settled and not checked.linked and not self.is_automatic
         wanted = Wanted(
             views,
-            dropped_rows=not has_targets and not is_whole,
+            dropped_rows=not has_targets and not mechanism_gets_all,
             shapes=not has_targets and matrix is None,
         )
         steps, rest = proposed_first_steps(checked, wanted)
@@ -131,9 +132,11 @@ class PreparedRelease:
         return self._method(view).steps(view, budget, self._matrix, start, recipe)
 
     def _shared_out(self, views: Sequence[CheckedSpec]) -> tuple[list[Fraction], Budget | None]:
-        """Give each entity's share: its targets are served first, and the rest goes by demand.
+        """Return each entity's share of the budget.
 
-        If the spec states no budget, also give the least one that meets the targets.
+        Target margins are served first. The rest goes in proportion to how much each entity's
+        figures need. If the spec states no budget, also return the least one that meets the
+        targets.
         """
         if not self._checked.privacy.has_budget:
             least = [self._method(view).needed(view) for view in views]
@@ -155,7 +158,7 @@ class PreparedRelease:
         return float(needed.amount / steps.problem.budget.amount) if needed else 0.0
 
     def entities_for(self, spec: Spec, recipe: Recipe, total: Budget) -> dict[str, EntitySteps]:
-        """Make each entity's steps under a recipe, for the spec as it might be settled."""
+        """Make each entity's steps under a recipe, once levels and bounds are filled in."""
         if spec is self.spec and recipe == self.recipe and total == self.budget:
             return self.entities
         entities = {}
@@ -167,7 +170,7 @@ class PreparedRelease:
         return entities
 
     def check(self) -> None:
-        """Refuse whatever a release would refuse. With no level found, it must be able to run."""
+        """Refuse whatever a release would refuse. It must run even if no level is found."""
         for steps in self.entities.values():
             steps.require_runnable()
         self.check_other_steps()
@@ -225,9 +228,9 @@ class PreparedRelease:
 
 
 def _gains_by_scaling(view: CheckedSpec) -> bool:
-    """Say whether to measure each table by itself, from scaled units.
+    """Whether to measure each table by itself, with the rows of large units weighted down.
 
-    A mechanism's noise is that of the heaviest unit. A scaled table's estimate has the noise of the
+    A mechanism's noise must hide the largest unit. A scaled table's estimate has the noise of the
     usual unit, which is far less. But it shares nothing with other tables, and gives no records.
     """
     if not view.scales_units or view.release.whole or view.hierarchy or view.ranged_tables:

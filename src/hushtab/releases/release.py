@@ -32,14 +32,32 @@ if TYPE_CHECKING:
 
 
 class ChargeReceipt(Protocol):
-    """A ledger's hold on the noise of a release that is only in memory."""
+    """A ledger's promise to keep a release's noisy answers until the release has been saved."""
 
     def saving(self) -> AbstractContextManager[None]:
         """Let the release be resumed if the block fails."""
 
 
 class Release:
-    """The result of `hushtab.release` or `hushtab.load`. All of it is safe to publish."""
+    """The result of `hushtab.release` or `hushtab.load`. All of it is safe to publish.
+
+    Reading it spends nothing. The examples of the methods go on from the one below.
+
+    Example:
+        >>> people = pd.DataFrame({
+        ...     "sex": ["F"] * 6000 + ["M"] * 4000,
+        ...     "smokes": ["no", "no", "no", "yes"] * 2500,
+        ...     "hours": [30, 50] * 5000,
+        ... })
+        >>> keys = {
+        ...     "privacy": {"rho": 10},
+        ...     "columns": {"sex": {"values": ["F", "M"]}, "smokes": {"values": ["no", "yes"]}},
+        ...     "measures": {"hours": {"min": 0, "max": 80}},
+        ...     "tables": [{"by": ["sex", "smokes"]}, {"by": [], "statistics": ["mean(hours)"]}],
+        ...     "queries": [{"sql": "SELECT COUNT(*) FROM data WHERE smokes = 'yes'"}],
+        ... }
+        >>> out = hushtab.release(hushtab.Spec.from_dict(keys), people, "optimal")
+    """
 
     def __init__(self, contents: Publication, _receipt: ChargeReceipt | None = None) -> None:
         self._publication = contents
@@ -54,27 +72,57 @@ class Release:
 
     @property
     def spec(self) -> Spec:
-        """Give the spec that the release was made from, with any levels and limits it found."""
+        """The spec that the release was made from, with any levels and limits found from the data.
+
+        Example:
+            >>> out.spec.columns["sex"]
+            ('F', 'M')
+        """
         return self._publication.stated
 
     @property
     def mechanism(self) -> str:
-        """Name the mechanism that ran, or each of them if the entities' differ."""
+        """The name of the mechanism that ran, or of each one if linked tables used several.
+
+        Example:
+            >>> out.mechanism
+            'optimal'
+        """
         return self._publication.mechanism
 
     @property
     def rho(self) -> float:
-        """Give the budget that was spent."""
+        """The budget that was spent, under zero-concentrated DP.
+
+        Example:
+            >>> out.rho
+            10.0
+        """
         return float(self._publication.budget.rho)
 
     @property
     def tables(self) -> Sequence[tuple[str, ...]]:
-        """Give the columns of each requested table. A summary works them out on demand."""
+        """The columns of each requested table.
+
+        Example:
+            >>> out.tables[0]
+            ('sex', 'smokes')
+        """
         names = [part.table_names for part in self._publication.parts.values()]
-        return names[0] if len(names) == 1 else [by for own in names for by in own]
+        return (
+            names[0] if len(names) == 1 else [by for entity_tables in names for by in entity_tables]
+        )
 
     def counts(self, *by: str) -> np.ndarray:
-        """Give a table's counts, with axes in the order asked and levels in declared order."""
+        """Return a table's counts as an array, with each column's levels in declared order.
+
+        Args:
+            *by: A column for each axis: those of a requested table, or some of them.
+
+        Example:
+            >>> out.counts("sex", "smokes").round(-1).tolist()
+            [[4500.0, 1500.0], [3000.0, 1000.0]]
+        """
         part = self._publication.part_for(by)
         table = part.one_table(by)
         return table.cut(part.counts(table), 0)
@@ -83,6 +131,13 @@ class Release:
         """Count rows with an even number of these columns at their second level, less the rest.
 
         Divide by `parity()`, the number of rows, for the moment of the columns coded as +1 and -1.
+
+        Args:
+            *by: Columns that have two levels each.
+
+        Example:
+            >>> round(out.parity("smokes") / out.parity(), 1)
+            0.5
         """
         part = self._publication.part_for(by)
         table = part.one_table(by)
@@ -92,7 +147,15 @@ class Release:
         return float(parities.of_tables(table, part.counts(table))[0])
 
     def stderr(self, *by: str) -> np.ndarray:
-        """Give the standard error of each of those counts."""
+        """Return the standard error of each of `counts(*by)`, if those are unbiased.
+
+        Args:
+            *by: The table's columns.
+
+        Example:
+            >>> out.stderr("sex", "smokes").shape
+            (2, 2)
+        """
         part = self._publication.part_for(by)
         table = part.one_table(by)
         outcome = part.outcome
@@ -112,7 +175,14 @@ class Release:
 
     @property
     def unbiased(self) -> "Release":
-        """Give the same release before projection or rounding. Unweighted counts are unbiased."""
+        """The same release before its counts were made non-negative or whole, which biases them.
+
+        Its unweighted counts are unbiased.
+
+        Example:
+            >>> out.unbiased.counts("sex").round(-1).tolist()
+            [6000.0, 4000.0]
+        """
         parts = self._publication.parts
         for part in parts.values():
             if part.outcome.errors is None and not part.counts_are_figures:
@@ -124,15 +194,28 @@ class Release:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """Say how the run went: the levels and limits found, and what the mechanism reports."""
+        """How the run went: the levels and limits that it found, and what the mechanism reports.
+
+        Example:
+            >>> "levels" in out.facts  # none had to be found
+            False
+        """
         publication = self._publication
-        own = {entity: dict(part.outcome.facts) for entity, part in publication.parts.items()}
-        return copy.deepcopy({**publication.facts, **own.get("", {"entities": own})})
+        by_entity = {entity: dict(part.outcome.facts) for entity, part in publication.parts.items()}
+        return copy.deepcopy({**publication.facts, **by_entity.get("", {"entities": by_entity})})
 
     def table(self, *by: str, population: bool = False) -> "pd.DataFrame":
-        """Give a row for each cell: its labels, `count`, `low` and `high` (95%), and any `stderr`.
+        """Return a row for each cell: its labels, `count`, `low` and `high` (95%), any `stderr`.
 
-        With `population`, the interval also covers the error of having only a random sample.
+        Args:
+            *by: The columns of a requested table, or some of them.
+            population: Widen the intervals to cover the error of having only a random sample.
+
+        Example:
+            >>> out.table("sex")[["sex", "count"]].round(-1)
+              sex   count
+            0   F  6000.0
+            1   M  4000.0
         """
         part = self._publication.part_for(by)
         spec = part.spec
@@ -143,26 +226,57 @@ class Release:
     def estimates(
         self, statistic: str, *by: str, name: str | None = None, population: bool = False
     ) -> "pd.DataFrame":
-        """Give a statistic, such as "mean(income)": labels, `estimate`, `low`, `high` and `flag`.
+        """Return a statistic by group: the labels, `estimate`, `low`, `high` (95%) and `flag`.
 
-        `name` chooses among entries of [[tables]] that are about different rows. With
-        `population`, the 95% interval also covers the error of having only a random sample.
+        Args:
+            statistic: One that the spec lists, such as "mean(income)".
+            *by: The columns to group by.
+            name: Which entry of [[tables]] is meant, if several are about different rows.
+            population: Widen the intervals to cover the error of having only a random sample.
+
+        Example:
+            >>> out.estimates("mean(hours)")["estimate"].round().tolist()
+            [40.0]
         """
         part = self._publication.part_for(by, statistic, name)
         return marked(estimates.estimates(part, statistic, by, name, population), part.spec)
 
     def query(self, sql: str) -> "pd.DataFrame":
-        """Answer one SELECT, in a frame like that of `table`. It spends nothing."""
+        """Answer a query from the published figures, in a frame like that of `table`.
+
+        Args:
+            sql: One SELECT.
+
+        Example:
+            >>> out.query("SELECT COUNT(*) FROM data WHERE sex = 'M'")["count"].round(-1).tolist()
+            [4000.0]
+        """
         part = self._publication.part_for_query(sql)
         return marked(querying.query(part, sql), part.spec)
 
     def answers(self) -> "pd.DataFrame":
-        """Answer the spec's queries, then the matrix's rows: `query`, `group` and figures."""
+        """Answer the spec's [[queries]], and then any matrix of queries that `release` was given.
+
+        The frame has `query`, `group` and the figures.
+
+        Example:
+            >>> out.answers()["count"].round(-1).tolist()
+            [2500.0]
+        """
         with progress.shown():
             return all_answers(self._publication)
 
     def error_bound(self, *by: str) -> float:
-        """Give a 95% upper bound on a table's L1 error in counts, after `adaptive`."""
+        """Return a 95% upper bound on a table's L1 error, in counts. Only `adaptive` gives one.
+
+        Args:
+            *by: The columns of a requested table.
+
+        Example:
+            >>> spec = hushtab.Spec.from_dict(keys | {"tables": [{"by": ["sex"]}]})
+            >>> hushtab.release(spec, people, "adaptive").error_bound("sex") < 100
+            True
+        """
         part = self._publication.part_for(by)
         bounds = part.outcome.bounds
         table = part.spec.table(by)
@@ -181,8 +295,13 @@ class Release:
         Each is a frame: a tuple of levels for each column, `count` and `stderr`. If its
         attrs["centred"], row and column means were then taken from the counts and their noise.
         With [entities], it gives a list for each, by name.
+
+        Example:
+            >>> spec = hushtab.Spec.from_dict(keys | {"tables": [{"by": ["sex"]}]})
+            >>> list(hushtab.release(spec, people, "adaptive").measurements()[0])
+            ['sex', 'count', 'stderr']
         """
-        found = {entity: measured.frames(own) for entity, own in self._publication.parts.items()}
+        found = {entity: measured.frames(part) for entity, part in self._publication.parts.items()}
         if not any(found.values()):
             raise HushtabError(
                 "Only `adaptive` keeps its measurements, in folders of format 2 on. After "
@@ -191,13 +310,19 @@ class Release:
         return found.get("", found)
 
     def synthesize(self, rows: int | None = None, *, typed: bool = False) -> Any:
-        """Make up rows that keep the release's tables. It spends nothing.
+        """Make a frame of synthetic rows that match the release's tables.
 
-        They hold declared levels or, if `typed`, the input's own fields: numbers, dates, codes and
-        nulls. By default there are as many as the release's own total. The same call gives the
-        same rows. With [entities], it gives a frame for each, by name, and `rows` counts units.
+        The same call gives the same rows. With [entities], it gives a frame for each, by name.
+        Ordinary intervals on these rows are too narrow; `regress` gives ones that hold.
 
-        Ordinary intervals on these rows are too narrow. `regress` gives ones that hold.
+        Args:
+            rows: How many, or with [entities] how many units. By default, the release's total.
+            typed: Give fields like the input's (numbers, dates, codes and nulls), and not the
+                declared levels.
+
+        Example:
+            >>> len(out.synthesize(100))
+            100
         """
         from hushtab.releases.synthesis.writers import frame  # Arrow is slow to import
 
@@ -207,17 +332,33 @@ class Release:
         return frames.get("", frames)
 
     def regress(self, formula: str, family: str | None = None) -> "pd.DataFrame":
-        """Fit a linear ("gaussian") or logistic ("binomial") model. It spends nothing.
+        """Fit a regression to the published figures: `estimate`, `low` and `high` for each term.
 
-        It gives `estimate`, `low` and `high` for each term. The 95% intervals are for the
-        population: they hold both the noise and the error of having only a random sample. The
-        default family is that of the same formula in [[models]], or else "gaussian".
+        The 95% intervals are for the population: they cover both the noise and the error of having
+        only a random sample.
+
+        Args:
+            formula: The model, as "response ~ term + term".
+            family: "gaussian" for a linear model, or "binomial" for a logistic one. The default is
+                that of the same formula in [[models]], or else "gaussian".
+
+        Example:
+            >>> fit = out.regress("smokes ~ sex", "binomial")
+            >>> fit["estimate"].abs().round(1).tolist()
+            [1.1, 0.0]
         """
         with progress.shown():
             return regression.regress(self._publication, formula, family)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a new release folder. It appears whole or not at all, and replaces nothing."""
+        """Write a new release folder. It appears whole or not at all, and replaces nothing.
+
+        Args:
+            folder: Where to put it.
+
+        Example:
+            >>> out.save("published")
+        """
         advice = "This Release is unharmed: call save() on it again."
         if self._receipt is None:
             advice += " If it is gone, with no figure seen or saved, releasing anew is safe."
@@ -226,7 +367,14 @@ class Release:
             folder_format.write(self._publication, staging)
 
     def to_excel(self, path: str | os.PathLike[str]) -> None:
-        """Write the tables as cross-tabs, with totals and margins of error, to a new .xlsx file."""
+        """Write the tables as cross-tabs, with totals and margins of error, to a new .xlsx file.
+
+        Args:
+            path: Where to put it. The name must end in .xlsx.
+
+        Example:
+            >>> out.to_excel("tables.xlsx")
+        """
         if Path(path).suffix.lower() != ".xlsx":
             raise HushtabError(f"The workbook's name is {path}, but it must end in .xlsx.")
         with progress.shown(), new_file(Path(path).expanduser()) as staging:
@@ -244,5 +392,20 @@ class Release:
 
 
 def load(folder: str | os.PathLike[str]) -> Release:
-    """Open a release folder."""
+    """Open a saved release.
+
+    Args:
+        folder: One that `Release.save` or `hushtab release` wrote.
+
+    Example:
+        >>> people = pd.DataFrame({"sex": ["F"] * 600 + ["M"] * 400})
+        >>> spec = hushtab.Spec.from_dict({
+        ...     "privacy": {"rho": 1},
+        ...     "columns": {"sex": {"values": ["F", "M"]}},
+        ...     "tables": [{"by": ["sex"]}],
+        ... })
+        >>> hushtab.release(spec, people).save("published")
+        >>> hushtab.load("published").counts("sex").round(-1).tolist()
+        [600.0, 400.0]
+    """
     return Release(folder_format.read(folder))

@@ -53,7 +53,13 @@ JUST_THE_TOTAL = TableSet((), 0, 1.0, named=False)
 
 @dataclass(frozen=True)
 class CheckedSpec:
-    """What a spec says, in the form that the rest of the package uses."""
+    """What a spec says, in the form that the rest of the package uses.
+
+    Columns are referred to by position. An amount is anything that is read as a real number, such
+    as a measure or a survey weight. An entity is one of several linked tables, and its view is a
+    spec of that table alone. `requests` are the tables of plain counts, and `breakdowns` the
+    entries of [[tables]] that ask for statistics or for some of the rows.
+    """
 
     privacy: Privacy
     columns: tuple[Column, ...]
@@ -80,14 +86,15 @@ class CheckedSpec:
     mismatches: tuple[str, ...] = ()  # why its SQL could not be answered as it would be from rows
     entity: str = ""  # for a view, the one whose rows it counts
     linked: tuple["CheckedSpec", ...] = ()  # each entity's view, if the spec has [entities]
-    scales_counts: bool = False  # whether a recipe measures its tables from scaled units
+    # whether each table is measured by itself, with large units' rows weighted down
+    scales_counts: bool = False
     is_asked: bool = True  # a view may have no tables and no queries
     about: AboutKeys = field(default_factory=AboutKeys)
     policy: PolicyKeys = field(default_factory=PolicyKeys)
 
     @property
     def views(self) -> tuple["CheckedSpec", ...]:
-        """List a flat spec for each entity. A spec with no [entities] is its own."""
+        """The single-table spec of each entity. With no [entities], that is just this spec."""
         return self.linked or (self,)
 
     @property
@@ -122,7 +129,7 @@ class CheckedSpec:
 
     @property
     def scales_units(self) -> bool:
-        """Say whether figures scale a heavy unit down. Under survey weights it loses rows."""
+        """Whether a unit past `max_rows` is weighted down. Under survey weights it loses rows."""
         return self.privacy.scales and self.weight is None
 
     @property
@@ -139,9 +146,12 @@ class CheckedSpec:
         return [at for at, owner in enumerate(self.entities.of_amount) if owner == entity]
 
     def cells_of_a_unit(self, by: Sequence[int]) -> int:
-        """Give the most cells of a table that a unit is in. Its parents' levels are fixed."""
-        own = [self.sizes[at] for at in by if self.entities.of_column[at] == self.entity]
-        return min(self.privacy.max_rows, math.prod(own))
+        """Return the most cells of a table that one unit can be in.
+
+        A column of a table that has one row for each unit is the same in all of a unit's rows.
+        """
+        varying_sizes = [self.sizes[at] for at in by if self.entities.of_column[at] == self.entity]
+        return min(self.privacy.max_rows, math.prod(varying_sizes))
 
     @cached_property
     def statements(self) -> tuple[Statement, ...]:
@@ -150,7 +160,7 @@ class CheckedSpec:
 
     @cached_property
     def tabulations(self) -> tuple[Tabulation, ...]:
-        """List what must be measured apart from the plain counts."""
+        """The measurements that statistics need: one for each value, table and filter."""
         asked = [figure for entry in self.breakdowns for figure in entry.figures]
         asked = [figure for figure in asked if figure.key not in self.held]
         if not self.counts_are_figures:  # plain counts are the mechanism's job
@@ -181,11 +191,11 @@ class CheckedSpec:
     @property
     def measures(self) -> list[Measure]:
         """List the amounts that statistics may be of: those in [measures]."""
-        return [own for own in self.amounts if not own.name.startswith("(")]
+        return [amount for amount in self.amounts if not amount.name.startswith("(")]
 
     def values_of(self, column: str) -> int | None:
         """Give the number of the amount that holds a column's own values, if they are kept."""
-        return next((at for at, own in enumerate(self.amounts) if own.column == column), None)
+        return next((at for at, amount in enumerate(self.amounts) if amount.column == column), None)
 
     @property
     def weight(self) -> Measure | None:
@@ -244,15 +254,15 @@ class CheckedSpec:
 
     @cached_property
     def ranged_tables(self) -> dict[tuple[int, ...], tuple[int, ...]]:
-        """Give each table with `ranges` the levels on each column that its ranges run over."""
+        """For each table with `ranges`: the levels in each column's ranges, or 0 if it has none."""
         ranged: dict[tuple[int, ...], set[int]] = {}
-        for tables in filter(lambda own: own.ranges, self.requests):
+        for tables in filter(lambda request: request.ranges, self.requests):
             for table in combinations(sorted(tables.columns), tables.order):
                 ranged.setdefault(table, set()).update(set(table) & set(tables.ranges))
         return {
-            table: tuple(len(self.columns[at].values) * (at in own) for at in table)
-            for table, own in ranged.items()
-            if own
+            table: tuple(len(self.columns[at].values) * (at in columns) for at in table)
+            for table, columns in ranged.items()
+            if columns
         }
 
     def table(self, names: Sequence[str]) -> tuple[int, ...]:
@@ -267,6 +277,6 @@ class CheckedSpec:
 
 @dataclass(frozen=True)
 class UnitSizes:
-    """Asks an engine for one row a unit, whose one amount is the unit's rows in this view."""
+    """Asks the data's reader for one row for each unit, holding its number of rows in `view`."""
 
     view: CheckedSpec

@@ -68,9 +68,10 @@ def checked_from(
     folder: Path = Path(),
     routes: Sequence[int] | None = None,
 ) -> CheckedSpec:
-    """Check everything that can be checked without data. A view is told every entity's name.
+    """Check everything that can be checked without data.
 
-    `routes` are those that a stored release chose for its figures. Without them they are chosen.
+    For the spec of one of several linked tables, `siblings` names them all. `routes` lists the
+    figures that a stored release measured by themselves. Without it, that is decided here.
     """
     keys = with_named_edges(with_area_columns(keys))
     has_targets = bool(siblings) or any(entry.margin is not None for entry in keys.tables)
@@ -143,7 +144,7 @@ def checked_from(
 def _with_routed(
     spec: CheckedSpec, figures: Sequence[Figure], routes: Sequence[int] | None
 ) -> CheckedSpec:
-    """Give a spec the figures of its queries, each on its way to be read or measured."""
+    """Decide whether each query's figure is read from tables of counts or measured by itself."""
     router = Router(spec.sizes, spec.privacy.delta == 0, spec.weight is not None)
     in_tables = [figure for entry in spec.breakdowns for figure in entry.figures]
     if routes is None:
@@ -181,17 +182,18 @@ def _tables_for(
 ) -> tuple[TableSet, ...]:
     """Ask for the table of each invariant that no requested table holds."""
     return tuple(
-        TableSet(own.by, len(own.by), 1.0, named=False)
-        for own in invariants
+        TableSet(invariant.by, len(invariant.by), 1.0, named=False)
+        for invariant in invariants
         if not any(
-            len(own.by) <= tables.order and records.implied_by(tables.columns) >= set(own.by)
+            len(invariant.by) <= tables.order
+            and records.implied_by(tables.columns) >= set(invariant.by)
             for tables in requests
         )
     )
 
 
 def _privacy_keys(keys: SpecKeys) -> PrivacyKeys:
-    """Give [privacy]. With [entities] the limits are in their views, so one stands in here."""
+    """Return [privacy]. With [entities] each has its own `max_rows`, so 1 stands in here."""
     if not keys.entities:
         return keys.privacy
     if keys.privacy.unit is None or keys.privacy.max_rows is not None:
@@ -247,14 +249,14 @@ def _tables(
         margin = None if isinstance(table.margin, dict) else table.margin
         if not is_plain(table):
             breakdowns += breakdowns_from(table, tables, reader, who)
-            own = breakdowns[-1]
-            if not privacy.has_budget and len(own.targets) < len(own.statistics):
+            breakdown = breakdowns[-1]
+            if not privacy.has_budget and len(breakdown.targets) < len(breakdown.statistics):
                 raise SpecError(
                     f"With no budget in [privacy], each statistic of {who} needs a margin."
                 )
-            if COUNT not in own.statistics or own.where.text:
+            if COUNT not in breakdown.statistics or breakdown.where.text:
                 continue
-            margin = own.targets.get(COUNT)
+            margin = breakdown.targets.get(COUNT)
         who += "" if table.by is None else f" (by {table.by})"
         counted[number] = with_margin(tables, margin, who)
     _require_told_apart(breakdowns, columns)
@@ -264,12 +266,13 @@ def _tables(
 
 def _require_told_apart(breakdowns: Sequence[Breakdown], columns: Sequence[Column]) -> None:
     filters: dict[object, Filter] = {}
-    for own in breakdowns:
-        for statistic in own.statistics:
-            key = own.name, frozenset(own.by), statistic
-            if filters.setdefault(key, own.where) != own.where:
+    for breakdown in breakdowns:
+        for statistic in breakdown.statistics:
+            key = breakdown.name, frozenset(breakdown.by), statistic
+            if filters.setdefault(key, breakdown.where) != breakdown.where:
                 raise SpecError(
-                    f'two tables give "{statistic.text}" by {[columns[at].name for at in own.by]} '
+                    f'two tables give "{statistic.text}" by '
+                    f"{[columns[at].name for at in breakdown.by]} "
                     'for different rows. Tell them apart, with name = "adults" or the like.'
                 )
 

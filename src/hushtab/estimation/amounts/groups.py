@@ -1,8 +1,8 @@
 """Groups' counts, sums, means, shares and standard deviations, with intervals for any data.
 
-An interval is drawn from unbiased totals, so it owes nothing to the shape of the values. It is
-then narrowed by facts alone: no count is below zero, and ignoring the highest values can
-only lower a sum or a mean. Such trimmed totals have far less noise where a bound is loose.
+An interval is drawn from unbiased totals, so it owes nothing to the shape of the values. It is then
+narrowed by facts alone: no count is below zero, and ignoring the highest values (a trim) can only
+lower a sum or a mean. Such trimmed totals have far less noise where a bound is loose.
 """
 
 import math
@@ -23,7 +23,7 @@ from hushtab.estimation.intervals import (
 from hushtab.spec.statistics.figure_kinds import KINDS
 
 _END_MISSES = 0.025  # the chance that one end of an interval misses
-_FOR_TRIMS = 0.005  # the part of it that trims share, where an end has any
+_FOR_TRIMS = 0.005  # the part of that chance which the trimmed totals share, if there are any
 
 
 class Groups:
@@ -44,7 +44,7 @@ class Groups:
 
     @property
     def guessed(self) -> "Groups":
-        """Give the groups as the estimates see them. Their own intervals can miss."""
+        """The same groups with the shrunken totals, for estimates. Their intervals can miss."""
         return Groups(self._moments.guessed, self._pooled)
 
     def interval(self, kind: str, reading: Reading) -> Interval:
@@ -71,7 +71,10 @@ class Groups:
         return Interval(*ends)
 
     def _ends(self, kind: str, reading: Reading, trims: np.ndarray, end: str) -> list[np.ndarray]:
-        """Give one end untrimmed, and under each marked trim. They share its chance to miss."""
+        """List one end of the interval from the whole totals, and from each marked trim of them.
+
+        These share that end's chance of missing, so the tightest of them may be taken.
+        """
         if not trims.any():
             return []
         noise = SlotNoise(1, self._moments.is_laplace, 1)
@@ -102,11 +105,11 @@ class Groups:
             return np.ones(len(self._weight))
         overall = abs(self._pooled[SQUARED_WEIGHT]) / max(abs(self._pooled[WEIGHT]), 1e-300)
         is_clear = self._weight > 5 * self._weight_error
-        own = self._squared_weight / np.where(is_clear, self._weight, 1)
-        return np.where(is_clear, np.maximum(own, overall / 10), overall)
+        in_group = self._squared_weight / np.where(is_clear, self._weight, 1)
+        return np.where(is_clear, np.maximum(in_group, overall / 10), overall)
 
     def _divisor(self, reading: Reading) -> np.ndarray:
-        """Give the weight, but no less than noise could make it."""
+        """Each group's total weight, raised to at least its margin of error, to divide by."""
         return np.maximum(self._weight, reading.z * self._weight_error + 1e-300)
 
     def _centred_mean(self, reading: Reading) -> np.ndarray:

@@ -17,11 +17,12 @@ _MOST_TRIMS = 6
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Each cell's sums of weights, values and squares, with their errors.|totals[cell, total] are
-    unbiased, and errors[cell, total, total] are the covariances of the first three. Those give
-    the intervals. `best` has the totals with their noisy tails shrunk, for the estimates. If a
-    release `projected` the count or the sum of each cell, that is published in place of the one
-    in `best`.
+    """Each cell's sums of weights, values and squares, with their errors.
+
+    totals[cell, total] are unbiased, and errors[cell, total, total] are the covariances of the
+    first three. Those give the intervals. `best` has the totals with their noisy tails shrunk, for
+    the estimates. If a release `projected` the count or the sum of each cell, that is published in
+    place of the one in `best`.
 
     Each of trimmed[cell, trim, total] ignores some far values: high ones if sides[trim] is 1, and
     low ones if it is -1. Their errors are trimmed_errors[trim] times that of the cell's weight.

@@ -20,7 +20,7 @@ _NO_DOUBT = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Overview:
-    """The table's rows by octave. `stderr` is the noise of one count."""
+    """The table's rows between successive powers of two. `stderr` is the noise of one count."""
 
     octaves: Octaves
     stderr: float

@@ -101,7 +101,7 @@ class Receipt:
 
     @contextmanager
     def saving(self) -> Iterator[None]:
-        """Make the charge unfinished for the block, so that a failure or a kill can be resumed."""
+        """Mark the charge unfinished while the block saves, so a failed save can be resumed."""
         with ExitStack() as stack:
             with suppress(LedgerError, OSError):  # a ledger out of reach must not stop the saving
                 ledger = stack.enter_context(closing(Ledger(self._path)))

@@ -21,7 +21,7 @@ _WHOLE_OR_NOT = np.array([[0, 1e-9, 1]])  # knots of what a value has beyond a w
 
 
 def overview_tally(where: Condition, measure: Measure) -> Tally:
-    """Count rows by octave, and those of an amount also by whether it is whole."""
+    """Count rows between successive powers of two, and by whether a real value is whole."""
     value = measure.value
     by_kind = None
     if isinstance(value, Amount):
@@ -36,7 +36,10 @@ def choice_tally(
     weight: Measure | None,
     weights: Knots | None,
 ) -> Tally:
-    """Count rows by candidate. A weight is trimmed to its bulk here, though not in the interval."""
+    """Count rows by candidate value.
+
+    Survey weights are capped here at the top of their central range, though not for the interval.
+    """
     by_candidate = knots.steps(measure, candidates.midpoints).scale
     if weight is None or weights is None:
         return Tally(where, None, by_candidate, unit=1)

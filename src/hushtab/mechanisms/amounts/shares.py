@@ -1,4 +1,4 @@
-"""Sharing a budget among tabulations, and the margins that it buys at the declared bounds."""
+"""Sharing a budget among the measurements of statistics, and the margins of error that result."""
 
 import math
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from hushtab.spec.statistics.statistic import Statistic
 
 @dataclass(frozen=True)
 class AmountSettings:
-    """Set on benchmarks/amounts.py."""
+    """How the budget for statistics is divided. Tuned on benchmarks/amounts.py."""
 
     # The most that plain counts take when there are statistics too, however many tables they have.
     most_for_counts: float = 0.75
     # What the grand total takes when no table of plain counts was asked for.
     for_total: float = 0.005
-    # The share of a measure's budget that finds its bulk, and more for a second try if that fails.
-    # More finds it among fewer rows, and leaves less for the figures.
+    # The share of a measure's budget that finds where most values lie, and a larger one for a
+    # second try if that fails. More succeeds among fewer rows, and leaves less for the figures.
     for_bulk: tuple[Fraction, ...] = (Fraction(1, 20), Fraction(1, 5))
     # Where a sum is measured by units' totals, the share that counts the rows: beside sums alone,
     # and beside a mean.
@@ -121,9 +121,11 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
     spec = problem.spec
     budget = problem.budget
     root = 1 / 3 if budget.is_pure else 1 / 2  # a weight multiplies a squared error
-    claims = [own.weight**root * _appetite(own) for own in spec.tabulations]
+    claims = [tabulation.weight**root * _appetite(tabulation) for tabulation in spec.tabulations]
     needed = [need / float(budget.amount) for need in needs(problem)]
-    wants = [len(own.targets) < len(own.statistics) for own in spec.tabulations]
+    wants = [
+        len(tabulation.targets) < len(tabulation.statistics) for tabulation in spec.tabulations
+    ]
     if not spec.counts_are_figures:
         claims.append(_claim_of_counts(problem, sum(claims), root))
         needed.append(counts_need / float(budget.amount))
@@ -139,14 +141,20 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
 
 
 def appetite(spec: CheckedSpec) -> float:
-    """Say how much budget a spec wants, where one table of counts wants one."""
-    tables = sum(own.weight**0.5 * own.count for own in spec.requests if own is not JUST_THE_TOTAL)
-    statistics = sum(own.weight**0.5 * _appetite(own) for own in spec.tabulations)
+    """Return a spec's weight in sharing out a budget. One table of counts weighs 1."""
+    tables = sum(
+        request.weight**0.5 * request.count
+        for request in spec.requests
+        if request is not JUST_THE_TOTAL
+    )
+    statistics = sum(
+        tabulation.weight**0.5 * _appetite(tabulation) for tabulation in spec.tabulations
+    )
     return statistics + (0 if spec.counts_are_figures else tables + len(spec.statements))
 
 
 def _appetite(tabulation: Tabulation) -> float:
-    """Each quantile after the first claims half as much again, since they share their bins."""
+    """Return a measurement's weight. Further quantiles add half each, as they share bins."""
     return (
         tabulation.statistics[0].measured_kind.claim * (1 + max(len(tabulation.quantiles), 1)) / 2
     )

@@ -49,6 +49,7 @@ class Knowledge:
 
     corrections: int
     questions: int
+    # whether every question is measured, with no model
     is_direct: bool = False
     used: int = 0  # answers that were measured
     failed: int = 0  # runs of checks that have ended
@@ -103,7 +104,7 @@ class Answerer:
         found = {figure: self._interval(figure, totals) for figure, totals in guessed.items()}
         if not self.left:
             return found, UNCHECKED
-        if all(self._passes(curator, counted[figure], own) for figure, own in guessed.items()):
+        if all(self._passes(curator, counted[figure], guess) for figure, guess in guessed.items()):
             return found, CHECKED
         return self._measured(curator, parts), MEASURED
 
@@ -122,7 +123,7 @@ class Answerer:
 
     @cached_property
     def _model(self) -> SessionModel:
-        targets = [(_axes(own), np.array(own["values"])) for own in self.state.targets]
+        targets = [(_axes(target), np.array(target["values"])) for target in self.state.targets]
         return self._first_model.corrected(targets) if targets else self._first_model
 
     @cached_property
@@ -134,12 +135,15 @@ class Answerer:
     @cached_property
     def _pool(self) -> PooledTables:
         pool = PooledTables()
-        for own in self.state.tables:
-            pool.add(_axes(own), np.array(own["values"]), own["variance"])
+        for table in self.state.tables:
+            pool.add(_axes(table), np.array(table["values"]), table["variance"])
         return pool
 
     def _guess(self, figure: Figure, part: Counted) -> Totals:
-        """Ask the model. The errors of cells that were picked one by one need not cancel."""
+        """Return the model's answer, with its covariances.
+
+        These grow with the number of cells that are added up, since their errors need not cancel.
+        """
         assert figure.statement is not None
         cells = self._model.mixture.viewed(part.table)
         values = part.table.totals(cells)
@@ -221,7 +225,7 @@ class Answerer:
     def _correct(self, part: Counted, measured: Totals, guess: Totals) -> None:
         """Move the model's table towards the measurement, by what noise does not explain."""
         table = part.table
-        kept = sum(len(own["values"]) for own in self.state.targets)
+        kept = sum(len(target["values"]) for target in self.state.targets)
         if not table.axes or kept + len(table.group_of) > _MOST_CORRECTED_CELLS:
             return
         gaps = measured.values - guess.values
@@ -235,7 +239,7 @@ class Answerer:
 
 def _plain(axes: tuple[Axis, ...], values: np.ndarray) -> dict[str, Any]:
     plain = [
-        [own.column, own.size, None if own.view is None else own.view.tolist()] for own in axes
+        [axis.column, axis.size, None if axis.view is None else axis.view.tolist()] for axis in axes
     ]
     return {"axes": plain, "values": values.tolist()}
 

@@ -1,4 +1,4 @@
-"""The statistics that a spec asks for, and the tabulations that must be measured to give them."""
+"""The statistics that a spec asks for, and the measurements (tabulations) that give them."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -68,12 +68,12 @@ class Tabulation:
     @property
     def has_sd(self) -> bool:
         """Say whether it must measure squares too."""
-        return any(own.kind == "sd" for own in self.statistics)
+        return any(statistic.kind == "sd" for statistic in self.statistics)
 
     @property
     def quantiles(self) -> list[Fraction]:
         """List where its quantiles lie, in order."""
-        return sorted(own.at for own in self.statistics if own.at is not None)
+        return sorted(statistic.at for statistic in self.statistics if statistic.at is not None)
 
 
 def is_plain(keys: TableKeys) -> bool:
@@ -108,7 +108,7 @@ def _targets(
     if margin is None:
         return {}
     if isinstance(margin, dict):
-        targets = {reader.statistic(text): float(own) for text, own in margin.items()}
+        targets = {reader.statistic(text): float(target) for text, target in margin.items()}
     elif len(statistics) == 1 or COUNT in statistics:
         targets = {COUNT if COUNT in statistics else statistics[0]: float(margin)}
     else:
