@@ -27,7 +27,7 @@ from hushtab.kernel.requests import contrasts, products, scales
 from hushtab.kernel.requests import tables as queries
 from hushtab.kernel.requests.amounts import GroupQuantiles, TallyRequest
 from hushtab.kernel.requests.distances import GRAIN, Selection, SizeDistanceRequest
-from hushtab.kernel.requests.linear import Comparison
+from hushtab.kernel.requests.linear import ThresholdTest
 from hushtab.mechanisms import REGISTRY
 from hushtab.mechanisms.optimal import Optimal
 from hushtab.mechanisms.sessions.budgeting import SessionBudget
@@ -281,8 +281,8 @@ def session(data, tmp_path, draws, log, expected):
 @pytest.mark.parametrize("faulty", [False, True])
 def test_the_sparse_vector_replays(tmp_path, monkeypatch, seeded_noise, faulty):
     if faulty:  # the noise forgets max_rows
-        scale = Comparison.scale
-        monkeypatch.setattr(Comparison, "scale", lambda self, max_rows: scale(self, 1))
+        scale = ThresholdTest.scale
+        monkeypatch.setattr(ThresholdTest, "scale", lambda self, max_rows: scale(self, 1))
     monkeypatch.setattr(SessionBudget, "threshold", lambda self, number: 30)
     log = []
     recorded = session(DATA, tmp_path, Recorder, log, 10**4)

@@ -17,7 +17,7 @@ from hushtab.kernel.cells.tallies import Tally
 from hushtab.kernel.noise.draws import Draws
 from hushtab.kernel.requests.amounts import GroupQuantiles
 from hushtab.kernel.requests.keys import KeyRequest
-from hushtab.kernel.requests.linear import Comparison
+from hushtab.kernel.requests.linear import ThresholdTest
 from hushtab.kernel.requests.measurement import Measurement
 from hushtab.kernel.requests.protocol import Measurable, Selectable
 
@@ -147,7 +147,7 @@ class Curator:
         self._charge_converted(budget)
         return Curator(self._rows.of(view), Account(budget), self._draws, self._log)
 
-    def exceeds(self, request: Comparison) -> bool:
+    def exceeds(self, request: ThresholdTest) -> bool:
         """Test whether an error passes a threshold, by the sparse vector technique.
 
         A run of such tests is charged once, and ends at its first yes.

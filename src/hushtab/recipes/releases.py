@@ -9,11 +9,11 @@ from typing import Any
 
 from hushtab.errors import SpecError
 from hushtab.estimation.base import Outcome
-from hushtab.estimation.projection.statistics import made_possible
+from hushtab.estimation.projection.possible_statistics import made_possible
 from hushtab.estimation.records import whole
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.curator import Curator
-from hushtab.mechanisms.amounts.shares import appetite
+from hushtab.mechanisms.amounts.shares import budget_weight
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
 from hushtab.recipes.entity_steps import EntitySteps
@@ -22,7 +22,7 @@ from hushtab.recipes.first.steps import (
     FindBounds,
     FindLimits,
     FirstStep,
-    Wanted,
+    FirstStepNeeds,
     first_steps_of,
     proposed_first_steps,
     run_first_steps,
@@ -66,7 +66,7 @@ class PreparedRelease:
         self._require_combinable(has_targets)
         # A mechanism that is named for a plain spec gets the whole budget.
         mechanism_gets_all = checked.is_settled and not checked.linked and not self.is_automatic
-        wanted = Wanted(
+        wanted = FirstStepNeeds(
             views,
             dropped_rows=not has_targets and not mechanism_gets_all,
             shapes=not has_targets and matrix is None,
@@ -144,7 +144,7 @@ class PreparedRelease:
             return [budget.amount / in_all for budget in least], replace(least[0], amount=in_all)
         if len(views) == 1:
             return [Fraction(1)], None
-        demands = [appetite(view) for view in views]
+        demands = [budget_weight(view) for view in views]
         demands = [max(demand, _LEAST_DEMAND * max(demands), 1e-9) for demand in demands]
         needs = [self._need(view) if _has_targets(view) else 0 for view in views]
         spare = max(1 - sum(needs), 1e-6) / sum(demands)

@@ -15,7 +15,7 @@ from hushtab.mechanisms.sessions.answering import Answerer, Knowledge
 from hushtab.mechanisms.sessions.questions import Question
 from hushtab.recipes.first.findings import with_supposed_bands
 from hushtab.recipes.first.steps import (
-    Wanted,
+    FirstStepNeeds,
     first_steps_of,
     proposed_first_steps,
     run_first_steps,
@@ -37,7 +37,7 @@ class PreparedSession:
         checked = checked_spec_of(spec)
         self.budget = checked.terms.budget()
         checked.require_within_policy(self.budget)
-        steps, rest = proposed_first_steps(checked, Wanted(checked.views, any_sum=True))
+        steps, rest = proposed_first_steps(checked, FirstStepNeeds(checked.views, any_sum=True))
         settings = {"corrections": int(corrections), "questions": int(questions)}
         share = rest / len(checked.views)
         steps += [Step(ANSWER_QUESTIONS, share, settings, view.entity) for view in checked.views]

@@ -8,7 +8,7 @@ from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.recipes.first.findings import with_supposed_bands
 from hushtab.recipes.first.steps import (
-    Wanted,
+    FirstStepNeeds,
     first_steps_of,
     proposed_first_steps,
     run_first_steps,
@@ -41,7 +41,7 @@ class PreparedStatistic(Generic[Result]):
         self.spec = spec = with_joins(spec, self._joined)
         self._measuring = measuring
         budget = checked.terms.budget()
-        steps, rest = proposed_first_steps(checked, Wanted([self._view(spec)]))
+        steps, rest = proposed_first_steps(checked, FirstStepNeeds([self._view(spec)]))
         self.recipe = Recipe((*steps, Step(MEASURE_FIGURES, rest, entity=entity)))
         for step in first_steps_of(checked, self.recipe, budget):
             step.check()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Published:
+class PublishedEntry:
     """One entry of [[tables]], and the estimates of each of its statistics, by that one's text."""
 
     breakdown: Breakdown
@@ -105,10 +105,10 @@ def filter_for(
     return Filter() if name is None else entries[0].where
 
 
-def published(contents: ReleaseData) -> list[Published]:
+def published(contents: ReleaseData) -> list[PublishedEntry]:
     """Work out every entry of the spec that asks for more than plain counts."""
     return [
-        Published(
+        PublishedEntry(
             entry,
             title_of(contents.spec, entry),
             {

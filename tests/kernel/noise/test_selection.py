@@ -15,7 +15,7 @@ from hushtab.kernel.curator import Account, Curator
 from hushtab.kernel.noise import exponential
 from hushtab.kernel.noise.draws import Draws
 from hushtab.kernel.requests.distances import GRAIN, DistanceRequest, Guess, Selection
-from hushtab.kernel.requests.linear import Comparison, Linear
+from hushtab.kernel.requests.linear import Linear, ThresholdTest
 
 LAYOUT = Layout(plain_axes([2, 3]), padded([[0], [1], [0, 1]]))
 
@@ -67,7 +67,7 @@ def test_the_sparse_vector_says_yes_as_often_as_its_two_noises_imply(seeded_nois
     table = Layout(plain_axes([11]), padded([[0]]))
     linear = Linear(table, sparse.csr_array(np.eye(1, 11, dtype=np.int64)))
     curator = Curator(Rows(), Account(Budget(Fraction(10**6))), Draws())
-    comparison = Comparison(linear, 0.0, 13, Fraction(1))
+    comparison = ThresholdTest(linear, 0.0, 13, Fraction(1))
     lengths = [
         next(n for n in itertools.count(1) if curator.exceeds(comparison)) for _ in range(2000)
     ]

@@ -9,13 +9,13 @@ from hushtab.estimation.algebra.agreement import agreeing, meeting
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.relations import Relations, TableOfTotals
 from hushtab.estimation.amounts.moments import FIRST, SECOND, SQUARED_WEIGHT, WEIGHT, Moments
-from hushtab.estimation.amounts.tabulated import Table
+from hushtab.estimation.amounts.tabulated import MeasuredStatistic
 from hushtab.spec.statistics.statistic import UNITS
 
 _EXACT_IN_ALL = [WEIGHT, FIRST, SQUARED_WEIGHT]
 
 
-def pooled_tables(domain: Domain, tables: Sequence[Table]) -> list[Table]:
+def pooled_tables(domain: Domain, tables: Sequence[MeasuredStatistic]) -> list[MeasuredStatistic]:
     """Make the tables of each value agree, wherever they add up the same rows."""
     pooled = list(tables)
     for measured, family in families_of(tables).items():
@@ -29,7 +29,7 @@ def pooled_tables(domain: Domain, tables: Sequence[Table]) -> list[Table]:
     return pooled
 
 
-def families_of(tables: Sequence[Table]) -> dict[str, list[int]]:
+def families_of(tables: Sequence[MeasuredStatistic]) -> dict[str, list[int]]:
     """List the positions of the tables of each measured value, leaving out quantiles."""
     families: dict[str, list[int]] = {}
     for at, table in enumerate(tables):
@@ -38,7 +38,7 @@ def families_of(tables: Sequence[Table]) -> dict[str, list[int]]:
     return families
 
 
-def totals_of(domain: Domain, table: Table) -> TableOfTotals:
+def totals_of(domain: Domain, table: MeasuredStatistic) -> TableOfTotals:
     """Take a table's estimated sums or, if it measured no value, its counts."""
     moments = table.moments
     assert moments is not None
@@ -49,7 +49,9 @@ def totals_of(domain: Domain, table: Table) -> TableOfTotals:
     return TableOfTotals(table.by, where, moments.best[:, :3] @ adds, variances, counts_units)
 
 
-def _pooled_across_filters(domain: Domain, tables: Sequence[Table]) -> list[Table]:
+def _pooled_across_filters(
+    domain: Domain, tables: Sequence[MeasuredStatistic]
+) -> list[MeasuredStatistic]:
     """Make a filtered table agree with one whose cells tell which rows the filter keeps."""
     totals = [totals_of(domain, table) for table in tables]
     relations = Relations(domain, totals)
@@ -75,7 +77,7 @@ def _overall_mean(moments: Moments, totals: np.ndarray) -> float:
     return float(np.clip(first / weight if weight > 0 else 0, *span))
 
 
-def _pooled_alike(domain: Domain, tables: Sequence[Table]) -> list[Table]:
+def _pooled_alike(domain: Domain, tables: Sequence[MeasuredStatistic]) -> list[MeasuredStatistic]:
     """Make tables of one value and filter agree in the sums that they share.
 
     Only a table that was measured for an sd has exact squares, so no other lends them.

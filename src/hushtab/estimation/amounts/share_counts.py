@@ -9,12 +9,14 @@ from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.relations import TableOfTotals, keep_same_rows
 from hushtab.estimation.amounts.moments import FIRST, SECOND, WEIGHT
 from hushtab.estimation.amounts.pooling import even_noise, totals_of
-from hushtab.estimation.amounts.tabulated import Table
+from hushtab.estimation.amounts.tabulated import MeasuredStatistic
 from hushtab.kernel.cells.conditions import Condition, Indicator
 from hushtab.spec.statistics.statistic import Filter
 
 
-def shares_as_counts(domain: Domain, tables: Sequence[Table]) -> dict[int, list[TableOfTotals]]:
+def shares_as_counts(
+    domain: Domain, tables: Sequence[MeasuredStatistic]
+) -> dict[int, list[TableOfTotals]]:
     """Find each share whose rows a filtered count also gives. List its top and bottom counts."""
     measures = (tabulation.measure for tabulation in domain.spec.tabulations)
     indicators = {m.name: m.value for m in measures if m and isinstance(m.value, Indicator)}
@@ -35,7 +37,7 @@ def shares_as_counts(domain: Domain, tables: Sequence[Table]) -> dict[int, list[
     return {at: counts for at, counts in found.items() if tables[at].measured in matched}
 
 
-def _counts(domain: Domain, table: Table, indicator: Indicator) -> list[TableOfTotals]:
+def _counts(domain: Domain, table: MeasuredStatistic, indicator: Indicator) -> list[TableOfTotals]:
     assert table.moments is not None
     top = totals_of(domain, table)
     among = top.where
@@ -50,7 +52,7 @@ def _counts(domain: Domain, table: Table, indicator: Indicator) -> list[TableOfT
     ]
 
 
-def with_counts(table: Table, top: np.ndarray, bottom: np.ndarray) -> Table:
+def with_counts(table: MeasuredStatistic, top: np.ndarray, bottom: np.ndarray) -> MeasuredStatistic:
     """Give a share's table these counts to estimate it from."""
     assert table.moments is not None
     best = table.moments.best.copy()

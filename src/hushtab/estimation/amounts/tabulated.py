@@ -29,7 +29,7 @@ _FORMS: dict[str, Any] = {"moments": Moments, "quantiles": Quantiles}
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class MeasuredStatistic:
     """One measurement of one value, in each cell of a table: its moments, or else its quantiles.
 
     `where` is the filter and `measured` the value's name, both as the spec spells them.
@@ -55,7 +55,7 @@ class Table:
 class _Source:
     """A table, the group that each of its cells falls in, and which of them pass the filter."""
 
-    table: Table
+    table: MeasuredStatistic
     group_of: np.ndarray
     groups: int
     passes: np.ndarray
@@ -83,7 +83,7 @@ class Tabulated(Stored):
 
     kind: ClassVar[str] = "statistics"
     domain: Domain
-    tables: Sequence[Table]
+    tables: Sequence[MeasuredStatistic]
 
     def unprojected(self) -> "Tabulated":
         """Give the counts and sums as they were before they were projected."""
@@ -147,7 +147,7 @@ class Tabulated(Stored):
                 return source
         return None
 
-    def _source(self, table: Table, by: Sequence[int], where: Filter) -> _Source | None:
+    def _source(self, table: MeasuredStatistic, by: Sequence[int], where: Filter) -> _Source | None:
         if not self.domain.has_families and not set(by) <= set(table.by):
             return None
         levels = cell_levels(self.domain, table.by)
@@ -160,7 +160,7 @@ class Tabulated(Stored):
         return _Source(table, group_of, math.prod(sizes[column] for column in by), passes)
 
     def _passing(
-        self, table: Table, where: Filter, levels: dict[int, np.ndarray], cells: int
+        self, table: MeasuredStatistic, where: Filter, levels: dict[int, np.ndarray], cells: int
     ) -> np.ndarray | None:
         """Mark the cells that hold just the rows that a filter asks for, if any cells do."""
         if table.where == where.text:
@@ -205,7 +205,7 @@ class Tabulated(Stored):
                 fields[name] = arrays["values"][start : start + math.prod(shape)].reshape(shape)
                 start += math.prod(shape)
             entry |= {"by": tuple(entry["by"]), form: _FORMS[form](**fields)}
-            tables.append(Table(**entry))
+            tables.append(MeasuredStatistic(**entry))
         return cls(Domain(spec), tables)
 
 
@@ -234,7 +234,7 @@ def on_levels(statistic: Statistic, interval: Interval) -> Interval:
     return Interval(*np.where(np.isnan(interval.estimate), np.nan, ends))
 
 
-def _noisiness(table: Table, where: Filter) -> tuple[bool, float]:
+def _noisiness(table: MeasuredStatistic, where: Filter) -> tuple[bool, float]:
     """Put first a table that was measured for this filter, and then the least noisy."""
     noise = 0.0 if table.moments is None else table.moments.errors[:, WEIGHT, WEIGHT].sum()
     return table.where != where.text, noise

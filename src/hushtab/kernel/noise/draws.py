@@ -14,7 +14,7 @@ from hushtab.kernel.noise.exact_laplace import discrete_laplace, one_laplace
 from hushtab.kernel.noise.exponential import choose
 from hushtab.kernel.noise.randomness import Stream
 from hushtab.kernel.requests.keys import KeyRequest
-from hushtab.kernel.requests.linear import Comparison
+from hushtab.kernel.requests.linear import ThresholdTest
 from hushtab.kernel.requests.protocol import Measurable, Request, Selectable
 from hushtab.kernel.requests.scales import Noise
 from hushtab.support import progress, threads
@@ -81,7 +81,7 @@ class Draws:
         """Draw the secret noise on the threshold, for one run of the sparse vector technique."""
         return one_laplace(Stream(), scale)
 
-    def compared(self, request: Comparison, excess: int, scale: int, threshold: int) -> bool:
+    def compared(self, request: ThresholdTest, excess: int, scale: int, threshold: int) -> bool:
         """Test whether `excess` plus Laplace noise of twice `scale` reaches the noisy threshold."""
         return excess + one_laplace(Stream(), 2 * scale) >= threshold
 

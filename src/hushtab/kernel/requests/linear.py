@@ -143,7 +143,7 @@ class QuantileRequest:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class ThresholdTest:
     """Is any answer farther than `threshold` from its guess? This is the sparse vector technique.
 
     A run of comparisons that ends at the first yes is epsilon-DP, however long it is, with

@@ -15,24 +15,24 @@ import numpy as np
 from hushtab import limits
 from hushtab.estimation.algebra.possible import interior
 from hushtab.estimation.amounts import knots
-from hushtab.estimation.amounts.candidates import Candidates
 from hushtab.estimation.amounts.groups import Groups
 from hushtab.estimation.amounts.knots import Knots, Octaves
 from hushtab.estimation.amounts.moments import FIRST, WEIGHT, Moments
 from hushtab.estimation.amounts.noise import SlotNoise
 from hushtab.estimation.amounts.overview import Overview
 from hushtab.estimation.amounts.pooling import pooled_tables
+from hushtab.estimation.amounts.quantile_candidates import QuantileCandidates
 from hushtab.estimation.amounts.quantiles import Quantiles, histogram
 from hushtab.estimation.amounts.slots import Slots, cleaned, usual_slots
-from hushtab.estimation.amounts.tabulated import Table, Tabulated
+from hushtab.estimation.amounts.tabulated import MeasuredStatistic, Tabulated
 from hushtab.estimation.intervals import Interval, Reading
-from hushtab.estimation.projection.statistics import projected
+from hushtab.estimation.projection.possible_statistics import projected
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.conditions import AmountTest, Condition, Indicator, LevelNumber, UnitSize
 from hushtab.kernel.cells.tallies import CURVE, LINE, Tally
 from hushtab.kernel.curator import Curator
 from hushtab.kernel.requests.amounts import TallyRequest
-from hushtab.mechanisms.amounts.choosing import Chooser, choice_tally, overview_tally
+from hushtab.mechanisms.amounts.quantile_choice import QuantileChooser, choice_tally, overview_tally
 from hushtab.mechanisms.amounts.shares import SETTINGS
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checking import require_small_statistics
@@ -219,14 +219,16 @@ class Measuring:
     def _cells(self, tabulation: Tabulation) -> int:
         return math.prod(self._problem.spec.sizes[at] for at in tabulation.by)
 
-    def _moments(self, tabulation: Tabulation, cost: Budget) -> Table:
+    def _moments(self, tabulation: Tabulation, cost: Budget) -> MeasuredStatistic:
         if (total := self._total(tabulation)) is None:
             moments = self._by_rows(tabulation, tabulation.measure, cost)
         else:
             moments = self._by_totals(tabulation, total, cost)
         moments = replace(moments, is_weighted=self._problem.spec.weight is not None)
         measured, has_sd = tabulation.statistics[0].measured, tabulation.has_sd
-        return Table(tabulation.by, tabulation.where.text, measured, moments, has_sd=has_sd)
+        return MeasuredStatistic(
+            tabulation.by, tabulation.where.text, measured, moments, has_sd=has_sd
+        )
 
     def _by_totals(self, tabulation: Tabulation, total: Measure, cost: Budget) -> Moments:
         """Measure the sums with each unit scaled by its total, and then count their rows."""
@@ -255,7 +257,7 @@ class Measuring:
         slots = self._slots(tabulation, weights, values, cost)
         return Moments.of_slots(slots, weights, values, centre, cost.is_pure)
 
-    def _quantiles(self, tabulation: Tabulation, cost: Budget) -> Table:
+    def _quantiles(self, tabulation: Tabulation, cost: Budget) -> MeasuredStatistic:
         """Choose each quantile, and then count the rows at growing distances from the choices."""
         measure, weight = tabulation.measure, self._problem.spec.weight
         assert measure is not None
@@ -264,9 +266,13 @@ class Measuring:
         for_pool = SETTINGS.for_pool if self._cells(tabulation) > 1 else Fraction(0)
         room = limits.TALLY_SLOTS // (self._cells(tabulation) * tabulation.bins)
         weights = self._knots(tabulation, weight, room)
-        candidates = Candidates.among(self._candidates(tabulation, measure, choosing), overview)
+        candidates = QuantileCandidates.among(
+            self._candidates(tabulation, measure, choosing), overview
+        )
         tally = choice_tally(tabulation.where.condition, measure, candidates, weight, weights)
-        chooser = Chooser(self._problem, self._curator, candidates, tally, tabulation.quantiles)
+        chooser = QuantileChooser(
+            self._problem, self._curator, candidates, tally, tabulation.quantiles
+        )
         chosen, rates = chooser.chosen(tabulation.by, choosing.share(1 - for_pool))
         pooled, pooled_rates = (
             chooser.chosen((), choosing.share(for_pool)) if for_pool else (chosen, rates)
@@ -298,7 +304,9 @@ class Measuring:
             capped=capped[0],
             capped_errors=capped[1],
         ).preferring(leaning, Reading(self._problem.critical_value))
-        return Table(tabulation.by, tabulation.where.text, measure.name, quantiles=quantiles)
+        return MeasuredStatistic(
+            tabulation.by, tabulation.where.text, measure.name, quantiles=quantiles
+        )
 
     def _overview(
         self, tabulation: Tabulation, measure: Measure, cost: Budget

@@ -10,7 +10,7 @@ from hushtab.mechanisms.common.forecast import StatisticForecast
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
 from hushtab.spec.statistics.breakdowns import Tabulation
-from hushtab.spec.statistics.figure_kinds import SQUARES_COST, Setting
+from hushtab.spec.statistics.figure_kinds import SQUARES_COST, MarginInputs
 from hushtab.spec.statistics.statistic import Statistic
 
 
@@ -64,7 +64,7 @@ def margin_of(
     low, high = (0, 0) if measure is None else measure.supposed_bounds
     group = USUAL_GROUP if rows is None else rows / cells
     weight = 1 if spec.weight is None else spec.weight.supposed_bounds[1]
-    setting = Setting(low, high, group, weight, statistic.at, tabulation.bins)
+    setting = MarginInputs(low, high, group, weight, statistic.at, tabulation.bins)
     return statistic.measured_kind.margin(margin, setting)
 
 
@@ -121,7 +121,9 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
     spec = problem.spec
     budget = problem.budget
     root = 1 / 3 if budget.is_pure else 1 / 2  # a weight multiplies a squared error
-    claims = [tabulation.weight**root * _appetite(tabulation) for tabulation in spec.tabulations]
+    claims = [
+        tabulation.weight**root * _tabulation_weight(tabulation) for tabulation in spec.tabulations
+    ]
     needed = [need / float(budget.amount) for need in needs(problem)]
     wants = [
         len(tabulation.targets) < len(tabulation.statistics) for tabulation in spec.tabulations
@@ -140,7 +142,7 @@ def shared_out(problem: Problem, counts_need: float) -> tuple[list[Budget], Budg
     return costs[: len(spec.tabulations)], budget.share(0) if spec.counts_are_figures else costs[-1]
 
 
-def appetite(spec: CheckedSpec) -> float:
+def budget_weight(spec: CheckedSpec) -> float:
     """Return a spec's weight in sharing out a budget. One table of counts weighs 1."""
     tables = sum(
         request.weight**0.5 * request.count
@@ -148,12 +150,12 @@ def appetite(spec: CheckedSpec) -> float:
         if request is not JUST_THE_TOTAL
     )
     statistics = sum(
-        tabulation.weight**0.5 * _appetite(tabulation) for tabulation in spec.tabulations
+        tabulation.weight**0.5 * _tabulation_weight(tabulation) for tabulation in spec.tabulations
     )
     return statistics + (0 if spec.counts_are_figures else tables + len(spec.statements))
 
 
-def _appetite(tabulation: Tabulation) -> float:
+def _tabulation_weight(tabulation: Tabulation) -> float:
     """Return a measurement's weight. Further quantiles add half each, as they share bins."""
     return (
         tabulation.statistics[0].measured_kind.claim * (1 + max(len(tabulation.quantiles), 1)) / 2

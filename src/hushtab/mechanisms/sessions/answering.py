@@ -19,7 +19,7 @@ from hushtab.estimation.measured.pooled import PooledTables
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.layout import Axis
 from hushtab.kernel.curator import Curator
-from hushtab.kernel.requests.linear import Comparison, LinearRequest
+from hushtab.kernel.requests.linear import LinearRequest, ThresholdTest
 from hushtab.kernel.requests.tables import TableRequest
 from hushtab.mechanisms.adaptive.round_budgets import stderr_of
 from hushtab.mechanisms.amounts.measuring import measured_figures
@@ -27,7 +27,7 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.sessions import modelling
 from hushtab.mechanisms.sessions.budgeting import SessionBudget
 from hushtab.mechanisms.sessions.modelling import SessionModel
-from hushtab.mechanisms.sessions.questions import Counted, is_measured
+from hushtab.mechanisms.sessions.questions import CountQuery, is_measured
 from hushtab.spec.statistics.figure import Figure
 
 CHECKED = "model, checked"
@@ -39,7 +39,7 @@ UNANSWERED = "not answered"
 _MOST_POOLED = 1_000
 _MOST_CORRECTED_CELLS = 200_000
 
-Parts = Mapping[Figure, Counted | None]
+Parts = Mapping[Figure, CountQuery | None]
 Found = dict[Figure, Interval]
 
 
@@ -139,7 +139,7 @@ class Answerer:
             pool.add(_axes(table), np.array(table["values"]), table["variance"])
         return pool
 
-    def _guess(self, figure: Figure, part: Counted) -> Totals:
+    def _guess(self, figure: Figure, part: CountQuery) -> Totals:
         """Return the model's answer, with its covariances.
 
         These grow with the number of cells that are added up, since their errors need not cancel.
@@ -157,7 +157,7 @@ class Answerer:
             covariances[at, at] += (margins / z) ** 2
         return Totals(values, values, covariances)
 
-    def _passes(self, curator: Curator, part: Counted, guess: Totals) -> bool:
+    def _passes(self, curator: Curator, part: CountQuery, guess: Totals) -> bool:
         """Check an answer, unless its own margin shows that it needs measuring."""
         threshold = self.threshold
         assert threshold is not None
@@ -166,7 +166,7 @@ class Answerer:
             return False
         epsilon = self.budget.check_epsilon(self.state.failed)
         guesses = (part.mixing @ guess.values).ravel()
-        is_far = curator.exceeds(Comparison(part.linear, guesses, threshold, epsilon))
+        is_far = curator.exceeds(ThresholdTest(part.linear, guesses, threshold, epsilon))
         self.state.failed += is_far
         return not is_far
 
@@ -196,7 +196,7 @@ class Answerer:
         interval = of_statement(statement, totals, self._problem.critical_value, is_weighted=False)
         return not_below_zero(statement, interval.stretched())
 
-    def _totals(self, curator: Curator, part: Counted, cost: Budget) -> Totals:
+    def _totals(self, curator: Curator, part: CountQuery, cost: Budget) -> Totals:
         """Measure the totals themselves or, if that leaves less noise, their whole table."""
         table = part.table
         request = LinearRequest(part.linear, cost)
@@ -212,7 +212,7 @@ class Answerer:
         values = unmixing @ curator.measure(request).values.reshape(-1, table.groups)
         return Totals(values, values, covariances)
 
-    def _from_table(self, curator: Curator, part: Counted, cost: Budget) -> Totals:
+    def _from_table(self, curator: Curator, part: CountQuery, cost: Budget) -> Totals:
         table = part.table
         measured = curator.measure(TableRequest(table.layout, cost, np.ones(1)))
         variance = float(measured.variances[0])
@@ -222,7 +222,7 @@ class Answerer:
         values, covariances = self._pool.totals(table)
         return Totals(values, values, covariances)
 
-    def _correct(self, part: Counted, measured: Totals, guess: Totals) -> None:
+    def _correct(self, part: CountQuery, measured: Totals, guess: Totals) -> None:
         """Move the model's table towards the measurement, by what noise does not explain."""
         table = part.table
         kept = sum(len(target["values"]) for target in self.state.targets)

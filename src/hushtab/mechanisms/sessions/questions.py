@@ -20,7 +20,7 @@ from hushtab.spec.statistics.routes import Router, has_choice
 
 
 @dataclass(frozen=True, eq=False)
-class Counted:
+class CountQuery:
     """A figure that is a weighted sum of a table's cells, or a ratio of two."""
 
     table: QueryWeights
@@ -66,7 +66,7 @@ class Question:
     """A SELECT, and the table of counts behind each figure that has one."""
 
     select: Select
-    parts: dict[Figure, Counted | None]
+    parts: dict[Figure, CountQuery | None]
 
     @classmethod
     def of(cls, problem: Problem, select: Select, least: Budget) -> "Question":
@@ -87,13 +87,13 @@ def is_measured(problem: Problem, figure: Figure) -> bool:
     return has_choice(figure) and router.is_measured([figure])
 
 
-def _part(problem: Problem, figure: Figure, cost: Budget) -> Counted | None:
+def _part(problem: Problem, figure: Figure, cost: Budget) -> CountQuery | None:
     statement = figure.statement if problem.spec.weight is None else None  # counts are unweighted
     if statement is None or is_measured(problem, figure):
         require_figures_measurable(problem, [figure], cost)
     if statement is None:
         return None
-    counted = Counted(weights_for(problem.domain, statement, merge=True))
+    counted = CountQuery(weights_for(problem.domain, statement, merge=True))
     if not statement.is_one_count:  # the session has checked that much
         LinearRequest(counted.linear, cost).noise(problem.spec.privacy.max_rows)
     return counted

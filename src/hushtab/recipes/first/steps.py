@@ -38,7 +38,7 @@ Proposal = tuple[Fraction, dict[str, Any]]  # a share, and settings
 
 
 @dataclass(frozen=True)
-class Wanted:
+class FirstStepNeeds:
     """What a job wants to learn from the data, beyond what it must, and for which entities."""
 
     views: Sequence[CheckedSpec]
@@ -61,7 +61,7 @@ class FirstStep(ABC):
 
     @staticmethod
     @abstractmethod
-    def proposed(spec: CheckedSpec, wanted: Wanted) -> Proposal | None:
+    def proposed(spec: CheckedSpec, wanted: FirstStepNeeds) -> Proposal | None:
         """Return the step's share of the budget and its settings, or None if it is not needed.
 
         The share is of what is left after finding levels.
@@ -82,7 +82,7 @@ class FindLevels(FirstStep):
     name = "find levels"
 
     @staticmethod
-    def proposed(spec: CheckedSpec, wanted: Wanted) -> Proposal | None:
+    def proposed(spec: CheckedSpec, wanted: FirstStepNeeds) -> Proposal | None:
         names = [column.name for column in spec.columns if column.discovers]
         share = Fraction(str(spec.release.discovery))
         return (share, {"of": names, "most_keys": _MOST_KEYS}) if names else None
@@ -118,7 +118,7 @@ class FindBounds(FirstStep):
     name = "find bounds"
 
     @staticmethod
-    def proposed(spec: CheckedSpec, wanted: Wanted) -> Proposal | None:
+    def proposed(spec: CheckedSpec, wanted: FirstStepNeeds) -> Proposal | None:
         entities = [view.entity for view in wanted.views if view.privacy.chooses_limit]
         keys = bounds.sought_keys(wanted.views, wanted.any_sum)
         if not (count := len(entities) + sum(map(len, keys.values()))):
@@ -192,7 +192,7 @@ class FindLimits(FirstStep):
     name = "find limits"
 
     @staticmethod
-    def proposed(spec: CheckedSpec, wanted: Wanted) -> Proposal | None:
+    def proposed(spec: CheckedSpec, wanted: FirstStepNeeds) -> Proposal | None:
         views = [
             view
             for view in wanted.views
@@ -224,7 +224,7 @@ class FindShapes(FirstStep):
     name = "find shapes"
 
     @staticmethod
-    def proposed(spec: CheckedSpec, wanted: Wanted) -> Proposal | None:
+    def proposed(spec: CheckedSpec, wanted: FirstStepNeeds) -> Proposal | None:
         names, _, share, _ = profiling.proposed(spec, wanted.shapes)
         return (share, {"of": names}) if names else None
 
@@ -252,7 +252,7 @@ class FindLinks(FirstStep):
     name = "find links"
 
     @staticmethod
-    def proposed(spec: CheckedSpec, wanted: Wanted) -> Proposal | None:
+    def proposed(spec: CheckedSpec, wanted: FirstStepNeeds) -> Proposal | None:
         _, names, _, share = profiling.proposed(spec, wanted.shapes)
         return (share, {"of": names}) if names else None
 
@@ -274,7 +274,7 @@ FIRST_STEPS: dict[str, type[FirstStep]] = {
 }
 
 
-def proposed_first_steps(spec: CheckedSpec, wanted: Wanted) -> tuple[list[Step], Fraction]:
+def proposed_first_steps(spec: CheckedSpec, wanted: FirstStepNeeds) -> tuple[list[Step], Fraction]:
     """List the first steps that a job needs, and give the share of the budget that they leave."""
     steps = []
     after_levels = Fraction(1)

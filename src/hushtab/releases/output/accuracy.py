@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hushtab.releases.data import ReleaseData
-from hushtab.releases.estimates import Published
+from hushtab.releases.estimates import PublishedEntry
 from hushtab.releases.output import margins
 from hushtab.releases.publication import Publication
 from hushtab.releases.querying import listed_answers
@@ -66,7 +66,9 @@ class Check:
     finding: str
 
 
-def accuracies(publication: Publication, entries: Sequence[Sequence[Published]]) -> list[Accuracy]:
+def accuracies(
+    publication: Publication, entries: Sequence[Sequence[PublishedEntry]]
+) -> list[Accuracy]:
     """Assess each statistic and table. `entries` has the statistics of each linked table."""
     limit = publication.spec.policy.max_relative_margin or math.inf
     found = []

@@ -9,7 +9,7 @@ import numpy as np
 from hushtab.estimation.intervals import Interval
 from hushtab.kernel.cells.layout import PAD
 from hushtab.releases.data import ReleaseData, flags_of
-from hushtab.releases.estimates import Published
+from hushtab.releases.estimates import PublishedEntry
 from hushtab.releases.row_limit import limit_of, titled
 from hushtab.spec.columns.spoken import spoken
 from hushtab.spec.text import table_title
@@ -40,7 +40,7 @@ class Chart:
     left_out: int
 
 
-def main_charts(contents: ReleaseData, entries: Sequence[Published]) -> list[Chart]:
+def main_charts(contents: ReleaseData, entries: Sequence[PublishedEntry]) -> list[Chart]:
     """Chart the first statistics, the highest-weighted small tables, and the most used columns."""
     statistics = [
         (entry, text) for entry in entries for text in entry.figures if entry.breakdown.by

@@ -19,7 +19,7 @@ from hushtab import limits
 from hushtab.estimation.strategies.strategy_tables import StrategyErrors
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
-from hushtab.releases.estimates import Published
+from hushtab.releases.estimates import PublishedEntry
 from hushtab.releases.publication import Publication
 from hushtab.releases.row_limit import limit_of, titled
 from hushtab.spec.checked import JUST_THE_TOTAL, CheckedSpec
@@ -37,7 +37,7 @@ _SIZES = np.geomspace(0.01, 1e11, 131)  # at which a model's margin is given
 
 def write_explorer(
     publication: Publication,
-    entries: Sequence[Sequence[Published]],
+    entries: Sequence[Sequence[PublishedEntry]],
     answers: "pd.DataFrame | None",
     folder: Path,
 ) -> None:
@@ -86,7 +86,7 @@ class _Page:
         self.left_out += not fits
         return fits
 
-    def add_statistics(self, spec: CheckedSpec, entry: Published) -> None:
+    def add_statistics(self, spec: CheckedSpec, entry: PublishedEntry) -> None:
         """Add each of the statistics that are published by one grouping."""
         for text, figures in entry.figures.items():
             if self.has_room(len(figures["estimate"])):

@@ -10,7 +10,7 @@ import numpy as np
 
 from hushtab.kernel.cells.layout import Layout
 from hushtab.releases.data import ReleaseData
-from hushtab.releases.estimates import Published
+from hushtab.releases.estimates import PublishedEntry
 from hushtab.spec.statistics.statistic import COUNT
 
 _AT_ONCE = 2**20
@@ -41,7 +41,7 @@ def of_listed_tables(part: ReleaseData) -> np.ndarray | None:
     return of_tables(part, part.workload.layout)
 
 
-def of_statistic(part: ReleaseData, entry: Published, text: str) -> float:
+def of_statistic(part: ReleaseData, entry: PublishedEntry, text: str) -> float:
     """Return the median margin of the statistic named `text`. A plain count has its table's."""
     breakdown = entry.breakdown
     statistic = next(one for one in breakdown.statistics if one.text == text)

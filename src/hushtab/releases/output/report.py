@@ -16,7 +16,7 @@ from hushtab.planning import floors, verdict
 from hushtab.planning.spectrum import spectrum_of
 from hushtab.releases import wording
 from hushtab.releases.data import ReleaseData
-from hushtab.releases.estimates import Published
+from hushtab.releases.estimates import PublishedEntry
 from hushtab.releases.output import accuracy, area_errors, charts, margins
 from hushtab.releases.output.statistic_files import accuracy_rows
 from hushtab.releases.publication import Publication
@@ -41,7 +41,7 @@ class Written:
     """What was written for one linked table (entity): its results, and listings of its files."""
 
     part: ReleaseData
-    entries: Sequence[Published]
+    entries: Sequence[PublishedEntry]
     arrays: dict[str, Any]
     tables: list[dict[str, Any]]
     statistics: list[dict[str, Any]]

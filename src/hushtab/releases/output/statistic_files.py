@@ -8,7 +8,7 @@ import numpy as np
 
 from hushtab.releases import csv_files, tidy
 from hushtab.releases.data import ReleaseData
-from hushtab.releases.estimates import Published
+from hushtab.releases.estimates import PublishedEntry
 from hushtab.releases.output import margins
 from hushtab.releases.output.table_files import file_stem
 from hushtab.releases.row_limit import limit_of, titled
@@ -19,7 +19,7 @@ HEADER = ("statistic", "estimate", "low", "high", "flag")
 
 
 def write_statistics(
-    contents: ReleaseData, entries: Sequence[Published], folder: Path, prefix: str
+    contents: ReleaseData, entries: Sequence[PublishedEntry], folder: Path, prefix: str
 ) -> list[dict[str, Any]]:
     """Write a CSV for each entry, with a row for each statistic and cell, and list the files."""
     files = []
@@ -44,7 +44,7 @@ def write_statistics(
     return files
 
 
-def _blocks(columns: Sequence[Column], entry: Published) -> Iterator[list[Any]]:
+def _blocks(columns: Sequence[Column], entry: PublishedEntry) -> Iterator[list[Any]]:
     """Yield each statistic's rows, with figures rounded to 12 digits."""
     labelled = tidy.arrow_tables(columns, HEADER)
     for text, figures in entry.figures.items():
@@ -54,7 +54,7 @@ def _blocks(columns: Sequence[Column], entry: Published) -> Iterator[list[Any]]:
         yield [*labels, [text.strip()] * len(flags), *numbers, flags]
 
 
-def accuracy_rows(part: ReleaseData, entries: Sequence[Published]) -> list[list[str]]:
+def accuracy_rows(part: ReleaseData, entries: Sequence[PublishedEntry]) -> list[list[str]]:
     """Make the report's row for each statistic: its groups, median value and margin, and flags."""
     rows = []
     for entry in entries:

@@ -14,7 +14,7 @@ from hushtab import limits
 from hushtab.errors import HushtabError
 from hushtab.releases import estimates, tidy, wording
 from hushtab.releases.data import flags_of
-from hushtab.releases.estimates import Published
+from hushtab.releases.estimates import PublishedEntry
 from hushtab.releases.publication import Publication
 from hushtab.releases.row_limit import limit_of, titled
 from hushtab.spec.columns.column import Column
@@ -126,7 +126,7 @@ class _Writer:
         sheet.freeze_panes(4, 0)
         return sheet
 
-    def statistics(self, entry: Published) -> None:
+    def statistics(self, entry: PublishedEntry) -> None:
         """Add a row for each group, with four columns for each statistic."""
         spec = self.part.spec
         breakdown = entry.breakdown

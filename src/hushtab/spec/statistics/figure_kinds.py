@@ -45,7 +45,7 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Setting:
+class MarginInputs:
     """What a margin of error depends on: a measure's bounds, and the rows in a group."""
 
     low: float = 0
@@ -61,7 +61,7 @@ class MeasuredKind(Kind):
 
     claim: ClassVar[float] = 2  # its weight in sharing out the budget; a table of counts has 1
 
-    def margin(self, noise: float, setting: Setting) -> float:
+    def margin(self, noise: float, setting: MarginInputs) -> float:
         """Predict the 95% margin on the worst data, given the margin `noise` of one count."""
         raise NotImplementedError
 
@@ -74,7 +74,7 @@ class Count(MeasuredKind):
     is_total = True
     claim = 1  # its noise is the smallest, relative to its size
 
-    def margin(self, noise: float, setting: Setting) -> float:
+    def margin(self, noise: float, setting: MarginInputs) -> float:
         """One row moves it by at most the largest weight."""
         return noise * setting.max_weight
 
@@ -92,7 +92,7 @@ class Sum(MeasuredKind):
     sql = ("sum",)
     is_total = True
 
-    def margin(self, noise: float, setting: Setting) -> float:
+    def margin(self, noise: float, setting: MarginInputs) -> float:
         """The sum is measured as three noisy counts, placed at the two bounds and their middle."""
         low, high = setting.low, setting.high
         return noise * setting.max_weight * math.hypot(low, (low + high) / 2, high)
@@ -104,7 +104,7 @@ class Mean(MeasuredKind):
     name = "mean"
     sql = ("avg",)
 
-    def margin(self, noise: float, setting: Setting) -> float:
+    def margin(self, noise: float, setting: MarginInputs) -> float:
         """The worst mean lies at a bound."""
         return noise * SQUARES_COST * (setting.high - setting.low) / setting.rows
 
@@ -115,7 +115,7 @@ class Deviation(MeasuredKind):
     name = "sd"
     sql = ("stddev", "stddevsamp")
 
-    def margin(self, noise: float, setting: Setting) -> float:
+    def margin(self, noise: float, setting: MarginInputs) -> float:
         """The worst deviation is zero, where the square root is steepest."""
         return (setting.high - setting.low) * math.sqrt(noise / setting.rows)
 
@@ -126,7 +126,7 @@ class QuantileKind(MeasuredKind):
     name = "quantile"
     sql = ("median", "quantile", "percentilecont", "percentiledisc")
 
-    def margin(self, noise: float, setting: Setting) -> float:
+    def margin(self, noise: float, setting: MarginInputs) -> float:
         """The margin is in ranks, as a share of the group's rows."""
         at = float(setting.at or 0)
         return noise * math.sqrt(setting.bins / 2 * (at**2 + (1 - at) ** 2)) / setting.rows
@@ -139,7 +139,7 @@ class Share(MeasuredKind):
     takes_measure = False
     claim = 1
 
-    def margin(self, noise: float, setting: Setting) -> float:
+    def margin(self, noise: float, setting: MarginInputs) -> float:
         """The worst share is zero or one."""
         return noise / setting.rows
 

@@ -19,7 +19,7 @@ from hushtab.kernel.cells.conditions import Condition, Indicator
 from hushtab.spec.sql.statements import Statement, Total
 from hushtab.spec.statistics.breakdowns import measurement_key
 from hushtab.spec.statistics.figure import Figure
-from hushtab.spec.statistics.figure_kinds import Setting
+from hushtab.spec.statistics.figure_kinds import MarginInputs
 from hushtab.spec.statistics.measures import Measure
 from hushtab.spec.statistics.statistic import COUNT, Filter
 from hushtab.spec.table_sets import TableSet
@@ -210,7 +210,7 @@ def _reading_error(figure: Figure) -> float:
     kind, measure = statistic.measured_kind, statistic.measure
     assert figure.statement is not None
     assert measure is not None
-    measured = kind.margin(1, Setting(measure.low, measure.high))
+    measured = kind.margin(1, MarginInputs(measure.low, measure.high))
     totals = len(figure.statement.totals)
     noises = 2 if statistic.kind == "mean" else 1  # at worst, a mean's count errs as its sum does
     return totals * noises * (max(-measure.low, measure.high) / measured) ** 2

@@ -11,7 +11,7 @@ _FARTHEST = 1024  # candidates from a choice to its last evenly growing edge
 
 
 @dataclass(frozen=True, eq=False)
-class Candidates:
+class QuantileCandidates:
     """Ascending `values`. If `is_whole`, they and the data's values are whole numbers."""
 
     values: np.ndarray
@@ -19,7 +19,7 @@ class Candidates:
     is_whole: bool
 
     @classmethod
-    def among(cls, values: np.ndarray, overview: Overview | None) -> "Candidates":
+    def among(cls, values: np.ndarray, overview: Overview | None) -> "QuantileCandidates":
         """Keep only the whole ones, if the overview shows that the data are whole."""
         whole = values[values % 1 == 0]
         is_whole = overview is not None and overview.is_whole and len(whole) > 1

@@ -19,7 +19,7 @@ from hushtab.estimation.algebra.relations import Relations, TableOfTotals
 from hushtab.estimation.algebra.residuals import Residuals
 from hushtab.estimation.amounts.pooling import families_of, totals_of
 from hushtab.estimation.amounts.share_counts import shares_as_counts, with_counts
-from hushtab.estimation.amounts.tabulated import Table, Tabulated, WeightedCounts
+from hushtab.estimation.amounts.tabulated import MeasuredStatistic, Tabulated, WeightedCounts
 from hushtab.estimation.base import Outcome
 from hushtab.estimation.measured.consistent import ConsistentTables
 from hushtab.kernel.cells.layout import Layout, padded
@@ -85,12 +85,12 @@ def _projected(
     return replace(figures, tables=tables), moved
 
 
-def _with_projected(table: Table, totals: np.ndarray) -> Table:
+def _with_projected(table: MeasuredStatistic, totals: np.ndarray) -> MeasuredStatistic:
     assert table.moments is not None
     return replace(table, moments=replace(table.moments, projected=totals))
 
 
-def _sign(table: Table) -> int:
+def _sign(table: MeasuredStatistic) -> int:
     """Find the sign that a table's totals must have, or 0 if they may have either."""
     assert table.moments is not None
     return 1 if table.moments.low >= 0 else -1 if table.moments.high <= 0 else 0

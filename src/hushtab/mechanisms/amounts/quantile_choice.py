@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from hushtab.estimation.amounts import knots
-from hushtab.estimation.amounts.candidates import Candidates
 from hushtab.estimation.amounts.knots import Knots
+from hushtab.estimation.amounts.quantile_candidates import QuantileCandidates
 from hushtab.kernel.budget import Budget
 from hushtab.kernel.cells.conditions import Amount, Condition, Remainder
 from hushtab.kernel.cells.tallies import STEP, Scale, Tally
@@ -32,7 +32,7 @@ def overview_tally(where: Condition, measure: Measure) -> Tally:
 def choice_tally(
     where: Condition,
     measure: Measure,
-    candidates: Candidates,
+    candidates: QuantileCandidates,
     weight: Measure | None,
     weights: Knots | None,
 ) -> Tally:
@@ -48,12 +48,12 @@ def choice_tally(
 
 
 @dataclass(frozen=True, eq=False)
-class Chooser:
+class QuantileChooser:
     """Chooses the quantiles at `shares` among `candidates`, whose rows `tally` counts."""
 
     problem: Problem
     curator: Curator
-    candidates: Candidates
+    candidates: QuantileCandidates
     tally: Tally
     shares: Sequence[Fraction]
 
