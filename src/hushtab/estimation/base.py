@@ -92,7 +92,7 @@ class Estimate(Stored):
         return 1.0
 
     def table_for(self, domain: Domain, statement: Statement) -> tuple[QueryWeights, np.ndarray]:
-        """Give a query as weights on the table of the columns that it uses, and that table."""
+        """Return a query as weights on the table of the columns that it uses, and its counts."""
         query = weights_for(domain, statement)
         return query, self.read(query.plain_layout(domain))
 

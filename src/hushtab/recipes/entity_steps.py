@@ -147,7 +147,7 @@ class EntitySteps:
     def _funded(
         self, mechanism: Mechanism, counts_rows: bool = False
     ) -> tuple[list[SideStep], Mechanism]:
-        """Return the extra measurements that a mechanism needs, and it with what budget is left."""
+        """Return the extra steps that a mechanism needs, and the mechanism with the budget left."""
         skipped = [side.name for side in SIDE_STEPS if not side.is_needed(mechanism)]
         costs = self._costs(skipped if counts_rows else [*skipped, COUNT_ROWS])
         problem = mechanism.problem

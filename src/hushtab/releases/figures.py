@@ -72,7 +72,10 @@ def _is_in_tables(contents: ReleaseData, statement: Statement) -> bool:
 
 
 def _held(contents: ReleaseData, figure: Figure) -> Statement | None:
-    """Say how to read a figure from the tables, unless it was measured although they hold it."""
+    """Return a figure as sums of published counts, or None if it must come from elsewhere.
+
+    That is so if no table of counts implies it, or if it was measured by itself all the same.
+    """
     spec, measured = contents.spec, figure.statistic.measured
     if contents.counts_are_figures and figure.statistic == COUNT:
         return None  # `Tabulated` reads it from those tables, with a narrower interval
@@ -85,7 +88,7 @@ def _held(contents: ReleaseData, figure: Figure) -> Statement | None:
 
 
 def _of_held(contents: ReleaseData, statement: Statement, population: bool) -> Interval:
-    """Read a table's share or filtered count from the counts."""
+    """Work out a share, or a count with a `where`, from the published tables of counts."""
     totals = _totals(contents, statement)
     numbers = _numbers(contents, statement, totals)
     interval = Interval(*(numbers[end] for end in ENDS))

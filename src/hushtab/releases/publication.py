@@ -50,7 +50,7 @@ class Publication:
 
     @property
     def epsilon_and_delta(self) -> tuple[float, float]:
-        """Give what the whole release cost."""
+        """The epsilon and the delta that the whole release cost."""
         return self.spec.terms.epsilon_and_delta(self.budget)
 
     @property

@@ -10,7 +10,7 @@ from hushtab.estimation.base import critical_value
 
 @dataclass(frozen=True)
 class SlotNoise:
-    """Independent noise in every slot, in rows. One unit has up to `max_rows` rows."""
+    """The noise in each bin of a histogram, in rows. One unit has up to `max_rows` rows."""
 
     variance: float
     is_laplace: bool

@@ -52,7 +52,7 @@ def totals_of(domain: Domain, table: MeasuredStatistic) -> TableOfTotals:
 def _pooled_across_filters(
     domain: Domain, tables: Sequence[MeasuredStatistic]
 ) -> list[MeasuredStatistic]:
-    """Make a filtered table agree with one whose cells tell which rows the filter keeps."""
+    """Make a statistic with a `where` agree with any table that has those rows as whole cells."""
     totals = [totals_of(domain, table) for table in tables]
     relations = Relations(domain, totals)
     moments = [table.moments for table in tables if table.moments is not None]

@@ -53,7 +53,7 @@ def _counts(domain: Domain, table: MeasuredStatistic, indicator: Indicator) -> l
 
 
 def with_counts(table: MeasuredStatistic, top: np.ndarray, bottom: np.ndarray) -> MeasuredStatistic:
-    """Give a share's table these counts to estimate it from."""
+    """Return a measured share, with `top` over `bottom` as each cell's estimate."""
     assert table.moments is not None
     best = table.moments.best.copy()
     best[:, WEIGHT], best[:, FIRST], best[:, SECOND] = bottom, top, top

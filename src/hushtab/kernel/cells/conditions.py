@@ -55,7 +55,7 @@ class Condition:
         return any(leaf.test is not None for leaf in self.leaves())
 
     def holds(self, levels: Levels, amounts: np.ndarray | None = None) -> np.ndarray:
-        """Say, for each row, whether it passes. With no comparisons, give one truth for all."""
+        """Return whether each row passes, or a single True or False if nothing is compared."""
         if self.column is not None and self.passes is not None:
             return self.passes[levels[self.column]]
         if self.test is not None:

@@ -311,7 +311,7 @@ class Measuring:
     def _overview(
         self, tabulation: Tabulation, measure: Measure, cost: Budget
     ) -> tuple[Overview | None, Budget]:
-        """Count the whole table's values by octave. Give that, and what is left of `cost`."""
+        """Count all values between successive powers of two. Also return the rest of `cost`."""
         tally = overview_tally(tabulation.where.condition, measure)
         paid = cost.share(SETTINGS.for_overview)
         if not self._curator.may_ask(TallyRequest(self._problem.layout_of([]), tally, paid)):

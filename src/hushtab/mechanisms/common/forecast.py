@@ -132,7 +132,7 @@ class Forecast:
 
     @property
     def cell_squares(self) -> float:
-        """Give the summed variance of the cells that are not counted among ranges."""
+        """The summed variance of all cells, but for tables whose `ranges` already include them."""
         return float(self._as_cells @ (self.workload.layout.table_cells * self.table_rmse**2))
 
     def as_listed(self, problem: Problem) -> "Forecast":
