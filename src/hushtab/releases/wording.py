@@ -32,7 +32,7 @@ def budget(privacy: Privacy, charged: Budget) -> str:
 
 
 def protected(spec: CheckedSpec) -> str:
-    """Say what one unit of privacy is."""
+    """Say in words who is protected: each row, or all the rows with one id."""
     if spec.privacy.unit is None:
         return "each of the people that a line counts" if spec.has_frequency else "each row"
     limits = [

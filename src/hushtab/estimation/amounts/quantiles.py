@@ -56,7 +56,7 @@ class Quantiles:
         return Interval(*np.where(is_ruled_out, np.nan, [estimate, low, high]))
 
     def preferring(self, leaning: np.ndarray, reading: Reading) -> "Quantiles":
-        """Replace each choice by leaning[cell, quantile], unless the histogram rules that out.
+        """Replace each quantile by its shrunken form in `leaning`, if the intervals allow it.
 
         That must hold for all the cells together, or chance would bring back some wild choices.
         """

@@ -57,7 +57,7 @@ class RowsPerUnit:
 
     @classmethod
     def measured(cls, curator: Curator, view: CheckedSpec, cost: Budget) -> "RowsPerUnit":
-        """Measure one entity's units."""
+        """Count one linked table's units by their number of rows, with noise."""
         request = size_request(view, cost)
         noisy, noise = tallied(curator.part(UnitSizes(view), cost), request, 1)
         slots = cleaned(noisy, slice(0, 1), slice(0, 2), noise, noisy.sum(axis=(1, 2)))
