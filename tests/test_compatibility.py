@@ -259,6 +259,8 @@ def test_an_unfinished_release_of_format_2_resumes(format_2, steps, case):
     resume = case["name"] == "part-periods" or None
     run = partial(hushtab.release, *given, ledger=format_2, resume=resume)
     out = resumed(format_2, case["charge"], steps, run)
+    if case["name"] == "statistics":  # its counts are reconciled with a share that was measured
+        out = out.unbiased
     if "sex" in case:  # the others were stopped midway, so their later noise is new
         np.testing.assert_allclose(out.counts("sex"), case["sex"], rtol=1e-3)
 
