@@ -252,7 +252,26 @@ def test_a_ledger_of_format_2_shows_the_same_books(format_2):
     assert hushtab.read_ledger(format_2) == FORMAT_2["ledger"]
 
 
-@pytest.mark.parametrize("case", FORMAT_2["releases"], ids=lambda case: case["name"])
+RESUMABLE = {case["name"]: case for case in FORMAT_2["releases"]}
+CHOSE_A_LIMIT = RESUMABLE.pop("unit-auto-discover")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::hushtab.ConfidentialWarning")
+def test_a_charge_that_chose_a_limit_is_kept_and_handed_over(format_2, tmp_path):
+    case = CHOSE_A_LIMIT
+    answers, spent = rows_of(format_2, "answers"), hushtab.read_ledger(format_2)["spent_rho"]
+    spec = hushtab.Spec.from_dict(case["spec"])
+    with pytest.raises(hushtab.LedgerError, match=f"hand-over ledger.sqlite {case['charge']} COPY"):
+        hushtab.release(spec, charged_people(case["rows"]), ledger=format_2)
+    hand_over(format_2, case["charge"], tmp_path / "copy")
+    assert rows_of(format_2, "answers") == answers
+    assert hushtab.read_ledger(format_2)["spent_rho"] == spent
+    assert hushtab.read_ledger(tmp_path / "copy")["format_version"] == 2
+    kept = [row for row in answers if row[0] == case["charge"]]
+    assert rows_of(tmp_path / "copy", "answers") == kept
+
+
+@pytest.mark.parametrize("case", RESUMABLE.values(), ids=RESUMABLE)
 def test_an_unfinished_release_of_format_2_resumes(format_2, steps, case):
     given = hushtab.Spec.from_dict(case["spec"]), charged_people(case["rows"])
     # This charge counted dates beyond its column's bounds, so the file reads as other data.

@@ -114,7 +114,7 @@ def released(
     linear = None if matrix is None else problems[0].query_matrix.linear
     started = [[*rows.levels.items(), *rows.codes.values()] for rows in starts.values()]
     what = f"release by {prepared.name}: {asked}"
-    job = Job(spec, prepared.recipe, what, (prepared.name, linear, *started))
+    job = Job(spec, prepared.recipe, what, (prepared.name_in_ledger, linear, *started))
     with open_curator(job, access, keep) as paid:
         ledger_totals = None
         if access.ledger is not None and paid.charge is not None:

@@ -17,6 +17,7 @@ from hushtab.mechanisms.amounts.shares import budget_weight
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
 from hushtab.recipes.entity_steps import EntitySteps
+from hushtab.recipes.choosing import AUTO
 from hushtab.recipes.first.findings import Findings, with_supposed_bands
 from hushtab.recipes.first.steps import (
     FindBounds,
@@ -95,6 +96,17 @@ class PreparedRelease:
     def name(self) -> str:
         """Name the mechanism, or each of them if the entities' differ."""
         return ", ".join(dict.fromkeys(steps.name for steps in self.entities.values()))
+
+    @property
+    def name_in_ledger(self) -> str:
+        """Name the mechanisms for the job's digest, which must find charges of any version.
+
+        So tables of scaled units go under `auto`, which chose them.
+        """
+        every = self.entities.values()
+        return ", ".join(
+            dict.fromkeys(AUTO if s.problem.spec.scales_counts else s.name for s in every)
+        )
 
     @property
     def first_steps(self) -> list[FirstStep]:

@@ -77,6 +77,8 @@ def try_lock(path: Path) -> ExitStack | None:
 
     The system frees it when its process dies. So does leaving the result's `with` block.
     """
+    if not path.parent.is_dir():  # filelock would make the folder
+        return None
     held = ExitStack()
     try:
         held.enter_context(filelock.FileLock(path, blocking=False, thread_local=False))
