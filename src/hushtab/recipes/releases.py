@@ -16,8 +16,8 @@ from hushtab.kernel.curator import Curator
 from hushtab.mechanisms.amounts.shares import budget_weight
 from hushtab.mechanisms.common.problem import Problem
 from hushtab.mechanisms.common.start import Start
-from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.choosing import AUTO
+from hushtab.recipes.entity_steps import EntitySteps
 from hushtab.recipes.first.findings import Findings, with_supposed_bands
 from hushtab.recipes.first.steps import (
     FindBounds,
