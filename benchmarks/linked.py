@@ -130,13 +130,16 @@ def write_rows(folder):
 TABLES = [["race", "sex", "age"], ["age", "ward"], ["sex", "diagnosis"]]
 
 
-def release_rows(folder):
+def release_rows(folder, max_rows):
     import hushtab
 
     sizes = {"patients": {"sex": 2, "age": 10, "race": 6}, "visits": {"ward": 30, "diagnosis": 700}}
     keys = {
         "privacy": {"rho": 0.1, "unit": "id"},
-        "entities": {"patients": {"max_rows": 1}, "visits": {"max_rows": 20}},
+        "entities": {
+            "patients": {"max_rows": 1},
+            "visits": {"max_rows": max_rows if max_rows == "auto" else int(max_rows)},
+        },
         "columns": {
             name: {"entity": entity, "min": 0, "max": size - 1}
             for entity, per_unit in sizes.items()
@@ -161,8 +164,9 @@ def size():
     with tempfile.TemporaryDirectory() as folder:
         run(__file__, "write_rows", folder)
         peer = median(__file__, "group_rows", folder, runs=3)
-        ours = median(__file__, "release_rows", folder, runs=3)
-        print(f"DuckDB: {peer.wall:.2f} s; hushtab: {ours.against(peer)}")
+        for max_rows in (20, "auto"):
+            ours = median(__file__, "release_rows", folder, max_rows, runs=3)
+            print(f"DuckDB: {peer.wall:.2f} s; hushtab at {max_rows}: {ours.against(peer)}")
 
 
 def release_table():
@@ -199,7 +203,7 @@ def postgres():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     if sys.argv[1:] and sys.argv[1].endswith("_rows"):
-        globals()[sys.argv[1]](sys.argv[2])
+        globals()[sys.argv[1]](*sys.argv[2:])
     else:
         served = ["postgres"] if "HUSHTAB_POSTGRES" in os.environ else []
         for part in sys.argv[1:] or ["levels", "hospital", "size", *served]:

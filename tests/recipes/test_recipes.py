@@ -37,10 +37,10 @@ def test_the_plan_lists_the_steps_that_the_ledger_stores(books):
     plan = hushtab.plan(spec, "gaussian", ledger=True)
     steps = plan.recipe()
     assert steps.step.tolist() == [
-        *("find levels", "find limits"),
+        *("find levels", "find bounds"),
         *("measure counts", "measure figures", "measure counts"),
     ]
-    assert "find limits" in plan._repr_html_()
+    assert "find bounds" in plan._repr_html_()
     hushtab.release(spec, HOSPITAL, "gaussian", books)
     with closing(sqlite3.connect(books)) as database:
         ((stored,),) = database.execute("SELECT recipe FROM charges")
@@ -84,7 +84,7 @@ def test_a_step_that_is_not_needed_hands_its_share_on(monkeypatch):
     monkeypatch.setattr(
         Account, "charge", lambda *call: (accounts.setdefault(call[0]), charge(*call))
     )
-    spec = hospital_spec([{"by": ["ward"]}], {"rho": 5}, max_rows="auto")
+    spec = hospital_spec([{"by": ["code"]}], discover=True)
     assert "if needed" in hushtab.plan(spec, ledger=True).recipe().details.tolist()
     hushtab.release(spec, HOSPITAL)
     assert {account.remaining.amount for account in accounts} == {0}

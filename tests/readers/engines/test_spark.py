@@ -188,6 +188,18 @@ def test_linked_tables_units_and_found_levels_replay_across_engines(spark, tmp_p
     assert_replays(spec, fewer, frames, "auto")
 
 
+def test_found_bounds_replay_across_engines(spark):
+    visits = hospital(1000)["visits"][["id", "ward", "days"]]
+    tables = [{"by": ["ward"], "statistics": ["count", "sum(days)"]}]
+    privacy = {"rho": 5, "unit": "id", "max_rows": "auto"}
+    measures = {"days": {"min": 0, "max": "auto"}}
+    spec = spec_of({"ward": {"values": [*"ABC"]}}, tables, privacy, measures=measures)
+    frame = spark.createDataFrame(visits).repartition(3)
+    here, there = (hushtab.check(spec, data)["largest_units"] for data in (visits, frame))
+    assert here == there
+    assert_replays(spec, visits[visits.id != visits.id[0]], frame, "auto")
+
+
 def test_areas_are_fitted_on_the_executors_and_written_in_partitions(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(descent, "_PIECE", 100)
     areas, people = country()

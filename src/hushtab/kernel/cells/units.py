@@ -60,12 +60,24 @@ def portions(units: np.ndarray, sizes: np.ndarray, whole: int) -> np.ndarray:
 
     The last step is in integers, so a unit's portions never add up to more, whatever its sizes are.
     """
-    with np.errstate(all="ignore"):
-        shares = np.nan_to_num(sizes / np.bincount(units, sizes)[units]).clip(0, 1)
-    parts = (shares * _FINEST_PART).astype(np.int64)
-    sums = np.zeros(units.max(initial=0) + 1, np.int64)
-    np.add.at(sums, units, parts)
-    return (parts * whole // np.maximum(sums, 1)[units]).astype(np.int32)
+    totals = np.bincount(units, sizes)
+    shared = np.empty(len(units), np.int64)
+    _share_out(units, np.asarray(sizes, float), totals, whole, shared)
+    return shared.astype(np.int32)
+
+
+@compiled()
+def _share_out(
+    units: np.ndarray, sizes: np.ndarray, totals: np.ndarray, whole: int, shared: np.ndarray
+) -> None:
+    sums = np.zeros(len(totals), np.int64)
+    for row in range(len(units)):
+        total = totals[units[row]]
+        is_sound = 0 < sizes[row] <= total < np.inf  # false for NaN too
+        shared[row] = int(sizes[row] / total * _FINEST_PART) if is_sound else 0
+        sums[units[row]] += shared[row]
+    for row in range(len(units)):
+        shared[row] = shared[row] * whole // max(sums[units[row]], 1)
 
 
 def _by_unit(units: np.ndarray) -> np.ndarray:

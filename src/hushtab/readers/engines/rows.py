@@ -6,6 +6,7 @@ An engine only has to store bundles, each with all the rows of some units, and v
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from heapq import nlargest
 from typing import Any, Protocol
@@ -63,9 +64,17 @@ class CodedData:
         if latest is None or not _reads_alike(spec, latest[0]):
             if latest is not None:
                 latest[1].close()
-            latest = spec, self._bundles.mapped(partial(_views, self._read_as, [spec]))
+            latest = spec, self._remade(spec)
             self._settled[spec.entity] = latest
         return Rows(spec, latest[1], self)
+
+    def _remade(self, spec: CheckedSpec) -> Store:
+        """Make an entity's rows again. If only a found limit differs, they need no second join."""
+        read_as = self._read_as[spec.entity]
+        is_found = read_as.privacy.chooses_limit and spec.privacy.max_rows > 1
+        if is_found and _reads_alike(replace(spec, privacy=read_as.privacy), read_as):
+            return self.views.mapped(partial(_under_limit, spec.entity, spec.privacy.max_rows))
+        return self._bundles.mapped(partial(_views, self._read_as, [spec]))
 
     def add_losses(self, reports: Mapping[str, ReadReport]) -> None:
         """Add to each entity's report the rows lost to rules, missing levels and the row limit."""
@@ -224,6 +233,10 @@ def _views(
     read_as: Mapping[str, CheckedSpec], specs: Sequence[CheckedSpec], bundle: Bundle
 ) -> Views:
     return {spec.entity: viewed(bundle, read_as, spec) for spec in specs}
+
+
+def _under_limit(entity: str, max_rows: int, views: Views) -> Views:
+    return {entity: views[entity].under_limit(max_rows)}
 
 
 def _losses(items: Iterable[Views]) -> list[tuple[str, ReadReport]]:

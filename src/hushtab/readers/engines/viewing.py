@@ -44,6 +44,12 @@ class UsableRows:
         """Join the rows within and beyond the limit, each unit's in the order they are kept."""
         return joined([self.within, self.beyond]) if len(self.beyond) else self.within
 
+    def under_limit(self, max_rows: int) -> "UsableRows":
+        """Divide the same rows at another limit."""
+        rows = self.rows
+        kept = first_rows(_units(rows), max_rows)
+        return replace(self, within=rows.where(kept), beyond=rows.where(~kept))
+
 
 def viewed(bundle: Bundle, read_as: Mapping[str, CheckedSpec], spec: CheckedSpec) -> UsableRows:
     """Join, clean and limit one entity's rows. `read_as` has the specs that coded the bundle."""
