@@ -101,7 +101,7 @@ def quantiles(runs=10):
     ]
     spec, found = real("adult-2way")[0], {}
     for name, fewest in {"chosen": 99, "from ranges": 3}.items():
-        with mock.patch("hushtab.api.statistics._MANY_QUANTILES", fewest):
+        with mock.patch("hushtab.limits.MANY_QUANTILES", fewest):
             ask = partial(hushtab.quantiles, spec, data, "age", shares.tolist(), by=["occupation"])
             found[name] = [ask()[["estimate", "low", "high"]].to_numpy(float) for _ in range(runs)]
     for name, results in found.items():

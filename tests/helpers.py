@@ -343,3 +343,15 @@ def command(*arguments, **options):
         stdin=subprocess.DEVNULL,
         **options,
     )
+
+
+def before_writing(patch, name, act):
+    """Call `act` with the path just before a text file of this name is written. It may raise."""
+    write_text = Path.write_text
+
+    def watched(path, *arguments, **options):
+        if path.name == name:
+            act(path)
+        return write_text(path, *arguments, **options)
+
+    patch.setattr(Path, "write_text", watched)

@@ -1,4 +1,7 @@
-"""The stated limits, in one place. docs/limits.md gives the reason for each."""
+"""Limits and sizes, in one place. docs/limits.md gives the reason for each stated limit.
+
+Read them as `limits.NAME` at the time of use, so that a test can lower one.
+"""
 
 COLUMNS = 10_000
 LEVELS = 2_000_000
@@ -51,6 +54,7 @@ SIMULATED_CELLS = 500_000_000
 EXHAUSTIVE_BITS = 20
 SHADOW_SCORES = 100_000_000
 CSV_CELLS = 1_000_000  # in all the tables; more are written as Parquet
+TABLE_FILES = 5_000  # more tables than this share one file
 WORKBOOK = (1_000, 2_000_000)  # tables and cells
 EXPLORER = (200, 5_000_000)  # sets of figures, and figures with their totals
 ROWS = 2**35
@@ -65,3 +69,26 @@ EPSILON = (1e-5, 1e9)
 RHO = (1e-12, 1e9)
 WEIGHT = (1e-6, 1e6)
 MARGIN = (1e-3, 1e9)
+
+# How much is worked on at a time. More takes more memory.
+BATCH_ROWS = (1_024, 2**18)  # the fewest and most rows that are read; wider data gets fewer
+GROUPED_ROWS_AT_ONCE = 2**18  # rows that are brought together by unit
+AREA_CELLS_AT_ONCE = 100_000  # cells of small areas, unless one area's children have more
+DEALT_ROWS_AT_ONCE = 500_000  # synthetic rows given to areas, unless one area's children have more
+WRITTEN_CELLS_AT_ONCE = 2**20  # Arrow's usual size for a row group
+SMALL_TABLE_CELLS_AT_ONCE = 1_000_000  # cells read from the tables that share a file
+MEMORY_FOR_PROGRAM = 0.5e9  # bytes that a plan allows for Python, its libraries and buffers
+
+# Fitting records to tables, for whole counts and synthetic rows. A record stands for equal rows.
+SINGLE_ROW_RECORDS = 100_000  # up to this many rows, each is a record: finer moves, longer sweeps
+STARTING_RECORDS = 20_000  # more rows start as this many records, which split as needed
+ROOM_FOR_RECORDS = 300_000  # beyond this, the number of records may double in each sweep
+DRAWN_RECORDS = 2_000_000  # the most that are drawn from a model, as a start
+
+# Sizes at which one method gives way to another.
+MANY_QUANTILES = 3  # from here, one table of ranges beats choosing each: benchmarks/queries.py
+JOINT_LEVELS = 512  # combinations up to which `matrix` also tries several columns as one
+CYCLE_GROWTH = 10  # the cells of a table that joins a cycle of tables, over those of all others
+SMALL_DOMAIN = 60_000  # cells, with marginals, up to which the table of all columns is projected
+PROJECTION_ITERATIONS = (150, 20_000)  # the fewest and the most
+SOLVER_CANDIDATES = 5_000  # possible records of an area that an audit gives the integer solver

@@ -10,7 +10,7 @@ import pytest
 from helpers import command, simulated, spec_of
 
 import hushtab
-from hushtab.mechanisms.sessions.budgeting import SessionBudget
+from hushtab.kernel.noise.draws import Draws
 from hushtab.mechanisms.sessions.modelling import SessionModel
 
 SIZES = [12, 5, 4, 6]
@@ -84,7 +84,7 @@ def test_a_session_stops_if_its_charge_has_another_owner(books):
 
 
 def test_when_corrections_run_out_it_says_so(books, monkeypatch):
-    monkeypatch.setattr(SessionBudget, "threshold", lambda self, number: 0)
+    monkeypatch.setattr(Draws, "compared", lambda *_: True)  # every error is found too large
     with hushtab.Session(SPEC, DATA, books, corrections=1) as session:
         with pytest.warns(RuntimeWarning, match="run out"):
             sources = session.ask(SQL).source.tolist()

@@ -73,10 +73,11 @@ def test_linked_tables_start_from_their_own_entities():
     ],
 )
 @pytest.mark.filterwarnings("ignore:In the start")
-def test_a_start_that_cannot_be_used_is_refused_with_nothing_spent(changes, cause, monkeypatch):
-    monkeypatch.delattr("hushtab.api.access.Curator")
+def test_a_start_that_cannot_be_used_is_refused_with_nothing_spent(changes, cause, tmp_path):
+    hushtab.create_ledger(books := tmp_path / "books", rho=100)
     with pytest.raises(hushtab.HushtabError, match=cause):
-        hushtab.release(**{"spec": SPEC, "data": DATA, "start": LAST_YEAR} | changes)
+        hushtab.release(**{"spec": SPEC, "data": DATA, "start": LAST_YEAR} | changes, ledger=books)
+    assert not hushtab.read_ledger(books)["charges"]
 
 
 @pytest.mark.parametrize(

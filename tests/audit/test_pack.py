@@ -83,7 +83,7 @@ def test_the_review_counts_people_and_opens_with_one_verdict(tmp_path, seeded_no
 
 def test_the_most_exposed_records_are_right_ones(seeded_noise):
     out = hushtab.release(SPEC, PEOPLE[:300], "optimal")
-    risk = audit.reconstruct_records(out, PEOPLE[:300], area="c0", seconds=20)
+    risk = audit.reconstruct_records(out, PEOPLE[:300], area="c0")
     assert (risk.exposed().correct == 0).any()
     assert risk.exposed().correct.gt(0).is_monotonic_decreasing
     assert risk._page_content().lists["Most exposed"].correct.gt(0).all()

@@ -11,9 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hushtab
-from hushtab.estimation.areas import descent
-from hushtab.estimation.areas import order as area_order
-from hushtab.estimation.records import dealing, whole
+from hushtab.estimation.records import whole
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
@@ -69,7 +67,7 @@ def test_tables_add_up_and_reach_the_truth(shape, is_whole, tmp_path):
 @pytest.mark.parametrize("is_whole", [False, True])
 @pytest.mark.slow
 def test_a_ring_that_is_too_large_to_close_is_projected(is_whole, tmp_path, monkeypatch):
-    monkeypatch.setattr(area_order, "_MOST_GROWTH", 0)
+    monkeypatch.setattr("hushtab.limits.CYCLE_GROWTH", 0)
     fixed = [(["tract"], PEOPLE)] * is_whole
     for rho in (0.05, 1e7):
         spec = country_spec(AREAS, tmp_path, SHAPES["a cycle above"], {"rho": rho}, fixed)
@@ -229,7 +227,7 @@ def test_a_saved_release_holds_its_geography(tmp_path):
 @pytest.mark.filterwarnings("ignore:No table of counts")
 @pytest.mark.slow
 def test_synthetic_rows_keep_every_area(shape, is_whole, tmp_path, monkeypatch):
-    monkeypatch.setattr(descent, "_PIECE", 100)
+    monkeypatch.setattr("hushtab.limits.AREA_CELLS_AT_ONCE", 100)
     monkeypatch.setattr(whole, "MANY_AREAS", 1)
     spec = country_spec(AREAS, tmp_path, SHAPES[shape], release={"whole": is_whole})
     out = hushtab.release(spec, PEOPLE)
@@ -244,7 +242,7 @@ def test_synthetic_rows_keep_every_area(shape, is_whole, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:No table of counts")
 @pytest.mark.slow
 def test_rows_are_dealt_to_areas_when_the_levels_above_have_more_detail(tmp_path, monkeypatch):
-    monkeypatch.setattr(dealing, "_ROWS_AT_ONCE", 400)
+    monkeypatch.setattr("hushtab.limits.DEALT_ROWS_AT_ONCE", 400)
     spec = country_spec(AREAS, tmp_path, SHAPES["more detail above"], release=WHOLE)
     out = hushtab.release(spec, PEOPLE)
     rows = out.synthesize()

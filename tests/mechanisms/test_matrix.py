@@ -64,7 +64,7 @@ def listing(columns, sql, tables=(), privacy=None):
 def test_answers_are_unbiased_and_their_errors_exact(sql, tables, classes, joint):
     with (
         mock.patch("hushtab.limits.CLASSES", classes),
-        mock.patch("hushtab.mechanisms.common.strategy_choice._MOST_JOINT", joint),
+        mock.patch("hushtab.limits.JOINT_LEVELS", joint),
     ):
         out = hushtab.release(listing(COLUMNS, sql, tables, {"rho": 1e9}), DATA, "matrix").unbiased
     for text in sql:
@@ -210,7 +210,7 @@ def test_many_grouped_quantiles_are_covered_and_narrower(monkeypatch):
     true = np.tile(np.ravel(true), 10)
     widths = []
     for fewest in (3, 99):
-        monkeypatch.setattr("hushtab.api.statistics._MANY_QUANTILES", fewest)
+        monkeypatch.setattr("hushtab.limits.MANY_QUANTILES", fewest)
         found = pd.concat(hushtab.quantiles(spec, data, "c0", shares, by=["c1"]) for _ in range(10))
         assert ((found.low <= true) & (true <= found.high)).mean() >= 0.93
         widths.append((found.high - found.low).mean())

@@ -19,7 +19,6 @@ from hypothesis import strategies as st
 
 import hushtab
 from hushtab import SpecError
-from hushtab.estimation.projection import nearest as projection
 from hushtab.spec.model import checked_spec_of
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
@@ -66,7 +65,7 @@ def structured(**sections):
 @pytest.mark.parametrize(("whole", "rows"), [(False, 300), (True, 300), (True, 300_000)])
 @pytest.mark.slow
 def test_impossible_cells_are_zero_and_parents_are_sums(whole, rows, small_domain, monkeypatch):
-    monkeypatch.setattr(projection, "SMALL_DOMAIN", small_domain)
+    monkeypatch.setattr("hushtab.limits.SMALL_DOMAIN", small_domain)
     data = people(rows)
     out = hushtab.release(structured(release={"whole": whole}), data, "projection")
     tolerance = 0 if whole else 1e-5

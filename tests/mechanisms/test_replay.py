@@ -314,7 +314,7 @@ RANGES = spec_of(
 @pytest.mark.parametrize("faulty", [False, True])
 def test_ranges_replay(classes, faulty, monkeypatch):
     monkeypatch.setattr("hushtab.limits.CLASSES", classes)
-    monkeypatch.setattr("hushtab.mechanisms.common.strategy_choice._MOST_JOINT", 0)
+    monkeypatch.setattr("hushtab.limits.JOINT_LEVELS", 0)
     if faulty:  # the longest column is thought a tenth shorter
         right = products.effect_of
         monkeypatch.setattr(

@@ -7,7 +7,6 @@ from helpers import made_whole, simulated, spec_of
 
 import hushtab
 from hushtab import limits
-from hushtab.planning import memory
 
 
 def planned(spec, mechanism, rows):
@@ -21,9 +20,8 @@ def planned(spec, mechanism, rows):
 @pytest.mark.slow
 def test_the_plan_covers_a_large_table(mechanism, whole, is_explored, tmp_path, monkeypatch):
     """Loading the program and filling a piece cost a fixed amount, which is set aside here."""
-    monkeypatch.setattr(memory, "_PROGRAM", 0)
-    monkeypatch.setattr(memory, "_PIECE", 50_000)
-    monkeypatch.setattr("hushtab.releases.output.table_files._PIECE", 50_000)
+    monkeypatch.setattr(limits, "MEMORY_FOR_PROGRAM", 0)
+    monkeypatch.setattr(limits, "WRITTEN_CELLS_AT_ONCE", 50_000)
     if not is_explored:
         monkeypatch.setattr(limits, "EXPLORER", (200, 1000))
     data = simulated([5, 5], 1000)

@@ -15,7 +15,7 @@ from hushtab.api.access import Access
 from hushtab.api.releasing import released
 from hushtab.kernel.curator import Account
 from hushtab.mechanisms import mwem
-from hushtab.recipes.first import steps as first_steps
+from hushtab.recipes.first.steps import FIRST_STEPS, FindLimits
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
 
@@ -64,7 +64,13 @@ def test_a_resumed_release_keeps_the_shares_that_it_began_with(books, monkeypatc
     data = simulated([3], 300).assign(id=np.arange(300) // 2)
     with pytest.raises(MemoryError), released(spec, Access(data, books), None) as first:
         raise MemoryError
-    monkeypatch.setattr(first_steps, "_FOR_DROPPED", Fraction(1, 2))
+
+    class Retuned(FindLimits):
+        @staticmethod
+        def proposed(spec, wanted):
+            return Fraction(1, 2), FindLimits.proposed(spec, wanted)[1]
+
+    monkeypatch.setitem(FIRST_STEPS, Retuned.name, Retuned)
     again = hushtab.release(spec, data, ledger=books)
     assert again.counts("c0").tolist() == hushtab.Release(first).counts("c0").tolist()
 

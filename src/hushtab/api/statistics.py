@@ -36,9 +36,6 @@ from hushtab.support import progress
 if TYPE_CHECKING:
     import pandas as pd
 
-# From this many, reading them from a table of ranges beats choosing each: benchmarks/queries.py.
-_MANY_QUANTILES = 3
-
 
 def quantiles(
     spec: Spec,
@@ -83,7 +80,7 @@ def quantiles(
         statistics = [Statistic("", "quantile", asked.measure, quantile_share(q)) for q in at]
         figures = [Figure(statistic, asked.by) for statistic in statistics]
         require_figures_measurable(problem, figures, problem.budget)
-        is_many = by is not None and len(set(shares)) >= _MANY_QUANTILES
+        is_many = by is not None and len(set(shares)) >= limits.MANY_QUANTILES
         strategy = asked.strategy() if is_many else None
 
         def measure(curator: Curator) -> Any:

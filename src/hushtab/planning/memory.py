@@ -17,11 +17,8 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.checked import CheckedSpec
 from hushtab.support import threads
 
-_PROGRAM = 0.5e9  # Python, its libraries, the compiler and the readers' buffers
 _MOST_FOR_GROUPING = 5e8  # the bundles that are being sorted by unit
-_PIECE = 2**20  # cells written at a time
 _MOST_REPORTED_MARGINALS = 3_000_000
-_MOST_DRAWN_RECORDS = 2_000_000  # from a model, as a start for whole counts
 
 
 def peak_gigabytes(
@@ -34,7 +31,7 @@ def peak_gigabytes(
     steps = [effort.working_bytes, _writing(problem, effort, is_projected), _exploring(problem)]
     if needs_records:
         steps.append(_making_whole(problem.tabled, rows))
-    held = _PROGRAM + _data(problem.spec, rows or 0) + _listing(problem, effort)
+    held = limits.MEMORY_FOR_PROGRAM + _data(problem.spec, rows or 0) + _listing(problem, effort)
     return (held + max(steps)) / 1e9
 
 
@@ -62,7 +59,7 @@ def _making_whole(problem: Problem, rows: int | None) -> float:
 
     layout, _ = tables_to_fit(problem.domain, problem.workload)
     records = min(
-        max(layout.cells, _MOST_DRAWN_RECORDS), domain_size(problem.spec), rows or math.inf
+        max(layout.cells, limits.DRAWN_RECORDS), domain_size(problem.spec), rows or math.inf
     )
     return 90 * layout.cells + (60 + 24 * len(problem.spec.columns)) * records
 
@@ -73,7 +70,8 @@ def _writing(problem: Problem, effort: Effort, is_projected: bool) -> float:
     is_adjusted = is_projected or problem.spec.release.whole
     per_cell = 40 if is_adjusted or problem.domain.has_families else 16
     at_once = np.sort(layout.table_cells)[-threads.cores() :]
-    pieces = max(np.minimum(at_once, _PIECE).sum(), min(layout.cells, _PIECE))
+    piece = limits.WRITTEN_CELLS_AT_ONCE
+    pieces = max(np.minimum(at_once, piece).sum(), min(layout.cells, piece))
     stored = (16 if is_adjusted else 8) * effort.stored_cells
     return float(stored + per_cell * at_once.sum() + (140 + 20 * layout.tables.shape[1]) * pieces)
 

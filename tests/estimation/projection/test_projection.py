@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import hushtab
 from hushtab.estimation.algebra import parities
 from hushtab.estimation.algebra.residuals import Residuals
-from hushtab.estimation.projection import admm
 from hushtab.estimation.projection import nearest as projection
 from hushtab.readers.engines.registry import opened
 
@@ -66,7 +65,7 @@ def test_exact_projection_agrees_with_cvxpy():
 
 
 def test_the_relaxation_agrees_with_cvxpy(monkeypatch):
-    monkeypatch.setattr(projection, "SMALL_DOMAIN", 0)
+    monkeypatch.setattr("hushtab.limits.SMALL_DOMAIN", 0)
     case = Case(spec_of([3, 2, 2, 3, 2], privacy={"rho": 0.02}), simulated([3, 2, 2, 3, 2], 30))
     assert case.result.facts["set"] == "non-negative and semidefinite"
     assert case.ours == pytest.approx(case.by_cvxpy(relaxation), abs=0.02)
@@ -92,7 +91,7 @@ def test_the_yes_no_path_agrees_with_cvxpy(monkeypatch):
 def test_projection_never_moves_away_from_the_truth(
     monkeypatch, small_domain, sizes, order, rows, nested
 ):
-    monkeypatch.setattr(projection, "SMALL_DOMAIN", small_domain)
+    monkeypatch.setattr("hushtab.limits.SMALL_DOMAIN", small_domain)
     columns = {f"c{at}": {"min": 0, "max": size - 1} for at, size in enumerate(sizes)}
     columns |= {"band": {"from": "c0", "edges": [0, 1, 9]}} if nested else {}
     case = Case(spec_of(columns, [{"all": order}], {"rho": 0.05}), simulated(sizes, rows + 1))
@@ -112,7 +111,7 @@ def test_nor_does_the_yes_no_path(rows):
 
 
 def test_a_solver_that_stops_short_says_so_and_keeps_the_measurements(monkeypatch, tmp_path):
-    monkeypatch.setattr(admm, "_ITERATIONS", (3, 3))
+    monkeypatch.setattr("hushtab.limits.PROJECTION_ITERATIONS", (3, 3))
     with pytest.warns(RuntimeWarning, match="did not converge"):
         out = hushtab.release(spec_of([9] * 6), simulated([9] * 6, 50), "projection")
     out.save(tmp_path / "r")

@@ -6,7 +6,6 @@ import pytest
 from helpers import errors_of, made_whole, rmse, spec_of, true_counts
 
 import hushtab
-from hushtab.estimation.models.mixture import latent_class as mixture
 from hushtab.estimation.records import local_search as row_fitting
 from hushtab.estimation.records import starting_records as row_starts
 from hushtab.estimation.records import whole
@@ -35,10 +34,10 @@ def test_a_dense_table_of_half_a_million_cells_keeps_its_accuracy():
 @pytest.fixture
 def little_room(monkeypatch):
     """Shrink every size that fitting starts from, so that a small job must outgrow them."""
-    monkeypatch.setattr(row_fitting, "_LEAST_ROOM", 100)
-    monkeypatch.setattr(row_starts, "_ONE_ROW_EACH", 100)
-    monkeypatch.setattr(row_starts, "_HEAVY_RECORDS", 50)
-    monkeypatch.setattr(mixture, "_MOST_DRAWN", 50)
+    monkeypatch.setattr("hushtab.limits.ROOM_FOR_RECORDS", 100)
+    monkeypatch.setattr("hushtab.limits.SINGLE_ROW_RECORDS", 100)
+    monkeypatch.setattr("hushtab.limits.STARTING_RECORDS", 50)
+    monkeypatch.setattr("hushtab.limits.DRAWN_RECORDS", 50)
 
 
 @pytest.mark.usefixtures("little_room")

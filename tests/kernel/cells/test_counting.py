@@ -36,7 +36,7 @@ def test_the_matrix_product_for_yes_no_pairs_equals_plain_counting():
 
 def test_codes_that_spill_to_disk_count_the_same(monkeypatch):
     monkeypatch.setattr("hushtab.limits.MEMORY_FOR_ROWS", 3000)
-    monkeypatch.setattr("hushtab.readers.formats.frames.batch_rows", lambda width: 500)
+    monkeypatch.setattr("hushtab.limits.BATCH_ROWS", (500, 500))
     spec = spec_of([3, 300])
     data = simulated([3, 300], 2700)
     (counts,), _ = engine_counts(spec, data, ("c0", "c1"))

@@ -1,5 +1,6 @@
 """`resume` decides what is charged. The data never does."""
 
+import itertools
 import json
 import os
 import sqlite3
@@ -39,11 +40,11 @@ def stored(books):
 
 
 def stop_after(steps, patch):
-    once = Journal.once
+    once, numbers = Journal.once, itertools.count(1)
 
     def stopping(self, request, draw):
         answer = once(self, request, draw)
-        if self._step == steps:
+        if next(numbers) == steps:
             raise KeyboardInterrupt
         return answer
 

@@ -45,6 +45,6 @@ def test_a_tagged_class_can_be_renamed_and_extended(monkeypatch):
 
     with pytest.raises(TypeError, match="Renamed has no tag"):
         digest(Renamed(GUESS, COST))
-    monkeypatch.setitem(digests._TAGS, Renamed, ("DistanceQuery", ("estimate", "rho.amount")))
+    monkeypatch.setitem(digests.TAGS, Renamed, ("DistanceQuery", ("estimate", "rho.amount")))
     assert digest(Renamed(GUESS, COST)) == digest(DistanceRequest(GUESS, COST))
     assert digest(Renamed(GUESS, COST, 0)) != digest(DistanceRequest(GUESS, COST))

@@ -1,18 +1,20 @@
+import itertools
 import json
 import multiprocessing
 import os
 import re
 import signal
 import sqlite3
-import time
+import sys
 import warnings
+from collections import Counter
 from contextlib import closing
 from fractions import Fraction
 from pathlib import PurePosixPath, PureWindowsPath
 
 import numpy as np
 import pytest
-from helpers import command, simulated, spec_of
+from helpers import before_writing, command, simulated, spec_of
 
 import hushtab
 from hushtab import BudgetError, LedgerError
@@ -116,27 +118,53 @@ def test_eight_racing_processes_never_overspend(books):
     assert hushtab.read_ledger(books)["spent_rho"] == 0.99
 
 
+def _kill_at_operation(last, count):
+    """Count this process's SQL statements and file operations, and kill it at number `last`."""
+    connect, numbers = sqlite3.connect, itertools.count()
+
+    def counted(*_):
+        count.value = number = next(numbers)
+        if number == last:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def traced(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.set_trace_callback(counted)
+        return database
+
+    on_files = {"open", "os.mkdir", "os.rename", "os.remove"}
+    sqlite3.connect = traced
+    sys.addaudithook(lambda event, _: event in on_files and counted())
+
+
 @needs_fork
 @pytest.mark.filterwarnings("ignore:Resuming")
 @pytest.mark.slow
 def test_killed_at_50_random_moments(tmp_path, monkeypatch):
     """Every answer that the mechanism is shown is logged, so that a second draw would be seen."""
-    once, spec = Journal.once, costing(0.02)
+    once, spec, steps = Journal.once, costing(0.02), Counter()
+    fork = multiprocessing.get_context("fork")
+    operations = fork.RawValue("q")
 
     def logged(self, request, draw):
         answer = once(self, request, draw)
+        steps[self] += 1
         with (folder / "seen").open("a") as seen:
-            seen.write(f"{self._step} {hash(answer.tobytes())}\n")
+            seen.write(f"{steps[self]} {hash(answer.tobytes())}\n")
         return answer
 
-    def started(name):
+    def run_until(name, last):
         nonlocal folder
         folder = tmp_path / str(name)
         folder.mkdir()
         hushtab.create_ledger(folder / "books", rho=0.02)
-        process = multiprocessing.get_context("fork").Process(target=release)
+        process = fork.Process(target=release_until, args=[last])
         process.start()
-        return process
+        process.join()
+
+    def release_until(last):
+        _kill_at_operation(last, operations)
+        release()
 
     def release():
         release_to_folder(spec, DATA, folder / "out", "adaptive", ledger=folder / "books")
@@ -144,14 +172,10 @@ def test_killed_at_50_random_moments(tmp_path, monkeypatch):
     folder = tmp_path
     release_to_folder(spec, DATA, tmp_path / "warm", "adaptive")
     monkeypatch.setattr(Journal, "once", logged)
-    start = time.perf_counter()
-    started("whole").join()
-    duration, resumed = time.perf_counter() - start, 0
+    run_until("whole", None)
+    in_all, resumed = operations.value, 0
     for trial, moment in enumerate(np.random.default_rng(0).uniform(0, 1.1, 50)):
-        process = started(trial)
-        time.sleep(moment * duration)
-        os.kill(process.pid, signal.SIGKILL)
-        process.join()
+        run_until(trial, int(moment * in_all))
         charged = hushtab.read_ledger(folder / "books")["spent_rho"] == 0.02
         assert charged or not [*folder.glob("seen"), *folder.rglob("*.npy")]
         if not (folder / "out").exists():
@@ -167,12 +191,12 @@ def test_killed_at_50_random_moments(tmp_path, monkeypatch):
 def test_a_full_disk_under_the_folder_loses_nothing(books, tmp_path, monkeypatch):
     first = []
 
-    def full(contents, *_):
-        first.append(contents.main.outcome.counts.values.copy())
+    def full(report):
+        first.append(np.load(report.parent / "arrays/counts-values.npy"))
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("hushtab.releases.output.folder.write_report", full)
+        before_writing(patch, "report.html", full)
         with pytest.raises(hushtab.HushtabError, match="No space"):
             release_to_folder(costing(1), DATA, tmp_path / "a", "optimal", ledger=books)
     with pytest.warns(RuntimeWarning, match="Resuming"):
@@ -182,18 +206,16 @@ def test_a_full_disk_under_the_folder_loses_nothing(books, tmp_path, monkeypatch
 
 
 def test_a_full_disk_under_the_ledger_loses_nothing(books, monkeypatch):
-    spec, data, opened = (
-        spec_of([99, 99], privacy={"rho": 1}),
-        simulated([99, 99], 9),
-        Ledger._require_sound,
-    )
+    spec, data = spec_of([99, 99], privacy={"rho": 1}), simulated([99, 99], 9)
+    connect = sqlite3.connect
 
-    def cramped(self):
-        opened(self)
-        self.run("PRAGMA max_page_count = 1")
+    def cramped(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.execute("PRAGMA max_page_count = 1")
+        return database
 
     with monkeypatch.context() as patch:
-        patch.setattr(Ledger, "_require_sound", cramped)
+        patch.setattr(sqlite3, "connect", cramped)
         with pytest.raises(LedgerError, match="full"):
             hushtab.release(spec, data, "optimal", books)
     with warnings.catch_warnings(action="ignore"):

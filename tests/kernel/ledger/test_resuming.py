@@ -7,12 +7,13 @@ import sys
 from contextlib import ExitStack, closing, suppress
 
 import pytest
-from helpers import simulated, spec_of
+from helpers import before_writing, simulated, spec_of
 
 import hushtab
 from hushtab.api import releasing
 from hushtab.cli.main import main
 from hushtab.cli.release_command import release_to_folder
+from hushtab.kernel.ledger.journal import Journal
 from hushtab.kernel.ledger.store import Ledger
 from hushtab.kernel.noise.draws import Draws
 
@@ -122,12 +123,16 @@ def test_noise_drawn_while_a_rival_took_over_is_never_shown(books, monkeypatch):
     assert (statuses(books), answers_in(books)) == (["done"], 0)
 
 
-def test_a_run_that_asks_other_questions_leaves_the_answers(books, monkeypatch):
+def test_a_run_that_asks_other_questions_leaves_the_answers(books):
+    def store_requests_as(expression):
+        with closing(sqlite3.connect(books, isolation_level=None)) as database:
+            database.execute(f"UPDATE answers SET request = {expression}")
+
     first = interrupted(books)
-    with monkeypatch.context() as patch:
-        patch.setattr("hushtab.kernel.ledger.journal.digest", lambda _: "another")
-        with pytest.raises(hushtab.LedgerError, match="finish it where it began"):
-            released(books)
+    store_requests_as("'x' || request")
+    with pytest.raises(hushtab.LedgerError, match="finish it where it began"):
+        released(books)
+    store_requests_as("substr(request, 2)")
     assert counts(released(books)) == counts(first)
 
 
@@ -171,12 +176,14 @@ def test_a_release_is_saved_though_its_ledger_has_gone(books, tmp_path):
 
 
 @pytest.mark.parametrize("failure", FAILURES, ids=repr)
-@pytest.mark.parametrize(
-    "where", ["api.releasing.ReleaseData", "releases.output.folder.write_report"]
-)
+@pytest.mark.parametrize("where", ["measuring", "saving"])
 def test_python_says_how_to_get_the_release(books, tmp_path, monkeypatch, failure, where):
+    once, fail = Journal.once, failing(failure)
     with monkeypatch.context() as patch:
-        patch.setattr(f"hushtab.{where}", failing(failure))
+        if where == "measuring":
+            patch.setattr(Journal, "once", lambda *call: fail(once(*call)))
+        else:
+            before_writing(patch, "report.html", fail)
         with pytest.raises(BaseException, match="at no further cost, run it again"):
             released(books).save(tmp_path / "out")
     with pytest.warns(RuntimeWarning, match="Resuming"):
@@ -200,7 +207,7 @@ def test_the_command_says_how_to_get_the_release(books, monkeypatch, capsys, fai
     monkeypatch.setattr(sys, "argv", ["", "release", "s.toml", "d.csv", "--out", "r", *ledger])
     monkeypatch.setattr("warnings.showwarning", print)  # so that the command's own is undone
     with monkeypatch.context() as patch:
-        patch.setattr("hushtab.releases.output.folder.write_report", failing(failure))
+        before_writing(patch, "report.html", failing(failure))
         assert status()
     shown = capsys.readouterr().err
     assert shown.count("run it again") == 1

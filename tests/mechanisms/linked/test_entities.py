@@ -51,7 +51,7 @@ def test_each_table_counts_its_own_entity(form, tmp_path, monkeypatch):
         patients = DATA["patients"]
         data = pd.concat([patients[["id", "sex"]], DATA["visits"], patients[["id", "age"]]])
     elif form == "buckets":
-        monkeypatch.setattr("hushtab.readers.engines.grouping.ROWS_AT_ONCE", 100)
+        monkeypatch.setattr("hushtab.limits.GROUPED_ROWS_AT_ONCE", 100)
         monkeypatch.setattr("hushtab.limits.MEMORY_FOR_ROWS", 5000)
         data = DATA | {"patients": DATA["patients"].astype({"id": str})}
     spec = hospital_spec(TABLES, EXACT, max_rows=50)

@@ -23,7 +23,7 @@ from helpers import (
 from replay import Recorder, Replayer, assert_replays, drawing_with
 
 import hushtab
-from hushtab.estimation.areas import descent, splitting
+from hushtab.estimation.areas import splitting
 from hushtab.readers.engines.fingerprint import RowSum
 from hushtab.readers.engines.registry import opened
 from hushtab.spec.model import checked_spec_of
@@ -201,7 +201,7 @@ def test_found_bounds_replay_across_engines(spark):
 
 
 def test_areas_are_fitted_on_the_executors_and_written_in_partitions(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(descent, "_PIECE", 100)
+    monkeypatch.setattr("hushtab.limits.AREA_CELLS_AT_ONCE", 100)
     areas, people = country()
     tables = [["county"], ["c1", "block"], ["school"], []]
     spec = country_spec(areas, tmp_path, tables, invariants=[(["county"], people)])

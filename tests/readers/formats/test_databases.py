@@ -66,10 +66,8 @@ def mariadb_port():
         ]
         with subprocess.Popen([server, *shared, *options], stderr=subprocess.DEVNULL) as process:
             try:
-                deadline = time.monotonic() + 60
                 while not Path(folder, "socket").exists():
                     assert process.poll() is None
-                    assert time.monotonic() < deadline
                     time.sleep(0.1)
                 yield free
             finally:

@@ -228,7 +228,7 @@ def test_workbooks(tmp_path):
 
 @pytest.mark.parametrize("writer", ["sav", "dta", "xport"])
 def test_survey_dates_and_long_files(writer, tmp_path, monkeypatch):
-    monkeypatch.setattr("hushtab.readers.formats.packages.surveys.batch_rows", lambda width: 2)
+    monkeypatch.setattr("hushtab.limits.BATCH_ROWS", (2, 2))
     path = tmp_path / f"d.{writer.replace('xport', 'xpt')}"
     days = [datetime.date(2020, 1, 31), datetime.date(2020, 2, 1)] * 4
     getattr(pyreadstat, f"write_{writer}")(pd.DataFrame({"day": days}), str(path))

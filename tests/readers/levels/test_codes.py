@@ -104,7 +104,7 @@ def test_a_uuid_is_one_id_in_any_case():
 
 
 def test_a_pair_of_ids_across_linked_tables_on_disk(monkeypatch):
-    monkeypatch.setattr("hushtab.readers.engines.grouping.ROWS_AT_ONCE", 100)
+    monkeypatch.setattr("hushtab.limits.GROUPED_ROWS_AT_ONCE", 100)
 
     def linked(visits=None, **options):
         return spec_of(

@@ -7,11 +7,10 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FOR_ANY_COLUMNS, simulated, spec_of
+from helpers import FOR_ANY_COLUMNS, before_writing, simulated, spec_of
 
 import hushtab
-from hushtab import HushtabError
-from hushtab.releases.output import table_files
+from hushtab import HushtabError, limits
 
 SIZES = [3, 2, 4]
 HOSTILE = ["=1+1", "<script>alert(1)</script>", 'say "hi", twice', "01001", "-5"]
@@ -45,7 +44,7 @@ def test_reading_never_changes_the_numbers(out):
 
 @pytest.mark.parametrize("most_csv_cells", [10**6, 0])
 def test_files_hold_the_tables(out, tmp_path, monkeypatch, most_csv_cells):
-    monkeypatch.setattr(table_files, "MOST_CSV_CELLS", most_csv_cells)
+    monkeypatch.setattr(limits, "CSV_CELLS", most_csv_cells)
     out.save(tmp_path / "r")
     entries = json.loads((tmp_path / "r/release.json").read_text())["tables"]
     assert [tuple(entry["by"]) for entry in entries] == out.tables
@@ -57,8 +56,8 @@ def test_files_hold_the_tables(out, tmp_path, monkeypatch, most_csv_cells):
 
 
 def test_very_many_tables_share_one_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(table_files, "MOST_FILES", 1)
-    monkeypatch.setattr(table_files, "_CELLS_TOGETHER", 5)
+    monkeypatch.setattr(limits, "TABLE_FILES", 1)
+    monkeypatch.setattr(limits, "SMALL_TABLE_CELLS_AT_ONCE", 5)
     spec = spec_of(SIZES, [{"by": ["c2", "c0"]}, {"all": 1}])
     out = hushtab.release(spec, simulated(SIZES, 9), "optimal")
     out.save(tmp_path / "r")
@@ -99,7 +98,7 @@ def test_a_full_disk_leaves_nothing_and_a_retry_gives_the_same_numbers(out, tmp_
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("hushtab.releases.output.folder.write_report", full)
+        before_writing(patch, "report.html", full)
         with pytest.raises(HushtabError, match="No space"):
             out.save(tmp_path / "new/r")
     assert not list(tmp_path.iterdir())

@@ -11,7 +11,7 @@ import pytest
 from helpers import command, simulated, spec_of
 
 import hushtab
-from hushtab.api import releasing
+from hushtab.kernel.noise.draws import Draws
 
 DATA = simulated([3, 90], 20_000)
 COLUMNS = {"c0": {"min": 0, "max": 2}, "age": {"from": "c1", "edges": [0, 18, 65, np.inf]}}
@@ -123,7 +123,7 @@ def test_the_published_spending_is_whole_and_does_not_show_that_the_data_changed
             for data in (first, DATA) * (earlier == "session"):
                 hushtab.Session(spec, data, books, questions=1, resume=resume).close()
             if earlier != "session":
-                with mock.patch.object(releasing, "_run", stop), pytest.raises(MemoryError):
+                with mock.patch.object(Draws, "noisy", stop), pytest.raises(MemoryError):
                     hushtab.release(spec, first, ledger=books)
             hushtab.release(spec, DATA, ledger=books, resume=resume).save(tmp_path / f"{name}-out")
         books_shown = json.loads((tmp_path / f"{name}-out/release.json").read_text())["spending"]

@@ -7,6 +7,7 @@ import pytest
 from helpers import made_whole, simulated, spec_of
 
 import hushtab
+from hushtab import limits
 from hushtab.releases.output import table_files
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
@@ -19,7 +20,7 @@ COLUMNS = {
 }
 
 
-@pytest.mark.parametrize("limit", [None, "MOST_CSV_CELLS", "MOST_FILES"])
+@pytest.mark.parametrize("limit", [None, "CSV_CELLS", "TABLE_FILES"])
 @pytest.mark.parametrize(
     ("mechanism", "whole"),
     [("optimal", False), ("gaussian", False), ("optimal", True), ("mwem", False)],
@@ -31,12 +32,12 @@ def test_pieces_make_the_same_tables(mechanism, whole, limit, tmp_path, monkeypa
         made_whole(spec) if whole else spec, simulated([10, 3, 2], 500), mechanism
     )
     if limit:
-        monkeypatch.setattr(table_files, limit, 0)
+        monkeypatch.setattr(limits, limit, 0)
     out.save(tmp_path / "once")
-    monkeypatch.setattr(table_files, "_PIECE", 7)
+    monkeypatch.setattr(limits, "WRITTEN_CELLS_AT_ONCE", 7)
     out.save(tmp_path / "pieces")
     files = list((tmp_path / "once/tables").iterdir())
-    assert len(files) == (1 if limit == "MOST_FILES" else 3)
+    assert len(files) == (1 if limit == "TABLE_FILES" else 3)
     for once in files:
         pieces = tmp_path / "pieces/tables" / once.name
         if limit:
@@ -48,7 +49,7 @@ def test_pieces_make_the_same_tables(mechanism, whole, limit, tmp_path, monkeypa
 def test_writing_holds_no_array_for_each_figure(tmp_path, monkeypatch):
     """One copy of the counts is 8 bytes a cell. All four figures would be 32."""
     out = hushtab.release(spec_of([1200, 1000]), simulated([5, 5], 10), "optimal")
-    monkeypatch.setattr(table_files, "_PIECE", 20_000)
+    monkeypatch.setattr(limits, "WRITTEN_CELLS_AT_ONCE", 20_000)
     pd.DataFrame().to_parquet(tmp_path / "loads-the-writer.parquet")
     tracemalloc.start()
     try:

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.estimation.algebra.domain import merged
 from hushtab.estimation.areas.order import AreaOrder, Level, Table, TableStep
 from hushtab.estimation.areas.shrinking import NoisyCells, Prior
@@ -19,7 +20,6 @@ from hushtab.estimation.base import Estimate, Variances
 from hushtab.kernel.cells.layout import Layout, padded
 from hushtab.support import progress, workers
 
-_PIECE = 100_000  # cells, unless one family has more
 _MOST_SAMPLED = 4  # pieces' worth of families, from which a prior is learned
 
 
@@ -198,15 +198,15 @@ class Descent:
 
 
 def _pieces(parents: np.ndarray, cells: int) -> Iterator[np.ndarray]:
-    """Split the child areas into batches of about `_PIECE` cells, keeping siblings together."""
+    """Split the child areas into batches of about equal size, keeping siblings together."""
     order = np.argsort(parents, kind="stable")
     firsts = np.flatnonzero(np.diff(parents[order], prepend=-1))
-    cuts = firsts[np.flatnonzero(np.diff(firsts * cells // _PIECE)) + 1]
+    cuts = firsts[np.flatnonzero(np.diff(firsts * cells // limits.AREA_CELLS_AT_ONCE)) + 1]
     yield from np.split(order, cuts)
 
 
 def _prior_of(families: _Families) -> Prior:
     """Learn the prior from every family of areas, or from an even sample if they are many."""
-    every = families.counts.size // (_MOST_SAMPLED * _PIECE) + 1
+    every = families.counts.size // (_MOST_SAMPLED * limits.AREA_CELLS_AT_ONCE) + 1
     sample = families.of(np.flatnonzero(families.parents % every == 0))
     return Prior.learned(sample.noisy(sample.split()))

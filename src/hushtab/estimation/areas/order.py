@@ -33,7 +33,6 @@ MOST_TABLES = 20_000
 _MOST_STEPS = 300  # tables in one level
 _MOST_GUIDES = 20  # smaller tables that one step is held to; each adds to its time
 _MOST_IN_A_CYCLE = 6  # columns in a cycle's joint table
-_MOST_GROWTH = 10  # the most cells in that table, as a multiple of those in all the others
 # Nobody asked for that table, so it gets little budget, and mostly follows its parent's shares.
 _CLOSING_WEIGHT = 1e-3
 
@@ -127,7 +126,7 @@ def with_cycles_closed(domain: Domain, workload: Workload) -> Workload:
     chain = [PAD, *area_axes(domain)]
     if len(chain) == 1 or len(workload) > MOST_TABLES:
         return workload
-    most = min(_MOST_GROWTH * workload.layout.cells, limits.FITTED_CELLS)
+    most = min(limits.CYCLE_GROWTH * workload.layout.cells, limits.FITTED_CELLS)
     least_weight = _CLOSING_WEIGHT * workload.weights.min()
     while (table := _Planner(domain, chain, workload.layout).joint_of_cycle()) is not None:
         if math.prod(domain.spec.sizes[column] for column in table) > most:

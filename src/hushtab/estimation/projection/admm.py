@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.estimation.algebra.residuals import Residuals
 from hushtab.estimation.projection.metric import Metric
 from hushtab.estimation.projection.moment_matrix import MomentMatrix
@@ -17,9 +18,8 @@ from hushtab.support.compiled import compiled
 
 # Above 1, each step overshoots, which is quicker. From 2 it need not converge.
 _RELAXATION = 1.7
-# The work on cells, and the fewest and most iterations. More leaves a smaller gap, but is slower.
+# The work on cells. More leaves a smaller gap, but is slower.
 _CELL_UPDATES = 100_000_000
-_ITERATIONS = (150, 20_000)
 # The work on eigendecompositions. More updates the moment matrix more often, but is slower.
 _EIGEN_EFFORT = 30 * 600**3
 _FINISH_FROM = 0.6  # of the iterations; the rest stiffen the penalty, to close the gap
@@ -52,7 +52,7 @@ def nearest(
 
     `penalty` is each table's ADMM penalty parameter. A table with zero is not constrained.
     """
-    most = int(np.clip(_CELL_UPDATES // algebra.layout.cells, *_ITERATIONS))
+    most = int(np.clip(_CELL_UPDATES // algebra.layout.cells, *limits.PROJECTION_ITERATIONS))
     weights = algebra.per_cell(penalty)
     anchor = metric.residual_weights * algebra.centre(noisy.copy())
     stiffness = _diagonal(algebra, lambda tables: weights * tables)

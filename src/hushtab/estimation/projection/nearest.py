@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.estimation.algebra import parities
 from hushtab.estimation.algebra.parities import yes_no_order
 from hushtab.estimation.algebra.possible import interior
@@ -21,7 +22,6 @@ from hushtab.estimation.projection.relaxation import Relaxation
 from hushtab.kernel.cells.layout import PAD, Layout, padded
 from hushtab.spec.workload import Workload
 
-SMALL_DOMAIN = 60_000  # cells in the table of all columns and all its marginals
 # More removes negative cells sooner, but is slower to reach the nearest tables.
 _PENALTY = 15
 _TOLERANCE = 1e-8  # of the noise; the solver stops there, or when its effort is spent
@@ -115,7 +115,7 @@ def _solve(
     penalty = _PENALTY * (mean_weight + 0.02)
     used = np.unique(domain.column_of[layout.tables[layout.tables >= 0]])
     finest = np.unique(domain.finest[used]).tolist()
-    if math.prod(domain.spec.sizes[column] + 1 for column in finest) <= SMALL_DOMAIN:
+    if math.prod(domain.spec.sizes[column] + 1 for column in finest) <= limits.SMALL_DOMAIN:
         whole = variance.loads(Layout(domain.columns, padded([finest]))).residuals
         return "exact", _solve_exactly(unbiased, algebra, metric, penalty, whole, tolerance)
     moments = moments_of(layout)

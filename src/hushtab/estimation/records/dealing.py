@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.possible import with_coarse_columns
 from hushtab.estimation.areas.descent import Descent, Guide
@@ -18,7 +19,6 @@ from hushtab.estimation.base import Estimate, WeightedRecords
 from hushtab.support import progress, workers
 from hushtab.support.compiled import compiled
 
-_ROWS_AT_ONCE = 500_000  # unless one family has more
 _SWEEPS = 200  # more leave fewer cells off by one, and take longer
 _MOST_VISITS = 2e9  # in all, so that a whole country gets fewer sweeps
 
@@ -54,7 +54,7 @@ def _dealt(
     cells = np.array([rows.cells_in(attributes, domain.spec.sizes) for attributes in tables])
     parents = rows.cells_in(level.above or (), domain.spec.sizes)
     sizes = np.bincount(parents, rows.weights, level.parents.max() + 1)
-    piece_of = ((np.cumsum(sizes) - sizes) // _ROWS_AT_ONCE).astype(np.int64)
+    piece_of = ((np.cumsum(sizes) - sizes) // limits.DEALT_ROWS_AT_ONCE).astype(np.int64)
     pieces = list(
         zip(
             *(

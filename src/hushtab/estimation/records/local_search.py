@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.estimation.algebra.possible import with_coarse_columns
 from hushtab.estimation.base import WeightedRecords
 from hushtab.estimation.records.moves import LEVELS_TRIED, sweep, wiring_of
@@ -27,7 +28,6 @@ _SLOW = 0.05
 _STALLED = 0.02
 # Records visited in a sweep, even past the effort, so that a very wide job still improves.
 _FEWEST_VISITS = 100_000
-_LEAST_ROOM = 300_000  # records; beyond that, their number may double in each sweep
 _EMPTY_CELL_COST = (
     0.01  # a row in a cell that should be empty costs as an error of this share of the rows
 )
@@ -155,7 +155,7 @@ def _warn_if_far(errors: np.ndarray) -> None:
 
 def _with_room(records: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Add empty places for the records that a sweep splits off."""
-    spare = min(int(weights.sum()), max(2 * len(weights), _LEAST_ROOM)) - len(weights)
+    spare = min(int(weights.sum()), max(2 * len(weights), limits.ROOM_FOR_RECORDS)) - len(weights)
     return np.pad(records, ((0, spare), (0, 0))), np.pad(weights, (0, spare))
 
 

@@ -8,15 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.estimation.algebra.domain import Domain
 from hushtab.estimation.algebra.possible import interior, with_coarse_columns
 from hushtab.estimation.base import WeightedRecords
 from hushtab.kernel.cells.layout import PAD, Layout, apportioned, padded
 from hushtab.spec.checked import CheckedSpec
-
-# Up to this many rows, each is its own record: finer moves, but longer sweeps.
-_ONE_ROW_EACH = 100_000
-_HEAVY_RECORDS = 20_000  # more rows than that start as this many records, which split as needed
 
 
 def independent_rows(
@@ -66,7 +63,8 @@ def joined_rows(
 
 def first_weights(total: int) -> np.ndarray:
     """Split `total` rows evenly among the records that a search begins with."""
-    return apportioned(np.ones(total if total <= _ONE_ROW_EACH else _HEAVY_RECORDS), total)
+    records = total if total <= limits.SINGLE_ROW_RECORDS else limits.STARTING_RECORDS
+    return apportioned(np.ones(records), total)
 
 
 class _PartRecords:

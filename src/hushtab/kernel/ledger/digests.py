@@ -31,7 +31,7 @@ from hushtab.kernel.requests.tables import TableRequest
 # Each class's tag, and its fields in the order hashed. If a class or field is renamed, keep the
 # tag and the order. Leave a later field out, and give it a default of None or False: it is then
 # hashed only when it is set.
-_TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
+TAGS: dict[type, tuple[str, tuple[str, ...]]] = {
     Amount: ("Amount", ("number",)),
     AmountTest: ("AmountTest", ("amount", "ranges", "or_blank")),
     Condition: ("Condition", ("column", "passes", "parts", "needs_all", "test")),
@@ -89,9 +89,9 @@ def digest(request: object) -> str:
 
 
 def _tag_and_parts(value: Any) -> tuple[str, list[Any]]:
-    if type(value) not in _TAGS:
+    if type(value) not in TAGS:
         raise TypeError(f"{type(value).__name__} has no tag in {__name__}")
-    tag, names = _TAGS[type(value)]
+    tag, names = TAGS[type(value)]
     parts = [attrgetter(name)(value) for name in names]
     listed = {name.partition(".")[0] for name in names}
     for place, field in enumerate(dataclasses.fields(value)):

@@ -19,9 +19,6 @@ from hushtab.mechanisms.common.problem import Problem
 from hushtab.spec.sql.statements import Statement
 from hushtab.support import progress
 
-# Several columns are also tried as one, if they have at most this many combinations of levels. A
-# query matrix, whose columns may have no pattern, gets limits.CLASSES instead.
-_MOST_JOINT = 512
 _MOST_LEVELS_SEEN = 5 * 10**7  # over all the queries
 _MOST_MATRIX_ENTRIES = 2**25
 
@@ -60,7 +57,8 @@ def _strategy(job: _StrategyKey) -> WorkloadStrategy:
     columns = _finest(
         problem, [*(statement.columns for statement in queries), *problem.spec.ranged_tables]
     )
-    most = _MOST_JOINT
+    # The columns of a query matrix may have no pattern, so more of them are tried as one.
+    most = limits.JOINT_LEVELS
     if matrix is not None:
         columns, most = tuple(range(len(problem.spec.sizes))), limits.CLASSES
     choices: list[tuple[int, ...]] = [()]

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from hushtab import limits
 from hushtab.kernel.cells.units import in_random_order
 from hushtab.readers.coding.coded import Coded, joined, joined_cases, joined_ids
 from hushtab.readers.coding.unit_ids import count_case_pairs
@@ -21,7 +22,6 @@ from hushtab.support.compiled import compiled
 Bundle = dict[str, Coded]  # all the rows of some units, by entity
 Piece = tuple[str, Coded]  # some rows of one entity
 
-ROWS_AT_ONCE = 1 << 18
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -32,7 +32,7 @@ def gathered(pieces: Iterable[Piece]) -> Iterator[Piece]:
     for entity, coded in pieces:
         waiting.setdefault(entity, []).append(coded)
         rows[entity] = rows.get(entity, 0) + len(coded)
-        if rows[entity] >= ROWS_AT_ONCE:
+        if rows[entity] >= limits.GROUPED_ROWS_AT_ONCE:
             del rows[entity]
             yield entity, joined(waiting.pop(entity))
     yield from ((entity, joined(parts)) for entity, parts in waiting.items())

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.errors import DataError
 from hushtab.readers.coding import clues
 from hushtab.readers.coding.coded import Coded
@@ -119,7 +120,7 @@ def _bundles(pieces: Iterable[Piece], shelf: Shelf) -> Iterator[Bundle]:
     few: list[Piece] = []
     for piece in waiting:
         few.append(piece)
-        if len(piece[1]) >= grouping.ROWS_AT_ONCE:
+        if len(piece[1]) >= limits.GROUPED_ROWS_AT_ONCE:
             break
     else:
         yield from [grouping.bundled(few)] if few else []

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from hushtab import limits
 from hushtab.errors import DataError, suggestion
 from hushtab.spec.checked import CheckedSpec
 from hushtab.spec.schema import Period
@@ -87,7 +88,8 @@ def fields_of(spec: CheckedSpec) -> list[str]:
 
 def batch_rows(width: int) -> int:
     """Choose the rows in a batch, so that wide data takes no more memory than narrow."""
-    return min(1 << 18, max(1024, _CELLS_IN_A_BATCH // width))
+    fewest, most = limits.BATCH_ROWS
+    return min(most, max(fewest, _CELLS_IN_A_BATCH // width))
 
 
 def locate(fields: Sequence[str], header: Sequence[Any], where: str) -> list[int]:

@@ -20,21 +20,16 @@ from hushtab.support import progress, threads
 if TYPE_CHECKING:
     import pyarrow as pa
 
-MOST_CSV_CELLS = limits.CSV_CELLS
-MOST_FILES = 5_000
-_CELLS_TOGETHER = 1_000_000  # small tables that share a file are read this many cells at a time
-_PIECE = 2**20  # cells written at a time: Arrow's usual size for a row group
-
 
 def write_tables(contents: ReleaseData, folder: Path, prefix: str) -> list[dict[str, Any]]:
     """Write every requested table, and return the entries that list the files."""
     layout = contents.workload.layout
     with progress.step("Writing tables", layout.cells) as advance:
-        if len(layout) > MOST_FILES:
+        if len(layout) > limits.TABLE_FILES:
             _write_together(contents, folder / "tables" / f"{prefix}all.parquet", advance)
             return [{"file": f"tables/{prefix}all.parquet", "tables": len(layout)}]
         is_partitioned = Areas.ran_on_a_cluster(contents.outcome)
-        as_csv = layout.cells <= MOST_CSV_CELLS and not is_partitioned
+        as_csv = layout.cells <= limits.CSV_CELLS and not is_partitioned
 
         def write(table: int) -> dict[str, Any]:
             names = contents.spec.names(layout.axes_of(table))
@@ -44,7 +39,9 @@ def write_tables(contents: ReleaseData, folder: Path, prefix: str) -> list[dict[
             if is_partitioned:
                 _write_partitioned(contents, layout.axes_of(table), folder / file)
             else:
-                pieces = contents.figures_in_pieces(contents.one_table(names), _PIECE)
+                pieces = contents.figures_in_pieces(
+                    contents.one_table(names), limits.WRITTEN_CELLS_AT_ONCE
+                )
                 (tidy.write_csv if as_csv else tidy.write_parquet)(folder / file, columns, pieces)
             advance(layout.table_cells[table])
             bounds = contents.l1_bounds
@@ -61,7 +58,7 @@ def _write_partitioned(contents: ReleaseData, by: tuple[int, ...], folder: Path)
     spec, domain = contents.spec, contents.domain
     table = contents.problem.layout_of(by)
     top = domain.axes[area_axes(domain)[0]].column
-    is_within = top in spec.records.implied_by(by) and spec.sizes[top] <= MOST_FILES
+    is_within = top in spec.records.implied_by(by) and spec.sizes[top] <= limits.TABLE_FILES
     areas = spec.records.cells_within(by, [top] if is_within else [])
     order = np.argsort(areas, kind="stable")
     figures = contents.figures(table)
@@ -69,7 +66,7 @@ def _write_partitioned(contents: ReleaseData, by: tuple[int, ...], folder: Path)
     labelled = tidy.arrow_tables(columns, figures)
     folder.mkdir()
     for area, cells in enumerate(np.split(order, np.cumsum(np.bincount(areas))[:-1])):
-        runs = np.array_split(cells, len(cells) // _PIECE + 1)
+        runs = np.array_split(cells, len(cells) // limits.WRITTEN_CELLS_AT_ONCE + 1)
         parts = (labelled(run, {k: values[run] for k, values in figures.items()}) for run in runs)
         tidy.write_parquet_parts(folder / f"part-{area + 1:04}.parquet", parts)
 
@@ -88,8 +85,8 @@ def _write_together(contents: ReleaseData, path: Path, advance: progress.Advance
     labels = pa.array([as_text(level) for column in columns for level in column.levels])
 
     def parts() -> Iterator[Any]:
-        for tables, part in contents.workload.layout.in_parts(_CELLS_TOGETHER):
-            for cells, figures in contents.figures_in_pieces(part, _PIECE):
+        for tables, part in contents.workload.layout.in_parts(limits.SMALL_TABLE_CELLS_AT_ONCE):
+            for cells, figures in contents.figures_in_pieces(part, limits.WRITTEN_CELLS_AT_ONCE):
                 fields = _long_labels(part, tables + 1, cells, names, labels)
                 numbers = {k: pa.array(v, from_pandas=True) for k, v in figures.items()}
                 yield pa.table(fields | numbers)

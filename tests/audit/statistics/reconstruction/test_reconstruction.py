@@ -116,7 +116,7 @@ def test_suppressed_rounded_and_noisy_tables():
 
 
 def test_the_convex_fit_takes_large_areas(monkeypatch):
-    monkeypatch.setattr("hushtab.audit.statistics.reconstruction.area_records._MOST_FOR_SOLVER", 0)
+    monkeypatch.setattr("hushtab.limits.SOLVER_CANDIDATES", 0)
     facts = audit.reconstruct_records(tidy(PEOPLE), PEOPLE, area="area").facts
     assert (facts["areas_by_solver"], facts["recovered"]["share"] > 0.8) == (0, True)
 

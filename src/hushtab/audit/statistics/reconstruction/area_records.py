@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from hushtab import limits
 from hushtab.audit.readers.published_tables import PublishedTables
 from hushtab.audit.statistics.reconstruction.area_solver import Solver
 
 _MOST_CANDIDATES = 200_000
 _FEWEST_NOISY = 3_000
-_MOST_FOR_SOLVER = 5_000
 _MOST_NOISY_FOR_SOLVER = 200
 _MOST_PEOPLE_FOR_SOLVER = 1_000
 _STEPS = 120
@@ -127,7 +127,7 @@ class Area:
         matrix = sparse.csr_array(entries, shape=(len(self._cells), count))
         fractional = self._convex_fit(matrix)
         timed_out = False
-        most = _MOST_NOISY_FOR_SOLVER if self._is_noisy else _MOST_FOR_SOLVER
+        most = _MOST_NOISY_FOR_SOLVER if self._is_noisy else limits.SOLVER_CANDIDATES
         if is_whole and count <= most and self._people <= _MOST_PEOPLE_FOR_SOLVER:
             solver = Solver(matrix, *self._published, seconds)
             if (copies := solver.best(fractional, self._name)) is not None:

@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from hushtab import limits
 from hushtab.estimation.algebra.domain import Domain, merged
 from hushtab.estimation.algebra.possible import with_coarse_columns
 from hushtab.estimation.algebra.query_weights import QueryWeights
@@ -20,8 +21,7 @@ from hushtab.spec.checked import CheckedSpec
 
 # Products held at once. More takes fewer passes, and more memory.
 _AT_ONCE = 1 << 22
-# Records drawn, and their codes in all. More start nearer to the model, and take more memory.
-_MOST_DRAWN = 2_000_000
+# The codes in all the records drawn. More start nearer to the model, and take more memory.
 _MOST_DRAWN_CELLS = 100_000_000
 
 
@@ -129,11 +129,11 @@ class Mixture(JointEstimate):
     def starting_records(self, total: int) -> WeightedRecords:
         """Draw records that follow each component's distribution of each column, to within one.
 
-        Beyond `_MOST_DRAWN` records, each stands for several rows, and is split later as needed.
+        If rows outnumber the records drawn, each stands for several, and is split later as needed.
         """
         spec = self.domain.spec
         rng = np.random.default_rng(0)
-        count = min(total, _MOST_DRAWN, _MOST_DRAWN_CELLS // len(spec.sizes))
+        count = min(total, limits.DRAWN_RECORDS, _MOST_DRAWN_CELLS // len(spec.sizes))
         shuffle = rng.permutation(len(self.masses))
         members = apportioned(self.masses[shuffle], count)[np.argsort(shuffle)]
         component = np.repeat(np.arange(len(members)), members)
