@@ -77,7 +77,8 @@ def accuracy():
 def peers():
     """Give each peer the limit at which it errs least, which no user could know."""
     for name, (rows, privacy, statistic) in jobs().items():
-        kind = {"count": "size", "sum(x)": "sum"}.get(statistic, "mean")
+        if (kind := {"count": "size", "sum(x)": "sum"}.get(statistic)) is None:
+            continue
         truth = rows.groupby("g").x.agg(kind).to_numpy()
         with tempfile.TemporaryDirectory() as folder:
             rows.assign(unit=pd.factorize(rows.unit)[0]).to_parquet(

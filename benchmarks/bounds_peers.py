@@ -1,4 +1,4 @@
-"""The jobs of bounds.py in Tumult Analytics or PipelineDP, each in its own environment.
+"""The grocery jobs of bounds.py in Tumult Analytics or PipelineDP, each in its own environment.
 
 The arguments are the peer, a Parquet file, the kind of figure, and rho (or 0 for epsilon 1). It
 prints the figures by [run, group] for each limit. A run is a copy of the rows, with its own units
@@ -13,8 +13,8 @@ import tempfile
 import pandas as pd
 
 RUNS = 12
-LIMITS = {"sum": [4, 8, 16], "size": [32, 64, 128], "mean": [4, 8, 16, 32]}
-LARGEST_VALUES = {"sum": [10, 25, 200], "size": [0], "mean": [1]}
+LIMITS = {"sum": [4, 8, 16], "size": [32, 64, 128]}
+LARGEST_VALUES = {"sum": [10, 25, 200], "size": [0]}
 LARGEST_TOTALS = [25, 50, 100]
 DELTA = 1e-9
 EPSILON_OF_RHO = 1.33  # what the first job's rho of 0.0259 implies at that delta
@@ -44,10 +44,7 @@ def by_tumult(rows, groups, kind, rho):
         for high in LARGEST_VALUES[kind]:
             query = QueryBuilder("rows").enforce(MaxRowsPerID(limit))
             query = query.groupby(KeySet.from_dict({"g": groups}))
-            if kind == "size":
-                query = query.count(name="y")
-            else:
-                query = (query.sum if kind == "sum" else query.average)("x", 0, high, name="y")
+            query = query.count(name="y") if kind == "size" else query.sum("x", 0, high, name="y")
             answer = session.evaluate(query, budget(amount)).toPandas().sort_values("g")
             yield f"{limit} rows" + f" of up to {high}" * (kind == "sum"), answer.y.tolist()
 
@@ -62,15 +59,12 @@ def by_pipeline(rows, groups, kind, rho):
         partition_extractor=lambda row: row[1],
         value_extractor=lambda row: row[2],
     )
-    metric = {"sum": "sum", "size": "count", "mean": "mean"}[kind]
+    metric = "sum" if kind == "sum" else "count"
     for limit in LARGEST_TOTALS if kind == "sum" else LIMITS[kind]:
         bounds = {"max_contributions": limit}
-        if kind != "size":
-            bounds = {"max_partitions_contributed": 1, "max_contributions_per_partition": limit}
         if kind == "sum":
+            bounds = {"max_partitions_contributed": 1, "max_contributions_per_partition": limit}
             bounds |= {"min_sum_per_partition": 0, "max_sum_per_partition": limit}
-        if kind == "mean":
-            bounds |= {"min_value": 0, "max_value": 1}
         noise = dp.NoiseKind.GAUSSIAN if rho else dp.NoiseKind.LAPLACE
         terms = dp.AggregateParams([getattr(dp.Metrics, metric.upper())], noise, **bounds)
         accountant = dp.NaiveBudgetAccountant(*((EPSILON_OF_RHO, DELTA) if rho else (1, 0)))

@@ -34,20 +34,19 @@ def statistic_rows(
 
 def _basis(spec: CheckedSpec, forecast: StatisticForecast, rows: int | None) -> str:
     kind = forecast.statistic.kind
-    amounts = filter(
-        None, [forecast.statistic.measure if kind != "quantile" else None, spec.weight]
-    )
-    if any(amount.open_ends for amount in amounts):
-        return "for each 1 of the bound that is found"
-    if forecast.statistic.definition.is_total:
-        return "exact" if kind != "sum" and spec.weight is None else "at the declared bounds"
+    measure, weight = forecast.statistic.measure, spec.weight
+    is_total = forecast.statistic.definition.is_total
+    is_open = any(amount.open_ends for amount in (measure, weight if is_total else None) if amount)
+    bounds = "for each 1 of the bound that is found" if is_open else "at the declared bounds"
+    if is_total:
+        return "exact" if kind != "sum" and weight is None else bounds
     cells = math.prod(spec.sizes[at] for at in forecast.tabulation.by)
     group = f"for {USUAL_GROUP if rows is None else rows / cells:,.0f} rows"
     if spec.weight is not None:
         group += " of the largest weight"
     if kind == "quantile":
         return f"a share of the ranks, {group}"
-    return group if kind == "share" else f"at the declared bounds, {group}"
+    return group if kind == "share" else f"{bounds}, {group}"
 
 
 def statistic_grid(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
