@@ -179,7 +179,8 @@ def test_the_command_keeps_the_threshold_secret(tmp_path):
     assert runs[0].stdout == runs[1].stdout
     assert json.loads(runs[0].stdout)[0]["source"] == "model, checked"
     with closing(sqlite3.connect(tmp_path / "b")) as database:
-        secret = json.loads(database.execute("SELECT state FROM sessions").fetchone()[0])["run"][1]
+        state = json.loads(database.execute("SELECT state FROM sessions").fetchone()[0])
+    (secret,) = state["runs"].values()
     shown = command("ledger", "show", "b", "--json", cwd=tmp_path).stdout
     assert f" {secret}" not in shown + runs[0].stdout + runs[0].stderr
 

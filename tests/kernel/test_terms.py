@@ -26,9 +26,11 @@ def in_the_shares(monkeypatch):
 
 def in_the_problem(monkeypatch):
     problem = methods.Problem
-    monkeypatch.setattr(
-        methods, "Problem", lambda view, budget, *rest: problem(view, budget.share(100), *rest)
-    )
+
+    def greedy(view, budget, *rest, **more):
+        return problem(view, budget.share(100), *rest, **more)
+
+    monkeypatch.setattr(methods, "Problem", greedy)
 
 
 def in_the_recipe(monkeypatch):
