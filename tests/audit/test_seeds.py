@@ -38,9 +38,11 @@ def test_no_audit_makes_a_numpy_generator_of_its_own():
     makers = [
         module.name
         for module in modules
-        if re.search(r"default_rng|RandomState|random\.seed", module.read_text(encoding="utf-8"))
+        for line in module.read_text(encoding="utf-8").splitlines()
+        if re.search(r"default_rng|RandomState|random\.seed", line)
+        and not line.lstrip().startswith(">>>")  # an example's simulated data
     ]
-    assert makers == ["seeds.py"]
+    assert set(makers) == {"seeds.py"}
 
 
 @pytest.mark.parametrize("seed", [-1, 0.5, "one"])

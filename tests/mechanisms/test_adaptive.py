@@ -120,7 +120,7 @@ def test_the_objective_of_tables_favours_the_small_ones():
 
     def error(objective):
         spec = spec_of(sizes, privacy={"rho": 0.003}, release={"objective": objective})
-        outs = [hushtab.release(spec, data, "adaptive") for _ in range(4)]
+        outs = [hushtab.release(spec, data, "adaptive") for _ in range(16)]
         return np.mean([(e**2).mean() for out in outs for e in errors_of(out, data) if e.size < 10])
 
     assert error("tables") < 0.7 * error("cells")

@@ -120,3 +120,29 @@ def test_hidden_rows_are_judged_under_any_mark_or_date_order(column, telling, ce
     text = f'town;note\n{telling};a\n{telling};"Bob\n' + f"{cell};a\n" * 9 + f'{cell};6"\n'
     with pytest.raises(DataError, match="line_breaks"):
         read(tmp_path, text, {"town": column})
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_one_line_with_any_quotes_changes_one_count_or_stops_the_run(place, tmp_path):
+    rng = random.Random(place)
+
+    def row(number, note, town):
+        cells = [number, town]
+        cells.insert(place, note)
+        return cells
+
+    def text(pieces):
+        return "".join(rng.choices(pieces, k=rng.randint(1, 3)))
+
+    for _ in range(100):
+        notes = [text(["x", ",", "\n", '"', " "]) for _ in range(3)]
+        rows = [written([row(str(at), note, "Oslo")]) for at, note in enumerate(notes)]
+        rows[2] = rng.choice([rows[2], ",".join(row("2", '6"', "Oslo")) + "\n"])
+        added = ",".join(row("9", text(['"', '"', "x", ","]), "Bergen")) + "\n"
+        header = written([row("id", "note", "town")])
+        try:
+            (_, without), _ = read(tmp_path, header + "".join(rows))
+            (bergen, oslo), _ = read(tmp_path, header + added + "".join(rows))
+        except DataError:
+            continue
+        assert bergen + abs(oslo - without) <= 1, added + "".join(rows)

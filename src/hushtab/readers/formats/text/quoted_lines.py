@@ -26,19 +26,30 @@ class QuotedLines:
     judge: RowJudge
 
     def may_be_rows(self, record: Sequence[str | None], is_malformed: bool = False) -> bool:
-        """Say whether any field of a record takes in lines that could be usable rows.
-
-        A faulty record of several lines always may: a stray quote can end at the opening quote of
-        another record's field, and then cuts that record in two.
-        """
+        """Say whether any field of a record takes in lines that could be usable rows."""
         cells = [cell or "" for cell in record]
+        is_malformed = is_malformed or not self._fits(cells)
         return any(
-            is_malformed or not self._fits(cells) or self._takes_in_rows(cells, at)
+            self._cuts_a_row(cells, at, is_malformed)
+            or self._takes_in_rows(cells, at, is_malformed)
             for at, cell in enumerate(cells)
             if "\n" in cell or "\r" in cell
         )
 
-    def _takes_in_rows(self, record: list[str], at: int) -> bool:
+    def _cuts_a_row(self, record: list[str], at: int, is_malformed: bool) -> bool:
+        """Say whether the quote that ends a field of several lines could belong to another row.
+
+        It could open a field there, whose remains are then misread: after a separator, or at the
+        start of a line if the line before was a whole row. In a faulty record it could also be
+        text in a usable row.
+        """
+        first, *_, last = map(self._split, _LINE_END.split(record[at]))
+        if not last[-1]:
+            follows_a_row = at + 1 < self.width <= at + len(first)
+            return is_malformed or len(last) > 1 or follows_a_row
+        return is_malformed and self.judge.is_usable(self._read([*last, *record[at + 1 :]]))
+
+    def _takes_in_rows(self, record: list[str], at: int, is_malformed: bool) -> bool:
         first, *later = _LINE_END.split(record[at])
         opening_fits = self._fits([*record[:at], *self._split(first)])
         usable_lines = 0
@@ -57,6 +68,7 @@ class QuotedLines:
             usable_lines += 1
             if (
                 is_shaped
+                or (is_malformed and len(row) > 1)
                 or usable_lines > _LINES_IN_A_COMMENT
                 or any(self.judge.declares(field, cell) for field, cell in read.items())
             ):
