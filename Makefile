@@ -3,6 +3,8 @@ BIN = .venv/bin
 # The release of PyTorch that the tests and benchmarks are run with. A CPU build is enough.
 TORCH = torch==2.13.0
 APT = sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y
+# The marks of the tests that need more than Python.
+EXTRAS = spark or torch or browser or postgres or mariadb
 # The tests that are run again on the newest Python, and the tools that they need.
 QUICK = tests/spec tests/kernel tests/releases tests/test_compatibility.py tests/api/test_session.py
 QUICK_TOOLS = hypothesis mpmath openpyxl polars pytest pytest-xdist
@@ -13,21 +15,24 @@ LOWEST = tests/readers/formats/test_whole_files.py tests/readers/formats/test_bi
 	tests/spec/test_sql_rules.py tests/cli/test_drafted_codes.py tests/releases/test_labelled_files.py \
 	tests/releases/output/test_front_page.py
 
-.PHONY: demo test test-quick test-all test-extras test-newest test-lowest java chromium postgres mariadb lint docs bench figures
+.PHONY: demo test test-quick test-all test-long test-extras test-newest test-lowest java chromium postgres mariadb lint docs bench figures
 
 demo: .venv/has-audit
 	$(BIN)/hushtab demo
 
 test: .venv/has-dev
-	$(BIN)/pytest -q -n 2 -m "not spark and not torch and not browser and not postgres and not mariadb"
+	$(BIN)/pytest -q -n 2 -m "not long and not ($(EXTRAS))"
 
 test-quick: .venv/has-dev
-	$(BIN)/pytest -q -n 2 -m "not slow and not spark and not torch and not browser and not postgres and not mariadb"
+	$(BIN)/pytest -q -n 2 -m "not slow and not long and not ($(EXTRAS))"
 
-test-all: test test-extras
+test-all: test test-long test-extras
+
+test-long: .venv/has-dev
+	$(BIN)/pytest -q -n 2 -m "long and not ($(EXTRAS))"
 
 test-extras: .venv/has-dev .venv/has-spark .venv/has-torch java chromium postgres mariadb
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "spark or torch or browser or postgres or mariadb"
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "$(EXTRAS)"
 
 test-newest: .venv-newest/installed
 	.venv-newest/env/bin/python --version

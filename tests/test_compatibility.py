@@ -50,6 +50,7 @@ def test_every_mechanism_has_a_stored_release():
 
 @pytest.mark.filterwarnings("ignore:This folder of format 1")
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.mark.slow
 def test_a_stored_release_gives_the_numbers_in_its_files(folder, tmp_path):
     out = hushtab.load(folder)
     manifest = json.loads((folder / "release.json").read_text())

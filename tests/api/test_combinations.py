@@ -248,5 +248,6 @@ def test_weighted_tables_of_groupings_that_cross_give_synthetic_rows(by):
         ("entities mean query", "auto"),
     ],
 )
+@pytest.mark.slow
 def test_features_that_must_work_together(features, mechanism, tmp_path):
     follow(*planned(features.split(), mechanism), tmp_path)

@@ -152,6 +152,7 @@ def test_a_correction_mends_what_the_model_missed(tmp_path):
     assert answer["count"][0] == pytest.approx((bits.sum(axis=1) == 0).sum(), abs=200)
 
 
+@pytest.mark.slow
 def test_an_earlier_release_saves_corrections(books):
     earlier = hushtab.release(spec_of(SIZES), DATA, "projection")
     with hushtab.Session(SPEC, DATA, books, start=earlier) as session:

@@ -23,6 +23,7 @@ def error(start, runs=2):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_good_start_helps_and_a_useless_one_does_no_harm(tmp_path):
     plain, _ = error(None)
     from_rows, shares = error(LAST_YEAR)
@@ -36,6 +37,7 @@ def test_a_good_start_helps_and_a_useless_one_does_no_harm(tmp_path):
     assert np.mean(shares) < 0.3  # each is chosen through noise, with a deviation of about 0.12
 
 
+@pytest.mark.slow
 def test_columns_and_levels_are_matched_by_name():
     columns = {"c3": {"values": [4, 3, 2, 1, 0]}, "c1": {"min": 0, "max": 5}}
     columns["c0"] = {"edges": [0, 5, 10]}
@@ -46,6 +48,7 @@ def test_columns_and_levels_are_matched_by_name():
     assert np.bincount(matched[3]) == pytest.approx(np.bincount(LAST_YEAR.c3), abs=3)
 
 
+@pytest.mark.slow
 def test_a_public_file_needs_no_ids_and_may_have_other_levels():
     spec = spec_of(SIZES, [{"all": 3}], {"rho": 0.002, "unit": "id", "max_rows": 1})
     with pytest.warns(RuntimeWarning, match="In the start"):
@@ -106,6 +109,7 @@ def test_auto_says_when_it_leaves_a_start_unused():
         hushtab.release(spec_of(SIZES, [{"by": ["c0"]}]), DATA, start=LAST_YEAR)
 
 
+@pytest.mark.slow
 def test_the_command_warns_that_a_file_is_public_and_refuses_the_data_itself(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     columns = "".join(f"c{at} = {{ min = 0, max = {n - 1} }}\n" for at, n in enumerate(SIZES))

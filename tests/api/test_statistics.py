@@ -27,6 +27,7 @@ def test_quantiles_are_close_and_in_order(delta):
 
 @pytest.mark.parametrize("value", [0, 30_000, BOUND])
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_median_where_most_values_are_equal_is_that_value(value):
     data = pd.DataFrame({"x": np.where(np.arange(20_000) % 5, value, INCOMES)})
     assert hushtab.quantiles(spec(), data, "x") == [value]

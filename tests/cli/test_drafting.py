@@ -71,6 +71,7 @@ def test_drafts_of_survey_exports(tmp_path):
     assert read_with(draft(path, InputKeys(), public=True), path)["travel_Walk"]["Yes"] == 2
 
 
+@pytest.mark.slow
 def test_encoding_and_widths(tmp_path):
     (tmp_path / "d.csv").write_bytes("płeć,age\nK,30\n".encode("cp1250"))
     text = command("init", tmp_path / "d.csv", "--encoding", "cp1250", "--public").stdout

@@ -29,6 +29,7 @@ def folder(tmp_path_factory):
         "ledger create books --rho 1",
     ],
 )
+@pytest.mark.slow
 def test_one_error_and_no_file(command, folder, tmp_path):
     words = [str(folder) if word == "RELEASE" else word for word in command.split()]
     done = subprocess.run(

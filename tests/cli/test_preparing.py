@@ -28,6 +28,7 @@ def test_init_takes_nothing_from_private_rows(tmp_path):
     assert command("init", tmp_path / "d.csv").stdout == text
 
 
+@pytest.mark.slow
 def test_init_does_not_take_a_record_for_a_header(tmp_path):
     (tmp_path / "d.csv").write_text("39, Secret\n50, Other\n")
     done = command("init", tmp_path / "d.csv")

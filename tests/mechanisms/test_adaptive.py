@@ -26,6 +26,7 @@ SIZES = [30, 4, 2, 6, 3, 5]
 
 @pytest.mark.parametrize(("name", "most"), [("adult-3way", 0.131), ("acs-3way", 0.121)])
 @pytest.mark.slow
+@pytest.mark.long
 def test_error_and_bounds_on_real_data(name, most):
     spec, path, truth = real(name)
     out = hushtab.release(spec, path)
@@ -114,6 +115,7 @@ def test_which_tables_are_heavy(weights, heavy):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_objective_of_tables_favours_the_small_ones():
     sizes = [2, 2, 3, 3, 25, 25, 25, 25]
     data = simulated(sizes, 20_000, classes=30)
@@ -150,6 +152,7 @@ def test_refined_tables_agree_and_keep_to_rules_and_nesting():
 @pytest.mark.parametrize("mechanism", ["adaptive", "auto"])
 @pytest.mark.parametrize("order", [0, 1, 2])
 @pytest.mark.parametrize(("rows", "rho"), [(0, 1), (1, 1), (1, 1e9), (300, 1e-12), (300, 1e9)])
+@pytest.mark.slow
 def test_extremes_still_give_a_valid_release(mechanism, order, rows, rho):
     data = simulated([1, 20, 3], rows).assign(c2=1)
     out = hushtab.release(spec_of([1, 20, 3], [{"all": order}], {"rho": rho}), data, mechanism)
@@ -161,6 +164,7 @@ def test_extremes_still_give_a_valid_release(mechanism, order, rows, rho):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_model_puts_no_floor_under_the_error(tmp_path, seeded_noise):
     sizes, found = [30] * 4, []
     data = simulated(sizes, 3000, classes=3000)

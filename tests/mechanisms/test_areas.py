@@ -139,6 +139,7 @@ def test_any_spec_is_refused_at_once_or_meets_its_invariants_and_rules(
 
 @pytest.mark.parametrize("privacy", [{"rho": 0.05}, {"epsilon": 1, "delta": 0}])
 @pytest.mark.slow
+@pytest.mark.long
 def test_cells_and_sums_of_areas_are_covered(privacy, tmp_path):
     tables = [*USUAL, ["school"]]
     spec = country_spec(AREAS, tmp_path, tables, privacy, [(["county"], PEOPLE)])

@@ -61,6 +61,7 @@ def listing(columns, sql, tables=(), privacy=None):
     st.sampled_from([5, 1024]),
     st.sampled_from([0, 512]),
 )
+@pytest.mark.slow
 def test_answers_are_unbiased_and_their_errors_exact(sql, tables, classes, joint):
     with (
         mock.patch("hushtab.limits.CLASSES", classes),
@@ -103,6 +104,7 @@ def test_the_planned_error_is_that_of_every_range(classes, mechanism, monkeypatc
     assert hushtab.plan(spec, mechanism).rmse == pytest.approx(np.mean(np.square(stderr)) ** 0.5)
 
 
+@pytest.mark.slow
 def test_prefixes_reach_their_floor_and_publish_no_helper_table(tmp_path):
     sql = [f"SELECT COUNT(*) FROM data WHERE x <= {at}" for at in range(512)]
     spec = listing({"x": {"min": 0, "max": 511}}, sql)
@@ -142,6 +144,8 @@ def test_a_matrix_of_queries_comes_near_its_floor(kind, mechanism):
 
 @pytest.mark.usefixtures("seeded_noise")
 @pytest.mark.parametrize("more", [{}, {"wide": {"min": 0, "max": 99_999}}])
+@pytest.mark.slow
+@pytest.mark.long
 def test_intervals_cover_after_projection(more):
     sql = [f"SELECT AVG(c0) FROM data WHERE c0 >= {at} AND c2 = 1" for at in range(0, 8, 2)]
     sql += [f"SELECT COUNT(*) FROM data WHERE c0 >= {at}" for at in range(12)]
@@ -201,6 +205,7 @@ def test_wrong_ranges_are_refused(keys, message):
 
 
 @pytest.mark.usefixtures("seeded_noise")
+@pytest.mark.slow
 def test_many_grouped_quantiles_are_covered_and_narrower(monkeypatch):
     data = simulated([60, 4], 3000)
     spec, shares = spec_of([60, 4], privacy={"rho": 0.02}), [0.1, 0.3, 0.5, 0.7, 0.9]

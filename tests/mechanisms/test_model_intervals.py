@@ -34,6 +34,7 @@ def assert_covers(out, data, tables):
     [("adaptive", {"rho": 0.01}), ("mwem", {"rho": 0.05}), ("mwem", {"epsilon": 2, "delta": 0})],
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_cells_of_each_size_are_covered(mechanism, privacy, whole, tmp_path):
     spec = spec_of(SIZES, [{"all": 3}], privacy, release={"whole": whole})
     hushtab.release(spec, DATA, mechanism).save(tmp_path / "r")
@@ -90,6 +91,7 @@ def test_a_matrix_of_queries_is_covered_after_mwem():
         ("completion", {"rho": 1e-4}),
     ],
 )
+@pytest.mark.slow
 def test_a_budget_that_barely_sees_the_rows_gives_intervals_that_cover(mechanism, privacy):
     data, spec = planted(3, 200), spec_of([2] * 3, privacy=privacy)
     outs = [hushtab.release(spec, data, mechanism) for _ in range(12)]

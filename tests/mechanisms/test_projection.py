@@ -214,6 +214,7 @@ def test_whole_counts_at_the_extremes(mechanism, rows, rho):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_error_and_intervals_on_real_data(name, whole, most_rmse, most_l1):
     """On the ACS file, merely clipping the unbiased counts at zero gives an L1 of 0.061."""
     spec, path, truth = real(name)

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.usefixtures("seeded_noise")
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_mwem_beats_gaussian_on_many_conjunctions():
     data = planted(10, 20_000)
     queries, true = conjunctions(data, 8000)

@@ -88,6 +88,7 @@ def test_every_mechanism_replays(mechanism, case):
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("mechanism", EVERY_MECHANISM)
 @pytest.mark.slow
+@pytest.mark.long
 def test_every_mechanism_replays_on_yes_no_columns(mechanism, whole):
     privacy = {"rho": 0.5, "unit": "id", "max_rows": 3}
     order = 2 if mechanism == "areas" else 3  # it refuses a large cycle in the smallest areas
@@ -166,6 +167,7 @@ def amounts_spec(privacy, **sections):
         ({"epsilon": 9, "delta": 0}, {"survey": {"weight": "w", "max_weight": 500}}),
     ],
 )
+@pytest.mark.slow
 def test_statistics_of_amounts_replay(privacy, sections, x):
     neighbour = pd.concat([AMOUNTS, ONE_MORE.assign(x=x, w=x)])
     assert_replays(amounts_spec(privacy, **sections), AMOUNTS, neighbour, "auto")
@@ -211,6 +213,7 @@ def with_patient(copies, visits):
 
 @pytest.mark.parametrize("unit", [(1, 2), (1, 500), (50, 50), (0, 9), (1, 0)])
 @pytest.mark.parametrize("max_rows", [4, "auto"])
+@pytest.mark.slow
 def test_a_whole_unit_of_linked_tables_replays(max_rows, unit):
     spec = hospital_spec([*LINKED_TABLES, {"by": ["code"]}], None, max_rows, discover=True)
     few = HOSPITAL["visits"].groupby("id").head(2)  # so that no limit chooses among others' rows
@@ -237,6 +240,7 @@ def test_a_unit_of_any_size_replays_under_found_bounds(privacy, monkeypatch):
 
 
 @pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
+@pytest.mark.slow
 def test_every_mechanism_replays_on_linked_tables_and_found_levels(mechanism):
     spec = hospital_spec([{"all": 2}], max_rows=30, discover=True)
     assert_replays(spec, HOSPITAL, with_patient(3, 200), mechanism)
@@ -415,6 +419,7 @@ def test_replay_catches_a_row_limit_that_is_one_too_loose(monkeypatch):
 
 @pytest.mark.parametrize("x", [-1e300, 0, 77_777.5, 10**6, np.nan, "text"])
 @pytest.mark.parametrize("privacy", [{"rho": 5}, {"epsilon": 5, "delta": 0}])
+@pytest.mark.slow
 def test_bands_shapes_and_links_replay(privacy, x):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({name: rng.lognormal(8, 1, 600).round() for name in ("x", "y", "z")})

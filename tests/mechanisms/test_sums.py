@@ -36,6 +36,7 @@ def spec_with(privacy=None, **release):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_listed_mean_is_near_the_truth(mechanism, spec, tmp_path, seeded_noise):
     hushtab.release(spec, DATA, mechanism).save(tmp_path / "out")
     answers = hushtab.load(tmp_path / "out").answers()

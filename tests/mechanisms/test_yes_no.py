@@ -69,6 +69,7 @@ def test_completion_owns_up_when_the_rank_is_not_low(seeded_noise):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_projection_beats_optimal_and_independence(seeded_noise):
     data = planted(40)
     out = hushtab.release(spec_of([2] * 40, [{"all": 3}], PRIVACY), data, "projection")
@@ -113,6 +114,7 @@ def test_a_summary_plans_as_the_listed_tables_would(monkeypatch):
 
 
 @pytest.mark.parametrize(("order", "degree"), [(m, t) for m in range(1, 7) for t in range(m + 1)])
+@pytest.mark.slow
 def test_the_polynomial_keeps_its_bound_on_every_record(order, degree):
     spec = spec_of([2] * order, [{"all": order}], NO_NOISE, release={"degree": degree})
     bound, worst = hushtab.plan(spec, "polynomial").approximation, 0
@@ -190,6 +192,7 @@ def test_refusals_come_at_planning(spec, mechanism, said):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_commands_handle_a_summary(tmp_path):
     columns = "\n".join(f"c{at} = {{ values = [0, 1] }}" for at in range(30))
     text = f"[privacy]\nrho = 1\n[columns]\n{columns}\n[[tables]]\nall = 5\n"

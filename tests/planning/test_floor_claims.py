@@ -32,6 +32,7 @@ def accepted_plans(spec):
     ],
 )
 @pytest.mark.parametrize(("sizes", "order"), [([2], 1), ([5, 3], 1), ([2] * 6, 2), ([4, 3, 9], 3)])
+@pytest.mark.slow
 def test_no_accepted_mechanism_beats_a_floor_that_covers_it(privacy, sizes, order):
     plans = accepted_plans(spec_of(sizes, [{"all": order}], privacy))
     unbiased = [plan for plan in plans if plan.basis == "exact"]

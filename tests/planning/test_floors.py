@@ -85,6 +85,7 @@ def test_reconstruction_on_its_hard_instances(mechanism, seeded_noise):
 
 
 @pytest.mark.parametrize("mechanism", ["gaussian", "projection", "completion"])
+@pytest.mark.slow
 def test_fingerprinting_on_its_hard_instances(mechanism, seeded_noise):
     rng, spec = np.random.default_rng(0), spec_of([2] * 100, [{"all": 1}], {"rho": 0.02})
 
@@ -120,6 +121,7 @@ def test_floors_scale_with_max_rows_and_say_when_they_are_trivial():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_width_bound_holds(seeded_noise):
     spec, data = spec_of([2] * 100, None, {"rho": 0.015}), planted(100, 100)
     options = hushtab.plan(spec, rows=100).compare().set_index("mechanism")

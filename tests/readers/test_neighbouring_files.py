@@ -169,6 +169,7 @@ HEADINGS = {
 
 @pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
 @pytest.mark.parametrize("kind", HEADINGS)
+@pytest.mark.slow
 def test_a_person_who_looks_like_a_heading_or_a_total(kind, suffix, tmp_path):
     header, options = HEADINGS[kind]
     rng = random.Random(kind)
@@ -278,6 +279,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_awkward_values_in_every_format(name, tmp_path):
     rng = random.Random(name)
     path = tmp_path / name

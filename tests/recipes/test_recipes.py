@@ -49,6 +49,7 @@ def test_the_plan_lists_the_steps_that_the_ledger_stores(books):
     assert [*map(float, shares)] == steps.share.tolist()
 
 
+@pytest.mark.slow
 def test_the_terminal_and_json_show_the_recipe(tmp_path):
     (spec := tmp_path / "spec.toml").write_text(
         "privacy = {rho = 1}\ncolumns = {a = {min = 0, max = 3}}\ntables = [{all = 1}]"

@@ -62,6 +62,7 @@ def by_shop(kind, amounts):
 
 
 @every_kind
+@pytest.mark.slow
 def test_figures_are_possible_and_add_up(kind, tmp_path):
     every = ["count", "units", "sum(paid)"]
     out = released(
@@ -162,6 +163,7 @@ def test_noisy_rows_give_way_to_their_units():
 
 
 @pytest.mark.parametrize("kind", ["plain", "pure", "weighted"])
+@pytest.mark.slow
 def test_queries_and_sessions_are_not_below_zero(kind, tmp_path):
     figures = "COUNT(*) FILTER (WHERE day = 1), SUM(items), SUM(paid), COUNT(DISTINCT person)"
     sql = f"SELECT shop, {figures} FROM data GROUP BY shop"

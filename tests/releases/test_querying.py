@@ -87,6 +87,7 @@ SQL = [
     [("optimal", False), ("gaussian", False), ("gaussian", True), ("laplace", True)],
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_errors_and_intervals_follow_the_true_covariance(mechanism, listed, seeded_noise):
     queries = [{"sql": sql} for sql in SQL] * listed
     spec = spec_of(COLUMNS, [*JOINT, {"all": 1}], {"rho": 2}, queries=queries)

@@ -91,6 +91,7 @@ def test_smaller_tables_serve_if_they_can_and_else_the_missing_one_is_named():
     assert fitted.to_numpy() == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_listed_model_is_planned_and_measured(tmp_path):
     models = [{"formula": FORMULA, "family": "binomial"}]
     spec = spec_of(COLUMNS, [{"all": 1}], {"rho": 1e8}, models=models)
@@ -108,6 +109,7 @@ def test_a_listed_model_is_planned_and_measured(tmp_path):
     [("optimal", 4, 100), ("projection", 3, 100), ("laplace", 4, 100), ("adaptive", 2, 40)],
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_intervals_cover_the_population(mechanism, order, runs):
     spec = spec_of(COLUMNS, [{"all": order}], {"epsilon": 0.5, "delta": 1e-9})
     fits = np.array(

@@ -180,6 +180,7 @@ def release(rows):
     return hushtab.release(spec_with(tables=[{"by": [*COLUMNS]}]), rows, mechanism="gaussian")
 
 
+@pytest.mark.slow
 def test_queries_of_a_release(rows, release):
     writer = Writer("release", use_pay=False)
     for query in (writer.select() for _ in range(150)):
@@ -187,6 +188,7 @@ def test_queries_of_a_release(rows, release):
 
 
 @pytest.mark.parametrize("use_pay", [False, True])
+@pytest.mark.slow
 def test_listed_queries(rows, use_pay, tmp_path):
     rows = pd.concat([rows] * 10, ignore_index=True)  # a percentage of one row would be too noisy
     writer = Writer("listed", use_pay)
@@ -204,6 +206,7 @@ def test_listed_queries(rows, use_pay, tmp_path):
 
 
 @pytest.mark.parametrize("use_pay", [False, True])
+@pytest.mark.slow
 def test_questions_of_a_session(rows, use_pay, tmp_path):
     writer = Writer("session", use_pay)
     hushtab.create_ledger(tmp_path / "books", **PRIVACY)

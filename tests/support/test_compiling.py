@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 JOB = """
 import numpy as np
 from hushtab.kernel.cells.counting import add_counts
@@ -12,6 +14,7 @@ with progress.shown(lines_when_piped=True), progress.step("Counting"):
 """
 
 
+@pytest.mark.slow
 def test_only_the_first_run_says_that_it_is_compiling(tmp_path):
     settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     first, second = (

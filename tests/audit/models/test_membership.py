@@ -53,6 +53,7 @@ def test_interpolation_gives_membership_away(method):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_model_that_saw_neither_group_leaks_nothing(method):
     covered = []
     for seed in range(30):

@@ -28,6 +28,7 @@ def test_the_curve_equals_scikit_learns(members, control, fpr):
 
 
 @pytest.mark.parametrize("shift", [0, 1.5])
+@pytest.mark.long
 def test_intervals_cover(shift):
     rng = np.random.default_rng(0)
     risks = [audit.Risk(rng.normal(shift, 1, 100), rng.normal(size=300)) for _ in range(400)]

@@ -105,6 +105,7 @@ def test_projection_never_moves_away_from_the_truth(
 @settings(max_examples=5)
 @given(st.integers(1, 3000))
 @pytest.mark.slow
+@pytest.mark.long
 def test_nor_does_the_yes_no_path(rows):
     case = Case(spec_of([2] * 50, privacy={"rho": 0.05}), planted(50, rows))
     assert case.squared(case.ours - case.true) <= case.squared(case.noisy - case.true)

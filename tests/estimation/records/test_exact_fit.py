@@ -27,6 +27,7 @@ def assert_true_tables(out, spec, data):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_few_possible_records_are_fitted_exactly_and_so_are_synthetic_rows(seed):
     spec = made_whole(spec_of([3, 2, 5], [{"all": 2}], EXACT))
     data = uniform([3, 2, 5], 900, seed)
@@ -36,6 +37,7 @@ def test_few_possible_records_are_fitted_exactly_and_so_are_synthetic_rows(seed)
 
 
 @pytest.mark.parametrize("mechanism", ["optimal", "gaussian", "laplace", "projection"])
+@pytest.mark.slow
 def test_many_columns_give_the_true_tables_after_saving_too(mechanism, tmp_path):
     privacy = {"epsilon": 1e6, "delta": 0} if mechanism == "laplace" else EXACT
     spec = made_whole(spec_of([4] * 7, [{"all": 2}], privacy))

@@ -21,6 +21,7 @@ def uniform(sizes, rows):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_dense_table_of_half_a_million_cells_keeps_its_accuracy():
     """The noise is 1, and rounding alone makes that 1.04. Too few records once gave 7.6."""
     data = uniform([80] * 3, 5_000_000)
@@ -42,6 +43,7 @@ def little_room(monkeypatch):
 
 @pytest.mark.usefixtures("little_room")
 @pytest.mark.parametrize("mechanism", ["gaussian", "optimal", "projection", "adaptive", "mwem"])
+@pytest.mark.slow
 def test_synthetic_rows_outgrow_their_start(mechanism):
     spec = spec_of([12] * 3, [{"all": 3}], {"rho": 1e-4 if mechanism == "mwem" else 0.5})
     out = hushtab.release(spec, uniform([12] * 3, 30_000), mechanism)
@@ -52,6 +54,7 @@ def test_synthetic_rows_outgrow_their_start(mechanism):
 
 @pytest.mark.usefixtures("little_room")
 @pytest.mark.parametrize("sizes", [[6] * 5, [300, 20, 20]])
+@pytest.mark.slow
 def test_tables_that_form_loops_outgrow_their_start(sizes):
     spec = spec_of(sizes, [{"all": len(sizes) // 2 + 1}], {"rho": 1000})
     data = uniform(sizes, 100_000)

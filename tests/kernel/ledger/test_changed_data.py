@@ -81,6 +81,7 @@ JOBS = {
 
 @pytest.mark.parametrize("later", [DATA, DATA[:100]], ids=["same", "changed"])
 @pytest.mark.parametrize("job", JOBS)
+@pytest.mark.slow
 def test_an_unsaved_release_comes_back_with_no_new_noise(books, tmp_path, monkeypatch, job, later):
     spec, mechanism = JOBS[job]
     lost = hushtab.release(spec, DATA, mechanism, books)
@@ -96,6 +97,7 @@ def test_an_unsaved_release_comes_back_with_no_new_noise(books, tmp_path, monkey
 
 
 @pytest.mark.parametrize("ending", ["os._exit(9)", "raise RuntimeError"])
+@pytest.mark.slow
 def test_a_process_that_ends_before_saving_gets_its_release_back(books, ending):
     DATA.to_csv(data := books.with_name("d.csv"), index=False)
     program = (

@@ -193,6 +193,7 @@ def test_python_says_how_to_get_the_release(books, tmp_path, monkeypatch, failur
 
 @pytest.mark.parametrize("failure", FAILURES, ids=repr)
 @pytest.mark.parametrize("ledger", [[], ["--ledger", "books"]], ids=len)
+@pytest.mark.slow
 def test_the_command_says_how_to_get_the_release(books, monkeypatch, capsys, failure, ledger):
     def status():
         with pytest.raises(SystemExit) as stop:

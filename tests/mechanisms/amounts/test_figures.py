@@ -55,6 +55,7 @@ def coverage(spec, frames, statistic, true, **options):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("privacy", [{"epsilon": 1, "delta": 0}, {"rho": 0.02}])
 @pytest.mark.slow
+@pytest.mark.long
 def test_intervals_cover(privacy, weighted, statistic, seeded_noise):
     true = true_statistic(DATA, statistic, ["area"], weighted)
     spec = spec_for([statistic], privacy, weighted)
@@ -65,6 +66,7 @@ def test_intervals_cover(privacy, weighted, statistic, seeded_noise):
     "statistic", ["count", "sum(pay)", "mean(pay)", "median(pay)", "share(sex = 'F')"]
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_population_intervals_cover_the_population(statistic, seeded_noise):
     people = earners(200_000)
     people["w"] = np.where(people.age > 60, 20, 80)
@@ -122,6 +124,7 @@ AWKWARD = {
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("case", AWKWARD)
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.slow
 def test_awkward_data_gives_every_group_a_figure(weighted, case, seeded_noise):
     out = hushtab.release(spec_for(STATISTICS, {"epsilon": 2, "delta": 0}, weighted), AWKWARD[case])
     for statistic in STATISTICS:
@@ -135,6 +138,7 @@ def test_awkward_data_gives_every_group_a_figure(weighted, case, seeded_noise):
         assert np.median(found.high - found.low) > 1e6
 
 
+@pytest.mark.slow
 def test_a_frequency_counts_as_that_many_rows():
     lines = DATA[:300].assign(n=np.arange(300) % 5)
     keys = spec_for(["count", "mean(pay)", "median(age)"], EXACT).to_dict()

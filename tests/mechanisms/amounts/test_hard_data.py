@@ -62,6 +62,7 @@ def worst_coverage(spec, rows, statistics, weighted):
         ({"epsilon": 30, "delta": 0}, True, True),
     ],
 )
+@pytest.mark.long
 def test_the_worst_group_is_covered(privacy, signed, weighted, seeded_noise):
     measures = {"pay": {"min": -BOUND if signed else 0, "max": BOUND}}
     survey = {"survey": {"weight": "w", "max_weight": HEAVIEST}} if weighted else {}

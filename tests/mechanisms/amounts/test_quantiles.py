@@ -69,6 +69,7 @@ def test_quantiles_of_whole_numbers_are_whole_and_others_are_not():
 
 
 @pytest.mark.parametrize("survey", [{}, {"survey": {"weight": "w", "max_weight": 5000}}])
+@pytest.mark.slow
 def test_a_groups_quantiles_and_their_ends_are_in_order(survey):
     rng = np.random.default_rng(2)
     rows = grouped([rng.lognormal(3, 1, size) for size in range(5, 1500, 15)])

@@ -89,6 +89,7 @@ def test_finding_levels_is_refuted_only_without_its_noise(seeded_noise, monkeypa
 
 @pytest.mark.parametrize("rows", [0, 3000])
 @pytest.mark.parametrize("mechanism", FOR_ANY_COLUMNS)
+@pytest.mark.slow
 def test_every_mechanism_works_on_found_levels(mechanism, rows, tmp_path):
     columns = CODE | {"ward": {"values": [*"ABC"]}, "stem": {"from": "code", "prefix": 3}}
     spec = spec_of(columns, privacy=PRIVACY, release={"whole": True})

@@ -30,6 +30,7 @@ def written(rows):
 @pytest.mark.parametrize("header", ["town,note", "town,note,seen,paid"])
 @pytest.mark.parametrize("between", [0, 1, 50])
 @pytest.mark.parametrize("last", ['Oslo,6"', 'Oslo,6" nail'])
+@pytest.mark.slow
 def test_a_stray_quote_that_takes_in_people_stops_the_run(columns, header, between, last, tmp_path):
     text = f'{header}\nBergen,"Bob\n' + "Oslo,ok\n" * between + f"{last}\n"
     with pytest.raises(DataError, match=f"line 2.*line {3 + between}.*line_breaks = true"):

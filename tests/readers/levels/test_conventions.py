@@ -94,6 +94,7 @@ DATES = ("3/1/2024", "13/3/2024", "3/13/2024", "05.03.2024", "24/03/05", "24/03/
 
 
 @pytest.mark.parametrize("use", ["measure", "frequency", "bands", "whole", "months"])
+@pytest.mark.slow
 def test_neighbours_that_both_release_are_read_alike(use):
     pool = DATES if use == "months" else NUMBERS
     files = [cells for size in (1, 2, 3) for cells in itertools.combinations(pool, size)]

@@ -99,6 +99,7 @@ columns = st.one_of(
 
 @pytest.mark.parametrize("keys", [AGE, MONEY, CODES, YEAR])
 @given(columns, st.sampled_from(".,"))
+@pytest.mark.slow
 def test_a_cell_reads_the_same_whatever_its_neighbours(keys, cells, decimal):
     found, index = arrays.levels(matcher(keys, decimal), cells)
     alone = [matcher(keys, decimal).level(cell) for cell in cells[:40].to_pylist()]

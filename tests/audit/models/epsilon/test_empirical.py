@@ -103,6 +103,7 @@ def shift_over_limit(mechanism, monkeypatch):
 
 @pytest.mark.parametrize("mechanism", EVERY_MECHANISM)
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_person_moves_a_table_too_far_only_if_max_rows_is_forgotten(mechanism, monkeypatch):
     assert shift_over_limit(mechanism, monkeypatch) < 1.3
     forget_max_rows(monkeypatch)
@@ -111,6 +112,7 @@ def test_a_person_moves_a_table_too_far_only_if_max_rows_is_forgotten(mechanism,
 
 @pytest.mark.parametrize("mechanism", ["gaussian", "laplace", "optimal"])
 @pytest.mark.slow
+@pytest.mark.long
 def test_trials_refute_a_forgotten_max_rows(mechanism, seeded_noise, monkeypatch):
     claim = {"epsilon": 1, "delta": 1e-2}
 

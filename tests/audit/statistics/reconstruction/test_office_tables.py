@@ -54,6 +54,7 @@ def test_a_table_as_published_gives_away_its_suppressed_cell(layout, suffix, tmp
 
 
 @pytest.mark.parametrize("name", ["wide.csv", "long.csv"])
+@pytest.mark.slow
 def test_the_reported_case(name):
     folder = shared("cases/audit-table-with-margins")
     given = name, "--data", "data.csv", "--control", "data.csv", "--suppressed-below", 3, "--json"

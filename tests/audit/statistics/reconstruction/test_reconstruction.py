@@ -97,6 +97,7 @@ def test_real_areas_of_thirty():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_suppressed_rounded_and_noisy_tables():
     exact = tidy(PEOPLE[:100])
     rng = np.random.default_rng(0)

@@ -71,6 +71,7 @@ def test_a_leak_at_an_auc_near_one_half_says_why():
 @pytest.mark.usefixtures("seeded_noise")
 @pytest.mark.parametrize("statistic", ["sum(x)", "mean(x)", "sd(x)", "median(x)", "share(x > 20)"])
 @pytest.mark.parametrize("survey", [{}, {"survey": {"weight": "w", "max_weight": 3}}])
+@pytest.mark.slow
 def test_statistics_are_attacked(statistic, survey):
     rng = np.random.default_rng(1)  # one fair control in a hundred fails the placebo by chance
     people = pd.DataFrame({"c0": rng.integers(0, 150, 9000), "x": rng.uniform(0, 40, 9000), "w": 2})
