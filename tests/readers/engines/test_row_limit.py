@@ -50,3 +50,10 @@ def test_a_person_with_1000_rows_adds_at_most_max_rows(file, tmp_path):
     by_row = hushtab.Spec.from_dict(spec.to_dict() | {"privacy": {"epsilon": 1.0, "delta": 1e-6}})
     errors = [hushtab.release(s, path, "optimal").stderr("sex") for s in (spec, by_row)]
     assert errors[0] == pytest.approx(2 * errors[1], rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::hushtab.ConfidentialWarning")
+def test_an_id_in_a_spreadsheets_quotes_is_the_same_person():
+    spec = spec_of([2], privacy={"rho": 1, "unit": "id", "max_rows": 1})
+    rows = pd.DataFrame({"id": ['="001"', "'001", "001", "2"], "c0": 0})
+    assert hushtab.check(spec, rows)["rows"] == 2

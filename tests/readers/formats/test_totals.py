@@ -13,7 +13,7 @@ import pyreadstat
 import pytest
 from helpers import engine_counts, spec_of
 
-from hushtab import DataError
+from hushtab import DataError, check
 
 SEX = {"sex": {"values": ["F", "M"], "other": "?"}}
 FORMS = ["csv", "title.csv", "xlsx", "parquet", "jsonl", "sav", "dta", "dat", "sqlite", "duckdb"]
@@ -121,3 +121,14 @@ def test_a_last_total_is_found_however_parquet_stores_it(distinct, writing, tmp_
     table = pa.table({"sex": np.full(len(wards), "F"), "ward": wards})
     pq.write_table(table, tmp_path / "d.parquet", **writing)
     assert count(tmp_path / "d.parquet", totals=True) == (40_000, 1)
+
+
+@pytest.mark.parametrize(
+    "label", ["Total North", "Total - North", "Total: North", "Subtotal North", "Total 2024"]
+)
+def test_a_subtotal_that_names_its_group_is_never_a_person(label):
+    spec = spec_of({"area": {"values": ["North"]}})
+    rows = pd.DataFrame({"name": ["Al", "Total knee replacement", label], "area": "North"})
+    assert check(spec, rows[:2])["rows"] == 2
+    with pytest.raises(DataError, match="totals = true"):
+        check(spec, rows)

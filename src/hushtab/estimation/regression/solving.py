@@ -87,10 +87,7 @@ def fitted(
         if not saturated.any() or counts[kept].sum() < counts.sum() / 2:
             break
         problem = _Problem(design, family, evidence, kept)
-    raise HushtabError(
-        "The noise leaves this model with no solution: it may be separated, or singular. Use fewer "
-        "terms or coarser levels, or list the formula under [[models]], with more budget."
-    )
+    return Fit(*np.full((3, len(design.names)), np.nan))  # the noise leaves no solution
 
 
 def _listed(design: DesignMatrix, terms: np.ndarray) -> str:

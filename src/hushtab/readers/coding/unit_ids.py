@@ -2,9 +2,10 @@
 
 With kernel/cells/units.py, this is part of the privacy claim.
 
-An id is compared as text, ignoring case, spacing, leading zeros and a final ".0", so a person stays
-one person across files and formats. A row with a blank id is left out: it could belong to anyone,
-so no limit could be enforced on it. So is a row whose id is a float too long to be exact.
+An id is compared as text, ignoring case, spacing, leading zeros, a final ".0" and a spreadsheet's
+quotes, so a person stays one person across files and formats. A row with a blank id is left out: it
+could belong to anyone, so no limit could be enforced on it. So is a row whose id is a float too
+long to be exact.
 
 Ids that differ only in case could be one person or two. They stop the run, until `id_case` says
 which. So a person is never split by case, unless the curator declares that case tells ids apart.
@@ -22,7 +23,7 @@ import pyarrow.compute as pc
 
 from hushtab.errors import DataError
 from hushtab.readers.formats.batch import Cells, Fault
-from hushtab.readers.levels.matching import BLANK_WORDS, plain_value
+from hushtab.readers.levels.matching import BLANK_WORDS, plain_value, unforced
 from hushtab.readers.levels.read_report import ReadReport
 from hushtab.spec.schema import InputKeys
 from hushtab.spec.text import as_text, tidied_in_its_case, whole_number
@@ -58,7 +59,7 @@ def _written_id(cell: Any) -> str:
         value = value if abs(value) < _first_inexact(kind) else None
     if not isinstance(value, str):
         value = "" if value is None else as_text(value)
-    text = _POINT_ZERO.sub(r"\1", tidied_in_its_case(value))
+    text = _POINT_ZERO.sub(r"\1", unforced(tidied_in_its_case(value)))
     return _LEADING_ZEROS.sub("", text.encode(errors="backslashreplace").decode())
 
 

@@ -11,8 +11,9 @@ from hushtab.readers.formats.batch import Cells
 from hushtab.support import arrow
 
 _WORDS = re.compile(
-    r"((?i:(grand |sub[- ]?)?totals?)|(.* |(?i:sub-?))(Totals?|TOTALS?)"
-    r"|(Totals?|TOTALS?) (?i:for|all) .{1,40})( ?:| \(.*\))?"
+    r"((?i:(grand |overall |sub[- ]?)?totals?)|(.* |(?i:sub-?))(Totals?|TOTALS?)"
+    r"|(Totals?|TOTALS?)( (?i:for|all) | ?: | - ).{1,40}|(?i:sub-?totals?):? .{1,40}"
+    r"|(Totals?|TOTALS?) [A-Z0-9]\w*)( ?:| \(.*\))?"
 )
 _LETTERS = np.frombuffer(b"otal", np.uint32)[0]
 _SHORT, _PIECE = 1 << 12, 1 << 18  # bytes
