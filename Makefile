@@ -82,7 +82,7 @@ figures: .venv/has-dev
 	$(PYTHON) -m venv .venv-lowest
 	.ci/lowest-versions > .venv-lowest/floors.txt
 	.venv-lowest/bin/python -m pip install --quiet --no-compile --constraint .venv-lowest/floors.txt \
-		--editable ".[audit,database]" $(QUICK_TOOLS) pg8000
+		--editable ".[audit,database]" $(QUICK_TOOLS) pg8000 pymysql
 	touch $@
 
 .venv-aim/installed:

@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 import sqlite3
+import sys
 import warnings
 from contextlib import closing
 from fractions import Fraction
@@ -274,6 +275,8 @@ def test_a_charge_that_chose_a_limit_is_kept_and_handed_over(format_2, tmp_path)
 
 @pytest.mark.parametrize("case", RESUMABLE.values(), ids=RESUMABLE)
 def test_an_unfinished_release_of_format_2_resumes(format_2, steps, case):
+    if case["name"] == "statistics" and sys.version_info >= (3, 12):
+        pytest.skip("charged under Python 3.11, whose sum() rounds its figures' shares otherwise")
     given = hushtab.Spec.from_dict(case["spec"]), charged_people(case["rows"])
     # This charge counted dates beyond its column's bounds, so the file reads as other data.
     resume = case["name"] == "part-periods" or None
