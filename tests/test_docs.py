@@ -165,6 +165,7 @@ def share_covered(frame, truth):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_office_s_guide(tmp_path):
     people = pd.read_csv(shutil.copy(shared("data/acs/national2019.csv"), tmp_path), na_values="N")
     out = followed("guide-office.md", tmp_path)["out"]
@@ -176,6 +177,7 @@ def test_the_office_s_guide(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_hospital_s_guide(tmp_path):
     names = "patients", "visits"
     patients, visits = (pd.read_csv(shared(f"data/diabetes/{name}.csv.gz")) for name in names)
@@ -186,14 +188,16 @@ def test_the_hospital_s_guide(tmp_path):
     assert share_covered(out.table("gender")[:2], patients.groupby("gender").size()) == 1
     decades = visits.merge(patients).age.str[1].astype(int)
     visits["age"] = pd.cut(decades, [-1, 4, 6, 9], labels=out.spec.columns["age"]).astype(str)
-    days = out.estimates("mean(days)", "age", "readmitted").set_index(["age", "readmitted"])
-    assert (
-        days.estimate - visits.groupby(days.index.names).time_in_hospital.mean()
-    ).abs().max() < 0.5
+    days = out.estimates("mean(days)", "age", "readmitted")
+    true = visits.groupby(["age", "readmitted"]).time_in_hospital.mean()
+    # Under a found limit the smallest group's margin is about two days, so its interval judges it.
+    assert share_covered(days, true) == 1
+    assert (days.set_index(true.index.names).estimate - true).abs().median() < 0.25
     assert "428" in out.spec.columns["diagnosis"]
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_researcher_s_guide(tmp_path):
     people = pd.read_csv(shutil.copy(shared("data/acs/national2019.csv"), tmp_path), na_values="N")
     names = followed("guide-researcher.md", tmp_path)

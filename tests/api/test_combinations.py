@@ -213,6 +213,7 @@ def follow(job, spec, folder):
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 24))]
 )
+@pytest.mark.long
 def test_a_random_spec_that_is_planned_gets_all_its_figures(seed, tmp_path):
     rng = random.Random(seed)
     for _ in range(100):

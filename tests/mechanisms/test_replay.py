@@ -214,6 +214,7 @@ def with_patient(copies, visits):
 @pytest.mark.parametrize("unit", [(1, 2), (1, 500), (50, 50), (0, 9), (1, 0)])
 @pytest.mark.parametrize("max_rows", [4, "auto"])
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_whole_unit_of_linked_tables_replays(max_rows, unit):
     spec = hospital_spec([*LINKED_TABLES, {"by": ["code"]}], None, max_rows, discover=True)
     few = HOSPITAL["visits"].groupby("id").head(2)  # so that no limit chooses among others' rows

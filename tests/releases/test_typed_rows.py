@@ -76,6 +76,7 @@ def test_typed_rows_look_like_the_input_and_obey_the_rules(out, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_every_format_holds_the_same_rows_and_can_be_audited(out, tmp_path):
     out.save(tmp_path / "r")
     rows = out.synthesize(400, typed=True)
@@ -240,6 +241,7 @@ def test_linked_rows_keep_visits_for_each_patient_and_their_links(typed):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_utility_agrees_with_pandas(out, tmp_path):
     found = hushtab.utility(out, DATA).to_dict()
     rows = out.synthesize(typed=True)
