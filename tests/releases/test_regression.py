@@ -174,11 +174,7 @@ def test_the_interval_of_a_banded_response_holds_the_model_of_its_own_values():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_model_that_noise_leaves_unsolved_has_unbounded_intervals():
     spec = spec_of(COLUMNS, [{"by": list(COLUMNS)}], {"rho": 0.001})
-    fits = []
-    for _ in range(6):
-        out = hushtab.release(spec, people(300), "gaussian")
-        if out.counts().sum() > 0:
-            fits.append(out.regress(FORMULA))
+    fits = [hushtab.release(spec, people(300), "gaussian").regress(FORMULA) for _ in range(12)]
     unsolved = [fit for fit in fits if fit.estimate.isna().all()]
     assert unsolved
     assert all((fit.low == -np.inf).all() and (fit.high == np.inf).all() for fit in unsolved)

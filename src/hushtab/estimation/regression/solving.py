@@ -63,11 +63,14 @@ def fitted(
     means. They are used to allow for the bias of banding.
     """
     counts = evidence.counts[design.cells]
-    if counts.sum() <= 0:
-        raise HushtabError("The release has too few rows for a model: their noisy count is zero.")
     kept = np.ones(len(counts), bool)
     problem = _Problem(design, family, evidence, kept)
     require_identified(design)
+    unsolved = Fit(*np.full((3, len(design.names)), np.nan))
+    if counts.sum() <= 0:
+        if problem.is_exact:
+            raise HushtabError("The release has too few rows for a model: their count is zero.")
+        return unsolved
     if problem.is_exact and evidence.is_joint:
         _require_full_rank(design, counts > 0.5, "No rows tell them apart. Drop or merge them.")
     # Noise can leave a level with fewer than no events. Its cells are then set aside.
@@ -87,7 +90,7 @@ def fitted(
         if not saturated.any() or counts[kept].sum() < counts.sum() / 2:
             break
         problem = _Problem(design, family, evidence, kept)
-    return Fit(*np.full((3, len(design.names)), np.nan))  # the noise leaves no solution
+    return unsolved
 
 
 def _listed(design: DesignMatrix, terms: np.ndarray) -> str:
